@@ -1,0 +1,222 @@
+//! The shape and defaults of `config.toml`. `docs/configuration.md` describes each key.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::turn::Permissions;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub state_dir: Option<PathBuf>,
+    /// When set, only these harnesses are served.
+    pub backends: Option<Vec<String>>,
+    pub http: Http,
+    pub admission: Admission,
+    pub runs: Runs,
+    pub workers: Workers,
+    pub health: Health,
+    pub harnesses: BTreeMap<String, Harness>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Http {
+    pub host: String,
+    pub port: u16,
+    pub bearer: Option<Secret>,
+    pub bearer_file: Option<PathBuf>,
+    pub allowed_hosts: Vec<String>,
+    pub allowed_origins: Vec<String>,
+    #[serde(rename = "heartbeat_ms")]
+    pub heartbeat: Period,
+    #[serde(rename = "pad_json_after_ms")]
+    pub pad_json_after: Period,
+    #[serde(rename = "stalled_client_ms")]
+    pub stalled_client: Period,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self {
+            host: "127.0.0.1".into(),
+            port: 3344,
+            bearer: None,
+            bearer_file: None,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            heartbeat: Period::seconds(15),
+            // Node's fetch gives up after 300 s without headers.
+            pad_json_after: Period::seconds(240),
+            stalled_client: Period::seconds(60),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Admission {
+    pub max_active: NonZeroU32,
+    pub max_queue: u32,
+    #[serde(rename = "queue_timeout_ms")]
+    pub queue_timeout: Millis,
+}
+
+impl Default for Admission {
+    fn default() -> Self {
+        Self {
+            max_active: const { NonZeroU32::new(8).unwrap() },
+            max_queue: 16,
+            queue_timeout: Millis(30_000),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Runs {
+    #[serde(rename = "timeout_ms")]
+    pub timeout: Millis,
+    pub max_output_bytes: NonZeroU64,
+    pub max_replay_deltas: NonZeroU32,
+    #[serde(rename = "replay_retention_ms")]
+    pub replay_retention: Millis,
+    #[serde(rename = "identity_retention_ms")]
+    pub identity_retention: Millis,
+}
+
+impl Default for Runs {
+    fn default() -> Self {
+        const HOUR: u64 = 3_600_000;
+        Self {
+            timeout: Millis(HOUR),
+            max_output_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
+            max_replay_deltas: const { NonZeroU32::new(10_000).unwrap() },
+            replay_retention: Millis(24 * HOUR),
+            identity_retention: Millis(24 * HOUR),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workers {
+    pub max_idle: usize,
+    #[serde(rename = "idle_ms")]
+    pub idle: Millis,
+    #[serde(rename = "orphan_ms")]
+    pub orphan: Millis,
+}
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self { max_idle: 8, idle: Millis(900_000), orphan: Millis(30_000) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Health {
+    #[serde(rename = "cache_ms")]
+    pub cache: Millis,
+    #[serde(rename = "probe_timeout_ms")]
+    pub probe_timeout: Period,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self { cache: Millis(30_000), probe_timeout: Period(Millis(3_500)) }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Harness {
+    pub enabled: Option<bool>,
+    pub kind: Option<Kind>,
+    pub command: Option<Vec<String>>,
+    pub permissions: Permissions,
+    pub executor: Executor,
+    pub env: BTreeMap<String, Secret>,
+    pub env_files: Vec<PathBuf>,
+    pub models: Option<Vec<String>>,
+    #[serde(rename = "timeout_ms")]
+    pub timeout: Option<Millis>,
+    pub cancel_on_disconnect: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Claude,
+    Acp,
+    Echo,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Executor {
+    #[default]
+    Host,
+    Docker,
+}
+
+/// Text that must stay out of logs.
+#[derive(Clone, Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// A length of time in milliseconds.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(from = "u64")]
+pub struct Millis(u64);
+
+impl From<u64> for Millis {
+    fn from(millis: u64) -> Self {
+        // People write a row of nines for "never"; a century does that without overflowing a clock.
+        const CENTURY: u64 = 100 * 365 * 24 * 3_600_000;
+        Self(millis.min(CENTURY))
+    }
+}
+
+impl Millis {
+    pub fn get(self) -> Duration {
+        Duration::from_millis(self.0)
+    }
+
+    /// For settings where 0 means "no limit".
+    pub fn limit(self) -> Option<Duration> {
+        (self.0 > 0).then(|| self.get())
+    }
+}
+
+/// A length of time that cannot be zero.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(from = "NonZeroU64")]
+pub struct Period(Millis);
+
+impl From<NonZeroU64> for Period {
+    fn from(millis: NonZeroU64) -> Self {
+        Self(millis.get().into())
+    }
+}
+
+impl Period {
+    const fn seconds(seconds: u64) -> Self {
+        Self(Millis(seconds * 1000))
+    }
+
+    pub fn get(self) -> Duration {
+        self.0.get()
+    }
+}

@@ -1,0 +1,127 @@
+//! Turns the `[harnesses.*]` tables into the list of harnesses to serve.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::file::{self, Executor, Kind};
+use super::layers::Layers;
+use super::{Env, Paths, env_file};
+use crate::turn::Permissions;
+
+/// Harnesses that exist without being declared.
+pub const BUILT_IN: &[(&str, Kind)] = &[("claude", Kind::Claude), ("echo", Kind::Echo)];
+
+/// Other spellings of a harness's name.
+const ALIASES: &[(&str, &str)] = &[("claude-code", "claude")];
+
+/// Put before model ids by routers, so no harness can have it as its name.
+pub const ROUTER_PREFIX: &str = "bridge";
+
+#[derive(Clone)]
+pub struct Harness {
+    /// The prefix of its model ids.
+    pub name: String,
+    pub kind: Kind,
+    /// `None` for the kind's usual program.
+    pub command: Option<Vec<String>>,
+    pub permissions: Permissions,
+    /// The whole environment of its CLI.
+    pub env: Env,
+    pub models: Option<Vec<String>>,
+    pub timeout: Option<Duration>,
+    pub cancel_on_disconnect: bool,
+}
+
+/// The name of the harness that `spelling` means.
+pub fn canonical_name(spelling: &str) -> String {
+    let name = spelling.to_lowercase();
+    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, harness)| harness.to_string())
+}
+
+/// The name of a harness in digests and in `backend` fields, where clients know it by its long spelling.
+pub fn backend_name(harness: &str) -> &str {
+    ALIASES.iter().find(|(_, name)| *name == harness).map_or(harness, |(alias, _)| alias)
+}
+
+pub struct Shared<'a> {
+    pub backends: Option<Vec<String>>,
+    pub timeout: file::Millis,
+    pub env: Env,
+    pub paths: &'a Paths,
+}
+
+pub fn resolve(
+    mut tables: BTreeMap<String, file::Harness>,
+    shared: &Shared<'_>,
+    layers: &mut Layers,
+) -> Result<Vec<Harness>> {
+    for (name, kind) in BUILT_IN {
+        tables.entry(name.to_string()).or_default().kind.get_or_insert(*kind);
+    }
+    if let Some(backends) = &shared.backends {
+        let wanted: Vec<String> = backends.iter().map(|name| canonical_name(name)).collect();
+        for name in wanted.iter().filter(|name| !tables.contains_key(*name)) {
+            layers
+                .warnings
+                .push(format!("{}: there is no harness named {name}", layers.describe("backends")));
+        }
+        tables.retain(|name, _| wanted.contains(name));
+    }
+    tables.retain(|_, table| table.enabled != Some(false));
+    tables.into_iter().map(|(name, table)| resolve_one(name, table, shared, layers)).collect()
+}
+
+fn resolve_one(
+    name: String,
+    table: file::Harness,
+    shared: &Shared<'_>,
+    layers: &mut Layers,
+) -> Result<Harness> {
+    let key = |key: &str| layers.describe(&format!("harnesses.{name}.{key}"));
+    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+    ensure!(
+        is_plain && !name.is_empty() && name != ROUTER_PREFIX && canonical_name(&name) == name,
+        "{}: choose another name, of lower-case letters, digits, - and _",
+        layers.describe(&format!("harnesses.{name}")),
+    );
+    let kind =
+        table.kind.with_context(|| format!("{} is missing; set it to \"claude\" or \"acp\"", key("kind")))?;
+    if table.command.as_ref().map_or(kind == Kind::Acp, Vec::is_empty) {
+        bail!(
+            "{} is missing; give the program and its arguments, such as [\"goose\", \"acp\"]",
+            key("command")
+        );
+    }
+    ensure!(
+        table.executor == Executor::Host,
+        "{}: this version cannot run a CLI in a container; set it to \"host\" to run agents unconfined",
+        key("executor"),
+    );
+
+    let mut env = shared.env.clone();
+    for path in &table.env_files {
+        env.extend(env_file::read(&shared.paths.of_setting(path)).with_context(|| key("env_files"))?);
+    }
+    env.extend(table.env.into_iter().map(|(name, value)| (name, value.0)));
+
+    if kind == Kind::Acp && table.permissions != Permissions::Full {
+        let warning = format!(
+            "{}: ACP cannot remove an agent's tools. The bridge refuses what the agent asks permission for, and \
+             ends a turn that uses a tool unasked, so set the agent itself to ask",
+            key("permissions"),
+        );
+        layers.warnings.push(warning);
+    }
+    Ok(Harness {
+        name,
+        kind,
+        command: table.command.map(|command| shared.paths.of_command(command)),
+        permissions: table.permissions,
+        env,
+        models: table.models,
+        timeout: table.timeout.unwrap_or(shared.timeout).limit(),
+        cancel_on_disconnect: table.cancel_on_disconnect,
+    })
+}

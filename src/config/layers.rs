@@ -1,0 +1,133 @@
+//! Lays variables and flags over the settings file, remembering where each value came from.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use config::{Config, ConfigError, FileFormat, Value};
+
+use super::file::File;
+use super::harnesses::BUILT_IN;
+use super::variables::{self, Meaning};
+use super::{Env, Flags};
+
+pub struct Layers {
+    file: Config,
+    file_name: String,
+    /// By key: the value, and the variable or flag that gave it.
+    overrides: BTreeMap<String, (Value, String)>,
+    harnesses: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Layers {
+    pub fn from_file(path: Option<&Path>) -> Result<Self> {
+        let text = path.map(super::read_text).transpose()?.unwrap_or_default();
+        let file_name = path.map_or("the defaults".into(), |path| path.display().to_string());
+        let file = Config::builder()
+            .add_source(config::File::from_str(&text, FileFormat::Toml))
+            .build()
+            .map_err(|error| anyhow!("{file_name} is not valid TOML: {}", without_excerpt(&error)))?;
+        let declared = file.get_table("harnesses").unwrap_or_default().into_keys();
+        let harnesses = BUILT_IN.iter().map(|(name, _)| name.to_string()).chain(declared).collect();
+        Ok(Self { file, file_name, overrides: BTreeMap::new(), harnesses, warnings: Vec::new() })
+    }
+
+    /// Applies one layer of variables. An empty value counts as unset.
+    pub fn apply_variables(&mut self, env: &Env) -> Result<()> {
+        for (name, value) in env.iter().filter(|(_, value)| !value.trim().is_empty()) {
+            let value = value.trim();
+            match variables::meaning(name) {
+                Meaning::Setting(key) if variables::is_list(key) => {
+                    let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+                    self.set(key, items.collect::<Vec<_>>(), name);
+                }
+                Meaning::Setting(key) => self.set(key, value, name),
+                Meaning::HarnessSetting { harness, key } if self.harnesses.contains(&harness) => {
+                    self.set_for_harness(&harness, key, value, name);
+                }
+                // Sorts before the variables of single harnesses, which therefore win.
+                Meaning::DefaultExecutor => {
+                    for harness in self.harnesses.clone() {
+                        self.set_for_harness(&harness, "executor", value, name);
+                    }
+                }
+                Meaning::Jail if ["off", "0", "false", "no"].contains(&value.to_lowercase().as_str()) => {}
+                Meaning::Jail => bail!(
+                    "{name} asks for a jail, which this version cannot provide; unset it to run agents unconfined"
+                ),
+                Meaning::HarnessSetting { harness, .. } => {
+                    self.warnings.push(format!("{name} has no effect: there is no harness named {harness}"));
+                }
+                Meaning::Unsupported => self.warnings.push(format!("{name} has no effect on this version")),
+                Meaning::ProviderKey | Meaning::Foreign => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn apply_flags(&mut self, flags: &Flags) -> Result<()> {
+        if let Some(host) = &flags.host {
+            self.set("http.host", host.as_str(), "--host");
+        }
+        if let Some(port) = flags.port {
+            self.set("http.port", port, "--port");
+        }
+        if let Some(dir) = &flags.state_dir {
+            self.set("state_dir", dir.to_str().context("--state-dir is not UTF-8")?, "--state-dir");
+        }
+        Ok(())
+    }
+
+    pub fn merge(&self) -> Result<File> {
+        let mut builder = Config::builder().add_source(self.file.clone());
+        for (key, (value, _)) in &self.overrides {
+            builder = builder.set_override(key, value.clone())?;
+        }
+        serde_path_to_error::deserialize(builder.build()?).map_err(|error| {
+            let key = error.path().to_string();
+            anyhow!("{}: {}", self.describe(&key), reason(error.inner()))
+        })
+    }
+
+    /// A key with its source, for messages.
+    pub fn describe(&self, key: &str) -> String {
+        format!("{key} (from {})", self.overrides.get(key).map_or(&self.file_name, |(_, source)| source))
+    }
+
+    pub fn is_overridden(&self, key: &str) -> bool {
+        self.overrides.contains_key(key)
+    }
+
+    fn set(&mut self, key: &str, value: impl Into<Value>, source: &str) {
+        self.overrides.insert(key.to_owned(), (value.into(), source.to_owned()));
+    }
+
+    fn set_for_harness(&mut self, harness: &str, key: &str, value: &str, source: &str) {
+        let path = format!("harnesses.{harness}.{key}");
+        if key == "command" {
+            // The variable names the program; arguments from the file stay.
+            let arguments = self.file.get::<Vec<String>>(&path).unwrap_or_default().into_iter().skip(1);
+            self.set(&path, [value.to_owned()].into_iter().chain(arguments).collect::<Vec<_>>(), source);
+        } else {
+            self.set(&path, value, source);
+        }
+    }
+}
+
+/// The complaint without the key, which the caller states.
+fn reason(error: &ConfigError) -> String {
+    match error {
+        ConfigError::At { error, .. } => reason(error),
+        ConfigError::Type { unexpected, expected, .. } => format!("expected {expected}, found {unexpected}"),
+        other => other.to_string(),
+    }
+}
+
+/// The parser quotes the offending line, which may hold a secret.
+fn without_excerpt(error: &ConfigError) -> String {
+    let message = error.to_string();
+    let is_excerpt =
+        |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
+    message.lines().filter(|line| !line.is_empty() && !is_excerpt(line)).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,149 @@
+//! Typed settings: defaults < TOML file < `.env` < environment < flags.
+
+mod env_file;
+mod file;
+mod harnesses;
+mod layers;
+mod paths;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+pub use file::{Admission, Health, Http, Kind, Runs, Secret, Workers};
+pub use harnesses::{Harness, ROUTER_PREFIX, backend_name, canonical_name};
+use layers::Layers;
+use paths::Paths;
+use variables::Meaning;
+
+pub type Env = BTreeMap<String, String>;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Flags {
+    /// Settings file [default: cli-bridge/config.toml under $XDG_CONFIG_HOME, then /etc]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// File of variables [default: .env in the working directory]
+    #[arg(long, value_name = "FILE")]
+    pub env_file: Option<PathBuf>,
+    /// Address to listen on [default: 127.0.0.1]
+    #[arg(long)]
+    pub host: Option<String>,
+    /// Port to listen on; 0 picks a free one [default: 3344]
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// Where runs and sessions are kept [default: $XDG_STATE_HOME/cli-bridge]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+pub struct Settings {
+    pub state_dir: PathBuf,
+    /// `bearer` is filled in wherever the secret was given.
+    pub http: Http,
+    pub admission: Admission,
+    pub runs: Runs,
+    pub workers: Workers,
+    pub health: Health,
+    pub harnesses: Vec<Harness>,
+    /// What was asked for and has no effect.
+    pub warnings: Vec<String>,
+}
+
+impl Settings {
+    pub fn load(flags: &Flags) -> Result<Self> {
+        let mut env = Env::new();
+        let mut warnings = Vec::new();
+        for (name, value) in std::env::vars_os() {
+            match (name.to_str(), value.to_str()) {
+                (Some(name), Some(value)) => drop(env.insert(name.into(), value.into())),
+                _ => warnings.push(format!("{} is not UTF-8, so the CLIs do not get it", name.display())),
+            }
+        }
+        let working_dir = std::env::current_dir().context("cannot read the working directory")?;
+        let mut settings = Self::from_sources(flags, &env, &working_dir)?;
+        settings.warnings.extend(warnings);
+        Ok(settings)
+    }
+
+    fn from_sources(flags: &Flags, env: &Env, working_dir: &Path) -> Result<Self> {
+        let paths = Paths::new(working_dir, env);
+        let dotenv_path = flags.env_file.clone().or_else(|| paths.env_file());
+        let dotenv = dotenv_path.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
+
+        let mut layers =
+            Layers::from_file(flags.config.clone().or_else(|| paths.settings_file()).as_deref())?;
+        let mut variables = dotenv.clone();
+        variables.extend(env.clone().into_iter().filter(|(_, value)| !value.is_empty()));
+        layers.apply_variables(&variables)?;
+        layers.apply_flags(flags)?;
+        let mut file = layers.merge()?;
+
+        file.http.bearer = bearer(&file.http, &paths, &layers)?;
+        let shared = harnesses::Shared {
+            backends: file.backends,
+            timeout: file.runs.timeout,
+            env: cli_environment(env, dotenv, &mut layers.warnings),
+            paths: &paths,
+        };
+        Ok(Self {
+            state_dir: file.state_dir.map_or_else(|| paths.state_dir(), |dir| Ok(paths.of_setting(&dir)))?,
+            harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
+            http: file.http,
+            admission: file.admission,
+            runs: file.runs,
+            workers: file.workers,
+            health: file.health,
+            warnings: layers.warnings,
+        })
+    }
+}
+
+fn bearer(http: &Http, paths: &Paths, layers: &Layers) -> Result<Option<Secret>> {
+    let file_wins = layers.is_overridden("http.bearer_file") && !layers.is_overridden("http.bearer");
+    let file = http.bearer_file.as_deref().map(|path| paths.of_setting(path));
+    let (token, source) = match (&http.bearer, file.or_else(|| paths.credential("bearer"))) {
+        (Some(token), _) if !file_wins => (token.0.clone(), layers.describe("http.bearer")),
+        (_, Some(path)) => (read_text(&path).context("http.bearer_file")?, path.display().to_string()),
+        (_, None) => return Ok(None),
+    };
+    let token = token.trim();
+    ensure!(
+        !token.is_empty() && !token.contains(char::is_control),
+        "{source}: the bearer must be one line of text; `openssl rand -hex 32` makes a good one"
+    );
+    Ok(Some(Secret(token.to_owned())))
+}
+
+/// What every CLI inherits: what works in the user's shell should work here.
+fn cli_environment(env: &Env, dotenv: Env, warnings: &mut Vec<String>) -> Env {
+    let mut inherited = Env::new();
+    for (name, value) in dotenv {
+        match variables::meaning(&name) {
+            // Passed on, it would move a subscription onto metered billing.
+            Meaning::ProviderKey if !value.is_empty() => warnings.push(format!(
+                "{name} in the .env file is kept from the CLIs, and this version has no other use for it; \
+                 to bill a CLI to this key, put it in that harness's `env_files`"
+            )),
+            Meaning::ProviderKey => {}
+            _ => drop(inherited.insert(name, value)),
+        }
+    }
+    for (name, value) in env {
+        if variables::meaning(name) == Meaning::ProviderKey && !value.is_empty() {
+            warnings.push(format!("{name} reaches the CLIs, which may bill it instead of a subscription"));
+        }
+        inherited.insert(name.clone(), value.clone());
+    }
+    inherited.retain(|name, _| !variables::is_private(name));
+    inherited
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

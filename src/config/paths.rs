@@ -1,0 +1,68 @@
+//! Where settings and state are found, and what a path in a setting means.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Env;
+
+const SYSTEM_SETTINGS: &str = "/etc/cli-bridge/config.toml";
+
+pub struct Paths {
+    working_dir: PathBuf,
+    home: Option<PathBuf>,
+    config_home: Option<PathBuf>,
+    state_home: Option<PathBuf>,
+    credentials: Option<PathBuf>,
+}
+
+impl Paths {
+    pub fn new(working_dir: &Path, env: &Env) -> Self {
+        let dir = |name: &str| env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = dir("HOME");
+        let xdg = |name, default| dir(name).or_else(|| Some(home.as_ref()?.join(default)));
+        Self {
+            working_dir: working_dir.to_owned(),
+            config_home: xdg("XDG_CONFIG_HOME", ".config"),
+            state_home: xdg("XDG_STATE_HOME", ".local/state"),
+            credentials: dir("CREDENTIALS_DIRECTORY"),
+            home,
+        }
+    }
+
+    pub fn settings_file(&self) -> Option<PathBuf> {
+        let personal = self.config_home.as_ref().map(|dir| dir.join("cli-bridge/config.toml"));
+        personal.into_iter().chain([SYSTEM_SETTINGS.into()]).find(|path| path.exists())
+    }
+
+    pub fn env_file(&self) -> Option<PathBuf> {
+        // A directory of this name is a Python environment.
+        Some(self.working_dir.join(".env")).filter(|path| path.is_file())
+    }
+
+    pub fn state_dir(&self) -> Result<PathBuf> {
+        let home = self.state_home.as_ref().context("HOME is not set; name a directory with --state-dir")?;
+        Ok(home.join("cli-bridge"))
+    }
+
+    /// A secret that systemd passed with `LoadCredential=`.
+    pub fn credential(&self, name: &str) -> Option<PathBuf> {
+        Some(self.credentials.as_ref()?.join(name)).filter(|path| path.exists())
+    }
+
+    /// Makes a path absolute, expanding a leading `~`.
+    pub fn of_setting(&self, path: &Path) -> PathBuf {
+        match (path.strip_prefix("~"), &self.home) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.working_dir.join(path).components().collect(),
+        }
+    }
+
+    /// Anchors a program given by path, since each CLI starts in a directory of its own.
+    pub fn of_command(&self, mut command: Vec<String>) -> Vec<String> {
+        if let Some(program) = command.first_mut().filter(|program| program.contains('/')) {
+            *program = self.of_setting(Path::new(program)).display().to_string();
+        }
+        command
+    }
+}

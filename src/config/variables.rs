@@ -1,0 +1,151 @@
+//! What each environment variable means to the bridge.
+
+/// Variables that set one key of the settings file.
+const SETTINGS: &[(&str, &str)] = &[
+    ("BRIDGE_DATA_DIR", "state_dir"),
+    ("BRIDGE_BACKENDS", "backends"),
+    ("BRIDGE_HOST", "http.host"),
+    ("BRIDGE_PORT", "http.port"),
+    ("BRIDGE_BEARER", "http.bearer"),
+    ("BRIDGE_BEARER_FILE", "http.bearer_file"),
+    ("BRIDGE_ALLOWED_HOSTS", "http.allowed_hosts"),
+    ("BRIDGE_ALLOWED_ORIGINS", "http.allowed_origins"),
+    ("BRIDGE_SSE_HEARTBEAT_MS", "http.heartbeat_ms"),
+    ("BRIDGE_HOST_CHAT_MAX_ACTIVE", "admission.max_active"),
+    ("BRIDGE_HOST_CHAT_MAX_QUEUE", "admission.max_queue"),
+    ("BRIDGE_HOST_CHAT_QUEUE_TIMEOUT_MS", "admission.queue_timeout_ms"),
+    ("CLI_TIMEOUT_MS", "runs.timeout_ms"),
+    ("BRIDGE_RUN_MAX_REPLAY_DELTAS", "runs.max_replay_deltas"),
+    ("BRIDGE_RUN_REPLAY_RETENTION_MS", "runs.replay_retention_ms"),
+    ("BRIDGE_RUN_IDENTITY_RETENTION_MS", "runs.identity_retention_ms"),
+    ("BRIDGE_HEALTH_CACHE_MS", "health.cache_ms"),
+    ("BRIDGE_HEALTH_PROBE_TIMEOUT_MS", "health.probe_timeout_ms"),
+];
+
+/// Keys whose variable holds a comma-separated list.
+const LISTS: &[&str] = &["backends", "http.allowed_hosts", "http.allowed_origins"];
+
+/// The names in variables such as `CLAUDE_BIN`.
+const CLI_PREFIXES: &[&str] = &[
+    "CLAUDE", "CODEX", "OPENCODE", "KIMI", "GEMINI", "PI", "FACTORY", "DROID", "AMP", "FORGE", "HERMES",
+    "OPENCLAW",
+];
+
+const PROVIDER_KEYS: &[&str] = &[
+    "OPENAI_API_KEY",
+    "ANTHROPIC_API_KEY",
+    "MOONSHOT_API_KEY",
+    "ZAI_API_KEY",
+    "TANGLE_API_KEY",
+    "SANDBOX_API_KEY",
+];
+
+const UNSUPPORTED: &[&str] = &[
+    "CAD_RENDER_TIMEOUT_MS",
+    "CLAUDISH_URL",
+    "FACTORY_AUTO",
+    "GEMINI_APPROVAL_MODE",
+    "GEMINI_SANDBOX",
+    "GEMINI_THINKING_BUDGET",
+    "NANOCLAW_SOCKET",
+    "SANDBOX_API_URL",
+    "SANDBOX_PROFILES_DIR",
+    "SANDBOX_TIMEOUT_MS",
+    "TANGLE_ROUTER_URL",
+];
+
+const UNSUPPORTED_PREFIXES: &[&str] =
+    &["BRIDGE_", "CLI_BRIDGE_SCOPE_", "CLI_BRIDGE_PI_", "CLI_BRIDGE_DEBUG_", "PRIME_"];
+
+/// What systemd tells the daemon about itself. A CLI that saw these would act on them.
+const SYSTEMD: &[&str] = &[
+    "CACHE_DIRECTORY",
+    "CONFIGURATION_DIRECTORY",
+    "CREDENTIALS_DIRECTORY",
+    "INVOCATION_ID",
+    "JOURNAL_STREAM",
+    "LISTEN_FDNAMES",
+    "LISTEN_FDS",
+    "LISTEN_PID",
+    "LOGS_DIRECTORY",
+    "MAINPID",
+    "MANAGERPID",
+    "MEMORY_PRESSURE_WATCH",
+    "MEMORY_PRESSURE_WRITE",
+    "NOTIFY_SOCKET",
+    "RUNTIME_DIRECTORY",
+    "STATE_DIRECTORY",
+    "SYSTEMD_EXEC_PID",
+    "WATCHDOG_PID",
+    "WATCHDOG_USEC",
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Meaning {
+    Setting(&'static str),
+    /// Sets `key` in the table of one harness.
+    HarnessSetting {
+        harness: String,
+        key: &'static str,
+    },
+    DefaultExecutor,
+    /// Asks that agents be jailed.
+    Jail,
+    ProviderKey,
+    /// Belongs to a feature that this version lacks.
+    Unsupported,
+    /// Not meant for the bridge.
+    Foreign,
+}
+
+pub fn meaning(name: &str) -> Meaning {
+    if let Some((_, key)) = SETTINGS.iter().find(|(variable, _)| *variable == name) {
+        return Meaning::Setting(key);
+    }
+    if let Some((cli, suffix)) = name.split_once('_').filter(|(cli, _)| CLI_PREFIXES.contains(cli)) {
+        let of_harness = |key| Meaning::HarnessSetting { harness: cli.to_lowercase(), key };
+        match suffix {
+            "BIN" => return of_harness("command"),
+            "TIMEOUT_MS" => return of_harness("timeout_ms"),
+            "EXECUTOR" => return of_harness("executor"),
+            "PROGRESS_MS" => return Meaning::Unsupported,
+            _ if suffix.starts_with("DOCKER_") => return Meaning::Unsupported,
+            _ => {}
+        }
+    }
+    let jails_workers = name.starts_with("WORKER_") && name.ends_with("_JAIL");
+    if name == "BRIDGE_DEFAULT_EXECUTOR" {
+        Meaning::DefaultExecutor
+    } else if name == "BRIDGE_JAIL_MODE" || name.starts_with("BRIDGE_NET_JAIL_") || jails_workers {
+        Meaning::Jail
+    } else if PROVIDER_KEYS.contains(&name) {
+        Meaning::ProviderKey
+    } else if UNSUPPORTED.contains(&name)
+        || UNSUPPORTED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.ends_with("_MAX_ACQUIRE_DEADLINE_MS")
+    {
+        Meaning::Unsupported
+    } else {
+        Meaning::Foreign
+    }
+}
+
+pub fn is_list(key: &str) -> bool {
+    LISTS.contains(&key)
+}
+
+/// Whether a variable of the daemon's environment is kept from the CLIs.
+pub fn is_private(name: &str) -> bool {
+    name.starts_with("BRIDGE_") || SYSTEMD.contains(&name)
+}
+
+#[cfg(test)]
+#[test]
+fn every_variable_is_documented_beside_its_key() {
+    let manual = include_str!("../../docs/configuration.md");
+    for (variable, key) in SETTINGS {
+        let documented =
+            manual.lines().any(|row| row.contains(&format!("`{variable}`")) && row.contains(key));
+        assert!(documented, "{variable} ({key})");
+    }
+}

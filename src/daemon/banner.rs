@@ -1,0 +1,62 @@
+//! What the daemon tells the person who started it.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::executor::{Readiness, State, Verdict};
+
+pub fn listening(address: SocketAddr, state_dir: &Path, recovered: usize) {
+    say(&format!("cli-bridge {} listening on http://{address}", env!("CARGO_PKG_VERSION")));
+    say(&format!("state in {}", state_dir.display()));
+    if recovered > 0 {
+        say(&format!("taking up {}", runs(recovered)));
+    }
+}
+
+/// Waits for the first probes, while requests are already being served.
+pub async fn harnesses(readiness: Arc<Readiness>, mut address: SocketAddr, has_bearer: bool) {
+    let verdicts = readiness.fresh_verdicts().await;
+    for verdict in &verdicts {
+        say(&format!("  {}: {}", verdict.harness.name(), condition(verdict)));
+    }
+    let ready = verdicts.iter().filter(|verdict| verdict.state == State::Ready);
+    let best = ready.min_by_key(|verdict| verdict.harness.description.diagnostic_note.is_some());
+    let Some(model) = best.and_then(|verdict| verdict.harness.model_ids().into_iter().next()) else { return };
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    let bearer = if has_bearer { r#" -H "Authorization: Bearer $BRIDGE_BEARER""# } else { "" };
+    say(&format!(
+        r#"try it:
+  curl -N http://{address}/v1/chat/completions -H 'Content-Type: application/json'{bearer} \
+    -d '{{"model":"{model}","messages":[{{"role":"user","content":"Hello there"}}],"stream":true}}'"#
+    ));
+}
+
+pub fn stopping(unfinished: usize) {
+    match unfinished {
+        0 => say("stopped; no runs are under way"),
+        _ => say(&format!("stopped; {} will go on, to be read after the next start", runs(unfinished))),
+    }
+}
+
+fn condition(verdict: &Verdict) -> String {
+    if verdict.state != State::Ready {
+        return verdict.detail.clone().unwrap_or_default();
+    }
+    let login = verdict.login_method.as_ref().map(|method| format!("login: {method}"));
+    let note = verdict.harness.description.diagnostic_note.map(String::from);
+    let facts = [Some("ready".into()), verdict.version.clone(), login, verdict.detail.clone(), note];
+    Vec::from_iter(facts.into_iter().flatten()).join(", ")
+}
+
+fn runs(count: usize) -> String {
+    format!("{count} run{}", if count == 1 { "" } else { "s" })
+}
+
+/// Unlike `println!`, this survives a closed pipe.
+fn say(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}

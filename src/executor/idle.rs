@@ -1,0 +1,121 @@
+//! Workers between turns, bounded by count and by time.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::Worker;
+use crate::config;
+use crate::store::Conversation;
+use crate::worker::Home;
+
+pub struct Idle {
+    settings: config::Workers,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Least recently used first.
+    parked: Vec<Parked>,
+    /// Workers on their way in or out. Their conversations wait, so that two CLIs never share a session.
+    in_transit: Vec<(Conversation, CancellationToken)>,
+}
+
+struct Parked {
+    worker: Worker,
+    conversation: Option<Conversation>,
+    /// Stops the timer when the worker leaves the list.
+    _timer: DropGuard,
+}
+
+impl Idle {
+    pub fn new(settings: config::Workers) -> Self {
+        Self { settings, state: Mutex::default() }
+    }
+
+    pub async fn take(&self, conversation: &Conversation) -> Option<Worker> {
+        loop {
+            let arrival = {
+                let mut state = self.state();
+                match state.remove(|parked| parked.conversation.as_ref() == Some(conversation)) {
+                    Some(parked) if parked.worker.is_linked() => return Some(parked.worker),
+                    Some(dead) => state.retire(dead.worker, dead.conversation),
+                    None => {}
+                }
+                let mut in_transit = state.in_transit.iter().filter(|(_, done)| !done.is_cancelled());
+                in_transit.find(|(other, _)| other == conversation)?.1.clone()
+            };
+            arrival.cancelled().await;
+        }
+    }
+
+    pub fn park(self: &Arc<Self>, worker: Worker, conversation: Option<Conversation>) {
+        let mut state = self.state();
+        if !worker.is_linked() || (conversation.is_none() && !worker.left_running) {
+            return state.retire(worker, conversation);
+        }
+        let timer = CancellationToken::new();
+        tokio::spawn(Arc::clone(self).expire(worker.name(), worker.link_closed(), timer.clone()));
+        state.parked.push(Parked { worker, conversation, _timer: timer.drop_guard() });
+        if state.parked.len() > self.settings.max_idle {
+            // Evicting a worker kills what its turns left running, so those go last.
+            let oldest =
+                state.remove(|parked| !parked.worker.left_running).unwrap_or_else(|| state.parked.remove(0));
+            state.retire(oldest.worker, oldest.conversation);
+        }
+    }
+
+    pub fn dismiss(&self, conversation: &Conversation) {
+        let mut state = self.state();
+        if let Some(parked) = state.remove(|parked| parked.conversation.as_ref() == Some(conversation)) {
+            state.retire(parked.worker, parked.conversation);
+        }
+    }
+
+    pub fn adopt(self: &Arc<Self>, home: Home, conversation: Option<Conversation>) {
+        let transit = self.state().begin_transit(conversation.clone());
+        let idle = Arc::clone(self);
+        tokio::spawn(async move {
+            idle.park(Worker::reconnect(home).await, conversation);
+            drop(transit);
+        });
+    }
+
+    async fn expire(self: Arc<Self>, name: String, died: CancellationToken, stopped: CancellationToken) {
+        let _ = tokio::time::timeout(self.settings.idle.get(), stopped.run_until_cancelled(died.cancelled()))
+            .await;
+        let mut state = self.state();
+        // Checked under the lock: the worker may have been taken and parked again meanwhile.
+        if !stopped.is_cancelled()
+            && let Some(parked) = state.remove(|parked| parked.worker.name() == name)
+        {
+            state.retire(parked.worker, parked.conversation);
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn remove(&mut self, matches: impl FnMut(&Parked) -> bool) -> Option<Parked> {
+        Some(self.parked.remove(self.parked.iter().position(matches)?))
+    }
+
+    fn retire(&mut self, worker: Worker, conversation: Option<Conversation>) {
+        let transit = self.begin_transit(conversation);
+        tokio::spawn(async move {
+            worker.retire().await;
+            drop(transit);
+        });
+    }
+
+    fn begin_transit(&mut self, conversation: Option<Conversation>) -> DropGuard {
+        let done = CancellationToken::new();
+        self.in_transit.retain(|(_, done)| !done.is_cancelled());
+        self.in_transit.extend(conversation.map(|conversation| (conversation, done.clone())));
+        done.drop_guard()
+    }
+}

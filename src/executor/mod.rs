@@ -1,0 +1,86 @@
+//! The daemon's side of workers: starting them, keeping idle ones, and finding them after a restart.
+
+mod idle;
+mod launch;
+mod readiness;
+mod worker;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use launch::launch;
+pub use readiness::{Readiness, State, Verdict};
+pub use worker::Worker;
+
+use crate::config;
+use crate::store::Conversation;
+use crate::turn::is_key;
+use crate::worker::Home;
+use idle::Idle;
+
+pub struct Executor {
+    /// Holds one directory for each worker.
+    dir: PathBuf,
+    settings: config::Workers,
+    idle: Arc<Idle>,
+}
+
+impl Executor {
+    pub fn new(dir: PathBuf, settings: config::Workers) -> Self {
+        Self { dir, settings, idle: Arc::new(Idle::new(settings)) }
+    }
+
+    /// The conversation's idle worker, or a new one.
+    pub async fn lease(&self, conversation: Option<&Conversation>) -> io::Result<Worker> {
+        if let Some(conversation) = conversation
+            && let Some(worker) = self.idle.take(conversation).await
+        {
+            return Ok(worker);
+        }
+        Worker::spawn(self.home(&crate::turn::new_key()), self.settings.orphan.get()).await
+    }
+
+    /// Takes back a worker whose run is committed to its end, or was never sent.
+    pub fn release(&self, worker: Worker, conversation: Option<Conversation>) {
+        self.idle.park(worker, conversation);
+    }
+
+    /// Ends the idle worker of a conversation that is no more.
+    pub fn dismiss(&self, conversation: &Conversation) {
+        self.idle.dismiss(conversation);
+    }
+
+    /// The workers that earlier daemons left, alive or not.
+    pub async fn left_behind(&self) -> io::Result<Vec<String>> {
+        keys_in(&self.dir).await
+    }
+
+    pub async fn reconnect(&self, name: &str) -> Worker {
+        Worker::reconnect(self.home(name)).await
+    }
+
+    /// Takes over a worker that has no run. Its conversation's next turn waits for this.
+    pub fn adopt(&self, name: &str, conversation: Option<Conversation>) {
+        self.idle.adopt(self.home(name), conversation);
+    }
+
+    fn home(&self, name: &str) -> Home {
+        Home(self.dir.join(name))
+    }
+}
+
+/// The entries of `dir` that the bridge named.
+pub async fn keys_in(dir: &Path) -> io::Result<Vec<String>> {
+    let dir = dir.to_owned();
+    blocking(move || {
+        let names =
+            std::fs::read_dir(dir)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        Ok(names.filter(|name| is_key(name)).collect())
+    })
+    .await
+}
+
+async fn blocking<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
+    tokio::task::spawn_blocking(job).await?
+}

@@ -1,0 +1,293 @@
+use std::collections::VecDeque;
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::output::{ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult};
+use crate::harness::json::{Text, part};
+use crate::harness::{Driver, Step, prompt};
+use crate::turn::{Effort, Event, FailureKind, Image, Part, Permissions, Timestamp, Turn};
+
+pub struct Claude {
+    permissions: Permissions,
+    /// Fixed by the first `initialize`.
+    system: Option<String>,
+    initialized: bool,
+    model: Option<String>,
+    effort: Option<Effort>,
+    /// Requests that were sent and not yet answered, with their ids. A prompt waits for them all.
+    unanswered: VecDeque<(String, Control)>,
+    requests_sent: u64,
+    turn: Option<ActiveTurn>,
+}
+
+enum Control {
+    Initialize,
+    SetModel(Option<String>),
+    SetEffort(Option<Effort>),
+}
+
+#[derive(Default)]
+struct ActiveTurn {
+    /// The prompt, until it is sent.
+    unsent: Option<Value>,
+    prompt_id: String,
+    /// While the prompt waits in the CLI's queue, whatever it prints belongs to a turn of its own.
+    queued: bool,
+    interrupted: bool,
+    /// Whether the block that the next `assistant` line repeats has already come as deltas.
+    streamed: bool,
+    complaint: Option<String>,
+    limit_lifts_at: Option<Timestamp>,
+}
+
+impl Driver for Claude {
+    fn can_take(&self, turn: &Turn) -> bool {
+        self.system == turn.system && self.unanswered.is_empty()
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        if !std::mem::replace(&mut self.initialized, true) {
+            self.request(Control::Initialize, steps);
+        }
+        if self.model != turn.model {
+            self.request(Control::SetModel(turn.model.clone()), steps);
+        }
+        if self.effort != turn.effort {
+            self.request(Control::SetEffort(turn.effort), steps);
+        }
+        let prompt_id = uuid::Uuid::new_v4().to_string();
+        let content: Vec<Value> =
+            prompt::flatten(None, &turn.messages).into_iter().map(content_block).collect();
+        // `client_composed` keeps `/command` and `@file` as plain text.
+        let unsent = json!({
+            "type": "user",
+            "message": { "role": "user", "content": content },
+            "client_composed": true,
+            "uuid": prompt_id,
+        });
+        self.turn = Some(ActiveTurn { unsent: Some(unsent), prompt_id, ..ActiveTurn::default() });
+        self.send_prompt_when_ready(steps);
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        let Some(turn) = &mut self.turn else { return };
+        turn.interrupted = true;
+        if turn.unsent.is_some() {
+            self.end(Step::Interrupted, steps);
+        } else {
+            steps.push(interrupt_request());
+        }
+    }
+
+    fn read(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
+        let Ok(line) = serde_json::from_slice::<Line<'_>>(bytes) else { return };
+        match line.kind {
+            "control_request" => steps.extend(self.answer(&line)),
+            "control_response" => self.on_response(part(line.response), steps),
+            "result" => self.on_result(bytes, steps),
+            _ => {
+                if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unsent.is_none()) {
+                    turn.read(line, steps);
+                }
+            }
+        }
+    }
+}
+
+impl Claude {
+    pub fn new(permissions: Permissions, first: &Turn) -> Self {
+        Self {
+            permissions,
+            system: first.system.clone(),
+            initialized: false,
+            model: first.model.clone(),
+            effort: None,
+            unanswered: VecDeque::new(),
+            requests_sent: 0,
+            turn: None,
+        }
+    }
+
+    fn request(&mut self, control: Control, steps: &mut Vec<Step>) {
+        let request = match &control {
+            Control::Initialize => match &self.system {
+                Some(system) => json!({ "subtype": "initialize", "appendSystemPrompt": system }),
+                None => json!({ "subtype": "initialize" }),
+            },
+            Control::SetModel(model) => {
+                json!({ "subtype": "set_model", "model": model.as_deref().unwrap_or("default") })
+            }
+            Control::SetEffort(effort) => {
+                json!({ "subtype": "apply_flag_settings", "settings": { "effortLevel": effort.map(effort_level) } })
+            }
+        };
+        self.requests_sent += 1;
+        let id = self.requests_sent.to_string();
+        steps.push(control_request(&id, &request));
+        self.unanswered.push_back((id, control));
+    }
+
+    fn on_response(&mut self, response: Option<ControlResponse>, steps: &mut Vec<Step>) {
+        let Some(response) = response else { return };
+        let position = self.unanswered.iter().position(|(id, _)| *id == response.request_id);
+        let Some((_, control)) = position.and_then(|position| self.unanswered.remove(position)) else {
+            return;
+        };
+        match (control, response.error) {
+            (Control::SetModel(_), Some(error)) => {
+                self.end(Step::failed(FailureKind::UnknownModel, error.0), steps)
+            }
+            (_, Some(error)) => self.end(Step::failed(FailureKind::Crashed, error.0), steps),
+            (Control::SetModel(model), None) => self.model = model,
+            (Control::SetEffort(effort), None) => self.effort = effort,
+            (Control::Initialize, None) => {}
+        }
+        self.send_prompt_when_ready(steps);
+    }
+
+    fn send_prompt_when_ready(&mut self, steps: &mut Vec<Step>) {
+        if self.unanswered.is_empty() {
+            steps.extend(
+                self.turn.as_mut().and_then(|turn| turn.unsent.take()).map(|prompt| Step::write(&prompt)),
+            );
+        }
+    }
+
+    /// The CLI waits for an answer to each of its requests, so even an unknown one gets one.
+    fn answer(&self, line: &Line<'_>) -> Option<Step> {
+        let id = line.request_id?;
+        let wanted = self.turn.as_ref().is_some_and(|turn| !turn.queued && !turn.interrupted);
+        // Written by hand so that the tool's input goes back byte for byte.
+        let verdict = match part::<ControlRequest<'_>>(line.request) {
+            Some(ControlRequest { subtype: "can_use_tool", input })
+                if wanted && self.permissions == Permissions::Full =>
+            {
+                let input = input.map_or("{}", RawValue::get);
+                format!(r#""subtype":"success","response":{{"behavior":"allow","updatedInput":{input}}}"#)
+            }
+            Some(ControlRequest { subtype: "can_use_tool", .. }) => {
+                r#""subtype":"success","response":{"behavior":"deny","message":"Not permitted here."}"#.into()
+            }
+            _ => r#""subtype":"error","error":"Not supported.""#.into(),
+        };
+        Some(Step::Write(format!(
+            r#"{{"type":"control_response","response":{{"request_id":{id},{verdict}}}}}"#
+        )))
+    }
+
+    fn on_result(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
+        let Some(turn) = self.turn.as_ref().filter(|turn| !turn.queued) else { return };
+        let last = match serde_json::from_slice::<TurnResult>(bytes) {
+            Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
+            Ok(result) if result.is_lost_session() => Step::SessionLost,
+            Ok(result) if result.is_error && turn.interrupted => Step::Interrupted,
+            Ok(result) if result.is_error => {
+                Step::Failed(result.failure(turn.complaint.as_deref(), turn.limit_lifts_at))
+            }
+            Ok(_) if turn.unsent.is_some() => return,
+            Ok(result) => Step::Done { finish: result.finish(), usage: result.usage() },
+        };
+        self.end(last, steps);
+    }
+
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        if self.turn.take().is_some() {
+            steps.push(last);
+        }
+    }
+}
+
+impl ActiveTurn {
+    fn read(&mut self, line: Line<'_>, steps: &mut Vec<Step>) {
+        if line.kind == "command_lifecycle" && line.command_uuid.as_ref() == Some(&self.prompt_id) {
+            self.queued = part(line.state) == Some("queued");
+        }
+        if self.queued || line.parent_tool_use_id.is_some() {
+            return;
+        }
+        match (line.kind, line.subtype) {
+            ("system", Some("init")) => {
+                steps.extend(line.session_id.map(Step::Session));
+                // The CLI ignores an interrupt that comes before the turn has started.
+                steps.extend(self.interrupted.then(interrupt_request));
+            }
+            ("stream_event", _) => {
+                steps.extend(part(line.event).and_then(|event| self.on_stream_event(event)))
+            }
+            ("assistant", _) if line.error.is_some() => self.complaint = part(line.error),
+            ("assistant" | "user", _) => {
+                if let Some(message) = part(line.message) {
+                    self.on_message(message, line.kind == "assistant", steps);
+                }
+            }
+            ("rate_limit_event", _) => {
+                self.limit_lifts_at =
+                    part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
+            }
+            _ => {}
+        }
+    }
+
+    fn on_stream_event(&mut self, event: StreamEvent<'_>) -> Option<Step> {
+        if event.kind == "message_start" {
+            self.streamed = false;
+            return Some(Step::Accepted);
+        }
+        let delta = event.delta?;
+        let event = words(delta.text, delta.thinking)?;
+        self.streamed = true;
+        Some(Step::Event(event))
+    }
+
+    fn on_message(&mut self, message: Message<'_>, from_model: bool, steps: &mut Vec<Step>) {
+        // After a broken stream the CLI asks again without streaming, and the text comes only here.
+        let is_news = from_model && !std::mem::take(&mut self.streamed);
+        let is_news = is_news && message.model.as_deref() != Some("<synthetic>");
+        for block in message.content {
+            let event = match block.kind {
+                "tool_use" => Some(Event::ToolUse { id: block.id, name: block.name, input: block.input }),
+                "tool_result" => {
+                    let output = block.result_text();
+                    Some(Event::tool_result(block.id, output, block.is_error.unwrap_or_default()))
+                }
+                _ if is_news => words(block.text, block.thinking),
+                _ => None,
+            };
+            steps.extend(event.map(Step::Event));
+        }
+    }
+}
+
+fn words(text: Option<Text>, thinking: Option<Text>) -> Option<Event> {
+    let present = |text: Option<Text>| text.map(|text| text.0).filter(|text| !text.is_empty());
+    present(text).map(Event::Text).or_else(|| present(thinking).map(Event::Reasoning))
+}
+
+fn control_request(id: &str, request: &Value) -> Step {
+    Step::write(&json!({ "type": "control_request", "request_id": id, "request": request }))
+}
+
+fn interrupt_request() -> Step {
+    control_request("interrupt", &json!({ "subtype": "interrupt" }))
+}
+
+fn content_block(part: Part) -> Value {
+    match part {
+        Part::Text(text) => json!({ "type": "text", "text": text }),
+        Part::Image(Image::Base64 { media_type, data }) => {
+            json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": data } })
+        }
+        Part::Image(Image::Url(url)) => json!({ "type": "image", "source": { "type": "url", "url": url } }),
+    }
+}
+
+fn effort_level(effort: Effort) -> &'static str {
+    match effort {
+        Effort::None | Effort::Minimal | Effort::Low => "low",
+        Effort::Medium => "medium",
+        Effort::High => "high",
+        Effort::Xhigh => "xhigh",
+        Effort::Ultracode => "max",
+    }
+}

@@ -1,0 +1,187 @@
+//! The lines Claude Code prints, as far as the bridge reads them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::harness::json::{Text, part};
+use crate::turn::{Failure, FailureKind, Finish, Timestamp, Usage};
+
+/// Any line. Which fields it has depends on `kind`.
+#[derive(Deserialize)]
+pub struct Line<'a> {
+    #[serde(rename = "type")]
+    pub kind: &'a str,
+    pub subtype: Option<&'a str>,
+    pub session_id: Option<String>,
+    /// Set on the lines of a sub-agent.
+    pub parent_tool_use_id: Option<String>,
+    pub command_uuid: Option<String>,
+    #[serde(borrow)]
+    pub state: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub event: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub message: Option<&'a RawValue>,
+    /// Set on an `assistant` line that is the CLI's own complaint.
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub request_id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub request: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub response: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub rate_limit_info: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub struct StreamEvent<'a> {
+    #[serde(rename = "type")]
+    pub kind: &'a str,
+    pub delta: Option<Delta>,
+}
+
+#[derive(Deserialize)]
+pub struct Delta {
+    pub text: Option<Text>,
+    pub thinking: Option<Text>,
+}
+
+#[derive(Deserialize)]
+pub struct Message<'a> {
+    pub model: Option<String>,
+    #[serde(borrow)]
+    pub content: Vec<Block<'a>>,
+}
+
+#[derive(Deserialize)]
+pub struct Block<'a> {
+    #[serde(rename = "type")]
+    pub kind: &'a str,
+    pub text: Option<Text>,
+    pub thinking: Option<Text>,
+    #[serde(default, alias = "tool_use_id")]
+    pub id: String,
+    #[serde(default)]
+    pub name: String,
+    pub input: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+    pub is_error: Option<bool>,
+}
+
+impl Block<'_> {
+    /// A tool result's content is a string or a list of blocks.
+    pub fn result_text(&self) -> String {
+        match part::<Vec<Block<'_>>>(self.content) {
+            Some(blocks) => {
+                Vec::from_iter(blocks.into_iter().filter_map(|block| Some(block.text?.0))).join("\n")
+            }
+            None => part::<Text>(self.content).unwrap_or_default().0,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct ControlRequest<'a> {
+    pub subtype: &'a str,
+    #[serde(borrow)]
+    pub input: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub struct ControlResponse {
+    pub request_id: String,
+    pub error: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimit {
+    status: String,
+    resets_at: Option<i64>,
+}
+
+impl RateLimit {
+    pub fn lifts_at(&self) -> Option<Timestamp> {
+        self.resets_at.filter(|_| self.status == "rejected").map(|seconds| seconds.saturating_mul(1000))
+    }
+}
+
+/// The `result` line, which ends a turn.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TurnResult {
+    /// The one sure sign: a failed turn can have the subtype `success`.
+    pub is_error: bool,
+    api_error_status: Option<u16>,
+    stop_reason: Option<String>,
+    result: Option<Text>,
+    errors: Vec<Text>,
+    startup_failure_reason: Option<String>,
+    /// This turn's, unlike `total_cost_usd` and `modelUsage`.
+    usage: Option<Tokens>,
+    model_usage_since_last_result: BTreeMap<String, ModelUsage>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Tokens {
+    input_tokens: u64,
+    cache_creation_input_tokens: u64,
+    cache_read_input_tokens: u64,
+    output_tokens: u64,
+}
+
+#[derive(Deserialize)]
+struct ModelUsage {
+    #[serde(rename = "costUSD")]
+    cost_usd: Option<f64>,
+}
+
+impl TurnResult {
+    pub fn is_lost_session(&self) -> bool {
+        self.startup_failure_reason.as_ref().is_some_and(|reason| reason.starts_with("resume_"))
+    }
+
+    pub fn finish(&self) -> Finish {
+        match self.stop_reason.as_deref() {
+            Some("max_tokens") => Finish::Length,
+            Some("refusal") => Finish::Refusal,
+            _ => Finish::Stop,
+        }
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        let tokens = self.usage.as_ref()?;
+        let cache = tokens.cache_creation_input_tokens.saturating_add(tokens.cache_read_input_tokens);
+        let costs = self.model_usage_since_last_result.values().filter_map(|model| model.cost_usd);
+        Some(Usage {
+            input_tokens: tokens.input_tokens.saturating_add(cache),
+            cached_tokens: tokens.cache_read_input_tokens,
+            output_tokens: tokens.output_tokens,
+            cost_usd: costs.reduce(|sum, cost| sum + cost).filter(|sum| sum.is_finite()),
+            estimated: false,
+        })
+    }
+
+    /// `complaint` is the `error` of the turn's last `assistant` line.
+    pub fn failure(self, complaint: Option<&str>, limit_lifts_at: Option<Timestamp>) -> Failure {
+        let kind = match (complaint, self.api_error_status) {
+            (Some("authentication_failed"), _) | (_, Some(401)) => FailureKind::NotLoggedIn,
+            (Some("rate_limit"), _) | (_, Some(429)) => FailureKind::RateLimited,
+            (Some("model_not_found"), _) => FailureKind::UnknownModel,
+            _ => FailureKind::Provider,
+        };
+        let reasons: Vec<String> = self.result.into_iter().chain(self.errors).map(|text| text.0).collect();
+        let message = if reasons.is_empty() {
+            "the turn failed, with no reason given".into()
+        } else {
+            reasons.join("; ")
+        };
+        Failure { kind, message, retry_at: limit_lifts_at.filter(|_| kind == FailureKind::RateLimited) }
+    }
+}

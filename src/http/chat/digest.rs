@@ -1,0 +1,46 @@
+//! The fingerprint that binds a run id to one request.
+//!
+//! Clients store it, and a run outlives an upgrade, so the same request must always give the same digest.
+
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+/// Whatever can change what runs, now or once it is acted on. Delivery (`stream`, the run id) is left out.
+const COVERED: &[&str] = &[
+    "agent_profile",
+    "builtin_tools",
+    "cwd",
+    "effort",
+    "execution",
+    "max_completion_tokens",
+    "max_tokens",
+    "mcp",
+    "messages",
+    "metadata",
+    "mode",
+    "model",
+    "parallel_tool_calls",
+    "session_id",
+    "stop",
+    "temperature",
+    "tool_choice",
+    "tools",
+];
+
+const COVERED_IN_MESSAGES: &[&str] = &["role", "content", "name", "tool_calls", "tool_call_id"];
+
+/// `fields` is the body, with what came in headers or under another name moved to its own field.
+pub fn digest(backend: &str, mut fields: Map<String, Value>) -> serde_json::Result<String> {
+    let response_format = fields.remove("response_format");
+    fields.retain(|key, value| COVERED.contains(&key.as_str()) && !value.is_null());
+    fields.extend(response_format.map(|format| ("responseFormat".into(), format)));
+    let messages = fields.get_mut("messages").and_then(Value::as_array_mut).into_iter().flatten();
+    for message in messages.filter_map(Value::as_object_mut) {
+        message.retain(|key, value| {
+            COVERED_IN_MESSAGES.contains(&key.as_str()) && (key == "content" || !value.is_null())
+        });
+    }
+    let mut document = json!({ "schema": "cli-bridge.durable-run-request.v1", "backend": backend });
+    document["request"] = fields.into();
+    Ok(format!("sha256:{}", hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(&document)?))))
+}

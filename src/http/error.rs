@@ -1,0 +1,183 @@
+//! Every error the API gives, in OpenAI's shape.
+
+use axum::Json;
+use axum::http::header::RETRY_AFTER;
+use axum::http::{HeaderName, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::runs::{Load, Overload, Refusal, Snapshot};
+use crate::store;
+use crate::turn::{Failure, FailureKind, Outcome, Timestamp, now};
+
+/// OpenAI's SDKs obey it. Without it they repeat a request on 409, 429 and 5xx, side effects and all.
+const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+const OVERLOAD_WAIT_MS: Timestamp = 5000;
+
+pub type Result<T> = std::result::Result<T, ApiError>;
+
+#[derive(Debug)]
+pub struct ApiError {
+    status: StatusCode,
+    pub body: Box<ErrorBody>,
+    retry_at: Option<Timestamp>,
+    /// Whether sending the request again cannot repeat anything an agent did, and may succeed.
+    pub may_retry: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ErrorBody {
+    message: String,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    param: Option<String>,
+    code: &'static str,
+    #[serde(flatten)]
+    details: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+pub struct Envelope<'a> {
+    pub error: &'a ErrorBody,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        let body = ErrorBody { message: message.into(), kind: code, param: None, code, details: Map::new() };
+        Self { status, body: Box::new(body), retry_at: None, may_retry: false }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "invalid_request_error", message)
+    }
+
+    /// A 400 about one field, header or query parameter.
+    pub fn invalid_param(param: impl Into<String>, problem: impl ToString) -> Self {
+        let (param, problem) = (param.into(), problem.to_string());
+        let field = param.split(['.', '[']).next().unwrap_or_default();
+        let details = json!({ "formErrors": [], "fieldErrors": { field: [problem] } });
+        let mut error = Self::invalid(format!("{param}: {problem}")).with("details", details);
+        error.body.param = Some(param);
+        error
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "not_found_error", message)
+    }
+
+    /// `None` for a run that succeeded.
+    pub fn of_outcome(outcome: &Outcome) -> Option<Self> {
+        match outcome {
+            Outcome::Done { .. } => None,
+            Outcome::Failed(failure) => Some(failure.clone().into()),
+            Outcome::Cancelled => {
+                Some(Self::new(StatusCode::CONFLICT, "run_cancelled", "the run was cancelled"))
+            }
+        }
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status, ..self }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
+        self.body.details.insert(key.to_owned(), value.into());
+        self
+    }
+
+    fn about_cursor(self, run: &Snapshot) -> Self {
+        self.with("run_id", run.head.id.as_str())
+            .with("last_event_id", run.last_seq())
+            .with("first_available_event_id", run.first_available_seq())
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let seconds_until = |at: Timestamp| at.saturating_sub(now()).max(1).cast_unsigned().div_ceil(1000);
+        let retry_after = self.retry_at.map(|at| [(RETRY_AFTER, seconds_until(at))]);
+        let no_retry = (!self.may_retry).then_some([(SHOULD_RETRY, "false")]);
+        (self.status, retry_after, no_retry, Json(Envelope { error: &self.body })).into_response()
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(Failure { kind, message, retry_at }: Failure) -> Self {
+        let (status, code) = match kind {
+            FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error"),
+            FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error"),
+            FailureKind::CliMissing => (StatusCode::SERVICE_UNAVAILABLE, "cli_missing"),
+            // Not 401, which would tell the client that its own key is wrong.
+            FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in"),
+            FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
+            FailureKind::Provider | FailureKind::Crashed => (StatusCode::BAD_GATEWAY, "upstream"),
+            FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
+            FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large"),
+            FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted"),
+            FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error"),
+        };
+        let error = Self { retry_at, ..Self::new(status, code, message) };
+        match kind {
+            FailureKind::Provider => error.with("reason", "provider_error"),
+            FailureKind::Crashed => error.with("reason", "cli_crashed"),
+            _ => error,
+        }
+    }
+}
+
+impl From<store::Error> for ApiError {
+    fn from(error: store::Error) -> Self {
+        Failure::from(error).into()
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let bad_cursor = |message| Self::new(StatusCode::CONFLICT, "invalid_replay_cursor", message);
+        match refusal {
+            Refusal::Conflict { run_id, bound, received } => Self::new(
+                StatusCode::CONFLICT,
+                "run_identity_conflict",
+                "this run id belongs to a different request",
+            )
+            .with("run_id", run_id)
+            .with("expected_request_digest", bound)
+            .with("received_request_digest", received),
+            Refusal::CursorAhead(Some(run)) => {
+                bad_cursor("the cursor is past the run's last event").about_cursor(&run)
+            }
+            Refusal::CursorAhead(None) => {
+                bad_cursor("the request has a cursor, but there is no run with its id")
+            }
+            Refusal::Expired(run) => {
+                let message = match run.output_expired() {
+                    true => "the run's output has expired",
+                    false => "those events are no longer kept; the run's /result has the whole answer",
+                };
+                Self::new(StatusCode::GONE, "expired_replay_cursor", message).about_cursor(&run)
+            }
+            Refusal::Overloaded(overload, load) => overloaded(overload, load),
+            Refusal::Failure(failure) => failure.into(),
+        }
+    }
+}
+
+fn overloaded(overload: Overload, load: Load) -> ApiError {
+    let (reason, message) = match overload {
+        Overload::QueueFull => {
+            ("queue_full", "the bridge is busy and its queue is full; nothing was started")
+        }
+        Overload::QueueTimeout => {
+            ("queue_timeout", "the bridge stayed busy for too long; nothing was started")
+        }
+    };
+    let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message)
+        .with("reason", reason)
+        .with("admission", admission(load));
+    ApiError { retry_at: Some(now() + OVERLOAD_WAIT_MS), may_retry: true, ..error }
+}
+
+pub fn admission(Load { active, queued, max_active, max_queue }: Load) -> Value {
+    json!({ "active": active, "queued": queued, "maxActive": max_active, "maxQueue": max_queue })
+}

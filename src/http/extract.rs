@@ -1,0 +1,100 @@
+//! Reading the parts of a request, with errors in the API's own shape.
+
+use axum::body::Bytes;
+use axum::extract::{self, DefaultBodyLimit, FromRequest, FromRequestParts, Request};
+use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use serde::de::DeserializeOwned;
+
+use super::error::{ApiError, Result};
+
+const MAX_BODY_MIB: usize = 32;
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        let query =
+            extract::Query::try_from_uri(&parts.uri).map_err(|error| ApiError::invalid(error.body_text()))?;
+        Ok(Self(query.0))
+    }
+}
+
+/// The one variable part of a route's path.
+pub struct Id(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        let path = extract::Path::from_request_parts(parts, state).await;
+        Ok(Self(path.map_err(|error| ApiError::invalid(error.body_text()))?.0))
+    }
+}
+
+/// A body that claims to be JSON. It is left unparsed, since a large one should not hold up the runtime.
+pub struct JsonBytes(pub Bytes);
+
+impl<S: Send + Sync> FromRequest<S> for JsonBytes {
+    type Rejection = ApiError;
+
+    async fn from_request(mut request: Request, state: &S) -> Result<Self> {
+        // A web page can post any other type without asking the browser's leave.
+        let media_type =
+            header(request.headers(), CONTENT_TYPE.as_str())?.and_then(|text| text.split(';').next());
+        if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json")) {
+            let message = "the body must be JSON, sent with the header Content-Type: application/json";
+            return Err(ApiError::invalid(message).with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
+        }
+        let too_large = || {
+            let message = format!("the body is larger than the limit of {MAX_BODY_MIB} MiB");
+            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+        };
+        let length =
+            header(request.headers(), CONTENT_LENGTH.as_str())?.and_then(|text| text.parse::<usize>().ok());
+        if length > Some(MAX_BODY_MIB << 20) {
+            return Err(too_large());
+        }
+        DefaultBodyLimit::max(MAX_BODY_MIB << 20).apply(&mut request);
+        Bytes::from_request(request, state).await.map(Self).map_err(|error| match error.status() {
+            StatusCode::PAYLOAD_TOO_LARGE => too_large(),
+            _ => ApiError::invalid(error.body_text()),
+        })
+    }
+}
+
+/// An empty header counts as absent.
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {
+    let text = headers.get(name).map(|value| str::from_utf8(value.as_bytes())).transpose();
+    Ok(text.map_err(|_| ApiError::invalid_param(name, "is not UTF-8"))?.filter(|text| !text.is_empty()))
+}
+
+/// A value that can be given in two places, which must agree.
+pub fn either<T: PartialEq>(names: [&str; 2], values: [Option<T>; 2]) -> Result<Option<T>> {
+    match values {
+        [Some(one), Some(other)] if one != other => {
+            Err(ApiError::invalid_param(names[0], format!("differs from {}", names[1])))
+        }
+        [one, other] => Ok(one.or(other)),
+    }
+}
+
+/// The number of the last event that the client has.
+pub fn cursor(headers: &HeaderMap) -> Result<Option<u64>> {
+    let names = ["Last-Event-ID", "X-Last-Event-Id"];
+    let [one, other] = names.map(|name| {
+        let number =
+            |text: &str| text.parse().ok().filter(|_| text.bytes().all(|byte| byte.is_ascii_digit()));
+        let not_a_number = || ApiError::invalid_param(name, "must be the decimal id of an event");
+        header(headers, name)?.map(|text| number(text).ok_or_else(not_a_number)).transpose()
+    });
+    either(names, [one?, other?])
+}
+
+/// A page's size, as lists take it.
+pub fn page_size(limit: Option<i64>) -> usize {
+    limit.and_then(|limit| limit.clamp(1, 500).try_into().ok()).unwrap_or(50)
+}

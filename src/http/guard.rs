@@ -1,0 +1,120 @@
+//! Who may call: the bearer, and the checks that keep web pages away from a loopback port.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use tower_http::cors::{AllowHeaders, AllowMethods, Any, CorsLayer};
+
+use super::error::ApiError;
+use crate::config;
+
+const OWN_HOSTS: [&str; 2] = ["localhost", "host.docker.internal"];
+
+pub struct Guards {
+    /// Hashed, so that a comparison does not even give away the length.
+    bearer: Option<[u8; 32]>,
+    hosts: Vec<String>,
+    origins: Vec<HeaderValue>,
+}
+
+impl Guards {
+    pub fn new(settings: &config::Http) -> Result<Self> {
+        let host = |text: &String| {
+            host_name(text)
+                .with_context(|| format!("http.allowed_hosts: {text:?} is not a name like \"nas.lan\""))
+        };
+        let origin = |text: &String| {
+            origin(text).with_context(|| {
+                format!("http.allowed_origins: {text:?} is not an origin like \"http://localhost:5173\"")
+            })
+        };
+        Ok(Self {
+            bearer: settings.bearer.as_ref().map(|token| Sha256::digest(&token.0).into()),
+            hosts: settings.allowed_hosts.iter().map(host).collect::<Result<_>>()?,
+            origins: settings.allowed_origins.iter().map(origin).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn has_bearer(&self) -> bool {
+        self.bearer.is_some()
+    }
+
+    pub(super) fn cors(&self) -> CorsLayer {
+        CorsLayer::new()
+            .allow_origin(self.origins.clone())
+            .allow_methods(AllowMethods::mirror_request())
+            .allow_headers(AllowHeaders::mirror_request())
+            .expose_headers(Any)
+    }
+
+    /// A page can point a name of its own at 127.0.0.1, but it cannot know the bearer.
+    fn admits_host(&self, host: &str) -> bool {
+        let is_ours = |name: String| {
+            let is_loopback = name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+            is_loopback || OWN_HOSTS.contains(&name.as_str()) || self.hosts.contains(&name)
+        };
+        self.has_bearer() || host_name(host).is_some_and(is_ours)
+    }
+
+    fn admits_origin(&self, origin: &HeaderValue, host: &str) -> bool {
+        let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
+        self.origins.contains(origin) || authority.is_some_and(|(_, name)| name.eq_ignore_ascii_case(host))
+    }
+
+    fn admits_authorization(&self, header: Option<&HeaderValue>) -> bool {
+        let Some(expected) = &self.bearer else { return true };
+        let given = header.and_then(|header| header.as_bytes().split_at_checked("Bearer ".len()));
+        given.is_some_and(|(scheme, token)| {
+            let hash: [u8; 32] = Sha256::digest(token.trim_ascii()).into();
+            scheme.eq_ignore_ascii_case(b"Bearer ") && hash.ct_eq(expected).into()
+        })
+    }
+}
+
+pub async fn check_host_and_origin(
+    State(guards): State<Arc<Guards>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let host = request.headers().get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
+    let refusal = match (host.as_deref(), request.headers().get(ORIGIN)) {
+        (Some(host), _) if !guards.admits_host(host) => {
+            format!("the host {host:?} is not served; add it to http.allowed_hosts, or set a bearer")
+        }
+        (host, Some(origin)) if !guards.admits_origin(origin, host.unwrap_or_default()) => {
+            format!("pages from {origin:?} may not call the bridge; add it to http.allowed_origins")
+        }
+        _ => return next.run(request).await,
+    };
+    ApiError::new(StatusCode::FORBIDDEN, "permission_error", refusal).into_response()
+}
+
+pub async fn check_bearer(State(guards): State<Arc<Guards>>, request: Request, next: Next) -> Response {
+    if request.uri().path() == "/health" || guards.admits_authorization(request.headers().get(AUTHORIZATION))
+    {
+        return next.run(request).await;
+    }
+    let error = ApiError::new(StatusCode::UNAUTHORIZED, "invalid_authentication_error", "Unauthorized");
+    ([(WWW_AUTHENTICATE, "Bearer")], error).into_response()
+}
+
+/// Without the port.
+fn host_name(text: &str) -> Option<String> {
+    let authority: Authority = text.parse().ok().filter(|_| !text.contains(['*', '@']))?;
+    Some(authority.host().trim_end_matches('.').to_ascii_lowercase())
+}
+
+/// As a browser would send it.
+fn origin(text: &str) -> Option<HeaderValue> {
+    let uri: Uri = text.parse().ok().filter(|uri: &Uri| uri.path() == "/" && !text.contains('*'))?;
+    format!("{}://{}", uri.scheme()?, uri.authority()?).to_ascii_lowercase().parse().ok()
+}

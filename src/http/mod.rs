@@ -1,0 +1,85 @@
+//! The HTTP API. Its JSON shapes stop here; `docs/http-api.md` describes them.
+
+mod chat;
+mod error;
+mod extract;
+mod guard;
+mod harnesses;
+mod runs;
+mod server;
+mod sessions;
+
+use std::sync::Arc;
+
+use axum::http::{Method, StatusCode, Uri};
+use axum::middleware::from_fn_with_state;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use tower_http::timeout::RequestBodyTimeoutLayer;
+
+pub use guard::Guards;
+pub use server::serve;
+
+use crate::config;
+use crate::executor::Readiness;
+use crate::harness::Catalog;
+use crate::runs::Runs;
+use crate::sessions::Sessions;
+use error::ApiError;
+
+/// What the handlers work with.
+pub struct Api {
+    pub runs: Arc<Runs>,
+    pub sessions: Arc<Sessions>,
+    pub catalog: Arc<Catalog>,
+    pub readiness: Arc<Readiness>,
+    pub settings: config::Http,
+}
+
+type State = axum::extract::State<Arc<Api>>;
+
+pub fn router(api: Api, guards: Guards) -> Router {
+    let guards = Arc::new(guards);
+    Router::new()
+        .route("/", get(index))
+        .route("/health", get(harnesses::health))
+        .route("/v1/chat/completions", post(chat::complete))
+        .route("/v1/models", get(harnesses::models))
+        .route("/v1/models/{*id}", get(harnesses::model))
+        .route("/v1/runs", get(runs::list))
+        .route("/v1/runs/{id}", get(runs::show))
+        .route("/v1/runs/{id}/cancel", post(runs::cancel))
+        .route("/v1/runs/{id}/events", get(runs::events))
+        .route("/v1/runs/{id}/result", get(runs::result))
+        .route("/v1/sessions", get(sessions::list))
+        .route("/v1/sessions/{*id}", delete(sessions::delete))
+        .fallback(unknown_path)
+        .method_not_allowed_fallback(wrong_method)
+        .layer(RequestBodyTimeoutLayer::new(api.settings.stalled_client.get()))
+        .layer(from_fn_with_state(Arc::clone(&guards), guard::check_bearer))
+        // Between the two, because a browser's preflight carries no bearer.
+        .layer(guards.cors())
+        .layer(from_fn_with_state(guards, guard::check_host_and_origin))
+        .with_state(Arc::new(api))
+}
+
+async fn index(api: State) -> Json<Value> {
+    Json(json!({
+        "name": env!("CARGO_PKG_NAME"),
+        "version": env!("CARGO_PKG_VERSION"),
+        "scheme": "<harness>/<model>",
+        "backends": Vec::from_iter(api.catalog.all().iter().map(|harness| config::backend_name(harness.name()))),
+        "endpoints": ["/v1/chat/completions", "/v1/models", "/v1/runs", "/v1/sessions", "/health"],
+    }))
+}
+
+async fn unknown_path(method: Method, uri: Uri) -> ApiError {
+    let path = uri.path();
+    ApiError::not_found(format!("there is no route {method} {path}; chats go to POST /v1/chat/completions"))
+}
+
+async fn wrong_method(method: Method, uri: Uri) -> ApiError {
+    let message = format!("{} does not take {method}; see the Allow header", uri.path());
+    ApiError::invalid(message).with_status(StatusCode::METHOD_NOT_ALLOWED)
+}

@@ -1,0 +1,129 @@
+//! The process table, read from `/proc`. Everything here blocks.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal};
+use rustix::time::{ClockId, clock_gettime};
+
+/// A process stuck in the kernel, or run through `sudo`, cannot be killed; waiting longer will not help.
+const KILL_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Process {
+    pub pid: Pid,
+    parent: Option<Pid>,
+    pub group: Option<Pid>,
+    pub born: Ticks,
+}
+
+/// Time since boot, on the clock and at the grain that the kernel stamps processes with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticks(u64);
+
+impl Ticks {
+    pub fn now() -> Self {
+        let uptime = clock_gettime(ClockId::Boottime);
+        let per_second = rustix::param::clock_ticks_per_second();
+        Self(
+            uptime.tv_sec.cast_unsigned() * per_second
+                + uptime.tv_nsec.cast_unsigned() * per_second / 1_000_000_000,
+        )
+    }
+}
+
+/// Every living process below this one. A subreaper keeps even those whose parents have exited.
+pub fn descendants() -> Vec<Process> {
+    let mut children: HashMap<Option<Pid>, Vec<Process>> = HashMap::new();
+    for process in pids().filter_map(read) {
+        children.entry(process.parent).or_default().push(process);
+    }
+    let mut found = children.remove(&Some(rustix::process::getpid())).unwrap_or_default();
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(children.remove(&Some(process.pid)).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Every living process that was started with `name=value` in its environment.
+pub fn marked(name: &str, value: &str) -> Vec<Process> {
+    let mark = format!("{name}={value}");
+    let has_mark = |pid: &Pid| {
+        let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
+        environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
+    };
+    pids().filter(has_mark).filter_map(read).collect()
+}
+
+/// Kills what `find` returns until it returns nothing, so a fork cannot outrun it. Returns the victims.
+pub fn kill_all(find: impl Fn() -> Vec<Process>) -> Vec<Process> {
+    let give_up = Instant::now() + KILL_PATIENCE;
+    let mut victims = HashMap::new();
+    loop {
+        let alive = find();
+        if alive.is_empty() {
+            break;
+        }
+        if Instant::now() > give_up {
+            tracing::error!(?alive, "some processes cannot be killed");
+            break;
+        }
+        for process in alive {
+            // One that has just exited is fine; one that may not be signalled is reported above.
+            let _ = rustix::process::kill_process(process.pid, Signal::KILL);
+            victims.insert(process.pid, process);
+        }
+        thread::sleep(Duration::from_millis(2));
+    }
+    victims.into_values().collect()
+}
+
+fn pids() -> impl Iterator<Item = Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+fn read(pid: Pid) -> Option<Process> {
+    parse_stat(pid, &String::from_utf8_lossy(&fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?))
+}
+
+/// `None` for a process that is dead and only waits to be reaped.
+fn parse_stat(pid: Pid, stat: &str) -> Option<Process> {
+    // The name, in brackets, may itself hold brackets and spaces. Fields are numbered as in proc(5).
+    let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let field = |number: usize| fields.get(number - 3).copied();
+    let pid_in = |number| field(number)?.parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
+    // A process whose first thread has exited shows as a zombie while the others run on.
+    if matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1") {
+        return None;
+    }
+    Some(Process { pid, parent: pid_in(4), group: pid_in(5), born: Ticks(field(22)?.parse().ok()?) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stat(state: &str, threads: u32) -> Option<Process> {
+        let line = format!("9 (a) Z (b) {state} 7 8 8 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1234 0 0");
+        parse_stat(Pid::from_raw(9).unwrap(), &line)
+    }
+
+    #[test]
+    fn a_name_cannot_pose_as_other_fields() {
+        let process = stat("S", 1).unwrap();
+        assert_eq!(
+            (process.parent, process.group, process.born),
+            (Pid::from_raw(7), Pid::from_raw(8), Ticks(1234))
+        );
+    }
+
+    #[test]
+    fn a_zombie_is_dead_unless_it_has_threads_left() {
+        assert!(stat("Z", 1).is_none());
+        assert!(stat("Z", 3).is_some());
+    }
+}

@@ -1,0 +1,240 @@
+//! The task that sees one accepted run to its end.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::admission::Slot;
+use super::lane::Place;
+use super::tally::Tally;
+use super::{Run, Runs};
+use crate::executor::Worker;
+use crate::sessions::{self, Plan};
+use crate::store::{self, Ending, Exchange, Update};
+use crate::turn::{Failure, FailureKind, Outcome, Request, Timestamp, now};
+use crate::worker::link::Job;
+
+/// A worker ends a cancelled turn within seconds, unless it is itself stuck.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
+const STORE_RETRY_TIME: Duration = Duration::from_millis(500);
+/// Old events are folded this many at a time.
+const FOLD_EVENTS: u64 = 1000;
+
+pub struct Course {
+    runs: Arc<Runs>,
+    pub run: Arc<Run>,
+    place: Option<Place>,
+    slot: Option<Slot>,
+    tally: Tally,
+}
+
+pub enum Stage {
+    Queued,
+    /// The store knows the worker, which has yet to be sent the job.
+    Dispatched {
+        worker: Worker,
+        job: Box<Job>,
+        request: Arc<Request>,
+    },
+    /// An earlier daemon dispatched it, and may or may not have sent the job.
+    Recovered {
+        worker: String,
+    },
+}
+
+impl Course {
+    pub fn new(runs: &Arc<Runs>, run: Arc<Run>, place: Option<Place>, slot: Option<Slot>) -> Self {
+        let tally = Tally::new(&run.head.key, &run.state.borrow().progress);
+        Self { runs: Arc::clone(runs), run, place, slot, tally }
+    }
+
+    pub async fn run_from(mut self, stage: Stage) {
+        let (mut worker, request, started) = match stage {
+            Stage::Dispatched { mut worker, job, request } => {
+                worker.start(&self.run.head.key, job);
+                (worker, request, Ok(()))
+            }
+            Stage::Queued => match self.wait_and_dispatch().await {
+                Ok((worker, request)) => (worker, request, Ok(())),
+                Err(outcome) => return self.end(outcome, None).await,
+            },
+            Stage::Recovered { worker } => {
+                let request = self.load_request().await;
+                let mut worker = self.runs.executor.reconnect(&worker).await;
+                let started = self.resume(&mut worker, &request).await;
+                (worker, request, started)
+            }
+        };
+        let outcome = match started {
+            Ok(()) => self.follow(&mut worker).await,
+            Err(outcome) => outcome,
+        };
+        self.end(outcome, Some((worker, &request))).await;
+    }
+
+    async fn wait_and_dispatch(&mut self) -> Result<(Worker, Arc<Request>), Outcome> {
+        let its_turn = async {
+            if let Some(place) = &self.place {
+                place.reach_front().await;
+            }
+            self.runs.admission.wait().await
+        };
+        self.slot = tokio::select! {
+            biased;
+            () = self.run.cancel_requested() => return Err(Outcome::Cancelled),
+            slot = its_turn => slot,
+        };
+        let request = self.load_request().await;
+        let plan = self.plan(&request).await.map_err(Outcome::Failed)?;
+        let mut worker = self.runs.lease(&self.run.head).await.map_err(Outcome::Failed)?;
+        let dispatch = plan.dispatch_to(&worker);
+        persist(|| self.runs.store.dispatch(self.run.num, dispatch.clone())).await;
+        self.run.state.send_modify(|state| state.progress.worker = Some(dispatch.worker));
+        worker.start(&self.run.head.key, plan.job);
+        Ok((worker, request))
+    }
+
+    /// Only the worker that the store names is ever sent the job, so the run cannot execute twice.
+    async fn resume(&self, worker: &mut Worker, request: &Request) -> Result<(), Outcome> {
+        let key = &self.run.head.key;
+        if worker.has_run(key) || !worker.is_linked() {
+            worker.follow(key);
+        } else if self.is_being_cancelled() {
+            return Err(Outcome::Cancelled);
+        } else {
+            worker.start(key, self.plan(request).await.map_err(Outcome::Failed)?.job);
+        }
+        Ok(())
+    }
+
+    async fn follow(&mut self, worker: &mut Worker) -> Outcome {
+        if let Some(outcome) = self.commit_reports(worker).await {
+            return outcome;
+        }
+        worker.salvage().await;
+        match self.commit_reports(worker).await {
+            Some(outcome) => outcome,
+            None if self.is_being_cancelled() => Outcome::Cancelled,
+            None => Outcome::failed(
+                FailureKind::Interrupted,
+                "the run's worker went away before the turn ended, as happens in a reboot or when memory runs out",
+            ),
+        }
+    }
+
+    /// Up to the run's end, which is left for the caller to commit. `None` if the reports stop short of it.
+    async fn commit_reports(&mut self, worker: &mut Worker) -> Option<Outcome> {
+        let run = Arc::clone(&self.run);
+        let mut cancel = pin!(run.cancel_requested());
+        let mut cancel_sent = false;
+        let mut reports = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut cancel, if !cancel_sent => {
+                    worker.cancel(&run.head.key);
+                    cancel_sent = true;
+                    continue;
+                }
+                more = worker.reports(&mut reports) => more.then_some(())?,
+                () = sleep(CANCEL_PATIENCE), if cancel_sent => return None,
+            }
+            reports.drain(..).for_each(|report| self.tally.add(report));
+            if let Some(outcome) = self.tally.outcome.take() {
+                worker.left_running = self.tally.left_running;
+                return Some(outcome);
+            }
+            let update = self.take_update();
+            if update.cli_session.is_some() || !update.batch.events.is_empty() {
+                persist(|| self.runs.store.update(run.num, update.clone())).await;
+            }
+            self.publish(update);
+        }
+    }
+
+    async fn end(mut self, outcome: Outcome, dispatched: Option<(Worker, &Request)>) {
+        let mut update = self.take_update();
+        let head = &self.run.head;
+        let exchange = match &dispatched {
+            Some((_, request)) if head.session_name.is_some() => {
+                let answered = update.batch.last_seq() > 0 || matches!(outcome, Outcome::Done { .. });
+                let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
+                let resumed = resumed.or(self.run.state.borrow().progress.resumed);
+                sessions::exchange(request, answered.then_some(&self.tally.answer), resumed)
+            }
+            _ => Exchange::Nothing,
+        };
+        update.end = Some((self.ending(outcome.clone()), Arc::new(exchange)));
+        persist(|| self.runs.store.update(self.run.num, update.clone())).await;
+
+        let (status, failure) =
+            (outcome.status().as_str(), outcome.failure_kind().map(tracing::field::debug));
+        tracing::info!(run_id = head.id, harness = head.harness, status, failure, "run ended");
+        self.runs.readiness.note(&head.harness, &outcome);
+        // All is given back first, so a client that sends its next turn at once finds its worker free.
+        if let Some((worker, _)) = dispatched {
+            self.runs.executor.release(worker, head.conversation());
+        }
+        (self.slot, self.place) = (None, None);
+        self.publish(update);
+    }
+
+    fn take_update(&mut self) -> Update {
+        let unwanted = self.run.last_unwanted();
+        let is_worth_folding = unwanted >= self.run.state.borrow().progress.folded + FOLD_EVENTS;
+        Update { fold_up_to: is_worth_folding.then_some(unwanted), ..self.tally.take_update() }
+    }
+
+    fn publish(&self, update: Update) {
+        self.run.state.send_modify(|state| {
+            let progress = &mut state.progress;
+            progress.resumed = update.cli_session.map(|(_, resumed)| resumed).or(progress.resumed);
+            progress.events = update.batch.last_seq();
+            progress.folded = update.fold_up_to.unwrap_or(progress.folded);
+            progress.end = update.end.map(|(ending, _)| ending);
+            state.accepted = self.tally.accepted;
+            state.latest = update.batch;
+        });
+    }
+
+    fn ending(&self, outcome: Outcome) -> Ending {
+        let at = now();
+        let after = |wait: Duration| at.saturating_add(wait.as_millis().try_into().unwrap_or(Timestamp::MAX));
+        let replay_expires_at = after(self.runs.settings.replay_retention.get());
+        let identity_expires_at = after(self.runs.settings.identity_retention.get()).max(replay_expires_at);
+        Ending { outcome, at, replay_expires_at, identity_expires_at }
+    }
+
+    async fn load_request(&self) -> Arc<Request> {
+        Arc::new(persist(|| self.runs.store.request(self.run.num)).await)
+    }
+
+    async fn plan(&self, request: &Request) -> Result<Plan, Failure> {
+        let head = &self.run.head;
+        let gone = || {
+            Failure::new(FailureKind::CliMissing, format!("the harness {} is no longer served", head.harness))
+        };
+        self.runs.sessions.plan(head, self.runs.catalog.get(&head.harness).ok_or_else(gone)?, request).await
+    }
+
+    fn is_being_cancelled(&self) -> bool {
+        self.run.state.borrow().progress.cancel_requested_at.is_some()
+    }
+}
+
+/// An accepted run cannot be refused, so it waits out a failing store. Its worker keeps the output.
+async fn persist<T, F: Future<Output = store::Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
+    let mut has_complained = false;
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) if !std::mem::replace(&mut has_complained, true) => {
+                tracing::error!(%error, "a run is waiting for the database");
+            }
+            Err(_) => {}
+        }
+        sleep(STORE_RETRY_TIME).await;
+    }
+}

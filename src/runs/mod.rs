@@ -1,0 +1,185 @@
+//! Durable runs: work that was accepted is finished once and can be read back.
+
+mod admission;
+mod course;
+mod lane;
+mod reader;
+mod run;
+mod submit;
+mod tally;
+mod upkeep;
+mod weak_map;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub use admission::{Load, Overload};
+pub use reader::{Piece, Reader, Reading};
+pub use run::{Run, Snapshot};
+pub use submit::Submission;
+
+use crate::config;
+use crate::executor::{Executor, Readiness, Worker};
+use crate::harness::Catalog;
+use crate::sessions::Sessions;
+use crate::store::{self, Conversation, RunFilter, RunHead, Store, StoredRun};
+use crate::turn::{Failure, FailureKind, now};
+use admission::Admission;
+use lane::Lane;
+use submit::Claim;
+use weak_map::WeakMap;
+
+pub struct Runs {
+    store: Store,
+    executor: Arc<Executor>,
+    sessions: Arc<Sessions>,
+    catalog: Arc<Catalog>,
+    readiness: Arc<Readiness>,
+    settings: config::Runs,
+    admission: Admission,
+    /// By id. Every unfinished run is here.
+    in_memory: WeakMap<String, Run>,
+    claims: WeakMap<String, Claim>,
+    lanes: WeakMap<Conversation, Lane>,
+    closing: AtomicBool,
+}
+
+/// Why a request was not attached to a run.
+#[derive(Debug)]
+pub enum Refusal {
+    /// The id belongs to a different request.
+    Conflict {
+        run_id: String,
+        bound: String,
+        received: String,
+    },
+    /// `None` if there is no such run.
+    CursorAhead(Option<Box<Snapshot>>),
+    Expired(Box<Snapshot>),
+    Overloaded(Overload, Load),
+    Failure(Failure),
+}
+
+impl Runs {
+    pub fn new(
+        sessions: Arc<Sessions>,
+        catalog: Arc<Catalog>,
+        readiness: Arc<Readiness>,
+        settings: config::Runs,
+        admission: config::Admission,
+    ) -> Self {
+        Self {
+            store: sessions.store.clone(),
+            executor: Arc::clone(&sessions.executor),
+            sessions,
+            catalog,
+            readiness,
+            settings,
+            admission: Admission::new(admission),
+            in_memory: WeakMap::default(),
+            claims: WeakMap::default(),
+            lanes: WeakMap::default(),
+            closing: AtomicBool::new(false),
+        }
+    }
+
+    pub async fn find(&self, id: &str) -> store::Result<Option<Arc<Run>>> {
+        let in_memory = || {
+            let is_current = |run: &Arc<Run>| {
+                run.state.borrow().progress.end.as_ref().is_none_or(|end| end.identity_expires_at > now())
+            };
+            self.in_memory.get(id).filter(is_current)
+        };
+        if let Some(run) = in_memory() {
+            return Ok(Some(run));
+        }
+        Ok(match self.store.run(id.to_owned(), now()).await? {
+            Some(stored) if stored.progress.end.is_some() => Some(self.remember(stored)),
+            // Claimed since the first look. Only its own task may put it in memory, or it would never end there.
+            Some(_) => in_memory(),
+            None => None,
+        })
+    }
+
+    pub fn attach(self: &Arc<Self>, run: Arc<Run>, reading: Reading) -> Result<Reader, Refusal> {
+        Reader::attach(self, run, reading)
+    }
+
+    /// Newest first.
+    pub async fn list(&self, filter: RunFilter) -> store::Result<Vec<Snapshot>> {
+        let snapshot = |StoredRun { num, head, progress }| {
+            let run = self.in_memory.get(&head.id).filter(|run| run.num == num);
+            let readers = run.map_or(0, |run| run.readers().cursors.len());
+            Snapshot { head, progress, readers, max_replay: self.max_replay() }
+        };
+        Ok(self.store.runs(filter, now()).await?.into_iter().map(snapshot).collect())
+    }
+
+    /// `true` if this call is the one that began the cancellation.
+    pub async fn cancel(&self, run: &Arc<Run>) -> store::Result<bool> {
+        self.spawn_cancel(run).await.map_err(|_| store::Error::Stopped)?
+    }
+
+    pub fn load(&self) -> Load {
+        self.admission.load()
+    }
+
+    /// Call before dropping the connections, which is then no client's doing. Returns how many runs go on.
+    pub fn close(&self) -> usize {
+        self.closing.store(true, Ordering::Relaxed);
+        self.in_memory.values().iter().filter(|run| run.state.borrow().progress.end.is_none()).count()
+    }
+
+    /// Cancels a run whose last reader has left.
+    fn abandon(&self, run: &Arc<Run>) {
+        if !self.closing.load(Ordering::Relaxed) && run.state.borrow().progress.end.is_none() {
+            self.spawn_cancel(run);
+        }
+    }
+
+    /// As a task, so that what is stored is also acted on, whatever becomes of the caller.
+    fn spawn_cancel(&self, run: &Arc<Run>) -> tokio::task::JoinHandle<store::Result<bool>> {
+        let (store, run, at) = (self.store.clone(), Arc::clone(run), now());
+        tokio::spawn(async move {
+            let began = store.request_cancel(run.num, at).await?;
+            if began {
+                run.state.send_modify(|state| state.progress.cancel_requested_at = Some(at));
+            }
+            Ok(began)
+        })
+    }
+
+    fn remember(&self, stored: StoredRun) -> Arc<Run> {
+        let num = stored.num;
+        // A later run of the same id stays: `stored` may have expired since it was read.
+        self.in_memory
+            .share(stored.head.id.clone(), Run::new(stored, self.max_replay()), |run| run.num >= num)
+    }
+
+    fn lane(&self, conversation: Conversation) -> Arc<Lane> {
+        self.lanes.share(conversation, Lane::default(), |_| true)
+    }
+
+    async fn lease(&self, head: &RunHead) -> Result<Worker, Failure> {
+        self.executor.lease(head.conversation().as_ref()).await.map_err(|error| {
+            tracing::error!(%error, "cannot start a worker");
+            Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
+        })
+    }
+
+    fn max_replay(&self) -> u64 {
+        self.settings.max_replay_deltas.get().into()
+    }
+}
+
+impl From<Failure> for Refusal {
+    fn from(failure: Failure) -> Self {
+        Self::Failure(failure)
+    }
+}
+
+impl From<store::Error> for Refusal {
+    fn from(error: store::Error) -> Self {
+        Self::Failure(error.into())
+    }
+}

@@ -1,0 +1,183 @@
+//! From a request to a run: identity, admission, and the claim that makes it durable.
+
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use super::admission::{Overload, Slot};
+use super::course::{Course, Stage};
+use super::lane::Entrance;
+use super::{Reader, Reading, Refusal, Runs};
+use crate::harness::Harness;
+use crate::store::{Progress, RunHead, StoredRun};
+use crate::turn::{Failure, FailureKind, Request, new_key, now};
+
+pub struct Submission {
+    /// The client's own id for the run, which makes a repeat safe.
+    pub run_id: Option<String>,
+    pub digest: String,
+    pub harness: Arc<Harness>,
+    /// As the client wrote it.
+    pub model: String,
+    pub session_name: Option<String>,
+    pub request: Request,
+}
+
+/// A run id that requests are trying to bind.
+pub(super) struct Claim {
+    digest: String,
+    /// Held by one request at a time. The last one's refusal, if it had to wait for it.
+    turn: Arc<Mutex<Option<Overload>>>,
+}
+
+struct ClaimTurn {
+    _claim: Arc<Claim>,
+    overload: OwnedMutexGuard<Option<Overload>>,
+}
+
+impl Runs {
+    /// Attaches to the run of this id, starting it if there is none. A refusal binds nothing.
+    pub async fn submit(
+        self: &Arc<Self>,
+        submission: Submission,
+        reading: Reading,
+    ) -> Result<Reader, Refusal> {
+        let mut claim_turn = None;
+        if let Some(id) = &submission.run_id {
+            if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {
+                return Ok(reader);
+            }
+            let turn = self.take_claim_turn(id, &submission.digest).await?;
+            // An identical request may have bound it meanwhile.
+            if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {
+                return Ok(reader);
+            }
+            claim_turn = Some(turn);
+        }
+        if matches!(reading, Reading::EventsAfter(1..)) {
+            return Err(Refusal::CursorAhead(None));
+        }
+
+        let mut head = RunHead {
+            cancel_on_disconnect: submission.harness.settings.cancel_on_disconnect
+                && submission.run_id.is_none(),
+            id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            key: new_key(),
+            digest: submission.digest,
+            harness: submission.harness.name().to_owned(),
+            model: submission.model,
+            session_name: submission.session_name,
+            started_at: 0,
+        };
+        let (entrance, slot) = self.admit(&head).await.map_err(|overload| {
+            if let Some(turn) = &mut claim_turn {
+                *turn.overload = Some(overload);
+            }
+            self.overloaded(overload)
+        })?;
+        head.started_at = now();
+
+        // From here on the client's leaving must not cut things short, so this runs as a task.
+        let runs = Arc::clone(self);
+        let accepted = tokio::spawn(async move {
+            let _claim_turn = claim_turn;
+            let (course, stage) =
+                runs.claim(head, &submission.harness, submission.request, entrance, slot).await?;
+            let reader = Reader::attach(&runs, Arc::clone(&course.run), reading);
+            tokio::spawn(course.run_from(stage));
+            reader
+        });
+        accepted.await.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
+    }
+
+    async fn reattach(
+        self: &Arc<Self>,
+        id: &str,
+        digest: &str,
+        reading: Reading,
+    ) -> Result<Option<Reader>, Refusal> {
+        let Some(run) = self.find(id).await? else { return Ok(None) };
+        check_digest(id, &run.head.digest, digest)?;
+        self.attach(run, reading).map(Some)
+    }
+
+    async fn take_claim_turn(&self, id: &str, digest: &str) -> Result<ClaimTurn, Refusal> {
+        let claim = self.claims.share(
+            id.to_owned(),
+            Claim { digest: digest.to_owned(), turn: Arc::default() },
+            |_| true,
+        );
+        check_digest(id, &claim.digest, digest)?;
+        let overload = Arc::clone(&claim.turn).lock_owned().await;
+        // Identical requests waited together, so they are refused together.
+        match *overload {
+            Some(overload) => Err(self.overloaded(overload)),
+            None => Ok(ClaimTurn { _claim: claim, overload }),
+        }
+    }
+
+    /// Gives no slot to a turn that is behind others of its conversation: it waits for one in the store.
+    async fn admit(&self, head: &RunHead) -> Result<(Option<Entrance>, Option<Slot>), Overload> {
+        let admit = async {
+            let entrance = match head.conversation() {
+                Some(conversation) => Some(self.lane(conversation).enter().await.ok_or(Overload::QueueFull)?),
+                None => None,
+            };
+            if entrance.as_ref().is_some_and(Entrance::is_behind_others) {
+                return Ok((entrance, None));
+            }
+            Ok((entrance, Some(self.admission.admit().await?)))
+        };
+        match self.admission.settings.queue_timeout.limit() {
+            Some(limit) => tokio::time::timeout(limit, admit).await.unwrap_or(Err(Overload::QueueTimeout)),
+            None => admit.await,
+        }
+    }
+
+    async fn claim(
+        self: &Arc<Self>,
+        head: RunHead,
+        harness: &Arc<Harness>,
+        request: Request,
+        entrance: Option<Entrance>,
+        slot: Option<Slot>,
+    ) -> Result<(Course, Stage), Failure> {
+        // Even a run that must wait is planned now, so that a bad `cwd` is refused before anything is bound.
+        let plan = self.sessions.plan(&head, harness, &request).await?;
+        let worker = match slot {
+            Some(_) => Some(self.lease(&head).await?),
+            None => None,
+        };
+        let request = Arc::new(request);
+        let dispatch = worker.as_ref().map(|worker| plan.dispatch_to(worker));
+        let progress =
+            Progress { worker: dispatch.as_ref().map(|to| to.worker.clone()), ..Progress::default() };
+        let num = match self.store.claim(head.clone(), Arc::clone(&request), dispatch).await {
+            Ok(num) => num,
+            Err(error) => {
+                if let Some(worker) = worker {
+                    self.executor.release(worker, head.conversation());
+                }
+                return Err(error.into());
+            }
+        };
+        tracing::info!(run_id = head.id, harness = head.harness, queued = worker.is_none(), "run accepted");
+        let run = self.remember(StoredRun { num, head, progress });
+        let course = Course::new(self, run, entrance.map(|entrance| entrance.join(num)), slot);
+        Ok((
+            course,
+            worker.map_or(Stage::Queued, |worker| Stage::Dispatched { worker, job: plan.job, request }),
+        ))
+    }
+
+    fn overloaded(&self, overload: Overload) -> Refusal {
+        Refusal::Overloaded(overload, self.load())
+    }
+}
+
+fn check_digest(id: &str, bound: &str, received: &str) -> Result<(), Refusal> {
+    if bound == received {
+        return Ok(());
+    }
+    Err(Refusal::Conflict { run_id: id.to_owned(), bound: bound.to_owned(), received: received.to_owned() })
+}

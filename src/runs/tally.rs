@@ -1,0 +1,102 @@
+//! Turns a worker's reports into what the store has yet to hear. A worker always starts from the first.
+
+use std::sync::Arc;
+
+use crate::sessions::KEPT_MESSAGE_BYTES;
+use crate::store::{Batch, Progress, Update};
+use crate::turn::{Event, Outcome};
+use crate::worker::link::{self, Report};
+
+pub struct Tally {
+    key: String,
+    /// A dead worker's spool may be that of the run before.
+    is_this_run: bool,
+    committed: u64,
+    fresh: Vec<Event>,
+    cli_session: Option<(String, bool)>,
+    pub accepted: bool,
+    /// The answer's start, for the session to keep.
+    pub answer: String,
+    pub outcome: Option<Outcome>,
+    pub left_running: bool,
+}
+
+impl Tally {
+    pub fn new(key: &str, progress: &Progress) -> Self {
+        Self {
+            key: key.to_owned(),
+            is_this_run: false,
+            committed: progress.events,
+            fresh: Vec::new(),
+            cli_session: None,
+            accepted: false,
+            answer: String::new(),
+            outcome: None,
+            left_running: false,
+        }
+    }
+
+    pub fn add(&mut self, report: Report) {
+        match report {
+            Report::Began { version, run } => {
+                self.is_this_run = version <= link::VERSION && run == self.key;
+                if self.is_this_run {
+                    self.answer.clear();
+                }
+            }
+            _ if !self.is_this_run || self.outcome.is_some() => {}
+            Report::Session { id, resumed } => self.cli_session = Some((id, resumed)),
+            Report::Accepted => self.accepted = true,
+            Report::Event(seq, event) => {
+                if let Event::Text(text) = &event
+                    && self.answer.len() <= KEPT_MESSAGE_BYTES
+                {
+                    self.answer.push_str(text);
+                }
+                if seq == self.committed + self.fresh.len() as u64 + 1 {
+                    self.fresh.push(event);
+                }
+            }
+            Report::Ended { outcome, left_running } => {
+                (self.outcome, self.left_running) = (Some(outcome), left_running)
+            }
+        }
+    }
+
+    /// The caller must commit it.
+    pub fn take_update(&mut self) -> Update {
+        let batch = Batch { after: self.committed, events: Arc::new(std::mem::take(&mut self.fresh)) };
+        self.committed = batch.last_seq();
+        Update { cli_session: self.cli_session.take(), batch, ..Update::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spool(key: &str, words: &[&str]) -> Vec<Report> {
+        let events = (1..).zip(words).map(|(seq, word)| Report::Event(seq, Event::Text(word.to_string())));
+        let began = Report::Began { version: link::VERSION, run: key.into() };
+        [began]
+            .into_iter()
+            .chain(events)
+            .chain([Report::Ended { outcome: Outcome::Cancelled, left_running: false }])
+            .collect()
+    }
+
+    #[test]
+    fn events_that_were_committed_are_not_taken_twice() {
+        let mut tally = Tally::new("k", &Progress { events: 2, ..Progress::default() });
+        spool("k", &["a", "b", "c"]).into_iter().for_each(|report| tally.add(report));
+        let batch = tally.take_update().batch;
+        assert_eq!((batch.after, batch.last_seq(), tally.answer.as_str()), (2, 3, "abc"));
+    }
+
+    #[test]
+    fn the_spool_of_another_run_adds_nothing() {
+        let mut tally = Tally::new("k", &Progress::default());
+        spool("earlier", &["a"]).into_iter().for_each(|report| tally.add(report));
+        assert_eq!((tally.take_update().batch.last_seq(), tally.outcome), (0, None));
+    }
+}

@@ -1,0 +1,59 @@
+//! Picking up after an earlier daemon, and clearing out what has expired.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::Runs;
+use super::course::{Course, Stage};
+use crate::turn::now;
+
+impl Runs {
+    /// Takes up every unfinished run and every worker left behind. Call it once, before any request.
+    pub async fn recover(self: &Arc<Self>) -> Result<usize> {
+        let unfinished = self.store.unfinished_runs().await?;
+        let mut idle = self.executor.left_behind().await.context("cannot list the workers")?;
+        idle.retain(|name| unfinished.iter().all(|run| run.progress.worker.as_ref() != Some(name)));
+        let sessions = self.store.sessions_of_workers(idle.clone()).await?;
+        for name in &idle {
+            let session = sessions.iter().find(|session| session.worker == *name);
+            self.executor.adopt(name, session.map(|session| session.conversation.clone()));
+        }
+
+        // Those with a worker take their slots before any queued run can.
+        let courses = Vec::from_iter(unfinished.into_iter().map(|stored| {
+            let place =
+                stored.head.conversation().map(|conversation| self.lane(conversation).join(stored.num));
+            let (stage, slot) = match stored.progress.worker.clone() {
+                Some(worker) => (Stage::Recovered { worker }, self.admission.free_slot()),
+                None => (Stage::Queued, None),
+            };
+            (Course::new(self, self.remember(stored), place, slot), stage)
+        }));
+        let count = courses.len();
+        for (course, stage) in courses {
+            tokio::spawn(course.run_from(stage));
+        }
+        Ok(count)
+    }
+
+    /// Never returns. Expiry itself does not wait for this: it only frees the space.
+    pub async fn keep_sweeping(self: Arc<Self>) {
+        let period =
+            self.settings.replay_retention.get().clamp(Duration::from_millis(200), Duration::from_secs(60));
+        loop {
+            if let Err(error) = self.sweep().await {
+                tracing::warn!(%error, "cannot clear out expired runs");
+            }
+            tokio::time::sleep(period).await;
+        }
+    }
+
+    async fn sweep(&self) -> Result<()> {
+        // The time is taken first, so a reader that is not in the list finds those runs expired.
+        let now = now();
+        while self.store.sweep(now, self.in_memory.values().iter().map(|run| run.num).collect()).await? {}
+        self.sessions.sweep_workspaces().await
+    }
+}

@@ -1,0 +1,123 @@
+//! Which conversation a request continues, and so what its CLI must be sent.
+
+mod history;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use history::KEPT_MESSAGE_BYTES;
+
+use crate::executor::{self, Executor, Worker};
+use crate::harness::Harness;
+use crate::store::{self, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
+use crate::turn::{Failure, Message, Request, Role, Turn, now};
+use crate::worker::link::Job;
+
+pub struct Sessions {
+    pub store: Store,
+    pub executor: Arc<Executor>,
+    /// Holds the scratch directories of turns that name no `cwd`.
+    pub workspaces: PathBuf,
+    pub max_output_bytes: u64,
+}
+
+/// A request made ready for a worker.
+pub struct Plan {
+    pub job: Box<Job>,
+    workspace: String,
+    session: Option<SessionUse>,
+}
+
+impl Plan {
+    pub fn dispatch_to(&self, worker: &Worker) -> Dispatch {
+        Dispatch { worker: worker.name(), workspace: self.workspace.clone(), session: self.session.clone() }
+    }
+}
+
+impl Sessions {
+    /// Changes nothing. Call it only when the conversation's earlier turns have ended.
+    pub async fn plan(
+        &self,
+        head: &RunHead,
+        harness: &Arc<Harness>,
+        request: &Request,
+    ) -> Result<Plan, Failure> {
+        let found = match head.conversation() {
+            Some(conversation) => self.store.session(conversation).await?,
+            None => None,
+        };
+        let (session, kept) = found.unzip();
+        let session = session.as_ref();
+
+        // Clients that send only the new message do not repeat these either.
+        let cwd = request.cwd.clone().or_else(|| session?.cwd.clone());
+        let system = request.system.clone().or_else(|| session?.system.clone());
+        let system_seen = session.is_some_and(|session| session.system_seen && session.system == system);
+
+        let workspace = session.map_or(&head.key, |session| &session.workspace).clone();
+        let dir = cwd.as_ref().map_or_else(|| self.workspaces.join(&workspace), PathBuf::from);
+        let (resent, new) = history::split(&request.messages);
+        let job = Job {
+            launch: executor::launch(harness, dir, cwd.is_some(), request.permission_limit).await?,
+            make_cwd: cwd.is_none(),
+            resume: session.and_then(|session| session.cli_session.clone()),
+            history: history::merge(kept.unwrap_or_default(), resent),
+            turn: Turn {
+                model: request.model.clone(),
+                effort: request.effort,
+                system: system.clone(),
+                system_is_new: !system_seen,
+                messages: new.to_vec(),
+            },
+            timeout: harness.settings.timeout,
+            max_output_bytes: self.max_output_bytes,
+            harness: harness.name().to_owned(),
+            login_fix: harness.login_fix(),
+        };
+        let model = head.model.clone();
+        let used = |conversation| SessionUse { conversation, cwd, system, system_seen, model, at: now() };
+        Ok(Plan { job: Box::new(job), workspace, session: head.conversation().map(used) })
+    }
+
+    pub async fn list(&self, limit: usize) -> store::Result<Vec<Session>> {
+        self.store.sessions(limit).await
+    }
+
+    /// Returns how many there were. A turn in progress goes on, but leaves nothing behind.
+    pub async fn delete(&self, name: String, harness: Option<String>) -> store::Result<usize> {
+        let deleted = self.store.delete_sessions(name, harness).await?;
+        for session in &deleted {
+            self.executor.dismiss(&session.conversation);
+        }
+        Ok(deleted.len())
+    }
+
+    /// Removes the scratch directories that nothing refers to any more.
+    pub async fn sweep_workspaces(&self) -> anyhow::Result<()> {
+        // Listed first: a directory is made only after the row that refers to it.
+        let present = executor::keys_in(&self.workspaces).await?;
+        for name in self.store.unused_workspaces(present).await? {
+            remove_workspace(&self.workspaces.join(name)).await;
+        }
+        Ok(())
+    }
+}
+
+async fn remove_workspace(dir: &Path) {
+    if let Err(error) = tokio::fs::remove_dir_all(dir).await {
+        tracing::warn!(dir = %dir.display(), %error, "cannot remove a workspace");
+    }
+}
+
+/// What a turn adds to its session. `answer` is `None` if the model never answered.
+pub fn exchange(request: &Request, answer: Option<&str>, resumed: Option<bool>) -> Exchange {
+    let Some(answer) = answer else {
+        return if resumed == Some(false) { Exchange::FalseStart } else { Exchange::Nothing };
+    };
+    let (resent, new) = history::split(&request.messages);
+    let answer = Some(Message::text(Role::Assistant, answer)).filter(|answer| !answer.is_blank());
+    Exchange::Messages {
+        earlier: resent.iter().map(history::to_keep).collect(),
+        new: new.iter().chain(&answer).map(history::to_keep).collect(),
+    }
+}

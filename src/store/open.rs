@@ -1,0 +1,68 @@
+//! Opening and migrating the database.
+
+use std::fs::OpenOptions;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, OpenFlags};
+use rusqlite_migration::{M, Migrations};
+
+use super::Store;
+
+/// A released migration is never edited; a change to the schema is a new file.
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("../../migrations/0001_runs_and_sessions.sql"))];
+
+/// A database, existing or not, that this version can use.
+pub struct Database(PathBuf);
+
+impl Database {
+    /// Refuses a database from a newer version, without writing to it.
+    pub fn inspect(path: PathBuf) -> Result<Self> {
+        if path.exists() {
+            let version = read_version(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            ensure!(
+                version <= MIGRATIONS.len(),
+                "{} was written by a newer cli-bridge (schema {version}; this one knows up to {}). Nothing was \
+                 changed. Run the newer version again, or use another --state-dir",
+                path.display(),
+                MIGRATIONS.len(),
+            );
+        }
+        Ok(Self(path))
+    }
+
+    pub fn open(self) -> Result<Store> {
+        self.migrate_and_start().with_context(|| format!("cannot open {}", self.0.display()))
+    }
+
+    fn migrate_and_start(&self) -> Result<Store> {
+        // SQLite gives its side files the mode of the main one.
+        OpenOptions::new().create(true).append(true).mode(0o600).open(&self.0)?;
+        let mut writer = connect(&self.0)?;
+        // `auto_vacuum` gives swept pages back to the disk, and must precede the first table.
+        writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
+        Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
+        writer.execute_batch(
+            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216;",
+        )?;
+        Ok(Store::start(writer, connect(&self.0)?, connect(&self.0)?)?)
+    }
+}
+
+fn read_version(path: &Path) -> rusqlite::Result<usize> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // A read-only connection would leave empty side files behind; this one must only not checkpoint a log.
+    let has_log = path.with_extension("sqlite-wal").exists();
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}

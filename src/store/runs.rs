@@ -1,0 +1,306 @@
+//! A run's row, from its claim to its expiry.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
+
+use super::json::Json;
+use super::threads::Durability::{Committed, Synced};
+use super::{Batch, Conversation, Exchange, Result, SessionUse, Store, events, sessions};
+use crate::turn::{Outcome, Request, Status, Timestamp};
+
+/// Rises with each run accepted.
+pub type RunNum = i64;
+
+/// What never changes about a run.
+#[derive(Debug, Clone)]
+pub struct RunHead {
+    pub id: String,
+    /// Unlike the id, never used twice.
+    pub key: String,
+    pub digest: String,
+    pub harness: String,
+    /// As the client wrote it.
+    pub model: String,
+    pub session_name: Option<String>,
+    pub cancel_on_disconnect: bool,
+    pub started_at: Timestamp,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Progress {
+    /// `None` while the run waits for its turn.
+    pub worker: Option<String>,
+    /// Whether the CLI continued its session, once that is known.
+    pub resumed: Option<bool>,
+    pub events: u64,
+    /// Events up to this one cannot be replayed.
+    pub folded: u64,
+    pub cancel_requested_at: Option<Timestamp>,
+    pub end: Option<Ending>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub at: Timestamp,
+    pub replay_expires_at: Timestamp,
+    pub identity_expires_at: Timestamp,
+}
+
+#[derive(Debug, Clone)]
+pub struct StoredRun {
+    pub num: RunNum,
+    pub head: RunHead,
+    pub progress: Progress,
+}
+
+/// Where a run is about to be sent.
+#[derive(Clone)]
+pub struct Dispatch {
+    pub worker: String,
+    pub workspace: String,
+    pub session: Option<SessionUse>,
+}
+
+/// What a worker reported since the last commit.
+#[derive(Clone, Default)]
+pub struct Update {
+    /// The CLI's session id, and whether it was resumed.
+    pub cli_session: Option<(String, bool)>,
+    pub batch: Batch,
+    pub fold_up_to: Option<u64>,
+    pub end: Option<(Ending, Arc<Exchange>)>,
+}
+
+#[derive(Default)]
+pub struct RunFilter {
+    pub status: Option<Status>,
+    pub harness: Option<String>,
+    pub session_name: Option<String>,
+    pub before: Option<RunNum>,
+    pub limit: usize,
+}
+
+const SELECT: &str =
+    "SELECT *, coalesce(events, (SELECT max(last_seq) FROM events WHERE run = num), 0) AS last_seq FROM runs";
+const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :now)";
+
+/// Small enough that a sweep does not hold up the writer.
+const SWEEP_ROWS: usize = 100;
+
+impl RunHead {
+    pub fn conversation(&self) -> Option<Conversation> {
+        self.session_name.clone().map(|name| Conversation { harness: self.harness.clone(), name })
+    }
+}
+
+impl Store {
+    /// Binds the run's id, and its worker too if it starts at once.
+    pub async fn claim(
+        &self,
+        head: RunHead,
+        request: Arc<Request>,
+        dispatch: Option<Dispatch>,
+    ) -> Result<RunNum> {
+        self.write(Synced, move |connection| {
+            connection
+                .prepare_cached("DELETE FROM runs WHERE id = ? AND identity_expires_at <= ?")?
+                .execute(params![head.id, head.started_at])?;
+            let num = connection
+                .prepare_cached(
+                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                )?
+                .insert(params![
+                    head.id,
+                    head.key,
+                    head.digest,
+                    head.harness,
+                    head.model,
+                    head.session_name,
+                    head.cancel_on_disconnect,
+                    head.started_at
+                ])?;
+            connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
+            dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
+            Ok(num)
+        })
+        .await
+    }
+
+    pub async fn dispatch(&self, run: RunNum, dispatch: Dispatch) -> Result<()> {
+        self.write(Synced, move |connection| record_dispatch(connection, run, &dispatch)).await
+    }
+
+    /// `false` if the run has ended or was already being cancelled.
+    pub async fn request_cancel(&self, run: RunNum, at: Timestamp) -> Result<bool> {
+        let sql = "UPDATE runs SET cancel_requested_at = ? WHERE num = ? AND coalesce(cancel_requested_at, ended_at) IS NULL";
+        self.write(Synced, move |connection| Ok(connection.execute(sql, params![at, run])? > 0)).await
+    }
+
+    pub async fn update(&self, run: RunNum, update: Update) -> Result<()> {
+        self.write(if update.end.is_some() { Synced } else { Committed }, move |connection| {
+            if let Some((id, resumed)) = &update.cli_session {
+                connection
+                    .prepare_cached("UPDATE runs SET resumed = ? WHERE num = ?")?
+                    .execute(params![resumed, run])?;
+                sessions::set_cli_session(connection, run, Some(id))?;
+            }
+            if !update.batch.events.is_empty() {
+                events::append(connection, run, &update.batch)?;
+            }
+            update.fold_up_to.map_or(Ok(()), |limit| events::fold(connection, run, limit))?;
+            let Some((end, exchange)) = &update.end else { return Ok(()) };
+            let is_first_end =
+                connection.prepare_cached("DELETE FROM requests WHERE run = ?")?.execute([run])? > 0;
+            if is_first_end {
+                record_end(connection, run, end, update.batch.last_seq())?;
+                sessions::record_exchange(connection, run, exchange, end.at)?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn run(&self, id: String, now: Timestamp) -> Result<Option<StoredRun>> {
+        self.read(move |connection| {
+            let mut statement =
+                connection.prepare_cached(&format!("{SELECT} WHERE id = :id AND {UNEXPIRED}"))?;
+            statement.query_row(named_params! { ":id": id, ":now": now }, stored_run).optional()
+        })
+        .await
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, filter: RunFilter, now: Timestamp) -> Result<Vec<StoredRun>> {
+        self.read(move |connection| {
+            // Spelt out when it is given, so that its index is used.
+            let session =
+                if filter.session_name.is_some() { "session_name = :session" } else { ":session IS NULL" };
+            let mut statement = connection.prepare_cached(&format!(
+                "{SELECT} WHERE num < :before AND {session} AND {UNEXPIRED}
+                   AND status = coalesce(:status, status) AND harness = coalesce(:harness, harness)
+                 ORDER BY num DESC LIMIT :limit"
+            ))?;
+            let values = named_params! {
+                ":before": filter.before.unwrap_or(RunNum::MAX),
+                ":session": filter.session_name,
+                ":now": now,
+                ":status": filter.status.map(Status::as_str),
+                ":harness": filter.harness,
+                ":limit": filter.limit,
+            };
+            statement.query_map(values, stored_run)?.collect()
+        })
+        .await
+    }
+
+    /// In the order they were accepted.
+    pub async fn unfinished_runs(&self) -> Result<Vec<StoredRun>> {
+        let sql = format!("{SELECT} WHERE num IN (SELECT run FROM requests) ORDER BY num");
+        self.read(move |connection| connection.prepare(&sql)?.query_map([], stored_run)?.collect()).await
+    }
+
+    pub async fn request(&self, run: RunNum) -> Result<Request> {
+        let sql = "SELECT request FROM requests WHERE run = ?";
+        self.read(move |connection| connection.query_row(sql, [run], |row| Ok(row.get::<_, Json<_>>(0)?.0)))
+            .await
+    }
+
+    /// Deletes some of what has expired, sparing the runs in `in_use`. `true` if there may be more.
+    pub async fn sweep(&self, now: Timestamp, in_use: Vec<RunNum>) -> Result<bool> {
+        self.write(Committed, move |connection| {
+            let expired = |condition: &str| -> rusqlite::Result<Json<Vec<RunNum>>> {
+                let mut statement = connection.prepare_cached(&format!(
+                    "SELECT num FROM runs WHERE {condition} <= ? AND num NOT IN (SELECT value FROM json_each(?)) LIMIT ?"
+                ))?;
+                let nums = statement.query_map(params![now, Json(&in_use), SWEEP_ROWS], |row| row.get(0))?;
+                nums.collect::<rusqlite::Result<_>>().map(Json)
+            };
+            const THOSE: &str = "IN (SELECT value FROM json_each(?))";
+            let outputs = expired("NOT output_swept AND replay_expires_at")?;
+            connection.execute(&format!("DELETE FROM events WHERE run {THOSE}"), [&outputs])?;
+            connection.execute(
+                &format!("UPDATE runs SET output_swept = 1, workspace = NULL, folded_seq = events + 1 WHERE num {THOSE}"),
+                [&outputs],
+            )?;
+            let identities = expired("identity_expires_at")?;
+            connection.execute(&format!("DELETE FROM runs WHERE num {THOSE}"), [&identities])?;
+            // It frees one page for each row that is read.
+            connection.prepare("PRAGMA incremental_vacuum(4096)")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
+            Ok(outputs.0.len().max(identities.0.len()) == SWEEP_ROWS)
+        })
+        .await
+    }
+
+    /// Those of `workspaces` that belong to no session and to no run whose output is kept.
+    pub async fn unused_workspaces(&self, workspaces: Vec<String>) -> Result<Vec<String>> {
+        let sql = "SELECT value FROM json_each(?)
+                   WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value)
+                     AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)";
+        self.read(move |connection| {
+            connection.prepare(sql)?.query_map([Json(workspaces)], |row| row.get(0))?.collect()
+        })
+        .await
+    }
+}
+
+fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) -> rusqlite::Result<()> {
+    let session =
+        dispatch.session.as_ref().map(|used| sessions::record_use(connection, used, dispatch)).transpose()?;
+    connection
+        .prepare_cached("UPDATE runs SET worker = ?, workspace = ?, session = ? WHERE num = ?")?
+        .execute(params![dispatch.worker, dispatch.workspace, session, run])
+        .map(drop)
+}
+
+fn record_end(connection: &Connection, run: RunNum, end: &Ending, events: u64) -> rusqlite::Result<()> {
+    connection
+        .prepare_cached(
+            "UPDATE runs SET status = ?, outcome = ?, events = ?, ended_at = ?, replay_expires_at = ?, identity_expires_at = ?
+             WHERE num = ?",
+        )?
+        .execute(params![
+            end.outcome.status().as_str(),
+            Json(&end.outcome),
+            events,
+            end.at,
+            end.replay_expires_at,
+            end.identity_expires_at,
+            run
+        ])
+        .map(drop)
+}
+
+fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
+    let ending = |Json(outcome)| -> rusqlite::Result<Ending> {
+        Ok(Ending {
+            outcome,
+            at: row.get("ended_at")?,
+            replay_expires_at: row.get("replay_expires_at")?,
+            identity_expires_at: row.get("identity_expires_at")?,
+        })
+    };
+    Ok(StoredRun {
+        num: row.get("num")?,
+        head: RunHead {
+            id: row.get("id")?,
+            key: row.get("key")?,
+            digest: row.get("digest")?,
+            harness: row.get("harness")?,
+            model: row.get("model")?,
+            session_name: row.get("session_name")?,
+            cancel_on_disconnect: row.get("cancel_on_disconnect")?,
+            started_at: row.get("started_at")?,
+        },
+        progress: Progress {
+            worker: row.get("worker")?,
+            resumed: row.get("resumed")?,
+            events: row.get("last_seq")?,
+            folded: row.get("folded_seq")?,
+            cancel_requested_at: row.get("cancel_requested_at")?,
+            end: row.get::<_, Option<_>>("outcome")?.map(ending).transpose()?,
+        },
+    })
+}

@@ -1,0 +1,189 @@
+//! Named conversations and their latest messages.
+
+use rusqlite::{Connection, OptionalExtension, Row, params};
+
+use super::json::Json;
+use super::threads::Durability::Synced;
+use super::{Dispatch, Result, RunNum, Store};
+use crate::turn::{Message, Timestamp};
+
+/// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
+const KEPT_MESSAGES: usize = 200;
+const KEPT_BYTES: usize = 256 * 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Conversation {
+    pub harness: String,
+    pub name: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Session {
+    pub conversation: Conversation,
+    pub cli_session: Option<String>,
+    pub worker: String,
+    pub workspace: String,
+    pub cwd: Option<String>,
+    pub system: Option<String>,
+    pub system_seen: bool,
+    pub model: String,
+    pub turns: u64,
+    pub created_at: Timestamp,
+    pub last_used_at: Timestamp,
+}
+
+/// A session's settings as of the turn being dispatched.
+#[derive(Clone)]
+pub struct SessionUse {
+    pub conversation: Conversation,
+    pub cwd: Option<String>,
+    pub system: Option<String>,
+    pub system_seen: bool,
+    pub model: String,
+    pub at: Timestamp,
+}
+
+/// What a finished turn leaves in its session.
+pub enum Exchange {
+    Nothing,
+    /// The model never answered in the CLI's new session, which may therefore lack the history.
+    FalseStart,
+    Messages {
+        /// Kept only by a session that has no messages yet.
+        earlier: Vec<Message>,
+        new: Vec<Message>,
+    },
+}
+
+impl Store {
+    /// A session and its messages, oldest first.
+    pub async fn session(&self, conversation: Conversation) -> Result<Option<(Session, Vec<Message>)>> {
+        self.read(move |connection| {
+            let mut find =
+                connection.prepare_cached("SELECT * FROM sessions WHERE name = ? AND harness = ?")?;
+            let with_num = |row: &Row<'_>| Ok((row.get::<_, i64>("num")?, session(row)?));
+            let Some((num, session)) =
+                find.query_row([conversation.name, conversation.harness], with_num).optional()?
+            else {
+                return Ok(None);
+            };
+            let messages = connection
+                .prepare_cached("SELECT message FROM session_messages WHERE session = ? ORDER BY num")?
+                .query_map([num], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
+                .collect::<rusqlite::Result<_>>()?;
+            Ok(Some((session, messages)))
+        })
+        .await
+    }
+
+    /// Latest used first.
+    pub async fn sessions(&self, limit: usize) -> Result<Vec<Session>> {
+        let sql = "SELECT * FROM sessions ORDER BY last_used_at DESC, num DESC LIMIT ?";
+        self.read(move |connection| connection.prepare(sql)?.query_map([limit], session)?.collect()).await
+    }
+
+    /// The sessions whose last worker is among `workers`.
+    pub async fn sessions_of_workers(&self, workers: Vec<String>) -> Result<Vec<Session>> {
+        let sql =
+            "SELECT * FROM sessions WHERE worker IN (SELECT value FROM json_each(?)) ORDER BY last_used_at";
+        self.read(move |connection| connection.prepare(sql)?.query_map([Json(workers)], session)?.collect())
+            .await
+    }
+
+    /// On every harness, unless one is named.
+    pub async fn delete_sessions(&self, name: String, harness: Option<String>) -> Result<Vec<Session>> {
+        let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) RETURNING *";
+        self.write(Synced, move |connection| {
+            connection.prepare(sql)?.query_map(params![name, harness], session)?.collect()
+        })
+        .await
+    }
+}
+
+/// Creates or updates the session, and returns its number.
+pub(super) fn record_use(
+    connection: &Connection,
+    used: &SessionUse,
+    dispatch: &Dispatch,
+) -> rusqlite::Result<i64> {
+    let Conversation { harness, name } = &used.conversation;
+    connection
+        .prepare_cached(
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)
+             ON CONFLICT DO UPDATE SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9
+             RETURNING num",
+        )?
+        .query_row(
+            params![name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model, used.at],
+            |row| row.get(0),
+        )
+}
+
+pub(super) fn set_cli_session(
+    connection: &Connection,
+    run: RunNum,
+    id: Option<&str>,
+) -> rusqlite::Result<()> {
+    connection
+        .prepare_cached(
+            "UPDATE sessions SET cli_session = ? WHERE num = (SELECT session FROM runs WHERE num = ?)",
+        )?
+        .execute(params![id, run])
+        .map(drop)
+}
+
+pub(super) fn record_exchange(
+    connection: &Connection,
+    run: RunNum,
+    exchange: &Exchange,
+    at: Timestamp,
+) -> rusqlite::Result<()> {
+    let (earlier, new) = match exchange {
+        Exchange::Nothing => return Ok(()),
+        Exchange::FalseStart => return set_cli_session(connection, run, None),
+        Exchange::Messages { earlier, new } => (earlier, new),
+    };
+    let updated: Option<(i64, u64)> = connection
+        .prepare_cached(
+            "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?
+             WHERE num = (SELECT session FROM runs WHERE num = ?) RETURNING num, turns",
+        )?
+        .query_row(params![at, run], |row| row.try_into())
+        .optional()?;
+    // Deleted while the turn ran.
+    let Some((session, turns)) = updated else { return Ok(()) };
+
+    let messages: Vec<&Message> = earlier.iter().filter(|_| turns == 1).chain(new).collect();
+    let mut insert =
+        connection.prepare_cached("INSERT INTO session_messages (session, message) VALUES (?, ?)")?;
+    for message in &messages[messages.len().saturating_sub(KEPT_MESSAGES)..] {
+        insert.execute(params![session, Json(message)])?;
+    }
+    connection
+        .prepare_cached(
+            "DELETE FROM session_messages WHERE session = ?1 AND num <= (
+               SELECT max(num) FROM (
+                 SELECT num, row_number() OVER newest AS count, sum(octet_length(message)) OVER newest AS bytes
+                 FROM session_messages WHERE session = ?1 WINDOW newest AS (ORDER BY num DESC))
+               WHERE count > ?2 OR bytes > ?3)",
+        )?
+        .execute(params![session, KEPT_MESSAGES, KEPT_BYTES])
+        .map(drop)
+}
+
+fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
+    Ok(Session {
+        conversation: Conversation { harness: row.get("harness")?, name: row.get("name")? },
+        cli_session: row.get("cli_session")?,
+        worker: row.get("worker")?,
+        workspace: row.get("workspace")?,
+        cwd: row.get("cwd")?,
+        system: row.get("system")?,
+        system_seen: row.get("system_seen")?,
+        model: row.get("model")?,
+        turns: row.get("turns")?,
+        created_at: row.get("created_at")?,
+        last_used_at: row.get("last_used_at")?,
+    })
+}

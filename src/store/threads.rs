@@ -1,0 +1,163 @@
+//! The threads that own the connections, and the grouping of commits.
+
+use std::sync::mpsc::{self as blocking, SyncSender};
+use std::time::Duration;
+use std::{io, thread};
+
+use rusqlite::Connection;
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Error, Result};
+
+const MAX_WAITING_JOBS: usize = 1024;
+const MAX_GROUP: usize = 256;
+const CHECKPOINT_PERIOD: Duration = Duration::from_millis(500);
+/// Under constant writing the log never gets to start over, so past this many pages the writer is held up.
+const LONG_LOG_PAGES: i64 = 16_384;
+
+#[derive(Clone)]
+pub struct Store {
+    writes: mpsc::Sender<Write>,
+    reads: mpsc::Sender<Read>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Durability {
+    /// Survives the daemon's death.
+    Committed,
+    /// Survives a power cut as well.
+    Synced,
+}
+
+struct Write {
+    durability: Durability,
+    apply: Change,
+    failed: oneshot::Sender<Error>,
+}
+
+type Change = Box<dyn FnOnce(&Connection) -> Result<Reply> + Send>;
+
+/// Tells the caller of a success, once it is committed.
+type Reply = Box<dyn FnOnce()>;
+
+type Read = Box<dyn FnOnce(&Connection) + Send>;
+
+impl Store {
+    pub(super) fn start(
+        mut writer: Connection,
+        reader: Connection,
+        checkpointer: Connection,
+    ) -> io::Result<Self> {
+        let (writes, mut waiting_writes) = mpsc::channel(MAX_WAITING_JOBS);
+        let (reads, mut waiting_reads) = mpsc::channel::<Read>(MAX_WAITING_JOBS);
+        let (log_grew, log_growth): (SyncSender<()>, _) = blocking::sync_channel(1);
+        let spawn = |name: &str| thread::Builder::new().name(name.into());
+        spawn("store-write").spawn(move || {
+            let mut group = Vec::new();
+            while waiting_writes.blocking_recv_many(&mut group, MAX_GROUP) > 0 {
+                commit(&mut writer, std::mem::take(&mut group));
+                let _ = log_grew.try_send(());
+            }
+        })?;
+        spawn("store-read").spawn(move || {
+            while let Some(read) = waiting_reads.blocking_recv() {
+                read(&reader);
+            }
+        })?;
+        spawn("store-checkpoint").spawn(move || {
+            for () in log_growth {
+                thread::sleep(CHECKPOINT_PERIOD);
+                if let Err(error) = checkpoint(&checkpointer) {
+                    tracing::warn!(%error, "cannot checkpoint the database");
+                }
+            }
+        })?;
+        Ok(Self { writes, reads })
+    }
+
+    /// Applies all of `change` or none of it, and returns once that is as durable as asked.
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (done, success) = oneshot::channel();
+        let (failed, failure) = oneshot::channel();
+        let apply = Box::new(move |connection: &Connection| {
+            let value = change(connection)?;
+            Ok(Box::new(move || drop(done.send(value))) as Reply)
+        });
+        self.writes.send(Write { durability, apply, failed }).await.map_err(|_| Error::Stopped)?;
+        match success.await {
+            Ok(value) => Ok(value),
+            Err(_) => Err(failure.await.unwrap_or(Error::Stopped)),
+        }
+    }
+
+    /// Runs `query` on one snapshot of the database.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (done, result) = oneshot::channel();
+        let read = Box::new(move |connection: &Connection| {
+            let _ = done.send(connection.unchecked_transaction().and_then(|snapshot| query(&snapshot)));
+        });
+        self.reads.send(read).await.map_err(|_| Error::Stopped)?;
+        Ok(result.await.map_err(|_| Error::Stopped)??)
+    }
+}
+
+/// Commits whatever is waiting together, with one fsync if any of it needs one.
+fn commit(connection: &mut Connection, group: Vec<Write>) {
+    let needs_sync = group.iter().any(|write| write.durability == Durability::Synced);
+    let mut unapplied = group.into_iter();
+    let mut applied = Vec::new();
+    let mut transact = || -> Result<()> {
+        connection.execute_batch(if needs_sync {
+            "PRAGMA synchronous = FULL"
+        } else {
+            "PRAGMA synchronous = NORMAL"
+        })?;
+        let mut transaction =
+            connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+        for Write { apply, failed, .. } in unapplied.by_ref() {
+            let attempt = transaction.savepoint().map_err(Error::from).and_then(|savepoint| {
+                let reply = apply(&savepoint)?;
+                savepoint.commit()?;
+                Ok(reply)
+            });
+            match attempt {
+                Ok(reply) => applied.push((reply, failed)),
+                Err(error) => {
+                    let _ = failed.send(error.clone());
+                    // A full disk makes SQLite roll back the whole transaction.
+                    if transaction.is_autocommit() {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        Ok(transaction.commit()?)
+    };
+    match transact() {
+        Ok(()) => applied.into_iter().for_each(|(reply, _)| reply()),
+        Err(error) => {
+            for failed in
+                applied.into_iter().map(|(_, failed)| failed).chain(unapplied.map(|write| write.failed))
+            {
+                let _ = failed.send(error.clone());
+            }
+        }
+    }
+}
+
+fn checkpoint(connection: &Connection) -> rusqlite::Result<()> {
+    let log_pages = |mode| {
+        connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get::<_, i64>(1))
+    };
+    if log_pages("PASSIVE")? > LONG_LOG_PAGES {
+        log_pages("RESTART")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,33 @@
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+/// One piece of a turn's output.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Text(String),
+    Reasoning(String),
+    /// The CLI began one of its own tools.
+    ToolUse {
+        id: String,
+        name: String,
+        input: Option<Box<RawValue>>,
+    },
+    ToolResult {
+        id: String,
+        output: String,
+        truncated: bool,
+        is_error: bool,
+    },
+}
+
+/// Tool results are shown as activity, not as the answer, so their start is enough.
+const TOOL_OUTPUT_BYTES: usize = 4096;
+
+impl Event {
+    pub fn tool_result(id: String, mut output: String, is_error: bool) -> Self {
+        let truncated = output.len() > TOOL_OUTPUT_BYTES;
+        output.truncate(output.floor_char_boundary(TOOL_OUTPUT_BYTES));
+        Self::ToolResult { id, output, truncated, is_error }
+    }
+}

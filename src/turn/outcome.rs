@@ -1,0 +1,107 @@
+use serde::{Deserialize, Serialize};
+
+use super::Timestamp;
+
+/// How a turn ended. Every run gets exactly one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done { finish: Finish, usage: Usage },
+    Failed(Failure),
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    Stop,
+    Length,
+    Refusal,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    pub cost_usd: Option<f64>,
+    /// The CLI reported nothing, so the bridge counted four characters as a token.
+    pub estimated: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    /// When a rate limit lifts, if the CLI said.
+    pub retry_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// The CLI cannot do what was asked.
+    InvalidRequest,
+    UnknownModel,
+    CliMissing,
+    NotLoggedIn,
+    RateLimited,
+    /// The model's provider answered with an error.
+    Provider,
+    /// The CLI exited, or broke its protocol.
+    Crashed,
+    TimedOut,
+    OutputTooLarge,
+    /// The worker went away: a reboot, or a kill.
+    Interrupted,
+    /// The bridge itself could not do its part.
+    Internal,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Running,
+    Done,
+    Error,
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(kind, message))
+    }
+
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Done { .. } => Status::Done,
+            Self::Failed(_) => Status::Error,
+            Self::Cancelled => Status::Cancelled,
+        }
+    }
+
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        match self {
+            Self::Failed(failure) => Some(failure.kind),
+            Self::Done { .. } | Self::Cancelled => None,
+        }
+    }
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_at: None }
+    }
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Done => "done",
+            Self::Error => "error",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}

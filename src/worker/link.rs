@@ -1,0 +1,101 @@
+//! What the daemon and a worker say to each other: one JSON object a line.
+//!
+//! After an upgrade an old worker meets a new daemon, so this is a released format. A new field needs
+//! `#[serde(default)]`; anything an older worker would misread needs a new [`VERSION`], and the daemon
+//! must go on speaking the older ones.
+//!
+//! The daemon opens a new worker's first link with [`Settle`]. On every link the worker then says
+//! [`Hello`], takes [`Command`]s, and answers `Start` or `Follow` with the run's [`Report`]s from the
+//! first one on. It keeps them until the next `Start` or `Quit`, which is how the daemon acknowledges
+//! that the run is committed.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::harness::Launch;
+use crate::turn::{Event, Message, Outcome, Turn};
+
+pub const VERSION: u32 = 1;
+
+/// Room for the largest request or CLI line, with its escapes.
+pub const MAX_LINE_BYTES: usize = 256 << 20;
+
+/// In the environment of a worker and all it starts, with the worker's name as its value, so that they
+/// can be found when the worker itself has been killed.
+pub const MARK: &str = "CLI_BRIDGE_WORKER";
+
+#[derive(Serialize, Deserialize)]
+pub struct Settle {
+    /// The worker's own directory, for its socket and spool.
+    pub dir: PathBuf,
+    /// How long to wait for a daemon with nothing to do.
+    pub orphan_time: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    /// The key of the last run it was given.
+    pub run: Option<String>,
+    /// As in the last [`Report::Ended`].
+    pub left_running: bool,
+}
+
+/// Each names its run by key and can be repeated without harm.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Start { run: String, job: Box<Job> },
+    Follow { run: String },
+    Cancel { run: String },
+    Quit,
+}
+
+/// All that a worker needs to finish a turn with no daemon.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub launch: Launch,
+    /// Whether `launch.cwd` is a scratch directory, to be made if it is missing.
+    pub make_cwd: bool,
+    /// The CLI's session to continue.
+    pub resume: Option<String>,
+    /// What came before `turn`. Sent to the CLI only when it starts a session afresh.
+    pub history: Vec<Message>,
+    pub turn: Turn,
+    pub timeout: Option<Duration>,
+    pub max_output_bytes: u64,
+    /// For error messages.
+    pub harness: String,
+    pub login_fix: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    /// Always first, so that a spool file explains itself.
+    Began {
+        version: u32,
+        run: String,
+    },
+    Session {
+        id: String,
+        resumed: bool,
+    },
+    Accepted,
+    /// Numbered from 1.
+    Event(u64, Event),
+    Ended {
+        outcome: Outcome,
+        /// Whether the conversation has processes going on, such as a development server.
+        left_running: bool,
+    },
+}
+
+/// Appends `message` and a newline.
+pub fn encode(message: &impl Serialize, line: &mut Vec<u8>) -> serde_json::Result<()> {
+    serde_json::to_writer(&mut *line, message)?;
+    line.push(b'\n');
+    Ok(())
+}
