@@ -1,0 +1,100 @@
+//! What the daemon says on starting, and when it refuses to.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::support::{Bridge, Setup, installed};
+
+fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut files = Vec::from_iter(entries.flat_map(|path| files_under(&path).into_iter().chain([path])));
+    files.sort();
+    files
+}
+
+#[test]
+fn the_banner_names_each_harness_with_its_fix_and_its_curl_line_works() {
+    let mut bridge = Setup::new("enabled = false").start();
+    let banner = bridge.banner();
+    assert!(banner.contains("claude: `claude-not-installed` not found, run `npm install"), "{banner}");
+    assert!(banner.contains("echo: ready, a diagnostic"), "{banner}");
+
+    let Some(curl) = installed("bin/curl") else { return };
+    let line = banner.split_once("try it:").unwrap().1;
+    let output =
+        Command::new("/bin/sh").args(["-c", line]).env_clear().env("PATH", curl.parent().unwrap()).output();
+    assert!(String::from_utf8(output.unwrap().stdout).unwrap().contains(r#""content":"there""#));
+}
+
+#[test]
+fn echo_does_not_count_towards_health() {
+    let health = Setup::new("enabled = false").start().get("/health");
+    assert_eq!((health.status, health.body["status"].as_str()), (503, Some("degraded")));
+    let states =
+        [0, 1].map(|n| ["name", "state"].map(|key| health.body["backends"][n][key].as_str().unwrap()));
+    assert_eq!(states, [["claude-code", "unavailable"], ["echo", "ready"]]);
+}
+
+#[test]
+fn neither_health_nor_models_waits_on_a_slow_probe() {
+    let settings = "[harnesses.slow]\nkind = 'claude'\ncommand = ['sh', '-c', 'read _ <$HOME/gate']\n\
+                    [health]\nprobe_timeout_ms = 600000";
+    let mut bridge = Bridge::start(settings);
+    assert_eq!(bridge.get("/health").body["backends"][3]["state"], "checking");
+    assert!(bridge.get("/v1/models").text.contains("slow/sonnet"));
+    bridge.stop(rustix::process::Signal::TERM);
+}
+
+#[test]
+fn a_second_daemon_is_refused_and_the_first_goes_on() {
+    let bridge = Bridge::start("");
+    let mut stream = bridge.chat("sh", "say a; hold; say b").run("r").stream();
+    stream.events(1);
+    assert!(bridge.setup.refusal().contains("another cli-bridge is using"));
+    bridge.open_gate();
+    assert_eq!(bridge.result("r").answer(), "a b ");
+}
+
+#[test]
+fn a_newer_database_is_refused_untouched() {
+    let setup = Setup::new("");
+    fs::create_dir_all(setup.state("")).unwrap();
+    let database = rusqlite::Connection::open(setup.state("bridge.sqlite")).unwrap();
+    database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 999").unwrap();
+    drop(database);
+    let contents =
+        || Vec::from_iter(files_under(&setup.state("")).into_iter().map(|path| (fs::read(&path).ok(), path)));
+    let before = contents();
+    assert!(setup.refusal().contains("written by a newer cli-bridge"));
+    assert_eq!(contents(), before);
+}
+
+#[test]
+fn state_is_private_and_no_prompt_is_logged() {
+    let bridge = Setup::new("").env("RUST_LOG", "trace").start();
+    bridge.chat("echo", "MARK-private").session("s").send().answer();
+    let state = bridge.setup.state("");
+    let files = files_under(&state);
+    assert!(files.iter().any(|path| path.ends_with("spool")));
+    for path in files.iter().chain([&state]) {
+        assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o077, 0, "{}", path.display());
+    }
+    let log = bridge.setup.read("log");
+    assert!(log.contains("run ended") && !log.contains("MARK-private"));
+}
+
+#[test]
+fn a_state_directory_may_have_a_long_path() {
+    let setup = Setup::new("");
+    let long = setup.path("long name ".repeat(20));
+    assert_eq!(setup.env("BRIDGE_DATA_DIR", long).start().chat("echo", "hi").send().answer(), "hi");
+}
+
+#[test]
+fn a_bad_setting_stops_start_up_with_its_key() {
+    assert!(Setup::new("[http]\nprot = 1").refusal().contains("unknown field `prot`"));
+    assert!(Setup::new("[http]\nallowed_origins = ['*']").refusal().contains("http.allowed_origins"));
+    assert!(Setup::new("").env("BRIDGE_JAIL_MODE", "write-jail").refusal().contains("BRIDGE_JAIL_MODE"));
+}

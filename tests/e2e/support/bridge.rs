@@ -1,0 +1,213 @@
+//! A daemon with a home directory of its own.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Lines};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use rustix::fs::{CWD, Mode};
+use rustix::process::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Call, Reply, eventually, processes, test_tool};
+
+/// All that a daemon starts from. It serves `echo`, and `sh`, whose prompts are shell code.
+pub struct Setup {
+    home: TempDir,
+    env: BTreeMap<String, OsString>,
+    pub binary: PathBuf,
+}
+
+pub struct Bridge {
+    pub setup: Setup,
+    pub url: String,
+    daemon: Child,
+    stdout: Lines<BufReader<ChildStdout>>,
+}
+
+impl Setup {
+    /// `settings` continues the table `[harnesses.sh]`.
+    pub fn new(settings: &str) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let setup = Self { home, env: BTreeMap::new(), binary: env!("CARGO_BIN_EXE_cli-bridge").into() };
+        let agent = format!("[harnesses.sh]\nkind = 'acp'\ncommand = [{:?}]", test_tool("shell_agent.sh"));
+        setup.write(".config/cli-bridge/config.toml", &format!("{agent}\n{settings}"));
+        rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
+        let home = setup.home.path().to_owned();
+        // Never a claude that this machine happens to have.
+        setup.env("HOME", home).env("PATH", "/usr/bin:/bin").env("CLAUDE_BIN", "claude-not-installed")
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.insert(name.into(), value.as_ref().into());
+        self
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.home.path().join(relative)
+    }
+
+    pub fn state(&self, relative: &str) -> PathBuf {
+        self.path(".local/state/cli-bridge").join(relative)
+    }
+
+    pub fn write(&self, relative: &str, text: &str) -> PathBuf {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, relative: impl AsRef<Path>) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_default()
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.env_clear().envs(&self.env).current_dir(self.home.path()).stdin(Stdio::null());
+        command
+    }
+
+    /// What a daemon that must not start says.
+    pub fn refusal(&self) -> String {
+        let output = self.command().args(["serve", "--port", "0"]).output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    pub fn start(self) -> Bridge {
+        let (daemon, stdout, url) = self.spawn();
+        Bridge { setup: self, url, daemon, stdout }
+    }
+
+    fn spawn(&self) -> (Child, Lines<BufReader<ChildStdout>>, String) {
+        let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
+        let mut daemon =
+            self.command().args(["--port", "0"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut stdout = BufReader::new(daemon.stdout.take().unwrap()).lines();
+        let first =
+            stdout.next().unwrap_or_else(|| panic!("it did not start: {}", self.read("log"))).unwrap();
+        (daemon, stdout, first.rsplit(' ').next().unwrap().to_owned())
+    }
+
+    pub fn worker_dirs(&self) -> Vec<PathBuf> {
+        fs::read_dir(self.state("workers"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect()
+    }
+
+    /// The workers, and all that they started.
+    pub fn processes(&self) -> Vec<u32> {
+        let mark = |dir: &PathBuf| format!("CLI_BRIDGE_WORKER={}", dir.file_name().unwrap().display());
+        processes::with_variable(&Vec::from_iter(self.worker_dirs().iter().map(mark)))
+    }
+
+    pub fn workers(&self) -> Vec<u32> {
+        let is_worker =
+            |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"bridge-worker\n");
+        self.processes().into_iter().filter(is_worker).collect()
+    }
+
+    /// As a reboot does.
+    pub fn kill_workers(&self) {
+        // Stopped first, so that none sees another die and reports it.
+        self.workers().into_iter().for_each(|pid| processes::signal(pid, Signal::STOP));
+        eventually("the workers are gone", || {
+            self.processes().into_iter().inspect(|pid| processes::signal(*pid, Signal::KILL)).count() == 0
+        });
+    }
+}
+
+impl Drop for Setup {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.read("log"));
+        }
+        self.kill_workers();
+    }
+}
+
+impl Bridge {
+    pub fn start(settings: &str) -> Self {
+        Setup::new(settings).start()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.daemon.id()
+    }
+
+    /// As `kill -9` does.
+    pub fn crash(&mut self) {
+        self.daemon.kill().unwrap();
+        self.daemon.wait().unwrap();
+    }
+
+    /// Returns the last line it printed.
+    pub fn stop(&mut self, signal: Signal) -> String {
+        processes::signal(self.pid(), signal);
+        assert!(self.daemon.wait().unwrap().success());
+        self.stdout.by_ref().last().unwrap().unwrap()
+    }
+
+    pub fn restart(&mut self) {
+        self.crash();
+        (self.daemon, self.stdout, self.url) = self.setup.spawn();
+    }
+
+    /// What it printed on starting, after the address.
+    pub fn banner(&mut self) -> String {
+        let mut banner = String::new();
+        while !banner.contains(" -d '") {
+            banner += &(self.stdout.next().unwrap().unwrap() + "\n");
+        }
+        banner
+    }
+
+    pub fn call(&self, method: &str, path: &str) -> Call {
+        Call::new(method, format!("{}{path}", self.url))
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.call("GET", path).send()
+    }
+
+    pub fn chat(&self, model: &str, text: &str) -> Call {
+        let call = self.call("POST", "/v1/chat/completions");
+        call.with("model", model).with("messages", json!([{ "role": "user", "content": text }]))
+    }
+
+    /// Returns once the run has ended.
+    pub fn cancel(&self, run: &str) -> Reply {
+        let reply = self.call("POST", &format!("/v1/runs/{run}/cancel?wait_ms=30000")).send();
+        assert_eq!(reply.status, 200, "{}", reply.body);
+        reply
+    }
+
+    /// Waits for the run to end.
+    pub fn result(&self, run: &str) -> Reply {
+        self.get(&format!("/v1/runs/{run}/result?wait_ms=30000"))
+    }
+
+    /// Lets an `sh` turn past its `hold`, waiting for it to get there.
+    pub fn open_gate(&self) {
+        fs::write(self.setup.path("gate"), "\n").unwrap();
+    }
+
+    /// Every prompt that reached an `sh` agent.
+    pub fn prompts(&self) -> Vec<String> {
+        self.setup.read("prompts").lines().map(String::from).collect()
+    }
+}
+
+impl Drop for Bridge {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}

@@ -1,0 +1,178 @@
+//! Raw HTTP, with the checks that every reply must pass.
+
+use std::io::{BufRead, BufReader, Lines};
+
+use reqwest::blocking::{Client, Response};
+use reqwest::header::{HeaderMap, HeaderName};
+use serde_json::{Value, json};
+
+use super::PATIENCE;
+
+#[derive(Clone)]
+pub struct Call {
+    method: reqwest::Method,
+    url: String,
+    headers: HeaderMap,
+    fields: Value,
+    raw_body: Option<Vec<u8>>,
+}
+
+pub struct Reply {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub text: String,
+    pub body: Value,
+}
+
+pub struct Stream {
+    pub headers: HeaderMap,
+    lines: Lines<BufReader<Response>>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Frame {
+    pub id: Option<u64>,
+    pub raw: String,
+    pub data: Value,
+}
+
+impl Call {
+    pub fn new(method: &str, url: String) -> Self {
+        Self {
+            method: method.parse().unwrap(),
+            url,
+            headers: HeaderMap::new(),
+            fields: Value::Null,
+            raw_body: None,
+        }
+    }
+
+    pub fn with(mut self, field: &str, value: impl Into<Value>) -> Self {
+        self.fields[field] = value.into();
+        self
+    }
+
+    pub fn header(mut self, name: &str, value: impl ToString) -> Self {
+        self.headers.insert(name.parse::<HeaderName>().unwrap(), value.to_string().parse().unwrap());
+        self
+    }
+
+    pub fn raw_body(self, body: impl Into<Vec<u8>>) -> Self {
+        Self { raw_body: Some(body.into()), ..self }
+    }
+
+    pub fn run(self, id: &str) -> Self {
+        self.header("X-Run-Id", id)
+    }
+
+    pub fn session(self, name: &str) -> Self {
+        self.header("X-Session-Id", name)
+    }
+
+    pub fn after(self, cursor: u64) -> Self {
+        self.header("Last-Event-ID", cursor).with("stream", true)
+    }
+
+    pub fn open(self) -> Response {
+        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        let mut request = client.request(self.method, self.url);
+        if let Some(body) = self.raw_body.or(self.fields.is_object().then(|| self.fields.to_string().into()))
+        {
+            request = request.header("Content-Type", "application/json").body(body);
+        }
+        request.headers(self.headers).send().unwrap()
+    }
+
+    pub fn send(self) -> Reply {
+        Reply::read(self.open())
+    }
+
+    pub fn stream(self) -> Stream {
+        let response = self.with("stream", json!(true)).open();
+        assert_eq!(response.status(), 200, "{}", response.text().unwrap());
+        Stream { headers: response.headers().clone(), lines: BufReader::new(response).lines() }
+    }
+}
+
+impl Reply {
+    pub fn read(response: Response) -> Self {
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().unwrap();
+        Self {
+            status,
+            headers,
+            body: serde_json::from_str(&text).unwrap_or_else(|_| panic!("{status} {text}")),
+            text,
+        }
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    /// The text of a turn that succeeded.
+    #[track_caller]
+    pub fn answer(&self) -> &str {
+        let choice = &self.body["choices"][0];
+        assert_eq!((self.status, choice["finish_reason"].as_str()), (200, Some("stop")), "{}", self.body);
+        choice["message"]["content"].as_str().unwrap()
+    }
+
+    /// Checks the error's shape, and returns its message.
+    #[track_caller]
+    pub fn error(&self, status: u16, code: &str) -> &str {
+        let error = &self.body["error"];
+        assert_eq!(
+            (self.status, &error["type"], &error["code"]),
+            (status, &json!(code), &json!(code)),
+            "{}",
+            self.body
+        );
+        assert!(error.get("param").is_some());
+        error["message"].as_str().unwrap()
+    }
+}
+
+impl Stream {
+    /// `None` at `[DONE]`.
+    pub fn frame(&mut self) -> Option<Frame> {
+        let lines = self.lines.by_ref().map(|line| line.expect("the stream broke"));
+        let raw = Vec::from_iter(lines.take_while(|line| !line.is_empty())).join("\n");
+        let (data, id) = raw.split_once("\nid: ").map_or((&*raw, None), |(data, id)| (data, id.parse().ok()));
+        let data = match data {
+            ": connected" => return self.frame(),
+            "data: [DONE]" => return None,
+            _ => serde_json::from_str(data.strip_prefix("data: ").expect("the stream ended without [DONE]"))
+                .unwrap(),
+        };
+        Some(Frame { id, raw, data })
+    }
+
+    /// The next `count` frames that have an id.
+    pub fn events(&mut self, count: usize) -> Vec<Frame> {
+        std::iter::from_fn(|| self.frame()).filter(|frame| frame.id.is_some()).take(count).collect()
+    }
+
+    pub fn rest(mut self) -> Vec<Frame> {
+        self.events(usize::MAX)
+    }
+
+    pub fn all_frames(mut self) -> Vec<Frame> {
+        std::iter::from_fn(|| self.frame()).collect()
+    }
+
+    /// The next delta of an `sh` turn, as a process id.
+    pub fn pid(&mut self) -> u32 {
+        text_of(&self.events(1)).trim().parse().unwrap()
+    }
+}
+
+impl Frame {
+    pub fn delta(&self) -> &Value {
+        &self.data["choices"][0]["delta"]
+    }
+}
+
+pub fn text_of(frames: &[Frame]) -> String {
+    frames.iter().filter_map(|frame| frame.delta()["content"].as_str()).collect()
+}

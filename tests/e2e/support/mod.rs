@@ -1,0 +1,45 @@
+mod bridge;
+mod client;
+mod model;
+mod processes;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use bridge::{Bridge, Setup};
+pub use client::{Call, Reply, text_of};
+pub use model::{HELD_TEXT, Model};
+pub use processes::{is_alive, parent_of, signal};
+
+/// Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// For what announces itself in no other way, such as a process that exits.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let give_up = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < give_up, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn test_tool(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tools").join(name)
+}
+
+/// A program that `scripts/test` installed. Without it the test is skipped, or fails if `CI=true`.
+pub fn installed(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("CLI_BRIDGE_TEST_TOOLS").map(|dir| Path::new(&dir).join(program));
+    let has_routes = std::fs::read_to_string("/proc/net/route").unwrap().lines().count() > 1;
+    let why = match path.filter(|path| path.exists()) {
+        None => format!("{program} is not installed for the tests; run scripts/test"),
+        Some(_) if has_routes => "it needs loopback to be the only network; run scripts/test".into(),
+        Some(path) => return Some(path),
+    };
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
+    // Past the test runner, which would swallow it.
+    writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap()).unwrap();
+    None
+}

@@ -1,0 +1,34 @@
+use std::fs;
+
+use rustix::process::{Pid, Signal};
+
+/// The fields of `/proc/PID/stat` that follow the name.
+fn stat(pid: u32) -> Option<Vec<String>> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(stat.rsplit_once(')')?.1.split_whitespace().map(String::from).collect())
+}
+
+pub fn is_alive(pid: u32) -> bool {
+    stat(pid).is_some_and(|fields| fields[0] != "Z")
+}
+
+pub fn parent_of(pid: u32) -> Option<u32> {
+    stat(pid)?[1].parse().ok()
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    let _ = rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal);
+}
+
+/// The living processes that have one of these entries in their environment.
+pub fn with_variable(entries: &[String]) -> Vec<u32> {
+    let pids =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment
+            .split(|byte| *byte == 0)
+            .any(|entry| entries.iter().any(|wanted| wanted.as_bytes() == entry))
+    })
+    .collect()
+}

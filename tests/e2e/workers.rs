@@ -1,0 +1,104 @@
+//! What a worker does about a CLI that fails, hangs or leaves things running.
+
+use crate::support::{Bridge, Setup, eventually, is_alive, text_of};
+
+fn agent_of(bridge: &Bridge, session: &str) -> u32 {
+    bridge.chat("sh", "say $$").session(session).send().answer().trim().parse().unwrap()
+}
+
+#[test]
+fn crashed_timed_out_and_missing_clis_are_distinct_errors() {
+    let bridge =
+        Bridge::start("[harnesses.stuck]\nkind = 'acp'\ncommand = ['sleep', '600']\ntimeout_ms = 50");
+    let crashed = bridge.chat("sh", "echo oh no >&2; exit 3").send();
+    assert_eq!(crashed.error(502, "upstream"), "sh: exited 3: oh no");
+    assert_eq!(crashed.body["error"]["reason"], "cli_crashed");
+    let stuck = bridge.chat("stuck", "hi").send();
+    assert!(stuck.error(504, "timeout").contains("50ms"));
+    let missing = bridge.chat("claude/sonnet", "hi").run("r").with("stream", true).send();
+    assert!(missing.error(503, "cli_missing").contains("npm install"));
+    assert_eq!(bridge.get("/v1/runs/r").status, 404);
+    for reply in [crashed, stuck, missing] {
+        assert_eq!(reply.header("X-Should-Retry"), "false");
+    }
+}
+
+#[test]
+fn a_crash_in_mid_stream_is_an_error_frame_and_the_session_goes_on() {
+    let bridge = Bridge::start("");
+    let frames = bridge.chat("sh", "say a; kill -9 $$").session("s").stream().rest();
+    assert_eq!(text_of(&frames), "a ");
+    assert_eq!(frames[1].data["error"]["message"], "sh: was killed by signal 9");
+    assert_eq!(bridge.chat("sh", "say b").session("s").send().answer(), "b ");
+}
+
+#[test]
+fn lines_that_are_not_protocol_are_skipped() {
+    let bridge = Bridge::start("");
+    let noise = "echo Welcome; echo [1]; echo {}; head -c 100000 /dev/urandom; echo; seq 100000 >&2; say a";
+    assert_eq!(bridge.chat("sh", noise).send().answer(), "a ");
+}
+
+#[test]
+fn endless_output_is_cut_off() {
+    let bridge = Bridge::start("[runs]\nmax_output_bytes = 10000");
+    bridge.chat("sh", "while :; do say more; done").run("r").send();
+    assert!(bridge.result("r").error(502, "output_too_large").contains("runs.max_output_bytes"));
+}
+
+#[test]
+fn a_cancel_kills_what_the_turn_started_and_spares_what_earlier_turns_left() {
+    let bridge = Bridge::start("");
+    let server = text_of(&bridge.chat("sh", "detach; sleep 0.02").session("s").stream().rest())
+        .trim()
+        .parse()
+        .unwrap();
+    let mut stream = bridge.chat("sh", "detach; say $$; hold").session("s").run("r").stream();
+    let (detached, deaf_agent) = (stream.pid(), stream.pid());
+    bridge.cancel("r");
+    assert_eq!([server, detached, deaf_agent].map(is_alive), [true, false, false]);
+    assert_ne!(agent_of(&bridge, "s"), deaf_agent);
+
+    bridge.call("DELETE", "/v1/sessions/s").send();
+    eventually("the server has died with its worker", || !is_alive(server));
+}
+
+#[test]
+fn idle_workers_are_bounded_and_those_with_a_server_go_last() {
+    let bridge = Bridge::start("[workers]\nmax_idle = 2");
+    let with_server = bridge.chat("sh", "detach; used execute").session("server").stream().pid();
+    assert_eq!(bridge.chat("sh", "say done").session("server").send().answer(), "done ");
+    let [oldest, newest] = ["a", "b"].map(|session| agent_of(&bridge, session));
+    eventually("the oldest has left", || !is_alive(oldest));
+    assert!(is_alive(with_server));
+    assert_eq!(agent_of(&bridge, "b"), newest);
+}
+
+#[test]
+fn an_idle_worker_leaves_in_time_and_its_session_is_resumed() {
+    let bridge = Bridge::start("[workers]\nidle_ms = 20");
+    let agent = agent_of(&bridge, "s");
+    eventually("it has left", || !is_alive(agent) && bridge.setup.worker_dirs().is_empty());
+    assert_eq!(bridge.chat("sh", "say a").session("s").send().header("X-Session-Resumed"), "true");
+}
+
+#[test]
+fn a_cli_inherits_the_shells_variables_and_no_secret_of_the_bridge() {
+    let setup = Setup::new("env = { OWN = 'own' }\nenv_files = ['~/more.env']");
+    setup.write(".env", "GH_TOKEN=gh\nANTHROPIC_API_KEY=metered\nBRIDGE_SSE_HEARTBEAT_MS=9000\n");
+    setup.write("more.env", "OPENAI_API_KEY=meant\n");
+    let bridge =
+        setup.env("SHELLS", "shell").env("BRIDGE_BEARER", "sesame").env("NOTIFY_SOCKET", "/x").start();
+    let code =
+        "say $SHELLS $GH_TOKEN $OWN $OPENAI_API_KEY $ANTHROPIC_API_KEY $NOTIFY_SOCKET $(env | grep ^BRIDGE_)";
+    let reply = bridge.chat("sh", code).header("Authorization", "Bearer sesame").send();
+    assert_eq!(reply.answer(), "shell gh own meant ");
+}
+
+#[test]
+fn an_acp_agent_that_oversteps_its_permissions_is_stopped() {
+    let bridge = Bridge::start("permissions = 'read-only'");
+    assert_eq!(bridge.chat("sh", "used read; say a").send().answer(), "a ");
+    assert!(bridge.chat("sh", "used execute; hold").send().error(502, "upstream").contains("without asking"));
+    assert!(bridge.setup.read("log").contains("ACP cannot remove an agent's tools"));
+}

@@ -1,0 +1,65 @@
+"""Drives running bridges with the official SDK. tests/e2e/sdk.rs starts them and names them in the environment."""
+
+import os
+import unittest
+from urllib.request import urlopen
+
+import openai
+
+client = openai.OpenAI(base_url=os.environ["BRIDGE"] + "/v1")
+
+
+def chat(text, model="claude/sonnet", via=client, **options):
+    return via.chat.completions.create(model=model, messages=[{"role": "user", "content": text}], **options)
+
+
+class Sdk(unittest.TestCase):
+    def test_a_session_remembers(self):
+        chat("MARK-one", extra_body={"session_id": "s"}, temperature=0, max_tokens=None)
+        reply = chat("@@recall", extra_headers={"X-Session-Id": "s"})
+        self.assertEqual(reply.choices[0].message.content, "recall: MARK-one")
+        self.assertEqual(reply.usage.total_tokens, 18)
+
+    def test_heartbeats_after_an_event_with_an_id_are_harmless(self):
+        text, released = "", False
+        for chunk in chat("@@hold", stream=True, stream_options={"include_usage": True}):
+            content = chunk.choices[0].delta.content
+            text += content or ""
+            if content is None and text.endswith("w4\n") and not released:
+                released = True
+                urlopen(os.environ["MODEL_SERVER"] + "/release").close()
+        self.assertEqual(text, "".join(f"- w{n}\n" for n in range(10)))
+
+    def test_the_stream_helper_sees_no_tool_calls_in_the_clis_own_tools(self):
+        messages = [{"role": "user", "content": "@@shell echo hi"}]
+        with client.chat.completions.stream(model="claude/sonnet", messages=messages) as stream:
+            choice = stream.get_final_completion().choices[0]
+        self.assertEqual((choice.message.content, choice.message.tool_calls), ("result: hi", None))
+        self.assertEqual(choice.finish_reason, "stop")
+
+    def test_a_padded_reply_parses(self):
+        padding = openai.OpenAI(base_url=os.environ["PADDING_BRIDGE"] + "/v1")
+        self.assertEqual(chat("a b c", "echo/slow", padding).choices[0].message.content, "a b c")
+
+    def test_models(self):
+        self.assertIn("claude/sonnet", [model.id for model in client.models.list()])
+        self.assertEqual(client.models.retrieve("claude/opus").owned_by, "claude")
+
+    def test_errors_are_the_sdks_own(self):
+        with self.assertRaises(openai.InternalServerError) as crashed:
+            chat("exit 1", "sh")
+        self.assertEqual(crashed.exception.code, "upstream")
+        with self.assertRaises(openai.BadRequestError) as refused:
+            chat("hi", n=2)
+        self.assertEqual(refused.exception.param, "n")
+        with self.assertRaises(openai.AuthenticationError):
+            chat("hi", via=client.with_options(api_key="wrong"))
+        with self.assertRaises(openai.APIStatusError) as large:
+            chat("x" * (33 << 20))
+        self.assertEqual(large.exception.status_code, 413)
+        with self.assertRaisesRegex(openai.APIError, "scripted 400"):
+            list(chat("@@status 400", stream=True))
+
+
+if __name__ == "__main__":
+    unittest.main()

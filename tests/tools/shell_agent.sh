@@ -1,0 +1,34 @@
+#!/bin/sh
+# An ACP agent whose prompts are shell code, so that a test can make it wait, crash or misbehave.
+# The code can hold no double quote or backslash. Each prompt is logged in $HOME/prompts.
+
+update() { printf '{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":{%s}}}\n' "$1"; }
+reply() { printf '{"jsonrpc":"2.0","id":%s,"result":{%s}}\n' "$id" "$1"; }
+
+# One delta for each argument.
+say() {
+  for word; do update '"sessionUpdate":"agent_message_chunk","content":{"type":"text","text":"'"$word"' "}'; done
+}
+# Reports a tool of this kind as done, unasked.
+used() { update '"sessionUpdate":"tool_call","toolCallId":"t","title":"tool","kind":"'"$1"'","status":"completed"'; }
+# Waits until the test opens the gate.
+hold() { read -r _ <"$HOME/gate"; }
+# Leaves a process running in a session of its own, whose parent has exited, and says its id.
+detach() { say "$(setsid sh -c 'sleep 600 </dev/null >/dev/null 2>&1 & echo $!')"; }
+
+while IFS= read -r line; do
+  id=${line#'{"id":'}
+  id=${id%%,*}
+  case $line in
+    *'"method":"initialize"'*) reply '"protocolVersion":1,"agentCapabilities":{"sessionCapabilities":{"resume":{}}}' ;;
+    *'"method":"session/new"'* | *'"method":"session/resume"'*) reply '"sessionId":"s"' ;;
+    *'"method":"session/prompt"'*)
+      code=${line#*'"text":"'}
+      code=${code%%'"'*}
+      code=${code##*'[user] '}
+      echo "$code" >>"$HOME/prompts"
+      eval "$code"
+      reply '"stopReason":"end_turn"'
+      ;;
+  esac
+done
