@@ -1,1 +1,119 @@
+use std::fs;
+use std::time::Duration;
 
+use super::*;
+
+impl Settings {
+    /// From the text of a settings file and of a `.env` file, and an environment.
+    pub fn of(toml: &str, dotenv: &str, env: &[(&str, &str)]) -> Result<Self> {
+        Self::with_flags(Flags::default(), toml, dotenv, env)
+    }
+
+    fn with_flags(flags: Flags, toml: &str, dotenv: &str, env: &[(&str, &str)]) -> Result<Self> {
+        let dir = tempfile::tempdir()?;
+        let config = dir.path().join("config.toml");
+        fs::write(&config, toml)?;
+        fs::write(dir.path().join(".env"), dotenv)?;
+        let env = [("HOME", "/home/me")]
+            .iter()
+            .chain(env)
+            .map(|(name, value)| (name.to_string(), value.to_string()));
+        Self::from_sources(&Flags { config: Some(config), ..flags }, &env.collect(), dir.path())
+    }
+
+    fn harness(&self, name: &str) -> &Harness {
+        self.harnesses.iter().find(|harness| harness.name == name).unwrap()
+    }
+}
+
+fn refusal(toml: &str, env: &[(&str, &str)]) -> String {
+    format!("{:#}", Settings::of(toml, "", env).err().unwrap_or_else(|| panic!("{toml} {env:?} was taken")))
+}
+
+#[test]
+fn each_layer_beats_the_one_below() {
+    let port = |port, toml, dotenv, env| {
+        Settings::with_flags(Flags { port, ..Flags::default() }, toml, dotenv, &[("BRIDGE_PORT", env)])
+            .unwrap()
+            .http
+            .port
+    };
+    let (toml, dotenv) = ("[http]\nport = 1", "BRIDGE_PORT=2");
+    assert_eq!(port(None, "", "", ""), 3344);
+    assert_eq!(port(None, toml, "", ""), 1);
+    assert_eq!(port(None, toml, dotenv, ""), 2);
+    assert_eq!(port(None, toml, dotenv, " 3 "), 3);
+    assert_eq!(port(Some(4), toml, dotenv, "3"), 4);
+}
+
+#[test]
+fn a_mistake_is_named_with_its_key_and_source() {
+    for (toml, env, expected) in [
+        ("[http]\nprot = 1", None, "unknown field `prot`, expected one of `host`, `port`"),
+        ("[harnesses.claude]\npermissions = 'readonly'", None, "harnesses.claude.permissions"),
+        ("[harnesses.goose]\ncommand = ['goose']", None, "harnesses.goose.kind"),
+        ("[harnesses.goose]\nkind = 'acp'", None, "harnesses.goose.command"),
+        ("[admission]\nmax_active = 0", None, "admission.max_active"),
+        ("[runs]\ntimeout_ms = -1", None, "runs.timeout_ms"),
+        ("", Some(("BRIDGE_PORT", "70000")), "http.port (from BRIDGE_PORT)"),
+        ("", Some(("CLI_TIMEOUT_MS", "5m")), "runs.timeout_ms (from CLI_TIMEOUT_MS)"),
+    ] {
+        let message = refusal(toml, env.as_slice());
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn a_syntax_error_does_not_quote_a_secret() {
+    let message = refusal("[http]\nbearer = hunter2", &[]);
+    assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn asking_for_confinement_that_is_missing_stops_start_up() {
+    for variable in
+        [("BRIDGE_JAIL_MODE", "write-jail"), ("WORKER_NET_JAIL", "1"), ("CLAUDE_EXECUTOR", "docker")]
+    {
+        assert!(refusal("", &[variable]).contains(variable.0));
+    }
+    assert!(Settings::of("", "BRIDGE_JAIL_MODE=off", &[]).unwrap().warnings.is_empty());
+}
+
+#[test]
+fn a_variable_without_effect_is_named_in_a_warning() {
+    for name in ["BRIDGE_PROT", "CLAUDISH_URL", "FORGE_BIN", "OPENAI_API_KEY"] {
+        let warnings = Settings::of("", &format!("{name}=x"), &[]).unwrap().warnings;
+        assert!(matches!(&warnings[..], [warning] if warning.starts_with(name)), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_harness_takes_its_own_variables_over_the_general_ones() {
+    let env = [("CLI_TIMEOUT_MS", "5"), ("CLAUDE_TIMEOUT_MS", "0"), ("CLAUDE_BIN", "~/bin/claude")];
+    let settings = Settings::of("[harnesses.claude]\ncommand = ['claude', '--bare']", "", &env).unwrap();
+    assert_eq!(settings.harness("echo").timeout, Some(Duration::from_millis(5)));
+    assert_eq!(settings.harness("claude").timeout, None);
+    assert_eq!(settings.harness("claude").command.as_deref().unwrap(), ["/home/me/bin/claude", "--bare"]);
+}
+
+#[test]
+fn the_case_of_a_variable_in_the_file_is_kept() {
+    let settings =
+        Settings::of("[harnesses.work]\nkind = 'claude'\nenv = { Mixed_Case = '1' }", "", &[]).unwrap();
+    assert_eq!(settings.harness("work").env["Mixed_Case"], "1");
+}
+
+#[test]
+fn a_list_of_backends_takes_any_spelling() {
+    let settings = Settings::of("", "", &[("BRIDGE_BACKENDS", " Claude-Code, ")]).unwrap();
+    assert_eq!(Vec::from_iter(settings.harnesses.iter().map(|harness| &harness.name)), ["claude"]);
+}
+
+#[test]
+fn the_bearer_can_be_a_systemd_credential() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("bearer"), "token\r\n").unwrap();
+    let settings = Settings::of("", "", &[("CREDENTIALS_DIRECTORY", dir.path().to_str().unwrap())]).unwrap();
+    assert_eq!(settings.http.bearer.unwrap().0, "token");
+    assert!(refusal("[http]\nbearer = ' '", &[]).contains("one line of text"));
+}

@@ -1,1 +1,75 @@
+//! Plays a CLI's recorded output to its driver.
 
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::{Driver, Launch, Protocol, Step};
+use crate::turn::{Event, Message, Permissions, Role, Turn};
+
+pub struct Replay {
+    driver: Box<dyn Driver>,
+    pub args: Vec<String>,
+    /// What the driver sent to the CLI.
+    pub written: Vec<Value>,
+    /// Its other steps, in short.
+    pub told: Vec<String>,
+}
+
+pub fn ask(text: &str) -> Turn {
+    Turn { messages: vec![Message::text(Role::User, text)], ..Turn::default() }
+}
+
+pub fn recording(name: &str) -> String {
+    std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
+}
+
+impl Replay {
+    pub fn start(protocol: Protocol, permissions: Permissions, resume: Option<&str>, turn: &Turn) -> Self {
+        let launch =
+            Launch { protocol, command: vec![], env: [].into(), cwd: "/project".into(), permissions };
+        let startup = launch.startup(resume, turn);
+        let mut replay = Self { driver: startup.driver, args: startup.args, written: vec![], told: vec![] };
+        replay.act(|driver, steps| driver.begin(turn, steps));
+        replay
+    }
+
+    pub fn feed(&mut self, lines: impl ToString) {
+        for line in lines.to_string().lines() {
+            self.act(|driver, steps| driver.read(line.as_bytes(), steps));
+        }
+    }
+
+    pub fn interrupt(&mut self) {
+        self.act(|driver, steps| driver.interrupt(steps));
+    }
+
+    pub fn last_written(&self) -> &Value {
+        self.written.last().unwrap()
+    }
+
+    fn act(&mut self, action: impl FnOnce(&mut dyn Driver, &mut Vec<Step>)) {
+        let mut steps = Vec::new();
+        action(&mut *self.driver, &mut steps);
+        for step in steps {
+            self.told.push(match step {
+                Step::Write(line) => {
+                    self.written.push(serde_json::from_str(&line).unwrap());
+                    continue;
+                }
+                Step::Accepted => continue,
+                Step::Session(_) => "session".into(),
+                Step::Event(Event::Text(text)) => format!("text {text}"),
+                Step::Event(Event::Reasoning(text)) => format!("reasoning {text}"),
+                Step::Event(Event::ToolUse { name, .. }) => format!("tool {name}"),
+                Step::Event(Event::ToolResult { output, .. }) => format!("result {output}"),
+                Step::Done { finish, usage } => {
+                    let usage = usage.unwrap_or_default();
+                    format!("{finish:?} {}+{}", usage.input_tokens, usage.output_tokens)
+                }
+                Step::Failed(failure) => format!("{:?}", failure.kind),
+                other => format!("{other:?}"),
+            });
+        }
+    }
+}

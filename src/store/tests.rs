@@ -1,1 +1,154 @@
+use std::ops::Deref;
 
+use tempfile::TempDir;
+
+use super::threads::Durability;
+use super::*;
+use crate::turn::{Event, Message, Outcome, Permissions, Request, Role};
+
+const REPLAY_EXPIRY: i64 = 100;
+const IDENTITY_EXPIRY: i64 = 200;
+
+struct Scratch(Store, #[expect(dead_code)] TempDir);
+
+impl Deref for Scratch {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.0
+    }
+}
+
+fn conversation() -> Conversation {
+    Conversation { harness: "h".into(), name: "s".into() }
+}
+
+impl Scratch {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self(Database::inspect(dir.path().join("bridge.sqlite")).unwrap().open().unwrap(), dir)
+    }
+
+    async fn start(&self, id: &str) -> Result<RunNum> {
+        let head = RunHead {
+            id: id.into(),
+            key: id.into(),
+            digest: "d".into(),
+            harness: "h".into(),
+            model: "m".into(),
+            session_name: Some("s".into()),
+            cancel_on_disconnect: false,
+            started_at: 0,
+        };
+        let request = Request {
+            model: None,
+            effort: None,
+            system: None,
+            messages: vec![],
+            cwd: None,
+            permission_limit: Permissions::Full,
+        };
+        let session = SessionUse {
+            conversation: conversation(),
+            cwd: None,
+            system: None,
+            system_seen: false,
+            model: "m".into(),
+            at: 0,
+        };
+        let dispatch = Dispatch { worker: "w".into(), workspace: "x".into(), session: Some(session) };
+        self.claim(head, Arc::new(request), Some(dispatch)).await
+    }
+
+    async fn say(&self, run: RunNum, after: u64, word: &str, fold_up_to: Option<u64>) {
+        let batch = Batch { after, events: Arc::new(vec![Event::Text(word.into())]) };
+        self.update(run, Update { batch, fold_up_to, ..Update::default() }).await.unwrap();
+    }
+
+    async fn end(&self, run: RunNum, new: Vec<Message>) {
+        let ending = Ending {
+            outcome: Outcome::Cancelled,
+            at: 1,
+            replay_expires_at: REPLAY_EXPIRY,
+            identity_expires_at: IDENTITY_EXPIRY,
+        };
+        let end = Some((ending, Arc::new(Exchange::Messages { earlier: vec![], new })));
+        self.update(run, Update { end, ..Update::default() }).await.unwrap();
+    }
+
+    async fn kept(&self) -> Vec<Message> {
+        self.session(conversation()).await.unwrap().unwrap().1
+    }
+}
+
+#[tokio::test]
+async fn only_a_synced_write_waits_for_the_disk() {
+    const NORMAL: u8 = 1;
+    const FULL: u8 = 2;
+    let store = Scratch::new();
+    for (durability, expected) in [(Durability::Synced, FULL), (Durability::Committed, NORMAL)] {
+        let level = store
+            .write(durability, |db| db.pragma_query_value(None, "synchronous", |row| row.get::<_, u8>(0)));
+        assert_eq!(level.await.unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_failed_write_takes_no_other_with_it() {
+    let store = Scratch::new();
+    let (first, twin, other) = tokio::join!(store.start("a"), store.start("a"), store.start("b"));
+    assert_eq!([first.is_ok(), twin.is_ok(), other.is_ok()], [true, false, true]);
+    assert_eq!(store.unfinished_runs().await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn folding_keeps_the_whole_answer_and_the_later_events() {
+    let store = Scratch::new();
+    let run = store.start("a").await.unwrap();
+    for (after, word, fold_up_to) in [(0, "a", None), (1, "b", Some(1)), (2, "c", None), (3, "d", Some(3))] {
+        store.say(run, after, word, fold_up_to).await;
+    }
+    assert_eq!(store.answer(run).await.unwrap().text, "abcd");
+    let rest = store.events(run, 3).await.unwrap();
+    assert_eq!((rest.after, rest.last_seq()), (3, 4));
+}
+
+#[tokio::test]
+async fn a_commit_can_be_repeated() {
+    let store = Scratch::new();
+    let run = store.start("a").await.unwrap();
+    for _ in 0..2 {
+        store.say(run, 0, "a", None).await;
+        store.end(run, vec![Message::text(Role::User, "hi")]).await;
+    }
+    assert_eq!((store.answer(run).await.unwrap().text.as_str(), store.kept().await.len()), ("a", 1));
+}
+
+#[tokio::test]
+async fn a_sweep_takes_output_then_identity_and_spares_what_is_being_read() {
+    let store = Scratch::new();
+    let run = store.start("a").await.unwrap();
+    store.say(run, 0, "a", None).await;
+    store.end(run, vec![]).await;
+    for (now, in_use, text, exists) in [
+        (REPLAY_EXPIRY - 1, vec![], "a", true),
+        (IDENTITY_EXPIRY, vec![run], "a", true),
+        (REPLAY_EXPIRY, vec![], "", true),
+        (IDENTITY_EXPIRY, vec![], "", false),
+    ] {
+        store.sweep(now, in_use).await.unwrap();
+        assert_eq!(store.answer(run).await.unwrap().text, text);
+        assert_eq!(store.run("a".into(), 0).await.unwrap().is_some(), exists);
+    }
+}
+
+#[tokio::test]
+async fn a_session_keeps_its_newest_messages_within_both_bounds() {
+    let store = Scratch::new();
+    let short = Vec::from_iter((0..250).map(|number| Message::text(Role::User, number.to_string())));
+    store.end(store.start("a").await.unwrap(), short.clone()).await;
+    assert_eq!(store.kept().await, short[50..]);
+    let long = vec![Message::text(Role::User, "x".repeat(30_000)); 10];
+    store.end(store.start("b").await.unwrap(), long.clone()).await;
+    assert_eq!(store.kept().await, long[..8]);
+}

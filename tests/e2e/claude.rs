@@ -29,7 +29,9 @@ fn claude_pid(bridge: &Bridge) -> u32 {
 }
 
 fn tool_names(request: &Value) -> Vec<&str> {
-    request["tools"].as_array().into_iter().flatten().map(|tool| tool["name"].as_str().unwrap()).collect()
+    let names = request["tools"].as_array().into_iter().flatten().map(|tool| tool["name"].as_str().unwrap());
+    // The CLI lists this one whatever it is told.
+    names.filter(|name| *name != "DeferredToolPlaceholder").collect()
 }
 
 #[test]
@@ -123,7 +125,9 @@ fn system_and_developer_messages_of_any_size_reach_the_model_and_not_argv() {
 
     let changed =
         json!([{ "role": "system", "content": "MARK-new" }, { "role": "user", "content": "@@recall" }]);
-    assert_eq!(turn(&bridge, "").with("messages", changed).send().answer(), "recall: MARK-new MARK-user");
+    assert!(turn(&bridge, "").with("messages", changed).send().answer().contains("MARK-user"));
+    let system = model.last_request()["system"].to_string();
+    assert!(system.contains("MARK-new") && !system.contains("MARK-system"));
 }
 
 #[test]

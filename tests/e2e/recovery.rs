@@ -123,8 +123,12 @@ fn a_run_that_was_stored_but_never_sent_is_sent_once_to_its_worker() {
     let worker = bridge.setup.workers()[0];
     signal(worker, Signal::STOP);
     // Too long for the socket's buffer, so the crash cuts it short.
-    let long = format!("say $$; : {}", "x".repeat(400_000));
-    let call = bridge.chat("sh", &long).session("s").run("r");
+    let messages = json!([
+        { "role": "user", "content": "x".repeat(1 << 20) },
+        { "role": "assistant", "content": "y" },
+        { "role": "user", "content": "say $$" },
+    ]);
+    let call = bridge.chat("sh", "").with("messages", messages).session("s").run("r");
     let client = std::thread::spawn(|| call.send());
     eventually("it is stored", || bridge.get("/v1/runs/r").status == 200);
     bridge.restart();

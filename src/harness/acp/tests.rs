@@ -1,1 +1,113 @@
+use serde_json::{Value, json};
 
+use crate::harness::Protocol;
+use crate::harness::replay::{Replay, ask, recording};
+use crate::turn::{Image, Part, Permissions, Turn};
+
+impl Replay {
+    /// Answers the driver's last request.
+    fn respond(&mut self, key: &str, value: Value) {
+        let request =
+            self.written.iter().rfind(|message| message["method"].is_string() && message["id"].is_u64());
+        self.feed(json!({ "jsonrpc": "2.0", "id": request.unwrap()["id"], key: value }));
+    }
+
+    /// The recorded responses have the ids of another client's requests.
+    fn play(&mut self, name: &str) {
+        for line in recording(&format!("acp/{name}.jsonl")).lines() {
+            let message: Value = serde_json::from_str(line).unwrap();
+            match ["result", "error"].into_iter().find(|key| message.get(key).is_some()) {
+                Some(key) => self.respond(key, message[key].clone()),
+                None => self.feed(line),
+            }
+        }
+    }
+}
+
+fn initialized(permissions: Permissions, resume: Option<&str>, turn: &Turn, capabilities: Value) -> Replay {
+    let mut agent = Replay::start(Protocol::Acp, permissions, resume, turn);
+    agent.respond("result", json!({ "agentCapabilities": capabilities }));
+    agent
+}
+
+fn opened(permissions: Permissions, turn: &Turn) -> Replay {
+    let mut agent = initialized(permissions, None, turn, json!({}));
+    agent.respond("result", json!({ "sessionId": "s" }));
+    agent
+}
+
+#[test]
+fn a_tool_that_arrives_in_pieces_is_told_once() {
+    let mut agent = opened(Permissions::Full, &ask("hi"));
+    agent.play("opencode-shell");
+    let told =
+        ["session", "tool bash", "result /home/user/other\n", "text result: /home/user/other\n", "Stop 11+7"];
+    assert_eq!(agent.told, told);
+}
+
+#[test]
+fn permission_is_given_or_refused_for_one_call_only() {
+    for (permissions, option) in [(Permissions::Full, "once"), (Permissions::ReadOnly, "reject")] {
+        let mut agent = opened(permissions, &ask("hi"));
+        agent.play("opencode-shell");
+        assert_eq!(agent.last_written()["result"]["outcome"]["optionId"], option);
+    }
+}
+
+#[test]
+fn the_history_that_a_load_replays_is_not_output() {
+    let mut agent = initialized(Permissions::Full, Some("old"), &ask("hi"), json!({ "loadSession": true }));
+    assert_eq!(agent.last_written()["method"], "session/load");
+    agent.play("opencode-load");
+    assert_eq!(agent.last_written()["params"]["sessionId"], "old");
+    assert_eq!(agent.told, ["session"]);
+}
+
+#[test]
+fn a_session_is_lost_if_the_agent_cannot_or_will_not_resume_it() {
+    assert_eq!(initialized(Permissions::Full, Some("old"), &ask("hi"), json!({})).told, ["SessionLost"]);
+    let mut agent = initialized(Permissions::Full, Some("old"), &ask("hi"), json!({ "loadSession": true }));
+    agent.respond("error", json!({ "code": -32603, "message": "Internal error" }));
+    assert_eq!(agent.told, ["SessionLost"]);
+}
+
+#[test]
+fn being_logged_out_does_not_lose_the_session() {
+    let mut agent = Replay::start(Protocol::Acp, Permissions::Full, Some("old"), &ask("hi"));
+    agent.play("kimi-not-logged-in");
+    assert_eq!(agent.told, ["NotLoggedIn"]);
+}
+
+#[test]
+fn a_turn_with_no_output_is_a_failure() {
+    let mut agent = opened(Permissions::Full, &ask("hi"));
+    agent.play("kimi-provider-error");
+    assert_eq!(agent.told, ["session", "Provider"]);
+}
+
+#[test]
+fn a_cancelled_turn_is_cancelled_whatever_the_agent_calls_it() {
+    let mut agent = opened(Permissions::Full, &ask("hi"));
+    agent.interrupt();
+    agent.respond("result", json!({ "stopReason": "end_turn" }));
+    assert_eq!(agent.told, ["session", "Interrupted"]);
+}
+
+#[test]
+fn what_the_agent_cannot_do_is_refused_and_not_dropped() {
+    assert_eq!(
+        opened(Permissions::Full, &Turn { model: Some("m".into()), ..ask("hi") }).told,
+        ["UnknownModel"]
+    );
+    let mut turn = ask("hi");
+    turn.messages[0]
+        .parts
+        .push(Part::Image(Image::Base64 { media_type: "image/png".into(), data: "AA==".into() }));
+    assert_eq!(initialized(Permissions::Full, None, &turn, json!({})).told, ["InvalidRequest"]);
+}
+
+#[test]
+fn a_leading_slash_is_not_a_command() {
+    let agent = opened(Permissions::Full, &ask(" /init"));
+    assert_eq!(agent.last_written()["params"]["prompt"][0]["text"], "\u{200b} /init");
+}

@@ -1,1 +1,106 @@
+use axum::http::HeaderMap;
+use serde_json::{Value, json};
 
+use super::request::Chat;
+use crate::config::Settings;
+use crate::harness::Catalog;
+use crate::http::error::Result;
+use crate::runs::Submission;
+use crate::turn::{Image, Part};
+
+/// A plain request, with `fields` laid over it.
+fn parse(fields: Value, headers: &[(&str, &str)]) -> Result<Submission> {
+    let mut body =
+        json!({ "model": "claude-code/sonnet", "messages": [{ "role": "user", "content": "hi" }] });
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    let catalog = Catalog::new(Settings::of("", "", &[]).unwrap().harnesses);
+    Chat::parse(&catalog, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
+        .map(|chat| chat.submission)
+}
+
+fn digest(fields: Value) -> String {
+    parse(fields, &[]).unwrap().digest
+}
+
+fn saying(content: Value) -> Value {
+    json!({ "messages": [{ "role": "user", "content": content }] })
+}
+
+#[test]
+fn the_digest_is_the_one_that_clients_compute() {
+    let known = "sha256:e083ce404f86e61841f4913940551a7ba1923358d0690b4e60daf213783f156b";
+    assert_eq!(digest(json!({ "session_id": "s1" })), known);
+    assert_eq!(digest(json!({ "resume_id": "s1" })), known);
+    assert_eq!(parse(json!({}), &[("X-Session-Id", "s1")]).unwrap().digest, known);
+}
+
+#[test]
+fn the_digest_covers_what_runs_and_not_how_it_is_delivered() {
+    let plain = digest(json!({}));
+    let delivery =
+        json!({ "stream": true, "run_id": "r", "stream_options": {}, "user": "u", "cwd": null, "stop": "" });
+    assert_eq!(digest(delivery), plain);
+    for change in [
+        json!({ "model": "claude-code/opus" }),
+        json!({ "cwd": "/srv" }),
+        json!({ "reasoning_effort": "low" }),
+        json!({ "mode": "hosted-safe" }),
+        json!({ "stop": ["x"] }),
+        json!({ "max_completion_tokens": 9 }),
+        json!({ "metadata": { "a": 1 } }),
+        saying(json!("hi ")),
+    ] {
+        assert_ne!(digest(change.clone()), plain, "{change}");
+    }
+}
+
+#[test]
+fn what_would_change_the_answer_is_refused_by_name() {
+    let image = |url| saying(json!([{ "type": "image_url", "image_url": { "url": url } }]));
+    for (fields, param) in [
+        (json!({ "n": 2 }), "n"),
+        (json!({ "tools": [{}] }), "tools"),
+        (json!({ "response_format": { "type": "json_object" } }), "response_format"),
+        (json!({ "mcp": { "mcpServers": { "a": {} } } }), "mcp"),
+        (json!({ "mode": "hosted-sandboxed" }), "mode"),
+        (json!({ "execution": { "netJail": {} } }), "execution.netJail"),
+        (json!({ "effort": "huge" }), "effort"),
+        (json!({ "cwd": "project" }), "cwd"),
+        (json!({ "run_id": "a b" }), "run_id"),
+        (json!({ "session_id": "a\nb" }), "session_id"),
+        (json!({ "messages": [{ "role": "robot" }] }), "messages[0].role"),
+        (saying(json!(" \n")), "messages"),
+        (saying(json!([{ "type": "input_audio" }])), "messages[0].content[0].type"),
+        (image("file:///etc/passwd"), "messages[0].content"),
+        (image("data:image/png;base64,%%"), "messages[0].content"),
+    ] {
+        let error = parse(fields.clone(), &[]).err().unwrap_or_else(|| panic!("{fields} was taken"));
+        assert_eq!(json!(error.body)["param"], param, "{fields}");
+    }
+}
+
+#[test]
+fn the_harmless_defaults_that_clients_send_are_taken() {
+    let fields = json!({
+        "n": 1, "tools": [], "tool_choice": "auto", "response_format": { "type": "text" }, "logprobs": false,
+        "top_p": 1, "session_id": "", "effort": null, "model": " bridge/Claude/default ", "never_heard_of": 1,
+    });
+    let submission = parse(fields, &[]).unwrap();
+    assert_eq!(
+        (submission.harness.name(), submission.request.model, submission.session_name),
+        ("claude", None, None)
+    );
+}
+
+#[test]
+fn each_spelling_of_an_image_gives_the_same_part() {
+    let expected = [Part::Image(Image::Base64 { media_type: "image/png".into(), data: "AAAAAA==".into() })];
+    for part in [
+        json!({ "type": "image_url", "image_url": { "url": "data:image/png;base64,AAAAAA==", "detail": "low" } }),
+        json!({ "type": "input_image", "image_url": "data:image/png;base64,AAAA\nAA==\n" }),
+        json!({ "type": "image", "image": "AAAAAA==", "mediaType": "image/png" }),
+    ] {
+        assert_eq!(parse(saying(json!([part])), &[]).unwrap().request.messages[0].parts, expected);
+    }
+}

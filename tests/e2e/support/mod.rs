@@ -40,6 +40,6 @@ pub fn installed(program: &str) -> Option<PathBuf> {
     };
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
     // Past the test runner, which would swallow it.
-    writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap()).unwrap();
+    let _ = writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap());
     None
 }
