@@ -14,6 +14,8 @@ pub fn read(path: &Path) -> Result<Env> {
 fn parse(text: &str) -> Result<Env> {
     let mut env = Env::new();
     let mut previous: Option<String> = None;
+    // With carriage returns alone, a first comment would swallow the whole file.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     for entry in dotenvy::from_read_iter(text.as_bytes()) {
         // The library's own message quotes the line, which may hold a secret.
         let (name, value) = entry.map_err(|_| {
@@ -35,7 +37,7 @@ mod tests {
 
     #[test]
     fn reads_entries_as_people_write_them() {
-        let env = parse("# note\r\nexport A = 1 # why\r\n\r\nB='two words'\r\nC=\r\n").unwrap();
+        let env = parse("# note\rexport A = 1 # why\r\n\r\nB='two words'\r\nC=\r\n").unwrap();
         assert_eq!(Vec::from_iter(env.iter().map(|(k, v)| format!("{k}={v}"))), ["A=1", "B=two words", "C="]);
     }
 

@@ -6,7 +6,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
 
 use crate::turn::Permissions;
 
@@ -138,9 +139,12 @@ impl Default for Health {
 #[serde(default, deny_unknown_fields)]
 pub struct Harness {
     pub enabled: Option<bool>,
+    #[serde(deserialize_with = "one_of")]
     pub kind: Option<Kind>,
     pub command: Option<Vec<String>>,
+    #[serde(deserialize_with = "one_of")]
     pub permissions: Permissions,
+    #[serde(deserialize_with = "one_of")]
     pub executor: Executor,
     pub env: BTreeMap<String, Secret>,
     pub env_files: Vec<PathBuf>,
@@ -164,6 +168,12 @@ pub enum Executor {
     #[default]
     Host,
     Docker,
+}
+
+/// Reads an enum in any case. Unlike the `config` crate's error, this one lists the choices.
+fn one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    serde_json::from_value(String::deserialize(deserializer)?.trim().to_lowercase().into())
+        .map_err(D::Error::custom)
 }
 
 /// Text that must stay out of logs.
