@@ -13,6 +13,7 @@ pub async fn launch(
     cwd: PathBuf,
     cwd_is_chosen: bool,
     permission_limit: Permissions,
+    is_one_off: bool,
 ) -> Result<Launch, Failure> {
     let harness = Arc::clone(harness);
     let check = move || {
@@ -30,6 +31,7 @@ pub async fn launch(
             command: find_command(&harness).ok_or_else(missing)?,
             env: harness.settings.env.clone(),
             cwd,
+            is_one_off,
             permissions: harness.settings.permissions.min(permission_limit),
         })
     };

@@ -81,7 +81,7 @@ impl Readiness {
         .await
     }
 
-    /// Probes every harness again, forgets refused logins, and waits for the answers.
+    /// Probes every harness again, and waits for the answers.
     pub async fn fresh_verdicts(&self) -> Vec<Verdict> {
         join_all(self.harnesses.iter().map(async |known| {
             self.renew(known, true);
@@ -107,7 +107,6 @@ impl Readiness {
 
     fn renew(&self, known: &watch::Sender<Knowledge>, force: bool) {
         let starts_probe = known.send_if_modified(|known| {
-            known.login_refused &= !force;
             (force || known.renew_at <= Instant::now()) && !std::mem::replace(&mut known.probing, true)
         });
         if !starts_probe {

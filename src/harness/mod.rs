@@ -40,6 +40,8 @@ pub struct Launch {
     pub env: Env,
     pub cwd: PathBuf,
     pub permissions: Permissions,
+    /// No later turn will resume its session.
+    pub is_one_off: bool,
 }
 
 /// A CLI process to start, and the driver for it.

@@ -26,8 +26,14 @@ pub fn recording(name: &str) -> String {
 
 impl Replay {
     pub fn start(protocol: Protocol, permissions: Permissions, resume: Option<&str>, turn: &Turn) -> Self {
-        let launch =
-            Launch { protocol, command: vec![], env: [].into(), cwd: "/project".into(), permissions };
+        let launch = Launch {
+            protocol,
+            command: vec![],
+            env: [].into(),
+            cwd: "/project".into(),
+            permissions,
+            is_one_off: false,
+        };
         let startup = launch.startup(resume, turn);
         let mut replay = Self { driver: startup.driver, args: startup.args, written: vec![], told: vec![] };
         replay.act(|driver, steps| driver.begin(turn, steps));

@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 use super::error::{ApiError, Result};
 
 const MAX_BODY_MIB: usize = 32;
+/// Once parsed, a value of a few bytes can take several hundred.
+const MAX_JSON_VALUES: usize = 200_000;
 
 pub struct Query<T>(pub T);
 
@@ -64,6 +66,23 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
             _ => ApiError::invalid(error.body_text()),
         })
     }
+}
+
+pub fn limit_json_values(json: &[u8]) -> Result<()> {
+    let (mut values, mut in_string, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+    }
+    if values < MAX_JSON_VALUES {
+        return Ok(());
+    }
+    let message = format!("the body holds more than the limit of {MAX_JSON_VALUES} JSON values");
+    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message))
 }
 
 /// An empty header counts as absent.

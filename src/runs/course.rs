@@ -11,7 +11,7 @@ use super::lane::Place;
 use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
-use crate::sessions::{self, Plan};
+use crate::sessions::Plan;
 use crate::store::{self, Ending, Exchange, Update};
 use crate::turn::{Failure, FailureKind, Outcome, Request, Timestamp, now};
 use crate::worker::link::Job;
@@ -157,12 +157,13 @@ impl Course {
     async fn end(mut self, outcome: Outcome, dispatched: Option<(Worker, &Request)>) {
         let mut update = self.take_update();
         let head = &self.run.head;
-        let exchange = match &dispatched {
-            Some((_, request)) if head.session_name.is_some() => {
+        let exchange = match (&dispatched, head.conversation()) {
+            (Some((_, request)), Some(conversation)) => {
                 let answered = update.batch.last_seq() > 0 || matches!(outcome, Outcome::Done { .. });
                 let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
                 let resumed = resumed.or(self.run.state.borrow().progress.resumed);
-                sessions::exchange(request, answered.then_some(&self.tally.answer), resumed)
+                let answer = answered.then_some(self.tally.answer.as_str());
+                persist(|| self.runs.sessions.exchange(&conversation, request, answer, resumed)).await
             }
             _ => Exchange::Nothing,
         };

@@ -7,6 +7,7 @@ mod reader;
 mod run;
 mod submit;
 mod tally;
+mod unread;
 mod upkeep;
 mod weak_map;
 
@@ -27,6 +28,7 @@ use crate::turn::{Failure, FailureKind, now};
 use admission::Admission;
 use lane::Lane;
 use submit::Claim;
+use unread::Unread;
 use weak_map::WeakMap;
 
 pub struct Runs {
@@ -41,6 +43,7 @@ pub struct Runs {
     in_memory: WeakMap<String, Run>,
     claims: WeakMap<String, Claim>,
     lanes: WeakMap<Conversation, Lane>,
+    unread: Unread,
     closing: AtomicBool,
 }
 
@@ -79,6 +82,7 @@ impl Runs {
             in_memory: WeakMap::default(),
             claims: WeakMap::default(),
             lanes: WeakMap::default(),
+            unread: Unread::default(),
             closing: AtomicBool::new(false),
         }
     }
@@ -130,10 +134,15 @@ impl Runs {
         self.in_memory.values().iter().filter(|run| run.state.borrow().progress.end.is_none()).count()
     }
 
-    /// Cancels a run whose last reader has left.
+    /// Call when a run's last reader has left.
     fn abandon(&self, run: &Arc<Run>) {
-        if !self.closing.load(Ordering::Relaxed) && run.state.borrow().progress.end.is_none() {
+        if self.closing.load(Ordering::Relaxed) || run.state.borrow().progress.end.is_some() {
+            return;
+        }
+        if run.head.cancel_on_disconnect {
             self.spawn_cancel(run);
+        } else {
+            self.unread.add(&run.head);
         }
     }
 

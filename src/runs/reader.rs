@@ -100,7 +100,7 @@ impl Drop for Reader {
     fn drop(&mut self) {
         let mut readers = self.run.readers();
         readers.cursors.remove(&self.number);
-        if readers.cursors.is_empty() && self.run.head.cancel_on_disconnect {
+        if readers.cursors.is_empty() {
             self.runs.abandon(&self.run);
         }
     }

@@ -16,6 +16,8 @@ pub struct Submission {
     /// The client's own id for the run, which makes a repeat safe.
     pub run_id: Option<String>,
     pub digest: String,
+    /// The client says that an earlier attempt at this request got no reply.
+    pub is_retry: bool,
     pub harness: Arc<Harness>,
     /// As the client wrote it.
     pub model: String,
@@ -42,6 +44,13 @@ impl Runs {
         submission: Submission,
         reading: Reading,
     ) -> Result<Reader, Refusal> {
+        if submission.run_id.is_none()
+            && submission.is_retry
+            && let Some(id) = self.unread.take(&submission.digest)
+            && let Some(reader) = self.reattach(&id, &submission.digest, reading).await?
+        {
+            return Ok(reader);
+        }
         let mut claim_turn = None;
         if let Some(id) = &submission.run_id {
             if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {

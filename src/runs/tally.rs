@@ -17,6 +17,7 @@ pub struct Tally {
     pub accepted: bool,
     /// The answer's start, for the session to keep.
     pub answer: String,
+    answer_bytes: usize,
     pub outcome: Option<Outcome>,
     pub left_running: bool,
 }
@@ -31,6 +32,7 @@ impl Tally {
             cli_session: None,
             accepted: false,
             answer: String::new(),
+            answer_bytes: 0,
             outcome: None,
             left_running: false,
         }
@@ -41,18 +43,14 @@ impl Tally {
             Report::Began { version, run } => {
                 self.is_this_run = version <= link::VERSION && run == self.key;
                 if self.is_this_run {
-                    self.answer.clear();
+                    (self.answer, self.answer_bytes) = (String::new(), 0);
                 }
             }
             _ if !self.is_this_run || self.outcome.is_some() => {}
             Report::Session { id, resumed } => self.cli_session = Some((id, resumed)),
             Report::Accepted => self.accepted = true,
             Report::Event(seq, event) => {
-                if let Event::Text(text) = &event
-                    && self.answer.len() <= KEPT_MESSAGE_BYTES
-                {
-                    self.answer.push_str(text);
-                }
+                self.add_to_answer(&event);
                 if seq == self.committed + self.fresh.len() as u64 + 1 {
                     self.fresh.push(event);
                 }
@@ -60,6 +58,22 @@ impl Tally {
             Report::Ended { outcome, left_running } => {
                 (self.outcome, self.left_running) = (Some(outcome), left_running)
             }
+        }
+    }
+
+    fn add_to_answer(&mut self, event: &Event) {
+        match event {
+            Event::Text(text) => {
+                self.answer_bytes += text.len();
+                if self.answer.len() <= KEPT_MESSAGE_BYTES {
+                    self.answer.push_str(text);
+                }
+            }
+            Event::Retract(bytes) => {
+                self.answer_bytes = self.answer_bytes.saturating_sub(*bytes);
+                self.answer.truncate(self.answer.floor_char_boundary(self.answer_bytes));
+            }
+            _ => {}
         }
     }
 

@@ -23,6 +23,7 @@ impl Runs {
 
         // Those with a worker take their slots before any queued run can.
         let courses = Vec::from_iter(unfinished.into_iter().map(|stored| {
+            self.unread.add(&stored.head);
             let place =
                 stored.head.conversation().map(|conversation| self.lane(conversation).join(stored.num));
             let (stage, slot) = match stored.progress.worker.clone() {

@@ -7,12 +7,19 @@ use crate::turn::{Message, Role};
 /// A session keeps the start of each message, so that one long message cannot push out all the others.
 pub const KEPT_MESSAGE_BYTES: usize = 32 * 1024;
 
-/// Splits a request's messages into the history that the client resent, and what follows the last answer.
-pub fn split(messages: &[Message]) -> (&[Message], &[Message]) {
+/// Splits a request's messages into the history that the client resent, and what is new.
+pub fn split<'a>(messages: &'a [Message], kept: &[Message]) -> (&'a [Message], &'a [Message]) {
     // An assistant message at the very end is the start of an answer to come, not an answer given.
     let asked = messages.iter().rposition(|message| message.role != Role::Assistant).unwrap_or(0);
     let answered = messages[..asked].iter().rposition(|message| message.role == Role::Assistant);
-    messages.split_at(answered.map_or(0, |index| index + 1))
+    let first = answered.map_or(0, |index| index + 1);
+    // A turn that was stopped before any text has no answer, yet the agent has acted on it.
+    let is_kept = |count: &usize| {
+        let last_kept = kept.iter().rev().take(*count).cloned();
+        last_kept.eq(messages[first..first + count].iter().rev().map(to_keep))
+    };
+    let acted_on = (1..=asked.saturating_sub(first).min(kept.len())).rev().find(is_kept).unwrap_or(0);
+    messages.split_at(first + acted_on)
 }
 
 /// The kept messages that the client did not resend, then those that it did.
@@ -59,7 +66,16 @@ mod tests {
     fn what_follows_the_last_answer_is_new() {
         for (sent, old, new) in [("A", "", "A"), ("AB", "", "AB"), ("AaBC", "Aa", "BC"), ("AaBb", "Aa", "Bb")]
         {
-            assert_eq!(split(&chat(sent)), (&chat(old)[..], &chat(new)[..]), "{sent}");
+            assert_eq!(split(&chat(sent), &[]), (&chat(old)[..], &chat(new)[..]), "{sent}");
+        }
+    }
+
+    #[test]
+    fn a_stopped_turn_is_new_again_only_if_nothing_follows_it() {
+        for (kept, sent, new) in
+            [("AaB", "AaBC", "C"), ("AaBC", "AaBCD", "D"), ("AaB", "AaB", "B"), ("AaBb", "BC", "BC")]
+        {
+            assert_eq!(split(&chat(sent), &chat(kept)).1, chat(new), "{kept} + {sent}");
         }
     }
 

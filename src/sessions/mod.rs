@@ -9,7 +9,7 @@ pub use history::KEPT_MESSAGE_BYTES;
 
 use crate::executor::{self, Executor, Worker};
 use crate::harness::Harness;
-use crate::store::{self, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
+use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
 use crate::turn::{Failure, Message, Request, Role, Turn, now};
 use crate::worker::link::Job;
 
@@ -56,12 +56,15 @@ impl Sessions {
 
         let workspace = session.map_or(&head.key, |session| &session.workspace).clone();
         let dir = cwd.as_ref().map_or_else(|| self.workspaces.join(&workspace), PathBuf::from);
-        let (resent, new) = history::split(&request.messages);
+        let kept = kept.unwrap_or_default();
+        let (resent, new) = history::split(&request.messages, &kept);
+        let is_one_off = head.session_name.is_none();
         let job = Job {
-            launch: executor::launch(harness, dir, cwd.is_some(), request.permission_limit).await?,
+            launch: executor::launch(harness, dir, cwd.is_some(), request.permission_limit, is_one_off)
+                .await?,
             make_cwd: cwd.is_none(),
             resume: session.and_then(|session| session.cli_session.clone()),
-            history: history::merge(kept.unwrap_or_default(), resent),
+            history: history::merge(kept, resent),
             turn: Turn {
                 model: request.model.clone(),
                 effort: request.effort,
@@ -69,7 +72,7 @@ impl Sessions {
                 system_is_new: !system_seen,
                 messages: new.to_vec(),
             },
-            timeout: harness.settings.timeout,
+            timeout: harness.settings.timeout.into_iter().chain(request.timeout).min(),
             max_output_bytes: self.max_output_bytes,
             harness: harness.name().to_owned(),
             login_fix: harness.login_fix(),
@@ -77,6 +80,26 @@ impl Sessions {
         let model = head.model.clone();
         let used = |conversation| SessionUse { conversation, cwd, system, system_seen, model, at: now() };
         Ok(Plan { job: Box::new(job), workspace, session: head.conversation().map(used) })
+    }
+
+    /// What a turn adds to its session. `answer` is `None` if the model never answered.
+    pub async fn exchange(
+        &self,
+        conversation: &Conversation,
+        request: &Request,
+        answer: Option<&str>,
+        resumed: Option<bool>,
+    ) -> store::Result<Exchange> {
+        let Some(answer) = answer else {
+            return Ok(if resumed == Some(false) { Exchange::FalseStart } else { Exchange::Nothing });
+        };
+        let kept = self.store.session(conversation.clone()).await?.map(|(_, kept)| kept).unwrap_or_default();
+        let (resent, new) = history::split(&request.messages, &kept);
+        let answer = Some(Message::text(Role::Assistant, answer)).filter(|answer| !answer.is_blank());
+        Ok(Exchange::Messages {
+            earlier: resent.iter().map(history::to_keep).collect(),
+            new: new.iter().chain(&answer).map(history::to_keep).collect(),
+        })
     }
 
     pub async fn list(&self, limit: usize) -> store::Result<Vec<Session>> {
@@ -89,6 +112,7 @@ impl Sessions {
         for session in &deleted {
             self.executor.dismiss(&session.conversation);
         }
+        self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
         Ok(deleted.len())
     }
 
@@ -96,7 +120,11 @@ impl Sessions {
     pub async fn sweep_workspaces(&self) -> anyhow::Result<()> {
         // Listed first: a directory is made only after the row that refers to it.
         let present = executor::keys_in(&self.workspaces).await?;
-        for name in self.store.unused_workspaces(present).await? {
+        Ok(self.remove_unused(present).await?)
+    }
+
+    async fn remove_unused(&self, workspaces: Vec<String>) -> store::Result<()> {
+        for name in self.store.unused_workspaces(workspaces).await? {
             remove_workspace(&self.workspaces.join(name)).await;
         }
         Ok(())
@@ -104,20 +132,9 @@ impl Sessions {
 }
 
 async fn remove_workspace(dir: &Path) {
-    if let Err(error) = tokio::fs::remove_dir_all(dir).await {
+    if let Err(error) = tokio::fs::remove_dir_all(dir).await
+        && error.kind() != std::io::ErrorKind::NotFound
+    {
         tracing::warn!(dir = %dir.display(), %error, "cannot remove a workspace");
-    }
-}
-
-/// What a turn adds to its session. `answer` is `None` if the model never answered.
-pub fn exchange(request: &Request, answer: Option<&str>, resumed: Option<bool>) -> Exchange {
-    let Some(answer) = answer else {
-        return if resumed == Some(false) { Exchange::FalseStart } else { Exchange::Nothing };
-    };
-    let (resent, new) = history::split(&request.messages);
-    let answer = Some(Message::text(Role::Assistant, answer)).filter(|answer| !answer.is_blank());
-    Exchange::Messages {
-        earlier: resent.iter().map(history::to_keep).collect(),
-        new: new.iter().chain(&answer).map(history::to_keep).collect(),
     }
 }

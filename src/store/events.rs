@@ -34,6 +34,8 @@ impl Batch {
 pub struct Answer {
     pub text: String,
     pub reasoning: String,
+    /// Bytes retracted from before `text`, when this is only a stretch of the answer.
+    retracted: usize,
 }
 
 impl Store {
@@ -80,13 +82,13 @@ pub(super) fn fold(connection: &Connection, run: RunNum, limit: u64) -> rusqlite
         )?
         .query_row(params![run, limit], |row| row.try_into())?;
     let Some(last) = last.filter(|last| *last > after) else { return Ok(()) };
-    let Answer { text, reasoning } = join(connection, run, after, last)?;
+    let Answer { text, reasoning, retracted } = join(connection, run, after, last)?;
     connection
         .prepare_cached("DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?")?
         .execute(params![run, after, last])?;
-    connection
-        .prepare_cached("INSERT INTO events (run, last_seq, events) VALUES (?, ?, ?)")?
-        .execute(params![run, last, Json([Event::Reasoning(reasoning), Event::Text(text)])])?;
+    connection.prepare_cached("INSERT INTO events (run, last_seq, events) VALUES (?, ?, ?)")?.execute(
+        params![run, last, Json([Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)])],
+    )?;
     connection
         .prepare_cached("UPDATE runs SET folded_seq = ? WHERE num = ?")?
         .execute(params![last, run])
@@ -102,6 +104,11 @@ fn join(connection: &Connection, run: RunNum, after: u64, last: u64) -> rusqlite
         for event in row?.0 {
             match event {
                 Event::Text(text) => answer.text.push_str(&text),
+                Event::Retract(bytes) => {
+                    let length = answer.text.len();
+                    answer.retracted += bytes.saturating_sub(length);
+                    answer.text.truncate(answer.text.floor_char_boundary(length.saturating_sub(bytes)));
+                }
                 Event::Reasoning(text) => answer.reasoning.push_str(&text),
                 Event::ToolUse { .. } | Event::ToolResult { .. } => {}
             }

@@ -237,7 +237,7 @@ impl Store {
     /// Those of `workspaces` that belong to no session and to no run whose output is kept.
     pub async fn unused_workspaces(&self, workspaces: Vec<String>) -> Result<Vec<String>> {
         let sql = "SELECT value FROM json_each(?)
-                   WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value)
+                   WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value AND (session IS NULL OR ended_at IS NULL))
                      AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)";
         self.read(move |connection| {
             connection.prepare(sql)?.query_map([Json(workspaces)], |row| row.get(0))?.collect()

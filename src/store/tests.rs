@@ -47,6 +47,7 @@ impl Scratch {
             messages: vec![],
             cwd: None,
             permission_limit: Permissions::Full,
+            timeout: None,
         };
         let session = SessionUse {
             conversation: conversation(),
@@ -111,6 +112,17 @@ async fn folding_keeps_the_whole_answer_and_the_later_events() {
     assert_eq!(store.answer(run).await.unwrap().text, "abcd");
     let rest = store.events(run, 3).await.unwrap();
     assert_eq!((rest.after, rest.last_seq()), (3, 4));
+}
+
+#[tokio::test]
+async fn a_retraction_reaches_back_into_what_was_folded() {
+    let store = Scratch::new();
+    let run = store.start("a").await.unwrap();
+    store.say(run, 0, "abc", Some(1)).await;
+    let batch = Batch { after: 1, events: Arc::new(vec![Event::Text("d".into()), Event::Retract(3)]) };
+    store.update(run, Update { batch, ..Update::default() }).await.unwrap();
+    store.say(run, 3, "x", Some(4)).await;
+    assert_eq!(store.answer(run).await.unwrap().text, "ax");
 }
 
 #[tokio::test]

@@ -6,6 +6,8 @@ use serde_json::value::RawValue;
 #[serde(rename_all = "snake_case")]
 pub enum Event {
     Text(String),
+    /// The last this many bytes of text are no part of the answer after all.
+    Retract(usize),
     Reasoning(String),
     /// The CLI began one of its own tools.
     ToolUse {

@@ -7,7 +7,7 @@ mod event;
 mod message;
 mod outcome;
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub struct Request {
     pub cwd: Option<String>,
     /// A request can lower its harness's permissions, never raise them.
     pub permission_limit: Permissions,
+    /// Likewise it can only shorten the deadline.
+    pub timeout: Option<Duration>,
 }
 
 /// One exchange with a CLI.

@@ -30,6 +30,7 @@ impl Transcript {
                 }
                 self.text = if text.ends_with('\n') { TextState::AtLineStart } else { TextState::MidLine };
             }
+            Event::Retract(_) => {}
             Event::Reasoning(text) => self.output_chars += text.chars().count() as u64,
             Event::ToolUse { .. } | Event::ToolResult { .. } => {
                 self.used_tools = true;

@@ -82,6 +82,44 @@ fn one_process_serves_a_conversation_across_changes_of_model_and_effort() {
 }
 
 #[test]
+fn an_answer_whose_stream_breaks_is_neither_cut_short_nor_doubled() {
+    let Some((bridge, _model)) = start("") else { return };
+    for how in ["error", "eof"] {
+        for (verb, streamed) in [("break", "a b c "), ("waver", "x y \n\na b c ")] {
+            let run = format!("{verb}-{how}");
+            let frames = turn(&bridge, &format!("@@{verb} {how}")).run(&run).stream().rest();
+            assert_eq!(
+                (text_of(&frames).as_str(), bridge.result(&run).answer()),
+                (streamed, "a b c "),
+                "{run}"
+            );
+            let retracts =
+                frames.iter().any(|frame| frame.data["bridge"] == json!({ "type": "retract", "bytes": 4 }));
+            assert_eq!(retracts, verb == "waver");
+        }
+    }
+}
+
+#[test]
+fn a_stopped_instruction_is_not_given_again_with_the_next_one() {
+    let Some((bridge, model)) = start("") else { return };
+    let stopped = json!({ "role": "user", "content": "MARK-stopped @@shell sleep 999" });
+    turn(&bridge, "").with("messages", json!([stopped])).run("r").stream().events(1);
+    bridge.cancel("r");
+    let next = json!([stopped, { "role": "user", "content": "@@say next" }]);
+    assert_eq!(turn(&bridge, "").with("messages", next).send().answer(), "next");
+    assert_eq!(model.last_request()["messages"].to_string().matches("MARK-stopped").count(), 1);
+}
+
+#[test]
+fn a_turn_with_no_session_leaves_no_transcript() {
+    let Some((bridge, _model)) = start("") else { return };
+    bridge.chat("claude", "hi").send().answer();
+    eventually("the worker has left", || bridge.setup.processes().is_empty());
+    assert_eq!(fs::read_dir(bridge.setup.path(".claude/projects")).into_iter().flatten().count(), 0);
+}
+
+#[test]
 fn resent_history_is_not_doubled() {
     let Some((bridge, model)) = start("") else { return };
     turn(&bridge, "MARK-one").send().answer();
@@ -264,7 +302,7 @@ fn health_names_the_login_method_and_remembers_a_refused_login() {
     assert!(ready["version"].as_str().unwrap().ends_with("(Claude Code)"));
 
     turn(&bridge, "@@status 401").send().error(502, "not_logged_in");
-    assert_eq!(claude("")["state"], "unavailable");
+    assert_eq!([&claude("")["state"], &claude("?force=1")["state"]], ["unavailable"; 2]);
     turn(&bridge, "@@say fine").send().answer();
     assert_eq!(claude("")["state"], "ready");
 }

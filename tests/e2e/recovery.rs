@@ -196,3 +196,20 @@ fn a_turn_and_its_live_cli_survive_an_upgrade() {
     bridge.restart();
     assert_eq!(bridge.chat("sh", "say $$").session("s").send().answer(), format!("{agent} "));
 }
+
+#[test]
+fn an_sdks_own_retry_finds_the_run_that_it_was_cut_off_from() {
+    let mut bridge = Bridge::start("");
+    let attempt = |bridge: &Bridge, count: u8| {
+        bridge.chat("sh", "say a; hold; say b").header("X-Stainless-Retry-Count", count)
+    };
+    attempt(&bridge, 0).stream().events(1);
+    bridge.restart();
+    let retry = attempt(&bridge, 1).stream();
+    let run = retry.headers["X-Run-Id"].to_str().unwrap().to_owned();
+    drop(retry);
+    eventually("it has no reader", || bridge.get(&format!("/v1/runs/{run}")).body["state"] == "detached");
+    bridge.open_gate();
+    assert_eq!((attempt(&bridge, 2).send().answer(), bridge.prompts().len()), ("a b ", 1));
+    assert_ne!(attempt(&bridge, 1).stream().headers["X-Run-Id"], run, "a run that was read is not reused");
+}

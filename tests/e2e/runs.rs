@@ -211,3 +211,18 @@ fn runs_are_listed_newest_first_filtered_and_paged() {
         ["", "limit=2", "limit=2&after=c", "status=running", "status=error", "harness=echo", "session_id=s"];
     assert_eq!(queries.map(page), ["dcba", "dc+", "ba", "d", "b", "ca", "da"]);
 }
+
+#[test]
+fn a_request_can_shorten_its_deadline() {
+    let execution = json!({ "timeoutMs": 1 });
+    Bridge::start("").chat("sh", "hold").with("execution", execution).send().error(504, "timeout");
+}
+
+#[test]
+fn deleting_a_session_removes_its_scratch_directory() {
+    let bridge = Bridge::start("");
+    let scratch = std::path::PathBuf::from(bridge.chat("sh", "say $PWD").session("s").send().answer().trim());
+    assert!(scratch.exists());
+    assert_eq!(bridge.call("DELETE", "/v1/sessions/s").send().status, 200);
+    assert!(!scratch.exists());
+}

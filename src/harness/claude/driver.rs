@@ -3,7 +3,10 @@ use std::collections::VecDeque;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::output::{ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult};
+use super::output::{
+    AbandonedBlocks, ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult,
+};
+use super::second_try::SecondTry;
 use crate::harness::json::{Text, part};
 use crate::harness::{Driver, Step, prompt};
 use crate::turn::{Effort, Event, FailureKind, Image, Part, Permissions, Timestamp, Turn};
@@ -37,6 +40,7 @@ struct ActiveTurn {
     interrupted: bool,
     /// Whether the block that the next `assistant` line repeats has already come as deltas.
     streamed: bool,
+    second_try: SecondTry,
     complaint: Option<String>,
     limit_lifts_at: Option<Timestamp>,
 }
@@ -177,7 +181,7 @@ impl Claude {
     }
 
     fn on_result(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
-        let Some(turn) = self.turn.as_ref().filter(|turn| !turn.queued) else { return };
+        let Some(turn) = self.turn.as_mut().filter(|turn| !turn.queued) else { return };
         let last = match serde_json::from_slice::<TurnResult>(bytes) {
             Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
             Ok(result) if result.is_lost_session() => Step::SessionLost,
@@ -186,7 +190,10 @@ impl Claude {
                 Step::Failed(result.failure(turn.complaint.as_deref(), turn.limit_lifts_at))
             }
             Ok(_) if turn.unsent.is_some() => return,
-            Ok(result) => Step::Done { finish: result.finish(), usage: result.usage() },
+            Ok(result) => {
+                steps.extend(turn.second_try.settle().map(Step::Event));
+                Step::Done { finish: result.finish(), usage: result.usage() }
+            }
         };
         self.end(last, steps);
     }
@@ -213,7 +220,13 @@ impl ActiveTurn {
                 steps.extend(self.interrupted.then(interrupt_request));
             }
             ("stream_event", _) => {
-                steps.extend(part(line.event).and_then(|event| self.on_stream_event(event)))
+                if let Some(AbandonedBlocks { from_block_index }) = part(line.abandoned_blocks) {
+                    self.second_try.drop_blocks_from(from_block_index);
+                    self.streamed = false;
+                }
+                if let Some(event) = part(line.event) {
+                    self.on_stream_event(event, steps);
+                }
             }
             ("assistant", _) if line.error.is_some() => self.complaint = part(line.error),
             ("assistant" | "user", _) => {
@@ -229,15 +242,24 @@ impl ActiveTurn {
         }
     }
 
-    fn on_stream_event(&mut self, event: StreamEvent<'_>) -> Option<Step> {
+    fn on_stream_event(&mut self, event: StreamEvent<'_>, steps: &mut Vec<Step>) {
         if event.kind == "message_start" {
             self.streamed = false;
-            return Some(Step::Accepted);
+            self.second_try.begin_message();
+            steps.push(Step::Accepted);
+        } else if let Some(words) = event.delta.and_then(|delta| words(delta.text, delta.thinking)) {
+            self.streamed = true;
+            self.tell(event.index, words, steps);
         }
-        let delta = event.delta?;
-        let event = words(delta.text, delta.thinking)?;
-        self.streamed = true;
-        Some(Step::Event(event))
+    }
+
+    fn tell(&mut self, block: u64, event: Event, steps: &mut Vec<Step>) {
+        let events = match event {
+            Event::Text(text) => self.second_try.say(block, &text),
+            Event::ToolUse { .. } => self.second_try.settle().into_iter().chain([event]).collect(),
+            _ => vec![event],
+        };
+        steps.extend(events.into_iter().map(Step::Event));
     }
 
     fn on_message(&mut self, message: Message<'_>, from_model: bool, steps: &mut Vec<Step>) {
@@ -254,7 +276,9 @@ impl ActiveTurn {
                 _ if is_news => words(block.text, block.thinking),
                 _ => None,
             };
-            steps.extend(event.map(Step::Event));
+            if let Some(event) = event {
+                self.tell(0, event, steps);
+            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod output;
+mod second_try;
 #[cfg(test)]
 mod tests;
 
@@ -59,6 +60,8 @@ pub fn startup(launch: &Launch, resume: Option<&str>, turn: &Turn) -> Startup {
         Permissions::ReadOnly => words.extend(NO_COMMANDS.into_iter().chain(["--tools=Read,Grep,Glob"])),
         Permissions::None => words.extend(NO_COMMANDS.into_iter().chain(["--tools="])),
     }
+    // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
+    words.extend(launch.is_one_off.then_some("--no-session-persistence"));
     let mut args: Vec<String> = words.into_iter().map(String::from).collect();
     args.extend(resume.map(|id| format!("--resume={id}")));
     args.extend(turn.model.as_ref().map(|model| format!("--model={model}")));

@@ -18,6 +18,9 @@ pub struct Line<'a> {
     /// Set on the lines of a sub-agent.
     pub parent_tool_use_id: Option<String>,
     pub command_uuid: Option<String>,
+    /// Set on the end of a message whose stream broke.
+    #[serde(borrow)]
+    pub abandoned_blocks: Option<&'a RawValue>,
     #[serde(borrow)]
     pub state: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -41,7 +44,15 @@ pub struct Line<'a> {
 pub struct StreamEvent<'a> {
     #[serde(rename = "type")]
     pub kind: &'a str,
+    #[serde(default)]
+    pub index: u64,
     pub delta: Option<Delta>,
+}
+
+#[derive(Deserialize)]
+pub struct AbandonedBlocks {
+    #[serde(default)]
+    pub from_block_index: u64,
 }
 
 #[derive(Deserialize)]

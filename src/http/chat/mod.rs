@@ -14,6 +14,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 pub use stream::stream;
@@ -31,10 +32,18 @@ use request::Chat;
 /// How long a stream's headers wait for the CLI to take the turn, so that a refusal can be a status.
 const HEADER_WAIT: Duration = Duration::from_secs(10);
 
+/// Parsing takes several times a body's size in memory, so few do it at once.
+static PARSING: Semaphore = Semaphore::const_new(2);
+
 pub async fn complete(api: State, headers: HeaderMap, JsonBytes(body): JsonBytes) -> Result<Response> {
     let pad_from = Instant::now() + api.settings.pad_json_after.get();
     let catalog = Arc::clone(&api.catalog);
-    let parsed = tokio::task::spawn_blocking(move || Chat::parse(&catalog, &headers, &body)).await;
+    let permit = PARSING.acquire().await;
+    let parse = move || {
+        let _permit = permit;
+        Chat::parse(&catalog, &headers, &body)
+    };
+    let parsed = tokio::task::spawn_blocking(parse).await;
     let Chat { submission, reading, mode } =
         parsed.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))??;
     let has_run_id = submission.run_id.is_some();
@@ -47,9 +56,11 @@ pub async fn complete(api: State, headers: HeaderMap, JsonBytes(body): JsonBytes
     };
     let run = run.snapshot();
     let reply = reply.map_err(|mut error| {
-        // With a run id, a retry would only read this same failure again.
-        error.may_retry =
-            !has_run_id && turned_away(&run).is_some_and(|why| why.kind == FailureKind::RateLimited);
+        // With a run id, a retry would only read this same failure again. In a resumed session the CLI
+        // keeps the refused prompt, so the model would get it twice.
+        error.may_retry = !has_run_id
+            && run.progress.resumed != Some(true)
+            && turned_away(&run).is_some_and(|why| why.kind == FailureKind::RateLimited);
         error
     });
     Ok((identity_headers(&run), [("x-bridge-mode", mode.as_str())], reply).into_response())

@@ -2,7 +2,9 @@
 //!
 //! Sampling options and unknown keys are ignored. What would change the answer's meaning works, or is refused.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::http::HeaderMap;
 use serde::de::IgnoredAny;
@@ -63,6 +65,9 @@ struct Body {
     tools: Vec<IgnoredAny>,
     #[serde(default)]
     functions: Vec<IgnoredAny>,
+    tool_choice: Option<ToolChoice>,
+    builtin_tools: Option<bool>,
+    web_search_options: Option<IgnoredAny>,
     #[serde(default)]
     modalities: Vec<String>,
     #[serde(default)]
@@ -72,6 +77,13 @@ struct Body {
     agent_profile: Option<IgnoredAny>,
     #[serde(default)]
     execution: Execution,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ToolChoice {
+    Mode(String),
+    Named(IgnoredAny),
 }
 
 #[derive(Deserialize)]
@@ -93,6 +105,7 @@ struct Execution {
     kind: Option<String>,
     jail: Option<Jail>,
     net_jail: Option<Jail>,
+    timeout_ms: Option<NonZeroU64>,
 }
 
 #[derive(Deserialize)]
@@ -103,6 +116,7 @@ struct Jail {
 impl Chat {
     pub fn parse(catalog: &Catalog, headers: &HeaderMap, bytes: &[u8]) -> Result<Self> {
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        extract::limit_json_values(bytes)?;
         let mut fields: Map<String, Value> = serde_json::from_slice(bytes)
             .map_err(|error| ApiError::invalid(format!("invalid JSON body: {error}")))?;
         gather(&mut fields, headers)?;
@@ -119,8 +133,16 @@ impl Chat {
         let permission_limit =
             if body.mode == Mode::HostedSafe { Permissions::ReadOnly } else { Permissions::Full };
         let model = model.map(String::from);
-        let request =
-            Request { model, effort: body.effort, system, messages, cwd: body.cwd, permission_limit };
+        let timeout = body.execution.timeout_ms.map(|millis| Duration::from_millis(millis.get()));
+        let request = Request {
+            model,
+            effort: body.effort,
+            system,
+            messages,
+            cwd: body.cwd,
+            permission_limit,
+            timeout,
+        };
         check_abilities(harness, &request)?;
 
         let reading = match (body.stream, extract::cursor(headers)?) {
@@ -134,6 +156,7 @@ impl Chat {
             run_id: run_id(body.run_id.as_deref(), headers)?,
             digest: digest(backend_name(harness.name()), fields)
                 .map_err(|error| ApiError::invalid(error.to_string()))?,
+            is_retry: header(headers, "X-Stainless-Retry-Count")?.is_some_and(|count| count != "0"),
             harness: Arc::clone(harness),
             model: body.model,
             session_name: body.session_id,
@@ -199,13 +222,24 @@ impl Body {
             return Err(ApiError::invalid_param("cwd", "must be an absolute path on the bridge's machine"));
         }
 
-        let Execution { kind, jail, net_jail } = &self.execution;
+        let Execution { kind, jail, net_jail, .. } = &self.execution;
+        let forces_a_call = match &self.tool_choice {
+            Some(ToolChoice::Mode(mode)) => !["auto", "none"].contains(&mode.as_str()),
+            other => other.is_some(),
+        };
         let is_on =
             |jail: &Option<Jail>| jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
         let unsupported = [
             ("n", self.n.is_some_and(|n| n != 1), "more than one choice"),
             ("tools", !self.tools.is_empty(), "function calling"),
             ("functions", !self.functions.is_empty(), "function calling"),
+            ("tool_choice", forces_a_call, "function calling"),
+            (
+                "builtin_tools",
+                self.builtin_tools == Some(false),
+                "a way to take the CLI's tools away by request",
+            ),
+            ("web_search_options", self.web_search_options.is_some(), "a web search by request"),
             ("modalities", self.modalities.iter().any(|kind| kind != "text"), "output other than text"),
             ("logprobs", self.logprobs, "log probabilities"),
             (

@@ -75,12 +75,13 @@ struct Delta<'a> {
     reasoning_content: Option<&'a str>,
 }
 
-/// What the CLI's own tools did. As `tool_calls`, a client would take it as an order to run them.
+/// What the CLI did by itself. As `tool_calls`, a client would take its tools as an order to run them.
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Activity<'a> {
     ToolUse { id: &'a str, name: &'a str, input: Option<&'a RawValue> },
     ToolResult { id: &'a str, output: &'a str, truncated: bool, is_error: bool },
+    Retract { bytes: usize },
 }
 
 impl Frames {
@@ -93,6 +94,10 @@ impl Frames {
         let none = Delta::default();
         let (delta, activity) = match event {
             Event::Text(text) => (Delta { content: Some(text), ..none }, None),
+            // Most clients cannot take text back, so they at least see the new attempt start a paragraph.
+            &Event::Retract(bytes) => {
+                (Delta { content: Some("\n\n"), ..none }, Some(Activity::Retract { bytes }))
+            }
             Event::Reasoning(text) => (Delta { reasoning_content: Some(text), ..none }, None),
             Event::ToolUse { id, name, input } => {
                 (none, Some(Activity::ToolUse { id, name, input: input.as_deref() }))

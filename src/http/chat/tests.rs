@@ -61,6 +61,10 @@ fn what_would_change_the_answer_is_refused_by_name() {
     for (fields, param) in [
         (json!({ "n": 2 }), "n"),
         (json!({ "tools": [{}] }), "tools"),
+        (json!({ "tool_choice": "required" }), "tool_choice"),
+        (json!({ "tool_choice": { "type": "function" } }), "tool_choice"),
+        (json!({ "builtin_tools": false }), "builtin_tools"),
+        (json!({ "web_search_options": {} }), "web_search_options"),
         (json!({ "response_format": { "type": "json_object" } }), "response_format"),
         (json!({ "mcp": { "mcpServers": { "a": {} } } }), "mcp"),
         (json!({ "mode": "hosted-sandboxed" }), "mode"),
@@ -78,6 +82,14 @@ fn what_would_change_the_answer_is_refused_by_name() {
         let error = parse(fields.clone(), &[]).err().unwrap_or_else(|| panic!("{fields} was taken"));
         assert_eq!(json!(error.body)["param"], param, "{fields}");
     }
+}
+
+#[test]
+fn a_body_of_countless_values_is_refused_but_text_that_looks_like_one_is_not() {
+    let many = json!(vec![json!({ "a": "\\\"" }); 100_000]);
+    let error = parse(json!({ "ignored": many }), &[]).err().unwrap();
+    assert_eq!(json!(error.body)["code"], "request_too_large");
+    assert!(parse(saying(json!(many.to_string())), &[]).is_ok());
 }
 
 #[test]
