@@ -8,11 +8,15 @@ mod cli;
 mod daemon;
 
 mod http;
+mod socket;
 
 mod runs;
 mod sessions;
 
 mod executor;
+mod terminal;
+
+mod pane;
 
 mod worker;
 

@@ -1,8 +1,10 @@
 //! The command line.
 
+mod attach;
 mod echo_agent;
 
 use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -10,8 +12,8 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
-use crate::config::{Flags, Settings};
-use crate::{daemon, worker};
+use crate::config::{Flags, Settings, Sources};
+use crate::{daemon, pane, worker};
 
 /// Serves the coding CLIs you already pay for as an OpenAI-compatible API.
 ///
@@ -29,8 +31,23 @@ struct Arguments {
 enum Command {
     /// Run the daemon
     Serve(Flags),
+    /// Sit down at a terminal; Ctrl-B D leaves it running
+    Attach {
+        /// A session of the terminal protocol, or of the harness claude-tui
+        name: Option<String>,
+        #[command(flatten)]
+        sources: Sources,
+    },
     /// Own one CLI process (started by the daemon)
     Worker,
+    #[command(hide = true)]
+    Pane { dir: PathBuf },
+    #[command(hide = true)]
+    PaneRelay { dir: PathBuf },
+    #[command(hide = true)]
+    PaneHook,
+    #[command(hide = true)]
+    PaneEditor { file: PathBuf },
     /// Speak ACP and repeat each prompt (the agent behind `echo/`)
     EchoAgent,
 }
@@ -57,8 +74,15 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve(flags) => daemon::run(Settings::load(&flags)?),
+        Command::Serve(flags) => daemon::run(Settings::load(&flags)?, flags.stdio),
+        Command::Attach { name, sources } => {
+            attach::run(name.as_deref(), &Settings::load(&Flags { sources, ..Flags::default() })?)
+        }
         Command::Worker => worker::run(),
+        Command::Pane { dir } => pane::run(dir),
+        Command::PaneRelay { dir } => pane::relay(dir),
+        Command::PaneHook => pane::hook(),
+        Command::PaneEditor { file } => pane::editor(&file),
         Command::EchoAgent => Ok(echo_agent::run()?),
     }
 }

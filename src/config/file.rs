@@ -11,6 +11,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::turn::Permissions;
 
+const HOUR: u64 = 3_600_000;
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
@@ -22,6 +24,7 @@ pub struct File {
     pub runs: Runs,
     pub workers: Workers,
     pub health: Health,
+    pub terminal: Terminal,
     pub harnesses: BTreeMap<String, Harness>,
 }
 
@@ -93,7 +96,6 @@ pub struct Runs {
 
 impl Default for Runs {
     fn default() -> Self {
-        const HOUR: u64 = 3_600_000;
         Self {
             timeout: Millis(HOUR),
             max_output_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
@@ -135,7 +137,31 @@ impl Default for Health {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Terminal {
+    pub socket: Option<PathBuf>,
+    pub tmux_socket: Option<PathBuf>,
+    pub max_sessions: usize,
+    #[serde(rename = "idle_ms")]
+    pub idle: Millis,
+    #[serde(rename = "event_retention_ms")]
+    pub event_retention: Millis,
+}
+
+impl Default for Terminal {
+    fn default() -> Self {
+        Self {
+            socket: None,
+            tmux_socket: None,
+            max_sessions: 64,
+            idle: Millis(HOUR),
+            event_retention: Millis(24 * HOUR),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Harness {
     pub enabled: Option<bool>,
@@ -143,7 +169,7 @@ pub struct Harness {
     pub kind: Option<Kind>,
     pub command: Option<Vec<String>>,
     #[serde(deserialize_with = "one_of")]
-    pub permissions: Permissions,
+    pub permissions: Option<Permissions>,
     #[serde(deserialize_with = "one_of")]
     pub executor: Executor,
     pub env: BTreeMap<String, Secret>,
@@ -155,14 +181,15 @@ pub struct Harness {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Claude,
+    ClaudeTui,
     Acp,
     Echo,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Executor {
     #[default]

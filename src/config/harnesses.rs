@@ -11,7 +11,8 @@ use super::{Env, Paths, env_file};
 use crate::turn::Permissions;
 
 /// Harnesses that exist without being declared.
-pub const BUILT_IN: &[(&str, Kind)] = &[("claude", Kind::Claude), ("echo", Kind::Echo)];
+pub const BUILT_IN: &[(&str, Kind)] =
+    &[("claude", Kind::Claude), ("claude-tui", Kind::ClaudeTui), ("echo", Kind::Echo)];
 
 /// Other spellings of a harness's name.
 const ALIASES: &[(&str, &str)] = &[("claude-code", "claude")];
@@ -60,6 +61,9 @@ pub fn resolve(
     for (name, kind) in BUILT_IN {
         tables.entry(name.to_string()).or_default().kind.get_or_insert(*kind);
     }
+    if let (Some(claude), Some(tui)) = (tables.get("claude").cloned(), tables.get_mut("claude-tui")) {
+        inherit(tui, claude);
+    }
     if let Some(backends) = &shared.backends {
         let wanted: Vec<String> = backends.iter().map(|name| canonical_name(name)).collect();
         for name in wanted.iter().filter(|name| !tables.contains_key(*name)) {
@@ -71,6 +75,17 @@ pub fn resolve(
     }
     tables.retain(|_, table| table.enabled != Some(false));
     tables.into_iter().map(|(name, table)| resolve_one(name, table, shared, layers)).collect()
+}
+
+/// `claude-tui` is the same program and login as `claude`, and must be no way around its limits.
+fn inherit(tui: &mut file::Harness, claude: file::Harness) {
+    tui.enabled = tui.enabled.or(claude.enabled);
+    tui.permissions = tui.permissions.or(claude.permissions);
+    tui.timeout = tui.timeout.or(claude.timeout);
+    tui.command = tui.command.take().or(claude.command);
+    tui.models = tui.models.take().or(claude.models);
+    tui.env_files.splice(..0, claude.env_files);
+    tui.env = claude.env.into_iter().chain(std::mem::take(&mut tui.env)).collect();
 }
 
 fn resolve_one(
@@ -86,8 +101,9 @@ fn resolve_one(
         "{}: choose another name, of lower-case letters, digits, - and _",
         layers.describe(&format!("harnesses.{name}")),
     );
-    let kind =
-        table.kind.with_context(|| format!("{} is missing; set it to \"claude\" or \"acp\"", key("kind")))?;
+    let kind = table.kind.with_context(|| {
+        format!("{} is missing; set it to \"claude\", \"claude-tui\" or \"acp\"", key("kind"))
+    })?;
     if table.command.as_ref().map_or(kind == Kind::Acp, Vec::is_empty) {
         bail!(
             "{} is missing; give the program and its arguments, such as [\"goose\", \"acp\"]",
@@ -106,7 +122,8 @@ fn resolve_one(
     }
     env.extend(table.env.into_iter().map(|(name, value)| (name, value.0)));
 
-    if kind == Kind::Acp && table.permissions != Permissions::Full {
+    let permissions = table.permissions.unwrap_or_default();
+    if kind == Kind::Acp && permissions != Permissions::Full {
         let warning = format!(
             "{}: ACP cannot remove an agent's tools. The bridge refuses what the agent asks permission for, and \
              ends a turn that uses a tool unasked, so set the agent itself to ask",
@@ -118,7 +135,7 @@ fn resolve_one(
         name,
         kind,
         command: table.command.map(|command| shared.paths.of_command(command)),
-        permissions: table.permissions,
+        permissions,
         env,
         models: table.models,
         timeout: table.timeout.unwrap_or(shared.timeout).limit(),

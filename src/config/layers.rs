@@ -73,8 +73,13 @@ impl Layers {
         if let Some(port) = flags.port {
             self.set("http.port", port, "--port");
         }
-        if let Some(dir) = &flags.state_dir {
-            self.set("state_dir", dir.to_str().context("--state-dir is not UTF-8")?, "--state-dir");
+        for (key, path, flag) in [
+            ("state_dir", &flags.sources.state_dir, "--state-dir"),
+            ("terminal.socket", &flags.socket, "--socket"),
+        ] {
+            if let Some(path) = path {
+                self.set(key, path.to_str().with_context(|| format!("{flag} is not UTF-8"))?, flag);
+            }
         }
         Ok(())
     }

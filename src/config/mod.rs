@@ -14,35 +14,53 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use file::{Admission, Health, Http, Kind, Runs, Secret, Workers};
+pub use file::{Admission, Health, Http, Kind, Runs, Secret, Terminal, Workers};
 pub use harnesses::{Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
 use paths::Paths;
+pub use paths::expand_home;
 use variables::Meaning;
 
 pub type Env = BTreeMap<String, String>;
 
+/// The flags of every subcommand that needs settings.
 #[derive(Debug, Default, clap::Args)]
-pub struct Flags {
+pub struct Sources {
     /// Settings file [default: cli-bridge/config.toml under $XDG_CONFIG_HOME, then /etc]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// File of variables [default: .env in the working directory]
     #[arg(long, value_name = "FILE")]
     pub env_file: Option<PathBuf>,
+    /// Where runs and sessions are kept [default: $XDG_STATE_HOME/cli-bridge]
+    #[arg(long, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    pub sources: Sources,
     /// Address to listen on [default: 127.0.0.1]
     #[arg(long)]
     pub host: Option<String>,
     /// Port to listen on; 0 picks a free one [default: 3344]
     #[arg(long)]
     pub port: Option<u16>,
-    /// Where runs and sessions are kept [default: $XDG_STATE_HOME/cli-bridge]
-    #[arg(long, value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
+    /// Socket for the terminal protocol [default: terminal.sock in the runtime directory]
+    #[arg(long, value_name = "PATH")]
+    pub socket: Option<PathBuf>,
+    /// Speak the terminal protocol on standard input and output, with no listener and temporary state
+    #[arg(long, conflicts_with_all = ["host", "port", "socket", "state_dir"])]
+    pub stdio: bool,
 }
 
 pub struct Settings {
     pub state_dir: PathBuf,
+    pub runtime_dir: Option<PathBuf>,
+    pub terminal: Terminal,
+    /// What every CLI inherits.
+    pub cli_env: Env,
     /// `bearer` is filled in wherever the secret was given.
     pub http: Http,
     pub admission: Admission,
@@ -72,11 +90,11 @@ impl Settings {
 
     fn from_sources(flags: &Flags, env: &Env, working_dir: &Path) -> Result<Self> {
         let paths = Paths::new(working_dir, env);
-        let dotenv_path = flags.env_file.clone().or_else(|| paths.env_file());
+        let dotenv_path = flags.sources.env_file.clone().or_else(|| paths.env_file());
         let dotenv = dotenv_path.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
 
         let mut layers =
-            Layers::from_file(flags.config.clone().or_else(|| paths.settings_file()).as_deref())?;
+            Layers::from_file(flags.sources.config.clone().or_else(|| paths.settings_file()).as_deref())?;
         let mut variables = dotenv.clone();
         variables.extend(env.clone().into_iter().filter(|(_, value)| !value.is_empty()));
         layers.apply_variables(&variables)?;
@@ -90,9 +108,19 @@ impl Settings {
             env: cli_environment(env, dotenv, &mut layers.warnings),
             paths: &paths,
         };
+        for socket in [&mut file.terminal.socket, &mut file.terminal.tmux_socket].into_iter().flatten() {
+            *socket = paths.of_setting(socket);
+        }
         Ok(Self {
-            state_dir: file.state_dir.map_or_else(|| paths.state_dir(), |dir| Ok(paths.of_setting(&dir)))?,
+            state_dir: match file.state_dir {
+                Some(dir) => paths.of_setting(&dir),
+                None if flags.stdio => PathBuf::new(),
+                None => paths.state_dir()?,
+            },
+            runtime_dir: paths.runtime_dir(),
+            terminal: file.terminal,
             harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
+            cli_env: shared.env,
             http: file.http,
             admission: file.admission,
             runs: file.runs,

@@ -13,7 +13,12 @@ pub struct Paths {
     home: Option<PathBuf>,
     config_home: Option<PathBuf>,
     state_home: Option<PathBuf>,
+    runtime: Option<PathBuf>,
     credentials: Option<PathBuf>,
+}
+
+pub fn expand_home(path: &Path, home: Option<&Path>) -> PathBuf {
+    path.strip_prefix("~").ok().zip(home).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
 impl Paths {
@@ -25,6 +30,7 @@ impl Paths {
             working_dir: working_dir.to_owned(),
             config_home: xdg("XDG_CONFIG_HOME", ".config"),
             state_home: xdg("XDG_STATE_HOME", ".local/state"),
+            runtime: dir("RUNTIME_DIRECTORY").or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("cli-bridge"))),
             credentials: dir("CREDENTIALS_DIRECTORY"),
             home,
         }
@@ -45,6 +51,10 @@ impl Paths {
         Ok(home.join("cli-bridge"))
     }
 
+    pub fn runtime_dir(&self) -> Option<PathBuf> {
+        self.runtime.clone()
+    }
+
     /// A secret that systemd passed with `LoadCredential=`.
     pub fn credential(&self, name: &str) -> Option<PathBuf> {
         Some(self.credentials.as_ref()?.join(name)).filter(|path| path.exists())
@@ -52,10 +62,7 @@ impl Paths {
 
     /// Makes a path absolute, expanding a leading `~`.
     pub fn of_setting(&self, path: &Path) -> PathBuf {
-        match (path.strip_prefix("~"), &self.home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.working_dir.join(path).components().collect(),
-        }
+        self.working_dir.join(expand_home(path, self.home.as_deref())).components().collect()
     }
 
     /// Anchors a program given by path, since each CLI starts in a directory of its own.

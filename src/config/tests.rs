@@ -18,7 +18,11 @@ impl Settings {
             .iter()
             .chain(env)
             .map(|(name, value)| (name.to_string(), value.to_string()));
-        Self::from_sources(&Flags { config: Some(config), ..flags }, &env.collect(), dir.path())
+        Self::from_sources(
+            &Flags { sources: Sources { config: Some(config), ..flags.sources }, ..flags },
+            &env.collect(),
+            dir.path(),
+        )
     }
 
     fn harness(&self, name: &str) -> &Harness {

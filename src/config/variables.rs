@@ -20,6 +20,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_RUN_IDENTITY_RETENTION_MS", "runs.identity_retention_ms"),
     ("BRIDGE_HEALTH_CACHE_MS", "health.cache_ms"),
     ("BRIDGE_HEALTH_PROBE_TIMEOUT_MS", "health.probe_timeout_ms"),
+    ("BRIDGE_TERMINAL_SOCKET", "terminal.socket"),
+    ("BRIDGE_TERMINAL_IDLE_MS", "terminal.idle_ms"),
 ];
 
 /// Keys whose variable holds a comma-separated list.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use crate::executor::{Readiness, State, Verdict};
 
-pub fn listening(address: SocketAddr, state_dir: &Path, recovered: usize) {
+pub fn listening(address: SocketAddr, socket: &Path, state_dir: &Path, recovered: usize) {
     say(&format!("cli-bridge {} listening on http://{address}", env!("CARGO_PKG_VERSION")));
+    say(&format!("terminal protocol on {}", socket.display()));
     say(&format!("state in {}", state_dir.display()));
     if recovered > 0 {
         say(&format!("taking up {}", runs(recovered)));

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::harness::{Harness, Launch, Program};
-use crate::process;
+use crate::process::{self, Tmux};
+use crate::store::RunHead;
 use crate::turn::{Failure, FailureKind, Permissions};
 
 /// `cwd` has to exist only if the client chose it.
@@ -13,8 +14,10 @@ pub async fn launch(
     cwd: PathBuf,
     cwd_is_chosen: bool,
     permission_limit: Permissions,
-    is_one_off: bool,
+    run: &RunHead,
 ) -> Result<Launch, Failure> {
+    let (name, is_one_off) =
+        (run.session_name.as_ref().unwrap_or(&run.id).clone(), run.session_name.is_none());
     let harness = Arc::clone(harness);
     let check = move || {
         if cwd_is_chosen {
@@ -24,13 +27,13 @@ pub async fn launch(
                 Failure::new(FailureKind::InvalidRequest, message)
             })?;
         }
-        let missing =
-            || Failure::new(FailureKind::CliMissing, format!("{}: {}", harness.name(), not_found(&harness)));
+        let missing = |why| Failure::new(FailureKind::CliMissing, format!("{}: {why}", harness.name()));
         Ok(Launch {
             protocol: harness.description.protocol,
-            command: find_command(&harness).ok_or_else(missing)?,
+            command: find_command(&harness).map_err(missing)?,
             env: harness.settings.env.clone(),
             cwd,
+            name,
             is_one_off,
             permissions: harness.settings.permissions.min(permission_limit),
         })
@@ -40,17 +43,19 @@ pub async fn launch(
         .map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
 }
 
-/// The harness's command with its program as a full path, if that is installed. Blocks.
-pub(super) fn find_command(harness: &Harness) -> Option<Vec<String>> {
+/// The harness's command with its program as a full path, or else what is missing and the fix. Blocks.
+pub(super) fn find_command(harness: &Harness) -> Result<Vec<String>, String> {
     let settings = &harness.settings;
     if let (None, Program::BuiltIn(subcommand)) = (&settings.command, &harness.description.program) {
-        return Some(process::own_command(subcommand));
+        return Ok(process::own_command(subcommand));
     }
+    let path = settings.env.get("PATH");
     let program =
-        process::find(harness.program(), settings.env.get("PATH"))?.into_os_string().into_string().ok()?;
-    Some([program].into_iter().chain(settings.command.iter().flatten().skip(1).cloned()).collect())
-}
-
-pub(super) fn not_found(harness: &Harness) -> String {
-    format!("`{}` not found, {}", harness.program(), harness.install_fix())
+        process::find(harness.program(), path).and_then(|found| found.into_os_string().into_string().ok());
+    let program =
+        program.ok_or_else(|| format!("`{}` not found, {}", harness.program(), harness.install_fix()))?;
+    if harness.description.needs_tmux {
+        Tmux::find_program(path).map_err(|error| error.to_string())?;
+    }
+    Ok([program].into_iter().chain(settings.command.iter().flatten().skip(1).cloned()).collect())
 }

@@ -6,7 +6,7 @@ mod readiness;
 mod worker;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use launch::launch;
@@ -14,8 +14,8 @@ pub use readiness::{Readiness, State, Verdict};
 pub use worker::Worker;
 
 use crate::config;
+use crate::process::keys_in;
 use crate::store::Conversation;
-use crate::turn::is_key;
 use crate::worker::Home;
 use idle::Idle;
 
@@ -68,19 +68,4 @@ impl Executor {
     fn home(&self, name: &str) -> Home {
         Home(self.dir.join(name))
     }
-}
-
-/// The entries of `dir` that the bridge named.
-pub async fn keys_in(dir: &Path) -> io::Result<Vec<String>> {
-    let dir = dir.to_owned();
-    blocking(move || {
-        let names =
-            std::fs::read_dir(dir)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        Ok(names.filter(|name| is_key(name)).collect())
-    })
-    .await
-}
-
-async fn blocking<T: Send + 'static>(job: impl FnOnce() -> io::Result<T> + Send + 'static) -> io::Result<T> {
-    tokio::task::spawn_blocking(job).await?
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use super::launch::{find_command, not_found};
+use super::launch::find_command;
 use crate::harness::{Catalog, Harness};
 use crate::turn::{FailureKind, Outcome, Timestamp, now};
 use crate::{config, process};
@@ -59,7 +59,7 @@ impl Readiness {
     /// Looks for each program, which blocks briefly, and starts no probe yet.
     pub fn new(catalog: &Catalog, settings: config::Health) -> Self {
         let first_look = |harness: &Arc<Harness>| {
-            let verdict = Verdict::by_looking(harness, find_command(harness).is_some());
+            let verdict = Verdict::by_looking(harness, find_command(harness).err());
             watch::Sender::new(Knowledge {
                 verdict,
                 renew_at: Instant::now(),
@@ -147,16 +147,15 @@ impl Verdict {
         matches!(self.state, State::Checking | State::Ready | State::Slow | State::LoginRefused)
     }
 
-    fn by_looking(harness: &Arc<Harness>, is_installed: bool) -> Self {
+    fn by_looking(harness: &Arc<Harness>, missing: Option<String>) -> Self {
         let state = if harness.description.version_args.is_some() { State::Checking } else { State::Ready };
         let harness = Arc::clone(harness);
         let verdict =
             Self { harness, state, version: None, login_method: None, detail: None, probed_at: now() };
-        if is_installed {
-            return verdict;
+        match missing {
+            Some(detail) => verdict.not_ready(State::Missing, detail),
+            None => verdict,
         }
-        let detail = not_found(&verdict.harness);
-        verdict.not_ready(State::Missing, detail)
     }
 
     fn not_ready(self, state: State, detail: String) -> Self {
@@ -170,9 +169,10 @@ async fn settled(known: &watch::Sender<Knowledge>) {
 
 async fn probe(harness: Arc<Harness>, limit: Duration) -> Verdict {
     let looked_for = Arc::clone(&harness);
-    let words = tokio::task::spawn_blocking(move || find_command(&looked_for)).await.ok().flatten();
-    let mut verdict = Verdict::by_looking(&harness, words.is_some());
-    let (Some(words), Some(version_args)) = (words, harness.description.version_args) else { return verdict };
+    let words = tokio::task::spawn_blocking(move || find_command(&looked_for)).await;
+    let words = words.unwrap_or_else(|error| Err(error.to_string()));
+    let mut verdict = Verdict::by_looking(&harness, words.clone().err());
+    let (Ok(words), Some(version_args)) = (words, harness.description.version_args) else { return verdict };
     let ask = |args: &[&str]| {
         let mut command = process::command(&words);
         command.args(args).envs(&harness.settings.env).current_dir("/");

@@ -1,6 +1,6 @@
 //! One short description for each kind of harness.
 
-use super::{Protocol, claude};
+use super::{Protocol, claude, tui};
 use crate::config::{Env, Kind};
 
 pub struct Description {
@@ -15,7 +15,8 @@ pub struct Description {
     pub login: Option<Login>,
     /// Whether tools can be taken away, so that lower permissions hold whatever the CLI's own settings say.
     pub removes_tools: bool,
-    pub takes_image_urls: bool,
+    pub images: Images,
+    pub needs_tmux: bool,
     /// Set for a diagnostic, which does not count towards the bridge's health.
     pub diagnostic_note: Option<&'static str>,
 }
@@ -26,6 +27,14 @@ pub enum Program {
     BuiltIn(&'static str),
     /// The settings must give one.
     Configured,
+}
+
+/// Which images a CLI can be given.
+#[derive(Clone, Copy)]
+pub enum Images {
+    None,
+    Inline,
+    InlineAndByUrl,
 }
 
 pub struct Login {
@@ -44,7 +53,8 @@ const ACP: Description = Description {
     version_args: None,
     login: None,
     removes_tools: false,
-    takes_image_urls: false,
+    images: Images::Inline,
+    needs_tmux: false,
     diagnostic_note: None,
 };
 
@@ -53,7 +63,7 @@ const ECHO: Description = Description {
     program: Program::BuiltIn("echo-agent"),
     models: &["fast", "slow"],
     removes_tools: true,
-    takes_image_urls: true,
+    images: Images::InlineAndByUrl,
     diagnostic_note: Some("a diagnostic that repeats the last user message; it needs no account"),
     ..ACP
 };
@@ -61,6 +71,7 @@ const ECHO: Description = Description {
 pub fn of(kind: Kind) -> &'static Description {
     match kind {
         Kind::Claude => &claude::DESCRIPTION,
+        Kind::ClaudeTui => &tui::DESCRIPTION,
         Kind::Acp => &ACP,
         Kind::Echo => &ECHO,
     }

@@ -23,6 +23,8 @@ pub trait Driver {
 pub enum Step {
     /// A line for the CLI's input, without its newline.
     Write(String),
+    /// These process groups are part of the CLI too.
+    ProcessGroups(Vec<i32>),
     /// The turn runs in the CLI's session of this id.
     Session(String),
     /// The model took the request, so a login or rate-limit error is now unlikely.

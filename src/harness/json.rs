@@ -34,3 +34,16 @@ impl<'de> Deserialize<'de> for Text {
 pub fn part<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
     serde_json::from_str(raw?.get()).ok()
 }
+
+/// The text of a string, or of a list of parts of which some have a `text`.
+pub fn text_of(content: Option<&RawValue>) -> String {
+    #[derive(serde::Deserialize)]
+    struct Part {
+        text: Option<Text>,
+    }
+
+    match part::<Vec<Part>>(content) {
+        Some(parts) => Vec::from_iter(parts.into_iter().filter_map(|part| Some(part.text?.0))).join("\n"),
+        None => part::<Text>(content).unwrap_or_default().0,
+    }
+}

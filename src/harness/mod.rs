@@ -11,13 +11,14 @@ mod json;
 mod prompt;
 #[cfg(test)]
 mod replay;
+pub mod tui;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 pub use catalog::{Catalog, Harness};
-pub use descriptions::{Description, Login, Program};
+pub use descriptions::{Description, Images, Login, Program};
 pub use driver::{Driver, Step};
 
 use crate::config::Env;
@@ -27,6 +28,8 @@ use crate::turn::{Permissions, Turn};
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     Claude,
+    /// The interactive Claude Code, in a terminal.
+    ClaudeTui,
     Acp,
     /// ACP, with only the last user message as the prompt, untouched.
     Echo,
@@ -40,6 +43,8 @@ pub struct Launch {
     pub env: Env,
     pub cwd: PathBuf,
     pub permissions: Permissions,
+    /// The session's name, or else the run's id.
+    pub name: String,
     /// No later turn will resume its session.
     pub is_one_off: bool,
 }
@@ -50,6 +55,8 @@ pub struct Startup {
     pub args: Vec<String>,
     /// Used where the launch's environment is silent.
     pub default_env: &'static [(&'static str, &'static str)],
+    /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
+    pub is_in_terminal: bool,
     pub driver: Box<dyn Driver>,
 }
 
@@ -58,6 +65,7 @@ impl Launch {
     pub fn startup(&self, resume: Option<&str>, turn: &Turn) -> Startup {
         match self.protocol {
             Protocol::Claude => claude::startup(self, resume, turn),
+            Protocol::ClaudeTui => tui::startup(self, resume, turn),
             Protocol::Acp | Protocol::Echo => acp::startup(self, resume),
         }
     }

@@ -32,6 +32,7 @@ impl Replay {
             env: [].into(),
             cwd: "/project".into(),
             permissions,
+            name: "s".into(),
             is_one_off: false,
         };
         let startup = launch.startup(resume, turn);

@@ -1,19 +1,23 @@
 //! Starting processes, and ending them with everything they started.
 
+pub mod link;
 mod probe;
 mod table;
+mod tmux;
 
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
 
 pub use probe::capture;
 pub use table::{Process, Ticks, descendants, kill_all, marked};
+pub use tmux::Tmux;
 
 /// This very program, even after an upgrade has replaced or deleted its file.
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
@@ -21,6 +25,11 @@ const OWN_EXECUTABLE: &str = "/proc/self/exe";
 /// The words that run one of this program's subcommands.
 pub fn own_command(subcommand: &str) -> Vec<String> {
     vec![OWN_EXECUTABLE.into(), subcommand.into()]
+}
+
+/// The same for another process to run, as long as this one lives.
+pub fn own_executable_for_others() -> String {
+    format!("/proc/{}/exe", std::process::id())
 }
 
 /// A command with an empty environment.
@@ -49,6 +58,37 @@ pub fn tie_to_parent(command: &mut Command) {
     unsafe {
         command.pre_exec(ask_for_signal);
     }
+}
+
+pub fn how_it_ended(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("exited {code}"),
+        None => format!("was killed by signal {}", status.signal().unwrap_or_default()),
+    }
+}
+
+/// Calls `act` with a short path to `socket`, since a socket's address holds only 107 bytes.
+pub fn with_short_path<T>(socket: &Path, act: impl FnOnce(PathBuf) -> io::Result<T>) -> io::Result<T> {
+    let (dir, name) = socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let dir = File::open(dir)?;
+    act(Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+}
+
+/// The entries of `dir` that the bridge named.
+pub async fn keys_in(dir: &Path) -> io::Result<Vec<String>> {
+    let dir = dir.to_owned();
+    blocking(move || {
+        let names =
+            std::fs::read_dir(dir)?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        Ok(names.filter(|name| crate::turn::is_key(name)).collect())
+    })
+    .await
+}
+
+pub async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(job).await?
 }
 
 /// Makes a directory, and any missing above it, that only this user can enter.

@@ -12,13 +12,13 @@ use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
 use crate::sessions::Plan;
-use crate::store::{self, Ending, Exchange, Update};
+use crate::store::{Ending, Exchange, Update, persist};
 use crate::turn::{Failure, FailureKind, Outcome, Request, Timestamp, now};
 use crate::worker::link::Job;
 
 /// A worker ends a cancelled turn within seconds, unless it is itself stuck.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
-const STORE_RETRY_TIME: Duration = Duration::from_millis(500);
+
 /// Old events are folded this many at a time.
 const FOLD_EVENTS: u64 = 1000;
 
@@ -222,20 +222,5 @@ impl Course {
 
     fn is_being_cancelled(&self) -> bool {
         self.run.state.borrow().progress.cancel_requested_at.is_some()
-    }
-}
-
-/// An accepted run cannot be refused, so it waits out a failing store. Its worker keeps the output.
-async fn persist<T, F: Future<Output = store::Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
-    let mut has_complained = false;
-    loop {
-        match attempt().await {
-            Ok(value) => return value,
-            Err(error) if !std::mem::replace(&mut has_complained, true) => {
-                tracing::error!(%error, "a run is waiting for the database");
-            }
-            Err(_) => {}
-        }
-        sleep(STORE_RETRY_TIME).await;
     }
 }

@@ -58,10 +58,9 @@ impl Sessions {
         let dir = cwd.as_ref().map_or_else(|| self.workspaces.join(&workspace), PathBuf::from);
         let kept = kept.unwrap_or_default();
         let (resent, new) = history::split(&request.messages, &kept);
-        let is_one_off = head.session_name.is_none();
+
         let job = Job {
-            launch: executor::launch(harness, dir, cwd.is_some(), request.permission_limit, is_one_off)
-                .await?,
+            launch: executor::launch(harness, dir, cwd.is_some(), request.permission_limit, head).await?,
             make_cwd: cwd.is_none(),
             resume: session.and_then(|session| session.cli_session.clone()),
             history: history::merge(kept, resent),
@@ -119,7 +118,7 @@ impl Sessions {
     /// Removes the scratch directories that nothing refers to any more.
     pub async fn sweep_workspaces(&self) -> anyhow::Result<()> {
         // Listed first: a directory is made only after the row that refers to it.
-        let present = executor::keys_in(&self.workspaces).await?;
+        let present = crate::process::keys_in(&self.workspaces).await?;
         Ok(self.remove_unused(present).await?)
     }
 

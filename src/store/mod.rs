@@ -5,16 +5,19 @@ mod json;
 mod open;
 mod runs;
 mod sessions;
+mod terminals;
 #[cfg(test)]
 mod tests;
 mod threads;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use events::{Answer, Batch};
 pub use open::Database;
 pub use runs::{Dispatch, Ending, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
 pub use sessions::{Conversation, Exchange, Session, SessionUse};
+pub use terminals::{EventPage, OpenSend, StoredTerminal, TerminalUpdate};
 pub use threads::Store;
 
 use crate::turn::{Failure, FailureKind};
@@ -41,3 +44,19 @@ impl From<Error> for Failure {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// Accepted work cannot be refused, so it waits out a failing store. Its own process keeps the output.
+pub async fn persist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
+    const RETRY_TIME: Duration = Duration::from_millis(500);
+    let mut has_complained = false;
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) if !std::mem::replace(&mut has_complained, true) => {
+                tracing::error!(%error, "work is waiting for the database");
+            }
+            Err(_) => {}
+        }
+        tokio::time::sleep(RETRY_TIME).await;
+    }
+}

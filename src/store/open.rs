@@ -13,7 +13,10 @@ use rusqlite_migration::{M, Migrations};
 use super::Store;
 
 /// A released migration is never edited; a change to the schema is a new file.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("../../migrations/0001_runs_and_sessions.sql"))];
+const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("../../migrations/0001_runs_and_sessions.sql")),
+    M::up(include_str!("../../migrations/0002_terminals.sql")),
+];
 
 /// A database, existing or not, that this version can use.
 pub struct Database(PathBuf);

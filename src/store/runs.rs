@@ -238,7 +238,8 @@ impl Store {
     pub async fn unused_workspaces(&self, workspaces: Vec<String>) -> Result<Vec<String>> {
         let sql = "SELECT value FROM json_each(?)
                    WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value AND (session IS NULL OR ended_at IS NULL))
-                     AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)";
+                     AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)
+                     AND value NOT IN (SELECT workspace FROM terminals)";
         self.read(move |connection| {
             connection.prepare(sql)?.query_map([Json(workspaces)], |row| row.get(0))?.collect()
         })

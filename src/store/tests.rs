@@ -164,3 +164,33 @@ async fn a_session_keeps_its_newest_messages_within_both_bounds() {
     store.end(store.start("b").await.unwrap(), long.clone()).await;
     assert_eq!(store.kept().await, long[..8]);
 }
+
+#[tokio::test]
+async fn terminal_events_expire_only_once_delivered_but_are_bounded_regardless() {
+    use crate::turn::terminal::{Body, Notice};
+
+    let store = Scratch::new();
+    let notices = vec![Notice::general(None, Body::Pong); 10];
+    store.update_terminal(Arc::new(TerminalUpdate { notices, ..TerminalUpdate::default() })).await.unwrap();
+    store.mark_delivered(3).await.unwrap();
+    for (expiry, most, swept) in [(0, 10, 0), (i64::MAX, 10, 3), (0, 2, 8)] {
+        store.sweep_terminal_events(expiry, most).await.unwrap();
+        let page = store.terminal_events(0, 10).await.unwrap();
+        assert_eq!((page.swept, page.events[0].0, page.events.len() as u64), (swept, swept + 1, 10 - swept));
+    }
+}
+
+#[tokio::test]
+async fn a_database_from_before_terminals_keeps_its_sessions() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("bridge.sqlite");
+    let session = "INSERT INTO sessions VALUES (1, 's', 'h', 'cli', 'w', 'x', NULL, NULL, 0, 'm', 3, 0, 0)";
+    let schema = include_str!("../../migrations/0001_runs_and_sessions.sql");
+    rusqlite::Connection::open(&path)
+        .unwrap()
+        .execute_batch(&format!("{schema} {session}; PRAGMA user_version = 1"))
+        .unwrap();
+    let store = Database::inspect(path).unwrap().open().unwrap();
+    assert_eq!(store.session(conversation()).await.unwrap().unwrap().0.turns, 3);
+    assert!(store.terminals().await.unwrap().is_empty());
+}

@@ -6,6 +6,7 @@
 mod event;
 mod message;
 mod outcome;
+pub mod terminal;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

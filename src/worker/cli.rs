@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 
+use super::Home;
 use super::inputs::{self, Inputs, Serial};
 use crate::harness::{Driver, Launch, Step};
 use crate::process::{self, Process};
@@ -31,6 +32,8 @@ pub struct Cli {
     launch: Launch,
     /// Also its process group, which holds its MCP servers but not its shell commands.
     pid: Pid,
+    /// Those of its terminal, if it has one.
+    pub other_groups: Vec<i32>,
     stdin: SyncSender<String>,
     partial_line: Vec<u8>,
     stderr_tail: Arc<Mutex<VecDeque<u8>>>,
@@ -45,10 +48,13 @@ impl Cli {
         launch: &Launch,
         resume: Option<&str>,
         first_turn: &Turn,
+        home: &Home,
         inputs: &Inputs,
     ) -> io::Result<Self> {
         let startup = launch.startup(resume, first_turn);
-        let mut command = process::command(&launch.command);
+        let relay =
+            [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
+        let mut command = process::command(if startup.is_in_terminal { &relay } else { &launch.command });
         command.args(startup.args).current_dir(&launch.cwd);
         command.envs(startup.default_env.iter().copied()).envs(&launch.env).env("PWD", &launch.cwd);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -75,6 +81,7 @@ impl Cli {
             session: None,
             launch: launch.clone(),
             pid: Pid::from_child(&child),
+            other_groups: Vec::new(),
             stdin: lines,
             partial_line: Vec::new(),
             stderr_tail,
@@ -108,7 +115,9 @@ impl Cli {
     }
 
     pub fn is_in_group(&self, process: &Process) -> bool {
-        process.group == Some(self.pid)
+        process
+            .group
+            .is_some_and(|group| group == self.pid || self.other_groups.contains(&group.as_raw_pid()))
     }
 
     pub fn has_exited(&self) -> bool {
@@ -117,11 +126,7 @@ impl Cli {
 
     /// How it ended, with its last words.
     pub fn obituary(&self) -> String {
-        let how = match self.exit.map(|status| (status.code(), status.signal())) {
-            Some((Some(code), _)) => format!("exited {code}"),
-            Some((_, Some(signal))) => format!("was killed by signal {signal}"),
-            _ => "closed its output".into(),
-        };
+        let how = self.exit.map_or("closed its output".into(), process::how_it_ended);
         let tail = Vec::from(self.stderr_tail.lock().unwrap_or_else(PoisonError::into_inner).clone());
         match String::from_utf8_lossy(&tail).trim() {
             "" => how,

@@ -3,9 +3,10 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::Home;
 use super::cli::{self, Cli, LineTooLong};
 use super::inputs::{Inputs, Serial};
-use super::link::{Job, Report};
+use super::link::{self, Job, Report};
 use super::spool::Spool;
 use super::transcript::Transcript;
 use crate::harness::Step;
@@ -21,6 +22,7 @@ const LAST_WORDS_TIME: Duration = Duration::from_millis(200);
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 pub struct Conversation {
+    home: Home,
     inputs: Inputs,
     cli: Option<Cli>,
     clis_started: Serial,
@@ -53,8 +55,9 @@ enum Cleanup {
 }
 
 impl Conversation {
-    pub fn new(inputs: Inputs) -> Self {
+    pub fn new(home: Home, inputs: Inputs) -> Self {
         Self {
+            home,
             inputs,
             cli: None,
             clis_started: 0,
@@ -69,13 +72,14 @@ impl Conversation {
         self.turn.is_some()
     }
 
-    pub fn start(&mut self, job: Box<Job>, spool: Spool) {
+    pub fn start(&mut self, run: &str, job: Box<Job>) {
         cli::reap(self.cli.as_mut());
         let continues = |cli: &Cli| cli.continues(&job.launch, job.resume.as_deref(), &job.turn);
         if self.dying_until.is_some() || !self.cli.as_ref().is_some_and(continues) {
             self.stop_cli();
         }
-        self.spool = Some(spool);
+        let spool = self.spool.insert(Spool::new(self.home.spool()));
+        spool.push(&Report::Began { version: link::VERSION, run: run.into() });
         self.turn = Some(ActiveTurn {
             job,
             began: Instant::now(),
@@ -166,7 +170,7 @@ impl Conversation {
             Some(cli) => cli,
             vacancy => {
                 self.clis_started += 1;
-                match spawn(self.clis_started, job, &self.inputs) {
+                match spawn(self.clis_started, job, &self.home, &self.inputs) {
                     Ok(cli) => vacancy.insert(cli),
                     Err(failure) => return self.abort(failure.kind, &failure.message),
                 }
@@ -198,6 +202,7 @@ impl Conversation {
         let (Some(turn), Some(spool)) = (&mut self.turn, &mut self.spool) else { return };
         match step {
             Step::Write(_) => {}
+            Step::ProcessGroups(groups) => cli.other_groups = groups,
             Step::Session(id) => {
                 turn.has_session = true;
                 cli.session = Some(id.clone());
@@ -256,6 +261,7 @@ impl Conversation {
         }
         if let Some(spool) = &mut self.spool {
             spool.push(&Report::Ended { outcome, left_running: self.left_running });
+            spool.close();
         }
     }
 
@@ -307,14 +313,14 @@ impl ActiveTurn {
     }
 }
 
-fn spawn(serial: Serial, job: &Job, inputs: &Inputs) -> Result<Cli, Failure> {
+fn spawn(serial: Serial, job: &Job, home: &Home, inputs: &Inputs) -> Result<Cli, Failure> {
     let cwd = &job.launch.cwd;
     if job.make_cwd {
         let cannot =
             |error| Failure::new(FailureKind::Internal, format!("cannot make {}: {error}", cwd.display()));
         process::make_private_dir(cwd).map_err(cannot)?;
     }
-    Cli::spawn(serial, &job.launch, job.resume.as_deref(), &job.turn, inputs).map_err(|error| {
+    Cli::spawn(serial, &job.launch, job.resume.as_deref(), &job.turn, home, inputs).map_err(|error| {
         let kind = match error.kind() {
             io::ErrorKind::NotFound => FailureKind::CliMissing,
             _ => FailureKind::Crashed,

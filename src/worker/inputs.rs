@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::link::{Command, MAX_LINE_BYTES};
+use super::link::Command;
+use crate::process::link::MAX_LINE_BYTES;
 
 pub enum Input {
     /// A daemon connected.

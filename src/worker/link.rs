@@ -19,9 +19,6 @@ use crate::turn::{Event, Message, Outcome, Turn};
 
 pub const VERSION: u32 = 1;
 
-/// Room for the largest request or CLI line, with its escapes.
-pub const MAX_LINE_BYTES: usize = 256 << 20;
-
 /// In the environment of a worker and all it starts, with the worker's name as its value, so that they
 /// can be found when the worker itself has been killed.
 pub const MARK: &str = "CLI_BRIDGE_WORKER";
@@ -91,11 +88,4 @@ pub enum Report {
         /// Whether the conversation has processes going on, such as a development server.
         left_running: bool,
     },
-}
-
-/// Appends `message` and a newline.
-pub fn encode(message: &impl Serialize, line: &mut Vec<u8>) -> serde_json::Result<()> {
-    serde_json::to_writer(&mut *line, message)?;
-    line.push(b'\n');
-    Ok(())
 }

@@ -19,20 +19,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::thread;
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use crate::process;
 use crate::turn::Outcome;
 use conversation::Conversation;
 pub use home::Home;
 use inputs::{Input, Inputs, Serial};
+pub use inputs::{receive, spawn};
 use link::{Command, Hello, Settle};
-use spool::Spool;
+pub use spool::Spool;
 
 const MAX_WAITING_INPUTS: usize = 16;
-const DISK_RETRY_TIME: Duration = Duration::from_millis(500);
 
 /// Serves the daemon at the other end of standard input, then any that connects later.
 pub fn run() -> Result<()> {
@@ -46,16 +47,17 @@ pub fn run() -> Result<()> {
     let settle: Settle = inputs::receive(&mut BufReader::new(&first_link))
         .context("this subcommand is for the daemon to start; try `cli-bridge serve`")?;
     let home = Home(settle.dir);
-    let listener = home.with_socket_address(UnixListener::bind).context("cannot listen for the daemon")?;
+    let listener = process::with_short_path(&home.socket(), UnixListener::bind)
+        .context("cannot listen for the daemon")?;
     fs::set_permissions(home.socket(), Permissions::from_mode(0o600))?;
 
     let (inputs, arrivals) = mpsc::sync_channel(MAX_WAITING_INPUTS);
     inputs::watch_signals(inputs.clone())?;
     inputs::watch_listener(listener, inputs.clone())?;
     let mut worker = Worker {
+        conversation: Conversation::new(home.clone(), inputs.clone()),
         home,
         orphan_time: settle.orphan_time,
-        conversation: Conversation::new(inputs.clone()),
         inputs,
         link: None,
         links_opened: 0,
@@ -90,7 +92,7 @@ struct Link {
 impl Worker {
     fn serve(&mut self, arrivals: &Receiver<Input>) {
         loop {
-            self.flush_spool();
+            self.conversation.spool.iter_mut().for_each(Spool::flush_patiently);
             self.note_if_orphaned();
             let leave_at = self.orphaned_at.map(|since| since + self.orphan_time);
             let now = Instant::now();
@@ -129,7 +131,7 @@ impl Worker {
         match command {
             Command::Start { run, .. } | Command::Follow { run } if is_last(&run) => self.follow(),
             Command::Start { run, job } if !self.conversation.is_busy() => {
-                self.conversation.start(job, Spool::new(self.home.spool(), &run));
+                self.conversation.start(&run, job);
                 self.run = Some(run);
                 if let Some(link) = &mut self.link {
                     link.following = false;
@@ -155,7 +157,10 @@ impl Worker {
         let greet = || -> io::Result<()> {
             let mut hello = Vec::new();
             let left_running = self.conversation.left_running;
-            link::encode(&Hello { version: link::VERSION, run: self.run.clone(), left_running }, &mut hello)?;
+            process::link::encode(
+                &Hello { version: link::VERSION, run: self.run.clone(), left_running },
+                &mut hello,
+            )?;
             (&*stream).write_all(&hello)?;
             inputs::watch_link(self.links_opened, Arc::clone(&stream), self.inputs.clone())
         };
@@ -178,27 +183,9 @@ impl Worker {
             return;
         };
         link.following = true;
-        let stream = Arc::clone(&link.stream);
-        let copy = spool.copier();
-        let started = inputs::spawn(move || {
-            if copy(&mut &*stream).is_err() {
-                let _ = stream.shutdown(Shutdown::Both);
-            }
-        });
-        if let Err(error) = started {
+        if let Err(error) = spool.copy_to(Arc::clone(&link.stream)) {
             tracing::error!(%error, "cannot send the run to the daemon");
             self.unlink();
-        }
-    }
-
-    /// On a full disk the worker waits here, which holds up the CLI and loses nothing.
-    fn flush_spool(&mut self) {
-        let Some(spool) = &mut self.conversation.spool else { return };
-        if let Err(error) = spool.flush() {
-            tracing::error!(%error, "cannot write the run's output; waiting");
-            while spool.flush().is_err() && self.home.0.exists() {
-                thread::sleep(DISK_RETRY_TIME);
-            }
         }
     }
 

@@ -1,15 +1,24 @@
-//! A run's reports, in a file.
+//! Reports, in a file.
 //!
 //! The file is the only queue between a worker and the daemon: the link is a copy of it as it grows.
 //! So a slow or absent daemon costs the worker no memory, and a dead worker's output can still be read.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::net::Shutdown;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
 
-use super::link::{self, Report};
+use serde::Serialize;
+
+use super::inputs;
+use crate::process::link;
+
+const DISK_RETRY_TIME: Duration = Duration::from_millis(500);
 
 pub struct Spool {
     path: PathBuf,
@@ -34,16 +43,20 @@ struct Progress {
 }
 
 impl Spool {
-    /// Replaces the previous run's file at the first flush.
-    pub fn new(path: PathBuf, run: &str) -> Self {
-        let mut spool =
-            Self { path, shared: Arc::default(), unwritten: Vec::new(), written: 0, ended: false };
-        spool.push(&Report::Began { version: link::VERSION, run: run.to_owned() });
-        spool
+    /// Replaces any earlier file at the first flush.
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, shared: Arc::default(), unwritten: Vec::new(), written: 0, ended: false }
     }
 
-    pub fn push(&mut self, report: &Report) {
-        self.ended |= matches!(report, Report::Ended { .. });
+    /// Nothing more will be pushed, so copying ends once all is flushed and sent.
+    pub fn close(&mut self) {
+        self.ended = true;
+        if self.unwritten.is_empty() {
+            self.publish(self.shared.progress().file);
+        }
+    }
+
+    pub fn push(&mut self, report: &impl Serialize) {
         link::encode(report, &mut self.unwritten).expect("a report holds only what JSON can express");
     }
 
@@ -59,10 +72,18 @@ impl Spool {
         let file = self.shared.progress().file.map_or_else(|| create(&self.path), Ok)?;
         file.write_all_at(&self.unwritten, self.written)?;
         self.written += std::mem::take(&mut self.unwritten).len() as u64;
-        let progress = Progress { file: Some(file), length: self.written, complete: self.ended };
-        *self.shared.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
-        self.shared.changed.notify_all();
+        self.publish(Some(file));
         Ok(())
+    }
+
+    /// On a full disk this waits, which holds up the CLI and loses nothing.
+    pub fn flush_patiently(&mut self) {
+        if let Err(error) = self.flush() {
+            tracing::error!(%error, "cannot write the CLI's output; waiting");
+            while self.flush().is_err() && self.path.parent().is_some_and(Path::exists) {
+                thread::sleep(DISK_RETRY_TIME);
+            }
+        }
     }
 
     /// Makes the file survive a power cut, for when no daemon is there to commit it.
@@ -70,24 +91,36 @@ impl Spool {
         self.shared.progress().file.map_or(Ok(()), |file| file.sync_all())
     }
 
-    /// A job for a thread of its own: copies the file to a link until the run's end has been sent.
-    pub fn copier(&self) -> impl FnOnce(&mut dyn Write) -> io::Result<()> + use<> {
+    /// Starts a thread that copies the file to `link` as it grows, and closes the link if it cannot.
+    pub fn copy_to(&self, link: Arc<UnixStream>) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
-        move |link| {
-            let mut buffer = vec![0; 64 * 1024];
-            let mut sent = 0;
-            while let Some((file, length)) = shared.wait_past(sent) {
-                let count = buffer.len().min(usize::try_from(length - sent).unwrap_or(usize::MAX));
-                file.read_exact_at(&mut buffer[..count], sent)?;
-                link.write_all(&buffer[..count])?;
-                sent += count as u64;
+        inputs::spawn(move || {
+            if shared.copy(&link).is_err() {
+                let _ = link.shutdown(Shutdown::Both);
             }
-            Ok(())
-        }
+        })
+    }
+
+    fn publish(&self, file: Option<Arc<File>>) {
+        let progress = Progress { file, length: self.written, complete: self.ended };
+        *self.shared.progress.lock().unwrap_or_else(PoisonError::into_inner) = progress;
+        self.shared.changed.notify_all();
     }
 }
 
 impl Shared {
+    fn copy(&self, mut link: &UnixStream) -> io::Result<()> {
+        let mut buffer = vec![0; 64 * 1024];
+        let mut sent = 0;
+        while let Some((file, length)) = self.wait_past(sent) {
+            let count = buffer.len().min(usize::try_from(length - sent).unwrap_or(usize::MAX));
+            file.read_exact_at(&mut buffer[..count], sent)?;
+            link.write_all(&buffer[..count])?;
+            sent += count as u64;
+        }
+        Ok(())
+    }
+
     fn progress(&self) -> Progress {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

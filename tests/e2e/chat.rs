@@ -95,7 +95,13 @@ fn models_are_listed_and_found_under_each_spelling() {
     for model in ["echo", "bridge/echo/fast", "ECHO/fast"] {
         assert_eq!(bridge.chat(model, "hi").send().answer(), "hi");
     }
-    assert!(bridge.chat("gpt-4o", "hi").send().error(404, "not_found_error").contains("claude, echo, sh"));
+    assert!(
+        bridge
+            .chat("gpt-4o", "hi")
+            .send()
+            .error(404, "not_found_error")
+            .contains("claude, claude-tui, echo, sh")
+    );
     assert!(bridge.chat("echo/nope", "hi").send().error(404, "not_found_error").contains("fast and slow"));
 }
 

@@ -10,4 +10,5 @@ mod runs;
 mod sdk;
 mod startup;
 mod support;
+mod terminal;
 mod workers;

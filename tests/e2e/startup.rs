@@ -33,7 +33,7 @@ fn echo_does_not_count_towards_health() {
     let health = Setup::new("enabled = false").start().get("/health");
     assert_eq!((health.status, health.body["status"].as_str()), (503, Some("degraded")));
     let states =
-        [0, 1].map(|n| ["name", "state"].map(|key| health.body["backends"][n][key].as_str().unwrap()));
+        [0, 2].map(|n| ["name", "state"].map(|key| health.body["backends"][n][key].as_str().unwrap()));
     assert_eq!(states, [["claude-code", "unavailable"], ["echo", "ready"]]);
 }
 
@@ -42,7 +42,7 @@ fn neither_health_nor_models_waits_on_a_slow_probe() {
     let settings = "[harnesses.slow]\nkind = 'claude'\ncommand = ['sh', '-c', 'read _ <$HOME/gate']\n\
                     [health]\nprobe_timeout_ms = 600000";
     let mut bridge = Bridge::start(settings);
-    assert_eq!(bridge.get("/health").body["backends"][3]["state"], "checking");
+    assert_eq!(bridge.get("/health").body["backends"][4]["state"], "checking");
     assert!(bridge.get("/v1/models").text.contains("slow/sonnet"));
     bridge.stop(rustix::process::Signal::TERM);
 }

@@ -12,7 +12,12 @@ use super::{Launch, Protocol, Startup, prompt};
 use crate::turn::{Image, Part, Role, Turn};
 
 pub fn startup(launch: &Launch, resume: Option<&str>) -> Startup {
-    Startup { args: Vec::new(), default_env: &[], driver: Box::new(driver::Acp::new(launch, resume)) }
+    Startup {
+        args: Vec::new(),
+        is_in_terminal: false,
+        default_env: &[],
+        driver: Box::new(driver::Acp::new(launch, resume)),
+    }
 }
 
 /// The prompt of a turn. ACP has no place for a system prompt, so it leads the text when it is new.

@@ -123,7 +123,7 @@ impl Claude {
                 json!({ "subtype": "set_model", "model": model.as_deref().unwrap_or("default") })
             }
             Control::SetEffort(effort) => {
-                json!({ "subtype": "apply_flag_settings", "settings": { "effortLevel": effort.map(effort_level) } })
+                json!({ "subtype": "apply_flag_settings", "settings": { "effortLevel": effort.map(super::effort_level) } })
             }
         };
         self.requests_sent += 1;
@@ -267,16 +267,9 @@ impl ActiveTurn {
         let is_news = from_model && !std::mem::take(&mut self.streamed);
         let is_news = is_news && message.model.as_deref() != Some("<synthetic>");
         for block in message.content {
-            let event = match block.kind {
-                "tool_use" => Some(Event::ToolUse { id: block.id, name: block.name, input: block.input }),
-                "tool_result" => {
-                    let output = block.result_text();
-                    Some(Event::tool_result(block.id, output, block.is_error.unwrap_or_default()))
-                }
-                _ if is_news => words(block.text, block.thinking),
-                _ => None,
-            };
-            if let Some(event) = event {
+            if let Some(event) =
+                block.tool_event().or_else(|| words(block.text, block.thinking).filter(|_| is_news))
+            {
                 self.tell(0, event, steps);
             }
         }
@@ -303,15 +296,5 @@ fn content_block(part: Part) -> Value {
             json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": data } })
         }
         Part::Image(Image::Url(url)) => json!({ "type": "image", "source": { "type": "url", "url": url } }),
-    }
-}
-
-fn effort_level(effort: Effort) -> &'static str {
-    match effort {
-        Effort::None | Effort::Minimal | Effort::Low => "low",
-        Effort::Medium => "medium",
-        Effort::High => "high",
-        Effort::Xhigh => "xhigh",
-        Effort::Ultracode => "max",
     }
 }

@@ -1,16 +1,16 @@
 //! Claude Code, as one live `stream-json` process for each conversation.
 
 mod driver;
-mod output;
+pub(super) mod output;
 mod second_try;
 #[cfg(test)]
 mod tests;
 
 use serde::Deserialize;
 
-use super::{Description, Launch, Login, Program, Protocol, Startup};
+use super::{Description, Images, Launch, Login, Program, Protocol, Startup};
 use crate::config::Env;
-use crate::turn::{Permissions, Turn};
+use crate::turn::{Effort, Permissions, Turn};
 
 pub const DESCRIPTION: Description = Description {
     protocol: Protocol::Claude,
@@ -20,7 +20,8 @@ pub const DESCRIPTION: Description = Description {
     version_args: Some(&["--version"]),
     login: Some(Login { status_args: &["auth", "status"], read_status, command: login_command }),
     removes_tools: true,
-    takes_image_urls: true,
+    images: Images::InlineAndByUrl,
+    needs_tmux: false,
     diagnostic_note: None,
 };
 
@@ -31,8 +32,6 @@ const ARGS: &[&str] = &[
     "--output-format=stream-json",
     "--include-partial-messages",
     "--thinking-display=summarized",
-    // Otherwise a resumed session silently keeps its first system prompt.
-    "--system-prompt-snapshot=off",
     // Unlike skipping permissions, answering each request also works as root.
     "--permission-prompt-tool=stdio",
 ];
@@ -44,7 +43,7 @@ const UNATTENDED: &str = "--disallowed-tools=AskUserQuestion,EnterPlanMode,ExitP
 /// A project's hooks and MCP servers are commands too, and so are the user's own servers.
 const NO_COMMANDS: [&str; 2] = ["--setting-sources=user", "--strict-mcp-config"];
 
-const DEFAULT_ENV: &[(&str, &str)] = &[
+pub(super) const DEFAULT_ENV: &[(&str, &str)] = &[
     // The model that was asked for, or an error.
     ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
     // With its own ten retries, a 401 or 429 takes three minutes to report.
@@ -54,21 +53,38 @@ const DEFAULT_ENV: &[(&str, &str)] = &[
 ];
 
 pub fn startup(launch: &Launch, resume: Option<&str>, turn: &Turn) -> Startup {
-    let mut words = ARGS.to_vec();
-    match launch.permissions {
+    let mut args =
+        Vec::from_iter(ARGS.iter().map(ToString::to_string).chain(shared_args(launch.permissions, turn)));
+    // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
+    args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));
+    args.extend(resume.map(|id| format!("--resume={id}")));
+    let driver = Box::new(driver::Claude::new(launch.permissions, turn));
+    Startup { args, default_env: DEFAULT_ENV, is_in_terminal: false, driver }
+}
+
+/// For a turn that nobody attends, in a terminal or not.
+pub(super) fn shared_args(permissions: Permissions, turn: &Turn) -> Vec<String> {
+    // Otherwise a resumed session silently keeps its first system prompt.
+    let mut words = vec!["--system-prompt-snapshot=off"];
+    match permissions {
         Permissions::Full => words.push(UNATTENDED),
         Permissions::ReadOnly => words.extend(NO_COMMANDS.into_iter().chain(["--tools=Read,Grep,Glob"])),
         Permissions::None => words.extend(NO_COMMANDS.into_iter().chain(["--tools="])),
     }
-    // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
-    words.extend(launch.is_one_off.then_some("--no-session-persistence"));
-    let mut args: Vec<String> = words.into_iter().map(String::from).collect();
-    args.extend(resume.map(|id| format!("--resume={id}")));
-    args.extend(turn.model.as_ref().map(|model| format!("--model={model}")));
-    Startup {
-        args,
-        default_env: DEFAULT_ENV,
-        driver: Box::new(driver::Claude::new(launch.permissions, turn)),
+    words
+        .into_iter()
+        .map(String::from)
+        .chain(turn.model.as_ref().map(|model| format!("--model={model}")))
+        .collect()
+}
+
+pub(super) fn effort_level(effort: Effort) -> &'static str {
+    match effort {
+        Effort::None | Effort::Minimal | Effort::Low => "low",
+        Effort::Medium => "medium",
+        Effort::High => "high",
+        Effort::Xhigh => "xhigh",
+        Effort::Ultracode => "max",
     }
 }
 

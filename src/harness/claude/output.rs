@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::harness::json::{Text, part};
-use crate::turn::{Failure, FailureKind, Finish, Timestamp, Usage};
+use crate::harness::json::{Text, text_of};
+use crate::turn::{Event, Failure, FailureKind, Finish, Timestamp, Usage};
 
 /// Any line. Which fields it has depends on `kind`.
 #[derive(Deserialize)]
@@ -85,13 +85,14 @@ pub struct Block<'a> {
 }
 
 impl Block<'_> {
-    /// A tool result's content is a string or a list of blocks.
-    pub fn result_text(&self) -> String {
-        match part::<Vec<Block<'_>>>(self.content) {
-            Some(blocks) => {
-                Vec::from_iter(blocks.into_iter().filter_map(|block| Some(block.text?.0))).join("\n")
+    pub fn tool_event(&self) -> Option<Event> {
+        let id = self.id.clone();
+        match self.kind {
+            "tool_use" => Some(Event::ToolUse { id, name: self.name.clone(), input: self.input.clone() }),
+            "tool_result" => {
+                Some(Event::tool_result(id, text_of(self.content), self.is_error.unwrap_or_default()))
             }
-            None => part::<Text>(self.content).unwrap_or_default().0,
+            _ => None,
         }
     }
 }
@@ -140,17 +141,26 @@ pub struct TurnResult {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Tokens {
-    input_tokens: u64,
-    cache_creation_input_tokens: u64,
-    cache_read_input_tokens: u64,
-    output_tokens: u64,
+pub struct Tokens {
+    pub input_tokens: u64,
+    pub cache_creation_input_tokens: u64,
+    pub cache_read_input_tokens: u64,
+    pub output_tokens: u64,
 }
 
 #[derive(Deserialize)]
 struct ModelUsage {
     #[serde(rename = "costUSD")]
     cost_usd: Option<f64>,
+}
+
+pub fn failure_kind(complaint: Option<&str>, status: Option<u16>) -> FailureKind {
+    match (complaint, status) {
+        (Some("authentication_failed"), _) | (_, Some(401)) => FailureKind::NotLoggedIn,
+        (Some("rate_limit"), _) | (_, Some(429)) => FailureKind::RateLimited,
+        (Some("model_not_found"), _) => FailureKind::UnknownModel,
+        _ => FailureKind::Provider,
+    }
 }
 
 impl TurnResult {
@@ -181,12 +191,7 @@ impl TurnResult {
 
     /// `complaint` is the `error` of the turn's last `assistant` line.
     pub fn failure(self, complaint: Option<&str>, limit_lifts_at: Option<Timestamp>) -> Failure {
-        let kind = match (complaint, self.api_error_status) {
-            (Some("authentication_failed"), _) | (_, Some(401)) => FailureKind::NotLoggedIn,
-            (Some("rate_limit"), _) | (_, Some(429)) => FailureKind::RateLimited,
-            (Some("model_not_found"), _) => FailureKind::UnknownModel,
-            _ => FailureKind::Provider,
-        };
+        let kind = failure_kind(complaint, self.api_error_status);
         let reasons: Vec<String> = self.result.into_iter().chain(self.errors).map(|text| text.0).collect();
         let message = if reasons.is_empty() {
             "the turn failed, with no reason given".into()

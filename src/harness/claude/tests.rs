@@ -92,5 +92,5 @@ fn half_a_surrogate_pair_does_not_lose_the_line() {
 fn a_model_or_session_cannot_pose_as_a_flag() {
     let turn = Turn { model: Some("--help".into()), ..ask("hi") };
     let args = Replay::start(Protocol::Claude, Permissions::Full, Some("-x"), &turn).args;
-    assert_eq!(args[args.len() - 2..], ["--resume=-x", "--model=--help"]);
+    assert_eq!(args[args.len() - 2..], ["--model=--help", "--resume=-x"]);
 }

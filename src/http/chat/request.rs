@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::digest::digest;
 use super::messages::{self, Message};
 use crate::config::backend_name;
-use crate::harness::{Catalog, Harness};
+use crate::harness::{Catalog, Harness, Images};
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, either, header};
 use crate::http::harnesses::unknown_model;
@@ -269,14 +269,13 @@ fn check_abilities(harness: &Harness, request: &Request) -> Result<()> {
     if request.permission_limit < Permissions::Full && !description.removes_tools {
         return Err(ApiError::invalid_param("mode", format!("the tools of {name} cannot be taken away")));
     }
-    let mut parts = request.messages.iter().flat_map(|message| &message.parts);
-    if !description.takes_image_urls && parts.any(|part| matches!(part, Part::Image(Image::Url(_)))) {
-        return Err(ApiError::invalid_param(
-            "messages",
-            format!("{name} takes an image only as a base64 data: URL"),
-        ));
-    }
-    Ok(())
+    let refusal = |part: &Part| match (part, description.images) {
+        (Part::Image(_), Images::None) => Some("takes no images"),
+        (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
+        _ => None,
+    };
+    let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
+    refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
 }
 
 fn run_id(in_body: Option<&str>, headers: &HeaderMap) -> Result<Option<String>> {

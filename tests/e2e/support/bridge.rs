@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Call, Reply, eventually, processes, test_tool};
+use super::{Call, Client, Reply, eventually, processes, test_tool};
 
 /// All that a daemon starts from. It serves `echo`, and `sh`, whose prompts are shell code.
 pub struct Setup {
@@ -115,6 +115,47 @@ impl Setup {
         self.processes().into_iter().filter(is_worker).collect()
     }
 
+    /// Runs a command on the bridge's own tmux server.
+    pub fn tmux(&self, args: &[&str]) -> String {
+        let mut command = Command::new("tmux");
+        command
+            .env_clear()
+            .env("PATH", &self.env["PATH"])
+            .args(["-N", "-u", "-S"])
+            .arg(self.state("terminals/tmux"));
+        String::from_utf8(command.args(args).output().unwrap().stdout).unwrap()
+    }
+
+    pub fn pane_dirs(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.state("terminals")).into_iter().flatten().flatten();
+        entries
+            .map(|entry| entry.path())
+            .filter(|path| path.is_dir())
+            .map(|path| path.display().to_string())
+            .collect()
+    }
+
+    /// The CLIs of the socket's terminals, and all that they started.
+    pub fn terminal_processes(&self) -> Vec<u32> {
+        processes::with_variable(&Vec::from_iter(
+            self.pane_dirs().iter().map(|dir| format!("CLI_BRIDGE_PANE={dir}")),
+        ))
+    }
+
+    pub fn pane_hosts(&self) -> Vec<u32> {
+        let is_host =
+            |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"bridge-pane\n");
+        processes::with_argument(&self.pane_dirs()).into_iter().filter(is_host).collect()
+    }
+
+    /// As a reboot does. tmux leaves with its last window.
+    pub fn kill_terminals(&self) {
+        eventually("the terminals are gone", || {
+            let alive = self.pane_hosts().into_iter().chain(self.terminal_processes());
+            alive.inspect(|pid| processes::signal(*pid, Signal::KILL)).count() == 0
+        });
+    }
+
     /// As a reboot does.
     pub fn kill_workers(&self) {
         // Stopped first, so that none sees another die and reports it.
@@ -129,8 +170,15 @@ impl Drop for Setup {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("the daemon's log:\n{}", self.read("log"));
+            for dir in self.worker_dirs() {
+                eprintln!("{}", self.read(dir.join("terminal/journal")));
+            }
+            if !self.pane_dirs().is_empty() {
+                eprintln!("the screen:\n{}", self.tmux(&["capture-pane", "-p"]).trim_end());
+            }
         }
         self.kill_workers();
+        self.kill_terminals();
     }
 }
 
@@ -172,6 +220,10 @@ impl Bridge {
 
     pub fn call(&self, method: &str, path: &str) -> Call {
         Call::new(method, format!("{}{path}", self.url))
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(&self.setup.state("terminal.sock"))
     }
 
     pub fn get(&self, path: &str) -> Reply {

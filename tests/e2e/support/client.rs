@@ -150,7 +150,11 @@ impl Stream {
 
     /// The next `count` frames that have an id.
     pub fn events(&mut self, count: usize) -> Vec<Frame> {
-        std::iter::from_fn(|| self.frame()).filter(|frame| frame.id.is_some()).take(count).collect()
+        // Keep-alives would put off the client's own timeout for ever.
+        let give_up = std::time::Instant::now() + PATIENCE;
+        let frames = std::iter::from_fn(|| self.frame())
+            .inspect(|_| assert!(std::time::Instant::now() < give_up, "no events"));
+        frames.filter(|frame| frame.id.is_some()).take(count).collect()
     }
 
     pub fn rest(mut self) -> Vec<Frame> {

@@ -1,7 +1,9 @@
 mod bridge;
 mod client;
 mod model;
+mod person;
 mod processes;
+mod socket;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,6 +13,7 @@ pub use bridge::{Bridge, Setup};
 pub use client::{Call, Reply, text_of};
 pub use model::{HELD_TEXT, Model};
 pub use processes::{is_alive, parent_of, signal};
+pub use socket::{Client, kinds};
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::{Call, Setup, installed, test_tool};
@@ -30,12 +30,40 @@ impl Model {
 
     /// The real claude, with a dummy key for this model.
     pub fn behind_claude(&self, setup: Setup) -> Option<Setup> {
-        let path = format!("{}:/usr/bin:/bin", installed("node_modules/.bin/claude")?.parent()?.display());
+        let [clis, tools] = ["node_modules/.bin/claude", "bin/tmux"]
+            .map(|program| Some(installed(program)?.parent()?.to_owned()));
+        let path = format!("{}:{}:/usr/bin:/bin", clis?.display(), tools?.display());
         let setup = setup
             .env("PATH", path)
             .env("CLAUDE_BIN", "")
             .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
         Some(setup.env("ANTHROPIC_BASE_URL", &self.url).env("ANTHROPIC_API_KEY", "dummy"))
+    }
+
+    /// Also the real codex and gemini, each past its first-run questions.
+    pub fn behind_tuis(&self, setup: Setup) -> Option<Setup> {
+        installed("node_modules/.bin/codex").and(installed("node_modules/.bin/gemini"))?;
+        let key = json!({ "approved": ["dummy"] });
+        setup.write(
+            ".claude.json",
+            &json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": key }).to_string(),
+        );
+        let codex = "model = 'scripted'\nmodel_provider = 'scripted'\nanalytics.enabled = false\n\
+                     [model_providers.scripted]\nname = 'scripted'\nwire_api = 'responses'\nenv_key = 'SCRIPTED_KEY'";
+        setup.write(".codex/config.toml", &format!("{codex}\nbase_url = '{}/v1'", self.url));
+        let gemini = json!({
+            "security": { "auth": { "selectedType": "gemini-api-key" } },
+            "privacy": { "usageStatisticsEnabled": false },
+            "general": { "enableAutoUpdate": false, "enableAutoUpdateNotification": false },
+        });
+        setup.write(".gemini/settings.json", &gemini.to_string());
+        let setup = self.behind_claude(setup)?.env("LANG", "C.UTF-8").env("SCRIPTED_KEY", "dummy");
+        Some(
+            setup
+                .env("GEMINI_API_KEY", "dummy")
+                .env("GOOGLE_GEMINI_BASE_URL", &self.url)
+                .env("GEMINI_CLI_NO_RELAUNCH", "true"),
+        )
     }
 
     /// Lets one `@@hold` go on.
@@ -46,8 +74,14 @@ impl Model {
     /// The bodies of the requests for a reply.
     pub fn requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.log.path()).unwrap();
-        let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        entries.map(|entry| entry["body"].clone()).filter(|body| body["stream"] == true).collect()
+        // The last line may be still on its way.
+        let entries = log
+            .split_inclusive('\n')
+            .filter(|line| line.ends_with('\n'))
+            .map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let is_streamed =
+            |entry: &Value| entry["body"]["stream"] == true || entry["path"].to_string().contains("stream");
+        entries.filter(is_streamed).map(|entry| entry["body"].clone()).collect()
     }
 
     pub fn last_request(&self) -> Value {

@@ -22,11 +22,19 @@ pub fn signal(pid: u32, signal: Signal) {
 
 /// The living processes that have one of these entries in their environment.
 pub fn with_variable(entries: &[String]) -> Vec<u32> {
+    with_entry("environ", entries)
+}
+
+pub fn with_argument(arguments: &[String]) -> Vec<u32> {
+    with_entry("cmdline", arguments)
+}
+
+fn with_entry(file: &str, entries: &[String]) -> Vec<u32> {
     let pids =
         fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     pids.filter(|pid| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment
+        fs::read(format!("/proc/{pid}/{file}"))
+            .unwrap_or_default()
             .split(|byte| *byte == 0)
             .any(|entry| entries.iter().any(|wanted| wanted.as_bytes() == entry))
     })

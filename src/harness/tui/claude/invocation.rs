@@ -1,0 +1,69 @@
+//! Claude Code's command line, with the bridge's hooks added to whatever settings the client gave.
+
+use serde_json::{Map, Value, json};
+
+use crate::harness::tui::{Invocation, Parser, Start};
+
+const SESSION_OPTIONS: &[&str] = &["--resume", "-r", "--continue", "-c", "--session-id"];
+
+pub fn build(
+    start: &Start<'_>,
+    has_display_hook: bool,
+    parser: Box<dyn Parser>,
+) -> Result<Invocation, String> {
+    let spec = start.spec;
+    let (given_settings, given_args) = take_settings(&spec.args);
+    let mut settings =
+        given_settings.map(|given| read_settings(given, start)).transpose()?.unwrap_or_default();
+
+    let command = json!({ "type": "command", "command": start.hook_command });
+    let events = ["SessionStart", "UserPromptSubmit", "Stop"]
+        .into_iter()
+        .chain(has_display_hook.then_some("MessageDisplay"))
+        .chain(spec.unattended.is_some().then_some("PermissionRequest"));
+    for event in events {
+        let hooks = settings.entry("hooks").or_insert(json!({})).as_object_mut();
+        let list = hooks.and_then(|hooks| hooks.entry(event).or_insert(json!([])).as_array_mut());
+        list.ok_or("--settings: `hooks` must map each event to a list")?.push(json!({ "hooks": [command] }));
+    }
+    // Only a status line is told how much of the context is left.
+    settings.entry("statusLine").or_insert(command);
+
+    let resume = spec.resume.as_ref().filter(|_| !spec.has_option(SESSION_OPTIONS));
+    let mut invocation =
+        Invocation { parser, args: Vec::new(), resumes: resume.is_some(), files: Vec::new() };
+    let mut pass_as_file = |option: &str, text: String| {
+        let path = start.dir.join(option);
+        invocation.args.push(format!("--{option}={}", path.display()));
+        invocation.files.push((path, text));
+    };
+    pass_as_file("settings", Value::from(settings).to_string());
+    if let Some(system) = spec.unattended.as_ref().and_then(|run| run.system.clone()) {
+        pass_as_file("append-system-prompt-file", system);
+    }
+    invocation.args.extend(resume.map(|id| format!("--resume={id}")).into_iter().chain(given_args));
+    Ok(invocation)
+}
+
+/// The CLI heeds only one `--settings`, so the client's is taken out, to be merged.
+fn take_settings(args: &[String]) -> (Option<&str>, Vec<String>) {
+    let (mut settings, mut others, mut args) = (None, Vec::new(), args.iter());
+    while let Some(arg) = args.next() {
+        match arg.strip_prefix("--settings=") {
+            Some(value) => settings = Some(value),
+            None if arg == "--settings" => settings = args.next().map(String::as_str),
+            None => others.push(arg.clone()),
+        }
+    }
+    (settings, others)
+}
+
+fn read_settings(given: &str, start: &Start<'_>) -> Result<Map<String, Value>, String> {
+    let json = match given.trim_start().starts_with('{') {
+        true => given.to_owned(),
+        false => {
+            start.files.read(given).map_err(|error| format!("--settings: cannot read {given}: {error}"))?
+        }
+    };
+    serde_json::from_str(json.trim_start_matches('\u{feff}')).map_err(|error| format!("--settings: {error}"))
+}

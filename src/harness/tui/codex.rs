@@ -1,0 +1,224 @@
+//! Codex. Its hooks need the user's trust and miss failures, so everything comes from its rollout file.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{
+    Activity, Files, Invocation, Parser, Route, Screen, Signal, Start, View, Whereabouts, dialog, screen,
+    text,
+};
+use crate::harness::json::{Text, part, text_of};
+use crate::turn::terminal::{Ending, Question, Tokens};
+use crate::turn::{Event, Failure, FailureKind};
+
+/// With its status line turned off, only stillness shows that it has started.
+const STARTED_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+struct Codex {
+    has_started: bool,
+    model: Option<String>,
+    /// The session's total when a call was last counted. An aborted turn repeats it.
+    counted: u64,
+}
+
+pub fn start(start: &Start<'_>) -> Result<Invocation, String> {
+    let spec = start.spec;
+    let dir = serde_json::Value::from(spec.cwd.to_string_lossy());
+    let mut args = vec!["-c".into(), format!(r#"projects={{{dir}={{trust_level="trusted"}}}}"#)];
+    // Otherwise it installs and starts a shared server, which outlives the terminal.
+    if !spec.has_option(&["--no-daemon"]) {
+        args.push("--no-daemon".into());
+    }
+    let resume = spec.resume.as_ref().filter(|_| !spec.has_option(&["resume", "fork"]));
+    args.extend(resume.into_iter().flat_map(|id| ["resume".into(), id.clone()]));
+    args.extend(spec.args.iter().cloned());
+    Ok(Invocation { parser: Box::<Codex>::default(), args, resumes: resume.is_some(), files: Vec::new() })
+}
+
+impl Parser for Codex {
+    fn view(&mut self, screen: &Screen, still: Duration) -> View {
+        if dialog::ends_in_hint(screen) || screen.title.contains("Action Required") {
+            let lines = screen.drawn();
+            let cursor = lines.iter().rposition(|line| line.starts_with(['›', '>'])).unwrap_or(lines.len());
+            let is_history = |line: &String| line.trim_start().starts_with(['›', '•', '▸', '■']);
+            return dialog::view(
+                &lines[lines[..cursor].iter().rposition(is_history).map_or(0, |row| row + 1)..],
+                still,
+            );
+        }
+        let Some(input) = screen.input_box('›') else { return dialog::view_of_strange(screen, still) };
+        // The box is drawn before it can be used; the status line comes after.
+        self.has_started |= input.footer.len() > 1 || still >= STARTED_TIME;
+        let is_spinning = screen.title.starts_with(|c| ('\u{2800}'..='\u{28ff}').contains(&c));
+        let activity = match is_spinning || screen::contains(input.footer, "esc to interrupt") {
+            _ if !self.has_started => Activity::Unknown,
+            true => Activity::Busy,
+            false => Activity::Idle,
+        };
+        View { activity, has_draft: input.has_draft }
+    }
+
+    fn reply_on(&self, screen: &Screen, _: &Screen) -> String {
+        let above = screen.input_box('›').map_or(&[][..], |input| input.above);
+        let is_progress =
+            |line: &String| line.contains("esc to interrupt") || line.starts_with("  Worked for ");
+        screen::last_reply(
+            &Vec::from_iter(above.iter().filter(|line| !is_progress(line)).cloned()),
+            "› ",
+            "• ",
+        )
+    }
+
+    fn prepare(&mut self, text: &str, _: &dyn Files) -> String {
+        // After a space, `/` and `!` are text. It trims the space.
+        text::submittable(&format!(" {text}"))
+    }
+
+    fn route(&self) -> Route {
+        Route::Paste { clear_key: Some("C-c") }
+    }
+
+    fn consent(&self, question: &Question) -> Option<&'static str> {
+        question.text.contains("Trust this folder?").then_some("Trust")
+    }
+
+    fn transcript(&self, _: bool) -> Whereabouts {
+        Whereabouts::HeldOpen("rollout-")
+    }
+
+    fn session_of(&self, first_line: &[u8]) -> Option<String> {
+        let header = serde_json::from_slice::<Record<'_>>(first_line).ok()?.payload;
+        // A sub-agent's source is an object.
+        part::<String>(header.source).and(header.id)
+    }
+
+    fn on_record(&mut self, line: &[u8], signals: &mut Vec<Signal>) {
+        let Ok(Record { kind, payload }) = serde_json::from_slice(line) else { return };
+        let call_id = payload.call_id.unwrap_or_default();
+        match (kind, payload.kind) {
+            ("turn_context", _) => self.model = payload.model,
+            ("event_msg", "item_completed") => {
+                signals.extend(part::<Item<'_>>(payload.item).and_then(Item::signal))
+            }
+            ("response_item", "function_call" | "custom_tool_call") => {
+                // A function's arguments are JSON in a string; a custom tool's input is free text.
+                let arguments =
+                    part(payload.arguments).and_then(|json: Text| RawValue::from_string(json.0).ok());
+                let input = arguments.or(payload.input.map(RawValue::to_owned));
+                let name = payload.name.unwrap_or_default();
+                signals.push(Signal::Event(Event::ToolUse { id: call_id, name, input }));
+            }
+            ("response_item", "function_call_output" | "custom_tool_call_output") => {
+                signals.push(Signal::Event(Event::tool_result(call_id, text_of(payload.output), false)));
+            }
+            ("event_msg", "token_count") => self.count(part(payload.info), signals),
+            ("event_msg", "turn_aborted") => signals.push(Signal::Ended(Ending::Interrupted)),
+            ("event_msg", "task_complete") => {
+                let failure =
+                    |error: Error| Ending::Failed(Failure::new(FailureKind::Provider, error.message.0));
+                signals.push(Signal::Ended(part(payload.error).map_or(Ending::Done, failure)));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Codex {
+    fn count(&mut self, info: Option<TokenInfo>, signals: &mut Vec<Signal>) {
+        let Some(TokenInfo { total_token_usage: total, last_token_usage: last, model_context_window }) = info
+        else {
+            return;
+        };
+        if std::mem::replace(&mut self.counted, total.total_tokens) == total.total_tokens {
+            return;
+        }
+        let tokens = Tokens {
+            input: last.input_tokens.saturating_sub(last.cached_input_tokens),
+            output: last.output_tokens,
+            cache_read: last.cached_input_tokens,
+            cache_create: last.cache_write_input_tokens,
+            calls: 1,
+            model: self.model.clone(),
+        };
+        signals.push(Signal::Call { id: total.total_tokens.to_string(), tokens });
+        let used =
+            model_context_window.and_then(|window| last.total_tokens.saturating_mul(100).checked_div(window));
+        signals.extend(used.map(|used| Signal::ContextLeft(100 - used.min(100) as u8)));
+    }
+}
+
+#[derive(Deserialize)]
+struct Record<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    payload: Payload<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Payload<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    id: Option<String>,
+    model: Option<String>,
+    name: Option<String>,
+    call_id: Option<String>,
+    #[serde(borrow)]
+    source: Option<&'a RawValue>,
+    #[serde(borrow)]
+    item: Option<&'a RawValue>,
+    #[serde(borrow)]
+    arguments: Option<&'a RawValue>,
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
+    #[serde(borrow)]
+    output: Option<&'a RawValue>,
+    #[serde(borrow)]
+    info: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
+}
+
+impl Item<'_> {
+    fn signal(self) -> Option<Signal> {
+        match self.kind {
+            "UserMessage" => Some(Signal::Prompt(text_of(self.content))),
+            "AgentMessage" => Some(Signal::Event(Event::Text(text_of(self.content)))),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Error {
+    message: Text,
+}
+
+#[derive(Deserialize)]
+struct TokenInfo {
+    total_token_usage: Usage,
+    last_token_usage: Usage,
+    model_context_window: Option<u64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Usage {
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    cache_write_input_tokens: u64,
+    output_tokens: u64,
+    total_tokens: u64,
+}

@@ -1,0 +1,84 @@
+//! Reading a dialog off the screen.
+
+use std::time::Duration;
+
+use super::{Activity, Screen, View, screen};
+use crate::turn::terminal::{Choice, Question};
+
+const CURSORS: [char; 4] = ['❯', '›', '●', '>'];
+/// A panel with no options may be only a notice that passes by itself.
+const PANEL_TIME: Duration = Duration::from_secs(1);
+/// After this, a screen that the parser does not know is put to the client.
+const STRANGE_TIME: Duration = Duration::from_secs(10);
+
+/// Whether the last line says which keys answer a dialog.
+pub fn ends_in_hint(screen: &Screen) -> bool {
+    const HINTS: &[&str] = &["esc to cancel", "esc to close", "esc close", "enter to con", "enter con"];
+    screen.drawn().last().is_some_and(|line| HINTS.iter().any(|hint| line.to_lowercase().contains(hint)))
+}
+
+pub fn is_later_option(line: &str) -> bool {
+    Row::new(line.trim()).digit.is_some_and(|digit| digit > 1)
+}
+
+/// The view of a dialog that takes up `lines`.
+pub fn view(lines: &[String], still: Duration) -> View {
+    let question = read(lines);
+    let is_settled = !question.options.is_empty() || still >= PANEL_TIME;
+    View::of(if is_settled { Activity::Dialog(question) } else { Activity::Unknown })
+}
+
+pub fn view_of_strange(screen: &Screen, still: Duration) -> View {
+    let is_waiting = still >= STRANGE_TIME && !screen.drawn().is_empty();
+    let question = || Question { text: screen.text(), options: Vec::new() };
+    View::of(if is_waiting { Activity::Dialog(question()) } else { Activity::Unknown })
+}
+
+fn read(lines: &[String]) -> Question {
+    let is_frame = |c: char| c.is_whitespace() || ('\u{2500}'..='\u{259f}').contains(&c);
+    let rows = Vec::from_iter(lines.iter().map(|line| Row::new(line.trim_matches(is_frame))));
+    let (first, options) = numbered(&rows).or_else(|| unnumbered(&rows)).unwrap_or((rows.len(), Vec::new()));
+    let text = Vec::from_iter(rows[..first].iter().map(|row| row.whole).filter(|line| !line.is_empty()));
+    Question { text: screen::join(&text), options }
+}
+
+struct Row<'a> {
+    whole: &'a str,
+    selected: bool,
+    digit: Option<u32>,
+    label: &'a str,
+}
+
+impl<'a> Row<'a> {
+    fn new(whole: &'a str) -> Self {
+        let after_cursor = whole.strip_prefix(CURSORS).filter(|rest| rest.starts_with(char::is_whitespace));
+        // The arrows show that the list scrolls.
+        let rest = after_cursor.unwrap_or(whole).trim_start_matches(['↑', '↓']).trim_start();
+        let number =
+            rest.split_once(". ").and_then(|(digit, label)| Some((digit.parse().ok()?, label.trim())));
+        let (digit, label) = number.unzip();
+        Self { whole, selected: after_cursor.is_some(), digit, label: label.unwrap_or(rest) }
+    }
+
+    fn choice(&self, digit: u32) -> Choice {
+        Choice { digit, label: self.label.into(), selected: self.selected }
+    }
+}
+
+/// The run of numbers around the cursor, so that a list in the question's own text is left out.
+fn numbered(rows: &[Row<'_>]) -> Option<(usize, Vec<Choice>)> {
+    let numbered =
+        Vec::from_iter(rows.iter().enumerate().filter_map(|(at, row)| Some((at, row, row.digit?))));
+    let mut runs = numbered.chunk_by(|one, next| next.2.checked_sub(one.2) == Some(1));
+    let menu = runs.rfind(|run| run.iter().any(|(_, row, _)| row.selected))?;
+    Some((menu.first()?.0, menu.iter().map(|(_, row, digit)| row.choice(*digit)).collect()))
+}
+
+/// The paragraph that the cursor is in.
+fn unnumbered(rows: &[Row<'_>]) -> Option<(usize, Vec<Choice>)> {
+    let cursor = rows.iter().rposition(|row| row.selected && row.whole.starts_with('❯'))?;
+    let first = rows[..cursor].iter().rposition(|row| row.whole.is_empty()).map_or(0, |blank| blank + 1);
+    let menu = rows[first..].iter().take_while(|row| !row.whole.is_empty());
+    let options = Vec::from_iter(menu.zip(1..).map(|(row, digit)| row.choice(digit)));
+    (options.len() > 1).then_some((first, options))
+}

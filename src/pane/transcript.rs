@@ -1,0 +1,138 @@
+//! Finding a CLI's transcript, and reading it as it grows.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::Deserialize;
+
+use crate::harness::tui::{Parser, Whereabouts};
+use crate::process;
+
+/// A record holds a whole prompt, or a tool's whole output. A longer one is skipped.
+const MAX_LINE_BYTES: u64 = 256 << 20;
+/// File times come from a coarser clock.
+const FILE_TIME_SLACK: Duration = Duration::from_millis(50);
+
+pub struct Transcript {
+    path: Option<PathBuf>,
+    open: Option<Open>,
+    /// What a newly found file holds from before this is history, not news.
+    pub news_since: SystemTime,
+}
+
+struct Open {
+    lines: BufReader<File>,
+    inode: u64,
+    partial_line: Vec<u8>,
+    /// As records write it, so that the two compare as text.
+    news_since: String,
+}
+
+impl Transcript {
+    pub fn new() -> Self {
+        Self { path: None, open: None, news_since: SystemTime::now() }
+    }
+
+    /// Returns the session, if a search has found another file.
+    pub fn locate(&mut self, whereabouts: Whereabouts, parser: &dyn Parser) -> Option<String> {
+        let mut candidates = match whereabouts {
+            Whereabouts::Unknown => return None,
+            Whereabouts::At(path) => {
+                self.follow(path);
+                return None;
+            }
+            Whereabouts::HeldOpen(prefix) => held_open(prefix),
+            Whereabouts::Among { root, subdirectory, text, suffix } => {
+                let suffix = suffix.filter(|_| !self.path.as_deref().is_some_and(Path::exists));
+                if text.is_none() && suffix.is_none() {
+                    return None;
+                }
+                let is_wanted = |path: &PathBuf| {
+                    let holds =
+                        |text: &String| fs::read_to_string(path).is_ok_and(|whole| whole.contains(text));
+                    let is_named = |suffix: &String| path.to_string_lossy().ends_with(suffix);
+                    modified(path) >= Some(self.news_since - FILE_TIME_SLACK)
+                        && (suffix.as_ref().is_some_and(is_named) || text.as_ref().is_some_and(holds))
+                };
+                entries(&root)
+                    .flat_map(|project| entries(&project.join(subdirectory)))
+                    .filter(is_wanted)
+                    .collect()
+            }
+        };
+        candidates.sort_by_cached_key(|path| modified(path));
+        let session_of = |path: PathBuf| Some((parser.session_of(&first_line(&path)?)?, path));
+        let (session, path) = candidates.into_iter().rev().find_map(session_of)?;
+        self.follow(path).then_some(session)
+    }
+
+    /// Calls `on_line` with each new line. `true` if there were any.
+    pub fn read(&mut self, mut on_line: impl FnMut(&[u8])) -> bool {
+        let Some(path) = &self.path else { return false };
+        let inode = fs::metadata(path).map(|file| file.ino()).ok();
+        if self.open.as_ref().map(|open| open.inode) != inode {
+            self.open = inode.zip(File::open(path).ok()).map(|(inode, file)| Open {
+                lines: BufReader::new(file),
+                inode,
+                partial_line: Vec::new(),
+                news_since: humantime::format_rfc3339_millis(self.news_since).to_string(),
+            });
+        }
+        let Some(Open { lines, partial_line, news_since, .. }) = &mut self.open else { return false };
+        let mut has_news = false;
+        while let Ok(1..) =
+            lines.take(MAX_LINE_BYTES - partial_line.len() as u64).read_until(b'\n', partial_line)
+        {
+            if partial_line.ends_with(b"\n") || partial_line.len() as u64 == MAX_LINE_BYTES {
+                let line = std::mem::take(partial_line);
+                if timestamp(&line).is_none_or(|written| written >= news_since.as_str()) {
+                    on_line(&line);
+                    has_news = true;
+                }
+            }
+        }
+        has_news
+    }
+
+    /// `true` if it is another file.
+    fn follow(&mut self, path: PathBuf) -> bool {
+        let is_another = self.path.as_ref() != Some(&path);
+        if is_another {
+            (self.path, self.open) = (Some(path), None);
+        }
+        is_another
+    }
+}
+
+fn timestamp(line: &[u8]) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Stamped<'a> {
+        timestamp: &'a str,
+    }
+
+    serde_json::from_slice::<Stamped<'_>>(line).ok().map(|record| record.timestamp)
+}
+
+fn held_open(prefix: &str) -> Vec<PathBuf> {
+    let descriptors = process::descendants()
+        .into_iter()
+        .flat_map(|process| entries(Path::new(&format!("/proc/{}/fd", process.pid.as_raw_pid()))));
+    let is_wanted =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(prefix));
+    descriptors.filter_map(|descriptor| fs::read_link(descriptor).ok()).filter(is_wanted).collect()
+}
+
+fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::metadata(path).ok().filter(fs::Metadata::is_file)?.modified().ok()
+}
+
+fn first_line(path: &Path) -> Option<Vec<u8>> {
+    BufReader::new(File::open(path).ok()?.take(MAX_LINE_BYTES)).split(b'\n').next()?.ok()
+}

@@ -1,0 +1,118 @@
+//! A tmux server. Everything here blocks.
+
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+const COLUMNS: &str = "200";
+const ROWS: &str = "50";
+const SCROLLBACK_LINES: &str = "50000";
+/// A server with no sessions exits, and another terminal may open the same session, at any moment.
+const OPEN_TRIES: usize = 5;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tmux {
+    pub program: PathBuf,
+    pub socket: PathBuf,
+    /// The bridge's own, as opposed to one whose options are the user's business.
+    pub is_private: bool,
+}
+
+impl Tmux {
+    pub fn find_program(path: Option<&String>) -> io::Result<PathBuf> {
+        super::find("tmux", path)
+            .ok_or(io::Error::other("`tmux` not found; install it, as with `apt install tmux`"))
+    }
+
+    /// Runs `command` in a new window of `session`, starting the session and the server if need be.
+    pub fn open_window(&self, session: &str, window: &str, command: &[String]) -> io::Result<()> {
+        let plain = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
+        let session = String::from_iter(session.chars().map(plain));
+        // A name is a format, in which `#(…)` runs a command.
+        let window = literal(&window.replace('#', "##"));
+        let tail =
+            Vec::from_iter(["-n", &window, "--"].into_iter().chain(command.iter().map(String::as_str)));
+        let target = format!("={session}:");
+        let in_session = [&["new-window", "-d", "-t", &target][..], &tail].concat();
+        let set_up: &[&str] = match self.is_private {
+            true => &["start-server", ";", "set-option", "-g", "history-limit", SCROLLBACK_LINES, ";"],
+            false => &[],
+        };
+        let as_session =
+            [set_up, &["new-session", "-d", "-s", &session, "-x", COLUMNS, "-y", ROWS], &tail].concat();
+        let attempt = || self.run(&in_session, None).or_else(|_| self.run(&as_session, None));
+        (1..OPEN_TRIES).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt())).map(drop)
+    }
+
+    pub fn press(&self, pane: &str, key: &str) -> io::Result<()> {
+        // In copy mode, as after someone has scrolled back, keys would go to tmux itself.
+        self.run(&["copy-mode", "-q", "-t", pane, ";", "send-keys", "-t", pane, "--", &literal(key)], None)
+            .map(drop)
+    }
+
+    pub fn paste(&self, pane: &str, text: &str) -> io::Result<()> {
+        if text.is_empty() {
+            return Ok(());
+        }
+        let load = ["copy-mode", "-q", "-t", pane, ";", "load-buffer", "-b", pane, "-", ";"];
+        self.run(
+            &[&load[..], &["paste-buffer", "-p", "-r", "-d", "-b", pane, "-t", pane]].concat(),
+            Some(text),
+        )
+        .map(drop)
+    }
+
+    pub fn clear_scrollback(&self, pane: &str) -> io::Result<()> {
+        self.run(&["clear-history", "-t", pane], None).map(drop)
+    }
+
+    /// A line that is `format` filled in, then the pane's lines.
+    pub fn capture(&self, pane: &str, format: &str, with_scrollback: bool) -> io::Result<String> {
+        let describe = ["display-message", "-p", "-t", pane, format, ";", "capture-pane", "-p", "-t", pane];
+        self.run(&[&describe[..], if with_scrollback { &["-J", "-S", "-"] } else { &[] }].concat(), None)
+    }
+
+    /// The command that puts a person in front of `pane`.
+    pub fn attach(&self, pane: &str) -> Command {
+        let mut command = self.client();
+        command.args(["attach-session", "-t", pane]).env_remove("TMUX");
+        command
+    }
+
+    fn client(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        // By its name alone, since a socket's address holds only 107 bytes.
+        command.current_dir(self.socket.parent().unwrap_or(Path::new("/")));
+        command.args(["-u", "-S"]).arg(self.socket.file_name().unwrap_or_default());
+        command
+    }
+
+    fn run(&self, args: &[&str], input: Option<&str>) -> io::Result<String> {
+        let mut command = self.client();
+        // A server keeps the environment of the client that starts it, and gives it to every pane.
+        command.env_clear();
+        // The user's own server is not started from here, since it would lack theirs.
+        command.args(if self.is_private { &["-f", "/dev/null"][..] } else { &["-N"] });
+        command.args(args).stdin(input.map_or(Stdio::null(), |_| Stdio::piped()));
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+        let written =
+            child.stdin.take().zip(input).map(|(mut stdin, input)| stdin.write_all(input.as_bytes()));
+        let output = child.wait_with_output()?;
+        if !output.status.success() {
+            return Err(io::Error::other(format!(
+                "tmux: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            )));
+        }
+        written.transpose()?;
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+/// An argument that ends in a semicolon would end the command.
+fn literal(argument: &str) -> String {
+    argument.strip_suffix(';').map_or_else(|| argument.into(), |rest| format!("{rest}\\;"))
+}

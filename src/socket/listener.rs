@@ -1,0 +1,77 @@
+//! The socket's file, and the file beside it that holds the daemon's process id.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Mode;
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
+
+use crate::process;
+
+const BACKLOG: u32 = 1024;
+
+/// Removes its files when dropped.
+pub struct Listener {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Listener {
+    /// Takes the place of a socket that nothing listens on, and of nothing else.
+    pub fn bind(path: PathBuf) -> io::Result<Self> {
+        process::make_private_dir(path.parent().unwrap_or(Path::new("/")))?;
+        let socket = UnixSocket::new_stream()?;
+        // The file gets the socket's mode, so it is never open to others.
+        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+        process::with_short_path(&path, |address| {
+            match (fs::symlink_metadata(&address), std::os::unix::net::UnixStream::connect(&address)) {
+                (_, Ok(_)) => {
+                    return Err(io::Error::new(io::ErrorKind::AddrInUse, "another program listens there"));
+                }
+                (Ok(file), _) if !file.file_type().is_socket() => {
+                    return Err(io::Error::other("it is not a socket"));
+                }
+                (_, Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                    fs::remove_file(&address)?
+                }
+                _ => {}
+            }
+            socket.bind(address)
+        })?;
+        let listener = Self { listener: socket.listen(BACKLOG)?, path };
+        if let Some(pid_file) = listener.pid_file() {
+            let _ = fs::remove_file(&pid_file);
+            write!(
+                File::options().write(true).create_new(true).mode(0o600).open(pid_file)?,
+                "{}",
+                std::process::id()
+            )?;
+        }
+        Ok(listener)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) async fn accept(&self) -> io::Result<UnixStream> {
+        Ok(self.listener.accept().await?.0)
+    }
+
+    fn pid_file(&self) -> Option<PathBuf> {
+        self.path
+            .extension()
+            .filter(|extension| *extension == "sock")
+            .map(|_| self.path.with_extension("pid"))
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        for file in self.pid_file().iter().chain([&self.path]) {
+            let _ = fs::remove_file(file);
+        }
+    }
+}

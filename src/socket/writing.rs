@@ -1,0 +1,168 @@
+//! Writes a client's replies and everyone's events, each reply after the events that led to it.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+use tokio_io_timeout::TimeoutWriter;
+
+use super::event::{self, Event};
+use super::{Server, Transport};
+use crate::terminal::Reply;
+use crate::turn::terminal::{Body, Notice};
+
+/// Once its input has ended, socat leaves after half a second of silence.
+const NUDGE_TIME: Duration = Duration::from_millis(200);
+
+pub struct Writer<W> {
+    server: Arc<Server>,
+    output: Pin<Box<TimeoutWriter<W>>>,
+    transport: Transport,
+    /// The last event that the client has been sent.
+    cursor: u64,
+    /// A reply that was taken from the outbox and not yet written.
+    unsent: Option<Box<Notice>>,
+}
+
+type Reading = JoinHandle<Option<mpsc::Sender<Reply>>>;
+
+impl<W: AsyncWrite + Send> Writer<W> {
+    pub fn new(server: &Arc<Server>, output: W, transport: Transport) -> Self {
+        let mut output = TimeoutWriter::new(output);
+        output.set_timeout((transport == Transport::Socket).then_some(server.stalled));
+        let cursor = server.terminals.events.delivered();
+        Self { server: Arc::clone(server), output: Box::pin(output), transport, cursor, unsent: None }
+    }
+
+    pub async fn run(mut self, mut replies: mpsc::Receiver<Reply>, reading: Reading) {
+        let stop_reading = reading.abort_handle();
+        let Err(error) = self.write_until_done(&mut replies, reading).await else { return };
+        if error.kind() == io::ErrorKind::TimedOut {
+            stop_reading.abort();
+        }
+        let Self { server, unsent, transport: Transport::Socket, output, .. } = self else { return };
+        drop(output);
+        // What became of its commands is left for the next client.
+        let leave = async |notice: Box<Notice>| {
+            if notice.session.is_some() {
+                server.terminals.events.post(*notice).await;
+            }
+        };
+        if let Some(notice) = unsent {
+            leave(notice).await;
+        }
+        while let Some(reply) = replies.recv().await {
+            if let Reply::After(_, notice) = reply {
+                leave(notice).await;
+            }
+        }
+    }
+
+    async fn write_until_done(
+        &mut self,
+        replies: &mut mpsc::Receiver<Reply>,
+        mut reading: Reading,
+    ) -> io::Result<()> {
+        let server = Arc::clone(&self.server);
+        let events = &server.terminals.events;
+        let buffered = events.count_after(self.cursor).await.map_err(io::Error::other)?;
+        let sessions = server.terminals.list();
+        self.write_event(Event::greeting(
+            &sessions,
+            (self.transport == Transport::Socket).then_some(buffered),
+        ))
+        .await?;
+        // Once the input has ended: the outbox of a client that only listens.
+        let mut input_ended = None;
+        loop {
+            let is_half_closed = input_ended.is_some() && self.transport == Transport::Socket;
+            tokio::select! {
+                biased;
+                () = server.closing.cancelled() => {
+                    self.catch_up(events.last()).await?;
+                    return self.write_event(Event::MonitorShutdown).await;
+                }
+                reply = replies.recv() => match reply {
+                    Some(reply) => self.reply(reply).await?,
+                    None => return self.finish().await,
+                },
+                () = events.wait_past(self.cursor) => self.catch_up(events.last()).await?,
+                outbox = &mut reading, if input_ended.is_none() => {
+                    input_ended = Some(outbox.ok().flatten().filter(|_| self.transport == Transport::Socket));
+                }
+                () = sleep(NUDGE_TIME), if is_half_closed => {
+                    // A space before a line is still JSON. Even an empty write fails if the client has gone.
+                    let nudge: &[u8] = if matches!(input_ended, Some(Some(_))) { b"" } else { b" " };
+                    let _written = self.output.write(nudge).await?;
+                }
+            }
+        }
+    }
+
+    async fn finish(&mut self) -> io::Result<()> {
+        self.catch_up(self.server.terminals.events.last()).await?;
+        match self.transport {
+            Transport::Stdio => self.write_event(Event::MonitorShutdown).await,
+            Transport::Socket => Ok(()),
+        }
+    }
+
+    async fn reply(&mut self, reply: Reply) -> io::Result<()> {
+        let mut line = Vec::new();
+        match reply {
+            Reply::After(seq, notice) => {
+                event::encode_notice(None, &notice, &mut line)?;
+                self.unsent = Some(notice);
+                self.catch_up(seq).await?;
+            }
+            Reply::Replay { after, id } => {
+                let events = &self.server.terminals.events;
+                let (last, count) =
+                    (events.last(), events.count_after(after).await.map_err(io::Error::other)?);
+                event::encode(id.as_deref(), Event::Replay { after, count }, &mut line)?;
+                self.write(&line).await?;
+                self.cursor = after;
+                return self.catch_up(last).await;
+            }
+        }
+        self.write(&line).await?;
+        self.unsent = None;
+        Ok(())
+    }
+
+    async fn catch_up(&mut self, last: u64) -> io::Result<()> {
+        let server = Arc::clone(&self.server);
+        let events = &server.terminals.events;
+        while self.cursor < last {
+            let page = events.read(self.cursor, last).await.map_err(io::Error::other)?;
+            let mut lines = Vec::new();
+            if page.swept > self.cursor {
+                let gap = Body::Error(format!("the events up to seq {} are no longer kept", page.swept));
+                event::encode_notice(None, &Notice::general(None, gap), &mut lines)?;
+            }
+            for (seq, notice) in &page.events {
+                event::encode_notice(Some(*seq), notice, &mut lines)?;
+            }
+            self.write(&lines).await?;
+            self.cursor = page.events.last().map_or(last.max(page.swept), |(seq, _)| *seq);
+            events.mark_delivered(self.cursor).await;
+        }
+        Ok(())
+    }
+
+    async fn write_event(&mut self, event: Event<'_>) -> io::Result<()> {
+        let mut line = Vec::new();
+        event::encode(None, event, &mut line)?;
+        self.write(&line).await
+    }
+
+    async fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.output.write_all(lines).await?;
+        self.output.flush().await
+    }
+}

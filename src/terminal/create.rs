@@ -1,0 +1,123 @@
+//! From a client's `create` to what a host starts from.
+
+use std::path::{self, Path, PathBuf};
+
+use super::Terminals;
+use crate::config::{Env, Kind};
+use crate::harness::tui::{self, Family, Spec};
+use crate::pane::Settle;
+use crate::process::{self, Tmux};
+use crate::store::StoredTerminal;
+use crate::turn::{new_key, now};
+
+#[derive(Default)]
+pub struct Creation {
+    pub session: String,
+    pub channel_id: Option<String>,
+    pub team: Option<String>,
+    pub cli: String,
+    pub parser: Option<String>,
+    pub args: Vec<String>,
+    pub working_dir: Option<String>,
+    pub env: Env,
+    pub prompt_pattern: Option<String>,
+}
+
+pub struct Plan {
+    pub terminal: StoredTerminal,
+    pub pane_dir: PathBuf,
+    pub session: String,
+    pub window: String,
+    pub settle: Settle,
+}
+
+impl Terminals {
+    /// `earlier` is what is left of the last terminal of this key. An error is a message for the client. Blocks.
+    pub(super) fn plan(
+        &self,
+        key: &str,
+        asked: Creation,
+        earlier: Option<&StoredTerminal>,
+    ) -> Result<Plan, String> {
+        // So `claude` is the program, and the login, that the settings say it is.
+        let harness = self.catalog.get(&asked.cli).map(|harness| (harness.program(), &harness.settings));
+        let harness = harness.filter(|(_, settings)| matches!(settings.kind, Kind::Claude | Kind::ClaudeTui));
+        let family = match &asked.parser {
+            Some(name) => Family::named(name)?,
+            None => Family::for_program(if harness.is_some() { "claude" } else { &asked.cli }),
+        };
+        tui::prompt_pattern(asked.prompt_pattern.as_deref())?;
+        let chosen_variables = asked.env.keys().cloned().collect();
+        let mut env = harness.map_or(&self.env, |(_, settings)| &settings.env).clone();
+        env.extend(asked.env);
+
+        let workspace = earlier.map_or_else(new_key, |earlier| earlier.workspace.clone());
+        let cwd = match &asked.working_dir {
+            Some(dir) => usable_dir(dir, &env)?,
+            None => self.places.workspaces.join(&workspace),
+        };
+        let program = harness.map_or(asked.cli.as_str(), |(program, _)| program);
+        let wanted =
+            if program.contains('/') { cwd.join(expand_home(program, &env)) } else { program.into() };
+        let found = process::find(&wanted.to_string_lossy(), env.get("PATH"));
+        let mut command =
+            vec![found.ok_or_else(|| format!("CLI not found: {program}"))?.display().to_string()];
+        command.extend(
+            harness.iter().flat_map(|(_, settings)| settings.command.iter().flatten().skip(1).cloned()),
+        );
+
+        let tmux = Tmux {
+            program: Tmux::find_program(self.env.get("PATH")).map_err(|error| error.to_string())?,
+            socket: self.settings.tmux_socket.clone().unwrap_or_else(|| self.places.panes.join("tmux")),
+            is_private: self.settings.tmux_socket.is_none(),
+        };
+        let window = match (&asked.team, &asked.channel_id) {
+            (Some(team), Some(channel)) => format!("{team}:{channel}"),
+            (_, channel) => channel.as_ref().unwrap_or(&asked.session).clone(),
+        };
+        let resume =
+            earlier.filter(|earlier| earlier.parser == family.name).and_then(|it| it.cli_session.clone());
+        let pane = new_key();
+        let spec = Spec {
+            name: key.into(),
+            parser: family.name.into(),
+            command,
+            args: asked.args,
+            env,
+            chosen_variables,
+            cwd,
+            make_cwd: asked.working_dir.is_none(),
+            resume: resume.clone(),
+            prompt_pattern: asked.prompt_pattern,
+            unattended: None,
+        };
+        Ok(Plan {
+            pane_dir: self.places.panes.join(&pane),
+            terminal: StoredTerminal {
+                key: key.into(),
+                channel_id: asked.channel_id,
+                team: asked.team,
+                parser: family.name.into(),
+                working_dir: asked.working_dir,
+                workspace,
+                cli_session: resume,
+                pane: Some(pane),
+                active_at: now(),
+                ..StoredTerminal::default()
+            },
+            session: asked.session,
+            window,
+            settle: Settle { spec, tmux, is_tied: self.places.is_temporary },
+        })
+    }
+}
+
+fn usable_dir(dir: &str, env: &Env) -> Result<PathBuf, String> {
+    // The `.` also tests that it may be entered.
+    let usable = path::absolute(expand_home(dir, env)).and_then(|dir| dir.join(".").metadata().map(|_| dir));
+    usable.map_err(|error| format!("working_dir {dir} is not a directory the bridge can use: {error}"))
+}
+
+fn expand_home(path: &str, env: &Env) -> PathBuf {
+    crate::config::expand_home(Path::new(path), env.get("HOME").map(Path::new))
+}

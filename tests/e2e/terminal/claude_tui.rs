@@ -1,0 +1,103 @@
+//! The HTTP harness `claude-tui`: chat turns in the interactive Claude Code.
+
+use serde_json::json;
+
+use crate::support::{Bridge, Call, HELD_TEXT, Model, Setup, eventually, is_alive, text_of};
+
+fn start(settings: &str) -> Option<(Bridge, Model)> {
+    let model = Model::start()?;
+    Some((model.behind_tuis(Setup::new(settings))?.start(), model))
+}
+
+fn turn(bridge: &Bridge, text: &str) -> Call {
+    bridge.chat("claude-tui/sonnet", text).session("s")
+}
+
+#[test]
+fn a_turn_is_a_durable_run_and_its_session_outlives_a_reboot() {
+    let Some((mut bridge, model)) = start("") else { return };
+    let first = |bridge: &Bridge| {
+        let messages = json!([{ "role": "system", "content": "MARK-system" }, { "role": "user", "content": "MARK-one @@hold" }]);
+        turn(bridge, "").with("messages", messages).run("r")
+    };
+    let mut frames = first(&bridge).stream().events(1);
+    bridge.restart();
+    model.release();
+    frames.extend(first(&bridge).after(1).stream().rest());
+    assert_eq!((text_of(&frames).as_str(), model.requests().len()), (HELD_TEXT, 1));
+    assert_eq!(frames.last().unwrap().data["usage"]["total_tokens"], 18);
+    assert!(model.last_request()["model"].as_str().unwrap().contains("sonnet"));
+
+    for (resumed, loses_transcript) in [("true", false), ("false", true)] {
+        bridge.crash();
+        bridge.setup.kill_workers();
+        if loses_transcript {
+            std::fs::remove_dir_all(bridge.setup.path(".claude/projects")).unwrap();
+        }
+        bridge.restart();
+        let next = turn(&bridge, "@@recall").send();
+        assert_eq!(
+            (next.answer(), next.header("X-Session-Resumed")),
+            ("recall: MARK-one MARK-system", resumed)
+        );
+    }
+}
+
+#[test]
+fn tools_run_unasked_and_a_person_can_join_in() {
+    let Some((bridge, _model)) = start("") else { return };
+    let frames = turn(&bridge, "@@narrate touch made; echo ran").stream().rest();
+    assert_eq!(text_of(&frames), "Checking.\n\nresult: ran");
+    let activity = Vec::from_iter(frames.iter().filter_map(|frame| frame.data["bridge"]["type"].as_str()));
+    assert_eq!(activity, ["tool_use", "tool_result"]);
+
+    let person = bridge.setup.attach("s");
+    person.wait_for("result: ran");
+    person.type_line("MARK-person says hi");
+    person.wait_for("● ok");
+    assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-person");
+    assert_eq!(
+        bridge.chat("claude-tui/opus", "@@recall").session("s").send().answer(),
+        "recall: MARK-person"
+    );
+}
+
+#[test]
+fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on() {
+    let Some((bridge, _model)) = start("") else { return };
+    turn(&bridge, "MARK-one").send().answer();
+    let command = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $! >$HOME/pid'; sleep 600";
+    turn(&bridge, command).run("r").stream().events(1);
+    eventually("it has detached", || bridge.setup.read("pid").ends_with('\n'));
+    assert_eq!(bridge.cancel("r").body["run"]["status"], "cancelled");
+    assert!(!is_alive(bridge.setup.read("pid").trim().parse().unwrap()));
+    assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-one");
+}
+
+#[test]
+fn a_failure_is_an_error_and_a_turn_with_no_session_leaves_no_process() {
+    let Some((bridge, _model)) = start("") else { return };
+    assert!(bridge.chat("claude-tui", "@@status 400").send().error(502, "upstream").contains("scripted 400"));
+    assert_eq!(bridge.chat("claude-tui", "@@shell echo hi").send().answer(), "result: hi");
+    eventually("the workers have left", || bridge.setup.worker_dirs().is_empty());
+
+    let image = json!([{ "role": "user", "content": [{ "type": "image_url", "image_url": "data:image/png;base64,AAAA" }] }]);
+    assert!(
+        turn(&bridge, "")
+            .with("messages", image)
+            .send()
+            .error(400, "invalid_request_error")
+            .contains("takes no images")
+    );
+}
+
+#[test]
+fn the_limits_set_on_claude_hold_for_its_terminal_too() {
+    let Some((bridge, _model)) = start("[harnesses.claude]\npermissions = 'read-only'") else { return };
+    let answer = turn(&bridge, "@@shell touch made").send();
+    assert!(
+        answer.answer().starts_with("no such tool among:") && answer.answer().contains("Read"),
+        "{}",
+        answer.body
+    );
+}
