@@ -18,6 +18,12 @@ CREATE TABLE terminals (
     active_at     INTEGER NOT NULL
 ) STRICT;
 
+-- Sends that wait in the daemon's memory, as the errors to tell if they are lost there.
+CREATE TABLE waiting_sends (
+    num    INTEGER PRIMARY KEY AUTOINCREMENT,
+    notice TEXT NOT NULL
+) STRICT;
+
 CREATE TABLE terminal_events (
     seq    INTEGER PRIMARY KEY AUTOINCREMENT,
     at     INTEGER NOT NULL,

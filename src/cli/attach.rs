@@ -6,13 +6,18 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use crate::config::Settings;
 use crate::pane::{self, Address};
 use crate::worker;
 
-pub fn run(name: Option<&str>, settings: &Settings) -> Result<()> {
-    let subdirectories = |name: &str| {
-        fs::read_dir(settings.state_dir.join(name)).into_iter().flatten().flatten().map(|entry| entry.path())
+/// Only the system service's own account can look in it.
+const SYSTEM_STATE_DIR: &str = "/var/lib/cli-bridge";
+
+pub fn run(name: Option<&str>, state_dir: &Path) -> Result<()> {
+    let system = Some(Path::new(SYSTEM_STATE_DIR)).filter(|system| *system != state_dir);
+    let subdirectories = |name: &'static str| {
+        let dirs =
+            [state_dir].into_iter().chain(system).flat_map(move |state| fs::read_dir(state.join(name)));
+        dirs.flatten().flatten().map(|entry| entry.path())
     };
     let of_workers = subdirectories("workers").map(|dir| worker::Home(dir).terminal());
     let mut terminals = Vec::from_iter(
@@ -25,7 +30,7 @@ pub fn run(name: Option<&str>, settings: &Settings) -> Result<()> {
     let exact = terminals.iter().find(|terminal| Some(terminal.name.as_str()) == name);
     match exact.or_else(|| terminals.iter().filter(|_| name.is_some()).find(is_channel)) {
         Some(Address { tmux, pane, .. }) => Err(tmux.attach(pane).exec()).context("cannot run tmux"),
-        None => bail!("{}", no_such_terminal(name, &terminals, &settings.state_dir)),
+        None => bail!("{}", no_such_terminal(name, &terminals, state_dir)),
     }
 }
 

@@ -2,15 +2,14 @@
 
 mod attach;
 mod echo_agent;
+mod install;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 use crate::config::{Flags, Settings, Sources};
 use crate::{daemon, pane, worker};
@@ -38,6 +37,18 @@ enum Command {
         #[command(flatten)]
         sources: Sources,
     },
+    /// Install this binary as a systemd service and start it, or upgrade that service
+    Install(install::Options),
+    /// Say whether the daemon would take these settings
+    CheckConfig {
+        /// Check the file alone: read no variables, and none of the secrets that it names
+        #[arg(long)]
+        file_only: bool,
+        #[command(flatten)]
+        sources: Sources,
+    },
+    /// After a rollback, put back the copy of the database from before the upgrade
+    RestoreDatabase(Sources),
     /// Own one CLI process (started by the daemon)
     Worker,
     #[command(hide = true)]
@@ -55,15 +66,9 @@ enum Command {
 /// Runs the `cli-bridge` program with this process's arguments.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_ansi(io::stderr().is_terminal())
-        .with_writer(io::stderr)
-        .log_internal_errors(false)
-        .init();
-    match run(arguments.command.unwrap_or(Command::Serve(arguments.serve))) {
+    let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
+    daemon::logging::start(matches!(command, Command::Worker | Command::Pane { .. }));
+    match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "cli-bridge: {error:#}");
@@ -72,11 +77,29 @@ pub fn main() -> ExitCode {
     }
 }
 
+fn state_dir(sources: Sources) -> Result<PathBuf> {
+    Ok(Settings::load_without_secrets(&Flags { sources, ..Flags::default() })?.state_dir)
+}
+
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve(flags) => daemon::run(Settings::load(&flags)?, flags.stdio),
-        Command::Attach { name, sources } => {
-            attach::run(name.as_deref(), &Settings::load(&Flags { sources, ..Flags::default() })?)
+        Command::Serve(flags) => daemon::run(&flags),
+        Command::Attach { name, sources } => attach::run(name.as_deref(), &state_dir(sources)?),
+        Command::Install(options) => install::run(&options),
+        Command::CheckConfig { file_only, sources } => {
+            let (flags, home) =
+                (Flags { sources, ..Flags::default() }, std::env::home_dir().unwrap_or("/".into()));
+            let settings =
+                if file_only { Settings::load_file_alone(&flags, &home) } else { Settings::load(&flags) }?;
+            daemon::check(&settings)?;
+            settings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            let harnesses = Vec::from_iter(settings.harnesses.iter().map(|harness| harness.name.as_str()));
+            Ok(writeln!(io::stdout(), "the settings are valid; harnesses: {}", harnesses.join(", "))?)
+        }
+        Command::RestoreDatabase(sources) => {
+            // A newer version's settings may be beyond this one too.
+            let dir = sources.state_dir.clone().map_or_else(|| state_dir(sources), Ok)?;
+            Ok(writeln!(io::stdout(), "{}", daemon::restore_database(dir)?)?)
         }
         Command::Worker => worker::run(),
         Command::Pane { dir } => pane::run(dir),

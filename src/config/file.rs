@@ -25,6 +25,9 @@ pub struct File {
     pub workers: Workers,
     pub health: Health,
     pub terminal: Terminal,
+    /// Where the systemd services may write, besides their home.
+    pub workspaces: Vec<PathBuf>,
+    pub units: Units,
     pub harnesses: BTreeMap<String, Harness>,
 }
 
@@ -161,6 +164,20 @@ impl Default for Terminal {
     }
 }
 
+/// Where the helper units listen. The daemon's unit sets both.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Units {
+    pub worker_socket: Option<PathBuf>,
+    pub tmux_socket: Option<PathBuf>,
+}
+
+impl Units {
+    pub fn are_in_use(&self) -> bool {
+        self.worker_socket.is_some()
+    }
+}
+
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Harness {
@@ -172,6 +189,8 @@ pub struct Harness {
     pub permissions: Option<Permissions>,
     #[serde(deserialize_with = "one_of")]
     pub executor: Executor,
+    /// Goes with an executor that this version lacks.
+    pub pool: Option<serde::de::IgnoredAny>,
     pub env: BTreeMap<String, Secret>,
     pub env_files: Vec<PathBuf>,
     pub models: Option<Vec<String>>,

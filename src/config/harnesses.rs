@@ -111,8 +111,8 @@ fn resolve_one(
         );
     }
     ensure!(
-        table.executor == Executor::Host,
-        "{}: this version cannot run a CLI in a container; set it to \"host\" to run agents unconfined",
+        table.executor == Executor::Host && table.pool.is_none(),
+        "{}: this version cannot run a CLI in a container; set it to \"host\", with no pool, to run agents unconfined",
         key("executor"),
     );
 

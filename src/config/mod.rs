@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use file::{Admission, Health, Http, Kind, Runs, Secret, Terminal, Workers};
+pub use file::{Admission, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
 pub use harnesses::{Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
 use paths::Paths;
@@ -58,6 +58,8 @@ pub struct Flags {
 pub struct Settings {
     pub state_dir: PathBuf,
     pub runtime_dir: Option<PathBuf>,
+    pub workspaces: Vec<PathBuf>,
+    pub units: Units,
     pub terminal: Terminal,
     /// What every CLI inherits.
     pub cli_env: Env,
@@ -72,8 +74,29 @@ pub struct Settings {
     pub warnings: Vec<String>,
 }
 
+/// Whether the files that hold secrets are read. Whoever asks may not be allowed to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Secrets {
+    Read,
+    Skipped,
+}
+
 impl Settings {
     pub fn load(flags: &Flags) -> Result<Self> {
+        Self::from_process(flags, Secrets::Read)
+    }
+
+    pub fn load_without_secrets(flags: &Flags) -> Result<Self> {
+        Self::from_process(flags, Secrets::Skipped)
+    }
+
+    /// As a service will have them, whose variables and secrets are not this process's.
+    pub fn load_file_alone(flags: &Flags, home: &Path) -> Result<Self> {
+        let env = [("HOME".into(), home.display().to_string())].into();
+        Self::from_sources(flags, &env, Path::new("/"), Secrets::Skipped)
+    }
+
+    fn from_process(flags: &Flags, secrets: Secrets) -> Result<Self> {
         let mut env = Env::new();
         let mut warnings = Vec::new();
         for (name, value) in std::env::vars_os() {
@@ -83,12 +106,12 @@ impl Settings {
             }
         }
         let working_dir = std::env::current_dir().context("cannot read the working directory")?;
-        let mut settings = Self::from_sources(flags, &env, &working_dir)?;
+        let mut settings = Self::from_sources(flags, &env, &working_dir, secrets)?;
         settings.warnings.extend(warnings);
         Ok(settings)
     }
 
-    fn from_sources(flags: &Flags, env: &Env, working_dir: &Path) -> Result<Self> {
+    fn from_sources(flags: &Flags, env: &Env, working_dir: &Path, secrets: Secrets) -> Result<Self> {
         let paths = Paths::new(working_dir, env);
         let dotenv_path = flags.sources.env_file.clone().or_else(|| paths.env_file());
         let dotenv = dotenv_path.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
@@ -101,7 +124,16 @@ impl Settings {
         layers.apply_flags(flags)?;
         let mut file = layers.merge()?;
 
+        if secrets == Secrets::Skipped {
+            file.http.bearer_file = None;
+            file.harnesses.values_mut().for_each(|harness| harness.env_files.clear());
+        }
         file.http.bearer = bearer(&file.http, &paths, &layers)?;
+        for name in variables::PROVIDER_KEYS.iter().filter(|name| paths.credential(name).is_some()) {
+            layers.warnings.push(format!(
+                "the credential {name} is kept from the CLIs, and this version has no other use for it"
+            ));
+        }
         let shared = harnesses::Shared {
             backends: file.backends,
             timeout: file.runs.timeout,
@@ -118,6 +150,8 @@ impl Settings {
                 None => paths.state_dir()?,
             },
             runtime_dir: paths.runtime_dir(),
+            workspaces: file.workspaces.iter().map(|dir| paths.of_setting(dir)).collect(),
+            units: file.units,
             terminal: file.terminal,
             harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
             cli_env: shared.env,

@@ -13,6 +13,8 @@ pub struct Paths {
     home: Option<PathBuf>,
     config_home: Option<PathBuf>,
     state_home: Option<PathBuf>,
+    /// What systemd's `StateDirectory=` made.
+    service_state: Option<PathBuf>,
     runtime: Option<PathBuf>,
     credentials: Option<PathBuf>,
 }
@@ -30,6 +32,9 @@ impl Paths {
             working_dir: working_dir.to_owned(),
             config_home: xdg("XDG_CONFIG_HOME", ".config"),
             state_home: xdg("XDG_STATE_HOME", ".local/state"),
+            service_state: env
+                .get("STATE_DIRECTORY")
+                .and_then(|dirs| std::env::split_paths(dirs).find(|dir| dir.is_absolute())),
             runtime: dir("RUNTIME_DIRECTORY").or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("cli-bridge"))),
             credentials: dir("CREDENTIALS_DIRECTORY"),
             home,
@@ -43,12 +48,15 @@ impl Paths {
 
     pub fn env_file(&self) -> Option<PathBuf> {
         // A directory of this name is a Python environment.
-        Some(self.working_dir.join(".env")).filter(|path| path.is_file())
+        Some(self.working_dir.join(".env")).filter(|path| path.is_file()).or_else(|| self.credential("env"))
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
-        let home = self.state_home.as_ref().context("HOME is not set; name a directory with --state-dir")?;
-        Ok(home.join("cli-bridge"))
+        let personal = || Some(self.state_home.as_ref()?.join("cli-bridge"));
+        self.service_state
+            .clone()
+            .or_else(personal)
+            .context("HOME is not set; name a directory with --state-dir")
     }
 
     pub fn runtime_dir(&self) -> Option<PathBuf> {

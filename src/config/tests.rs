@@ -22,6 +22,7 @@ impl Settings {
             &Flags { sources: Sources { config: Some(config), ..flags.sources }, ..flags },
             &env.collect(),
             dir.path(),
+            Secrets::Read,
         )
     }
 

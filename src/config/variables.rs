@@ -22,6 +22,8 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_HEALTH_PROBE_TIMEOUT_MS", "health.probe_timeout_ms"),
     ("BRIDGE_TERMINAL_SOCKET", "terminal.socket"),
     ("BRIDGE_TERMINAL_IDLE_MS", "terminal.idle_ms"),
+    ("BRIDGE_UNITS_WORKER_SOCKET", "units.worker_socket"),
+    ("BRIDGE_UNITS_TMUX_SOCKET", "units.tmux_socket"),
 ];
 
 /// Keys whose variable holds a comma-separated list.
@@ -33,7 +35,7 @@ const CLI_PREFIXES: &[&str] = &[
     "OPENCLAW",
 ];
 
-const PROVIDER_KEYS: &[&str] = &[
+pub const PROVIDER_KEYS: &[&str] = &[
     "OPENAI_API_KEY",
     "ANTHROPIC_API_KEY",
     "MOONSHOT_API_KEY",
@@ -78,6 +80,7 @@ const SYSTEMD: &[&str] = &[
     "RUNTIME_DIRECTORY",
     "STATE_DIRECTORY",
     "SYSTEMD_EXEC_PID",
+    "TRIGGER_UNIT",
     "WATCHDOG_PID",
     "WATCHDOG_USEC",
 ];

@@ -6,9 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::executor::{Readiness, State, Verdict};
+use crate::http::Listener;
 
-pub fn listening(address: SocketAddr, socket: &Path, state_dir: &Path, recovered: usize) {
-    say(&format!("cli-bridge {} listening on http://{address}", env!("CARGO_PKG_VERSION")));
+pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: usize) {
+    let addresses = Vec::from_iter(http.iter().map(Listener::to_string)).join(" and ");
+    say(&format!("cli-bridge {} listening on {addresses}", env!("CARGO_PKG_VERSION")));
     say(&format!("terminal protocol on {}", socket.display()));
     say(&format!("state in {}", state_dir.display()));
     if recovered > 0 {
@@ -17,7 +19,7 @@ pub fn listening(address: SocketAddr, socket: &Path, state_dir: &Path, recovered
 }
 
 /// Waits for the first probes, while requests are already being served.
-pub async fn harnesses(readiness: Arc<Readiness>, mut address: SocketAddr, has_bearer: bool) {
+pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, has_bearer: bool) {
     let verdicts = readiness.fresh_verdicts().await;
     for verdict in &verdicts {
         say(&format!("  {}: {}", verdict.harness.name(), condition(verdict)));
@@ -25,6 +27,7 @@ pub async fn harnesses(readiness: Arc<Readiness>, mut address: SocketAddr, has_b
     let ready = verdicts.iter().filter(|verdict| verdict.state == State::Ready);
     let best = ready.min_by_key(|verdict| verdict.harness.description.diagnostic_note.is_some());
     let Some(model) = best.and_then(|verdict| verdict.harness.model_ids().into_iter().next()) else { return };
+    let Some(mut address) = address else { return };
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }

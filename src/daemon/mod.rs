@@ -1,60 +1,99 @@
 //! Start-up and shutdown: the only place that wires the parts together.
 
 mod banner;
+mod inherited;
+mod listeners;
+pub mod logging;
+mod notify;
 mod state_dir;
 mod stdio;
 
 use std::io;
-use std::net::ToSocketAddrs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use tokio::net::TcpListener;
+use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::config::{self, Settings};
+pub use listeners::resolve as http_addresses;
+
+use crate::config::{self, Flags, Settings};
 use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
 use crate::http::{self, Api, Guards};
 use crate::runs::Runs;
 use crate::sessions::Sessions;
-use crate::socket::{self, Listener};
-use crate::store::{Database, Store};
+use crate::store::{self, Database, Store};
 use crate::terminal::{Events, Places, Terminals};
+use crate::{process, socket};
+use inherited::Inherited;
 use state_dir::StateDir;
 
-const SOCKET_NAME: &str = "terminal.sock";
-
 /// Serves until SIGTERM or Ctrl-C.
-pub fn run(settings: Settings, on_stdio: bool) -> Result<()> {
+pub fn run(flags: &Flags) -> Result<()> {
+    let mut inherited = Inherited::default();
+    let served = inherited.take_from_environment().and_then(|()| load_and_serve(flags, &inherited));
+    if let Err(error) = &served {
+        notify::refused(&format!("{error:#}"));
+        inherited.turn_away_waiting_clients();
+    }
+    served
+}
+
+/// Puts back the copy of the database that this version can use. Returns what it did.
+pub fn restore_database(state_dir: PathBuf) -> Result<String> {
+    anyhow::ensure!(
+        state_dir.is_dir(),
+        "there is no {}; name the directory with --state-dir",
+        state_dir.display()
+    );
+    let state = StateDir::lock(state_dir)?;
+    store::restore(&state.database())
+}
+
+/// What the daemon would refuse in these settings, short of using the state or a socket.
+pub fn check(settings: &Settings) -> Result<()> {
+    Guards::new(&settings.http).map(drop)
+}
+
+fn load_and_serve(flags: &Flags, inherited: &Inherited) -> Result<()> {
+    let settings = Settings::load(flags)?;
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }
+    for dir in settings.workspaces.iter().filter(|_| settings.units.are_in_use()) {
+        if let Err(why) = process::check_dir(dir, process::Access::Write) {
+            tracing::warn!("workspaces: {why}");
+        }
+    }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let served =
-        if on_stdio { runtime.block_on(stdio::serve(settings)) } else { runtime.block_on(serve(settings)) };
+    let served = match flags.stdio {
+        true => runtime.block_on(stdio::serve(settings)),
+        false => runtime.block_on(serve(settings, inherited)),
+    };
     // Nothing needs finishing: whatever was accepted is in the store, and its worker goes on.
     runtime.shutdown_background();
     served
 }
 
-async fn serve(settings: Settings) -> Result<()> {
+async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     let mut stop = StopSignals::listen()?;
 
     // Whatever can refuse to start comes before anything is written.
     let guards = Guards::new(&settings.http)?;
     let state = StateDir::lock(settings.state_dir)?;
     let database = Database::inspect(state.database())?;
-    let listener = listen(&settings.http).await?;
-    let address = listener.local_addr()?;
-    let socket = bind_socket(settings.terminal.socket.clone(), settings.runtime_dir, state.path())?;
+    let http_listeners = listeners::for_http(inherited, &settings.http).await?;
+    let chosen_socket = settings.terminal.socket.clone();
+    let socket = listeners::for_terminals(inherited, chosen_socket, settings.runtime_dir, state.path())?;
 
+    let store = database.open()?;
     let catalog = Arc::new(Catalog::new(settings.harnesses));
     let readiness = Arc::new(Readiness::new(&catalog, settings.health));
+    let worker_socket = settings.units.worker_socket.clone();
     let sessions = Arc::new(Sessions {
-        store: database.open()?,
-        executor: Arc::new(Executor::new(state.subdirectory("workers")?, settings.workers)),
+        store: store.clone(),
+        executor: Arc::new(Executor::new(state.subdirectory("workers")?, settings.workers, worker_socket)),
         workspaces: state.subdirectory("workspaces")?,
         max_output_bytes: settings.runs.max_output_bytes.get(),
     });
@@ -67,26 +106,28 @@ async fn serve(settings: Settings) -> Result<()> {
     ));
     let recovered = runs.recover().await.context("cannot take up the unfinished runs")?;
     tokio::spawn(Arc::clone(&runs).keep_sweeping());
-
-    let store = sessions.store.clone();
+    let places = Places { tmux_unit: settings.units.tmux_socket, ..terminal_places(&state)? };
     let terminals =
-        open_terminals(&state, store, settings.terminal, settings.cli_env, Arc::clone(&catalog), false)
+        open_terminals(places, store.clone(), settings.terminal, settings.cli_env, Arc::clone(&catalog))
             .await?;
 
-    banner::listening(address, socket.path(), state.path(), recovered);
+    banner::listening(&http_listeners, socket.path(), state.path(), recovered);
+    let address = http_listeners.iter().find_map(http::Listener::tcp_address);
     tokio::spawn(banner::harnesses(Arc::clone(&readiness), address, guards.has_bearer()));
+    notify::ready(Arc::clone(&runs), Arc::clone(&terminals), store);
     let stalled = settings.http.stalled_client.get();
-    let terminal_server = socket::Server::new(terminals, stalled);
     let api = Api { runs: Arc::clone(&runs), sessions, catalog, readiness, settings: settings.http };
+    let http_server = http::Server::new(http::router(api, guards), stalled);
+    let terminal_server = socket::Server::new(terminals, stalled);
     tokio::select! {
-        () = http::serve(listener, http::router(api, guards), stalled) => {}
+        () = http_server.serve(&http_listeners) => {}
         () = terminal_server.serve(&socket) => {}
         () = stop.received() => {}
     }
-    let unfinished = runs.close();
-    drop(socket);
-    terminal_server.close().await;
-    banner::stopping(unfinished);
+    notify::stopping();
+    drop((http_listeners, socket));
+    tokio::join!(http_server.close(), terminal_server.close());
+    banner::stopping(runs.close());
     state.hold_until_exit();
     Ok(())
 }
@@ -107,51 +148,22 @@ impl StopSignals {
     }
 }
 
+fn terminal_places(state: &StateDir) -> Result<Places> {
+    let (panes, workspaces) = (state.subdirectory("terminals")?, state.subdirectory("workspaces")?);
+    Ok(Places { panes, workspaces, tmux_unit: None, is_temporary: false })
+}
+
 async fn open_terminals(
-    state: &StateDir,
+    places: Places,
     store: Store,
     settings: config::Terminal,
     env: config::Env,
     catalog: Arc<Catalog>,
-    is_temporary: bool,
 ) -> Result<Arc<Terminals>> {
-    let places = Places {
-        panes: state.subdirectory("terminals")?,
-        workspaces: state.subdirectory("workspaces")?,
-        is_temporary,
-    };
     let retention = settings.event_retention.get();
     let recovered = Terminals::recover(Events::open(store).await?, places, settings, env, catalog).await;
     let terminals = recovered.context("cannot take up the terminals")?;
     let swept = Arc::clone(&terminals);
     tokio::spawn(async move { swept.events.keep_sweeping(retention).await });
     Ok(terminals)
-}
-
-fn bind_socket(chosen: Option<PathBuf>, runtime_dir: Option<PathBuf>, state_dir: &Path) -> Result<Listener> {
-    if let (None, Some(dir)) = (&chosen, runtime_dir) {
-        // A bridge with other state may have it, or it may be that of the user who ran `su`.
-        match Listener::bind(dir.join(SOCKET_NAME)) {
-            Ok(listener) => return Ok(listener),
-            Err(error) => tracing::warn!("cannot put the socket in {}: {error}", dir.display()),
-        }
-    }
-    let path = chosen.unwrap_or_else(|| state_dir.join(SOCKET_NAME));
-    Listener::bind(path.clone())
-        .with_context(|| format!("cannot listen on {} (--socket chooses another path)", path.display()))
-}
-
-async fn listen(settings: &config::Http) -> Result<TcpListener> {
-    let (host, port) = (settings.host.trim_matches(['[', ']']), settings.port);
-    let addresses =
-        (host, port).to_socket_addrs().with_context(|| format!("http.host: cannot resolve {host:?}"))?;
-    let addresses = Vec::from_iter(addresses);
-    ensure!(
-        settings.bearer.is_some() || addresses.iter().all(|address| address.ip().is_loopback()),
-        "{host} is not a loopback address, and whoever can call the bridge can run commands as you. Set \
-         BRIDGE_BEARER (`openssl rand -hex 32` makes a good one), or listen on 127.0.0.1"
-    );
-    let bound = TcpListener::bind(&addresses[..]).await;
-    bound
-        .with_context(|| format!("cannot listen on {host}:{port} (--host and --port choose another address)"))
 }

@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::harness::{Harness, Launch, Program};
-use crate::process::{self, Tmux};
+use crate::process::{self, Access, Tmux};
 use crate::store::RunHead;
 use crate::turn::{Failure, FailureKind, Permissions};
 
-/// `cwd` has to exist only if the client chose it.
+/// `cwd` is checked only if the client chose it.
 pub async fn launch(
     harness: &Arc<Harness>,
     cwd: PathBuf,
     cwd_is_chosen: bool,
+    is_confined: bool,
     permission_limit: Permissions,
     run: &RunHead,
 ) -> Result<Launch, Failure> {
@@ -20,12 +21,15 @@ pub async fn launch(
         (run.session_name.as_ref().unwrap_or(&run.id).clone(), run.session_name.is_none());
     let harness = Arc::clone(harness);
     let check = move || {
+        let permissions = harness.settings.permissions.min(permission_limit);
+        let access = match permissions {
+            _ if !is_confined => Access::Unconfined,
+            Permissions::Full => Access::Write,
+            Permissions::ReadOnly | Permissions::None => Access::Read,
+        };
         if cwd_is_chosen {
-            // The `.` also tests that the directory may be entered.
-            std::fs::metadata(cwd.join(".")).map_err(|error| {
-                let message = format!("cwd {} is not a directory the bridge can use: {error}", cwd.display());
-                Failure::new(FailureKind::InvalidRequest, message)
-            })?;
+            process::check_dir(&cwd, access)
+                .map_err(|why| Failure::new(FailureKind::InvalidRequest, format!("cwd {why}")))?;
         }
         let missing = |why| Failure::new(FailureKind::CliMissing, format!("{}: {why}", harness.name()));
         Ok(Launch {
@@ -35,7 +39,7 @@ pub async fn launch(
             cwd,
             name,
             is_one_off,
-            permissions: harness.settings.permissions.min(permission_limit),
+            permissions,
         })
     };
     tokio::task::spawn_blocking(check)

@@ -23,12 +23,19 @@ pub struct Executor {
     /// Holds one directory for each worker.
     dir: PathBuf,
     settings: config::Workers,
+    /// Connecting to it makes systemd start a worker.
+    unit_socket: Option<PathBuf>,
     idle: Arc<Idle>,
 }
 
 impl Executor {
-    pub fn new(dir: PathBuf, settings: config::Workers) -> Self {
-        Self { dir, settings, idle: Arc::new(Idle::new(settings)) }
+    pub fn new(dir: PathBuf, settings: config::Workers, unit_socket: Option<PathBuf>) -> Self {
+        Self { dir, settings, unit_socket, idle: Arc::new(Idle::new(settings)) }
+    }
+
+    /// Whether workers run in systemd's sandbox.
+    pub fn is_confined(&self) -> bool {
+        self.unit_socket.is_some()
     }
 
     /// The conversation's idle worker, or a new one.
@@ -38,7 +45,12 @@ impl Executor {
         {
             return Ok(worker);
         }
-        Worker::spawn(self.home(&crate::turn::new_key()), self.settings.orphan.get()).await
+        Worker::spawn(
+            self.home(&crate::turn::new_key()),
+            self.settings.orphan.get(),
+            self.unit_socket.clone(),
+        )
+        .await
     }
 
     /// Takes back a worker whose run is committed to its end, or was never sent.

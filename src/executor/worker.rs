@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream as StdStream;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -27,12 +28,20 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub(super) async fn spawn(home: Home, orphan_time: Duration) -> io::Result<Self> {
+    pub(super) async fn spawn(
+        home: Home,
+        orphan_time: Duration,
+        unit_socket: Option<PathBuf>,
+    ) -> io::Result<Self> {
         let mut worker = Self::unlinked(home.clone());
         let settle = Settle { dir: home.0.clone(), orphan_time };
         let name = worker.name();
         let start = async {
-            let mut stream = link::adopt(blocking(move || start_process(&home, &name)).await?)?;
+            let start = move || {
+                process::make_private_dir(&home.0)?;
+                unit_socket.map_or_else(|| start_process(&home, &name), |socket| start_unit(&socket))
+            };
+            let mut stream = link::adopt(blocking(start).await?)?;
             link::send(&mut stream, &settle).await?;
             worker.greet(stream).await
         };
@@ -51,7 +60,7 @@ impl Worker {
         if let Some(stream) = link::connect(worker.home.socket()).await
             && let Err(error) = worker.greet(stream).await
         {
-            tracing::warn!(worker = worker.name(), %error, "cannot take over a worker");
+            tracing::warn!(worker = worker.name(), "cannot take over a worker: {error}");
         }
         worker
     }
@@ -116,7 +125,8 @@ impl Worker {
         if hello.version > VERSION {
             return Err(io::Error::other("it is from a newer cli-bridge"));
         }
-        (self.link, self.run, self.left_running) = (link, hello.run, hello.left_running);
+        (self.link, self.run, self.left_running) =
+            (Link { pid: hello.pid, ..link }, hello.run, hello.left_running);
         Ok(())
     }
 
@@ -126,6 +136,7 @@ impl Worker {
     }
 
     async fn kill_remains(&self) {
+        self.link.kill_other_end();
         let (home, name) = (self.home.clone(), self.name());
         let kill = move || {
             let left_in_good_order = !home.socket().exists() && home.spool().exists();
@@ -137,9 +148,16 @@ impl Worker {
     }
 }
 
+/// The connection becomes the worker's standard input, and so its first link.
+fn start_unit(socket: &Path) -> io::Result<StdStream> {
+    let down = |error| {
+        io::Error::other(format!("{}: {error}; is cli-bridge-worker.socket running?", socket.display()))
+    };
+    StdStream::connect(socket).map_err(down)
+}
+
 /// Returns the daemon's end of the first link.
 fn start_process(home: &Home, name: &str) -> io::Result<StdStream> {
-    process::make_private_dir(&home.0)?;
     // Not the daemon's own stderr: whoever reads that would wait for every worker to leave.
     let log = OpenOptions::new().create(true).append(true).mode(0o600).open(home.log())?;
     let (ours, theirs) = StdStream::pair()?;

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 pub use guard::Guards;
-pub use server::serve;
+pub use server::{Listener, Server};
 
 use crate::config;
 use crate::executor::Readiness;

@@ -67,10 +67,18 @@ impl Cli {
         self.pid.as_raw_pid().cast_unsigned()
     }
 
+    /// There is no shell to type `fg` into.
+    pub fn resume(&self) {
+        let _ = rustix::process::kill_process(self.pid, Signal::CONT);
+    }
+
     /// Collects every child that has exited, adopted ones too. Says how the CLI ended, if it has.
     pub fn reap(&mut self) -> Option<String> {
-        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            if pid == self.pid {
+        while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+        {
+            if pid == self.pid && status.stopped() {
+                self.resume();
+            } else if pid == self.pid {
                 self.exit = Some(ExitStatus::from_raw(status.as_raw()));
             }
         }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::tui::Spec;
-use crate::process::{self, Tmux};
+use crate::process::{self, Access, Tmux};
 
 /// In the environment of the CLI and all it starts, with the host's directory as its value. Hooks find the
 /// host by it, and the daemon finds what a killed host has left.
@@ -26,6 +26,8 @@ pub struct Settle {
     pub tmux: Tmux,
     /// The host leaves when its first link closes.
     pub is_tied: bool,
+    /// What it must have to the working directory. tmux may have started before that was declared.
+    pub access: Access,
 }
 
 /// Where a person can find a terminal.
@@ -41,7 +43,11 @@ impl Home {
     pub fn open(&self, session: &str, window: &str, settle: &Settle) -> io::Result<()> {
         process::make_private_dir(&self.0)?;
         write_private(&self.settle(), &serde_json::to_vec(settle)?)?;
-        let command = [process::own_executable_for_others(), "pane".into(), self.0.display().to_string()];
+        // From another user namespace, as under `systemctl --user`, this process's own file is out of reach.
+        let script = r#"[ -x "$0" ] && exec "$0" pane "$2"; exec "$1" pane "$2""#;
+        let (own, installed) = (process::own_executable_for_others(), process::installed_executable());
+        let command =
+            ["/bin/sh".into(), "-c".into(), script.into(), own, installed, self.0.display().to_string()];
         settle.tmux.open_window(session, window, &command)
     }
 

@@ -31,7 +31,7 @@ const LAST_WORDS_LINES: usize = 12;
 pub fn run(dir: PathBuf) -> Result<()> {
     let _ = rustix::thread::set_name(c"bridge-pane");
     let home = Home(dir);
-    let Settle { spec, tmux, is_tied } =
+    let Settle { spec, tmux, is_tied, access } =
         home.take_settle().context("this subcommand is for the daemon to start; try `cli-bridge serve`")?;
     rustix::stdio::dup2_stderr(OpenOptions::new().create(true).append(true).mode(0o600).open(home.log())?)?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
@@ -45,7 +45,8 @@ pub fn run(dir: PathBuf) -> Result<()> {
     let is_watched = inputs::watch_terminal(inputs.clone()).is_ok();
 
     let mut journal = Journal::new(home.journal());
-    let why = match Cli::spawn(&spec, &home) {
+    let usable = if spec.make_cwd { Ok(()) } else { crate::process::check_dir(&spec.cwd, access) };
+    let why = match usable.and_then(|()| Cli::spawn(&spec, &home)) {
         Err(why) => why,
         Ok((cli, tracker)) => Host {
             journal: &mut journal,
@@ -133,6 +134,7 @@ impl Host<'_> {
             Input::ChildExited => {
                 return self.cli.reap().map_or(ControlFlow::Continue(()), |how| self.on_exit(&how));
             }
+            Input::Suspend => self.cli.resume(),
             Input::Terminate => return ControlFlow::Break("its terminal was closed".into()),
         }
         ControlFlow::Continue(())

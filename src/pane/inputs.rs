@@ -33,18 +33,21 @@ pub enum Input {
         had_keys: bool,
     },
     ChildExited,
+    /// Ctrl-Z.
+    Suspend,
     Terminate,
 }
 
 pub type Inputs = SyncSender<Input>;
 
 pub fn watch_signals(inputs: Inputs) -> io::Result<()> {
-    // The last three come from the keyboard, and are meant for the CLI.
+    // The last three come from the keyboard, and must not stop the host.
     let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGTSTP])?;
     spawn(move || {
         let _ = signals.forever().try_for_each(|signal| match signal {
             SIGCHLD => inputs.send(Input::ChildExited),
             SIGTERM | SIGHUP => inputs.send(Input::Terminate),
+            SIGTSTP => inputs.send(Input::Suspend),
             _ => Ok(()),
         });
     })
@@ -67,7 +70,7 @@ fn accept(listener: UnixListener, inputs: Inputs, read: fn(UnixStream) -> Option
             match stream {
                 Ok(stream) => drop(read(stream).map(|input| inputs.send(input))),
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
+                    tracing::warn!("cannot accept a connection: {error}");
                     thread::sleep(Duration::from_millis(100));
                 }
             }

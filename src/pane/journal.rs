@@ -42,7 +42,7 @@ impl Journal {
         if self.link.is_none()
             && let Err(error) = self.spool.sync()
         {
-            tracing::error!(%error, "cannot sync the journal");
+            tracing::error!("cannot sync the journal: {error}");
         }
     }
 
@@ -77,7 +77,7 @@ impl Journal {
         };
         match greet() {
             Ok(()) => self.link = Some(link),
-            Err(error) => tracing::warn!(%error, "cannot greet the daemon"),
+            Err(error) => tracing::warn!("cannot greet the daemon: {error}"),
         }
         self.copy_to_link();
     }
@@ -90,7 +90,7 @@ impl Journal {
 
     fn copy_to_link(&mut self) {
         if let Some(Err(error)) = self.link.as_ref().map(|link| self.spool.copy_to(Arc::clone(link))) {
-            tracing::error!(%error, "cannot send the journal to the daemon");
+            tracing::error!("cannot send the journal to the daemon: {error}");
             self.unlink();
         }
     }

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 
 use super::{Home, Settle};
 use crate::harness::tui::Spec;
-use crate::process::{self, Tmux};
+use crate::process::{self, Tmux, TmuxOwner};
 use crate::worker::{receive, spawn};
 
 const HOST_PATIENCE: Duration = Duration::from_secs(30);
@@ -26,12 +26,12 @@ pub fn relay(dir: PathBuf) -> Result<()> {
     let tmux = Tmux {
         program: Tmux::find_program(spec.env.get("PATH"))?,
         socket: dir.join("tmux"),
-        is_private: true,
+        owner: TmuxOwner::Bridge,
     };
     let (home, name) = (Home(dir), spec.name.clone());
     // An earlier CLI of this worker may have left it.
     let _ = fs::remove_dir_all(&home.0);
-    home.open(&name, &name, &Settle { spec, tmux, is_tied: true })?;
+    home.open(&name, &name, &Settle { spec, tmux, is_tied: true, access: Default::default() })?;
 
     let give_up = Instant::now() + HOST_PATIENCE;
     while !home.callbacks().exists() && Instant::now() < give_up {

@@ -46,27 +46,45 @@ impl Transcript {
             }
             Whereabouts::HeldOpen(prefix) => held_open(prefix),
             Whereabouts::Among { root, subdirectory, text, suffix } => {
-                let suffix = suffix.filter(|_| !self.path.as_deref().is_some_and(Path::exists));
-                if text.is_none() && suffix.is_none() {
-                    return None;
-                }
-                let is_wanted = |path: &PathBuf| {
-                    let holds =
-                        |text: &String| fs::read_to_string(path).is_ok_and(|whole| whole.contains(text));
-                    let is_named = |suffix: &String| path.to_string_lossy().ends_with(suffix);
-                    modified(path) >= Some(self.news_since - FILE_TIME_SLACK)
-                        && (suffix.as_ref().is_some_and(is_named) || text.as_ref().is_some_and(holds))
-                };
-                entries(&root)
-                    .flat_map(|project| entries(&project.join(subdirectory)))
-                    .filter(is_wanted)
-                    .collect()
+                self.search(&root, subdirectory, text, suffix)
             }
         };
         candidates.sort_by_cached_key(|path| modified(path));
         let session_of = |path: PathBuf| Some((parser.session_of(&first_line(&path)?)?, path));
         let (session, path) = candidates.into_iter().rev().find_map(session_of)?;
         self.follow(path).then_some(session)
+    }
+
+    fn search(
+        &self,
+        root: &Path,
+        subdirectory: &str,
+        text: Option<String>,
+        suffix: Option<String>,
+    ) -> Vec<PathBuf> {
+        let known = self.path.as_deref().filter(|path| path.exists());
+        let recent = || {
+            let dirs = match known.and_then(Path::parent) {
+                Some(own) => vec![own.to_owned()],
+                None => entries(root).map(|project| project.join(subdirectory)).collect(),
+            };
+            let since = self.news_since - FILE_TIME_SLACK;
+            dirs.into_iter().flat_map(|dir| entries(&dir)).filter(move |path| modified(path) >= Some(since))
+        };
+        if let Some(text) = text {
+            let holders = Vec::from_iter(
+                recent().filter(|path| fs::read_to_string(path).is_ok_and(|all| all.contains(&text))),
+            );
+            // Where another CLI was sent the same, the screen is better than a guess.
+            if holders.len() == 1 {
+                return holders;
+            }
+        }
+        let suffix = suffix.filter(|_| known.is_none());
+        suffix
+            .into_iter()
+            .flat_map(|suffix| recent().filter(move |path| path.to_string_lossy().ends_with(&suffix)))
+            .collect()
     }
 
     /// Calls `on_line` with each new line. `true` if there were any.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use rustix::process::{Pid, Signal};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -31,6 +32,8 @@ pub struct Link<Command, Report> {
     pub commands: mpsc::Sender<Command>,
     pub reports: mpsc::Receiver<Report>,
     pub closed: CancellationToken,
+    /// The process at the other end, once it has said.
+    pub pid: i32,
 }
 
 impl<Command: Serialize + Send + Sync + 'static, Report: DeserializeOwned + Send + 'static>
@@ -39,7 +42,7 @@ impl<Command: Serialize + Send + Sync + 'static, Report: DeserializeOwned + Send
     pub fn closed() -> Self {
         let closed = CancellationToken::new();
         closed.cancel();
-        Self { commands: mpsc::channel(1).0, reports: mpsc::channel(1).1, closed }
+        Self { commands: mpsc::channel(1).0, reports: mpsc::channel(1).1, closed, pid: 0 }
     }
 
     /// Also returns the other end's first line.
@@ -57,7 +60,14 @@ impl<Command: Serialize + Send + Sync + 'static, Report: DeserializeOwned + Send
             {}
         });
         let closed = CancellationToken::new();
-        Ok((Self { commands, reports: forward(lines, closed.clone()), closed }, hello))
+        Ok((Self { commands, reports: forward(lines, closed.clone()), closed, pid: 0 }, hello))
+    }
+
+    /// For one that is stuck. Only an open link proves that the id is still its own.
+    pub fn kill_other_end(&self) {
+        if let Some(pid) = Pid::from_raw(self.pid.max(0)).filter(|_| !self.closed.is_cancelled()) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
     }
 
     /// A closed link whose reports are those that a dead process left in `spool`.
@@ -72,7 +82,7 @@ impl<Command: Serialize + Send + Sync + 'static, Report: DeserializeOwned + Send
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => return Self::closed(),
                 Err(error) => {
-                    tracing::error!(spool = %spool.display(), %error, "cannot open a spool; retrying")
+                    tracing::error!(spool = %spool.display(), "cannot open a spool; retrying: {error}")
                 }
             }
             sleep(RETRY_TIME).await;
@@ -92,7 +102,7 @@ pub async fn connect(socket: PathBuf) -> Option<UnixStream> {
                 return None;
             }
             // Such as running out of descriptors, which says nothing about the other end.
-            Err(error) => tracing::error!(socket = %socket.display(), %error, "cannot connect; retrying"),
+            Err(error) => tracing::error!(socket = %socket.display(), "cannot connect; retrying: {error}"),
         }
         sleep(RETRY_TIME).await;
     }
@@ -121,12 +131,12 @@ pub async fn clear_away(dir: &Path, log: &Path) {
     if let Ok(log) = tokio::fs::read_to_string(log).await
         && !log.is_empty()
     {
-        tracing::warn!(dir = %dir.display(), log, "a helper process had trouble");
+        tracing::warn!(dir = %dir.display(), "a helper process had trouble: {log}");
     }
     if let Err(error) = tokio::fs::remove_dir_all(dir).await
         && error.kind() != io::ErrorKind::NotFound
     {
-        tracing::warn!(dir = %dir.display(), %error, "cannot remove a helper's files");
+        tracing::warn!(dir = %dir.display(), "cannot remove a helper's files: {error}");
     }
 }
 

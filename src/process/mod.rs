@@ -1,5 +1,6 @@
 //! Starting processes, and ending them with everything they started.
 
+mod dir;
 pub mod link;
 mod probe;
 mod table;
@@ -15,9 +16,10 @@ use std::process::{Command, ExitStatus};
 
 use rustix::process::Signal;
 
+pub use dir::{Access, check_dir};
 pub use probe::capture;
 pub use table::{Process, Ticks, descendants, kill_all, marked};
-pub use tmux::Tmux;
+pub use tmux::{Tmux, TmuxOwner};
 
 /// This very program, even after an upgrade has replaced or deleted its file.
 const OWN_EXECUTABLE: &str = "/proc/self/exe";
@@ -30,6 +32,12 @@ pub fn own_command(subcommand: &str) -> Vec<String> {
 /// The same for another process to run, as long as this one lives.
 pub fn own_executable_for_others() -> String {
     format!("/proc/{}/exe", std::process::id())
+}
+
+/// Where this program was installed. An upgrade may have put another version there.
+pub fn installed_executable() -> String {
+    let path = std::env::current_exe().unwrap_or_default().display().to_string();
+    path.trim_end_matches(" (deleted)").into()
 }
 
 /// A command with an empty environment.

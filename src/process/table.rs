@@ -68,7 +68,7 @@ pub fn kill_all(find: impl Fn() -> Vec<Process>) -> Vec<Process> {
             break;
         }
         if Instant::now() > give_up {
-            tracing::error!(?alive, "some processes cannot be killed");
+            tracing::error!("some processes cannot be killed: {alive:?}");
             break;
         }
         for process in alive {

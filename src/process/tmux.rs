@@ -4,21 +4,33 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 const COLUMNS: &str = "200";
 const ROWS: &str = "50";
 const SCROLLBACK_LINES: &str = "50000";
-/// A server with no sessions exits, and another terminal may open the same session, at any moment.
-const OPEN_TRIES: usize = 5;
+/// The server may be starting or exiting, and another terminal may open the same session, at any moment.
+const OPEN_TRIES: usize = 10;
+const OPEN_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Tmux {
     pub program: PathBuf,
     pub socket: PathBuf,
-    /// The bridge's own, as opposed to one whose options are the user's business.
-    pub is_private: bool,
+    pub owner: TmuxOwner,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TmuxOwner {
+    /// Started when it is needed.
+    Bridge,
+    /// Started by systemd. From here, it would be in the daemon's cgroup, and die with it.
+    Unit,
+    /// Its options and its environment are the user's business.
+    User,
 }
 
 impl Tmux {
@@ -37,14 +49,23 @@ impl Tmux {
             Vec::from_iter(["-n", &window, "--"].into_iter().chain(command.iter().map(String::as_str)));
         let target = format!("={session}:");
         let in_session = [&["new-window", "-d", "-t", &target][..], &tail].concat();
-        let set_up: &[&str] = match self.is_private {
-            true => &["start-server", ";", "set-option", "-g", "history-limit", SCROLLBACK_LINES, ";"],
-            false => &[],
+        let set_up: &[&str] = match self.owner {
+            TmuxOwner::Bridge | TmuxOwner::Unit => {
+                &["start-server", ";", "set-option", "-g", "history-limit", SCROLLBACK_LINES, ";"]
+            }
+            TmuxOwner::User => &[],
         };
         let as_session =
             [set_up, &["new-session", "-d", "-s", &session, "-x", COLUMNS, "-y", ROWS], &tail].concat();
         let attempt = || self.run(&in_session, None).or_else(|_| self.run(&as_session, None));
-        (1..OPEN_TRIES).fold(attempt(), |outcome, _| outcome.or_else(|_| attempt())).map(drop)
+        (1..OPEN_TRIES)
+            .fold(attempt(), |outcome, _| {
+                outcome.or_else(|_| {
+                    std::thread::sleep(OPEN_PAUSE);
+                    attempt()
+                })
+            })
+            .map(drop)
     }
 
     pub fn press(&self, pane: &str, key: &str) -> io::Result<()> {
@@ -94,8 +115,7 @@ impl Tmux {
         let mut command = self.client();
         // A server keeps the environment of the client that starts it, and gives it to every pane.
         command.env_clear();
-        // The user's own server is not started from here, since it would lack theirs.
-        command.args(if self.is_private { &["-f", "/dev/null"][..] } else { &["-N"] });
+        command.args(if self.owner == TmuxOwner::Bridge { &["-f", "/dev/null"][..] } else { &["-N"] });
         command.args(args).stdin(input.map_or(Stdio::null(), |_| Stdio::piped()));
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
         let written =

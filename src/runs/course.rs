@@ -61,6 +61,7 @@ impl Course {
                 Err(outcome) => return self.end(outcome, None).await,
             },
             Stage::Recovered { worker } => {
+                tracing::info!(run_id = self.run.head.id, "run taken up: {}", self.run.head.id);
                 let request = self.load_request().await;
                 let mut worker = self.runs.executor.reconnect(&worker).await;
                 let started = self.resume(&mut worker, &request).await;
@@ -172,7 +173,14 @@ impl Course {
 
         let (status, failure) =
             (outcome.status().as_str(), outcome.failure_kind().map(tracing::field::debug));
-        tracing::info!(run_id = head.id, harness = head.harness, status, failure, "run ended");
+        tracing::info!(
+            run_id = head.id,
+            harness = head.harness,
+            status,
+            failure,
+            "run ended: {}, {status}",
+            head.id
+        );
         self.runs.readiness.note(&head.harness, &outcome);
         // All is given back first, so a client that sends its next turn at once finds its worker free.
         if let Some((worker, _)) = dispatched {

@@ -171,7 +171,7 @@ impl Runs {
 
     async fn lease(&self, head: &RunHead) -> Result<Worker, Failure> {
         self.executor.lease(head.conversation().as_ref()).await.map_err(|error| {
-            tracing::error!(%error, "cannot start a worker");
+            tracing::error!("cannot start a worker: {error}");
             Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
         })
     }

@@ -170,7 +170,14 @@ impl Runs {
                 return Err(error.into());
             }
         };
-        tracing::info!(run_id = head.id, harness = head.harness, queued = worker.is_none(), "run accepted");
+        tracing::info!(
+            run_id = head.id,
+            harness = head.harness,
+            queued = worker.is_none(),
+            "run accepted: {} on {}",
+            head.id,
+            head.harness
+        );
         let run = self.remember(StoredRun { num, head, progress });
         let course = Course::new(self, run, entrance.map(|entrance| entrance.join(num)), slot);
         Ok((

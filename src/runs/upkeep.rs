@@ -45,7 +45,7 @@ impl Runs {
             self.settings.replay_retention.get().clamp(Duration::from_millis(200), Duration::from_secs(60));
         loop {
             if let Err(error) = self.sweep().await {
-                tracing::warn!(%error, "cannot clear out expired runs");
+                tracing::warn!("cannot clear out expired runs: {error}");
             }
             tokio::time::sleep(period).await;
         }

@@ -60,7 +60,15 @@ impl Sessions {
         let (resent, new) = history::split(&request.messages, &kept);
 
         let job = Job {
-            launch: executor::launch(harness, dir, cwd.is_some(), request.permission_limit, head).await?,
+            launch: executor::launch(
+                harness,
+                dir,
+                cwd.is_some(),
+                self.executor.is_confined(),
+                request.permission_limit,
+                head,
+            )
+            .await?,
             make_cwd: cwd.is_none(),
             resume: session.and_then(|session| session.cli_session.clone()),
             history: history::merge(kept, resent),
@@ -73,6 +81,7 @@ impl Sessions {
             },
             timeout: harness.settings.timeout.into_iter().chain(request.timeout).min(),
             max_output_bytes: self.max_output_bytes,
+            run_id: head.id.clone(),
             harness: harness.name().to_owned(),
             login_fix: harness.login_fix(),
         };
@@ -134,6 +143,6 @@ async fn remove_workspace(dir: &Path) {
     if let Err(error) = tokio::fs::remove_dir_all(dir).await
         && error.kind() != std::io::ErrorKind::NotFound
     {
-        tracing::warn!(dir = %dir.display(), %error, "cannot remove a workspace");
+        tracing::warn!(dir = %dir.display(), "cannot remove a workspace: {error}");
     }
 }

@@ -12,13 +12,21 @@ use crate::process;
 
 const BACKLOG: u32 = 1024;
 
-/// Removes its files when dropped.
+/// Removes its files when dropped, unless they are systemd's.
 pub struct Listener {
     listener: UnixListener,
     path: PathBuf,
+    is_inherited: bool,
 }
 
 impl Listener {
+    pub fn inherit(listener: std::os::unix::net::UnixListener) -> io::Result<Self> {
+        let path = listener.local_addr()?.as_pathname().map(PathBuf::from);
+        // An abstract one has no owner and no mode, so every user could connect.
+        let path = path.ok_or(io::Error::other("the inherited socket `terminal` must be a file"))?;
+        Ok(Self { listener: UnixListener::from_std(listener)?, path, is_inherited: true })
+    }
+
     /// Takes the place of a socket that nothing listens on, and of nothing else.
     pub fn bind(path: PathBuf) -> io::Result<Self> {
         process::make_private_dir(path.parent().unwrap_or(Path::new("/")))?;
@@ -40,7 +48,7 @@ impl Listener {
             }
             socket.bind(address)
         })?;
-        let listener = Self { listener: socket.listen(BACKLOG)?, path };
+        let listener = Self { listener: socket.listen(BACKLOG)?, path, is_inherited: false };
         if let Some(pid_file) = listener.pid_file() {
             let _ = fs::remove_file(&pid_file);
             write!(
@@ -70,7 +78,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        for file in self.pid_file().iter().chain([&self.path]) {
+        for file in self.pid_file().iter().chain([&self.path]).filter(|_| !self.is_inherited) {
             let _ = fs::remove_file(file);
         }
     }

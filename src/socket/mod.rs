@@ -25,6 +25,7 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_UNANSWERED: usize = 1024;
 /// For the commands of all clients that wait for their terminals.
 const MAX_WAITING_KIB: usize = 256 * 1024;
+/// When the daemon stops: for commands that are on their way to be taken, then for clients to be told.
 const FAREWELL_TIME: Duration = Duration::from_millis(500);
 
 pub struct Server {
@@ -68,7 +69,7 @@ impl Server {
                     });
                 }
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept a terminal client");
+                    tracing::warn!("cannot accept a terminal client: {error}");
                     sleep(Duration::from_millis(100)).await;
                 }
             }
@@ -84,8 +85,9 @@ impl Server {
 
     /// Tells the clients that the daemon is stopping.
     pub async fn close(&self) {
-        self.closing.cancel();
         self.connections.close();
+        let _ = timeout(FAREWELL_TIME, self.connections.wait()).await;
+        self.closing.cancel();
         let _ = timeout(FAREWELL_TIME, self.connections.wait()).await;
     }
 

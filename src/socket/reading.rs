@@ -44,7 +44,7 @@ pub async fn read_commands(
             Ok(Command::Order { order, fallback }) => {
                 let key = key.unwrap_or_default();
                 let fallback = fallback.filter(|bare| !terminals.knows(&key) && terminals.knows(bare));
-                terminals.dispatch(&fallback.unwrap_or(key), Job { order, id, asker, room });
+                terminals.dispatch(&fallback.unwrap_or(key), Job { order, id, asker, room }).await;
                 continue;
             }
             Ok(Command::Replay(after)) if after <= terminals.events.last() => {

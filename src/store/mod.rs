@@ -1,5 +1,6 @@
 //! All SQL. One thread writes, one reads, and one moves the log into the database.
 
+mod backup;
 mod events;
 mod json;
 mod open;
@@ -13,6 +14,7 @@ mod threads;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use backup::restore;
 pub use events::{Answer, Batch};
 pub use open::Database;
 pub use runs::{Dispatch, Ending, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
@@ -38,7 +40,7 @@ impl From<rusqlite::Error> for Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        tracing::error!(%error);
+        tracing::error!("{error}");
         Self::new(FailureKind::Internal, error.to_string())
     }
 }
@@ -53,7 +55,7 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut()
         match attempt().await {
             Ok(value) => return value,
             Err(error) if !std::mem::replace(&mut has_complained, true) => {
-                tracing::error!(%error, "work is waiting for the database");
+                tracing::error!("work is waiting for the database: {error}");
             }
             Err(_) => {}
         }

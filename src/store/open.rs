@@ -10,13 +10,15 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
-use super::Store;
+use super::{Store, backup};
 
 /// A released migration is never edited; a change to the schema is a new file.
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0001_runs_and_sessions.sql")),
     M::up(include_str!("../../migrations/0002_terminals.sql")),
 ];
+
+pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
 
 /// A database, existing or not, that this version can use.
 pub struct Database(PathBuf);
@@ -26,12 +28,16 @@ impl Database {
     pub fn inspect(path: PathBuf) -> Result<Self> {
         if path.exists() {
             let version = read_version(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let state_dir = path.parent().unwrap_or(&path).display();
+            let way_back = match backup::newest_copy(&path) {
+                Some(_) => format!("go back to the data from before the upgrade with `cli-bridge restore-database --state-dir '{state_dir}'`"),
+                None => "use another --state-dir; there is no older copy for `cli-bridge restore-database` to put back".into(),
+            };
             ensure!(
-                version <= MIGRATIONS.len(),
-                "{} was written by a newer cli-bridge (schema {version}; this one knows up to {}). Nothing was \
-                 changed. Run the newer version again, or use another --state-dir",
+                version <= LATEST_SCHEMA,
+                "{} was written by a newer cli-bridge (schema {version}; this one knows up to {LATEST_SCHEMA}). Nothing was \
+                 changed. Run the newer version again, or {way_back}",
                 path.display(),
-                MIGRATIONS.len(),
             );
         }
         Ok(Self(path))
@@ -45,6 +51,11 @@ impl Database {
         // SQLite gives its side files the mode of the main one.
         OpenOptions::new().create(true).append(true).mode(0o600).open(&self.0)?;
         let mut writer = connect(&self.0)?;
+        if let schema @ 1..LATEST_SCHEMA =
+            writer.pragma_query_value(None, "user_version", |row| row.get(0))?
+        {
+            backup::copy(&writer, &self.0, schema).context("cannot copy it before migrating it")?;
+        }
         // `auto_vacuum` gives swept pages back to the disk, and must precede the first table.
         writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
@@ -55,7 +66,7 @@ impl Database {
     }
 }
 
-fn read_version(path: &Path) -> rusqlite::Result<usize> {
+pub(super) fn read_version(path: &Path) -> rusqlite::Result<usize> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // A read-only connection would leave empty side files behind; this one must only not checkpoint a log.
     let has_log = path.with_extension("sqlite-wal").exists();

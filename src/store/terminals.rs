@@ -45,6 +45,8 @@ pub struct OpenSend {
 pub struct TerminalUpdate {
     pub save: Option<StoredTerminal>,
     pub delete: Option<String>,
+    /// A send that no longer waits in the daemon.
+    pub taken_send: Option<i64>,
     pub notices: Vec<Notice>,
     pub must_sync: bool,
 }
@@ -80,6 +82,9 @@ impl Store {
             if let Some(key) = &update.delete {
                 connection.execute("DELETE FROM terminals WHERE key = ?", [key])?;
             }
+            connection
+                .prepare_cached("DELETE FROM waiting_sends WHERE num = ?")?
+                .execute([update.taken_send])?;
             let mut insert = connection.prepare_cached(
                 "INSERT OR REPLACE INTO terminal_events (at, turn, notice) VALUES (?, ?, ?) RETURNING seq",
             )?;
@@ -87,6 +92,25 @@ impl Store {
                 let turn = if let Body::Replace { turn, .. } = &notice.body { Some(turn) } else { None };
                 insert.query_row(params![crate::turn::now(), turn, Json(notice)], |row| row.get(0))
             })
+        })
+        .await
+    }
+
+    /// `if_lost` becomes an event, unless an update takes the send before the next start.
+    pub async fn add_waiting_send(&self, if_lost: Notice) -> Result<i64> {
+        let sql = "INSERT INTO waiting_sends (notice) VALUES (?) RETURNING num";
+        self.write(Committed, move |connection| {
+            connection.prepare_cached(sql)?.query_row([Json(if_lost)], |row| row.get(0))
+        })
+        .await
+    }
+
+    pub async fn tell_of_lost_sends(&self) -> Result<()> {
+        self.write(Committed, |connection| {
+            let sql =
+                "INSERT INTO terminal_events (at, notice) SELECT ?, notice FROM waiting_sends ORDER BY num";
+            connection.execute(sql, [crate::turn::now()])?;
+            connection.execute("DELETE FROM waiting_sends", []).map(drop)
         })
         .await
     }

@@ -181,7 +181,7 @@ async fn terminal_events_expire_only_once_delivered_but_are_bounded_regardless()
 }
 
 #[tokio::test]
-async fn a_database_from_before_terminals_keeps_its_sessions() {
+async fn an_older_database_is_copied_and_then_migrated_whole() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("bridge.sqlite");
     let session = "INSERT INTO sessions VALUES (1, 's', 'h', 'cli', 'w', 'x', NULL, NULL, 0, 'm', 3, 0, 0)";
@@ -193,4 +193,8 @@ async fn a_database_from_before_terminals_keeps_its_sessions() {
     let store = Database::inspect(path).unwrap().open().unwrap();
     assert_eq!(store.session(conversation()).await.unwrap().unwrap().0.turns, 3);
     assert!(store.terminals().await.unwrap().is_empty());
+    let copy = rusqlite::Connection::open(dir.path().join("bridge.sqlite.schema-1")).unwrap();
+    let kept = copy
+        .query_row("SELECT user_version, turns FROM pragma_user_version, sessions", [], |row| row.try_into());
+    assert_eq!(kept, Ok((1, 3)));
 }

@@ -68,11 +68,17 @@ impl Store {
             for () in log_growth {
                 thread::sleep(CHECKPOINT_PERIOD);
                 if let Err(error) = checkpoint(&checkpointer) {
-                    tracing::warn!(%error, "cannot checkpoint the database");
+                    tracing::warn!("cannot checkpoint the database: {error}");
                 }
             }
         })?;
         Ok(Self { writes, reads })
+    }
+
+    /// Takes the write lock and reads a table, each on its own thread, and changes nothing.
+    pub async fn check(&self) -> Result<()> {
+        self.write(Durability::Committed, |_| Ok(())).await?;
+        self.read(|connection| connection.query_row("SELECT max(num) FROM runs", [], |_| Ok(()))).await
     }
 
     /// Applies all of `change` or none of it, and returns once that is as durable as asked.

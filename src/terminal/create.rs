@@ -6,7 +6,7 @@ use super::Terminals;
 use crate::config::{Env, Kind};
 use crate::harness::tui::{self, Family, Spec};
 use crate::pane::Settle;
-use crate::process::{self, Tmux};
+use crate::process::{self, Access, Tmux, TmuxOwner};
 use crate::store::StoredTerminal;
 use crate::turn::{new_key, now};
 
@@ -52,8 +52,13 @@ impl Terminals {
         env.extend(asked.env);
 
         let workspace = earlier.map_or_else(new_key, |earlier| earlier.workspace.clone());
+        let (socket, owner, access) = match (&self.settings.tmux_socket, &self.places.tmux_unit) {
+            (Some(socket), _) => (socket.clone(), TmuxOwner::User, Access::Unconfined),
+            (None, Some(socket)) => (socket.clone(), TmuxOwner::Unit, Access::Write),
+            (None, None) => (self.places.panes.join("tmux"), TmuxOwner::Bridge, Access::Unconfined),
+        };
         let cwd = match &asked.working_dir {
-            Some(dir) => usable_dir(dir, &env)?,
+            Some(dir) => usable_dir(dir, &env, access).map_err(|why| format!("working_dir {why}"))?,
             None => self.places.workspaces.join(&workspace),
         };
         let program = harness.map_or(asked.cli.as_str(), |(program, _)| program);
@@ -68,8 +73,8 @@ impl Terminals {
 
         let tmux = Tmux {
             program: Tmux::find_program(self.env.get("PATH")).map_err(|error| error.to_string())?,
-            socket: self.settings.tmux_socket.clone().unwrap_or_else(|| self.places.panes.join("tmux")),
-            is_private: self.settings.tmux_socket.is_none(),
+            socket,
+            owner,
         };
         let window = match (&asked.team, &asked.channel_id) {
             (Some(team), Some(channel)) => format!("{team}:{channel}"),
@@ -107,15 +112,14 @@ impl Terminals {
             },
             session: asked.session,
             window,
-            settle: Settle { spec, tmux, is_tied: self.places.is_temporary },
+            settle: Settle { spec, tmux, is_tied: self.places.is_temporary, access },
         })
     }
 }
 
-fn usable_dir(dir: &str, env: &Env) -> Result<PathBuf, String> {
-    // The `.` also tests that it may be entered.
-    let usable = path::absolute(expand_home(dir, env)).and_then(|dir| dir.join(".").metadata().map(|_| dir));
-    usable.map_err(|error| format!("working_dir {dir} is not a directory the bridge can use: {error}"))
+fn usable_dir(dir: &str, env: &Env, access: Access) -> Result<PathBuf, String> {
+    let dir = path::absolute(expand_home(dir, env)).map_err(|error| format!("{dir}: {error}"))?;
+    process::check_dir(&dir, access).map(|()| dir)
 }
 
 fn expand_home(path: &str, env: &Env) -> PathBuf {

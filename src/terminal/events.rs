@@ -21,6 +21,7 @@ pub struct Events {
 
 impl Events {
     pub async fn open(store: Store) -> store::Result<Self> {
+        store.tell_of_lost_sends().await?;
         let cursors = store.event_cursors().await?;
         Ok(Self { store, last: watch::Sender::new(cursors.last), delivered: cursors.delivered.into() })
     }
@@ -58,12 +59,18 @@ impl Events {
         self.commit(TerminalUpdate { notices: vec![notice], ..TerminalUpdate::default() }).await;
     }
 
+    pub(super) async fn drop_waiting_send(&self, receipt: Option<i64>) {
+        if receipt.is_some() {
+            self.commit(TerminalUpdate { taken_send: receipt, ..TerminalUpdate::default() }).await;
+        }
+    }
+
     /// Never returns.
     pub async fn keep_sweeping(&self, retention: Duration) {
         loop {
             let expiry = now().saturating_sub(retention.as_millis().try_into().unwrap_or(Timestamp::MAX));
             if let Err(error) = self.store.sweep_terminal_events(expiry, MAX_EVENTS).await {
-                tracing::warn!(%error, "cannot clear out old terminal events");
+                tracing::warn!("cannot clear out old terminal events: {error}");
             }
             tokio::time::sleep(SWEEP_PERIOD).await;
         }

@@ -28,6 +28,10 @@ use pane::Pane;
 use session::Session;
 
 const MAX_WAITING_JOBS: usize = 256;
+const LOST_SEND: &str = "send failed: the daemon stopped before it was typed";
+
+/// With the number that the store has for it, if it is a send.
+type Queued = (Job, Option<i64>);
 
 pub struct Terminals {
     pub events: Events,
@@ -45,12 +49,14 @@ pub struct Places {
     pub panes: PathBuf,
     /// Holds the scratch directories of terminals that name no working directory.
     pub workspaces: PathBuf,
+    /// The socket of the tmux that systemd runs, if it does.
+    pub tmux_unit: Option<PathBuf>,
     /// The state goes when the daemon does, so the terminals must too.
     pub is_temporary: bool,
 }
 
 struct Entry {
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::Sender<Queued>,
     /// `None` while there is no terminal of this key, and the task only answers commands.
     listing: Option<Listing>,
 }
@@ -89,15 +95,33 @@ impl Terminals {
         self.sessions().contains_key(key)
     }
 
-    /// Queues `job` behind the terminal's earlier ones.
-    pub fn dispatch(self: &Arc<Self>, key: &str, job: Job) {
-        let mut sessions = self.sessions();
-        let entry = sessions.entry(key.into()).or_insert_with(|| self.start_session(key));
-        if let Err(refused) = entry.jobs.try_send(job) {
-            let Job { id, asker, .. } = refused.into_inner();
-            let error =
-                Body::Error(format!("{MAX_WAITING_JOBS} commands are already waiting for this session"));
-            asker.answer(0, Notice { session: Some(key.into()), ..Notice::general(id, error) });
+    /// Queues `job` behind the terminal's earlier ones. A send is first noted, so that it ends even if the
+    /// daemon does.
+    pub async fn dispatch(self: &Arc<Self>, key: &str, job: Job) {
+        let error =
+            |id, why: String| Notice { session: Some(key.into()), ..Notice::general(id, Body::Error(why)) };
+        let receipt = match job.order {
+            Order::Send(_) => {
+                match self.events.store.add_waiting_send(error(job.id.clone(), LOST_SEND.into())).await {
+                    Ok(receipt) => Some(receipt),
+                    Err(why) => return job.asker.answer(0, error(job.id, format!("send failed: {why}"))),
+                }
+            }
+            _ => None,
+        };
+        let queued = self
+            .sessions()
+            .entry(key.into())
+            .or_insert_with(|| self.start_session(key))
+            .jobs
+            .try_send((job, receipt));
+        if let Err(refused) = queued {
+            self.events.drop_waiting_send(receipt).await;
+            let (Job { id, asker, .. }, _) = refused.into_inner();
+            asker.answer(
+                0,
+                error(id, format!("{MAX_WAITING_JOBS} commands are already waiting for this session")),
+            );
         }
     }
 
@@ -108,7 +132,7 @@ impl Terminals {
         for key in keys {
             if let Ok(permit) = outbox.clone().try_reserve_owned() {
                 let order = Order::Kill { keep_resume: false };
-                self.dispatch(&key, Job { order, id: None, asker: Asker(permit), room: None });
+                self.dispatch(&key, Job { order, id: None, asker: Asker(permit), room: None }).await;
             }
         }
         drop(outbox);
@@ -139,7 +163,7 @@ impl Terminals {
     }
 
     /// `false` if a job has just come, so that the task must go on.
-    fn retire(&self, key: &str, waiting: &mpsc::Receiver<Job>) -> bool {
+    fn retire(&self, key: &str, waiting: &mpsc::Receiver<Queued>) -> bool {
         let mut sessions = self.sessions();
         waiting.is_empty() && sessions.remove(key).is_some()
     }

@@ -4,7 +4,6 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
 use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
@@ -16,7 +15,7 @@ use crate::turn::terminal::link::{Command, Hello, Numbered, Request, VERSION};
 pub struct Pane {
     home: Home,
     link: Link<Command, Numbered>,
-    host: Option<Pid>,
+
     pub last_request: u64,
     /// The number of its last report when the link was opened.
     pub backlog: u64,
@@ -49,20 +48,14 @@ impl Pane {
 
     /// A host that turns out to be dead gives a handle whose link is closed.
     pub async fn reconnect(dir: PathBuf) -> Self {
-        let mut pane = Self {
-            home: Home(dir),
-            link: Link::closed(),
-            host: None,
-            last_request: 0,
-            backlog: 0,
-            is_salvaged: false,
-        };
+        let mut pane =
+            Self { home: Home(dir), link: Link::closed(), last_request: 0, backlog: 0, is_salvaged: false };
         if let Some(stream) = link::connect(pane.home.link()).await
             && let Err(error) = pane.greet(stream).await
             // Its journal says why it left.
             && error.kind() != io::ErrorKind::UnexpectedEof
         {
-            tracing::warn!(dir = %pane.home.0.display(), %error, "cannot take over a terminal");
+            tracing::warn!(dir = %pane.home.0.display(), "cannot take over a terminal: {error}");
         }
         pane
     }
@@ -118,17 +111,13 @@ impl Pane {
         if hello.version > VERSION {
             return Err(io::Error::other("it is from a newer cli-bridge"));
         }
-        self.backlog = hello.last_report;
-        (self.link, self.last_request, self.host) =
-            (link, hello.last_request, Pid::from_raw(hello.host.max(0)));
+        self.link = Link { pid: hello.host, ..link };
+        (self.last_request, self.backlog) = (hello.last_request, hello.last_report);
         Ok(())
     }
 
     async fn kill_remains(&self) {
-        // Only an open link proves that the id is still the host's.
-        if let Some(host) = self.host.filter(|_| self.is_linked()) {
-            let _ = rustix::process::kill_process(host, Signal::KILL);
-        }
+        self.link.kill_other_end();
         let mark = self.home.0.display().to_string();
         let _ = tokio::task::spawn_blocking(move || process::kill_all(|| process::marked(MARK, &mark))).await;
     }

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::create::Plan;
 use super::pane::Pane;
 use super::story::Story;
-use super::{Asker, Creation, Job, Order, Terminals, listing};
+use super::{Asker, Creation, Job, Order, Queued, Terminals, listing};
 use crate::process::link::PATIENCE;
 use crate::store::{OpenSend, TerminalUpdate, persist};
 use crate::turn::now;
@@ -32,6 +32,8 @@ pub struct Session {
     pane: Option<Pane>,
     /// By request: the clients whose sends have yet to end.
     senders: Vec<(u64, Asker)>,
+    /// The send being obeyed, until a commit has made it the terminal's.
+    taken_send: Option<i64>,
     text_told_at: Instant,
 }
 
@@ -42,10 +44,17 @@ enum News {
 }
 
 impl Session {
-    pub async fn run(shared: Arc<Terminals>, key: String, mut jobs: mpsc::Receiver<Job>) {
+    pub async fn run(shared: Arc<Terminals>, key: String, mut jobs: mpsc::Receiver<Queued>) {
         let story = persist(|| shared.events.store.terminal(key.clone())).await.map(Story::new);
-        let mut session =
-            Self { shared, key, story, pane: None, senders: Vec::new(), text_told_at: Instant::now() };
+        let mut session = Self {
+            shared,
+            key,
+            story,
+            pane: None,
+            senders: Vec::new(),
+            taken_send: None,
+            text_told_at: Instant::now(),
+        };
         session.reconnect().await;
         loop {
             if session.listed().is_none() && session.shared.retire(&session.key, &jobs) {
@@ -75,7 +84,8 @@ impl Session {
             .await;
     }
 
-    async fn obey(&mut self, Job { order, id, asker, room: _room }: Job) {
+    async fn obey(&mut self, (Job { order, id, asker, room: _room }, receipt): Queued) {
+        self.taken_send = receipt;
         let reply = match order {
             Order::Create(creation) => self.create(*creation).await,
             Order::Kill { keep_resume } if self.story.is_some() => Ok(self.kill(keep_resume).await),
@@ -92,6 +102,7 @@ impl Session {
             Order::Dump => self.ask(Request::Dump).await.and_then(|screen| self.dump(screen)),
             Order::Status | Order::Kill { .. } => self.status(),
         };
+        self.shared.events.drop_waiting_send(self.taken_send.take()).await;
         let body = reply.unwrap_or_else(Body::Error);
         let notice = match &self.story {
             Some(story) => story.notice(id, body),
@@ -284,6 +295,7 @@ impl Session {
             save: self.story.as_ref().map(|story| story.terminal.clone()),
             delete: self.story.is_none().then(|| self.key.clone()),
             notices: self.story.as_mut().map(|story| std::mem::take(&mut story.notices)).unwrap_or_default(),
+            taken_send: self.taken_send.take(),
             must_sync,
         };
         // First, so that a client which has had an event never lists an older state.

@@ -87,7 +87,7 @@ impl Story {
     pub fn drop_unarrived(&mut self, last_request: u64) {
         let unarrived = Vec::from_iter(self.terminal.open_sends.iter().map(|send| send.request));
         for request in unarrived.into_iter().filter(|request| *request > last_request) {
-            self.fail(Some(request), "send failed: the daemon stopped before it was typed");
+            self.fail(Some(request), super::LOST_SEND);
         }
     }
 

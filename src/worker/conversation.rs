@@ -78,6 +78,8 @@ impl Conversation {
         if self.dying_until.is_some() || !self.cli.as_ref().is_some_and(continues) {
             self.stop_cli();
         }
+        let (run_id, on) = (&job.run_id, if self.cli.is_some() { "its live" } else { "a new" });
+        tracing::info!(run_id, harness = job.harness, "the worker began run {run_id} on {on} CLI");
         let spool = self.spool.insert(Spool::new(self.home.spool()));
         spool.push(&Report::Began { version: link::VERSION, run: run.into() });
         self.turn = Some(ActiveTurn {
@@ -253,6 +255,8 @@ impl Conversation {
             Some((stopped, _)) => (stopped, cleanup),
             None => (outcome, cleanup),
         };
+        let (run_id, status) = (&turn.job.run_id, outcome.status().as_str());
+        tracing::info!(run_id, harness = turn.job.harness, status, "the worker ended run {run_id}");
         if cleanup != Cleanup::Nothing {
             self.kill_since(turn.began_ticks, cleanup == Cleanup::TurnAndCli);
         }

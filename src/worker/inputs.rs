@@ -48,7 +48,7 @@ pub fn watch_listener(listener: UnixListener, inputs: Inputs) -> io::Result<()> 
             match link {
                 Ok(link) => drop(inputs.send(Input::Linked(link))),
                 Err(error) => {
-                    tracing::warn!(%error, "cannot accept a daemon");
+                    tracing::warn!("cannot accept a daemon: {error}");
                     thread::sleep(Duration::from_millis(100));
                 }
             }

@@ -34,6 +34,7 @@ pub struct Settle {
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub version: u32,
+    pub pid: i32,
     /// The key of the last run it was given.
     pub run: Option<String>,
     /// As in the last [`Report::Ended`].
@@ -63,7 +64,8 @@ pub struct Job {
     pub turn: Turn,
     pub timeout: Option<Duration>,
     pub max_output_bytes: u64,
-    /// For error messages.
+    /// For logs and error messages.
+    pub run_id: String,
     pub harness: String,
     pub login_fix: String,
 }

@@ -158,7 +158,12 @@ impl Worker {
             let mut hello = Vec::new();
             let left_running = self.conversation.left_running;
             process::link::encode(
-                &Hello { version: link::VERSION, run: self.run.clone(), left_running },
+                &Hello {
+                    version: link::VERSION,
+                    pid: rustix::process::getpid().as_raw_pid(),
+                    run: self.run.clone(),
+                    left_running,
+                },
                 &mut hello,
             )?;
             (&*stream).write_all(&hello)?;
@@ -166,7 +171,7 @@ impl Worker {
         };
         match greet() {
             Ok(()) => self.link = Some(Link { stream, following: false }),
-            Err(error) => tracing::warn!(%error, "cannot greet a daemon"),
+            Err(error) => tracing::warn!("cannot greet a daemon: {error}"),
         }
     }
 
@@ -184,7 +189,7 @@ impl Worker {
         };
         link.following = true;
         if let Err(error) = spool.copy_to(Arc::clone(&link.stream)) {
-            tracing::error!(%error, "cannot send the run to the daemon");
+            tracing::error!("cannot send the run to the daemon: {error}");
             self.unlink();
         }
     }
@@ -195,7 +200,7 @@ impl Worker {
         } else if self.orphaned_at.is_none() {
             self.orphaned_at = Some(Instant::now());
             if let Some(Err(error)) = self.conversation.spool.as_ref().map(Spool::sync) {
-                tracing::error!(%error, "cannot sync the run's output");
+                tracing::error!("cannot sync the run's output: {error}");
             }
         }
     }

@@ -79,7 +79,7 @@ impl Spool {
     /// On a full disk this waits, which holds up the CLI and loses nothing.
     pub fn flush_patiently(&mut self) {
         if let Err(error) = self.flush() {
-            tracing::error!(%error, "cannot write the CLI's output; waiting");
+            tracing::error!("cannot write the CLI's output; waiting: {error}");
             while self.flush().is_err() && self.path.parent().is_some_and(Path::exists) {
                 thread::sleep(DISK_RETRY_TIME);
             }

@@ -5,10 +5,9 @@ use std::fs;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::support::{Bridge, Call, HELD_TEXT, Model, Setup, eventually, is_alive, parent_of, text_of};
-
-const PIXEL: &str =
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+use crate::support::{
+    Bridge, Call, HELD_TEXT, Model, PIXEL, Setup, eventually, is_alive, parent_of, text_of,
+};
 
 fn start_with(settings: &str, adjust: impl FnOnce(Setup) -> Setup) -> Option<(Bridge, Model)> {
     let model = Model::start()?;

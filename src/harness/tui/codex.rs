@@ -46,7 +46,6 @@ impl Parser for Codex {
             let is_history = |line: &String| line.trim_start().starts_with(['›', '•', '▸', '■']);
             return dialog::view(
                 &lines[lines[..cursor].iter().rposition(is_history).map_or(0, |row| row + 1)..],
-                still,
             );
         }
         let Some(input) = screen.input_box('›') else { return dialog::view_of_strange(screen, still) };

@@ -6,8 +6,7 @@ use super::{Activity, Screen, View, screen};
 use crate::turn::terminal::{Choice, Question};
 
 const CURSORS: [char; 4] = ['❯', '›', '●', '>'];
-/// A panel with no options may be only a notice that passes by itself.
-const PANEL_TIME: Duration = Duration::from_secs(1);
+
 /// After this, a screen that the parser does not know is put to the client.
 const STRANGE_TIME: Duration = Duration::from_secs(10);
 
@@ -22,10 +21,8 @@ pub fn is_later_option(line: &str) -> bool {
 }
 
 /// The view of a dialog that takes up `lines`.
-pub fn view(lines: &[String], still: Duration) -> View {
-    let question = read(lines);
-    let is_settled = !question.options.is_empty() || still >= PANEL_TIME;
-    View::of(if is_settled { Activity::Dialog(question) } else { Activity::Unknown })
+pub fn view(lines: &[String]) -> View {
+    View::of(Activity::Dialog(read(lines)))
 }
 
 pub fn view_of_strange(screen: &Screen, still: Duration) -> View {
@@ -71,7 +68,12 @@ fn numbered(rows: &[Row<'_>]) -> Option<(usize, Vec<Choice>)> {
         Vec::from_iter(rows.iter().enumerate().filter_map(|(at, row)| Some((at, row, row.digit?))));
     let mut runs = numbered.chunk_by(|one, next| next.2.checked_sub(one.2) == Some(1));
     let menu = runs.rfind(|run| run.iter().any(|(_, row, _)| row.selected))?;
-    Some((menu.first()?.0, menu.iter().map(|(_, row, digit)| row.choice(*digit)).collect()))
+    let choice = |&(at, row, digit): &(usize, &Row<'_>, u32)| {
+        let wrapped = rows[at + 1..].iter().take_while(|next| !next.whole.is_empty() && next.digit.is_none());
+        let label = Vec::from_iter([row.label].into_iter().chain(wrapped.map(|next| next.whole))).join(" ");
+        Choice { label, ..row.choice(digit) }
+    };
+    Some((menu.first()?.0, menu.iter().map(choice).collect()))
 }
 
 /// The paragraph that the cursor is in.

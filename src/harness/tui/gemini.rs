@@ -83,7 +83,7 @@ impl Parser for Gemini {
         }
         if let Some((margin, _)) = lines.last().and_then(|line| line.split_once('╰')) {
             let top = lines.iter().rposition(|line| line.starts_with(&format!("{margin}╭")));
-            return dialog::view(&lines[top.unwrap_or(0)..], still);
+            return dialog::view(&lines[top.unwrap_or(0)..]);
         }
         let Some((rule, row)) = input_row(lines) else { return dialog::view_of_strange(screen, still) };
         self.stage = match self.stage {
@@ -99,7 +99,9 @@ impl Parser for Gemini {
         let is_busy = screen.title.starts_with(['✦', '⏲'])
             || screen::contains(&lines[rule.saturating_sub(2)..rule], "esc to cancel");
         let first_line = &lines[row][2..];
-        let has_draft = !first_line.contains("Type your message") && screen.is_typed(first_line, row, 3);
+        // A prompt is trimmed, so it never starts with these spaces.
+        let has_draft =
+            !first_line.starts_with("   Type your message") && screen.is_typed(first_line, row, 3);
         View { activity: if is_busy { Activity::Busy } else { Activity::Idle }, has_draft }
     }
 

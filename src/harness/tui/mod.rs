@@ -174,7 +174,7 @@ pub enum Whereabouts {
     At(PathBuf),
     /// A file that the CLI holds open, whose name starts like this.
     HeldOpen(&'static str),
-    /// A file in `root/*/subdirectory`: one that holds `text`, or else one whose name ends in `suffix`.
+    /// A file in `root/*/subdirectory`: the only one that holds `text`, or else one whose name ends in `suffix`.
     Among {
         root: PathBuf,
         subdirectory: &'static str,

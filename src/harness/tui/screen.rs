@@ -39,6 +39,7 @@ impl Screen {
         let rows = &lines[top + 1..bottom];
         let has_draft = match rows.first()?.strip_prefix(marker) {
             Some(rest) => rows.len() > 1 || self.is_typed(rest, top + 1, 2),
+            None if lines[top].contains('↑') => true,
             None if rows.len() > 3 && rows.iter().all(|row| row.is_empty() || row.starts_with("  ")) => true,
             None => return None,
         };

@@ -127,6 +127,30 @@ fn each_recorded_screen_is_read() {
 }
 
 #[test]
+fn a_small_window_hides_neither_a_draft_nor_the_end_of_an_option() {
+    let mut claude = start("claude", "").parser;
+    assert!(claude.view(&screen("─── ↑ 5 more ───\n  f\n  g\n  h\n────\n  hint"), LONG).has_draft);
+    let wrapped = "────\n Proceed?\n ❯ 1. Yes, and allow\n      /etc\n   2. No\n\n esc to cancel";
+    let Activity::Dialog(question) = claude.view(&screen(wrapped), LONG).activity else { panic!() };
+    assert_eq!(
+        Vec::from_iter(question.options.iter().map(|option| &option.label)),
+        ["Yes, and allow /etc", "No"]
+    );
+}
+
+#[test]
+fn output_that_looks_like_a_prompt_is_not_at_once_the_end() {
+    let mut generic = start("generic", "").parser;
+    let mut view = |text: &str, millis| {
+        generic.view(&Screen { cursor_column: 2, ..screen(text) }, Duration::from_millis(millis)).activity
+    };
+    assert_eq!(
+        [view("$ ", 100), view("$ x\nLoading: ", 1500), view("$ x\nout$ ", 100)],
+        [Activity::AtPrompt, Activity::Unknown, Activity::AtPrompt]
+    );
+}
+
+#[test]
 fn a_box_that_is_drawn_early_is_not_yet_ready() {
     for name in ["codex/tui-first-run.txt", "gemini/tui-working.txt"] {
         let mut parser = start(name.split('/').next().unwrap(), "").parser;
@@ -167,6 +191,8 @@ fn only_what_a_cli_would_act_on_is_escaped() {
         ("claude", "// a comment", "// a comment "),
         ("claude", "\nexit\n", "\\exit "),
         ("claude", "exit now", "exit now "),
+        ("claude", "\u{feff}/exit", "\\\u{feff}/exit "),
+        ("claude", "ex\u{200b}it", "\\ex\u{200b}it "),
         (
             "claude",
             "@src/notes.txt#L1, @\"src\" a@src @notes @Override",
@@ -261,6 +287,16 @@ fn a_cli_that_takes_a_prompt_and_freezes_is_not_thought_to_have_answered() {
     }
     assert!(gemini.look(idle, 80_000).is_empty());
     assert_eq!(gemini.look(idle, 20_000), ["TimedOut"]);
+}
+
+#[test]
+fn a_panel_with_no_options_is_a_question_although_something_above_it_blinks() {
+    let mut claude = Terminal::new("claude", CLAUDE_IDLE);
+    for dot in ["●", " ", "●", " "] {
+        claude.look(&format!("{dot} Running\n────\n Stay?\n enter to stay · esc to cancel"), 400);
+    }
+    claude.tracker.on_request(1, Request::Send("hi".into()));
+    assert!(claude.look("────\n Stay?\n enter to stay · esc to cancel", 0)[0].contains("in dialog state"));
 }
 
 #[test]

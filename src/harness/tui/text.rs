@@ -14,8 +14,37 @@ pub fn without_keys(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(picture).collect()
 }
 
+/// As a CLI that drops invisible characters will read it.
+pub fn visible(text: &str) -> String {
+    let is_invisible = |c: char| {
+        matches!(
+            c,
+            '\u{ad}'
+                | '\u{34f}'
+                | '\u{61c}'
+                | '\u{115f}'
+                | '\u{1160}'
+                | '\u{17b4}'
+                | '\u{17b5}'
+                | '\u{3164}'
+                | '\u{feff}'
+                | '\u{ffa0}'
+        ) || matches!(c, '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}')
+            || matches!(c, '\u{fe00}'..='\u{fe0f}' | '\u{fff0}'..='\u{fffb}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}' | '\u{e0000}'..='\u{e0fff}')
+    };
+    text.replace(is_invisible, "")
+}
+
+/// Whether a CLI might take a paste of it for a file that was dragged onto its window.
+pub fn may_be_dropped_file(text: &str) -> bool {
+    // A longer paste is shown as one placeholder, and is not searched for paths.
+    const LONGEST: usize = 450;
+    text.len() < LONGEST && !text.trim().contains('\n') && text.contains(['/', '.'])
+}
+
 /// Whether it starts like `/help`, as opposed to `/etc/hosts` or `// note`.
 pub fn starts_with_command(text: &str) -> bool {
+    let text = visible(text);
     let word = text.split_whitespace().next().and_then(|word| word.strip_prefix('/'));
     word.is_some_and(|name| !name.contains('/') && !name.starts_with('*'))
 }

@@ -9,7 +9,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 use rustix::fs::{CWD, Mode};
 use rustix::process::Signal;
-use serde_json::json;
+
 use tempfile::TempDir;
 
 use super::{Call, Client, Reply, eventually, processes, test_tool};
@@ -19,6 +19,8 @@ pub struct Setup {
     home: TempDir,
     env: BTreeMap<String, OsString>,
     pub binary: PathBuf,
+    /// A command that is given the binary to run.
+    pub wrapper: &'static [&'static str],
 }
 
 pub struct Bridge {
@@ -32,7 +34,12 @@ impl Setup {
     /// `settings` continues the table `[harnesses.sh]`.
     pub fn new(settings: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
-        let setup = Self { home, env: BTreeMap::new(), binary: env!("CARGO_BIN_EXE_cli-bridge").into() };
+        let setup = Self {
+            home,
+            env: BTreeMap::new(),
+            wrapper: &[],
+            binary: env!("CARGO_BIN_EXE_cli-bridge").into(),
+        };
         let agent = format!("[harnesses.sh]\nkind = 'acp'\ncommand = [{:?}]", test_tool("shell_agent.sh"));
         setup.write(".config/cli-bridge/config.toml", &format!("{agent}\n{settings}"));
         rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
@@ -67,7 +74,9 @@ impl Setup {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.binary);
+        let words = Vec::from_iter(self.wrapper.iter().map(OsStr::new).chain([self.binary.as_os_str()]));
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]);
         command.env_clear().envs(&self.env).current_dir(self.home.path()).stdin(Stdio::null());
         command
     }
@@ -231,8 +240,7 @@ impl Bridge {
     }
 
     pub fn chat(&self, model: &str, text: &str) -> Call {
-        let call = self.call("POST", "/v1/chat/completions");
-        call.with("model", model).with("messages", json!([{ "role": "user", "content": text }]))
+        self.call("POST", "/v1/chat/completions").asking(model, text)
     }
 
     /// Returns once the run has ended.

@@ -52,6 +52,10 @@ impl Call {
         self
     }
 
+    pub fn asking(self, model: &str, text: &str) -> Self {
+        self.with("model", model).with("messages", json!([{ "role": "user", "content": text }]))
+    }
+
     pub fn header(mut self, name: &str, value: impl ToString) -> Self {
         self.headers.insert(name.parse::<HeaderName>().unwrap(), value.to_string().parse().unwrap());
         self

@@ -1,5 +1,6 @@
 mod bridge;
 mod client;
+mod guest;
 mod model;
 mod person;
 mod processes;
@@ -11,9 +12,14 @@ use std::time::{Duration, Instant};
 
 pub use bridge::{Bridge, Setup};
 pub use client::{Call, Reply, text_of};
+pub use guest::Guest;
 pub use model::{HELD_TEXT, Model};
 pub use processes::{is_alive, parent_of, signal};
 pub use socket::{Client, kinds};
+
+/// A PNG image, in base64.
+pub const PIXEL: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -36,11 +42,14 @@ pub fn test_tool(name: &str) -> PathBuf {
 pub fn installed(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("CLI_BRIDGE_TEST_TOOLS").map(|dir| Path::new(&dir).join(program));
     let has_routes = std::fs::read_to_string("/proc/net/route").unwrap().lines().count() > 1;
-    let why = match path.filter(|path| path.exists()) {
-        None => format!("{program} is not installed for the tests; run scripts/test"),
-        Some(_) if has_routes => "it needs loopback to be the only network; run scripts/test".into(),
-        Some(path) => return Some(path),
-    };
+    match path.filter(|path| path.exists()) {
+        None => skip(&format!("{program} is not installed for the tests; run scripts/test")),
+        Some(_) if has_routes => skip("it needs loopback to be the only network; run scripts/test"),
+        Some(path) => Some(path),
+    }
+}
+
+fn skip<T>(why: &str) -> Option<T> {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
     // Past the test runner, which would swallow it.
     let _ = writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap());

@@ -48,9 +48,7 @@ impl Model {
             ".claude.json",
             &json!({ "hasCompletedOnboarding": true, "customApiKeyResponses": key }).to_string(),
         );
-        let codex = "model = 'scripted'\nmodel_provider = 'scripted'\nanalytics.enabled = false\n\
-                     [model_providers.scripted]\nname = 'scripted'\nwire_api = 'responses'\nenv_key = 'SCRIPTED_KEY'";
-        setup.write(".codex/config.toml", &format!("{codex}\nbase_url = '{}/v1'", self.url));
+        setup.write(".codex/config.toml", &self.codex_settings());
         let gemini = json!({
             "security": { "auth": { "selectedType": "gemini-api-key" } },
             "privacy": { "usageStatisticsEnabled": false },
@@ -64,6 +62,12 @@ impl Model {
                 .env("GOOGLE_GEMINI_BASE_URL", &self.url)
                 .env("GEMINI_CLI_NO_RELAUNCH", "true"),
         )
+    }
+
+    pub fn codex_settings(&self) -> String {
+        let settings = "model = 'scripted'\nmodel_provider = 'scripted'\nanalytics.enabled = false\n\
+                        [model_providers.scripted]\nname = 'scripted'\nwire_api = 'responses'\nenv_key = 'SCRIPTED_KEY'";
+        format!("{settings}\nbase_url = '{}/v1'", self.url)
     }
 
     /// Lets one `@@hold` go on.

@@ -188,3 +188,10 @@ fn ctrl_g_still_opens_the_persons_own_editor() {
         client.ask("dump", json!({}), "dump")["capture"].to_string().contains("edited-by-me")
     });
 }
+
+#[test]
+fn ctrl_z_does_not_leave_it_suspended() {
+    let Some((_bridge, mut client, _model)) = start_tui("claude", "") else { return };
+    client.press(&["C-z"]);
+    assert_eq!(client.turn("hi"), "ok");
+}

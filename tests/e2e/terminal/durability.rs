@@ -127,6 +127,23 @@ fn a_send_ends_in_an_error_when_its_terminal_goes() {
 }
 
 #[test]
+fn a_send_that_waits_in_the_daemon_ends_when_the_daemon_is_killed() {
+    let settings = "[harnesses.slow]\nkind = 'claude'\ncommand = ['sh', '-c', 'read _ <$HOME/gate']";
+    let Some(mut bridge) = with_tmux(settings).map(|setup| setup.start()) else { return };
+    let mut client = bridge.connect();
+    client.refusal("send", json!({ "content": "refused, and so not lost" }));
+    client.tell("create", json!({ "cli": "slow" }));
+    client.tell("send", json!({ "content": "hi", "id": 1 }));
+    client.ask("ping", json!({}), "pong");
+    bridge.restart();
+    let error = bridge.connect().expect("error");
+    assert_eq!(
+        [&error["id"], &error["message"]],
+        [&json!(1), &json!("send failed: the daemon stopped before it was typed")]
+    );
+}
+
+#[test]
 fn an_idle_session_is_reaped_and_one_at_work_is_not() {
     let Some(bridge) = with_tmux("[terminal]\nidle_ms = 1").map(|setup| setup.start()) else { return };
     let mut client = bridge.connect();

@@ -55,7 +55,10 @@ fn a_programs_output_is_whole_however_long_or_wide() {
         assert_eq!(client.turn("seq 5000"), numbers.join("\n"));
     }
     assert_eq!(client.turn("seq -s ' ' 5000"), numbers.join(" "));
-    assert_eq!(client.turn("true"), "");
+    assert_eq!(
+        [client.turn("true"), client.turn("printf no-newline"), client.turn("echo next")],
+        ["", "no-newline", "next"]
+    );
     assert_eq!(client.turn("(read a; read b; echo $b$a)\nab\ncd\n"), "cdab");
     assert!(client.refusal("send", json!({ "content": "x".repeat(5000) })).contains("at most 4095 bytes"));
     assert!(

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{start_tui, tui};
-use crate::support::{HELD_TEXT, Model, eventually, is_alive, kinds, signal};
+use crate::support::{HELD_TEXT, Model, PIXEL, eventually, is_alive, kinds, signal};
 
 macro_rules! for_each_cli {
     ($($test:ident),* $(,)?) => {
@@ -84,12 +84,23 @@ fn a_prompt_arrives_as_typed_and_never_as_an_order(cli: &str) {
         assert_eq!(client.turn(text), "ok");
         assert!(was_sent(&model, text), "{text:.40}");
     }
+    let image = bridge.setup.path("project/pixel.png");
+    std::fs::write(&image, BASE64_STANDARD.decode(PIXEL).unwrap()).unwrap();
+    for text in [
+        image.to_str().unwrap(),
+        bridge.setup.path("project/notes.txt").to_str().unwrap(),
+        "Type your message",
+    ] {
+        assert_eq!(client.turn(text), "ok");
+        assert!(was_sent(&model, text), "{text}");
+    }
     // Where a CLI has no way to take these as they are, they get a backslash.
     for text in ["/quit", "exit", "read @notes.txt"] {
         assert_eq!(client.turn(text), "ok");
         let guarded = if text.contains('@') { text.replace('@', "\\@") } else { format!("\\{text}") };
         assert!(was_sent(&model, text) || was_sent(&model, &guarded), "{text}");
     }
+    assert_eq!(client.turn("\u{feff}/quit"), "ok");
     assert_eq!(client.turn("a\r\nb\x1b[201~\x03"), "ok");
     assert!(was_sent(&model, "a\nb␛[201~␃"));
     assert_eq!(client.turn("@@recall").trim(), "recall:");
@@ -217,4 +228,24 @@ fn a_turn_typed_into_the_pane_is_reported(cli: &str) {
     client.turn("MARK-old");
     client.ask("input", json!({ "content": if cli == "codex" { "/new" } else { "/clear" } }), "input_sent");
     assert_eq!(client.turn("MARK-new @@recall").trim(), "recall: MARK-new");
+}
+
+#[test]
+fn two_cleared_geminis_that_are_sent_the_same_do_not_swap_replies() {
+    let Some((bridge, mut client, _model)) = start_tui("gemini", "") else { return };
+    let mut other = tui(&bridge, "gemini");
+    other["session"] = "other".into();
+    client.ask("create", other, "ready");
+    for session in ["s", "other"] {
+        client.ask("input", json!({ "session": session, "content": "/clear" }), "input_sent");
+    }
+    for prompt in ["@@say same", "MARK-{} @@recall"] {
+        for session in ["s", "other"] {
+            client.tell("send", json!({ "session": session, "content": prompt.replace("{}", session) }));
+        }
+        for complete in [(); 2].map(|()| client.expect("complete")) {
+            let own = format!("recall: MARK-{}", complete["session"].as_str().unwrap());
+            assert!(complete["content"] == "same" || complete["content"] == own, "{complete}");
+        }
+    }
 }

@@ -70,7 +70,7 @@ impl Parser for Claude {
                 screen::is_rule(&lines[*row])
                     && !lines.get(row + 1).is_some_and(|next| dialog::is_later_option(next))
             };
-            return dialog::view(&lines[(0..lines.len()).rfind(is_top).unwrap_or(0)..], still);
+            return dialog::view(&lines[(0..lines.len()).rfind(is_top).unwrap_or(0)..]);
         }
         let Some(input) = input else { return dialog::view_of_strange(screen, still) };
         // The footer's hint is left out where there is no room. Outside a turn, background tasks count as busy.
@@ -85,6 +85,7 @@ impl Parser for Claude {
 
     fn prepare(&mut self, text: &str, files: &dyn Files) -> String {
         let is_mention = |before: Option<char>, after: &str| {
+            let after = text::visible(after);
             let (path, word) = match after.strip_prefix('"') {
                 Some(quoted) => (quoted.split('"').next(), None),
                 None => (None, after.split(char::is_whitespace).next()),
@@ -98,7 +99,7 @@ impl Parser for Claude {
             let starts_word = before.is_none_or(|c| !c.is_ascii_graphic());
             starts_word && (is_other_kind || (!path.is_empty() && files.exists(path)))
         };
-        let is_order = text::starts_with_command(text) || EXIT_WORDS.contains(&text.trim());
+        let is_order = text::starts_with_command(text) || EXIT_WORDS.contains(&text::visible(text).trim());
         let (guard, text) = if is_order { ("\\", text.trim_start()) } else { ("", text) };
         text::submittable(&format!("{guard}{}", text::escape_mentions(text, is_mention)))
     }

@@ -23,6 +23,8 @@ use turn::Turn;
 const STARTUP_TIME: Duration = Duration::from_secs(60);
 /// A dialog may be half drawn, and ignores keys at first.
 const DIALOG_TIME: Duration = Duration::from_millis(250);
+/// One with no options may be only a notice that passes by itself.
+const PANEL_TIME: Duration = Duration::from_secs(1);
 const BUSY_TIME: Duration = Duration::from_secs(1);
 const LOST_TRANSCRIPT_TIME: Duration = Duration::from_secs(1);
 /// tmux drops a tenth of a full scrollback at a time.
@@ -247,7 +249,7 @@ impl Tracker {
         };
         let is_told = self.question.as_ref().is_some_and(|told| told.is_same(shown));
         if is_told
-            || now - self.activity_since < DIALOG_TIME
+            || now - self.activity_since < if shown.options.is_empty() { PANEL_TIME } else { DIALOG_TIME }
             || self.task.as_ref().is_some_and(Task::is_choice)
         {
             return;

@@ -81,7 +81,9 @@ impl Tracker {
             Request::Send(_) if self.state == State::Dialog => {
                 return Some(Err("session is in dialog state, use keystroke command".into()));
             }
-            Request::Send(text) if text.trim().is_empty() && self.parser.route() != Route::Line => {
+            Request::Send(text)
+                if text::visible(&text).trim().is_empty() && self.parser.route() != Route::Line =>
+            {
                 return Some(Err("send failed: content is blank".into()));
             }
             Request::Send(text) if self.is_free() => {

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Action;
-use crate::harness::tui::{Activity, Route, View};
+use crate::harness::tui::{Activity, Route, View, text};
 use crate::turn::terminal::Question;
 
 const KEY_PAUSE: Duration = Duration::from_millis(100);
@@ -141,14 +141,14 @@ impl Task {
             }
             (Stage::Placing, _) => {
                 (*stage, self.presses) = (Stage::Placed(None), 0);
-                act(actions, Action::Paste(text.clone()))
+                paste(actions, text, *is_raw)
             }
             // The first may yet arrive, so the box is cleared between the two.
             (Stage::Placed(None), Route::Paste { clear_key: Some(key) })
                 if !view.has_draft && waited > PASTE_REPEAT_TIME && self.presses == 1 =>
             {
                 actions.push(press(key));
-                act(actions, Action::Paste(text.clone()))
+                paste(actions, text, *is_raw)
             }
             (Stage::Placed(None), _) => {
                 if view.has_draft || (*is_raw && waited > REPEAT_TIME) {
@@ -196,6 +196,15 @@ impl Task {
             }
         }
     }
+}
+
+fn paste(actions: &mut Vec<Action>, text: &str, is_raw: bool) -> Progress {
+    if is_raw || !text::may_be_dropped_file(text) {
+        return act(actions, Action::Paste(text.into()));
+    }
+    // With one more word it is no path, and that word is then deleted.
+    actions.push(Action::Paste(format!("{text}~")));
+    act(actions, press("BSpace"))
 }
 
 fn press(key: &str) -> Action {

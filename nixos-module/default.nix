@@ -1,0 +1,161 @@
+# The units come from the package. This adds only what differs from one machine to the next.
+{ config, lib, pkgs, ... }:
+
+let
+  cfg = config.services.cli-bridge;
+  exe = lib.getExe cfg.package;
+  defaultUser = "cli-bridge";
+  home = config.users.users.${cfg.user}.home or "/var/empty";
+
+  withoutNulls = lib.filterAttrs (_: value: value != null);
+  harnesses = lib.filterAttrs (_: harness: harness.enable) cfg.harnesses;
+  harnessPackages = lib.remove null (lib.mapAttrsToList (_: harness: harness.package) harnesses);
+  agentPackages = harnessPackages ++ cfg.extraPackages;
+
+  # By credential name. `toString` keeps a path from being copied to the store.
+  secrets = lib.mapAttrs (_: toString) (withoutNulls (
+    { bearer = cfg.bearerFile; env = cfg.environmentFile; }
+    // cfg.providerKeyFiles
+    // lib.mapAttrs' (name: harness: lib.nameValuePair "harness-${name}" harness.environmentFile) harnesses
+  ));
+
+  harnessSettings = name: harness: withoutNulls {
+    inherit (harness) kind permissions executor;
+    # Left out when true, so that claude-tui follows claude.
+    enabled = if harness.enable then null else false;
+    command = lib.mapNullable (package: [ (lib.getExe package) ] ++ harness.args) harness.package;
+    env = harness.environment;
+    env_files = lib.optional (secrets ? "harness-${name}") "/run/credentials/cli-bridge.service/harness-${name}";
+    pool = if harness.executor == "host" then null else
+    withoutNulls {
+      inherit (harness.pool) size;
+      workspace_root = lib.mapNullable toString harness.pool.workspaceRoot;
+    };
+  };
+
+  settingsFile =
+    let
+      rendered = (pkgs.formats.toml { }).generate "cli-bridge.toml" cfg.settings;
+      canRun = pkgs.stdenv.buildPlatform.canExecute pkgs.stdenv.hostPlatform;
+    in
+    pkgs.runCommand "cli-bridge-checked.toml" { } ''
+      ${lib.optionalString canRun "${exe} check-config --file-only --config ${rendered}"}
+      cp ${rendered} $out
+    '';
+
+  # "-" lets a unit start when the directory is missing.
+  optionalPath = path: builtins.toJSON "-${lib.replaceStrings [ "%" ] [ "%%" ] (toString path)}";
+  sandbox = {
+    User = cfg.user;
+    ReadWritePaths = [ (optionalPath home) ];
+    BindPaths = map optionalPath cfg.workspaces;
+  };
+
+  publicSocket = listenStreams: {
+    wantedBy = [ "sockets.target" ];
+    # The empty one drops the unit's own.
+    listenStreams = [ "" ] ++ listenStreams;
+    socketConfig = { SocketUser = cfg.user; } // lib.optionalAttrs (cfg.socket.group != null) {
+      SocketGroup = cfg.socket.group;
+      SocketMode = "0660";
+    };
+  };
+
+  isLocal = address: lib.any (start: lib.hasPrefix start address) [ "/" "127." "[::1]:" ];
+  exposed = lib.filter (address: !isLocal address) cfg.listen;
+  hasBearer = cfg.bearerFile != null;
+  hasEngine = config.virtualisation.docker.enable || config.virtualisation.podman.enable;
+  require = assertion: message: { inherit assertion; message = "services.cli-bridge: ${message}"; };
+in
+{
+  imports = [ ./options.nix ];
+
+  config = lib.mkIf cfg.enable {
+    assertions = [
+      (require (exposed == [ ] || hasBearer) ''
+        whoever reaches ${toString exposed} could run commands as ${cfg.user}. Set bearerFile, or listen on 127.0.0.1.
+      '')
+      (require (!(cfg.settings.http or { }) ? bearer) ''
+        settings.http.bearer would be in the Nix store, which every user can read. Use bearerFile.
+      '')
+      (require (builtins.intersectAttrs { host = null; port = null; } (cfg.settings.http or { }) == { }) ''
+        settings.http.host and settings.http.port have no effect under systemd. Use listen.
+      '')
+      (require (config.users.users ? ${cfg.user}) ''
+        the account ${cfg.user} is not declared, so its home is unknown. Add it to users.users.
+      '')
+    ]
+    ++ lib.mapAttrsToList
+      (name: file: require (!lib.hasPrefix builtins.storeDir file) ''
+        the secret "${name}" is in the Nix store, which every user can read. Name a file outside it with a string, such as "/run/secrets/${name}".
+      '')
+      secrets
+    ++ lib.mapAttrsToList
+      (name: harness: require (harness.executor == "host" || hasEngine) ''
+        harnesses.${name} has a pool of containers and nothing to run them. Set virtualisation.docker.enable or virtualisation.podman.enable.
+      '')
+      harnesses;
+
+    warnings = lib.optional (!hasBearer && !lib.all (lib.hasPrefix "/") cfg.listen) ''
+      services.cli-bridge has no bearerFile, so every user of this machine can run commands as ${cfg.user}.
+    '';
+
+    services.cli-bridge.settings = {
+      workspaces = map toString cfg.workspaces;
+      harnesses = lib.mapAttrs harnessSettings cfg.harnesses;
+    };
+
+    environment.etc."cli-bridge/config.toml".source = settingsFile;
+    environment.systemPackages = [ cfg.package ];
+
+    users = lib.mkIf (cfg.user == defaultUser) {
+      groups.${defaultUser} = { };
+      users.${defaultUser} = {
+        isSystemUser = true;
+        group = defaultUser;
+        home = "/var/lib/cli-bridge/home";
+        # For the agents' commands, and for `sudo -iu cli-bridge claude auth login`.
+        useDefaultShell = true;
+        packages = agentPackages;
+      };
+    };
+
+    networking.firewall.allowedTCPPorts = lib.mkIf cfg.openFirewall
+      (map (address: lib.toInt (lib.last (lib.splitString ":" address))) exposed);
+
+    systemd.packages = [ cfg.package ];
+
+    systemd.sockets = {
+      cli-bridge = publicSocket cfg.listen;
+      cli-bridge-terminal = publicSocket [ (toString cfg.socket.path) ];
+      cli-bridge-worker.socketConfig.SocketUser = cfg.user;
+    };
+
+    systemd.services = {
+      cli-bridge = {
+        wantedBy = [ "multi-user.target" ];
+        # Agents inherit the daemon's environment.
+        path = agentPackages ++ (with pkgs; [ bashInteractive coreutils git openssh ])
+          ++ [ "/etc/profiles/per-user/${cfg.user}" "${home}/.nix-profile" "${home}/.local" ];
+        restartTriggers = [ settingsFile ];
+        # Restarted in one step, so that its sockets stay open.
+        stopIfChanged = false;
+        serviceConfig = sandbox // {
+          ExecStart = [
+            ""
+            ("${exe} serve --config /etc/cli-bridge/config.toml" + lib.optionalString (secrets ? env) " --env-file %d/env")
+          ];
+          LoadCredential = lib.mapAttrsToList (name: file: "${name}:${file}") secrets;
+        };
+      };
+      "cli-bridge-worker@" = {
+        restartIfChanged = false;
+        serviceConfig = sandbox // withoutNulls { MemoryMax = cfg.workerMemoryMax; };
+      };
+      cli-bridge-tmux = {
+        restartIfChanged = false;
+        serviceConfig = sandbox;
+      };
+    };
+  };
+}

@@ -1,0 +1,143 @@
+{ lib, pkgs, ... }:
+
+let
+  inherit (lib) literalExpression mkEnableOption mkOption types;
+
+  optional = type: description: mkOption {
+    type = types.nullOr type;
+    default = null;
+    inherit description;
+  };
+
+  secretFile = description: optional types.path ''
+    ${description} It is read by systemd as a credential, so it can belong to root. Keep it out of the Nix store.
+  '';
+
+  harness.options = {
+    enable = mkEnableOption "this harness" // { default = true; };
+    package = optional types.package "The CLI. Without it, the usual program is looked for on the agents' PATH.";
+    args = mkOption {
+      type = types.listOf types.str;
+      default = [ ];
+      example = [ "acp" ];
+      description = "Arguments for the main program of `package`.";
+    };
+    kind = optional (types.enum [ "claude" "claude-tui" "acp" ]) "The protocol it speaks. A built-in harness needs none.";
+    permissions = optional (types.enum [ "full" "read-only" "none" ]) "Which tools its agent has. The default is `full`.";
+    environment = mkOption {
+      type = types.attrsOf types.str;
+      default = { };
+      description = "Variables for this CLI alone. They are in the Nix store, so put secrets in `environmentFile`.";
+    };
+    environmentFile = secretFile "A `.env` file for this CLI alone, such as one with an API key to bill it to.";
+    executor = mkOption {
+      type = types.enum [ "host" "docker" ];
+      default = "host";
+      description = "Where the CLI runs. This version refuses `docker` when the system is built.";
+    };
+    pool = {
+      size = mkOption {
+        type = types.ints.positive;
+        default = 4;
+        description = "How many containers the `docker` executor keeps.";
+      };
+      workspaceRoot = optional types.path "The directory that its containers share with the host.";
+    };
+  };
+in
+{
+  options.services.cli-bridge = {
+    enable = mkEnableOption "cli-bridge, which serves coding CLIs as an API";
+
+    package = mkOption {
+      type = types.package;
+      default = pkgs.callPackage ../nix/package.nix { };
+      defaultText = literalExpression "pkgs.callPackage ./nix/package.nix { }";
+      description = "The cli-bridge package, which also holds the systemd units.";
+    };
+
+    user = mkOption {
+      type = types.str;
+      default = "cli-bridge";
+      example = "me";
+      description = ''
+        The account that agents run as (`User=`). They can write to its home, and use the logins and the git and
+        ssh configuration there. The default account is created for you.
+      '';
+    };
+
+    listen = mkOption {
+      type = types.nonEmptyListOf types.str;
+      default = [ "127.0.0.1:3344" ];
+      example = [ "127.0.0.1:3344" "172.17.0.1:3344" "/run/cli-bridge/http.sock" ];
+      description = ''
+        Where HTTP is served (`ListenStream=`). An address need not exist yet. Anything but loopback or a path
+        needs `bearerFile`. A change takes effect once `cli-bridge.socket` and the daemon are restarted.
+      '';
+    };
+
+    openFirewall = mkEnableOption "the firewall's opening for the ports in `listen` that are not on loopback";
+
+    socket = {
+      path = mkOption {
+        type = types.path;
+        default = "/run/cli-bridge/terminal.sock";
+        description = "Where the terminal protocol is served.";
+      };
+      group = optional types.str ''
+        A group that may open that socket and any in `listen`, and so run commands as `user`.
+      '';
+    };
+
+    bearerFile = secretFile "A file that holds the token that HTTP clients must send.";
+
+    environmentFile = secretFile ''
+      A `.env` file. Its variables, such as `GH_TOKEN`, reach the CLIs, apart from providers' keys.
+    '';
+
+    providerKeyFiles = mkOption {
+      type = types.attrsOf types.path;
+      default = { };
+      example = { OPENAI_API_KEY = "/run/secrets/openai"; };
+      description = ''
+        Files that hold providers' keys, by the name of the key's variable. They are given to the daemon as
+        credentials, and never to a CLI. This version has no use for them, and says so at start-up.
+      '';
+    };
+
+    workspaces = mkOption {
+      type = types.listOf types.path;
+      default = [ ];
+      example = [ "/srv/projects" ];
+      description = ''
+        Directories that agents can write to besides their home (`BindPaths=`), if `user` may. Terminals get a
+        new one once `cli-bridge-tmux.service` is restarted.
+      '';
+    };
+
+    extraPackages = mkOption {
+      type = types.listOf types.package;
+      default = [ ];
+      example = literalExpression "[ pkgs.gh pkgs.ripgrep ]";
+      description = "Packages on the agents' PATH, besides bash, git, ssh, coreutils and the harnesses' own.";
+    };
+
+    workerMemoryMax = optional types.str ''
+      The memory that one conversation's CLI and all it starts may take (`MemoryMax=`), such as `4G`.
+    '';
+
+    harnesses = mkOption {
+      type = types.attrsOf (types.submodule harness);
+      default = { };
+      example = literalExpression "{ claude.package = pkgs.claude-code; }";
+      description = "The CLIs to serve, by the first part of their model ids.";
+    };
+
+    settings = mkOption {
+      type = types.submodule { freeformType = (pkgs.formats.toml { }).type; };
+      default = { };
+      example = { admission.max_active = 4; };
+      description = "The rest of `config.toml`, which is checked when the system is built.";
+    };
+  };
+}

@@ -1,0 +1,65 @@
+//! The listening sockets that systemd passes. They stay open while the daemon restarts.
+
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::net::UnixListener;
+
+use anyhow::{Context, Result, bail};
+use listenfd::ListenFd;
+
+#[derive(Default)]
+pub struct Inherited {
+    pub http_tcp: Vec<TcpListener>,
+    pub http_unix: Vec<UnixListener>,
+    pub terminal: Option<UnixListener>,
+}
+
+impl Inherited {
+    /// Call before any thread starts, since it edits the environment. After an error, `self` holds the rest.
+    pub fn take_from_environment(&mut self) -> Result<()> {
+        let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
+        let mut descriptors = ListenFd::from_env();
+        let names = names.split(':').chain(std::iter::repeat("")).take(descriptors.len());
+        Vec::from_iter(names.enumerate().map(|(index, name)| self.take(&mut descriptors, index, name)))
+            .into_iter()
+            .collect()
+    }
+
+    fn take(&mut self, descriptors: &mut ListenFd, index: usize, name: &str) -> Result<()> {
+        if let Ok(Some(listener)) = descriptors.take_tcp_listener(index) {
+            listener.set_nonblocking(true)?;
+            self.http_tcp.push(listener);
+            if name == "terminal" {
+                bail!(
+                    "the terminal protocol has no authentication, so its socket must be a file, not a port"
+                );
+            }
+        } else {
+            let listener = descriptors.take_unix_listener(index).ok().flatten();
+            let listener =
+                listener.with_context(|| format!("the inherited socket {name:?} is not a ListenStream="))?;
+            listener.set_nonblocking(true)?;
+            if name == "terminal" && self.terminal.is_none() {
+                self.terminal = Some(listener);
+                return Ok(());
+            }
+            self.http_unix.push(listener);
+        }
+        if name != "http" {
+            bail!(
+                "an inherited socket is named {name:?}; set FileDescriptorName= to `http`, or for one, `terminal`"
+            );
+        }
+        Ok(())
+    }
+
+    /// For a daemon that cannot start: a waiting connection would make systemd start it again at once.
+    pub fn turn_away_waiting_clients(&self) {
+        fn drain<T>(accept: impl Fn() -> io::Result<T>) {
+            while accept().is_ok() {}
+        }
+
+        self.http_tcp.iter().for_each(|listener| drain(|| listener.accept()));
+        self.http_unix.iter().chain(&self.terminal).for_each(|listener| drain(|| listener.accept()));
+    }
+}

@@ -1,0 +1,164 @@
+//! A real systemd, in a container that shares the tests' private network. It has a person's account, `me`.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{Call, Client, Model, Reply, eventually, installed, skip, test_tool};
+
+const CLIS: &str = "/opt/tools/node_modules/.bin";
+/// Below the range from which the kernel picks, so that no other test is given one.
+static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
+
+pub struct Guest {
+    pub port: u16,
+    /// Outlives a reboot.
+    disk: TempDir,
+    tools: PathBuf,
+    boot: Child,
+    init: String,
+}
+
+impl Guest {
+    pub fn boot() -> Option<Self> {
+        installed("bin/systemd-nspawn").and(installed("node_modules/.bin/claude"))?;
+        if !rustix::process::geteuid().is_root()
+            || !fs::read_to_string("/proc/self/uid_map").unwrap().contains("4294967295")
+        {
+            return skip("booting systemd needs root");
+        }
+        let disk = tempfile::tempdir().unwrap();
+        for dir in ["bin", "etc", "var", "home"] {
+            fs::create_dir(disk.path().join(dir)).unwrap();
+        }
+        let tools = installed("")?;
+        let (boot, init) = start(disk.path(), &tools);
+        let guest = Self { port: NEXT_PORT.fetch_add(1, Ordering::Relaxed), disk, tools, boot, init };
+        guest.wait_until_up();
+        guest.run(
+            "echo 'u me 1000 - /home/me /bin/bash' | systemd-sysusers - && install -d -o me -g me /home/me",
+        );
+        guest.run(&format!("install -d -m 1777 /var/tmp; ln -s {CLIS}/claude {CLIS}/codex /usr/local/bin/"));
+        Some(guest)
+    }
+
+    /// Writes the settings and a `.env` file that points the CLIs at `model`, into `dir`.
+    pub fn configure(&self, dir: &str, settings: &str, model: &Model) {
+        self.write(&format!("{dir}/config.toml"), &format!("{settings}\n[http]\nport = {}", self.port));
+        let variables =
+            "ANTHROPIC_AUTH_TOKEN=dummy\nSCRIPTED_KEY=dummy\nCLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1";
+        self.write(&format!("{dir}/env"), &format!("{variables}\nANTHROPIC_BASE_URL={}", model.url));
+    }
+
+    /// With `me`'s CLIs past their first-run questions.
+    pub fn prepare_home(&self, model: &Model) {
+        self.write("/home/me/.claude.json", &json!({ "hasCompletedOnboarding": true }).to_string());
+        self.write("/home/me/.codex/config.toml", &model.codex_settings());
+        self.run("chown -R me: /home/me");
+    }
+
+    /// Cuts the power, and boots again.
+    pub fn reboot(&mut self) {
+        self.power_off();
+        (self.boot, self.init) = start(self.disk.path(), &self.tools);
+        self.wait_until_up();
+    }
+
+    /// A shell script, as root. It must succeed.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> String {
+        self.attempt(script).unwrap_or_else(|output| panic!("{script}: {output}"))
+    }
+
+    /// Either way, all that it printed.
+    pub fn attempt(&self, script: &str) -> Result<String, String> {
+        let mut command = Command::new("nsenter");
+        command.args([
+            "--all",
+            "--target",
+            &self.init,
+            "env",
+            "-i",
+            "PATH=/usr/local/bin:/usr/sbin:/usr/bin",
+            "LANG=C.UTF-8",
+        ]);
+        let output = command.args(["sh", "-c", &format!("exec 2>&1; cd /; {script}")]).output().unwrap();
+        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim().to_owned();
+        if output.status.success() { Ok(text) } else { Err(text) }
+    }
+
+    /// How to reach one of its files from outside.
+    pub fn path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.init).into()
+    }
+
+    /// The same for SQLite, which cannot follow that path.
+    pub fn on_disk(&self, relative: &str) -> PathBuf {
+        self.disk.path().join(relative)
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), text).unwrap();
+    }
+
+    pub fn call(&self, method: &str, path: &str) -> Call {
+        Call::new(method, format!("http://127.0.0.1:{}{path}", self.port))
+    }
+
+    pub fn chat(&self, model: &str, text: &str) -> Call {
+        self.call("POST", "/v1/chat/completions").asking(model, text)
+    }
+
+    pub fn result(&self, run: &str) -> Reply {
+        self.call("GET", &format!("/v1/runs/{run}/result?wait_ms=30000")).send()
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(&self.path("/run/cli-bridge/terminal.sock"))
+    }
+
+    fn wait_until_up(&self) {
+        let state = || self.attempt("systemctl is-system-running").unwrap_or_else(|state| state);
+        eventually("it has booted", || ["running", "degraded"].contains(&state().as_str()));
+    }
+
+    fn power_off(&mut self) {
+        drop(self.boot.stdin.take());
+        self.boot.wait().unwrap();
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!(
+                "the guest's journal:\n{}",
+                self.attempt("journalctl --no-hostname -n 20").unwrap_or_default()
+            );
+        }
+        self.power_off();
+    }
+}
+
+/// Also returns the process id of its systemd.
+fn start(disk: &Path, tools: &Path) -> (Child, String) {
+    let mut command = Command::new(test_tool("boot"));
+    command.arg(disk).arg(format!("--bind-ro={}:/opt/tools", tools.display()));
+    command.arg(format!("--bind-ro={}:/opt/cli-bridge", env!("CARGO_BIN_EXE_cli-bridge")));
+    let mut boot = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let cgroup = BufReader::new(boot.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let init = || fs::read_to_string(format!("{cgroup}/payload/init.scope/cgroup.procs")).unwrap_or_default();
+    eventually("systemd has started", || !init().is_empty());
+    (boot, init().lines().find(|pid| is_init(pid)).unwrap().into())
+}
+
+fn is_init(pid: &str) -> bool {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+}
