@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 24
       # Codex's sandbox and the user units need user namespaces.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # Booting systemd needs root.
