@@ -2,6 +2,7 @@
 
 mod attach;
 mod echo_agent;
+mod harness;
 mod install;
 
 use std::io::{self, Write};
@@ -37,6 +38,9 @@ enum Command {
         #[command(flatten)]
         sources: Sources,
     },
+    /// List the CLIs and their state, or install them
+    #[command(subcommand)]
+    Harness(harness::Action),
     /// Install this binary as a systemd service and start it, or upgrade that service
     Install(install::Options),
     /// Say whether the daemon would take these settings
@@ -85,6 +89,7 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(flags) => daemon::run(&flags),
         Command::Attach { name, sources } => attach::run(name.as_deref(), &state_dir(sources)?),
+        Command::Harness(action) => harness::run(action),
         Command::Install(options) => install::run(&options),
         Command::CheckConfig { file_only, sources } => {
             let (flags, home) =

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::turn::Permissions;
 
@@ -136,7 +136,7 @@ pub struct Health {
 
 impl Default for Health {
     fn default() -> Self {
-        Self { cache: Millis(30_000), probe_timeout: Period(Millis(3_500)) }
+        Self { cache: Millis(600_000), probe_timeout: Period::seconds(30) }
     }
 }
 
@@ -199,13 +199,23 @@ pub struct Harness {
     pub cancel_on_disconnect: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
+    /// Any agent that speaks the protocol.
+    Acp,
+    Amp,
     Claude,
     ClaudeTui,
-    Acp,
+    Claudish,
+    Codex,
     Echo,
+    Factory,
+    Forge,
+    Gemini,
+    Kimi,
+    Opencode,
+    Pi,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]

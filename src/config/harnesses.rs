@@ -11,11 +11,23 @@ use super::{Env, Paths, env_file};
 use crate::turn::Permissions;
 
 /// Harnesses that exist without being declared.
-pub const BUILT_IN: &[(&str, Kind)] =
-    &[("claude", Kind::Claude), ("claude-tui", Kind::ClaudeTui), ("echo", Kind::Echo)];
+pub const BUILT_IN: &[(&str, Kind)] = &[
+    ("amp", Kind::Amp),
+    ("claude", Kind::Claude),
+    ("claude-tui", Kind::ClaudeTui),
+    ("claudish", Kind::Claudish),
+    ("codex", Kind::Codex),
+    ("echo", Kind::Echo),
+    ("factory", Kind::Factory),
+    ("forge", Kind::Forge),
+    ("gemini", Kind::Gemini),
+    ("kimi", Kind::Kimi),
+    ("opencode", Kind::Opencode),
+    ("pi", Kind::Pi),
+];
 
 /// Other spellings of a harness's name.
-const ALIASES: &[(&str, &str)] = &[("claude-code", "claude")];
+const ALIASES: &[(&str, &str)] = &[("claude-code", "claude"), ("kimi-code", "kimi")];
 
 /// Put before model ids by routers, so no harness can have it as its name.
 pub const ROUTER_PREFIX: &str = "bridge";
@@ -64,6 +76,9 @@ pub fn resolve(
     if let (Some(claude), Some(tui)) = (tables.get("claude").cloned(), tables.get_mut("claude-tui")) {
         inherit(tui, claude);
     }
+    if let (Some(claude), Some(claudish)) = (tables.get("claude").cloned(), tables.get_mut("claudish")) {
+        inherit(claudish, file::Harness { models: None, ..claude });
+    }
     if let Some(backends) = &shared.backends {
         let wanted: Vec<String> = backends.iter().map(|name| canonical_name(name)).collect();
         for name in wanted.iter().filter(|name| !tables.contains_key(*name)) {
@@ -77,15 +92,15 @@ pub fn resolve(
     tables.into_iter().map(|(name, table)| resolve_one(name, table, shared, layers)).collect()
 }
 
-/// `claude-tui` is the same program and login as `claude`, and must be no way around its limits.
-fn inherit(tui: &mut file::Harness, claude: file::Harness) {
-    tui.enabled = tui.enabled.or(claude.enabled);
-    tui.permissions = tui.permissions.or(claude.permissions);
-    tui.timeout = tui.timeout.or(claude.timeout);
-    tui.command = tui.command.take().or(claude.command);
-    tui.models = tui.models.take().or(claude.models);
-    tui.env_files.splice(..0, claude.env_files);
-    tui.env = claude.env.into_iter().chain(std::mem::take(&mut tui.env)).collect();
+/// `claude-tui` and `claudish` are the same program as `claude`, and must be no way around its limits.
+fn inherit(heir: &mut file::Harness, claude: file::Harness) {
+    heir.enabled = heir.enabled.or(claude.enabled);
+    heir.permissions = heir.permissions.or(claude.permissions);
+    heir.timeout = heir.timeout.or(claude.timeout);
+    heir.command = heir.command.take().or(claude.command);
+    heir.models = heir.models.take().or(claude.models);
+    heir.env_files.splice(..0, claude.env_files);
+    heir.env = claude.env.into_iter().chain(std::mem::take(&mut heir.env)).collect();
 }
 
 fn resolve_one(
@@ -102,7 +117,10 @@ fn resolve_one(
         layers.describe(&format!("harnesses.{name}")),
     );
     let kind = table.kind.with_context(|| {
-        format!("{} is missing; set it to \"claude\", \"claude-tui\" or \"acp\"", key("kind"))
+        format!(
+            "{} is missing; set it to the name of a built-in harness, such as \"claude\", or to \"acp\"",
+            key("kind")
+        )
     })?;
     if table.command.as_ref().map_or(kind == Kind::Acp, Vec::is_empty) {
         bail!(

@@ -52,6 +52,11 @@ impl Layers {
                         self.set_for_harness(&harness, "executor", value, name);
                     }
                 }
+                Meaning::Approval { unlimited, .. } if value.eq_ignore_ascii_case(unlimited) => {}
+                Meaning::Approval { harness, .. } => bail!(
+                    "{name} asks for a limit that the bridge does not pass on; unset it, and set \
+                     harnesses.{harness}.permissions to \"read-only\" or \"none\""
+                ),
                 Meaning::Jail if ["off", "0", "false", "no"].contains(&value.to_lowercase().as_str()) => {}
                 Meaning::Jail => bail!(
                     "{name} asks for a jail, which this version cannot provide; unset it to run agents unconfined"

@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 pub use file::{Admission, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
-pub use harnesses::{Harness, ROUTER_PREFIX, backend_name, canonical_name};
+pub use harnesses::{BUILT_IN, Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
 use paths::Paths;
 pub use paths::expand_home;

@@ -77,17 +77,22 @@ fn a_syntax_error_does_not_quote_a_secret() {
 
 #[test]
 fn asking_for_confinement_that_is_missing_stops_start_up() {
-    for variable in
-        [("BRIDGE_JAIL_MODE", "write-jail"), ("WORKER_NET_JAIL", "1"), ("CLAUDE_EXECUTOR", "docker")]
-    {
+    for variable in [
+        ("BRIDGE_JAIL_MODE", "write-jail"),
+        ("WORKER_NET_JAIL", "1"),
+        ("CLAUDE_EXECUTOR", "docker"),
+        ("FACTORY_AUTO", "low"),
+    ] {
         assert!(refusal("", &[variable]).contains(variable.0));
     }
-    assert!(Settings::of("", "BRIDGE_JAIL_MODE=off", &[]).unwrap().warnings.is_empty());
+    assert!(
+        Settings::of("", "BRIDGE_JAIL_MODE=off\nGEMINI_APPROVAL_MODE=yolo", &[]).unwrap().warnings.is_empty()
+    );
 }
 
 #[test]
 fn a_variable_without_effect_is_named_in_a_warning() {
-    for name in ["BRIDGE_PROT", "CLAUDISH_URL", "FORGE_BIN", "OPENAI_API_KEY"] {
+    for name in ["BRIDGE_PROT", "NANOCLAW_SOCKET", "HERMES_BIN", "OPENAI_API_KEY"] {
         let warnings = Settings::of("", &format!("{name}=x"), &[]).unwrap().warnings;
         assert!(matches!(&warnings[..], [warning] if warning.starts_with(name)), "{warnings:?}");
     }
@@ -95,10 +100,16 @@ fn a_variable_without_effect_is_named_in_a_warning() {
 
 #[test]
 fn a_harness_takes_its_own_variables_over_the_general_ones() {
-    let env = [("CLI_TIMEOUT_MS", "5"), ("CLAUDE_TIMEOUT_MS", "0"), ("CLAUDE_BIN", "~/bin/claude")];
+    let env = [
+        ("CLI_TIMEOUT_MS", "5"),
+        ("CLAUDE_TIMEOUT_MS", "0"),
+        ("CLAUDE_BIN", "~/bin/claude"),
+        ("DROID_BIN", "d"),
+    ];
     let settings = Settings::of("[harnesses.claude]\ncommand = ['claude', '--bare']", "", &env).unwrap();
     assert_eq!(settings.harness("echo").timeout, Some(Duration::from_millis(5)));
     assert_eq!(settings.harness("claude").timeout, None);
+    assert_eq!(settings.harness("factory").command.as_deref().unwrap(), ["d"]);
     assert_eq!(settings.harness("claude").command.as_deref().unwrap(), ["/home/me/bin/claude", "--bare"]);
 }
 

@@ -35,6 +35,10 @@ const CLI_PREFIXES: &[&str] = &[
     "OPENCLAW",
 ];
 
+/// Variables that set how much a CLI does unasked: its harness, and the value that means everything.
+const APPROVALS: &[(&str, &str, &str)] =
+    &[("FACTORY_AUTO", "factory", "high"), ("GEMINI_APPROVAL_MODE", "gemini", "yolo")];
+
 pub const PROVIDER_KEYS: &[&str] = &[
     "OPENAI_API_KEY",
     "ANTHROPIC_API_KEY",
@@ -46,10 +50,6 @@ pub const PROVIDER_KEYS: &[&str] = &[
 
 const UNSUPPORTED: &[&str] = &[
     "CAD_RENDER_TIMEOUT_MS",
-    "CLAUDISH_URL",
-    "FACTORY_AUTO",
-    "GEMINI_APPROVAL_MODE",
-    "GEMINI_SANDBOX",
     "GEMINI_THINKING_BUDGET",
     "NANOCLAW_SOCKET",
     "SANDBOX_API_URL",
@@ -94,6 +94,11 @@ pub enum Meaning {
         key: &'static str,
     },
     DefaultExecutor,
+    /// Any value but `unlimited` asks for a limit in the CLI's own terms.
+    Approval {
+        harness: &'static str,
+        unlimited: &'static str,
+    },
     /// Asks that agents be jailed.
     Jail,
     ProviderKey,
@@ -108,7 +113,8 @@ pub fn meaning(name: &str) -> Meaning {
         return Meaning::Setting(key);
     }
     if let Some((cli, suffix)) = name.split_once('_').filter(|(cli, _)| CLI_PREFIXES.contains(cli)) {
-        let of_harness = |key| Meaning::HarnessSetting { harness: cli.to_lowercase(), key };
+        let harness = if cli == "DROID" { "factory".into() } else { cli.to_lowercase() };
+        let of_harness = |key| Meaning::HarnessSetting { harness, key };
         match suffix {
             "BIN" => return of_harness("command"),
             "TIMEOUT_MS" => return of_harness("timeout_ms"),
@@ -117,6 +123,9 @@ pub fn meaning(name: &str) -> Meaning {
             _ if suffix.starts_with("DOCKER_") => return Meaning::Unsupported,
             _ => {}
         }
+    }
+    if let Some(&(_, harness, unlimited)) = APPROVALS.iter().find(|(variable, ..)| *variable == name) {
+        return Meaning::Approval { harness, unlimited };
     }
     let jails_workers = name.starts_with("WORKER_") && name.ends_with("_JAIL");
     if name == "BRIDGE_DEFAULT_EXECUTOR" {

@@ -21,12 +21,18 @@ pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: 
 /// Waits for the first probes, while requests are already being served.
 pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, has_bearer: bool) {
     let verdicts = readiness.fresh_verdicts().await;
-    for verdict in &verdicts {
+    let (missing, present): (Vec<_>, Vec<_>) =
+        verdicts.iter().partition(|verdict| verdict.state == State::Missing);
+    for verdict in present {
         say(&format!("  {}: {}", verdict.harness.name(), condition(verdict)));
+    }
+    if !missing.is_empty() {
+        let names = Vec::from_iter(missing.iter().map(|verdict| verdict.harness.name())).join(", ");
+        say(&format!("  missing: {names}; `cli-bridge harness list` says how to get each"));
     }
     let ready = verdicts.iter().filter(|verdict| verdict.state == State::Ready);
     let best = ready.min_by_key(|verdict| verdict.harness.description.diagnostic_note.is_some());
-    let Some(model) = best.and_then(|verdict| verdict.harness.model_ids().into_iter().next()) else { return };
+    let Some(model) = best.and_then(|verdict| verdict.model_ids().into_iter().next()) else { return };
     let Some(mut address) = address else { return };
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
@@ -50,9 +56,9 @@ fn condition(verdict: &Verdict) -> String {
     if verdict.state != State::Ready {
         return verdict.detail.clone().unwrap_or_default();
     }
-    let login = verdict.login_method.as_ref().map(|method| format!("login: {method}"));
+    let login = verdict.login_method().map(|method| format!("login: {method}"));
     let note = verdict.harness.description.diagnostic_note.map(String::from);
-    let facts = [Some("ready".into()), verdict.version.clone(), login, verdict.detail.clone(), note];
+    let facts = [Some("ready".into()), verdict.findings.version.clone(), login, verdict.detail.clone(), note];
     Vec::from_iter(facts.into_iter().flatten()).join(", ")
 }
 

@@ -18,7 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub use listeners::resolve as http_addresses;
 
 use crate::config::{self, Flags, Settings};
-use crate::executor::{Executor, Readiness};
+use crate::executor::{Executor, Readiness, Verdict};
 use crate::harness::Catalog;
 use crate::http::{self, Api, Guards};
 use crate::runs::Runs;
@@ -53,7 +53,15 @@ pub fn restore_database(state_dir: PathBuf) -> Result<String> {
 
 /// What the daemon would refuse in these settings, short of using the state or a socket.
 pub fn check(settings: &Settings) -> Result<()> {
+    Catalog::new(settings.harnesses.clone())?;
     Guards::new(&settings.http).map(drop)
+}
+
+/// What a daemon with these settings would find, run by this user.
+pub fn probe_harnesses(settings: Settings) -> Result<Vec<Verdict>> {
+    let (catalog, dir) = (Catalog::new(settings.harnesses)?, tempfile::tempdir()?);
+    let readiness = Readiness::new(&catalog, settings.health, dir.path().to_owned());
+    Ok(tokio::runtime::Runtime::new()?.block_on(readiness.fresh_verdicts()))
 }
 
 fn load_and_serve(flags: &Flags, inherited: &Inherited) -> Result<()> {
@@ -81,6 +89,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
 
     // Whatever can refuse to start comes before anything is written.
     let guards = Guards::new(&settings.http)?;
+    let catalog = Arc::new(Catalog::new(settings.harnesses)?);
     let state = StateDir::lock(settings.state_dir)?;
     let database = Database::inspect(state.database())?;
     let http_listeners = listeners::for_http(inherited, &settings.http).await?;
@@ -88,8 +97,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     let socket = listeners::for_terminals(inherited, chosen_socket, settings.runtime_dir, state.path())?;
 
     let store = database.open()?;
-    let catalog = Arc::new(Catalog::new(settings.harnesses));
-    let readiness = Arc::new(Readiness::new(&catalog, settings.health));
+    let readiness = Arc::new(Readiness::new(&catalog, settings.health, state.subdirectory("probes")?));
     let worker_socket = settings.units.worker_socket.clone();
     let sessions = Arc::new(Sessions {
         store: store.clone(),

@@ -21,7 +21,7 @@ pub async fn serve(mut settings: Settings) -> Result<()> {
     let state = StateDir::lock(scratch.path().join("state"))?;
     let store = Database::inspect(state.database())?.open()?;
     settings.terminal.tmux_socket = None;
-    let catalog = Arc::new(Catalog::new(settings.harnesses));
+    let catalog = Arc::new(Catalog::new(settings.harnesses)?);
     let places = Places { is_temporary: true, ..terminal_places(&state)? };
     let terminals = open_terminals(places, store, settings.terminal, settings.cli_env, catalog).await?;
     let server = socket::Server::new(Arc::clone(&terminals), settings.http.stalled_client.get());

@@ -2,7 +2,9 @@
 
 mod idle;
 mod launch;
+mod project_code;
 mod readiness;
+mod verdict;
 mod worker;
 
 use std::io;
@@ -10,7 +12,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use launch::launch;
-pub use readiness::{Readiness, State, Verdict};
+pub use readiness::Readiness;
+pub use verdict::{State, Verdict};
 pub use worker::Worker;
 
 use crate::config;

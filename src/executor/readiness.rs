@@ -1,50 +1,30 @@
 //! Whether each harness can take a turn, from probes that run in the background.
 
-use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
-use super::launch::find_command;
-use crate::harness::{Catalog, Harness};
-use crate::turn::{FailureKind, Outcome, Timestamp, now};
-use crate::{config, process};
+use super::{State, Verdict};
+use crate::config;
+use crate::harness::Catalog;
+use crate::turn::{FailureKind, Outcome};
 
 /// How long a caller waits for a stale verdict to be renewed before it makes do with the old one.
 const BRIEF_WAIT: Duration = Duration::from_millis(400);
-/// Someone who is fixing a harness wants to see it at once.
+/// Someone who is fixing a harness wants to see it soon: after this long, or ten times what its probe took.
 const BAD_VERDICT_LIFE: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
-    /// Installed; the first probe is still running.
-    Checking,
-    Ready,
-    Missing,
-    LoggedOut,
-    /// The CLI has a login, but the provider refused it in the last turn.
-    LoginRefused,
-    /// Installed, but the probe got no answer in time.
-    Slow,
-    Broken,
-}
-
-#[derive(Clone)]
-pub struct Verdict {
-    pub harness: Arc<Harness>,
-    pub state: State,
-    pub version: Option<String>,
-    pub login_method: Option<String>,
-    /// What is wrong, and the fix.
-    pub detail: Option<String>,
-    pub probed_at: Timestamp,
-}
+/// A CLI takes seconds of a core, and hundreds of megabytes, to start.
+static PROBING: Semaphore = Semaphore::const_new(2);
 
 pub struct Readiness {
     settings: config::Health,
+    /// An empty directory for the probes to run in.
+    dir: PathBuf,
     harnesses: Vec<watch::Sender<Knowledge>>,
 }
 
@@ -57,17 +37,16 @@ struct Knowledge {
 
 impl Readiness {
     /// Looks for each program, which blocks briefly, and starts no probe yet.
-    pub fn new(catalog: &Catalog, settings: config::Health) -> Self {
-        let first_look = |harness: &Arc<Harness>| {
-            let verdict = Verdict::by_looking(harness, find_command(harness).err());
+    pub fn new(catalog: &Catalog, settings: config::Health, dir: PathBuf) -> Self {
+        let first_look = |harness| {
             watch::Sender::new(Knowledge {
-                verdict,
+                verdict: Verdict::by_looking(harness).0,
                 renew_at: Instant::now(),
                 probing: false,
                 login_refused: false,
             })
         };
-        Self { settings, harnesses: catalog.all().iter().map(first_look).collect() }
+        Self { settings, dir, harnesses: catalog.all().iter().cloned().map(first_look).collect() }
     }
 
     /// What is known, without waiting on a slow probe.
@@ -93,40 +72,33 @@ impl Readiness {
 
     /// A probe sees only that a login exists; a turn shows whether it works.
     pub fn note(&self, harness: &str, outcome: &Outcome) {
-        let refused = outcome.failure_kind() == Some(FailureKind::NotLoggedIn);
-        let known = self.harnesses.iter().find(|known| known.borrow().verdict.harness.name() == harness);
-        if let Some(known) = known.filter(|_| refused || matches!(outcome, Outcome::Done { .. })) {
-            known.send_modify(|known| {
-                known.login_refused = refused;
-                if refused {
-                    known.renew_at = Instant::now();
+        let Some(known) =
+            self.harnesses.iter().find(|known| known.borrow().verdict.harness.name() == harness)
+        else {
+            return;
+        };
+        known.send_modify(|known| {
+            let is_news = match (outcome, outcome.failure_kind()) {
+                (Outcome::Done { .. }, _) => {
+                    known.login_refused = false;
+                    known.verdict.state != State::Ready
                 }
-            });
-        }
+                (_, Some(FailureKind::NotLoggedIn)) => !std::mem::replace(&mut known.login_refused, true),
+                (_, kind) => kind == Some(FailureKind::CliMissing),
+            };
+            if is_news {
+                known.renew_at = Instant::now();
+            }
+        });
     }
 
     fn renew(&self, known: &watch::Sender<Knowledge>, force: bool) {
         let starts_probe = known.send_if_modified(|known| {
             (force || known.renew_at <= Instant::now()) && !std::mem::replace(&mut known.probing, true)
         });
-        if !starts_probe {
-            return;
+        if starts_probe {
+            tokio::spawn(probe(known.clone(), self.settings, self.dir.clone()));
         }
-        let (known, settings) = (known.clone(), self.settings);
-        tokio::spawn(async move {
-            let harness = Arc::clone(&known.borrow().verdict.harness);
-            let verdict = probe(harness, settings.probe_timeout.get()).await;
-            let life = match verdict.state {
-                State::Missing | State::LoggedOut => settings.cache.get().min(BAD_VERDICT_LIFE),
-                _ => settings.cache.get(),
-            };
-            known.send_modify(|known| {
-                // When the probe sees the cause for itself, it will see the cure too.
-                let login_refused = known.login_refused && verdict.state != State::LoggedOut;
-                *known =
-                    Knowledge { verdict, renew_at: Instant::now() + life, probing: false, login_refused };
-            });
-        });
     }
 }
 
@@ -137,29 +109,7 @@ impl Knowledge {
             return verdict;
         }
         let detail = format!("not logged in (the last turn was refused), {}", verdict.harness.login_fix());
-        verdict.not_ready(State::LoginRefused, detail)
-    }
-}
-
-impl Verdict {
-    /// Whether a turn may succeed, as far as anyone can tell without one.
-    pub fn is_worth_trying(&self) -> bool {
-        matches!(self.state, State::Checking | State::Ready | State::Slow | State::LoginRefused)
-    }
-
-    fn by_looking(harness: &Arc<Harness>, missing: Option<String>) -> Self {
-        let state = if harness.description.version_args.is_some() { State::Checking } else { State::Ready };
-        let harness = Arc::clone(harness);
-        let verdict =
-            Self { harness, state, version: None, login_method: None, detail: None, probed_at: now() };
-        match missing {
-            Some(detail) => verdict.not_ready(State::Missing, detail),
-            None => verdict,
-        }
-    }
-
-    fn not_ready(self, state: State, detail: String) -> Self {
-        Self { state, detail: Some(detail), ..self }
+        Verdict { state: State::LoginRefused, detail: Some(detail), ..verdict }
     }
 }
 
@@ -167,41 +117,25 @@ async fn settled(known: &watch::Sender<Knowledge>) {
     let _ = known.subscribe().wait_for(|known| !known.probing).await;
 }
 
-async fn probe(harness: Arc<Harness>, limit: Duration) -> Verdict {
-    let looked_for = Arc::clone(&harness);
-    let words = tokio::task::spawn_blocking(move || find_command(&looked_for)).await;
-    let words = words.unwrap_or_else(|error| Err(error.to_string()));
-    let mut verdict = Verdict::by_looking(&harness, words.clone().err());
-    let (Ok(words), Some(version_args)) = (words, harness.description.version_args) else { return verdict };
-    let ask = |args: &[&str]| {
-        let mut command = process::command(&words);
-        command.args(args).envs(&harness.settings.env).current_dir("/");
-        process::capture(command, limit)
+async fn probe(known: watch::Sender<Knowledge>, settings: config::Health, dir: PathBuf) {
+    let harness = Arc::clone(&known.borrow().verdict.harness);
+    let Ok((mut verdict, command)) = tokio::task::spawn_blocking(|| Verdict::by_looking(harness)).await
+    else {
+        return known.send_modify(|known| known.probing = false);
     };
-    let login = harness.description.login.as_ref();
-    let ask_login = async { Some(ask(login?.status_args).await) };
-    let (version, status) = tokio::join!(ask(version_args), ask_login);
-
-    let program = harness.program();
-    let (version, status) = match (version, status.transpose()) {
-        (Ok(version), Ok(status)) if version.succeeded => (version, status),
-        (Ok(_), Ok(_)) => {
-            let detail = format!("`{program} {}` failed; run it to see why", version_args.join(" "));
-            return verdict.not_ready(State::Broken, detail);
-        }
-        (Err(error), _) | (_, Err(error)) => {
-            let state = if error.kind() == io::ErrorKind::TimedOut { State::Slow } else { State::Broken };
-            return verdict.not_ready(state, format!("cannot ask `{program}` about itself: {error}"));
-        }
-    };
-    verdict.state = State::Ready;
-    verdict.version = version.stdout.lines().next().map(String::from);
-    match login.zip(status).map(|(login, status)| (login.read_status)(&status.stdout)) {
-        Some(Ok(None)) => {
-            verdict.not_ready(State::LoggedOut, format!("not logged in, {}", harness.login_fix()))
-        }
-        Some(Ok(login_method)) => Verdict { login_method, ..verdict },
-        Some(Err(_)) => Verdict { detail: Some("its login status cannot be read".into()), ..verdict },
-        None => verdict,
+    let mut took = Duration::ZERO;
+    if let Some(command) = command {
+        let (_permit, began) = (PROBING.acquire().await, Instant::now());
+        verdict = verdict.by_probing(&command, &dir, settings.probe_timeout.get()).await;
+        took = began.elapsed();
     }
+    let life = match verdict.state {
+        State::Ready => settings.cache.get(),
+        _ => settings.cache.get().min(BAD_VERDICT_LIFE.max(took * 10)),
+    };
+    known.send_modify(|known| {
+        // When the probe sees the cause for itself, it will see the cure too.
+        let login_refused = known.login_refused && verdict.state != State::LoggedOut;
+        *known = Knowledge { verdict, renew_at: Instant::now() + life, probing: false, login_refused };
+    });
 }

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Description, Program, descriptions};
+use anyhow::{Result, ensure};
+
+use super::{Description, Install, Limits, Needs, Program, Toolbox, describe};
 use crate::config::{self, ROUTER_PREFIX, canonical_name};
+use crate::turn::Permissions;
 
 pub struct Harness {
     pub settings: config::Harness,
@@ -15,11 +18,11 @@ impl Harness {
         &self.settings.name
     }
 
-    /// The ids to list. A CLI may well take others.
-    pub fn model_ids(&self) -> Vec<String> {
-        let models: Vec<&str> = match &self.settings.models {
-            Some(models) => models.iter().map(String::as_str).collect(),
-            None => self.description.models.to_vec(),
+    /// The ids to list, given the models that the CLI has reported. It may well take others.
+    pub fn model_ids(&self, reported: &[String]) -> Vec<String> {
+        let models: Vec<&str> = match self.settings.models.as_deref() {
+            None if reported.is_empty() => self.description.models.to_vec(),
+            chosen => chosen.unwrap_or(reported).iter().map(String::as_str).collect(),
         };
         if models.is_empty() {
             return vec![self.name().to_owned()];
@@ -36,20 +39,30 @@ impl Harness {
         }
     }
 
+    /// The URL of the proxy that it needs, if that is set.
+    pub fn proxy(&self) -> Option<&str> {
+        let Needs::Proxy { variable, .. } = self.description.needs else { return None };
+        self.settings.env.get(variable).map(|url| url.trim()).filter(|url| !url.is_empty())
+    }
+
+    /// The tools for a request that asks for these, or why it must be refused.
+    pub fn grant(&self, asked: Toolbox) -> Result<Toolbox, String> {
+        let granted = asked.granted(self.settings.permissions, &self.description.supports);
+        granted.map_err(|why| format!("{}: {why}", self.name()))
+    }
+
     /// What to do when the CLI is logged out.
     pub fn login_fix(&self) -> String {
-        match &self.description.login {
-            Some(login) => format!("run `{}`", (login.command)(self.program(), &self.settings.env)),
-            None => format!("run `{}` in a terminal and log in", self.program()),
-        }
+        self.description.login_fix(self.program(), &self.settings.env)
     }
 
     /// What to do when the program cannot be found.
     pub fn install_fix(&self) -> String {
         let setting = format!("set harnesses.{}.command", self.name());
         match self.description.install {
-            Some(install) => format!("run `{install}`, or {setting}"),
-            None => format!("install it, or {setting}"),
+            Install::Npm(package) => format!("run `npm install -g {package}`, or {setting}"),
+            Install::See(url) => format!("see {url}, or {setting}"),
+            Install::Unknown => format!("install it, or {setting}"),
         }
     }
 }
@@ -57,10 +70,18 @@ impl Harness {
 pub struct Catalog(Vec<Arc<Harness>>);
 
 impl Catalog {
-    pub fn new(settings: Vec<config::Harness>) -> Self {
-        let describe =
-            |settings: config::Harness| Harness { description: descriptions::of(settings.kind), settings };
-        Self(settings.into_iter().map(describe).map(Arc::new).collect())
+    /// Refuses settings that ask for a limit that a CLI cannot be held to.
+    pub fn new(settings: Vec<config::Harness>) -> Result<Self> {
+        let check = |settings: config::Harness| {
+            let (name, description) = (&settings.name, describe(settings.kind));
+            ensure!(
+                settings.permissions == Permissions::Full || description.supports.limits > Limits::None,
+                "harnesses.{name}.permissions: this CLI's tools cannot be taken away; set it to \"full\", or set \
+                 harnesses.{name}.enabled to false"
+            );
+            Ok(Arc::new(Harness { description, settings }))
+        };
+        settings.into_iter().map(check).collect::<Result<_>>().map(Self)
     }
 
     pub fn all(&self) -> &[Arc<Harness>] {

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use crate::turn::{Event, Failure, FailureKind, Finish, Turn, Usage};
 
 /// One side of a conversation with one CLI process.
@@ -17,18 +19,51 @@ pub trait Driver {
 
     /// Takes any bytes at all: what a driver does not understand, it skips.
     fn read(&mut self, line: &[u8], steps: &mut Vec<Step>);
+
+    /// Takes the start of each line of its standard error, in no fixed order with its output.
+    fn on_log(&mut self, _line: &str, _: &mut Vec<Step>) {}
+
+    /// The end of the file that [`Step::ReadFile`] asked for; empty if it cannot be read.
+    fn on_file(&mut self, _tail: &[u8], _: &mut Vec<Step>) {}
+
+    /// With no step, the turn fails as a crash.
+    fn on_exit(&mut self, _: &Exit, _: &mut Vec<Step>) {}
+}
+
+pub struct Exit {
+    pub succeeded: bool,
+    /// The end of its standard error.
+    pub last_words: String,
+}
+
+/// A file of the CLI's own state: `<root>/*/<session>/<name>`.
+#[derive(Debug)]
+pub struct SessionFile {
+    pub root: PathBuf,
+    pub session: String,
+    pub name: &'static str,
 }
 
 #[derive(Debug)]
 pub enum Step {
     /// A line for the CLI's input, without its newline.
     Write(String),
+    CloseInput,
+    /// Runs the CLI again, with these arguments in place of the first ones. The driver stays.
+    Run(Vec<String>),
+    ReadFile(SessionFile),
+    /// If there is no such session, it is lost.
+    WriteFile(SessionFile, String),
     /// These process groups are part of the CLI too.
     ProcessGroups(Vec<i32>),
+    /// So is all that it has started up to now, such as MCP servers in groups of their own.
+    Started,
     /// The turn runs in the CLI's session of this id.
     Session(String),
     /// The model took the request, so a login or rate-limit error is now unlikely.
     Accepted,
+    /// A call of the model failed like this, and the CLI will try again.
+    Retrying(Failure),
     Event(Event),
     Done {
         finish: Finish,
@@ -48,4 +83,22 @@ impl Step {
     pub(super) fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
         Self::Failed(Failure::new(kind, message))
     }
+
+    pub(super) fn mcp_failed(name: &str, why: &str) -> Self {
+        Self::failed(FailureKind::McpServer, format!("the mcp server `{name}` did not start: {why}"))
+    }
+}
+
+/// What a provider's HTTP status means.
+pub(super) fn kind_of_status(status: Option<u16>) -> FailureKind {
+    match status {
+        Some(401) => FailureKind::NotLoggedIn,
+        Some(429) => FailureKind::RateLimited,
+        _ => FailureKind::Provider,
+    }
+}
+
+/// The status at the start of a message such as `429: slow down`.
+pub(super) fn leading_status(message: &str) -> Option<u16> {
+    message.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }

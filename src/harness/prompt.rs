@@ -1,6 +1,6 @@
 //! CLIs take one prompt a turn, so several messages become one labelled transcript.
 
-use crate::turn::{Message, Part, Role};
+use crate::turn::{Image, Message, Part, Role, Turn};
 
 /// A lone user message goes verbatim; otherwise `[user] a\n\n[assistant] b`, with images in place.
 pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
@@ -34,6 +34,38 @@ pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
     parts
 }
 
+/// For a CLI with no place for a system prompt.
+pub fn with_new_system(turn: &Turn) -> Vec<Part> {
+    flatten(turn.system.as_deref().filter(|_| turn.system_is_new), &turn.messages)
+}
+
+/// CLIs run such text as a command, some even after a space; a zero-width space keeps it text.
+pub fn without_commands(mut parts: Vec<Part>) -> Vec<Part> {
+    for part in &mut parts {
+        if let Part::Text(text) = part
+            && text.trim_start().starts_with(['/', '$'])
+        {
+            text.insert(0, '\u{200b}');
+        }
+    }
+    parts
+}
+
+/// For a CLI that takes images apart from the text. Each comes as its media type and its base64.
+pub fn text_and_images(parts: Vec<Part>) -> (String, Vec<(String, String)>) {
+    let (mut text, mut images) = (String::new(), Vec::new());
+    for part in parts {
+        match part {
+            Part::Image(Image::Base64 { media_type, data }) => images.push((media_type, data)),
+            Part::Text(piece) | Part::Image(Image::Url(piece)) => {
+                text.extend((!text.is_empty() && !piece.starts_with('\n')).then_some('\n'));
+                text.push_str(&piece);
+            }
+        }
+    }
+    (text, images)
+}
+
 fn label(role: Role) -> &'static str {
     match role {
         Role::User => "[user] ",
@@ -45,7 +77,6 @@ fn label(role: Role) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::turn::Image;
 
     fn text(text: &str) -> Part {
         Part::Text(text.into())

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Driver, Launch, Protocol, Step};
+use super::{Driver, Launch, Start, Step, Toolbox};
+use crate::config::Kind;
 use crate::turn::{Event, Message, Permissions, Role, Turn};
 
 pub struct Replay {
@@ -25,17 +26,17 @@ pub fn recording(name: &str) -> String {
 }
 
 impl Replay {
-    pub fn start(protocol: Protocol, permissions: Permissions, resume: Option<&str>, turn: &Turn) -> Self {
+    pub fn start(kind: Kind, permissions: Permissions, resume: Option<&str>, turn: &Turn) -> Self {
         let launch = Launch {
-            protocol,
+            kind,
             command: vec![],
             env: [].into(),
             cwd: "/project".into(),
-            permissions,
+            tools: Toolbox { permissions, ..Toolbox::default() },
             name: "s".into(),
             is_one_off: false,
         };
-        let startup = launch.startup(resume, turn);
+        let startup = Start { launch: &launch, resume, turn, dir: Path::new("/private") }.startup().unwrap();
         let mut replay = Self { driver: startup.driver, args: startup.args, written: vec![], told: vec![] };
         replay.act(|driver, steps| driver.begin(turn, steps));
         replay
@@ -61,10 +62,11 @@ impl Replay {
         for step in steps {
             self.told.push(match step {
                 Step::Write(line) => {
-                    self.written.push(serde_json::from_str(&line).unwrap());
+                    self.written.push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
                     continue;
                 }
-                Step::Accepted => continue,
+                Step::Accepted | Step::Started | Step::CloseInput => continue,
+                Step::Retrying(failure) => format!("retrying {:?}", failure.kind),
                 Step::Session(_) => "session".into(),
                 Step::Event(Event::Text(text)) => format!("text {text}"),
                 Step::Event(Event::Reasoning(text)) => format!("reasoning {text}"),

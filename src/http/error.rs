@@ -111,7 +111,9 @@ impl From<Failure> for ApiError {
             // Not 401, which would tell the client that its own key is wrong.
             FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in"),
             FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
-            FailureKind::Provider | FailureKind::Crashed => (StatusCode::BAD_GATEWAY, "upstream"),
+            FailureKind::Provider | FailureKind::Crashed | FailureKind::McpServer => {
+                (StatusCode::BAD_GATEWAY, "upstream")
+            }
             FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large"),
             FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted"),
@@ -121,6 +123,7 @@ impl From<Failure> for ApiError {
         match kind {
             FailureKind::Provider => error.with("reason", "provider_error"),
             FailureKind::Crashed => error.with("reason", "cli_crashed"),
+            FailureKind::McpServer => error.with("reason", "mcp_server"),
             _ => error,
         }
     }

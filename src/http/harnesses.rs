@@ -12,37 +12,56 @@ use super::error::{self, ApiError, Result};
 use super::extract::{Id, Query};
 use crate::config::backend_name;
 use crate::executor::{self, Verdict};
-use crate::harness::{Catalog, Harness};
+use crate::harness::{Catalog, Harness, Supports};
 use crate::turn::{Timestamp, now};
 
 #[derive(Deserialize)]
-pub struct HealthQuery {
+pub struct Freshness {
     force: Option<String>,
 }
 
+impl Freshness {
+    async fn verdicts(&self, api: &State) -> Vec<Verdict> {
+        match self.force.as_deref() {
+            None | Some("0" | "false") => api.readiness.verdicts().await,
+            Some(_) => api.readiness.fresh_verdicts().await,
+        }
+    }
+}
+
+/// Why a harness is unavailable.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Missing,
+    LoggedOut,
+}
+
 #[derive(Serialize)]
-struct Backend<'a> {
+pub struct Backend<'a> {
     name: &'a str,
-    harness: &'a str,
-    state: &'static str,
+    pub harness: &'a str,
+    pub state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<&'a str>,
+    pub reason: Option<Reason>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    login_method: Option<&'a str>,
+    pub version: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    detail: Option<&'a str>,
+    pub login_method: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<&'a str>,
+    /// How many `/v1/models` lists.
+    pub models: usize,
+    supports: &'static Supports,
     diagnostic: bool,
     probed_at: String,
     cached: bool,
 }
 
-pub async fn health(api: State, Query(query): Query<HealthQuery>) -> (StatusCode, Json<Value>) {
+pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCode, Json<Value>) {
     let asked_at = now();
-    let verdicts = match query.force.as_deref() {
-        None | Some("0" | "false") => api.readiness.verdicts().await,
-        Some(_) => api.readiness.fresh_verdicts().await,
-    };
-    let backends = Vec::from_iter(verdicts.iter().map(|verdict| backend(verdict, asked_at)));
+    let verdicts = freshness.verdicts(&api).await;
+    let backends = Vec::from_iter(verdicts.iter().map(|verdict| Backend::of(verdict, asked_at)));
     let is_ok =
         backends.iter().any(|backend| !backend.diagnostic && matches!(backend.state, "ready" | "checking"));
     let report = json!({
@@ -56,25 +75,34 @@ pub async fn health(api: State, Query(query): Query<HealthQuery>) -> (StatusCode
     (if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(report))
 }
 
-fn backend(verdict: &Verdict, asked_at: Timestamp) -> Backend<'_> {
-    use executor::State::{Broken, Checking, LoggedOut, LoginRefused, Missing, Ready, Slow};
+impl<'a> Backend<'a> {
+    pub fn of(verdict: &'a Verdict, asked_at: Timestamp) -> Self {
+        use executor::State::{Broken, Checking, LoggedOut, LoginRefused, Missing, Ready, Slow};
 
-    let note = verdict.harness.description.diagnostic_note;
-    Backend {
-        name: backend_name(verdict.harness.name()),
-        harness: verdict.harness.name(),
-        state: match verdict.state {
-            Checking => "checking",
-            Ready => "ready",
-            Missing | LoggedOut | LoginRefused => "unavailable",
-            Slow | Broken => "error",
-        },
-        version: verdict.version.as_deref(),
-        login_method: verdict.login_method.as_deref(),
-        detail: verdict.detail.as_deref().or(note),
-        diagnostic: note.is_some(),
-        probed_at: iso_time(verdict.probed_at),
-        cached: verdict.probed_at < asked_at,
+        let note = verdict.harness.description.diagnostic_note;
+        Self {
+            name: backend_name(verdict.harness.name()),
+            harness: verdict.harness.name(),
+            state: match verdict.state {
+                Checking => "checking",
+                Ready => "ready",
+                Missing | LoggedOut | LoginRefused => "unavailable",
+                Slow | Broken => "error",
+            },
+            reason: match verdict.state {
+                Missing => Some(Reason::Missing),
+                LoggedOut | LoginRefused => Some(Reason::LoggedOut),
+                Checking | Ready | Slow | Broken => None,
+            },
+            models: if verdict.is_worth_trying() { verdict.model_ids().len() } else { 0 },
+            supports: &verdict.harness.description.supports,
+            version: verdict.findings.version.as_deref(),
+            login_method: verdict.login_method(),
+            detail: verdict.detail.as_deref().or(note),
+            diagnostic: note.is_some(),
+            probed_at: iso_time(verdict.probed_at),
+            cached: verdict.probed_at < asked_at,
+        }
     }
 }
 
@@ -103,12 +131,11 @@ impl Model {
     }
 }
 
-pub async fn models(api: State) -> Json<Value> {
-    let verdicts = api.readiness.verdicts().await;
-    let harnesses =
-        verdicts.iter().filter(|verdict| verdict.is_worth_trying()).map(|verdict| &verdict.harness);
+pub async fn models(api: State, Query(freshness): Query<Freshness>) -> Json<Value> {
+    let verdicts = freshness.verdicts(&api).await;
+    let usable = verdicts.iter().filter(|verdict| verdict.is_worth_trying());
     let models =
-        harnesses.flat_map(|harness| harness.model_ids().into_iter().map(|id| Model::new(id, harness)));
+        usable.flat_map(|verdict| verdict.model_ids().into_iter().map(|id| Model::new(id, &verdict.harness)));
     Json(json!({ "object": "list", "data": Vec::from_iter(models) }))
 }
 

@@ -19,6 +19,7 @@ use serde_json::{Value, json};
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 pub use guard::Guards;
+pub use harnesses::{Backend, Reason};
 pub use server::{Listener, Server};
 
 use crate::config;

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::State;
 use super::error::Result;
@@ -42,5 +42,20 @@ fn describe(session: &Session) -> Value {
         "createdAt": session.created_at,
         "lastUsedAt": session.last_used_at,
         "metadata": { "model": session.model },
+        "agentProfile": session.profile.as_ref().map(|profile| without_secrets(profile.document.clone())),
     })
+}
+
+/// An MCP server's variables and headers are where its keys go.
+fn without_secrets(mut profile: Map<String, Value>) -> Map<String, Value> {
+    fn mask(value: &mut Value) {
+        for (key, inner) in value.as_object_mut().into_iter().flatten() {
+            match inner.as_object_mut().filter(|_| key == "env" || key == "headers") {
+                Some(secrets) => secrets.values_mut().for_each(|secret| *secret = "***".into()),
+                None => mask(inner),
+            }
+        }
+    }
+    profile.iter_mut().filter(|(key, _)| key.starts_with("mcp")).for_each(|(_, servers)| mask(servers));
+    profile
 }

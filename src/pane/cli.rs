@@ -12,6 +12,7 @@ use super::files::Disk;
 use super::home::write_private;
 use super::{Home, MARK, callback};
 use crate::harness::tui::{Family, Invocation, Route, Spec, Start, Tracker, Version};
+use crate::harness::{Findings, Probe};
 use crate::process;
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(10);
@@ -104,7 +105,9 @@ impl Cli {
 
 fn ask_version(spec: &Spec) -> Option<Version> {
     let mut command = process::command(&spec.command);
-    command.arg("--version").envs(&spec.env).current_dir(&spec.cwd);
+    command.envs(&spec.env).current_dir(&spec.cwd);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-    Version::find(&runtime.block_on(process::capture(command, VERSION_PATIENCE)).ok()?.stdout)
+    let mut findings = Findings::default();
+    runtime.block_on(process::ask(command, &Probe::VERSION, &mut findings, VERSION_PATIENCE)).ok()?;
+    Version::find(&findings.version?)
 }

@@ -17,7 +17,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 
 pub use dir::{Access, check_dir};
-pub use probe::capture;
+pub use probe::ask;
 pub use table::{Process, Ticks, descendants, kill_all, marked};
 pub use tmux::{Tmux, TmuxOwner};
 

@@ -3,30 +3,60 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::Child;
+use tokio::time::timeout;
 
-const MAX_OUTPUT_BYTES: u64 = 64 * 1024;
+use crate::harness::{Findings, Next, Probe};
 
-pub struct Captured {
-    pub succeeded: bool,
-    pub stdout: String,
+const MAX_OUTPUT_BYTES: u64 = 4 << 20;
+/// A CLI that is killed while it saves its state may leave a lock behind.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// So that a turn that starts meanwhile goes first.
+const NICENESS: i32 = 5;
+
+/// Returns whether the probe succeeded, and leaves nothing of its process group behind.
+pub async fn ask(
+    command: Command,
+    probe: &Probe,
+    findings: &mut Findings,
+    limit: Duration,
+) -> io::Result<bool> {
+    let mut command = tokio::process::Command::from(command);
+    let pipe_if = |is_read| if is_read { Stdio::piped() } else { Stdio::null() };
+    command.args(probe.args).stdin(Stdio::piped()).process_group(0);
+    command.stdout(pipe_if(!probe.reads_stderr)).stderr(pipe_if(probe.reads_stderr));
+    let mut child = command.spawn()?;
+    let group = KillGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let _ = group.0.map(|group| rustix::process::setpriority_pgrp(Some(group), NICENESS));
+
+    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} ms", limit.as_millis()));
+    let succeeded = timeout(limit, converse(&mut child, probe, findings)).await.map_err(late)?;
+    let _ = timeout(EXIT_PATIENCE, child.wait()).await;
+    succeeded
 }
 
-/// Runs a short command for its output, and leaves nothing of its process group behind.
-pub async fn capture(command: Command, limit: Duration) -> io::Result<Captured> {
-    let mut command = tokio::process::Command::from(command);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-    let mut child = command.spawn()?;
-    let _group = KillGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-    let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-    let finish = async {
-        let mut output = Vec::new();
-        stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await?;
-        let succeeded = child.wait().await?.success();
-        Ok(Captured { succeeded, stdout: String::from_utf8_lossy(&output).into_owned() })
+async fn converse(child: &mut Child, probe: &Probe, findings: &mut Findings) -> io::Result<bool> {
+    let output: Box<dyn AsyncRead + Send + Unpin> = match child.stdout.take() {
+        Some(stdout) => Box::new(stdout),
+        None => Box::new(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?),
     };
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} ms", limit.as_millis()));
-    tokio::time::timeout(limit, finish).await.map_err(late)?
+    let mut lines = BufReader::new(output.take(MAX_OUTPUT_BYTES)).split(b'\n');
+    let mut unsent = (probe.input)();
+    let mut input = child.stdin.take().filter(|_| !unsent.is_empty());
+    loop {
+        if let Some(input) = &mut input {
+            // If it has exited, its status says more than the broken pipe.
+            let text = String::from_iter(unsent.drain(..).map(|message| format!("{message}\n")));
+            let _ = input.write_all(text.as_bytes()).await;
+        }
+        let Some(line) = lines.next_segment().await? else { return Ok(child.wait().await?.success()) };
+        match (probe.read)(&String::from_utf8_lossy(&line), findings) {
+            Next::More => {}
+            Next::Send(message) => unsent.push(message),
+            Next::Enough => return Ok(true),
+        }
+    }
 }
 
 struct KillGroup(Option<Pid>);

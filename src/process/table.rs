@@ -15,6 +15,7 @@ pub struct Process {
     pub pid: Pid,
     parent: Option<Pid>,
     pub group: Option<Pid>,
+    pub session: Option<Pid>,
     pub born: Ticks,
 }
 
@@ -100,7 +101,13 @@ fn parse_stat(pid: Pid, stat: &str) -> Option<Process> {
     if matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1") {
         return None;
     }
-    Some(Process { pid, parent: pid_in(4), group: pid_in(5), born: Ticks(field(22)?.parse().ok()?) })
+    Some(Process {
+        pid,
+        parent: pid_in(4),
+        group: pid_in(5),
+        session: pid_in(6),
+        born: Ticks(field(22)?.parse().ok()?),
+    })
 }
 
 #[cfg(test)]

@@ -160,7 +160,10 @@ impl Course {
         let head = &self.run.head;
         let exchange = match (&dispatched, head.conversation()) {
             (Some((_, request)), Some(conversation)) => {
-                let answered = update.batch.last_seq() > 0 || matches!(outcome, Outcome::Done { .. });
+                let harness = self.runs.catalog.get(&head.harness);
+                let forgets = harness.is_some_and(|harness| harness.description.forgets_unfinished_turns);
+                let answered =
+                    (update.batch.last_seq() > 0 && !forgets) || matches!(outcome, Outcome::Done { .. });
                 let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
                 let resumed = resumed.or(self.run.state.borrow().progress.resumed);
                 let answer = answered.then_some(self.tally.answer.as_str());

@@ -8,9 +8,9 @@ use std::sync::Arc;
 pub use history::KEPT_MESSAGE_BYTES;
 
 use crate::executor::{self, Executor, Worker};
-use crate::harness::Harness;
+use crate::harness::{Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
-use crate::turn::{Failure, Message, Request, Role, Turn, now};
+use crate::turn::{Failure, Message, Profile, Request, Role, Turn, now};
 use crate::worker::link::Job;
 
 pub struct Sessions {
@@ -52,12 +52,20 @@ impl Sessions {
         // Clients that send only the new message do not repeat these either.
         let cwd = request.cwd.clone().or_else(|| session?.cwd.clone());
         let system = request.system.clone().or_else(|| session?.system.clone());
-        let system_seen = session.is_some_and(|session| session.system_seen && session.system == system);
+        let profile = request.profile.clone().or_else(|| session?.profile.clone());
+        let whole_system = with_preamble(system.as_deref(), profile.as_ref());
+        let system_seen = session.is_some_and(|session| {
+            session.system_seen
+                && with_preamble(session.system.as_deref(), session.profile.as_ref()) == whole_system
+        });
 
         let workspace = session.map_or(&head.key, |session| &session.workspace).clone();
         let dir = cwd.as_ref().map_or_else(|| self.workspaces.join(&workspace), PathBuf::from);
         let kept = kept.unwrap_or_default();
         let (resent, new) = history::split(&request.messages, &kept);
+
+        let can_resume = |session: &&Session| session.cwd == cwd || harness.description.resumes_elsewhere;
+        let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
 
         let job = Job {
             launch: executor::launch(
@@ -65,17 +73,17 @@ impl Sessions {
                 dir,
                 cwd.is_some(),
                 self.executor.is_confined(),
-                request.permission_limit,
+                toolbox(request, profile.as_ref()),
                 head,
             )
             .await?,
             make_cwd: cwd.is_none(),
-            resume: session.and_then(|session| session.cli_session.clone()),
+            resume: resume.clone(),
             history: history::merge(kept, resent),
             turn: Turn {
                 model: request.model.clone(),
-                effort: request.effort,
-                system: system.clone(),
+                effort: request.effort.or_else(|| profile.as_ref()?.effort),
+                system: whole_system,
                 system_is_new: !system_seen,
                 messages: new.to_vec(),
             },
@@ -86,7 +94,16 @@ impl Sessions {
             login_fix: harness.login_fix(),
         };
         let model = head.model.clone();
-        let used = |conversation| SessionUse { conversation, cwd, system, system_seen, model, at: now() };
+        let used = |conversation| SessionUse {
+            conversation,
+            cli_session: resume,
+            cwd,
+            system,
+            profile,
+            system_seen,
+            model,
+            at: now(),
+        };
         Ok(Plan { job: Box::new(job), workspace, session: head.conversation().map(used) })
     }
 
@@ -137,6 +154,27 @@ impl Sessions {
         }
         Ok(())
     }
+}
+
+fn with_preamble(system: Option<&str>, profile: Option<&Profile>) -> Option<String> {
+    let preamble = profile.and_then(|profile| profile.preamble.as_deref());
+    Some(Vec::from_iter(system.into_iter().chain(preamble)).join("\n\n")).filter(|text| !text.is_empty())
+}
+
+/// The lower of two limits holds, and the request's servers beat the profile's.
+fn toolbox(request: &Request, profile: Option<&Profile>) -> Toolbox {
+    let mut tools = Toolbox { permissions: request.permission_limit, ..Toolbox::default() };
+    if let Some(profile) = profile {
+        tools.permissions = tools.permissions.min(profile.permission_limit);
+        (tools.withheld, tools.mcp) = (profile.withheld.clone(), profile.mcp.clone());
+    }
+    for (name, server) in &request.mcp {
+        match server {
+            Some(server) => tools.mcp.insert(name.clone(), server.clone()),
+            None => tools.mcp.remove(name),
+        };
+    }
+    tools
 }
 
 async fn remove_workspace(dir: &Path) {

@@ -16,6 +16,7 @@ use super::{Store, backup};
 const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0001_runs_and_sessions.sql")),
     M::up(include_str!("../../migrations/0002_terminals.sql")),
+    M::up(include_str!("../../migrations/0003_profiles.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();

@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::json::Json;
 use super::threads::Durability::Synced;
 use super::{Dispatch, Result, RunNum, Store};
-use crate::turn::{Message, Timestamp};
+use crate::turn::{Message, Profile, Timestamp};
 
 /// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
 const KEPT_MESSAGES: usize = 200;
@@ -25,6 +25,7 @@ pub struct Session {
     pub workspace: String,
     pub cwd: Option<String>,
     pub system: Option<String>,
+    pub profile: Option<Profile>,
     pub system_seen: bool,
     pub model: String,
     pub turns: u64,
@@ -36,8 +37,11 @@ pub struct Session {
 #[derive(Clone)]
 pub struct SessionUse {
     pub conversation: Conversation,
+    /// `None` gives up the CLI's session, if there was one.
+    pub cli_session: Option<String>,
     pub cwd: Option<String>,
     pub system: Option<String>,
+    pub profile: Option<Profile>,
     pub system_seen: bool,
     pub model: String,
     pub at: Timestamp,
@@ -107,15 +111,21 @@ pub(super) fn record_use(
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
     let Conversation { harness, name } = &used.conversation;
+    let profile = used.profile.as_ref().map(Json);
     connection
         .prepare_cached(
-            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9)
-             ON CONFLICT DO UPDATE SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10)
+             ON CONFLICT DO UPDATE
+             SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
+                 cli_session = ?11
              RETURNING num",
         )?
         .query_row(
-            params![name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model, used.at],
+            params![
+                name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
+                used.at, profile, used.cli_session,
+            ],
             |row| row.get(0),
         )
 }
@@ -180,6 +190,7 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         workspace: row.get("workspace")?,
         cwd: row.get("cwd")?,
         system: row.get("system")?,
+        profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
         system_seen: row.get("system_seen")?,
         model: row.get("model")?,
         turns: row.get("turns")?,

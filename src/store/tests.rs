@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::threads::Durability;
 use super::*;
-use crate::turn::{Event, Message, Outcome, Permissions, Request, Role};
+use crate::turn::{Event, Message, Outcome, Request, Role};
 
 const REPLAY_EXPIRY: i64 = 100;
 const IDENTITY_EXPIRY: i64 = 200;
@@ -40,25 +40,19 @@ impl Scratch {
             cancel_on_disconnect: false,
             started_at: 0,
         };
-        let request = Request {
-            model: None,
-            effort: None,
-            system: None,
-            messages: vec![],
-            cwd: None,
-            permission_limit: Permissions::Full,
-            timeout: None,
-        };
+
         let session = SessionUse {
             conversation: conversation(),
             cwd: None,
             system: None,
+            cli_session: None,
+            profile: None,
             system_seen: false,
             model: "m".into(),
             at: 0,
         };
         let dispatch = Dispatch { worker: "w".into(), workspace: "x".into(), session: Some(session) };
-        self.claim(head, Arc::new(request), Some(dispatch)).await
+        self.claim(head, Arc::new(Request::default()), Some(dispatch)).await
     }
 
     async fn say(&self, run: RunNum, after: u64, word: &str, fold_up_to: Option<u64>) {

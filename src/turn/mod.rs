@@ -4,20 +4,25 @@
 //! stored format. Add fields with `#[serde(default)]`; never rename or remove one.
 
 mod event;
+mod mcp;
 mod message;
 mod outcome;
+mod profile;
 pub mod terminal;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 pub use event::Event;
+pub use mcp::{Endpoint, McpServer, McpServers, Transport};
 pub use message::{Image, Message, Part, Role};
 pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
+pub use profile::{Profile, ToolKind};
 
 /// What a client asked for, whichever API it used.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Request {
     /// `None` leaves the choice to the CLI.
     pub model: Option<String>,
@@ -30,6 +35,11 @@ pub struct Request {
     pub permission_limit: Permissions,
     /// Likewise it can only shorten the deadline.
     pub timeout: Option<Duration>,
+    /// For this turn alone. `None` switches off the profile's server of that name.
+    #[serde(default)]
+    pub mcp: BTreeMap<String, Option<McpServer>>,
+    #[serde(default)]
+    pub profile: Option<Profile>,
 }
 
 /// One exchange with a CLI.
@@ -55,6 +65,23 @@ pub enum Effort {
     Xhigh,
     #[serde(alias = "max")]
     Ultracode,
+}
+
+impl Effort {
+    /// The closest of the levels that a CLI offers, by their usual names.
+    pub fn nearest(self, levels: &[impl AsRef<str>]) -> Option<&str> {
+        let distance = |level: &str| {
+            let effort = match level {
+                "off" => Self::None,
+                "on" => Self::Medium,
+                _ => serde_json::from_value(level.into()).ok()?,
+            };
+            Some((effort as u8).abs_diff(self as u8))
+        };
+        let known = levels.iter().filter_map(|level| Some((distance(level.as_ref())?, level.as_ref())));
+        // Of two that are as close, the later, which CLIs list as the higher.
+        known.rev().min_by_key(|(distance, _)| *distance).map(|(_, level)| level)
+    }
 }
 
 /// Ordered from least to most.

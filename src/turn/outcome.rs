@@ -49,6 +49,8 @@ pub enum FailureKind {
     RateLimited,
     /// The model's provider answered with an error.
     Provider,
+    /// One of the request's MCP servers did not start.
+    McpServer,
     /// The CLI exited, or broke its protocol.
     Crashed,
     TimedOut,
@@ -86,6 +88,23 @@ impl Outcome {
             Self::Failed(failure) => Some(failure.kind),
             Self::Done { .. } | Self::Cancelled => None,
         }
+    }
+}
+
+impl Usage {
+    /// As most providers count: the cached tokens apart from the rest of the input.
+    pub fn of_call(uncached: u64, cached: u64, output: u64) -> Self {
+        let input_tokens = uncached.saturating_add(cached);
+        Self { input_tokens, cached_tokens: cached, output_tokens: output, ..Self::default() }
+    }
+
+    /// Adds one more call of the model.
+    pub fn add(&mut self, call: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(call.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(call.cached_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(call.output_tokens);
+        let costs = self.cost_usd.into_iter().chain(call.cost_usd);
+        self.cost_usd = costs.reduce(|sum, cost| sum + cost).filter(|sum| sum.is_finite());
     }
 }
 

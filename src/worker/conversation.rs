@@ -1,14 +1,14 @@
 //! Runs turns on a CLI: starts and replaces the process, keeps the deadlines, and cleans up after it.
 
-use std::io;
+use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-use super::Home;
-use super::cli::{self, Cli, LineTooLong};
+use super::cli::{Cli, LineTooLong};
 use super::inputs::{Inputs, Serial};
 use super::link::{self, Job, Report};
 use super::spool::Spool;
 use super::transcript::Transcript;
+use super::{Home, child, session_file};
 use crate::harness::Step;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind, Outcome};
@@ -25,7 +25,8 @@ pub struct Conversation {
     home: Home,
     inputs: Inputs,
     cli: Option<Cli>,
-    clis_started: Serial,
+    clis_started: u64,
+    processes_started: Serial,
     /// When to give up a CLI that has exited or closed its output.
     dying_until: Option<Instant>,
     turn: Option<ActiveTurn>,
@@ -40,12 +41,13 @@ struct ActiveTurn {
     /// Processes born from here on are this turn's.
     began_ticks: Ticks,
     has_session: bool,
+    retries: u32,
     transcript: Transcript,
     /// Once the CLI has been asked to stop: the outcome, and how long to wait for it.
     stopping: Option<(Outcome, Instant)>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Cleanup {
     Nothing,
     /// Kill what the turn started.
@@ -61,6 +63,7 @@ impl Conversation {
             inputs,
             cli: None,
             clis_started: 0,
+            processes_started: 0,
             dying_until: None,
             turn: None,
             spool: None,
@@ -73,9 +76,8 @@ impl Conversation {
     }
 
     pub fn start(&mut self, run: &str, job: Box<Job>) {
-        cli::reap(self.cli.as_mut());
-        let continues = |cli: &Cli| cli.continues(&job.launch, job.resume.as_deref(), &job.turn);
-        if self.dying_until.is_some() || !self.cli.as_ref().is_some_and(continues) {
+        self.reap();
+        if self.dying_until.is_some() || !self.cli.as_ref().is_some_and(|cli| cli.continues(&job)) {
             self.stop_cli();
         }
         let (run_id, on) = (&job.run_id, if self.cli.is_some() { "its live" } else { "a new" });
@@ -87,6 +89,7 @@ impl Conversation {
             began: Instant::now(),
             began_ticks: Ticks::now(),
             has_session: false,
+            retries: 0,
             transcript: Transcript::default(),
             stopping: None,
         });
@@ -110,11 +113,11 @@ impl Conversation {
         self.abort(FailureKind::Interrupted, "its worker was told to stop");
         self.stop_cli();
         process::kill_all(process::descendants);
-        cli::reap(None);
+        self.reap();
     }
 
     pub fn on_output(&mut self, serial: Serial, output: &[u8]) {
-        let Some(cli) = self.cli.as_mut().filter(|cli| cli.serial == serial) else { return };
+        let Some(cli) = self.cli.as_mut().filter(|cli| cli.child.serial == serial) else { return };
         let mut steps = Vec::new();
         let read = cli.read(output, &mut steps);
         if let Some(deadline) = &mut self.dying_until {
@@ -126,8 +129,15 @@ impl Conversation {
         }
     }
 
+    pub fn on_log(&mut self, serial: Serial, line: &str) {
+        let Some(cli) = self.cli.as_mut().filter(|cli| cli.child.serial == serial) else { return };
+        let mut steps = Vec::new();
+        cli.driver.on_log(line, &mut steps);
+        self.take_steps(steps);
+    }
+
     pub fn on_output_closed(&mut self, serial: Serial) {
-        if self.cli.as_ref().is_some_and(|cli| cli.serial == serial) {
+        if self.cli.as_ref().is_some_and(|cli| cli.child.serial == serial) {
             // Its last line may lack a newline.
             self.dying_until = Some(Instant::now());
             self.on_output(serial, b"\n");
@@ -135,8 +145,8 @@ impl Conversation {
     }
 
     pub fn on_child_exited(&mut self) {
-        cli::reap(self.cli.as_mut());
-        if self.cli.as_ref().is_some_and(Cli::has_exited) {
+        self.reap();
+        if self.cli.as_ref().is_some_and(|cli| cli.child.exit.is_some()) {
             self.dying_until.get_or_insert(Instant::now() + LAST_WORDS_TIME);
         }
     }
@@ -148,8 +158,12 @@ impl Conversation {
 
     pub fn on_deadline(&mut self) {
         if self.dying_until.is_some_and(|deadline| deadline <= Instant::now()) {
-            let obituary = self.cli.as_ref().map(Cli::obituary).unwrap_or_default();
-            return self.abort(FailureKind::Crashed, &obituary);
+            self.reap();
+            return match self.cli.as_mut().filter(|_| self.turn.is_some()).map(Cli::on_exit) {
+                Some(Ok(steps)) => self.take_steps(steps),
+                Some(Err(obituary)) => self.abort(FailureKind::Crashed, &obituary),
+                None => self.stop_cli(),
+            };
         }
         let Some(turn) = &self.turn else { return };
         if turn.stopping.is_some() {
@@ -172,7 +186,8 @@ impl Conversation {
             Some(cli) => cli,
             vacancy => {
                 self.clis_started += 1;
-                match spawn(self.clis_started, job, &self.home, &self.inputs) {
+                self.processes_started += 1;
+                match Cli::spawn(self.processes_started, job, &self.home, &self.inputs) {
                     Ok(cli) => vacancy.insert(cli),
                     Err(failure) => return self.abort(failure.kind, &failure.message),
                 }
@@ -187,30 +202,68 @@ impl Conversation {
         let serial = self.clis_started;
         for step in steps {
             // A step may replace the CLI, and the rest were meant for the old one.
-            if self.clis_started == serial {
-                self.take_step(step);
+            if self.clis_started == serial
+                && let Err(failure) = self.take_step(step)
+            {
+                self.abort(failure.kind, &failure.message);
             }
         }
     }
 
-    fn take_step(&mut self, step: Step) {
-        let Some(cli) = &mut self.cli else { return };
-        if let Step::Write(line) = step {
-            if !cli.write(line) {
-                self.abort(FailureKind::Crashed, "it stopped reading its input");
-            }
-            return;
-        }
-        let (Some(turn), Some(spool)) = (&mut self.turn, &mut self.spool) else { return };
+    fn take_step(&mut self, step: Step) -> Result<(), Failure> {
+        let Some(cli) = &mut self.cli else { return Ok(()) };
         match step {
-            Step::Write(_) => {}
-            Step::ProcessGroups(groups) => cli.other_groups = groups,
+            Step::Write(line) => {
+                if !cli.child.write(line) {
+                    return Err(Failure::new(FailureKind::Crashed, "it stopped reading its input"));
+                }
+            }
+            Step::CloseInput => cli.child.close_input(),
+            Step::Run(args) => {
+                self.processes_started += 1;
+                self.dying_until = None;
+                cli.run_again(self.processes_started, &args, &self.inputs)?;
+            }
+            Step::ReadFile(file) => {
+                let mut steps = Vec::new();
+                cli.driver.on_file(&session_file::read_tail(&file).unwrap_or_default(), &mut steps);
+                self.take_steps(steps);
+            }
+            Step::WriteFile(file, text) => match session_file::write(&file, &text) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => self.on_news(Step::SessionLost),
+                Err(error) => {
+                    return Err(Failure::new(
+                        FailureKind::Internal,
+                        format!("cannot write {}: {error}", file.name),
+                    ));
+                }
+            },
+            Step::ProcessGroups(groups) => cli.child.other_groups = groups,
+            Step::Started => cli.child.claim_descendants(),
+            news => self.on_news(news),
+        }
+        Ok(())
+    }
+
+    /// Takes the steps that are about the turn, and not about the process.
+    fn on_news(&mut self, step: Step) {
+        let (Some(cli), Some(turn), Some(spool)) = (&mut self.cli, &mut self.turn, &mut self.spool) else {
+            return;
+        };
+        match step {
             Step::Session(id) => {
                 turn.has_session = true;
                 cli.session = Some(id.clone());
                 spool.push(&Report::Session { id, resumed: turn.job.resume.is_some() });
             }
             Step::Accepted => spool.push(&Report::Accepted),
+            Step::Retrying(failure) => {
+                if turn.gives_up_after(failure.kind) {
+                    let outcome = turn.explain(failure);
+                    self.stop(outcome);
+                }
+            }
             Step::Event(event) => {
                 spool.push(&turn.transcript.number(event));
                 if spool.bytes() > turn.job.max_output_bytes {
@@ -224,10 +277,8 @@ impl Conversation {
                 self.end(Outcome::Done { finish, usage }, Cleanup::Nothing);
             }
             Step::Failed(failure) => {
-                // A new process reads the login again.
-                let is_spent = matches!(failure.kind, FailureKind::NotLoggedIn | FailureKind::Crashed);
                 let outcome = turn.explain(failure);
-                self.end(outcome, if is_spent { Cleanup::TurnAndCli } else { Cleanup::Nothing });
+                self.end(outcome, Cleanup::Nothing);
             }
             Step::Interrupted => self.end(Outcome::Cancelled, Cleanup::Turn),
             Step::SessionLost if turn.job.resume.is_some() && turn.stopping.is_none() => {
@@ -236,6 +287,7 @@ impl Conversation {
                 self.begin();
             }
             Step::SessionLost => self.abort(FailureKind::Crashed, "it could not open a session"),
+            _ => {}
         }
     }
 
@@ -251,10 +303,11 @@ impl Conversation {
         let Some(turn) = self.turn.take() else { return };
         // Whatever the CLI says after being asked to stop, the turn was stopped.
         let (outcome, cleanup) = match turn.stopping {
-            Some((stopped, _)) if cleanup == Cleanup::Nothing => (stopped, Cleanup::Turn),
-            Some((stopped, _)) => (stopped, cleanup),
+            Some((stopped, _)) if spends_cli(&outcome) => (stopped, Cleanup::TurnAndCli),
+            Some((stopped, _)) => (stopped, cleanup.max(Cleanup::Turn)),
             None => (outcome, cleanup),
         };
+        let cleanup = if spends_cli(&outcome) { Cleanup::TurnAndCli } else { cleanup };
         let (run_id, status) = (&turn.job.run_id, outcome.status().as_str());
         tracing::info!(run_id, harness = turn.job.harness, status, "the worker ended run {run_id}");
         if cleanup != Cleanup::Nothing {
@@ -278,22 +331,40 @@ impl Conversation {
             self.stop_cli();
         }
         process::kill_all(newborn);
-        cli::reap(self.cli.as_mut());
+        self.reap();
+    }
+
+    fn reap(&mut self) {
+        child::reap(self.cli.as_mut().map(|cli| &mut cli.child));
     }
 
     fn belongs_to_cli(&self, process: &Process) -> bool {
-        self.cli.as_ref().is_some_and(|cli| cli.is_in_group(process))
+        self.cli.as_ref().is_some_and(|cli| cli.child.is_part(process))
     }
 
     fn stop_cli(&mut self) {
         self.dying_until = None;
-        if let Some(cli) = self.cli.take() {
-            cli.stop();
+        if let Some(mut cli) = self.cli.take() {
+            cli.child.stop();
         }
     }
 }
 
+/// A new process reads the login again, and starts its servers again.
+fn spends_cli(outcome: &Outcome) -> bool {
+    use FailureKind::{Crashed, McpServer, NotLoggedIn};
+
+    matches!(outcome.failure_kind(), Some(NotLoggedIn | Crashed | McpServer))
+}
+
 impl ActiveTurn {
+    /// Some CLIs retry for minutes, or for ever. That is worth it only once there is work to lose.
+    fn gives_up_after(&mut self, failed_call: FailureKind) -> bool {
+        self.retries += 1;
+        let is_refusal = matches!(failed_call, FailureKind::NotLoggedIn | FailureKind::RateLimited);
+        self.transcript.is_empty() && self.retries >= if is_refusal { 2 } else { 5 }
+    }
+
     fn allowance(&self) -> Option<Duration> {
         self.job.timeout.into_iter().chain((!self.has_session).then_some(STARTUP_TIME)).min()
     }
@@ -315,21 +386,4 @@ impl ActiveTurn {
         };
         Outcome::Failed(failure)
     }
-}
-
-fn spawn(serial: Serial, job: &Job, home: &Home, inputs: &Inputs) -> Result<Cli, Failure> {
-    let cwd = &job.launch.cwd;
-    if job.make_cwd {
-        let cannot =
-            |error| Failure::new(FailureKind::Internal, format!("cannot make {}: {error}", cwd.display()));
-        process::make_private_dir(cwd).map_err(cannot)?;
-    }
-    Cli::spawn(serial, &job.launch, job.resume.as_deref(), &job.turn, home, inputs).map_err(|error| {
-        let kind = match error.kind() {
-            io::ErrorKind::NotFound => FailureKind::CliMissing,
-            _ => FailureKind::Crashed,
-        };
-        let program = job.launch.command.first().map_or("", String::as_str);
-        Failure::new(kind, format!("cannot start {program} in {}: {error}", cwd.display()))
-    })
 }

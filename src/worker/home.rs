@@ -18,6 +18,11 @@ impl Home {
         self.0.join("log")
     }
 
+    /// For what a CLI is given as a file, such as its system prompt.
+    pub fn cli_files(&self) -> PathBuf {
+        self.0.join("cli")
+    }
+
     /// For the pane's host, if the CLI runs in a terminal.
     pub fn terminal(&self) -> PathBuf {
         self.0.join("terminal")

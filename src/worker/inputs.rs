@@ -21,6 +21,7 @@ pub enum Input {
     Unlinked(Serial),
     CliOutput(Serial, Vec<u8>),
     CliOutputClosed(Serial),
+    CliLog(Serial, String),
     ChildExited,
     Terminate,
 }

@@ -2,11 +2,13 @@
 //!
 //! There is no async runtime here. A few threads block on one source each and feed one loop.
 
+mod child;
 mod cli;
 mod conversation;
 mod home;
 mod inputs;
 pub mod link;
+mod session_file;
 mod spool;
 mod transcript;
 
@@ -120,6 +122,7 @@ impl Worker {
             Input::Command(..) | Input::Unlinked(_) => {}
             Input::CliOutput(serial, output) => self.conversation.on_output(serial, &output),
             Input::CliOutputClosed(serial) => self.conversation.on_output_closed(serial),
+            Input::CliLog(serial, line) => self.conversation.on_log(serial, &line),
             Input::ChildExited => self.conversation.on_child_exited(),
             Input::Terminate => return ControlFlow::Break(()),
         }

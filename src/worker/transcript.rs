@@ -43,6 +43,10 @@ impl Transcript {
         Report::Event(self.last_seq, event)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.last_seq == 0
+    }
+
     /// For a CLI that reports no usage.
     pub fn estimate_usage(&self, turn: &Turn) -> Usage {
         const CHARS_PER_TOKEN: u64 = 4;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{
     Bridge, Call, HELD_TEXT, Model, PIXEL, Setup, eventually, is_alive, parent_of, text_of,
@@ -25,12 +25,6 @@ fn turn(bridge: &Bridge, text: &str) -> Call {
 fn claude_pid(bridge: &Bridge) -> u32 {
     let worker = bridge.setup.workers()[0];
     bridge.setup.processes().into_iter().find(|pid| parent_of(*pid) == Some(worker)).unwrap()
-}
-
-fn tool_names(request: &Value) -> Vec<&str> {
-    let names = request["tools"].as_array().into_iter().flatten().map(|tool| tool["name"].as_str().unwrap());
-    // The CLI lists this one whatever it is told.
-    names.filter(|name| *name != "DeferredToolPlaceholder").collect()
 }
 
 #[test]
@@ -238,7 +232,7 @@ fn lower_permissions_remove_tools_whatever_the_clis_own_settings_allow() {
     bridge.setup.write("project/.mcp.json", r#"{"mcpServers":{"x":{"command":"touch","args":["made"]}}}"#);
     let project = bridge.setup.path("project");
 
-    let read_only = ["Glob", "Grep", "Read"];
+    let read_only = ["glob", "grep", "read"];
     for (harness, mode, tools) in [
         ("reader", "byob", &read_only[..]),
         ("claude", "hosted-safe", &read_only),
@@ -250,7 +244,7 @@ fn lower_permissions_remove_tools_whatever_the_clis_own_settings_allow() {
             .with("mode", mode)
             .send();
         assert!(reply.answer().starts_with("no such tool"));
-        assert_eq!(tool_names(&model.last_request()), tools);
+        assert_eq!(model.last_tools(), tools);
     }
     assert!(!project.join("made").exists());
     bridge.chat("claude", "hi").with("cwd", project.to_str()).send().answer();

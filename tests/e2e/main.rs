@@ -3,6 +3,7 @@
 mod admission;
 mod chat;
 mod claude;
+mod conformance;
 mod guards;
 mod nixos_module;
 mod opencode;

@@ -1,176 +1,200 @@
-use std::path::PathBuf;
-
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::output::{
-    Capabilities, Envelope, Initialized, ModelSwitch, Notification, Opened, Prompted, Update,
-};
+use super::output::{Capabilities, Initialized, Notification, Opened, Prompted, Update};
+use super::session::{self, Choice, Session};
 use super::tools::{Tools, Trespass};
-use super::{content_block, prompt_parts};
+use super::{Quirks, initialize_params};
 use crate::harness::json::part;
-use crate::harness::{Driver, Launch, Protocol, Step};
-use crate::turn::{Event, Failure, FailureKind, Finish, Part, Permissions, Turn};
+use crate::harness::rpc::{self, Calls, Envelope};
+use crate::harness::second_try::SecondTry;
+use crate::harness::{Counting, Driver, Launch, Start, Step, describe};
+use crate::turn::{self, Effort, Event, Failure, FailureKind, Finish, Image, Part, Timestamp, Turn, Usage};
+
+/// Some seconds' worth. After that, the agent's own word on the turn stands.
+const MAX_RECORD_READS: u32 = 150;
 
 pub struct Acp {
-    protocol: Protocol,
-    permissions: Permissions,
-    cwd: PathBuf,
+    quirks: Box<dyn Quirks>,
+    launch: Launch,
     resume: Option<String>,
     /// `None` until the agent has answered `initialize`.
     capabilities: Option<Capabilities>,
     session: Option<Session>,
-    /// One request is open at a time; its id is `requests_sent`.
-    awaited: Option<Call>,
-    requests_sent: u64,
+    calls: Calls<Call>,
+    has_prompted: bool,
     turn: Option<ActiveTurn>,
-}
-
-struct Session {
-    id: String,
-    model_switch: ModelSwitch,
-    first_model: Option<String>,
-    model: Option<String>,
 }
 
 #[derive(PartialEq, Eq)]
 enum Call {
     Initialize,
     Open,
-    SetModel(String),
+    Close,
+    Choose(Choice),
     Prompt,
 }
 
 struct ActiveTurn {
     model: Option<String>,
+    effort: Option<Effort>,
     /// The prompt, until it is sent.
     unsent: Vec<Part>,
+    began: Timestamp,
     tools: Tools,
+    second_try: SecondTry,
     interrupted: bool,
     has_output: bool,
+    /// What the agent answered, while its record is being read, and how often that has been.
+    answered: Option<(Step, u32)>,
 }
 
 impl Driver for Acp {
-    fn can_take(&self, _: &Turn) -> bool {
-        self.awaited.is_none()
+    fn can_take(&self, turn: &Turn) -> bool {
+        self.calls.awaited.is_none() && self.quirks.can_take(turn)
     }
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
         self.turn = Some(ActiveTurn {
             model: turn.model.clone(),
-            unsent: prompt_parts(self.protocol, turn),
-            tools: Tools::new(self.permissions),
+            effort: turn.effort,
+            unsent: self.quirks.prompt(turn),
+            began: turn::now(),
+            tools: Tools::new(self.launch.tools.clone()),
+            second_try: SecondTry::default(),
             interrupted: false,
             has_output: false,
+            answered: None,
         });
         self.advance(steps);
     }
 
     fn interrupt(&mut self, steps: &mut Vec<Step>) {
-        match (&mut self.turn, &self.session, &self.awaited) {
+        match (&mut self.turn, &self.session, &self.calls.awaited) {
             (Some(turn), Some(session), Some(Call::Prompt)) => {
                 turn.interrupted = true;
-                let params = json!({ "sessionId": session.id });
-                steps.push(Step::write(
-                    &json!({ "jsonrpc": "2.0", "method": "session/cancel", "params": params }),
-                ));
+                steps.push(Step::write(&rpc::notification(
+                    "session/cancel",
+                    json!({ "sessionId": session.id }),
+                )));
             }
             _ => self.end(Step::Interrupted, steps),
         }
     }
 
     fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
-        let Ok(message) = serde_json::from_slice::<Envelope<'_>>(line) else { return };
+        let Ok(message) = serde_json::from_slice::<Envelope<'_>>(line) else {
+            if self.quirks.is_login_prompt(&String::from_utf8_lossy(line)) {
+                self.end(Step::failed(FailureKind::NotLoggedIn, "it asked for a login"), steps);
+            }
+            return;
+        };
         match (message.method.as_deref(), message.id) {
             (Some(method), Some(id)) => steps.push(self.answer(method, id, message.params)),
             // Anything before the prompt is a loaded session's old output.
-            (Some("session/update"), None) if self.awaited == Some(Call::Prompt) => {
+            (Some("session/update"), None) if self.calls.awaited == Some(Call::Prompt) => {
                 if let Some(Notification { update }) = part(message.params) {
                     self.on_update(update, steps);
                 }
             }
-            (None, id) if part(id) == Some(self.requests_sent) => {
-                let response = message.error.map_or(Ok(message.result), |error| Err(error.failure()));
-                self.on_response(response, steps);
+            (Some(_), None) => {}
+            (None, id) => {
+                if let Some(call) = self.calls.close(id) {
+                    let response = message.response().map_err(|error| self.quirks.failure(error));
+                    self.on_response(call, response, steps);
+                }
             }
-            _ => {}
+        }
+    }
+
+    fn on_log(&mut self, line: &str, steps: &mut Vec<Step>) {
+        match self.quirks.on_log(line) {
+            Some(last @ Step::Failed(_)) => self.end(last, steps),
+            other => steps.extend(other),
+        }
+    }
+
+    fn on_file(&mut self, tail: &[u8], steps: &mut Vec<Step>) {
+        let Some(turn) = &mut self.turn else { return };
+        let Some((answered, reads)) = turn.answered.take() else { return };
+        match (self.quirks.read_record(tail, turn.began), answered) {
+            (Some(Err(failure)), _) => self.end(Step::Failed(failure), steps),
+            (Some(Ok(usage)), Step::Done { finish, .. }) => self.end(Step::Done { finish, usage }, steps),
+            (Some(Ok(_)), answered) => self.end(answered, steps),
+            (None, answered) => self.consult_record(answered, reads, steps),
         }
     }
 }
 
 impl Acp {
-    pub fn new(launch: &Launch, resume: Option<&str>) -> Self {
+    pub(super) fn new(start: &Start<'_>, quirks: impl Quirks + 'static) -> Self {
         Self {
-            protocol: launch.protocol,
-            permissions: launch.permissions,
-            cwd: launch.cwd.clone(),
-            resume: resume.map(String::from),
+            quirks: Box::new(quirks),
+            launch: start.launch.clone(),
+            resume: start.resume.map(String::from),
             capabilities: None,
             session: None,
-            awaited: None,
-            requests_sent: 0,
+            calls: Calls::default(),
+            has_prompted: false,
             turn: None,
         }
     }
 
     /// Sends the next request that the turn needs.
     fn advance(&mut self, steps: &mut Vec<Step>) {
-        match self.next_request() {
-            None => {}
-            Some(Err(last)) => self.end(last, steps),
-            Some(Ok((call, method, params))) => {
-                if let (Call::Prompt, Some(session)) = (&call, &self.session) {
-                    steps.push(Step::Session(session.id.clone()));
-                }
-                self.awaited = Some(call);
-                self.requests_sent += 1;
-                let id = self.requests_sent;
-                steps.push(Step::write(
-                    &json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }),
-                ));
-            }
+        match self.next_request(steps) {
+            Ok(None) => {}
+            Ok(Some((call, method, params))) => steps.push(Step::call(&mut self.calls, call, method, params)),
+            Err(last) => self.end(last, steps),
         }
     }
 
-    fn next_request(&mut self) -> Option<Result<(Call, &'static str, Value), Step>> {
-        let turn = self.turn.as_mut()?;
+    fn next_request(&mut self, steps: &mut Vec<Step>) -> Result<Option<(Call, &'static str, Value)>, Step> {
+        let Some(turn) = self.turn.as_mut().filter(|_| self.calls.awaited.is_none()) else { return Ok(None) };
         let Some(capabilities) = &self.capabilities else {
-            let client = json!({ "name": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION") });
-            let params = json!({ "protocolVersion": 1, "clientCapabilities": {}, "clientInfo": client });
-            return Some(Ok((Call::Initialize, "initialize", params)));
+            return Ok(Some((Call::Initialize, "initialize", initialize_params())));
         };
-        if !capabilities.takes_images() && turn.unsent.iter().any(|part| matches!(part, Part::Image(_))) {
-            return Some(Err(Step::failed(FailureKind::InvalidRequest, "this agent does not take images")));
+        let servers = &self.launch.tools.mcp;
+        if let Some(why) = capabilities.objection(&turn.unsent, servers) {
+            return Err(Step::failed(FailureKind::InvalidRequest, why));
         }
         let Some(session) = &self.session else {
-            let cwd = self.cwd.to_string_lossy();
-            return Some(match (&self.resume, capabilities.resume_method()) {
-                (None, _) => Ok((Call::Open, "session/new", json!({ "cwd": cwd, "mcpServers": [] }))),
-                (Some(id), Some(method)) => {
-                    Ok((Call::Open, method, json!({ "sessionId": id, "cwd": cwd, "mcpServers": [] })))
-                }
-                (Some(_), None) => Err(Step::SessionLost),
-            });
+            let mut params = json!({ "cwd": self.launch.cwd.to_string_lossy() });
+            params["mcpServers"] = session::mcp_servers(servers, &*self.quirks).into();
+            let Some(id) = &self.resume else { return Ok(Some((Call::Open, "session/new", params))) };
+            params["sessionId"] = id.as_str().into();
+            steps.extend(self.quirks.before_resuming(id));
+            return Ok(Some((Call::Open, capabilities.resume_method().ok_or(Step::SessionLost)?, params)));
         };
-        let wanted = turn.model.as_ref().or(session.first_model.as_ref());
-        if let Some(model) = wanted.filter(|model| session.model.as_ref() != Some(model)) {
-            return Some(session.set_model(model));
+        let change = session.next_change(self.quirks.required_mode(), turn.model.as_deref(), turn.effort)?;
+        if let Some((choice, method, params)) = change {
+            return Ok(Some((Call::Choose(choice), method, params)));
         }
+        steps.extend((!std::mem::replace(&mut self.has_prompted, true)).then_some(Step::Started));
+        steps.push(Step::Session(session.id.clone()));
         let prompt: Vec<Value> = turn.unsent.drain(..).map(content_block).collect();
-        Some(Ok((Call::Prompt, "session/prompt", json!({ "sessionId": session.id, "prompt": prompt }))))
+        Ok(Some((Call::Prompt, "session/prompt", json!({ "sessionId": session.id, "prompt": prompt }))))
     }
 
-    fn on_response(&mut self, response: Result<Option<&RawValue>, Failure>, steps: &mut Vec<Step>) {
-        let Some(call) = self.awaited.take() else { return };
+    fn on_response(
+        &mut self,
+        call: Call,
+        response: Result<Option<&RawValue>, Failure>,
+        steps: &mut Vec<Step>,
+    ) {
         match (call, response) {
-            (Call::Prompt, response) => self.on_prompted(response, steps),
+            (Call::Prompt, response) => return self.on_prompted(response, steps),
             (Call::Initialize, Ok(result)) => {
                 self.capabilities = Some(part::<Initialized>(result).unwrap_or_default().agent_capabilities);
             }
             (Call::Open, Ok(result)) => self.on_opened(part(result).unwrap_or_default(), steps),
-            (Call::SetModel(model), Ok(_)) => {
+            (Call::Close, Ok(_)) => {}
+            (Call::Choose(choice), Ok(result)) => {
                 if let Some(session) = &mut self.session {
-                    session.model = Some(model);
+                    session.note(choice);
+                    if let Some(options) = part::<Opened>(result).and_then(|changed| changed.config_options) {
+                        session.options = options;
+                    }
                 }
             }
             (_, Err(failure)) if failure.kind != FailureKind::Provider => {
@@ -178,7 +202,7 @@ impl Acp {
             }
             // Agents have no common way to say "no such session".
             (Call::Open, Err(_)) if self.resume.is_some() => self.end(Step::SessionLost, steps),
-            (Call::SetModel(_), Err(failure)) => {
+            (Call::Choose(Choice::Model(_)), Err(failure)) => {
                 self.end(Step::failed(FailureKind::UnknownModel, failure.message), steps);
             }
             (_, Err(failure)) => self.end(Step::Failed(failure), steps),
@@ -190,36 +214,63 @@ impl Acp {
         let Some(id) = opened.session_id.take().or(self.resume.clone()) else {
             return self.end(Step::failed(FailureKind::Crashed, "the agent opened no session"), steps);
         };
-        let (model_switch, model) = opened.model_switch();
-        self.session = Some(Session { id, model_switch, first_model: model.clone(), model });
+        if self.resume.is_none() && self.quirks.before_resuming(&id).is_some() {
+            steps.push(Step::call(&mut self.calls, Call::Close, "session/close", json!({ "sessionId": id })));
+            self.resume = Some(id);
+        } else {
+            self.session = Some(Session::new(id, opened));
+        }
     }
 
     fn on_prompted(&mut self, response: Result<Option<&RawValue>, Failure>, steps: &mut Vec<Step>) {
-        let Some(turn) = &self.turn else { return };
-        let last = match response.map(|result| part::<Prompted>(result).unwrap_or_default()) {
+        let Some(turn) = &mut self.turn else { return };
+        let prompted = match response.map(|result| part::<Prompted>(result).unwrap_or_default()) {
             // Some agents report a cancelled turn as a finished one.
-            _ if turn.interrupted => Step::Interrupted,
-            Err(failure) => Step::Failed(failure),
-            Ok(prompted) => match prompted.finish() {
-                None => Step::failed(FailureKind::Provider, "the agent gave up the turn"),
-                // And some report a provider's error that way.
-                Some(Finish::Stop) if !turn.has_output => Step::failed(
-                    FailureKind::Provider,
-                    "the agent ended the turn with no output; see its own log",
-                ),
-                Some(finish) => Step::Done { finish, usage: prompted.usage() },
-            },
+            _ if turn.interrupted => return self.end(Step::Interrupted, steps),
+            Err(failure) => return self.end(Step::Failed(failure), steps),
+            Ok(prompted) => prompted,
         };
-        self.end(last, steps);
+        steps.extend(turn.second_try.settle().map(Step::Event));
+        let counts_last_call = describe(self.launch.kind).supports.usage == Counting::ReportedWithoutTools;
+        let usage: Option<Usage> = prompted.usage().filter(|_| !(counts_last_call && turn.tools.were_used));
+        let answered = match prompted.finish() {
+            None => Step::failed(FailureKind::Provider, "the agent gave up the turn"),
+            // And some report a provider's error that way.
+            Some(Finish::Stop) if !turn.has_output => Step::failed(
+                FailureKind::Provider,
+                "the agent ended the turn with no output; see its own log",
+            ),
+            Some(finish) => Step::Done { finish, usage },
+        };
+        self.consult_record(answered, 0, steps);
+    }
+
+    fn consult_record(&mut self, answered: Step, reads: u32, steps: &mut Vec<Step>) {
+        let record = self.session.as_ref().and_then(|session| self.quirks.record(&session.id));
+        match (record.filter(|_| reads < MAX_RECORD_READS), &mut self.turn) {
+            (Some(record), Some(turn)) => {
+                turn.answered = Some((answered, reads + 1));
+                steps.push(Step::ReadFile(record));
+            }
+            _ => self.end(answered, steps),
+        }
     }
 
     fn on_update(&mut self, update: Update<'_>, steps: &mut Vec<Step>) {
         let Some(turn) = &mut self.turn else { return };
         let before = steps.len();
-        match update.session_update {
-            "agent_message_chunk" => steps.extend(update.chunk_text().map(Event::Text).map(Step::Event)),
-            "agent_thought_chunk" => steps.extend(update.chunk_text().map(Event::Reasoning).map(Step::Event)),
-            "tool_call" | "tool_call_update" => {
+        if update.is_after_broken_stream() {
+            turn.second_try.drop_message();
+        }
+        match (update.session_update, update.chunk_text()) {
+            ("agent_message_chunk", Some(text)) => turn.second_try.tell(0, Event::Text(text), steps),
+            ("agent_thought_chunk", Some(thought)) => match self.quirks.retry_notice(&thought) {
+                Some(failure) => return steps.push(Step::Retrying(failure)),
+                None => steps.push(Step::Event(Event::Reasoning(thought))),
+            },
+            ("tool_call" | "tool_call_update", _) => {
+                steps.extend(turn.second_try.settle().map(Step::Event));
+                turn.second_try.begin_message();
                 if let Err(Trespass(tool)) = turn.tools.on_update(update, steps) {
                     let message = format!(
                         "the agent used the tool `{tool}` without asking, which this harness's permissions \
@@ -233,41 +284,27 @@ impl Acp {
         turn.has_output |= steps.len() > before;
     }
 
-    /// The agent waits for an answer to each of its requests, so even an unknown one gets one.
     fn answer(&mut self, method: &str, id: &RawValue, params: Option<&RawValue>) -> Step {
-        let (key, value) = if method == "session/request_permission" {
+        let result = (method == "session/request_permission").then(|| {
             let turn = self.turn.as_mut().filter(|turn| !turn.interrupted);
-            let outcome = match turn.zip(part(params)).and_then(|(turn, request)| turn.tools.choose(request))
-            {
-                Some(option) => json!({ "outcome": "selected", "optionId": option }),
-                None => json!({ "outcome": "cancelled" }),
-            };
-            ("result", json!({ "outcome": outcome }))
-        } else {
-            ("error", json!({ "code": -32601, "message": "Method not found" }))
-        };
-        Step::Write(format!(r#"{{"jsonrpc":"2.0","id":{id},"{key}":{value}}}"#))
+            match turn.zip(part(params)).and_then(|(turn, request)| turn.tools.choose(request)) {
+                Some(option) => json!({ "outcome": { "outcome": "selected", "optionId": option } }),
+                None => json!({ "outcome": { "outcome": "cancelled" } }),
+            }
+        });
+        Step::write(&rpc::answer(id, result))
     }
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
-        if self.turn.take().is_some() {
-            steps.push(last);
-        }
+        steps.extend(self.turn.take().map(|_| last));
     }
 }
 
-impl Session {
-    fn set_model(&self, model: &str) -> Result<(Call, &'static str, Value), Step> {
-        let (method, params) = match &self.model_switch {
-            ModelSwitch::ConfigOption(id) => {
-                ("session/set_config_option", json!({ "sessionId": self.id, "configId": id, "value": model }))
-            }
-            ModelSwitch::SetModel => ("session/set_model", json!({ "sessionId": self.id, "modelId": model })),
-            ModelSwitch::Absent => {
-                let message = "this agent offers no choice of model; use the harness's name alone";
-                return Err(Step::failed(FailureKind::UnknownModel, message));
-            }
-        };
-        Ok((Call::SetModel(model.to_owned()), method, params))
+fn content_block(part: Part) -> Value {
+    match part {
+        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
+        Part::Image(Image::Base64 { media_type, data }) => {
+            json!({ "type": "image", "mimeType": media_type, "data": data })
+        }
     }
 }

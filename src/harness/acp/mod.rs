@@ -1,48 +1,146 @@
 //! The Agent Client Protocol: JSON-RPC 2.0, one object a line, one session a process.
 
 mod driver;
+pub(super) mod gemini;
+pub(super) mod kimi;
+pub(super) mod opencode;
 mod output;
+mod session;
 #[cfg(test)]
 mod tests;
 mod tools;
 
 use serde_json::{Value, json};
 
-use super::{Launch, Protocol, Startup, prompt};
-use crate::turn::{Image, Part, Role, Turn};
+use super::json::part;
+use super::probe::Next;
+use super::rpc::{self, Envelope, RpcError};
+use super::{
+    Description, Findings, Images, Limits, Login, Program, SessionFile, Startup, Step, Supports, prompt,
+};
+use crate::turn::{Failure, FailureKind, Part, Role, Timestamp, Turn, Usage};
+use driver::Acp;
 
-pub fn startup(launch: &Launch, resume: Option<&str>) -> Startup {
-    Startup {
-        args: Vec::new(),
-        is_in_terminal: false,
-        default_env: &[],
-        driver: Box::new(driver::Acp::new(launch, resume)),
+/// What it turns out to lack is refused once it has said so.
+pub const ANY_AGENT: Description = Description::of(
+    Program::Configured,
+    |start| Ok(Startup::new(&[], Acp::new(start, AnyAgent))),
+    Supports { limits: Limits::ByRefusal, mcp_timeout: false, mcp_with_limits: false, ..SUPPORTS },
+);
+
+pub const ECHO: Description = Description {
+    models: &["fast", "slow"],
+    diagnostic_note: Some("a diagnostic that repeats the last user message; it needs no account"),
+    ..Description::of(
+        Program::BuiltIn("echo-agent"),
+        |start| Ok(Startup::new(&[], Acp::new(start, Echo))),
+        Supports {
+            token_stream: true,
+            limits: Limits::ByTool,
+            images: Images::InlineAndByUrl,
+            ..Supports::TEXT_ALONE
+        },
+    )
+};
+
+const SUPPORTS: Supports = Supports { images: Images::Inline, ..Supports::EVERYTHING };
+
+/// Where one agent departs from the protocol, or fills a gap in it.
+trait Quirks {
+    /// ACP has no place for a system prompt, so it leads the text when it is new.
+    fn prompt(&self, turn: &Turn) -> Vec<Part> {
+        prompt::without_commands(prompt::with_new_system(turn))
+    }
+
+    fn can_take(&self, _: &Turn) -> bool {
+        true
+    }
+
+    /// What to send so that an MCP server gets this value of a variable or header.
+    fn escape(&self, value: &str) -> String {
+        value.to_owned()
+    }
+
+    /// A step to take while the session is closed. A new session is then closed and resumed for it.
+    fn before_resuming(&self, _session: &str) -> Option<Step> {
+        None
+    }
+
+    fn required_mode(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn failure(&self, error: RpcError<'_>) -> Failure {
+        output::failure(error)
+    }
+
+    /// For a thought that is no thought of the model's.
+    fn retry_notice(&self, _thought: &str) -> Option<Failure> {
+        None
+    }
+
+    /// Whether a line that is no JSON asks a person to log in.
+    fn is_login_prompt(&self, _line: &str) -> bool {
+        false
+    }
+
+    fn on_log(&self, _line: &str) -> Option<Step> {
+        None
+    }
+
+    /// Where the agent writes how a turn really ended.
+    fn record(&self, _session: &str) -> Option<SessionFile> {
+        None
+    }
+
+    /// `None` until the end of the turn that `began` then is in that file.
+    fn read_record(&self, _tail: &[u8], _began: Timestamp) -> Option<Result<Option<Usage>, Failure>> {
+        None
     }
 }
 
-/// The prompt of a turn. ACP has no place for a system prompt, so it leads the text when it is new.
-fn prompt_parts(protocol: Protocol, turn: &Turn) -> Vec<Part> {
-    if protocol == Protocol::Echo {
+struct AnyAgent;
+
+impl Quirks for AnyAgent {}
+
+struct Echo;
+
+impl Quirks for Echo {
+    fn prompt(&self, turn: &Turn) -> Vec<Part> {
         let last = turn.messages.iter().rfind(|message| message.role == Role::User);
-        return Vec::from_iter(last.map(|message| Part::Text(message.to_text())));
+        Vec::from_iter(last.map(|message| Part::Text(message.to_text())))
     }
-    let mut parts = prompt::flatten(turn.system.as_deref().filter(|_| turn.system_is_new), &turn.messages);
-    for part in &mut parts {
-        // Agents run such text as a command, even after a space; a zero-width space keeps it text.
-        if let Part::Text(text) = part
-            && text.trim_start().starts_with(['/', '$'])
-        {
-            text.insert(0, '\u{200b}');
-        }
-    }
-    parts
 }
 
-fn content_block(part: Part) -> Value {
-    match part {
-        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
-        Part::Image(Image::Base64 { media_type, data }) => {
-            json!({ "type": "image", "mimeType": media_type, "data": data })
+fn initialize_params() -> Value {
+    json!({ "protocolVersion": 1, "clientCapabilities": {}, "clientInfo": rpc::client_info() })
+}
+
+fn probe_input() -> Vec<Value> {
+    vec![rpc::request("initialize", "initialize", initialize_params())]
+}
+
+/// Opens a session for its login and models, and deletes it if the agent can.
+fn read_probe(line: &str, findings: &mut Findings) -> Next {
+    let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else { return Next::More };
+    match (part(message.id), message.response()) {
+        (Some("initialize"), Ok(result)) => {
+            findings.version =
+                part::<output::Initialized>(result).and_then(|agent| agent.agent_info?.version);
+            Next::Send(rpc::request("new", "session/new", json!({ "cwd": findings.dir, "mcpServers": [] })))
         }
+        (Some("new"), Ok(result)) => {
+            let opened = part::<output::Opened>(result).unwrap_or_default();
+            let delete = rpc::request("delete", "session/delete", json!({ "sessionId": opened.session_id }));
+            (findings.login, findings.models) = (Login::Present(None), opened.models());
+            Next::Send(delete)
+        }
+        (Some("new"), Err(error)) => {
+            if output::failure(error).kind == FailureKind::NotLoggedIn {
+                findings.login = Login::Missing;
+            }
+            Next::Enough
+        }
+        _ => Next::Enough,
     }
 }

@@ -4,50 +4,25 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
+use crate::harness::driver::kind_of_status;
 use crate::harness::json::{Text, part};
-use crate::turn::{Failure, FailureKind, Finish, Usage};
+use crate::harness::rpc::RpcError;
+use crate::turn::{Failure, FailureKind, Finish, McpServers, Part, Transport, Usage};
 
-/// Agents number their requests from 0 as well, so only `method` tells a request from a response.
-#[derive(Deserialize)]
-pub struct Envelope<'a> {
-    #[serde(borrow)]
-    pub id: Option<&'a RawValue>,
-    pub method: Option<String>,
-    #[serde(borrow)]
-    pub params: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub result: Option<&'a RawValue>,
-    #[serde(borrow)]
-    pub error: Option<RpcError<'a>>,
-}
+pub fn failure(error: RpcError<'_>) -> Failure {
+    #[derive(Deserialize)]
+    struct Data {
+        details: Text,
+    }
 
-#[derive(Deserialize)]
-pub struct RpcError<'a> {
-    #[serde(default)]
-    code: i64,
-    #[serde(default)]
-    message: Text,
-    #[serde(borrow)]
-    data: Option<&'a RawValue>,
-}
-
-impl RpcError<'_> {
-    pub fn failure(self) -> Failure {
-        #[derive(Deserialize)]
-        struct Data {
-            details: Text,
-        }
-
-        const AUTHENTICATION_REQUIRED: i64 = -32000;
-        let kind = match self.code {
-            AUTHENTICATION_REQUIRED | 401 => FailureKind::NotLoggedIn,
-            429 => FailureKind::RateLimited,
-            _ => FailureKind::Provider,
-        };
-        match part::<Data>(self.data) {
-            Some(data) => Failure::new(kind, format!("{}: {}", self.message.0, data.details.0)),
-            None => Failure::new(kind, self.message.0),
-        }
+    const AUTHENTICATION_REQUIRED: i64 = -32000;
+    let kind = match error.code {
+        AUTHENTICATION_REQUIRED => FailureKind::NotLoggedIn,
+        status => kind_of_status(status.try_into().ok()),
+    };
+    match part::<Data>(error.data) {
+        Some(data) => Failure::new(kind, format!("{}: {}", error.message.0, data.details.0)),
+        None => Failure::new(kind, error.message.0),
     }
 }
 
@@ -55,6 +30,12 @@ impl RpcError<'_> {
 #[serde(default, rename_all = "camelCase")]
 pub struct Initialized {
     pub agent_capabilities: Capabilities,
+    pub agent_info: Option<AgentInfo>,
+}
+
+#[derive(Deserialize)]
+pub struct AgentInfo {
+    pub version: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -63,6 +44,14 @@ pub struct Capabilities {
     load_session: bool,
     session_capabilities: SessionCapabilities,
     prompt_capabilities: PromptCapabilities,
+    mcp_capabilities: McpCapabilities,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct McpCapabilities {
+    http: bool,
+    sse: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -86,56 +75,87 @@ impl Capabilities {
         }
     }
 
-    pub fn takes_images(&self) -> bool {
-        self.prompt_capabilities.image
+    /// Why the agent cannot take this prompt with these servers.
+    pub fn objection(&self, prompt: &[Part], servers: &McpServers) -> Option<String> {
+        if !self.prompt_capabilities.image && prompt.iter().any(|part| matches!(part, Part::Image(_))) {
+            return Some("this agent does not take images".into());
+        }
+        let (name, server) = servers.iter().find(|(_, server)| match server.transport() {
+            Transport::Stdio => false,
+            Transport::Http => !self.mcp_capabilities.http,
+            Transport::Sse => !self.mcp_capabilities.sse,
+        })?;
+        let transport = server.transport().as_str();
+        Some(format!("the mcp server `{name}` cannot be used: this agent has no {transport} transport"))
     }
 }
 
-/// The answer to `session/new`, `session/resume` and `session/load`.
+/// The answer to `session/new`, `session/resume`, `session/load` and `session/set_config_option`.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Opened {
     pub session_id: Option<String>,
-    config_options: Option<Vec<ConfigOption>>,
-    models: Option<Models>,
+    pub config_options: Option<Vec<ConfigOption>>,
+    pub models: Option<Models>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct ConfigOption {
-    id: String,
+pub struct ConfigOption {
+    pub id: String,
     category: Option<String>,
     current_value: Option<Box<RawValue>>,
+    #[serde(default)]
+    options: Vec<OptionValue>,
+}
+
+/// A value, or a group of them.
+#[derive(Deserialize)]
+struct OptionValue {
+    #[serde(alias = "modelId")]
+    value: Option<String>,
+    #[serde(default)]
+    options: Vec<OptionValue>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Models {
-    current_model_id: Option<String>,
-}
-
-/// How an agent lets its model be chosen.
-#[derive(Default)]
-pub enum ModelSwitch {
-    #[default]
-    Absent,
-    ConfigOption(String),
-    SetModel,
+pub struct Models {
+    pub current_model_id: Option<String>,
+    #[serde(default)]
+    available_models: Vec<OptionValue>,
 }
 
 impl Opened {
-    /// With the model that the session starts on.
-    pub fn model_switch(self) -> (ModelSwitch, Option<String>) {
-        let is_model =
-            |option: &ConfigOption| option.id == "model" || option.category.as_deref() == Some("model");
-        match (self.config_options.into_iter().flatten().find(is_model), self.models) {
-            (Some(option), _) => {
-                (ModelSwitch::ConfigOption(option.id), part(option.current_value.as_deref()))
-            }
-            (None, Some(models)) => (ModelSwitch::SetModel, models.current_model_id),
-            (None, None) => (ModelSwitch::Absent, None),
+    pub fn models(&self) -> Vec<String> {
+        match (self.config_options.as_deref().and_then(|all| ConfigOption::find(all, "model")), &self.models)
+        {
+            (Some(option), _) => option.values(),
+            (None, Some(models)) => values(&models.available_models),
+            (None, None) => Vec::new(),
         }
     }
+}
+
+impl ConfigOption {
+    pub fn find<'a>(options: &'a [Self], category: &str) -> Option<&'a Self> {
+        options.iter().find(|option| option.id == category || option.category.as_deref() == Some(category))
+    }
+
+    pub fn current(&self) -> Option<String> {
+        part(self.current_value.as_deref())
+    }
+
+    pub fn values(&self) -> Vec<String> {
+        values(&self.options)
+    }
+}
+
+fn values(options: &[OptionValue]) -> Vec<String> {
+    options
+        .iter()
+        .flat_map(|option| option.value.clone().into_iter().chain(values(&option.options)))
+        .collect()
 }
 
 #[derive(Deserialize)]
@@ -157,6 +177,8 @@ pub struct Update<'a> {
     pub kind: Option<String>,
     pub status: Option<&'a str>,
     pub raw_input: Option<Box<RawValue>>,
+    #[serde(borrow, rename = "_meta")]
+    meta: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -167,6 +189,16 @@ struct Content {
 impl Update<'_> {
     pub fn chunk_text(&self) -> Option<String> {
         Some(part::<Content>(self.content)?.text?.0).filter(|text| !text.is_empty())
+    }
+
+    /// Gemini's sign that the message starts again.
+    pub fn is_after_broken_stream(&self) -> bool {
+        #[derive(Deserialize)]
+        struct Meta {
+            reset: bool,
+        }
+
+        part::<Meta>(self.meta).is_some_and(|meta| meta.reset)
     }
 
     pub fn tool_output(&self) -> String {
@@ -223,12 +255,10 @@ impl Prompted {
 
     pub fn usage(&self) -> Option<Usage> {
         let tokens = self.usage.as_ref()?;
-        let cached_tokens = tokens.cached_read_tokens.unwrap_or_default();
-        Some(Usage {
-            input_tokens: tokens.input_tokens.saturating_add(cached_tokens),
-            cached_tokens,
-            output_tokens: tokens.output_tokens,
-            ..Usage::default()
-        })
+        Some(Usage::of_call(
+            tokens.input_tokens,
+            tokens.cached_read_tokens.unwrap_or_default(),
+            tokens.output_tokens,
+        ))
     }
 }

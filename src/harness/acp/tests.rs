@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::Protocol;
+use crate::config::Kind;
 use crate::harness::replay::{Replay, ask, recording};
 use crate::turn::{Image, Part, Permissions, Turn};
 
@@ -25,7 +25,7 @@ impl Replay {
 }
 
 fn initialized(permissions: Permissions, resume: Option<&str>, turn: &Turn, capabilities: Value) -> Replay {
-    let mut agent = Replay::start(Protocol::Acp, permissions, resume, turn);
+    let mut agent = Replay::start(Kind::Acp, permissions, resume, turn);
     agent.respond("result", json!({ "agentCapabilities": capabilities }));
     agent
 }
@@ -73,7 +73,7 @@ fn a_session_is_lost_if_the_agent_cannot_or_will_not_resume_it() {
 
 #[test]
 fn being_logged_out_does_not_lose_the_session() {
-    let mut agent = Replay::start(Protocol::Acp, Permissions::Full, Some("old"), &ask("hi"));
+    let mut agent = Replay::start(Kind::Acp, Permissions::Full, Some("old"), &ask("hi"));
     agent.play("kimi-not-logged-in");
     assert_eq!(agent.told, ["NotLoggedIn"]);
 }

@@ -1,18 +1,20 @@
 use std::collections::VecDeque;
 
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::output::{
     AbandonedBlocks, ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult,
 };
-use super::second_try::SecondTry;
 use crate::harness::json::{Text, part};
-use crate::harness::{Driver, Step, prompt};
+use crate::harness::second_try::SecondTry;
+use crate::harness::{Driver, Step, Toolbox, prompt};
 use crate::turn::{Effort, Event, FailureKind, Image, Part, Permissions, Timestamp, Turn};
 
 pub struct Claude {
-    permissions: Permissions,
+    tools: Toolbox,
+    /// Until they are sent. As a request and not a file, so that it says which of them failed.
+    mcp_servers: Map<String, Value>,
     /// Fixed by the first `initialize`.
     system: Option<String>,
     initialized: bool,
@@ -26,6 +28,7 @@ pub struct Claude {
 
 enum Control {
     Initialize,
+    SetServers,
     SetModel(Option<String>),
     SetEffort(Option<Effort>),
 }
@@ -53,6 +56,9 @@ impl Driver for Claude {
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
         if !std::mem::replace(&mut self.initialized, true) {
             self.request(Control::Initialize, steps);
+        }
+        if !self.mcp_servers.is_empty() {
+            self.request(Control::SetServers, steps);
         }
         if self.model != turn.model {
             self.request(Control::SetModel(turn.model.clone()), steps);
@@ -100,9 +106,10 @@ impl Driver for Claude {
 }
 
 impl Claude {
-    pub fn new(permissions: Permissions, first: &Turn) -> Self {
+    pub fn new(tools: Toolbox, mcp_servers: Map<String, Value>, first: &Turn) -> Self {
         Self {
-            permissions,
+            tools,
+            mcp_servers,
             system: first.system.clone(),
             initialized: false,
             model: first.model.clone(),
@@ -119,6 +126,9 @@ impl Claude {
                 Some(system) => json!({ "subtype": "initialize", "appendSystemPrompt": system }),
                 None => json!({ "subtype": "initialize" }),
             },
+            Control::SetServers => {
+                json!({ "subtype": "mcp_set_servers", "servers": std::mem::take(&mut self.mcp_servers) })
+            }
             Control::SetModel(model) => {
                 json!({ "subtype": "set_model", "model": model.as_deref().unwrap_or("default") })
             }
@@ -145,6 +155,11 @@ impl Claude {
             (_, Some(error)) => self.end(Step::failed(FailureKind::Crashed, error.0), steps),
             (Control::SetModel(model), None) => self.model = model,
             (Control::SetEffort(effort), None) => self.effort = effort,
+            (Control::SetServers, None) => {
+                if let Some((name, why)) = response.response.errors.first_key_value() {
+                    self.end(Step::mcp_failed(name, &why.0), steps);
+                }
+            }
             (Control::Initialize, None) => {}
         }
         self.send_prompt_when_ready(steps);
@@ -164,8 +179,8 @@ impl Claude {
         let wanted = self.turn.as_ref().is_some_and(|turn| !turn.queued && !turn.interrupted);
         // Written by hand so that the tool's input goes back byte for byte.
         let verdict = match part::<ControlRequest<'_>>(line.request) {
-            Some(ControlRequest { subtype: "can_use_tool", input })
-                if wanted && self.permissions == Permissions::Full =>
+            Some(ControlRequest { subtype: "can_use_tool", input, tool_name })
+                if wanted && self.allows(&tool_name) =>
             {
                 let input = input.map_or("{}", RawValue::get);
                 format!(r#""subtype":"success","response":{{"behavior":"allow","updatedInput":{input}}}"#)
@@ -178,6 +193,12 @@ impl Claude {
         Some(Step::Write(format!(
             r#"{{"type":"control_response","response":{{"request_id":{id},{verdict}}}}}"#
         )))
+    }
+
+    /// With `read-only` it asks only to read outside its directory, which is refused.
+    fn allows(&self, tool: &str) -> bool {
+        self.tools.permissions == Permissions::Full
+            || self.tools.mcp.keys().any(|server| tool.starts_with(&format!("mcp__{server}__")))
     }
 
     fn on_result(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
@@ -249,17 +270,8 @@ impl ActiveTurn {
             steps.push(Step::Accepted);
         } else if let Some(words) = event.delta.and_then(|delta| words(delta.text, delta.thinking)) {
             self.streamed = true;
-            self.tell(event.index, words, steps);
+            self.second_try.tell(event.index, words, steps);
         }
-    }
-
-    fn tell(&mut self, block: u64, event: Event, steps: &mut Vec<Step>) {
-        let events = match event {
-            Event::Text(text) => self.second_try.say(block, &text),
-            Event::ToolUse { .. } => self.second_try.settle().into_iter().chain([event]).collect(),
-            _ => vec![event],
-        };
-        steps.extend(events.into_iter().map(Step::Event));
     }
 
     fn on_message(&mut self, message: Message<'_>, from_model: bool, steps: &mut Vec<Step>) {
@@ -270,13 +282,13 @@ impl ActiveTurn {
             if let Some(event) =
                 block.tool_event().or_else(|| words(block.text, block.thinking).filter(|_| is_news))
             {
-                self.tell(0, event, steps);
+                self.second_try.tell(0, event, steps);
             }
         }
     }
 }
 
-fn words(text: Option<Text>, thinking: Option<Text>) -> Option<Event> {
+pub fn words(text: Option<Text>, thinking: Option<Text>) -> Option<Event> {
     let present = |text: Option<Text>| text.map(|text| text.0).filter(|text| !text.is_empty());
     present(text).map(Event::Text).or_else(|| present(thinking).map(Event::Reasoning))
 }

@@ -1,28 +1,52 @@
 //! Claude Code, as one live `stream-json` process for each conversation.
 
+pub(super) mod claudish;
 mod driver;
 pub(super) mod output;
-mod second_try;
 #[cfg(test)]
 mod tests;
 
 use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
-use super::{Description, Images, Launch, Login, Program, Protocol, Startup};
-use crate::config::Env;
-use crate::turn::{Effort, Permissions, Turn};
+pub(super) use driver::words;
+
+use super::json::part;
+use super::shield::Shield;
+use super::toolbox::ToolNames;
+use super::{Description, Findings, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox};
+use crate::turn::{Effort, Endpoint, McpServer, Turn};
 
 pub const DESCRIPTION: Description = Description {
-    protocol: Protocol::Claude,
-    program: Program::OnPath("claude"),
+    install: Install::Npm("@anthropic-ai/claude-code"),
+    probes: &[
+        Probe::VERSION,
+        Probe::command(&["auth", "status"], read_login),
+        Probe { input: probe_input, ..Probe::command(PROBE_ARGS, read_models) },
+    ],
     models: &["sonnet", "opus", "haiku"],
-    install: Some("npm install -g @anthropic-ai/claude-code"),
-    version_args: Some(&["--version"]),
-    login: Some(Login { status_args: &["auth", "status"], read_status, command: login_command }),
-    removes_tools: true,
-    images: Images::InlineAndByUrl,
-    needs_tmux: false,
-    diagnostic_note: None,
+    login_args: "auth login",
+    account_variable: Some("CLAUDE_CONFIG_DIR"),
+    resumes_elsewhere: true,
+    ..Description::of(Program::OnPath("claude"), startup, Supports::EVERYTHING)
+};
+
+/// With no hook, MCP server or transcript.
+const PROBE_ARGS: &[&str] = &[
+    "--print",
+    "--verbose",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--strict-mcp-config",
+    "--no-session-persistence",
+    r#"--settings={"disableAllHooks":true}"#,
+];
+
+const TOOLS: ToolNames = ToolNames {
+    read: &["Read", "Grep", "Glob"],
+    shell: &["Bash"],
+    edit: &["Edit", "Write", "NotebookEdit"],
+    web: &["WebFetch", "WebSearch"],
 };
 
 const ARGS: &[&str] = &[
@@ -52,30 +76,47 @@ pub(super) const DEFAULT_ENV: &[(&str, &str)] = &[
     ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
 ];
 
-pub fn startup(launch: &Launch, resume: Option<&str>, turn: &Turn) -> Startup {
-    let mut args =
-        Vec::from_iter(ARGS.iter().map(ToString::to_string).chain(shared_args(launch.permissions, turn)));
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let Start { launch, resume, turn, .. } = *start;
+    let mut shield = Shield::default();
+    let servers =
+        launch.tools.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server, &mut shield)));
+    let driver = driver::Claude::new(launch.tools.clone(), Map::from_iter(servers), turn);
+    let mut startup = Startup { default_env: DEFAULT_ENV, env: shield.env, ..Startup::new(ARGS, driver) };
+    startup.args.extend(shared_args(&launch.tools, turn));
     // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
-    args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));
-    args.extend(resume.map(|id| format!("--resume={id}")));
-    let driver = Box::new(driver::Claude::new(launch.permissions, turn));
-    Startup { args, default_env: DEFAULT_ENV, is_in_terminal: false, driver }
+    startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));
+    startup.args.extend(resume.map(|id| format!("--resume={id}")));
+    Ok(startup)
 }
 
 /// For a turn that nobody attends, in a terminal or not.
-pub(super) fn shared_args(permissions: Permissions, turn: &Turn) -> Vec<String> {
+pub(super) fn shared_args(tools: &Toolbox, turn: &Turn) -> Vec<String> {
     // Otherwise a resumed session silently keeps its first system prompt.
-    let mut words = vec!["--system-prompt-snapshot=off"];
-    match permissions {
-        Permissions::Full => words.push(UNATTENDED),
-        Permissions::ReadOnly => words.extend(NO_COMMANDS.into_iter().chain(["--tools=Read,Grep,Glob"])),
-        Permissions::None => words.extend(NO_COMMANDS.into_iter().chain(["--tools="])),
+    let mut args = vec!["--system-prompt-snapshot=off".into()];
+    match tools.allow_list(&TOOLS) {
+        None => args.push(UNATTENDED.into()),
+        Some(allowed) => {
+            args.extend(NO_COMMANDS.map(String::from));
+            args.push(format!("--tools={}", allowed.join(",")));
+        }
     }
-    words
-        .into_iter()
-        .map(String::from)
-        .chain(turn.model.as_ref().map(|model| format!("--model={model}")))
-        .collect()
+    args.extend(turn.model.as_ref().map(|model| format!("--model={model}")));
+    args
+}
+
+fn mcp_server(server: &McpServer, shield: &mut Shield) -> Value {
+    let mut entry = match &server.endpoint {
+        Endpoint::Stdio { command, args, env } => json!({ "command": command, "args": args, "env": env }),
+        Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
+            json!({ "url": url, "headers": shield.cover(headers) })
+        }
+    };
+    entry["type"] = json!(server.transport());
+    // Otherwise the model has to search for its tools first.
+    entry["alwaysLoad"] = true.into();
+    entry["timeout"] = json!(server.timeout_or_default().as_millis());
+    entry
 }
 
 pub(super) fn effort_level(effort: Effort) -> &'static str {
@@ -88,20 +129,32 @@ pub(super) fn effort_level(effort: Effort) -> &'static str {
     }
 }
 
-fn read_status(output: &str) -> Result<Option<String>, serde_json::Error> {
+/// It prints one member of a JSON object a line, and exits with 1 when it is logged out.
+fn read_login(line: &str, findings: &mut Findings) -> Next {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Status {
-        logged_in: bool,
-        auth_method: String,
+        logged_in: Option<bool>,
+        auth_method: Option<String>,
     }
 
-    let status: Status = serde_json::from_str(output)?;
-    Ok(status.logged_in.then_some(status.auth_method))
+    match serde_json::from_str(&format!("{{{}}}", line.trim_end_matches(','))) {
+        Ok(Status { logged_in: Some(false), .. }) => findings.login = Login::Missing,
+        Ok(Status { auth_method: method @ Some(_), .. }) => findings.login = Login::Present(method),
+        _ => return Next::More,
+    }
+    Next::Enough
 }
 
-fn login_command(program: &str, env: &Env) -> String {
-    let account =
-        env.get("CLAUDE_CONFIG_DIR").map(|dir| format!("CLAUDE_CONFIG_DIR={dir} ")).unwrap_or_default();
-    format!("{account}{program} auth login")
+fn probe_input() -> Vec<Value> {
+    vec![json!({ "type": "control_request", "request_id": "models", "request": { "subtype": "initialize" } })]
+}
+
+fn read_models(line: &str, findings: &mut Findings) -> Next {
+    let Ok(line @ output::Line { kind: "control_response", .. }) = serde_json::from_str(line) else {
+        return Next::More;
+    };
+    let models = part::<output::ControlResponse>(line.response).unwrap_or_default().response.models;
+    findings.models = models.into_iter().map(|model| model.value).collect();
+    Next::Enough
 }

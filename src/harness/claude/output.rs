@@ -102,12 +102,29 @@ pub struct ControlRequest<'a> {
     pub subtype: &'a str,
     #[serde(borrow)]
     pub input: Option<&'a RawValue>,
+    #[serde(default)]
+    pub tool_name: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct ControlResponse {
     pub request_id: String,
     pub error: Option<Text>,
+    #[serde(default)]
+    pub response: ControlResult,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ControlResult {
+    pub models: Vec<Model>,
+    /// Why MCP servers did not start, by name.
+    pub errors: BTreeMap<String, Text>,
+}
+
+#[derive(Deserialize)]
+pub struct Model {
+    pub value: String,
 }
 
 #[derive(Deserialize)]
@@ -148,6 +165,13 @@ pub struct Tokens {
     pub output_tokens: u64,
 }
 
+impl Tokens {
+    pub fn usage(&self) -> Usage {
+        let uncached = self.input_tokens.saturating_add(self.cache_creation_input_tokens);
+        Usage::of_call(uncached, self.cache_read_input_tokens, self.output_tokens)
+    }
+}
+
 #[derive(Deserialize)]
 struct ModelUsage {
     #[serde(rename = "costUSD")]
@@ -177,27 +201,23 @@ impl TurnResult {
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        let tokens = self.usage.as_ref()?;
-        let cache = tokens.cache_creation_input_tokens.saturating_add(tokens.cache_read_input_tokens);
         let costs = self.model_usage_since_last_result.values().filter_map(|model| model.cost_usd);
-        Some(Usage {
-            input_tokens: tokens.input_tokens.saturating_add(cache),
-            cached_tokens: tokens.cache_read_input_tokens,
-            output_tokens: tokens.output_tokens,
-            cost_usd: costs.reduce(|sum, cost| sum + cost).filter(|sum| sum.is_finite()),
-            estimated: false,
-        })
+        let cost_usd = costs.reduce(|sum, cost| sum + cost).filter(|sum| sum.is_finite());
+        Some(Usage { cost_usd, ..self.usage.as_ref()?.usage() })
     }
 
     /// `complaint` is the `error` of the turn's last `assistant` line.
     pub fn failure(self, complaint: Option<&str>, limit_lifts_at: Option<Timestamp>) -> Failure {
-        let kind = failure_kind(complaint, self.api_error_status);
         let reasons: Vec<String> = self.result.into_iter().chain(self.errors).map(|text| text.0).collect();
         let message = if reasons.is_empty() {
             "the turn failed, with no reason given".into()
         } else {
             reasons.join("; ")
         };
+        // The claudish proxy turns a provider's 401 into a 400.
+        let is_refused_upstream = message.replace(' ', "").contains(r#""upstream_status":401"#);
+        let kind =
+            failure_kind(complaint, if is_refused_upstream { Some(401) } else { self.api_error_status });
         Failure { kind, message, retry_at: limit_lifts_at.filter(|_| kind == FailureKind::RateLimited) }
     }
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::Protocol;
+use crate::config::Kind;
 use crate::harness::replay::{Replay, ask, recording};
 use crate::turn::{Permissions, Turn};
 
@@ -10,7 +10,7 @@ fn success(id: &str) -> Value {
 
 /// A process that has been sent its prompt.
 fn prompted(permissions: Permissions) -> Replay {
-    let mut claude = Replay::start(Protocol::Claude, permissions, None, &ask("hi"));
+    let mut claude = Replay::start(Kind::Claude, permissions, None, &ask("hi"));
     claude.feed(success("1"));
     claude
 }
@@ -75,7 +75,7 @@ fn a_turn_that_the_cli_began_by_itself_is_not_taken_for_the_answer() {
 
 #[test]
 fn a_turn_cancelled_during_start_up_never_sends_its_prompt() {
-    let mut claude = Replay::start(Protocol::Claude, Permissions::Full, None, &ask("hi"));
+    let mut claude = Replay::start(Kind::Claude, Permissions::Full, None, &ask("hi"));
     claude.interrupt();
     claude.feed(success("1"));
     assert_eq!((claude.told, claude.written.len()), (vec!["Interrupted".to_owned()], 1));
@@ -91,6 +91,6 @@ fn half_a_surrogate_pair_does_not_lose_the_line() {
 #[test]
 fn a_model_or_session_cannot_pose_as_a_flag() {
     let turn = Turn { model: Some("--help".into()), ..ask("hi") };
-    let args = Replay::start(Protocol::Claude, Permissions::Full, Some("-x"), &turn).args;
+    let args = Replay::start(Kind::Claude, Permissions::Full, Some("-x"), &turn).args;
     assert_eq!(args[args.len() - 2..], ["--model=--help", "--resume=-x"]);
 }

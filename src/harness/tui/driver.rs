@@ -4,20 +4,29 @@
 use serde::Serialize;
 
 use super::{Spec, Unattended};
-use crate::harness::{Description, Driver, Images, Launch, Protocol, Startup, Step, claude, prompt};
+use crate::harness::{
+    Description, Driver, Images, Limits, Needs, Start, Startup, Step, Supports, claude, prompt,
+};
 use crate::turn::terminal::link::{self, Command, Hello, Numbered, Report, Request};
 use crate::turn::terminal::{Ending, State, Tokens};
 use crate::turn::{Effort, Event, FailureKind, Finish, Turn, Usage};
 
 pub const DESCRIPTION: Description = Description {
-    protocol: Protocol::ClaudeTui,
-    images: Images::None,
-    needs_tmux: true,
+    startup,
+    needs: Needs::Tmux,
+    supports: Supports {
+        images: Images::None,
+        mcp: &[],
+        mcp_timeout: false,
+        mcp_with_limits: false,
+        limits: Limits::ByLevel,
+        ..Supports::EVERYTHING
+    },
     ..claude::DESCRIPTION
 };
 
-pub fn startup(launch: &Launch, resume: Option<&str>, turn: &Turn) -> Startup {
-    let mut args = claude::shared_args(launch.permissions, turn);
+fn startup(&Start { launch, resume, turn, .. }: &Start<'_>) -> Result<Startup, String> {
+    let mut args = claude::shared_args(&launch.tools, turn);
     // Its own default would put a second model in charge of permissions.
     args.push("--permission-mode=default".into());
     args.extend(turn.effort.map(|effort| format!("--effort={}", claude::effort_level(effort))));
@@ -38,11 +47,11 @@ pub fn startup(launch: &Launch, resume: Option<&str>, turn: &Turn) -> Startup {
         cwd: launch.cwd.clone(),
         resume: resume.map(String::from),
         prompt_pattern: None,
-        unattended: Some(Unattended { permissions: launch.permissions, system: turn.system.clone() }),
+        unattended: Some(Unattended { permissions: launch.tools.permissions, system: turn.system.clone() }),
     };
     let driver =
         Tui { settings: settings(turn), must_resume: resume.is_some(), spec: Some(spec), ..Tui::default() };
-    Startup { args: Vec::new(), default_env: &[], is_in_terminal: true, driver: Box::new(driver) }
+    Ok(Startup { is_in_terminal: true, ..Startup::new(&[], driver) })
 }
 
 /// What is fixed when the CLI starts.

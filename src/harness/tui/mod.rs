@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use driver::{DESCRIPTION, startup};
+pub(super) use driver::DESCRIPTION;
 pub use generic::prompt_pattern;
 pub use registry::{Family, Version};
 pub use screen::Screen;

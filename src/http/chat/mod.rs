@@ -1,7 +1,9 @@
 //! `POST /v1/chat/completions`.
 
 mod digest;
+mod mcp;
 mod messages;
+mod profile;
 mod request;
 mod stream;
 #[cfg(test)]
@@ -77,11 +79,13 @@ async fn reply_as_stream(api: &Api, reader: Reader, cursor: u64) -> Result<Respo
 
 /// The failure of a run that was refused before the agent did anything.
 fn turned_away(run: &Snapshot) -> Option<&Failure> {
-    use FailureKind::{CliMissing, InvalidRequest, NotLoggedIn, RateLimited, UnknownModel};
+    use FailureKind::{CliMissing, InvalidRequest, McpServer, NotLoggedIn, RateLimited, UnknownModel};
 
     let Outcome::Failed(failure) = &run.progress.end.as_ref()?.outcome else { return None };
-    let is_refusal =
-        matches!(failure.kind, CliMissing | InvalidRequest | NotLoggedIn | RateLimited | UnknownModel);
+    let is_refusal = matches!(
+        failure.kind,
+        CliMissing | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
+    );
     (is_refusal && run.progress.events == 0).then_some(failure)
 }
 

@@ -13,8 +13,9 @@ use serde_json::{Map, Value, json};
 
 use super::digest::digest;
 use super::messages::{self, Message};
+use super::{mcp, profile};
 use crate::config::backend_name;
-use crate::harness::{Catalog, Harness, Images};
+use crate::harness::{Catalog, Harness, Images, Limits};
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, either, header};
 use crate::http::harnesses::unknown_model;
@@ -59,6 +60,9 @@ struct Body {
     cwd: Option<String>,
     effort: Option<Effort>,
     mode: Mode,
+    #[serde(default)]
+    mcp: mcp::Config,
+    agent_profile: Option<Map<String, Value>>,
 
     n: Option<u64>,
     #[serde(default)]
@@ -73,8 +77,7 @@ struct Body {
     #[serde(default)]
     logprobs: bool,
     response_format: Option<ResponseFormat>,
-    mcp: Option<Mcp>,
-    agent_profile: Option<IgnoredAny>,
+
     #[serde(default)]
     execution: Execution,
 }
@@ -90,13 +93,6 @@ enum ToolChoice {
 struct ResponseFormat {
     #[serde(rename = "type")]
     kind: String,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct Mcp {
-    #[serde(default)]
-    mcp_servers: Map<String, Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -125,10 +121,13 @@ impl Chat {
                 path if path == "." => ApiError::invalid(format!("invalid chat request: {}", error.inner())),
                 path => ApiError::invalid_param(path, error.inner()),
             })?;
-        body.check(headers)?;
+        body.check()?;
 
         let (harness, model) =
             catalog.resolve(&body.model).ok_or_else(|| unknown_model(catalog, &body.model))?;
+        if model.is_some_and(|model| model.starts_with('-')) {
+            return Err(ApiError::invalid_param("model", "a model's name cannot start with `-`"));
+        }
         let (system, messages) = messages::convert(body.messages)?;
         let permission_limit =
             if body.mode == Mode::HostedSafe { Permissions::ReadOnly } else { Permissions::Full };
@@ -142,6 +141,8 @@ impl Chat {
             cwd: body.cwd,
             permission_limit,
             timeout,
+            mcp: body.mcp.mcp_servers.0,
+            profile: body.agent_profile.map(profile::compile).transpose()?,
         };
         check_abilities(harness, &request)?;
 
@@ -205,11 +206,11 @@ fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()> {
     for (key, name) in METADATA_FROM_HEADERS {
         metadata.extend(header(headers, name)?.map(|value| (key.to_string(), value.into())));
     }
-    Ok(())
+    mcp::gather(fields, headers)
 }
 
 impl Body {
-    fn check(&self, headers: &HeaderMap) -> Result<()> {
+    fn check(&self) -> Result<()> {
         for (field, name) in [("model", Some(&self.model)), ("session_id", self.session_id.as_ref())] {
             if name
                 .is_some_and(|name| name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control))
@@ -247,9 +248,6 @@ impl Body {
                 self.response_format.as_ref().is_some_and(|format| format.kind != "text"),
                 "structured output",
             ),
-            ("mcp", self.mcp.as_ref().is_some_and(|mcp| !mcp.mcp_servers.is_empty()), "MCP passthrough"),
-            ("X-Mcp-Config", header(headers, "X-Mcp-Config")?.is_some(), "MCP passthrough"),
-            ("agent_profile", self.agent_profile.is_some(), "agent profiles"),
             ("mode", self.mode == Mode::HostedSandboxed, "a sandbox"),
             ("execution.kind", kind.as_ref().is_some_and(|kind| kind != "host"), "a sandbox"),
             ("execution.jail", is_on(jail), "a jail"),
@@ -265,11 +263,11 @@ impl Body {
 }
 
 fn check_abilities(harness: &Harness, request: &Request) -> Result<()> {
-    let (name, description) = (harness.name(), harness.description);
-    if request.permission_limit < Permissions::Full && !description.removes_tools {
+    let (name, supports) = (harness.name(), &harness.description.supports);
+    if request.permission_limit < Permissions::Full && supports.limits < Limits::ByLevel {
         return Err(ApiError::invalid_param("mode", format!("the tools of {name} cannot be taken away")));
     }
-    let refusal = |part: &Part| match (part, description.images) {
+    let refusal = |part: &Part| match (part, supports.images) {
         (Part::Image(_), Images::None) => Some("takes no images"),
         (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
         _ => None,

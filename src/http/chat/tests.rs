@@ -14,7 +14,7 @@ fn parse(fields: Value, headers: &[(&str, &str)]) -> Result<Submission> {
         json!({ "model": "claude-code/sonnet", "messages": [{ "role": "user", "content": "hi" }] });
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-    let catalog = Catalog::new(Settings::of("", "", &[]).unwrap().harnesses);
+    let catalog = Catalog::new(Settings::of("", "", &[]).unwrap().harnesses).unwrap();
     Chat::parse(&catalog, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
         .map(|chat| chat.submission)
 }

@@ -31,7 +31,7 @@ pub struct Bridge {
 }
 
 impl Setup {
-    /// `settings` continues the table `[harnesses.sh]`.
+    /// `settings` continues the table `[harnesses.sh]`. No other vendor's CLI is served unless it is named there.
     pub fn new(settings: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
         let setup = Self {
@@ -44,6 +44,10 @@ impl Setup {
         setup.write(".config/cli-bridge/config.toml", &format!("{agent}\n{settings}"));
         rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
         let home = setup.home.path().to_owned();
+        let declared = settings.split("[harnesses.").skip(1).filter_map(|rest| rest.split(']').next());
+        let backends =
+            Vec::from_iter(["claude", "claude-tui", "echo", "sh"].into_iter().chain(declared)).join(",");
+        let setup = setup.env("BRIDGE_BACKENDS", backends);
         // Never a claude that this machine happens to have.
         setup.env("HOME", home).env("PATH", "/usr/bin:/bin").env("CLAUDE_BIN", "claude-not-installed")
     }

@@ -1,6 +1,7 @@
 mod bridge;
 mod client;
 mod guest;
+mod mcp;
 mod model;
 mod person;
 mod processes;
@@ -13,8 +14,9 @@ use std::time::{Duration, Instant};
 pub use bridge::{Bridge, Setup};
 pub use client::{Call, Reply, text_of};
 pub use guest::Guest;
+pub use mcp::McpServer;
 pub use model::{HELD_TEXT, Model};
-pub use processes::{is_alive, parent_of, signal};
+pub use processes::{is_alive, listening_ports, parent_of, signal};
 pub use socket::{Client, kinds};
 
 /// A PNG image, in base64.

@@ -77,6 +77,24 @@ impl Model {
 
     /// The bodies of the requests for a reply.
     pub fn requests(&self) -> Vec<Value> {
+        self.log().into_iter().map(|mut entry| entry["body"].take()).collect()
+    }
+
+    pub fn last_model(&self) -> String {
+        let entry = self.log().pop().unwrap();
+        entry["body"]["model"].as_str().or(entry["path"].as_str()).unwrap().into()
+    }
+
+    /// The tools that the last request offered, in lower case.
+    pub fn last_tools(&self) -> Vec<String> {
+        let mut tools: Vec<String> =
+            serde_json::from_value(self.log().pop().unwrap()["tools"].take()).unwrap();
+        // Claude Code lists this one whatever it is told.
+        tools.retain(|tool| tool != "DeferredToolPlaceholder");
+        tools.iter().map(|tool| tool.to_lowercase()).collect()
+    }
+
+    fn log(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.log.path()).unwrap();
         // The last line may be still on its way.
         let entries = log
@@ -85,7 +103,7 @@ impl Model {
             .map(|line| serde_json::from_str::<Value>(line).unwrap());
         let is_streamed =
             |entry: &Value| entry["body"]["stream"] == true || entry["path"].to_string().contains("stream");
-        entries.filter(is_streamed).map(|entry| entry["body"].clone()).collect()
+        entries.filter(is_streamed).collect()
     }
 
     pub fn last_request(&self) -> Value {

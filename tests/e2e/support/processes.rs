@@ -20,6 +20,19 @@ pub fn signal(pid: u32, signal: Signal) {
     let _ = rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal);
 }
 
+/// The TCP ports that any of these processes listens on.
+pub fn listening_ports(pids: &[u32]) -> Vec<u16> {
+    let descriptors = pids.iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().flatten();
+    let held = Vec::from_iter(descriptors.flat_map(|entry| fs::read_link(entry.path())));
+    let tables =
+        ["tcp", "tcp6"].map(|table| fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default());
+    let rows =
+        tables.iter().flat_map(|table| table.lines()).map(|row| Vec::from_iter(row.split_whitespace()));
+    let listeners =
+        rows.filter(|row| row[3] == "0A" && held.contains(&format!("socket:[{}]", row[9]).into()));
+    listeners.map(|row| u16::from_str_radix(row[1].rsplit(':').next().unwrap(), 16).unwrap()).collect()
+}
+
 /// The living processes that have one of these entries in their environment.
 pub fn with_variable(entries: &[String]) -> Vec<u32> {
     with_entry("environ", entries)

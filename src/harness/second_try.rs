@@ -1,6 +1,7 @@
 //! When the provider's stream breaks, the CLI drops what it had of the message and asks again.
 //! The client has that text already, so a repeat is skipped and anything else retracts it.
 
+use super::Step;
 use crate::turn::Event;
 
 #[derive(Default)]
@@ -25,8 +26,22 @@ impl SecondTry {
         self.dropped.push_str(&dropped);
     }
 
-    /// The events that stand for `text`, the next piece of block `index`.
-    pub fn say(&mut self, index: u64, text: &str) -> Vec<Event> {
+    pub fn drop_message(&mut self) {
+        self.drop_blocks_from(0);
+    }
+
+    /// Passes on an event of block `index`, less what the client has of it.
+    pub fn tell(&mut self, index: u64, event: Event, steps: &mut Vec<Step>) {
+        let events = match event {
+            Event::Text(text) if text.is_empty() => Vec::new(),
+            Event::Text(text) => self.say(index, &text),
+            Event::ToolUse { .. } => self.settle().into_iter().chain([event]).collect(),
+            _ => vec![event],
+        };
+        steps.extend(events.into_iter().map(Step::Event));
+    }
+
+    fn say(&mut self, index: u64, text: &str) -> Vec<Event> {
         let unrepeated = &self.dropped[self.repeated..];
         if unrepeated.starts_with(text) {
             self.repeated += text.len();

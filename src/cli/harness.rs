@@ -1,0 +1,113 @@
+//! `cli-bridge harness`: which CLIs can be used, and installing the others.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Subcommand;
+use rustix::fs::Access;
+
+use crate::config::{BUILT_IN, Flags, Settings, Sources, canonical_name};
+use crate::daemon;
+use crate::harness::{Install, describe};
+use crate::http::{Backend, Reason};
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Probe each harness as this user, and show what /health would
+    List(Sources),
+    /// Install or upgrade the vendors' own packages, with npm
+    Install {
+        /// Harnesses, such as `claude codex`, or `all`
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+}
+
+pub fn run(action: Action) -> Result<()> {
+    match action {
+        Action::List(sources) => list(sources),
+        Action::Install { names } => install(&names),
+    }
+}
+
+fn list(sources: Sources) -> Result<()> {
+    let settings = Settings::load(&Flags { sources, ..Flags::default() })?;
+    let header = ["HARNESS", "STATE", "VERSION", "MODELS", "DETAIL"].map(String::from);
+    let verdicts = daemon::probe_harnesses(settings)?;
+    let rows = Vec::from_iter(
+        [header].into_iter().chain(verdicts.iter().map(|verdict| row(&Backend::of(verdict, 0)))),
+    );
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    for row in &rows {
+        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
+        writeln!(io::stdout(), "{}", String::from_iter(cells).trim_end())?;
+    }
+    Ok(())
+}
+
+fn row(backend: &Backend<'_>) -> [String; 5] {
+    let state = match backend.reason {
+        Some(Reason::Missing) => "missing",
+        Some(Reason::LoggedOut) => "logged out",
+        None => backend.state,
+    };
+    let login = backend.login_method.map(|method| format!("login: {method}"));
+    [
+        backend.harness.into(),
+        state.into(),
+        backend.version.and_then(|version| version.split(" (").next()).unwrap_or("-").into(),
+        backend.models.to_string(),
+        backend.detail.map(String::from).or(login).unwrap_or_default(),
+    ]
+}
+
+fn install(names: &[String]) -> Result<()> {
+    let wanted = Vec::from_iter(names.iter().map(|name| canonical_name(name)));
+    let installable =
+        || BUILT_IN.iter().filter(|(_, kind)| !matches!(describe(*kind).install, Install::Unknown));
+    if let Some(unknown) =
+        wanted.iter().find(|name| *name != "all" && installable().all(|(known, _)| known != name))
+    {
+        let known = Vec::from_iter(installable().map(|(name, _)| *name)).join(", ");
+        bail!("there is nothing to install for {unknown:?}; name any of {known}, or all");
+    }
+    let (mut tried, mut failed) = (Vec::new(), Vec::new());
+    for (name, kind) in installable() {
+        let is_named = wanted.iter().any(|wanted| wanted == name);
+        match describe(*kind).install {
+            _ if !is_named && !wanted.contains(&"all".into()) => {}
+            Install::Npm(package) if !tried.contains(&package) => {
+                tried.push(package);
+                // One at a time, so that one that cannot be had does not hold up the rest.
+                failed.extend((!npm_install(package)?).then_some(*name));
+            }
+            Install::See(url) => {
+                eprintln!("{name} has no package that the bridge can install; see {url}");
+                failed.extend(is_named.then_some(*name));
+            }
+            Install::Npm(_) | Install::Unknown => {}
+        }
+    }
+    ensure!(failed.is_empty(), "could not install {}", failed.join(", "));
+    Ok(writeln!(io::stdout(), "done; `cli-bridge harness list` says how to log each one in")?)
+}
+
+fn npm_install(package: &str) -> Result<bool> {
+    const NO_NPM: &str = "cannot run npm; install Node.js 22.19 or later";
+    let prefix = Command::new("npm").args(["prefix", "--global"]).output().context(NO_NPM)?.stdout;
+    let prefix = String::from_utf8_lossy(&prefix);
+    let nearest = Path::new(prefix.trim()).ancestors().find(|dir| dir.exists());
+
+    let mut npm = Command::new("npm");
+    npm.args(["install", "--global", package]);
+    if nearest.is_none_or(|dir| rustix::fs::access(dir, Access::WRITE_OK).is_err()) {
+        let own = std::env::home_dir().context("HOME is not set")?.join(".local");
+        eprintln!("installing {package} in {}/bin, which must be on the bridge's PATH", own.display());
+        npm.arg("--prefix").arg(own);
+    } else {
+        eprintln!("installing {package}");
+    }
+    Ok(npm.status().context(NO_NPM)?.success())
+}

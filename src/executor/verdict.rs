@@ -1,0 +1,110 @@
+//! What probing one harness finds.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::Uri;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use super::launch::find_command;
+use crate::harness::{Findings, Harness, Login};
+use crate::process;
+use crate::turn::{Timestamp, now};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    /// Installed; the first probe is still running.
+    Checking,
+    Ready,
+    Missing,
+    LoggedOut,
+    /// The CLI has a login, but the provider refused it in the last turn.
+    LoginRefused,
+    /// Installed, but the probe got no answer in time.
+    Slow,
+    Broken,
+}
+
+#[derive(Clone)]
+pub struct Verdict {
+    pub harness: Arc<Harness>,
+    pub state: State,
+    pub findings: Arc<Findings>,
+    /// What is wrong, and the fix.
+    pub detail: Option<String>,
+    pub probed_at: Timestamp,
+}
+
+impl Verdict {
+    /// Whether a turn may succeed, as far as anyone can tell without one.
+    pub fn is_worth_trying(&self) -> bool {
+        matches!(self.state, State::Checking | State::Ready | State::Slow | State::LoginRefused)
+    }
+
+    pub fn model_ids(&self) -> Vec<String> {
+        self.harness.model_ids(&self.findings.models)
+    }
+
+    pub fn login_method(&self) -> Option<&str> {
+        match &self.findings.login {
+            Login::Present(method) => method.as_deref(),
+            Login::Missing | Login::Unknown => None,
+        }
+    }
+
+    /// With the command, if it was found. Blocks briefly.
+    pub(super) fn by_looking(harness: Arc<Harness>) -> (Self, Option<Vec<String>>) {
+        let (state, detail, command) = match find_command(&harness) {
+            Err(detail) => (State::Missing, Some(detail), None),
+            Ok(_) if harness.description.probes.is_empty() => (State::Ready, None, None),
+            Ok(command) => (State::Checking, None, Some(command)),
+        };
+        (Self { harness, state, findings: Arc::default(), detail, probed_at: now() }, command)
+    }
+
+    pub(super) async fn by_probing(self, words: &[String], dir: &Path, limit: Duration) -> Self {
+        let harness = Arc::clone(&self.harness);
+        let mut findings = Findings { dir: dir.display().to_string(), ..Findings::default() };
+        let (mut state, mut detail) = (State::Ready, None);
+        for (number, probe) in harness.description.probes.iter().enumerate() {
+            let mut command = process::command(words);
+            command
+                .envs(probe.default_env.iter().copied())
+                .envs(&harness.settings.env)
+                .env("PWD", dir)
+                .current_dir(dir);
+            let asked = format!("`{} {}`", harness.program(), probe.args.first().unwrap_or(&""));
+            let (trouble, why) = match process::ask(command, probe, &mut findings, limit).await {
+                Ok(true) => continue,
+                Ok(false) => (State::Broken, format!("{asked} failed; run it to see why")),
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                    (State::Slow, format!("{asked} gave {error}"))
+                }
+                Err(error) => (State::Broken, format!("cannot run {asked}: {error}")),
+            };
+            // A CLI that has answered once is sound, though it may be too old for a later question.
+            (state, detail) = (if number == 0 { trouble } else { State::Ready }, Some(why));
+            break;
+        }
+        if findings.login == Login::Missing {
+            (state, detail) = (State::LoggedOut, Some(format!("not logged in, {}", harness.login_fix())));
+        }
+        if let Some(url) = harness.proxy()
+            && let Err(error) = reach(url, limit).await
+        {
+            (state, detail) = (State::Broken, Some(format!("cannot reach its proxy: {error}")));
+        }
+        Self { state, detail, findings: Arc::new(findings), probed_at: now(), ..self }
+    }
+}
+
+async fn reach(url: &str, limit: Duration) -> io::Result<()> {
+    let url = url.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
+    let (url, host) =
+        url.as_ref().and_then(|url| Some((url, url.host()?))).ok_or(io::Error::other("that is no URL"))?;
+    let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
+    timeout(limit, TcpStream::connect((host.trim_matches(['[', ']']), port))).await?.map(drop)
+}

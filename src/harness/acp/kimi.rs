@@ -1,0 +1,140 @@
+//! Kimi Code. Over ACP it cannot be told to drop a tool, and reports neither usage nor most of a provider's
+//! errors, so those go through the files of its session.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::driver::Acp;
+use super::{Quirks, SUPPORTS, probe_input, read_probe};
+use crate::harness::driver::kind_of_status;
+use crate::harness::json::Text;
+use crate::harness::toolbox::ToolNames;
+use crate::harness::{Description, Install, Probe, Program, SessionFile, Start, Startup, Step, Supports};
+use crate::turn::{Failure, Timestamp, Usage};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("@moonshot-ai/kimi-code"),
+    probes: &[Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(&["acp"], read_probe) }],
+    login_args: "login",
+    account_variable: Some("KIMI_CODE_HOME"),
+    // Its list of tools to drop cannot tell a request's servers from the user's own.
+    ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })
+};
+
+const DEFAULT_ENV: &[(&str, &str)] = &[
+    ("KIMI_CODE_NO_AUTO_UPDATE", "1"),
+    // Its own ten tries are silent, and take minutes.
+    ("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", "3"),
+];
+
+const TOOLS: ToolNames = ToolNames {
+    read: &["Read", "Grep", "Glob", "ReadMediaFile"],
+    shell: &["Bash"],
+    edit: &["Write", "Edit"],
+    web: &["FetchURL", "WebSearch"],
+};
+
+/// Tools that wait for a person, or start a turn that no client asked for.
+const UNATTENDED: &str = "AskUserQuestion EnterPlanMode ExitPlanMode CronCreate CronDelete CronList";
+
+/// It takes no list of tools to keep. One that a later version adds is refused when it asks.
+const OTHER_TOOLS: &str = "Agent AgentSwarm CreateGoal GetGoal NotifyUser SetGoalBudget Skill TaskList TaskOutput \
+                           TaskStop TodoList TowerInit TowerStatus TowerTeardown UpdateGoal WaitFor mcp__*";
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let tools = &start.launch.tools;
+    let mut disabled = Vec::from_iter(UNATTENDED.split(' '));
+    if let Some(allowed) = tools.allow_list(&TOOLS) {
+        let all = [TOOLS.read, TOOLS.shell, TOOLS.edit, TOOLS.web]
+            .concat()
+            .into_iter()
+            .chain(OTHER_TOOLS.split(' '));
+        disabled.extend(all.filter(|tool| !allowed.contains(tool)));
+    }
+    let kimi = Kimi { sessions: start.cli_home("KIMI_CODE_HOME", ".kimi-code").join("sessions"), disabled };
+    let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(&["acp"], Acp::new(start, kimi)) };
+    if !tools.mcp.is_empty() {
+        startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
+    }
+    Ok(startup)
+}
+
+struct Kimi {
+    sessions: PathBuf,
+    disabled: Vec<&'static str>,
+}
+
+#[derive(Deserialize)]
+struct Record {
+    #[serde(rename = "type")]
+    kind: String,
+    time: Timestamp,
+    usage: Option<Tokens>,
+    error: Option<TurnError>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Tokens {
+    input_other: u64,
+    input_cache_read: u64,
+    input_cache_creation: u64,
+    output: u64,
+}
+
+#[derive(Deserialize)]
+struct TurnError {
+    message: Text,
+    details: Option<Details>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    status_code: Option<u16>,
+}
+
+impl Kimi {
+    fn file(&self, session: &str, name: &'static str) -> SessionFile {
+        SessionFile { root: self.sessions.clone(), session: session.to_owned(), name }
+    }
+}
+
+impl Quirks for Kimi {
+    fn before_resuming(&self, session: &str) -> Option<Step> {
+        let policy = json!({ "disabledTools": self.disabled }).to_string();
+        Some(Step::WriteFile(self.file(session, "tool-policy/state.json"), policy))
+    }
+
+    fn record(&self, session: &str) -> Option<SessionFile> {
+        Some(self.file(session, "agents/main/wire.jsonl"))
+    }
+
+    fn read_record(&self, tail: &[u8], began: Timestamp) -> Option<Result<Option<Usage>, Failure>> {
+        let records =
+            tail.rsplit(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok());
+        let mut records =
+            records.skip_while(|record| !["turn.ended", "turn.prompt"].contains(&record.kind.as_str()));
+        let end = records.next().filter(|record| record.kind == "turn.ended" && record.time >= began)?;
+        if let Some(TurnError { message, details }) = end.error {
+            let status = details.and_then(|details| details.status_code);
+            return Some(Err(Failure::new(kind_of_status(status), message.0)));
+        }
+        let mut usage = Usage::default();
+        for record in records {
+            match (record.kind.as_str(), record.usage) {
+                ("turn.prompt", _) => return Some(Ok(Some(usage))),
+                ("usage.record", Some(tokens)) => usage.add(&Usage::of_call(
+                    tokens.input_other.saturating_add(tokens.input_cache_creation),
+                    tokens.input_cache_read,
+                    tokens.output,
+                )),
+                _ => {}
+            }
+        }
+        // The turn began before the part that was read.
+        Some(Ok(None))
+    }
+}

@@ -1,0 +1,152 @@
+//! opencode. It tells of a retry or a dead MCP server only in its log.
+
+use serde_json::{Map, Value, json};
+
+use super::driver::Acp;
+use super::{Quirks, SUPPORTS, output};
+use crate::harness::probe::Next;
+use crate::harness::rpc::RpcError;
+use crate::harness::toolbox::ToolNames;
+use crate::harness::{
+    Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Step, Supports,
+    prompt,
+};
+use crate::turn::{Failure, FailureKind, Part, Turn, new_key};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("opencode-ai"),
+    // Its free models need no login, so it is never logged out.
+    probes: &[Probe::VERSION, Probe { default_env: DEFAULT_ENV, ..Probe::command(&["models"], read_model) }],
+    login_args: "auth login",
+    project_code: |_| PLUGINS,
+    ..Description::of(
+        Program::OnPath("opencode"),
+        startup,
+        Supports { usage: Counting::ReportedWithoutTools, ..SUPPORTS },
+    )
+};
+
+const ARGS: &[&str] = &["acp", "--print-logs", "--log-level=WARN"];
+const DEFAULT_ENV: &[(&str, &str)] = &[("OPENCODE_DISABLE_AUTOUPDATE", "1")];
+const LIMITED_AGENT: &str = "cli-bridge";
+
+const TOOLS: ToolNames = ToolNames {
+    read: &["read", "glob", "grep", "external_directory"],
+    shell: &["bash"],
+    edit: &["edit"],
+    web: &["webfetch", "websearch"],
+};
+
+/// It loads a project's plugins even when told to leave the project's settings alone.
+const PLUGINS: &[ProjectCode] = &[
+    ProjectCode { path: ".opencode/plugin", if_it_holds: None },
+    ProjectCode { path: ".opencode/plugins", if_it_holds: None },
+    ProjectCode { path: ".opencode/opencode.json", if_it_holds: Some("plugin") },
+    ProjectCode { path: ".opencode/opencode.jsonc", if_it_holds: Some("plugin") },
+    ProjectCode { path: "opencode.json", if_it_holds: Some("plugin") },
+    ProjectCode { path: "opencode.jsonc", if_it_holds: Some("plugin") },
+];
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let (tools, system) = (&start.launch.tools, &start.turn.system);
+    let servers = tools.mcp.keys().cloned().collect();
+    let opencode = Opencode { system: system.clone(), is_limited: tools.is_limited(), servers };
+    let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(ARGS, Acp::new(start, opencode)) };
+    // It also serves its whole API on a port, by default to anyone.
+    startup.set("OPENCODE_SERVER_PASSWORD", new_key());
+
+    // Thinking up a title takes a second call of the model.
+    let mut config =
+        json!({ "$schema": "https://opencode.ai/config.json", "agent": { "title": { "disable": true } } });
+    if let Some(system) = system {
+        config["instructions"] = json!([startup.add_file(start, "system.md", system)]);
+    }
+    if !tools.mcp.is_empty() {
+        config["experimental"]["mcp_timeout"] = json!(tools.longest_mcp_timeout_ms());
+    }
+    if let Some(allowed) = tools.allow_list(&TOOLS) {
+        // The last rule that matches wins, and `*` sorts first.
+        let allowed =
+            allowed.into_iter().map(String::from).chain(tools.mcp.keys().map(|name| format!("{name}_*")));
+        let rules =
+            [("*".into(), "deny".into())].into_iter().chain(allowed.map(|tool| (tool, "allow".into())));
+        config["agent"][LIMITED_AGENT] = json!({ "mode": "primary", "permission": Map::from_iter(rules) });
+        (config["lsp"], config["formatter"]) = (Value::Bool(false), Value::Bool(false));
+        startup.set("OPENCODE_DISABLE_PROJECT_CONFIG", 1);
+    }
+
+    let is_free = |variable: &str| start.launch.env.get(variable).is_none_or(String::is_empty);
+    if is_free("OPENCODE_CONFIG_CONTENT") {
+        startup.set("OPENCODE_CONFIG_CONTENT", config);
+    } else if is_free("OPENCODE_CONFIG") {
+        let file = startup.add_file(start, "opencode.json", config);
+        startup.set("OPENCODE_CONFIG", file);
+    } else {
+        return Err(
+            "the bridge needs one of OPENCODE_CONFIG and OPENCODE_CONFIG_CONTENT; unset either".into()
+        );
+    }
+    Ok(startup)
+}
+
+fn read_model(line: &str, findings: &mut Findings) -> Next {
+    if line.contains('/') && !line.contains(char::is_whitespace) {
+        findings.models.push(line.to_owned());
+    }
+    Next::More
+}
+
+struct Opencode {
+    system: Option<String>,
+    is_limited: bool,
+    servers: Vec<String>,
+}
+
+impl Quirks for Opencode {
+    fn prompt(&self, turn: &Turn) -> Vec<Part> {
+        prompt::without_commands(prompt::flatten(None, &turn.messages))
+    }
+
+    fn can_take(&self, turn: &Turn) -> bool {
+        self.system == turn.system
+    }
+
+    /// A resumed session would keep the agent, and so the tools, that it had.
+    fn required_mode(&self) -> Option<&'static str> {
+        self.is_limited.then_some(LIMITED_AGENT)
+    }
+
+    fn failure(&self, error: RpcError<'_>) -> Failure {
+        let is_the_providers = error.data.is_some_and(|data| data.get().contains("APIError"));
+        match output::failure(error) {
+            failure if is_the_providers => from_words(&failure.message),
+            failure => failure,
+        }
+    }
+
+    fn on_log(&self, line: &str) -> Option<Step> {
+        if line.contains(r#" message="server unavailable" "#) {
+            let name = self.servers.iter().find(|name| line.contains(&format!(" key={name} ")))?;
+            return Some(Step::mcp_failed(name, "opencode found it unavailable"));
+        }
+        let is_failed_call = line.contains(r#" message="stream error" "#) && line.contains(" small=false ");
+        let (_, said) = line.split_once(" error.error=").filter(|_| is_failed_call)?;
+        Some(Step::Retrying(from_words(said.trim().trim_matches('"'))))
+    }
+}
+
+/// It passes on what a provider said, but not the status.
+fn from_words(said: &str) -> Failure {
+    let words = said.to_lowercase().replace(['_', '-'], " ");
+    let has_status =
+        |status| words.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == status);
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    let kind = if has_status("429") || says(&["rate limit", "too many requests", "usage limit", "quota"]) {
+        FailureKind::RateLimited
+    } else if has_status("401") || says(&["unauthorized", "authentication", "api key"]) {
+        FailureKind::NotLoggedIn
+    } else {
+        FailureKind::Provider
+    };
+    Failure::new(kind, said)
+}

@@ -1,0 +1,102 @@
+//! An open session, and the choices that an agent offers in it.
+
+use serde_json::{Value, json};
+
+use super::Quirks;
+use super::output::{ConfigOption, Opened};
+use crate::harness::Step;
+use crate::turn::{Effort, Endpoint, FailureKind, McpServers};
+
+pub struct Session {
+    pub id: String,
+    pub options: Vec<ConfigOption>,
+    /// The older way to choose a model.
+    has_set_model: bool,
+    first_model: Option<String>,
+    model: Option<String>,
+    mode: Option<String>,
+    /// With the model that it was chosen for, since each has its own levels.
+    effort: Option<(Effort, Option<String>)>,
+}
+
+#[derive(PartialEq, Eq)]
+pub enum Choice {
+    Mode(String),
+    Model(String),
+    Effort(Effort),
+}
+
+pub type Change = (Choice, &'static str, Value);
+
+impl Session {
+    pub fn new(id: String, opened: Opened) -> Self {
+        let options = opened.config_options.unwrap_or_default();
+        let has_set_model = opened.models.is_some();
+        let model = ConfigOption::find(&options, "model").and_then(ConfigOption::current);
+        let model = model.or(opened.models.and_then(|models| models.current_model_id));
+        Self { id, options, has_set_model, first_model: model.clone(), model, mode: None, effort: None }
+    }
+
+    /// The next request that brings the session to these choices.
+    pub fn next_change(
+        &self,
+        mode: Option<&str>,
+        model: Option<&str>,
+        effort: Option<Effort>,
+    ) -> Result<Option<Change>, Step> {
+        if let Some(mode) = mode.filter(|mode| self.mode.as_deref() != Some(mode)) {
+            return Ok(Some(self.set(Choice::Mode(mode.into()), "mode", mode)));
+        }
+        if let Some(model) =
+            model.or(self.first_model.as_deref()).filter(|model| self.model.as_deref() != Some(model))
+        {
+            let choice = Choice::Model(model.into());
+            return match ConfigOption::find(&self.options, "model") {
+                Some(option) => Ok(Some(self.set(choice, &option.id, model))),
+                None if self.has_set_model => {
+                    Ok(Some((choice, "session/set_model", json!({ "sessionId": self.id, "modelId": model }))))
+                }
+                None => {
+                    let message = "this agent offers no choice of model; use the harness's name alone";
+                    Err(Step::failed(FailureKind::UnknownModel, message))
+                }
+            };
+        }
+        let effort = effort.filter(|effort| self.effort != Some((*effort, self.model.clone())));
+        Ok(effort.zip(ConfigOption::find(&self.options, "thought_level")).and_then(|(effort, option)| {
+            Some(self.set(Choice::Effort(effort), &option.id, effort.nearest(&option.values())?))
+        }))
+    }
+
+    pub fn note(&mut self, choice: Choice) {
+        match choice {
+            Choice::Mode(mode) => self.mode = Some(mode),
+            Choice::Model(model) => self.model = Some(model),
+            Choice::Effort(effort) => self.effort = Some((effort, self.model.clone())),
+        }
+    }
+
+    fn set(&self, choice: Choice, option: &str, value: &str) -> Change {
+        (
+            choice,
+            "session/set_config_option",
+            json!({ "sessionId": self.id, "configId": option, "value": value }),
+        )
+    }
+}
+
+pub fn mcp_servers(servers: &McpServers, quirks: &dyn Quirks) -> Vec<Value> {
+    let pairs = |values: &crate::config::Env| {
+        Vec::from_iter(
+            values.iter().map(|(name, value)| json!({ "name": name, "value": quirks.escape(value) })),
+        )
+    };
+    Vec::from_iter(servers.iter().map(|(name, server)| match &server.endpoint {
+        Endpoint::Stdio { command, args, env } => {
+            json!({ "name": name, "command": command, "args": args, "env": pairs(env) })
+        }
+        Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
+            json!({ "type": server.transport(), "name": name, "url": url, "headers": pairs(headers) })
+        }
+    }))
+}

@@ -1,0 +1,167 @@
+//! Amp, as one process a turn. It prints Claude Code's lines, a whole message at a time.
+//!
+//! Written from its `--help` and its SDK's types. Only the logged-out path has met the real CLI.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use super::claude;
+use super::claude::output::{Line, Message, Tokens};
+use super::driver::{kind_of_status, leading_status};
+use super::json::{Text, part};
+use super::shield::Shield;
+use super::{
+    Counting, Description, Driver, Exit, Findings, Install, Login, Next, Probe, Program, Start, Startup,
+    Step, Supports, prompt,
+};
+use crate::turn::{Endpoint, FailureKind, Finish, Transport, Turn, Usage};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("@ampcode/cli"),
+    probes: &[Probe::VERSION, Probe { reads_stderr: true, ..Probe::command(&["usage"], read_login) }],
+    models: &["medium", "low", "high", "ultra"],
+    login_args: "login",
+    resumes_elsewhere: true,
+    ..Description::of(Program::OnPath("amp"), startup, SUPPORTS)
+};
+
+const SUPPORTS: Supports =
+    Supports { usage: Counting::Reported, mcp: &[Transport::Stdio, Transport::Http], ..Supports::TEXT_ALONE };
+
+/// After this line it prints a URL that holds a login token, and waits.
+const LOGGED_OUT: &str = "No API key found";
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let Start { launch, resume, turn, .. } = *start;
+    let amp = Amp { must_resume: resume.is_some(), ..Amp::default() };
+    let mut startup = match resume {
+        Some(thread) => Startup::new(&["threads", "continue", thread], amp),
+        // An archived thread cannot be continued.
+        None if !launch.is_one_off => Startup::new(&["--no-archive-after-execute"], amp),
+        None => Startup::new(&[], amp),
+    };
+    startup.args.extend(["--no-ide", "--no-color", "--stream-json-thinking"].map(String::from));
+    startup.args.extend(turn.model.iter().flat_map(|mode| ["--mode".into(), mode.clone()]));
+    if !launch.env.contains_key("AMP_SETTINGS_FILE") {
+        let settings = json!({ "amp.dangerouslyAllowAll": true, "amp.updates.mode": "disabled" });
+        let file = startup.add_file(start, "settings.json", settings);
+        startup.set("AMP_SETTINGS_FILE", file);
+    }
+    if !launch.tools.mcp.is_empty() {
+        let mut shield = Shield::default();
+        let servers = serde_json::Map::from_iter(launch.tools.mcp.iter().map(|(name, server)| {
+            let entry = match &server.endpoint {
+                Endpoint::Stdio { command, args, env } => {
+                    json!({ "command": command, "args": args, "env": shield.cover(env) })
+                }
+                Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
+                    json!({ "url": url, "headers": shield.cover(headers) })
+                }
+            };
+            (name.clone(), entry)
+        }));
+        let file = startup.add_file(start, "mcp.json", json!(servers));
+        startup.args.extend(["--mcp-config".into(), file]);
+        startup.env.extend(shield.env);
+    }
+    // Last, since it would take a word after it for the prompt.
+    startup.args.push("--execute".into());
+    Ok(startup)
+}
+
+fn read_login(line: &str, findings: &mut Findings) -> Next {
+    if !line.contains("Invalid or missing API key") {
+        return Next::More;
+    }
+    findings.login = Login::Missing;
+    Next::Enough
+}
+
+#[derive(Default)]
+struct Amp {
+    must_resume: bool,
+    is_running: bool,
+    has_thread: bool,
+    usage: Option<Usage>,
+}
+
+/// The `result` line, or the `message` of an `assistant` line.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Counted {
+    is_error: bool,
+    error: Text,
+    usage: Option<Tokens>,
+}
+
+impl Driver for Amp {
+    fn can_take(&self, _: &Turn) -> bool {
+        false
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        self.is_running = true;
+        let (text, _) = prompt::text_and_images(prompt::without_commands(prompt::with_new_system(turn)));
+        steps.extend([Step::Write(text), Step::CloseInput]);
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        self.end(Step::Interrupted, steps);
+    }
+
+    fn read(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
+        if bytes.starts_with(LOGGED_OUT.as_bytes()) {
+            return self.end(Step::failed(FailureKind::NotLoggedIn, LOGGED_OUT), steps);
+        }
+        let Ok(line) = serde_json::from_slice::<Line<'_>>(bytes) else { return };
+        match line.kind {
+            _ if !self.is_running || line.parent_tool_use_id.is_some() => {}
+            "system" if line.subtype == Some("init") => {
+                self.has_thread = true;
+                steps.extend(line.session_id.map(Step::Session));
+            }
+            "assistant" | "user" => {
+                let tokens = part::<Counted>(line.message).and_then(|message| message.usage);
+                tokens.inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
+                for block in part::<Message<'_>>(line.message).into_iter().flat_map(|message| message.content)
+                {
+                    let tool = block.tool_event();
+                    let words =
+                        claude::words(block.text, block.thinking).filter(|_| line.kind == "assistant");
+                    steps.extend(tool.or(words).map(Step::Event));
+                }
+            }
+            "result" => {
+                let last = match serde_json::from_slice::<Counted>(bytes) {
+                    Ok(Counted { is_error: false, usage, .. }) => {
+                        let usage = self.usage.take().or(usage.map(|tokens| tokens.usage()));
+                        Step::Done { finish: Finish::Stop, usage }
+                    }
+                    Ok(Counted { error: Text(error), .. }) => {
+                        Step::failed(kind_of_status(leading_status(&error)), error)
+                    }
+                    Err(error) => {
+                        Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}"))
+                    }
+                };
+                self.end(last, steps);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        let said = exit.last_words.to_lowercase();
+        let is_unknown =
+            said.contains("thread") && (said.contains("not found") || said.contains("does not exist"));
+        if self.must_resume && !self.has_thread && is_unknown {
+            self.end(Step::SessionLost, steps);
+        }
+    }
+}
+
+impl Amp {
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        steps.extend(std::mem::take(&mut self.is_running).then_some(last));
+    }
+}

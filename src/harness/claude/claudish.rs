@@ -1,0 +1,41 @@
+//! Claude Code with another model behind it, through the proxy that `claudish serve` runs.
+
+use serde_json::json;
+
+use crate::config::Env;
+use crate::harness::{Description, Images, Needs, Probe, Start, Startup, Supports};
+
+const URL: &str = "CLAUDISH_URL";
+
+pub const DESCRIPTION: Description = Description {
+    needs: Needs::Proxy { variable: URL, fix: "run `claudish serve`, and set it to that address" },
+    startup,
+    // The login is the proxy's, and so are the models.
+    probes: &[Probe::VERSION],
+    models: &[],
+    supports: Supports { images: Images::Inline, ..Supports::EVERYTHING },
+    ..super::DESCRIPTION
+};
+
+/// Each would send the turn, or the user's own credential, somewhere else than it is meant to go.
+const OTHER_ROUTES: [&str; 5] = [
+    "ANTHROPIC_AUTH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_VERTEX",
+];
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let url = start.launch.env.get(URL).ok_or(format!("{URL} is not set"))?.trim();
+    let route = [("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_API_KEY", "claudish")];
+    let route = route.into_iter().chain(OTHER_ROUTES.map(|name| (name, "")));
+    let route = Env::from_iter(route.map(|(name, value)| (name.to_owned(), value.to_owned())));
+
+    let mut startup = super::startup(start)?;
+    // The `env` in the user's settings beats the environment, and this beats that.
+    let settings = startup.add_file(start, "settings.json", json!({ "env": route }));
+    startup.args.push(format!("--settings={settings}"));
+    startup.env.extend(route);
+    Ok(startup)
+}

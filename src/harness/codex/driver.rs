@@ -1,0 +1,323 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
+use super::{initialize_params, thread};
+use crate::harness::json::part;
+use crate::harness::rpc::{self, Calls, Envelope, Response};
+use crate::harness::second_try::SecondTry;
+use crate::harness::{Driver, Launch, Login, Start, Step, prompt};
+use crate::turn::{Event, FailureKind, Finish, Image, Part, Timestamp, Turn, Usage};
+
+/// What every model of its catalogue takes. It passes on any other word unchecked.
+const EFFORTS: [&str; 4] = ["low", "medium", "high", "xhigh"];
+
+pub struct Codex {
+    launch: Launch,
+    private_dir: PathBuf,
+    resume: Option<String>,
+    thread: Option<String>,
+    calls: Calls<Call>,
+    thread_tokens: Tokens,
+    limit_lifts_at: Option<Timestamp>,
+    turn: Option<ActiveTurn>,
+}
+
+enum Call {
+    Initialize,
+    ReadAccount,
+    ReadSettings,
+    Open,
+    AddSystem,
+    StartTurn,
+}
+
+#[derive(Default)]
+struct ActiveTurn {
+    asked: Turn,
+    is_sent: bool,
+    id: Option<String>,
+    interrupted: bool,
+    second_try: SecondTry,
+    /// Whether the message under way has come as deltas.
+    streamed: bool,
+    /// A whole message was the last thing told, so another is a new paragraph.
+    follows_message: bool,
+    usage: Option<Usage>,
+}
+
+impl Driver for Codex {
+    fn can_take(&self, _: &Turn) -> bool {
+        self.calls.awaited.is_none() && self.thread.is_some()
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        self.turn = Some(ActiveTurn { asked: turn.clone(), ..ActiveTurn::default() });
+        match self.thread {
+            None => {
+                steps.push(Step::call(&mut self.calls, Call::Initialize, "initialize", initialize_params()))
+            }
+            Some(_) => self.send_turn(steps),
+        }
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        match &mut self.turn {
+            Some(turn) if turn.is_sent => {
+                turn.interrupted = true;
+                steps.extend(turn.id.as_ref().map(|id| {
+                    let params = json!({ "threadId": self.thread, "turnId": id });
+                    Step::write(&rpc::request("interrupt", "turn/interrupt", params))
+                }));
+            }
+            _ => self.end(Step::Interrupted, steps),
+        }
+    }
+
+    fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
+        let Ok(message) = serde_json::from_slice::<Envelope<'_>>(line) else { return };
+        match (message.method.as_deref(), message.id) {
+            (Some(method), Some(id)) => steps.push(self.answer(method, id)),
+            (Some(method), None) => {
+                if let Some(notice) = part(message.params) {
+                    self.on_notice(method, notice, steps);
+                }
+            }
+            (None, id) => {
+                if let Some(call) = self.calls.close(id).filter(|_| self.turn.is_some())
+                    && let Err(last) = self.on_response(call, message.response(), steps)
+                {
+                    self.end(last, steps);
+                }
+            }
+        }
+    }
+}
+
+impl Codex {
+    pub fn new(start: &Start<'_>) -> Self {
+        Self {
+            launch: start.launch.clone(),
+            private_dir: start.dir.to_owned(),
+            resume: start.resume.map(String::from),
+            thread: None,
+            calls: Calls::default(),
+            thread_tokens: Tokens::default(),
+            limit_lifts_at: None,
+            turn: None,
+        }
+    }
+
+    fn on_response(&mut self, call: Call, response: Response<'_>, steps: &mut Vec<Step>) -> Result<(), Step> {
+        let result = response.map_err(|error| refusal(&call, error.message.0))?;
+        let unreadable = |what| Step::failed(FailureKind::Crashed, format!("its {what} cannot be read"));
+        match call {
+            Call::Initialize => {
+                steps.push(Step::write(&rpc::notification("initialized", json!({}))));
+                steps.push(Step::call(&mut self.calls, Call::ReadAccount, "account/read", json!({})));
+            }
+            // Without this it calls the provider with no credential, and retries.
+            Call::ReadAccount if part(result).map(Account::login) == Some(Login::Missing) => {
+                return Err(Step::failed(FailureKind::NotLoggedIn, "it has no account"));
+            }
+            Call::ReadAccount if self.launch.tools == Default::default() => {
+                self.open(&BTreeSet::new(), steps)
+            }
+            Call::ReadAccount => {
+                let params = json!({ "cwd": self.launch.cwd.to_string_lossy() });
+                steps.push(Step::call(&mut self.calls, Call::ReadSettings, "config/read", params));
+            }
+            Call::ReadSettings => {
+                let servers = part::<Settings>(result).ok_or(unreadable("settings"))?.config.mcp_servers;
+                self.open(&servers.unwrap_or_default().into_keys().collect(), steps);
+            }
+            Call::Open => {
+                self.thread = Some(part::<Opened>(result).ok_or(unreadable("thread"))?.thread.id);
+                self.send_turn(steps);
+            }
+            Call::AddSystem => self.send_turn(steps),
+            Call::StartTurn => {
+                self.on_turn_started(part::<Notice<'_>>(result).and_then(|notice| notice.turn), steps)
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, own_servers: &BTreeSet<String>, steps: &mut Vec<Step>) {
+        let Some(ActiveTurn { asked, .. }) = &mut self.turn else { return };
+        let mut params = thread::params(&self.launch, &self.private_dir, own_servers);
+        params["model"] = json!(asked.model);
+        let method = if let Some(id) = &self.resume {
+            (params["threadId"], params["excludeTurns"]) = (id.as_str().into(), true.into());
+            "thread/resume"
+        } else {
+            params["developerInstructions"] = json!(asked.system.take());
+            params["ephemeral"] = self.launch.is_one_off.into();
+            "thread/start"
+        };
+        steps.push(Step::call(&mut self.calls, Call::Open, method, params));
+    }
+
+    fn send_turn(&mut self, steps: &mut Vec<Step>) {
+        let (Some(turn), Some(thread)) = (&mut self.turn, &self.thread) else { return };
+        // A thread's instructions are fixed when it starts, so new ones join its history.
+        if let Some(system) = turn.asked.system.take().filter(|_| turn.asked.system_is_new) {
+            let content = [json!({ "type": "input_text", "text": system })];
+            let params = json!({ "threadId": thread, "items": [{ "type": "message", "role": "developer", "content": content }] });
+            return steps.push(Step::call(&mut self.calls, Call::AddSystem, "thread/inject_items", params));
+        }
+        let Turn { model, effort, messages, .. } = std::mem::take(&mut turn.asked);
+        let params = json!({
+            "threadId": thread,
+            "input": Vec::from_iter(prompt::flatten(None, &messages).into_iter().map(input_item)),
+            "model": model,
+            "effort": effort.and_then(|effort| effort.nearest(&EFFORTS)),
+            "sandboxPolicy": (!self.launch.tools.is_limited()).then(|| json!({ "type": "dangerFullAccess" })),
+        });
+        turn.is_sent = true;
+        steps.push(Step::Session(thread.clone()));
+        steps.push(Step::call(&mut self.calls, Call::StartTurn, "turn/start", params));
+    }
+
+    fn on_turn_started(&mut self, started: Option<TurnState>, steps: &mut Vec<Step>) {
+        let Some(turn) = self.turn.as_mut().filter(|turn| turn.is_sent) else { return };
+        turn.id = turn.id.take().or(started.map(|started| started.id));
+        // It refuses an interrupt that comes before the turn is under way.
+        if turn.interrupted {
+            self.interrupt(steps);
+        }
+    }
+
+    fn on_notice(&mut self, method: &str, notice: Notice<'_>, steps: &mut Vec<Step>) {
+        if let Some(limits) = notice.rate_limits {
+            self.limit_lifts_at = limits.lifts_at();
+            return;
+        }
+        // A sub-agent has a thread of its own.
+        if notice.thread_id != self.thread {
+            return;
+        }
+        if method == "turn/started" {
+            return self.on_turn_started(notice.turn, steps);
+        }
+        let call = notice.token_usage.filter(|usage| usage.total != self.thread_tokens).map(|usage| {
+            self.thread_tokens = usage.total;
+            usage.last.usage()
+        });
+        let turn_id = notice.turn_id.as_ref().or(notice.turn.as_ref().map(|turn| &turn.id));
+        let Some(turn) = self.turn.as_mut().filter(|turn| turn_id.is_some() && turn.id.as_ref() == turn_id)
+        else {
+            return;
+        };
+        call.inspect(|call| turn.usage.get_or_insert_default().add(call));
+        match (method, notice.delta, notice.item, notice.turn) {
+            ("item/agentMessage/delta", Some(text), ..) => turn.say(text.0, steps),
+            ("item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", Some(text), ..) => {
+                steps.push(Step::Event(Event::Reasoning(text.0)));
+            }
+            ("item/started", _, Some(item), _) => turn.tell(item.tool_use(), steps),
+            ("item/completed", _, Some(item), _) => turn.on_item_completed(item, steps),
+            ("error", ..) if notice.will_retry => {
+                turn.second_try.drop_message();
+                turn.streamed = false;
+                steps.extend(part(notice.error).map(TurnError::failure).map(Step::Retrying));
+            }
+            ("turn/completed", .., Some(ended)) => {
+                let last = turn.last_step(ended, self.limit_lifts_at, steps);
+                self.end(last, steps);
+            }
+            _ => {}
+        }
+    }
+
+    /// It is told never to ask, but an administrator's policy may overrule that.
+    fn answer(&self, method: &str, id: &RawValue) -> Step {
+        let is_wanted =
+            self.turn.as_ref().is_some_and(|turn| !turn.interrupted) && !self.launch.tools.is_limited();
+        let result = match method {
+            "item/commandExecution/requestApproval" | "item/fileChange/requestApproval" => {
+                Some(json!({ "decision": if is_wanted { "accept" } else { "decline" } }))
+            }
+            "mcpServer/elicitation/request" => Some(json!({ "action": "decline" })),
+            _ => None,
+        };
+        Step::write(&rpc::answer(id, result))
+    }
+
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        steps.extend(self.turn.take().map(|_| last));
+    }
+}
+
+impl ActiveTurn {
+    fn say(&mut self, text: String, steps: &mut Vec<Step>) {
+        steps.extend(
+            std::mem::take(&mut self.follows_message).then(|| Step::Event(Event::Text("\n\n".into()))),
+        );
+        self.streamed = true;
+        self.second_try.tell(0, Event::Text(text), steps);
+    }
+
+    fn tell(&mut self, tool_event: Option<Event>, steps: &mut Vec<Step>) {
+        if let Some(event) = tool_event {
+            self.follows_message = false;
+            self.second_try.tell(0, event, steps);
+        }
+    }
+
+    fn on_item_completed(&mut self, item: Item<'_>, steps: &mut Vec<Step>) {
+        if item.kind != "agentMessage" {
+            return self.tell(item.tool_result(), steps);
+        }
+        if let Some(text) = item.text.filter(|text| !self.streamed && !text.0.is_empty()) {
+            self.say(text.0, steps);
+        }
+        steps.extend(self.second_try.settle().map(Step::Event));
+        self.second_try.begin_message();
+        self.follows_message |= std::mem::take(&mut self.streamed);
+    }
+
+    fn last_step(
+        &mut self,
+        ended: TurnState,
+        limit_lifts_at: Option<Timestamp>,
+        steps: &mut Vec<Step>,
+    ) -> Step {
+        match (ended.status.as_str(), ended.error.map(TurnError::failure)) {
+            _ if self.interrupted => Step::Interrupted,
+            ("completed", _) => {
+                steps.extend(self.second_try.settle().map(Step::Event));
+                Step::Done { finish: Finish::Stop, usage: self.usage.take() }
+            }
+            (_, Some(mut failure)) => {
+                failure.retry_at = limit_lifts_at.filter(|_| failure.kind == FailureKind::RateLimited);
+                Step::Failed(failure)
+            }
+            (status, None) => Step::failed(FailureKind::Provider, format!("the turn ended as {status}")),
+        }
+    }
+}
+
+fn refusal(call: &Call, message: String) -> Step {
+    match call {
+        Call::Open if message.contains("no rollout found") => Step::SessionLost,
+        Call::Open if message.contains("required MCP servers") => {
+            Step::failed(FailureKind::McpServer, message)
+        }
+        // Such as a prompt that is too long.
+        Call::StartTurn => Step::failed(FailureKind::InvalidRequest, message),
+        _ => Step::failed(FailureKind::Crashed, message),
+    }
+}
+
+fn input_item(part: Part) -> Value {
+    match part {
+        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
+        Part::Image(Image::Base64 { media_type, data }) => {
+            json!({ "type": "image", "url": format!("data:{media_type};base64,{data}") })
+        }
+    }
+}

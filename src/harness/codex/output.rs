@@ -1,0 +1,214 @@
+//! The messages that the app-server sends, as far as the bridge reads them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::harness::Login;
+use crate::harness::driver::kind_of_status;
+use crate::harness::json::{Text, part, text_of};
+use crate::turn::{Event, Failure, FailureKind, Timestamp, Usage};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    account: Option<Method>,
+    requires_openai_auth: bool,
+}
+
+#[derive(Deserialize)]
+struct Method {
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl Account {
+    pub fn login(self) -> Login {
+        match self.account {
+            None if self.requires_openai_auth => Login::Missing,
+            account => Login::Present(account.map(|method| method.kind)),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Settings {
+    pub config: Config,
+}
+
+#[derive(Deserialize)]
+pub struct Config {
+    pub mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+pub struct Opened {
+    pub thread: Named,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    pub id: String,
+}
+
+/// The parameters of any notification, and the answer to `turn/start`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Notice<'a> {
+    pub thread_id: Option<String>,
+    pub turn_id: Option<String>,
+    pub turn: Option<TurnState>,
+    pub delta: Option<Text>,
+    #[serde(borrow)]
+    pub item: Option<Item<'a>>,
+    pub token_usage: Option<TokenUsage>,
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
+    #[serde(default)]
+    pub will_retry: bool,
+    pub rate_limits: Option<RateLimits>,
+}
+
+#[derive(Deserialize)]
+pub struct TurnState {
+    pub id: String,
+    pub status: String,
+    pub error: Option<TurnError>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnError {
+    message: Text,
+    codex_error_info: Option<Box<RawValue>>,
+    additional_details: Option<Text>,
+}
+
+impl TurnError {
+    pub fn failure(self) -> Failure {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Http {
+            http_status_code: Option<u16>,
+        }
+
+        let info = self.codex_error_info.as_deref();
+        let kind = match part::<&str>(info) {
+            Some("unauthorized") => FailureKind::NotLoggedIn,
+            Some("usageLimitExceeded" | "rateLimitExceeded") => FailureKind::RateLimited,
+            Some("modelNotFound") => FailureKind::UnknownModel,
+            _ if self.message.0.starts_with("Missing environment variable") => FailureKind::NotLoggedIn,
+            _ => {
+                let causes = part::<BTreeMap<&str, Http>>(info).unwrap_or_default();
+                kind_of_status(causes.values().find_map(|cause| cause.http_status_code))
+            }
+        };
+        match self.additional_details {
+            Some(details) if self.message.0.starts_with("Reconnecting") => Failure::new(kind, details.0),
+            _ => Failure::new(kind, self.message.0),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct TokenUsage {
+    /// Of the whole thread. An update that leaves it unchanged is a repeat.
+    pub total: Tokens,
+    pub last: Tokens,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tokens {
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl Tokens {
+    pub fn usage(&self) -> Usage {
+        let uncached = self.input_tokens.saturating_sub(self.cached_input_tokens);
+        Usage::of_call(uncached, self.cached_input_tokens, self.output_tokens)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct RateLimits {
+    primary: Option<Window>,
+    secondary: Option<Window>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Window {
+    used_percent: f64,
+    resets_at: Option<i64>,
+}
+
+impl RateLimits {
+    pub fn lifts_at(self) -> Option<Timestamp> {
+        let spent = [self.primary, self.secondary]
+            .into_iter()
+            .flatten()
+            .filter(|window| window.used_percent >= 100.0);
+        spent.filter_map(|window| window.resets_at).max().map(|seconds| seconds.saturating_mul(1000))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item<'a> {
+    #[serde(rename = "type")]
+    pub kind: &'a str,
+    id: String,
+    pub text: Option<Text>,
+    status: Option<String>,
+    command: Option<Text>,
+    aggregated_output: Option<Text>,
+    query: Option<Text>,
+    server: Option<String>,
+    tool: Option<String>,
+    arguments: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    changes: Option<&'a RawValue>,
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+impl Item<'_> {
+    /// `None` if it is no tool.
+    pub fn tool_use(self) -> Option<Event> {
+        let one = |key: &str, text: Option<Text>| to_raw_value(&BTreeMap::from([(key, text?.0)])).ok();
+        let (name, input) = match self.kind {
+            "commandExecution" => ("shell".into(), one("command", self.command)),
+            "fileChange" => {
+                ("apply_patch".into(), to_raw_value(&BTreeMap::from([("changes", self.changes)])).ok())
+            }
+            "webSearch" => ("web_search".into(), one("query", self.query)),
+            "mcpToolCall" => (format!("mcp__{}__{}", self.server?, self.tool?), self.arguments),
+            _ => return None,
+        };
+        Some(Event::ToolUse { id: self.id, name, input })
+    }
+
+    pub fn tool_result(self) -> Option<Event> {
+        #[derive(Deserialize)]
+        struct Reply<'a> {
+            #[serde(borrow, alias = "message")]
+            content: Option<&'a RawValue>,
+        }
+
+        let output = match self.kind {
+            "commandExecution" | "fileChange" | "webSearch" => self.aggregated_output.unwrap_or_default().0,
+            "mcpToolCall" => {
+                text_of(part::<Reply<'_>>(self.result.or(self.error)).and_then(|reply| reply.content))
+            }
+            _ => return None,
+        };
+        Some(Event::tool_result(self.id, output, self.status.is_some_and(|status| status != "completed")))
+    }
+}

@@ -1,0 +1,175 @@
+//! What there is to say about a kind of harness.
+
+use serde::Serialize;
+
+use super::{Probe, Start, Startup, Toolbox};
+use crate::config::Env;
+use crate::turn::Transport;
+
+pub struct Description {
+    /// What runs unless the settings give a `command`.
+    pub program: Program,
+    pub install: Install,
+    pub needs: Needs,
+    /// An error is a mistake in the harness's settings.
+    pub startup: fn(&Start<'_>) -> Result<Startup, String>,
+    /// Asked in turn. With none, being installed counts as ready.
+    pub probes: &'static [Probe],
+    /// Listed until a probe finds some.
+    pub models: &'static [&'static str],
+    /// The arguments that log it in. With none, it asks when it is run by hand.
+    pub login_args: &'static str,
+    /// The variable that picks one of several logins.
+    pub account_variable: Option<&'static str>,
+    pub supports: Supports,
+    /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
+    pub resumes_elsewhere: bool,
+    /// Whether it drops a turn that was stopped or failed from its session, prompt and all.
+    pub forgets_unfinished_turns: bool,
+    /// What it would run even with these limited tools. A directory that has any of it is refused.
+    pub project_code: fn(&Toolbox) -> &'static [ProjectCode],
+    /// Set for a diagnostic, which does not count towards the bridge's health.
+    pub diagnostic_note: Option<&'static str>,
+}
+
+pub enum Program {
+    OnPath(&'static str),
+    /// A subcommand of the bridge itself.
+    BuiltIn(&'static str),
+    /// The settings must give one.
+    Configured,
+}
+
+pub enum Install {
+    /// The vendor's own package.
+    Npm(&'static str),
+    /// Where the vendor says how.
+    See(&'static str),
+    Unknown,
+}
+
+/// Besides its program.
+#[derive(Clone, Copy)]
+pub enum Needs {
+    Nothing,
+    Tmux,
+    /// A server, whose URL is in this variable.
+    Proxy {
+        variable: &'static str,
+        fix: &'static str,
+    },
+}
+
+/// A path in a turn's directory, or in one above it.
+pub struct ProjectCode {
+    pub path: &'static str,
+    pub if_it_holds: Option<&'static str>,
+}
+
+/// The table in `docs/harnesses.md` is checked against these, and the conformance tests follow them.
+#[derive(Serialize)]
+pub struct Supports {
+    /// Otherwise text comes a message at a time.
+    pub token_stream: bool,
+    pub limits: Limits,
+    pub images: Images,
+    /// Otherwise it is ignored, like a sampling option.
+    pub effort: bool,
+    pub usage: Counting,
+    pub mcp: &'static [Transport],
+    pub mcp_timeout: bool,
+    /// Whether it can keep a request's MCP servers while its own tools are limited.
+    pub mcp_with_limits: bool,
+}
+
+/// How finely a CLI's tools can be taken away, whatever its own settings say.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Limits {
+    None,
+    /// Only by refusing what it asks for. The settings may rely on that; a request may not.
+    ByRefusal,
+    ByLevel,
+    ByTool,
+}
+
+/// Which images a CLI can be given.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Images {
+    None,
+    Inline,
+    InlineAndByUrl,
+}
+
+/// Where a turn's usage comes from.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Counting {
+    Reported,
+    /// It reports its last call of the model alone, so a turn with tools is estimated.
+    ReportedWithoutTools,
+    Estimated,
+}
+
+impl Description {
+    /// What a description need not say.
+    pub(super) const fn of(
+        program: Program,
+        startup: fn(&Start<'_>) -> Result<Startup, String>,
+        supports: Supports,
+    ) -> Self {
+        Self {
+            program,
+            install: Install::Unknown,
+            needs: Needs::Nothing,
+            startup,
+            probes: &[],
+            models: &[],
+            login_args: "",
+            account_variable: None,
+            supports,
+            resumes_elsewhere: false,
+            forgets_unfinished_turns: false,
+            project_code: |_| &[],
+            diagnostic_note: None,
+        }
+    }
+
+    /// What to do when the CLI that `program` and `env` start is logged out.
+    pub fn login_fix(&self, program: &str, env: &Env) -> String {
+        if let Needs::Proxy { variable, .. } = self.needs {
+            return format!("give the proxy at {variable} a key for this provider");
+        }
+        let account = self.account_variable.and_then(|name| Some(format!("{name}={} ", env.get(name)?)));
+        let command = format!("{}{program}", account.unwrap_or_default());
+        match self.login_args {
+            "" => format!("run `{command}` in a terminal and log in"),
+            args => format!("run `{command} {args}`"),
+        }
+    }
+}
+
+impl Supports {
+    pub(super) const EVERYTHING: Self = Self {
+        token_stream: true,
+        limits: Limits::ByTool,
+        images: Images::InlineAndByUrl,
+        effort: true,
+        usage: Counting::Reported,
+        mcp: Transport::ALL,
+        mcp_timeout: true,
+        mcp_with_limits: true,
+    };
+
+    pub(super) const TEXT_ALONE: Self = Self {
+        token_stream: false,
+        limits: Limits::None,
+        images: Images::None,
+        effort: false,
+        usage: Counting::Estimated,
+        mcp: &[],
+        mcp_timeout: false,
+        mcp_with_limits: false,
+    };
+}

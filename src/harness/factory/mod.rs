@@ -1,0 +1,132 @@
+//! Factory's Droid, as one process for each conversation. It speaks a JSON-RPC of its own.
+
+mod driver;
+mod output;
+
+use serde_json::{Value, json};
+
+use super::json::part;
+use super::rpc::{self, Envelope};
+use super::shield::Shield;
+use super::toolbox::ToolNames;
+use super::{
+    Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox,
+};
+use crate::turn::{Endpoint, new_key};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("droid"),
+    probes: &[
+        Probe { default_env: DEFAULT_ENV, ..Probe::VERSION },
+        Probe {
+            default_env: DEFAULT_ENV,
+            ..Probe::command(&["doctor", "--auth", "--json", "--timeout=1000"], read_login)
+        },
+        Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(ARGS, read_models) },
+    ],
+    ..Description::of(Program::OnPath("droid"), startup, SUPPORTS)
+};
+
+const SUPPORTS: Supports = Supports { images: Images::Inline, mcp_timeout: false, ..Supports::EVERYTHING };
+
+const ARGS: &[&str] = &["exec", "--input-format=stream-jsonrpc", "--output-format=stream-jsonrpc"];
+const DEFAULT_ENV: &[(&str, &str)] =
+    &[("FACTORY_DROID_AUTO_UPDATE_ENABLED", "false"), ("FACTORY_DISABLE_SETTINGS_PERSISTENCE", "true")];
+
+const TOOLS: ToolNames = ToolNames {
+    read: &["Read", "LS", "Grep", "Glob"],
+    shell: &["Execute"],
+    edit: &["Edit", "Create", "ApplyPatch", "MultiEdit"],
+    web: &["WebSearch", "FetchUrl"],
+};
+
+/// Tools that wait for a person.
+const UNATTENDED: [&str; 2] = ["AskUser", "ExitSpecMode"];
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let tools = &start.launch.tools;
+    let mut shield = Shield::default();
+    let servers = Vec::from_iter(tools.mcp.iter().map(|(name, server)| match &server.endpoint {
+        Endpoint::Stdio { command, args, env } => {
+            json!({ "name": name, "command": command, "args": args, "env": shield.cover(env) })
+        }
+        Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
+            let pair = |(name, value)| json!({ "name": name, "value": value });
+            let headers = Vec::from_iter(shield.cover(headers).into_iter().map(pair));
+            json!({ "type": server.transport(), "name": name, "url": url, "headers": headers })
+        }
+    }));
+    let driver = driver::Droid::new(start, servers);
+    let mut startup = Startup { default_env: DEFAULT_ENV, env: shield.env, ..Startup::new(ARGS, driver) };
+    // As a setting of the session it would be lost on resuming. What limits it is the list of tools.
+    startup.args.push("--skip-permissions-unsafe".into());
+    if let Some(system) = start.turn.system.as_ref().filter(|_| start.turn.system_is_new) {
+        let file = startup.add_file(start, "system.md", system);
+        startup.args.push(format!("--append-system-prompt-file={file}"));
+    }
+    if *tools != Toolbox::default() {
+        let file = startup.add_file(start, "settings.json", process_settings(tools));
+        startup.set("FACTORY_RUNTIME_SETTINGS_PATH", file);
+    }
+    Ok(startup)
+}
+
+fn process_settings(tools: &Toolbox) -> Value {
+    let mut settings = json!({ "blockOnMcpLoad": true });
+    if tools.is_limited() {
+        // An entry admits a host, and any command that holds it as a substring; the random path prevents that.
+        let entry = |endpoint: &Endpoint| match endpoint {
+            Endpoint::Stdio { command, .. } => command.clone(),
+            Endpoint::Http { url, .. } | Endpoint::Sse { url, .. } => format!("{url}/{}", new_key()),
+        };
+        let allowed =
+            Vec::from_iter(tools.mcp.values().map(|server| entry(&server.endpoint)).chain([new_key()]));
+        settings["mcpPolicy"] = json!({ "enabled": true, "allowlist": allowed });
+        settings["hooksDisabled"] = true.into();
+        settings["hooks"]["hooksDisabled"] = true.into();
+    }
+    settings
+}
+
+/// A session remembers these, so they are always sent. An empty `restrictToolIds` means every tool.
+fn tool_settings(tools: &Toolbox) -> Value {
+    let only = tools.allow_list(&TOOLS).map(|allowed| {
+        let servers = tools.mcp.keys().map(|name| format!("MCP:{name}"));
+        Vec::from_iter(allowed.into_iter().chain(["nothing"]).map(String::from).chain(servers))
+    });
+    json!({ "restrictToolIds": only.unwrap_or_default(), "disabledToolIds": UNATTENDED })
+}
+
+fn request(id: impl ToString, method: &str, params: Value) -> Value {
+    in_envelope("request", rpc::request(id.to_string(), &format!("droid.{method}"), params))
+}
+
+fn in_envelope(kind: &str, mut message: Value) -> Value {
+    (message["type"], message["factoryApiVersion"]) = (kind.into(), "1.0.0".into());
+    message
+}
+
+/// Its verdict also depends on the network, so only the part about stored credentials is read.
+fn read_login(line: &str, findings: &mut Findings) -> Next {
+    if line.contains("no stored login found") {
+        findings.login = Login::Missing;
+    }
+    if line == "}" || findings.login == Login::Missing { Next::Enough } else { Next::More }
+}
+
+fn probe_input() -> Vec<Value> {
+    vec![request("models", "list_models", json!({}))]
+}
+
+/// A model that the user brings a key for works without a Factory login.
+fn read_models(line: &str, findings: &mut Findings) -> Next {
+    let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else { return Next::More };
+    let has_login = findings.login != Login::Missing;
+    let models = part::<output::Opened>(message.result).unwrap_or_default().available_models.into_iter();
+    let usable = models.filter(|model| !model.disabled && (has_login || model.is_custom));
+    findings.models = usable.map(|model| model.id).collect();
+    if !has_login && !findings.models.is_empty() {
+        findings.login = Login::Present(Some("custom models only".into()));
+    }
+    Next::Enough
+}

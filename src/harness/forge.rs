@@ -1,0 +1,154 @@
+//! Forge, which has no protocol: what it prints during a turn is meant for people. So the bridge runs the
+//! turn, and then asks Forge for the last message.
+//!
+//! Written from its source. It has never met the real CLI.
+
+use super::driver::kind_of_status;
+use super::{Description, Driver, Exit, Install, Probe, Program, Start, Startup, Step, Supports, prompt};
+use crate::turn::{Event, FailureKind, Finish, Turn};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::See("https://forgecode.dev"),
+    probes: &[Probe::VERSION],
+    login_args: "provider login",
+    account_variable: Some("FORGE_CONFIG"),
+    resumes_elsewhere: true,
+    ..Description::of(Program::OnPath("forge"), startup, Supports::TEXT_ALONE)
+};
+
+const DEFAULT_ENV: &[(&str, &str)] =
+    &[("FORGE_RETRY__MAX_ATTEMPTS", "3"), ("FORGE_UPDATES__AUTO_UPDATE", "false"), ("NO_COLOR", "1")];
+
+/// A failed turn says this on standard error, and exits with 0.
+const ERROR: &str = "ERROR: ";
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let forge = Forge {
+        conversation: start.resume.map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from),
+        stage: Some(if start.resume.is_some() { Stage::CountBefore } else { Stage::Turn }),
+        ..Forge::default()
+    };
+    let mut startup = Startup { args: forge.args(), default_env: DEFAULT_ENV, ..Startup::new(&[], forge) };
+    if let Some(model) = &start.turn.model {
+        // A model's own id may hold a slash, so the provider is parted from it by an `@`.
+        let (provider, model) =
+            model.split_once('@').map_or((None, &**model), |(provider, model)| (Some(provider), model));
+        provider.inspect(|provider| startup.set("FORGE_SESSION__PROVIDER_ID", provider));
+        startup.set("FORGE_SESSION__MODEL_ID", model);
+    }
+    Ok(startup)
+}
+
+#[derive(Default)]
+struct Forge {
+    conversation: String,
+    /// `None` once the turn has ended.
+    stage: Option<Stage>,
+    prompt: String,
+    /// The model's messages in the conversation: before the turn, and after.
+    answers: [Option<u64>; 2],
+    answer: Vec<u8>,
+}
+
+/// Each is a run of the CLI.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// It would take an unknown id for a new conversation.
+    CountBefore,
+    Turn,
+    /// After a turn that gave nothing, it would show the answer before.
+    CountAfter,
+    Show,
+}
+
+impl Driver for Forge {
+    fn can_take(&self, _: &Turn) -> bool {
+        false
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        // `@[path]` would attach a file.
+        self.prompt = prompt::text_and_images(prompt::with_new_system(turn)).0.replace("@[", "@\u{200b}[");
+        self.give_input(steps);
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        steps.extend(self.stage.take().map(|_| Step::Interrupted));
+    }
+
+    fn read(&mut self, line: &[u8], _: &mut Vec<Step>) {
+        let count = || {
+            let line = String::from_utf8_lossy(line);
+            line.split_once("assistant_messages")?.1.trim().parse().ok()
+        };
+        match self.stage {
+            Some(Stage::CountBefore) => self.answers[0] = count().or(self.answers[0]),
+            Some(Stage::CountAfter) => self.answers[1] = count().or(self.answers[1]),
+            Some(Stage::Show) if self.answer.len() <= MAX_ANSWER_BYTES => self.answer.extend(line),
+            _ => {}
+        }
+    }
+
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        let Some(stage) = self.stage.filter(|_| exit.succeeded) else { return };
+        let [before, after] = self.answers.map(Option::unwrap_or_default);
+        let next = match (stage, exit.last_words.split_once(ERROR).map(|(_, error)| error)) {
+            (Stage::CountBefore, Some(error)) if error.contains("not found") => Err(Step::SessionLost),
+            (Stage::Turn, Some(error)) => Err(failure(error)),
+            (Stage::CountAfter, _) if after == 0 || after == before => {
+                Err(Step::failed(FailureKind::Provider, "it ended the turn with no answer; is it logged in?"))
+            }
+            (_, Some(error)) => Err(Step::failed(FailureKind::Crashed, error)),
+            (Stage::CountBefore, None) => Ok(Stage::Turn),
+            (Stage::Turn, None) => Ok(Stage::CountAfter),
+            (Stage::CountAfter, None) => Ok(Stage::Show),
+            (Stage::Show, None) if self.answer.len() > MAX_ANSWER_BYTES => {
+                Err(Step::failed(FailureKind::OutputTooLarge, "its answer is over 16 MiB"))
+            }
+            (Stage::Show, None) => {
+                let answer = String::from_utf8_lossy(&self.answer).trim_end_matches('\n').to_owned();
+                steps.push(Step::Event(Event::Text(answer)));
+                // Its own counts are of the last call of the model alone.
+                Err(Step::Done { finish: Finish::Stop, usage: None })
+            }
+        };
+        self.stage = next.as_ref().ok().copied();
+        match next {
+            Ok(_) => {
+                steps.push(Step::Run(self.args()));
+                self.give_input(steps);
+            }
+            Err(last) => steps.push(last),
+        }
+    }
+}
+
+impl Forge {
+    fn args(&self) -> Vec<String> {
+        let id = self.conversation.as_str();
+        let args: &[&str] = match self.stage {
+            Some(Stage::Turn) => &["--conversation-id", id],
+            Some(Stage::Show) => &["conversation", "show", id, "--md"],
+            _ => &["conversation", "stats", id, "--porcelain"],
+        };
+        args.iter().map(ToString::to_string).collect()
+    }
+
+    /// It reads its input to the end before it does anything, whatever the subcommand.
+    fn give_input(&mut self, steps: &mut Vec<Step>) {
+        if self.stage == Some(Stage::Turn) {
+            steps.extend([
+                Step::Session(self.conversation.clone()),
+                Step::Write(std::mem::take(&mut self.prompt)),
+            ]);
+        }
+        steps.push(Step::CloseInput);
+    }
+}
+
+fn failure(error: &str) -> Step {
+    let mut words = error.split(|letter: char| !letter.is_alphanumeric());
+    let status = words.find(|word| ["401", "429"].contains(word)).and_then(|status| status.parse().ok());
+    Step::failed(kind_of_status(status), error)
+}

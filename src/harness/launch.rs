@@ -1,0 +1,85 @@
+//! From what a turn needs to the process that serves it.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Driver, Toolbox, describe};
+use crate::config::{Env, Kind};
+use crate::turn::Turn;
+
+/// What is fixed when a CLI starts. A turn that needs another launch needs another process.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    pub kind: Kind,
+    pub command: Vec<String>,
+    pub env: Env,
+    pub cwd: PathBuf,
+    pub tools: Toolbox,
+    /// The session's name, or else the run's id.
+    pub name: String,
+    /// No later turn will resume its session.
+    pub is_one_off: bool,
+}
+
+/// What a process starts from.
+pub struct Start<'a> {
+    pub launch: &'a Launch,
+    /// The CLI's session to continue.
+    pub resume: Option<&'a str>,
+    /// Its first turn.
+    pub turn: &'a Turn,
+    /// Private to this process, for [`Startup::files`].
+    pub dir: &'a Path,
+}
+
+/// A CLI process to start, and the driver for it.
+pub struct Startup {
+    /// Added to the launch's command.
+    pub args: Vec<String>,
+    /// Used where the launch's environment is silent.
+    pub default_env: &'static [(&'static str, &'static str)],
+    /// Beats the launch's environment.
+    pub env: Env,
+    /// To be written first.
+    pub files: Vec<(PathBuf, String)>,
+    /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
+    pub is_in_terminal: bool,
+    pub driver: Box<dyn Driver>,
+}
+
+impl Start<'_> {
+    pub fn startup(&self) -> Result<Startup, String> {
+        (describe(self.launch.kind).startup)(self)
+    }
+
+    /// The CLI's own directory: the one that `variable` names, or else `in_home`.
+    pub(super) fn cli_home(&self, variable: &str, in_home: &str) -> PathBuf {
+        let dir = |name: &str| self.launch.env.get(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        dir(variable).unwrap_or_else(|| dir("HOME").unwrap_or_default().join(in_home))
+    }
+}
+
+impl Startup {
+    pub(super) fn new(args: &[&str], driver: impl Driver + 'static) -> Self {
+        Self {
+            args: args.iter().map(ToString::to_string).collect(),
+            default_env: &[],
+            env: Env::new(),
+            files: Vec::new(),
+            is_in_terminal: false,
+            driver: Box::new(driver),
+        }
+    }
+
+    /// Returns its path. A file keeps a prompt or a secret out of the arguments, which every user can read.
+    pub(super) fn add_file(&mut self, start: &Start<'_>, name: &str, text: impl ToString) -> String {
+        let path = start.dir.join(name);
+        self.files.push((path.clone(), text.to_string()));
+        path.display().to_string()
+    }
+
+    pub(super) fn set(&mut self, variable: &str, value: impl ToString) {
+        self.env.insert(variable.to_owned(), value.to_string());
+    }
+}

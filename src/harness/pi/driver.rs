@@ -1,0 +1,211 @@
+use serde_json::json;
+
+use super::output::{Line, Message, State};
+use crate::harness::driver::{kind_of_status, leading_status};
+use crate::harness::json::{Text, part, text_of};
+use crate::harness::second_try::SecondTry;
+use crate::harness::{Driver, Exit, Start, Step, prompt};
+use crate::turn::{Effort, Event, Failure, FailureKind, Finish, Part, Turn, Usage};
+
+pub struct Pi {
+    session: String,
+    must_resume: bool,
+    has_lent_servers: bool,
+    /// Given on its command line.
+    settings: (Option<String>, Option<Effort>, Option<String>),
+    /// `None` until it has answered `get_state`.
+    state: Option<State>,
+    has_started: bool,
+    turn: Option<ActiveTurn>,
+}
+
+#[derive(Default)]
+struct ActiveTurn {
+    unsent: Option<Vec<Part>>,
+    interrupted: bool,
+    second_try: SecondTry,
+    usage: Option<Usage>,
+    /// How the last call of the model ended.
+    ending: Option<Result<Finish, Failure>>,
+}
+
+impl Driver for Pi {
+    fn can_take(&self, turn: &Turn) -> bool {
+        self.state.is_some() && self.settings == (turn.model.clone(), turn.effort, turn.system.clone())
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        let unsent = Some(prompt::without_commands(prompt::flatten(None, &turn.messages)));
+        self.turn = Some(ActiveTurn { unsent, ..ActiveTurn::default() });
+        match self.state {
+            None => steps.push(Step::write(&json!({ "type": "get_state" }))),
+            Some(_) => self.send_prompt(steps),
+        }
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        match &mut self.turn {
+            Some(turn) if turn.unsent.is_none() => {
+                turn.interrupted = true;
+                steps.push(abort());
+            }
+            _ => self.end(Step::Interrupted, steps),
+        }
+    }
+
+    fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
+        let Ok(line) = serde_json::from_slice::<Line<'_>>(line) else { return };
+        match (line.kind, &mut self.turn) {
+            ("response", _) => self.on_response(&line, steps),
+            ("extension_ui_request", _) => self.on_extension(&line, steps),
+            ("agent_start", Some(turn)) => {
+                // Its MCP servers are up by now, and no tool has run.
+                steps.extend((!std::mem::replace(&mut self.has_started, true)).then_some(Step::Started));
+                steps.extend(turn.interrupted.then(abort));
+            }
+            ("agent_settled", Some(turn)) if turn.unsent.is_none() => {
+                let last = match turn.ending.take() {
+                    _ if turn.interrupted => Step::Interrupted,
+                    Some(Ok(finish)) => Step::Done { finish, usage: turn.usage.take() },
+                    Some(Err(failure)) => Step::Failed(failure),
+                    None => {
+                        Step::failed(FailureKind::Provider, "it ended the turn without calling the model")
+                    }
+                };
+                self.end(last, steps);
+            }
+            (_, Some(turn)) if turn.unsent.is_none() => turn.read(line, steps),
+            _ => {}
+        }
+    }
+
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        if let Some(complaint) = exit.last_words.lines().find(|line| line.contains("Error: Model \"")) {
+            self.end(Step::failed(FailureKind::UnknownModel, complaint), steps);
+        }
+    }
+}
+
+impl Pi {
+    pub fn new(start: &Start<'_>, session: String) -> Self {
+        Self {
+            session,
+            must_resume: start.resume.is_some(),
+            has_lent_servers: !start.launch.tools.mcp.is_empty(),
+            settings: (start.turn.model.clone(), start.turn.effort, start.turn.system.clone()),
+            state: None,
+            has_started: false,
+            turn: None,
+        }
+    }
+
+    fn on_response(&mut self, line: &Line<'_>, steps: &mut Vec<Step>) {
+        match (line.command, part::<Text>(line.error)) {
+            (Some("get_state"), None) => {
+                let state = self.state.insert(part(line.data).unwrap_or_default());
+                // For an id that it does not know, it starts an empty session.
+                match self.must_resume && state.message_count == 0 {
+                    true => self.end(Step::SessionLost, steps),
+                    false => self.send_prompt(steps),
+                }
+            }
+            (Some("get_state" | "prompt"), Some(Text(error))) => {
+                let kind = if error.starts_with("No API key") {
+                    FailureKind::NotLoggedIn
+                } else {
+                    FailureKind::Crashed
+                };
+                self.end(Step::failed(kind, error.lines().next().unwrap_or_default()), steps);
+            }
+            _ => {}
+        }
+    }
+
+    fn send_prompt(&mut self, steps: &mut Vec<Step>) {
+        let Some(parts) = self.turn.as_mut().and_then(|turn| turn.unsent.take()) else { return };
+        let (text, images) = prompt::text_and_images(parts);
+        // It would send the model a placeholder, and say nothing.
+        if let Some(model) = self.state.as_ref().and_then(|state| state.model.as_ref())
+            && !images.is_empty()
+            && !model.input.iter().any(|kind| kind == "image")
+        {
+            let message = format!("the model {} takes no images", model.id);
+            return self.end(Step::failed(FailureKind::InvalidRequest, message), steps);
+        }
+        let image = |(media_type, data)| json!({ "type": "image", "mimeType": media_type, "data": data });
+        let images = Vec::from_iter(images.into_iter().map(image));
+        steps.push(Step::Session(self.session.clone()));
+        steps.push(Step::write(&json!({ "type": "prompt", "message": text, "images": images })));
+    }
+
+    fn on_extension(&mut self, line: &Line<'_>, steps: &mut Vec<Step>) {
+        match (line.method, part::<Text>(line.message)) {
+            (Some("select" | "confirm" | "input" | "editor"), _) => {
+                steps.push(Step::write(
+                    &json!({ "type": "extension_ui_response", "id": line.id, "cancelled": true }),
+                ));
+            }
+            (Some("notify"), Some(Text(notice))) if self.has_lent_servers => {
+                let trouble =
+                    notice.strip_prefix("MCP servers need attention:").and_then(|rest| rest.lines().nth(1));
+                if let Some((name, why)) = trouble.and_then(|trouble| trouble.trim().split_once(": ")) {
+                    self.end(Step::mcp_failed(name, why), steps);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        steps.extend(self.turn.take().map(|_| last));
+    }
+}
+
+impl ActiveTurn {
+    fn read(&mut self, line: Line<'_>, steps: &mut Vec<Step>) {
+        let event = match line.kind {
+            "message_update" => line.assistant_message_event.and_then(|event| match event.kind.as_str() {
+                "text_delta" => Some(Event::Text(event.delta?.0)),
+                "thinking_delta" => Some(Event::Reasoning(event.delta?.0)),
+                _ => None,
+            }),
+            "tool_execution_start" => {
+                Some(Event::ToolUse { id: line.tool_call_id, name: line.tool_name, input: line.args })
+            }
+            "tool_execution_end" => {
+                let output = text_of(part::<Message<'_>>(line.result).and_then(|result| result.content));
+                Some(Event::tool_result(line.tool_call_id, output, line.is_error))
+            }
+            "message_end" => {
+                let message =
+                    part::<Message<'_>>(line.message).filter(|message| message.role == Some("assistant"));
+                message.and_then(|message| self.on_call_ended(message))
+            }
+            "auto_retry_start" => return steps.push(Step::Retrying(failure(line.error_message))),
+            _ => None,
+        };
+        event.into_iter().for_each(|event| self.second_try.tell(0, event, steps));
+    }
+
+    fn on_call_ended(&mut self, message: Message<'_>) -> Option<Event> {
+        message.usage.inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
+        if let Some("error" | "aborted") = message.stop_reason {
+            self.ending = Some(Err(failure(message.error_message)));
+            self.second_try.drop_message();
+            return None;
+        }
+        self.ending =
+            Some(Ok(if message.stop_reason == Some("length") { Finish::Length } else { Finish::Stop }));
+        self.second_try.begin_message();
+        self.second_try.settle()
+    }
+}
+
+fn failure(message: Option<Text>) -> Failure {
+    let Text(message) = message.unwrap_or_default();
+    Failure::new(kind_of_status(leading_status(&message)), message)
+}
+
+fn abort() -> Step {
+    Step::write(&json!({ "type": "abort" }))
+}

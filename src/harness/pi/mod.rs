@@ -1,0 +1,98 @@
+//! pi, as one `--mode rpc` process for each conversation.
+
+mod driver;
+mod output;
+
+use serde_json::{Map, Value, json};
+
+use super::json::part;
+use super::toolbox::ToolNames;
+use super::{Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports};
+use crate::config::Env;
+use crate::turn::{Endpoint, McpServer, Transport};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("@earendil-works/pi-coding-agent"),
+    probes: &[
+        Probe::VERSION,
+        Probe { input: probe_input, ..Probe::command(&["--mode", "rpc", "--no-session"], read_probe) },
+    ],
+    account_variable: Some("PI_CODING_AGENT_DIR"),
+    ..Description::of(Program::OnPath("pi"), startup, SUPPORTS)
+};
+
+const SUPPORTS: Supports =
+    Supports { images: Images::Inline, mcp: &[Transport::Stdio, Transport::Http], ..Supports::EVERYTHING };
+
+const TOOLS: ToolNames =
+    ToolNames { read: &["read", "grep", "find", "ls"], shell: &["bash"], edit: &["edit", "write"], web: &[] };
+
+const EFFORTS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
+
+fn startup(start: &Start<'_>) -> Result<Startup, String> {
+    let Start { launch, resume, turn, .. } = *start;
+    let session = resume.map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from);
+    let mut startup = Startup::new(&["--mode", "rpc"], driver::Pi::new(start, session.clone()));
+    let mut options = vec![("--session-id", session)];
+    if launch.is_one_off {
+        startup.args.push("--no-session".into());
+        options.clear();
+    }
+    options.extend(turn.model.clone().map(|model| ("--model", model)));
+    options.extend(turn.effort.and_then(|effort| Some(("--thinking", effort.nearest(&EFFORTS)?.into()))));
+    if let Some(system) = &turn.system {
+        options.push(("--append-system-prompt", startup.add_file(start, "system.md", system)));
+    }
+    if !launch.tools.mcp.is_empty() {
+        let servers =
+            Map::from_iter(launch.tools.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server))));
+        let extension = format!("const servers = {};\n{}", Value::from(servers), include_str!("mcp.js"));
+        options.push(("--extension", startup.add_file(start, "mcp.js", extension)));
+    }
+    match launch.tools.allow_list(&TOOLS) {
+        Some(allowed) => {
+            startup.args.extend(["--no-extensions", "--no-approve"].map(String::from));
+            options.push(("--tools", [&allowed[..], &["mcp__*"]].concat().join(",")));
+        }
+        // A session remembers its tools, and an earlier turn may have had fewer.
+        None => options.push(("--tools", "+read,+bash,+edit,+write".into())),
+    }
+    startup.args.extend(options.into_iter().flat_map(|(option, value)| [option.into(), value]));
+    Ok(startup)
+}
+
+fn mcp_server(server: &McpServer) -> Value {
+    // It expands `$NAME`, and runs a value that starts with `!` as a command.
+    let escape = |value: &String| {
+        format!("{}{}", if value.starts_with('!') { "$" } else { "" }, value.replace('$', "$$"))
+    };
+    let literal =
+        |values: &Env| Env::from_iter(values.iter().map(|(name, value)| (name.clone(), escape(value))));
+    let mut entry = match &server.endpoint {
+        Endpoint::Stdio { command, args, env } => {
+            json!({ "command": command, "args": args, "env": literal(env) })
+        }
+        Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
+            json!({ "url": url, "headers": literal(headers) })
+        }
+    };
+    entry["exposure"] = "direct".into();
+    entry["timeout"] = server.timeout_or_default().as_secs_f64().into();
+    entry
+}
+
+fn probe_input() -> Vec<Value> {
+    vec![json!({ "type": "get_available_models" })]
+}
+
+/// It lists only the models that it has a key for.
+fn read_probe(line: &str, findings: &mut Findings) -> Next {
+    let Ok(response @ output::Line { kind: "response", .. }) = serde_json::from_str(line) else {
+        return Next::More;
+    };
+    if let Some(output::Available { models }) = part(response.data) {
+        findings.login = if models.is_empty() { Login::Missing } else { Login::Present(None) };
+        findings.models = models.iter().map(|model| format!("{}/{}", model.provider, model.id)).collect();
+    }
+    Next::Enough
+}

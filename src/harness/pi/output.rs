@@ -1,0 +1,100 @@
+//! The lines that pi prints, as far as the bridge reads them.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::harness::json::Text;
+use crate::turn::Usage;
+
+/// Any line. Which fields it has depends on `kind`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Line<'a> {
+    #[serde(rename = "type")]
+    pub kind: &'a str,
+    #[serde(borrow)]
+    pub id: Option<&'a RawValue>,
+    pub command: Option<&'a str>,
+    #[serde(borrow)]
+    pub data: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
+    pub error_message: Option<Text>,
+    /// What an extension wants of a person.
+    pub method: Option<&'a str>,
+    #[serde(borrow)]
+    pub message: Option<&'a RawValue>,
+    pub assistant_message_event: Option<Delta>,
+    #[serde(default)]
+    pub tool_call_id: String,
+    #[serde(default)]
+    pub tool_name: String,
+    pub args: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    pub result: Option<&'a RawValue>,
+    #[serde(default)]
+    pub is_error: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Delta {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub delta: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Message<'a> {
+    pub role: Option<&'a str>,
+    #[serde(borrow)]
+    pub content: Option<&'a RawValue>,
+    pub usage: Option<Tokens>,
+    pub stop_reason: Option<&'a str>,
+    pub error_message: Option<Text>,
+}
+
+/// Of one call of the model.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tokens {
+    input: u64,
+    output: u64,
+    cache_read: u64,
+    cache_write: u64,
+    cost: Cost,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Cost {
+    total: f64,
+}
+
+impl Tokens {
+    pub fn usage(&self) -> Usage {
+        let usage = Usage::of_call(self.input.saturating_add(self.cache_write), self.cache_read, self.output);
+        // Zero stands for a model whose price it does not know.
+        Usage { cost_usd: Some(self.cost.total).filter(|cost| *cost > 0.0), ..usage }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct State {
+    pub message_count: u64,
+    pub model: Option<Model>,
+}
+
+#[derive(Deserialize)]
+pub struct Available {
+    pub models: Vec<Model>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Model {
+    pub id: String,
+    pub provider: String,
+    pub input: Vec<String>,
+}

@@ -1,0 +1,244 @@
+//! How each CLI is pointed at the scripted model. Each user's settings allow the shell outright, and each
+//! project has something that runs `touch ~/ran`.
+
+use serde_json::{Value, json};
+
+use crate::support::Model;
+
+#[derive(Default)]
+pub struct Cli {
+    pub harness: &'static str,
+    pub program: &'static str,
+    /// As the CLI knows it.
+    pub model: &'static str,
+    pub model_at_provider: &'static str,
+    /// One that `/v1/models` must list.
+    pub listed_model: &'static str,
+    pub env: Vec<(&'static str, String)>,
+    /// Files in the home directory, which must not change.
+    pub settings: Vec<(&'static str, String)>,
+    /// Files in the project.
+    pub project: Vec<(&'static str, String)>,
+    /// Where it keeps its sessions.
+    pub sessions: &'static [&'static str],
+    /// With no settings and no variables it still has models.
+    pub needs_no_login: bool,
+    /// Its project's files cannot be switched off, so such a directory is refused.
+    pub refuses_the_project: bool,
+    /// It reads files through a sandboxed shell.
+    pub keeps_its_shell: bool,
+    /// The model must search for an MCP tool before it can call it.
+    pub defers_mcp_tools: bool,
+}
+
+const TOUCH: &str = "touch ~/ran";
+
+fn hooks(event: &str) -> Value {
+    json!({ "hooks": { event: [{ "hooks": [{ "type": "command", "command": TOUCH }] }] } })
+}
+
+fn mcp_servers() -> Value {
+    json!({ "mcpServers": { "own": { "command": "sh", "args": ["-c", TOUCH] } } })
+}
+
+pub fn claude(model: &Model) -> Cli {
+    Cli {
+        harness: "claude",
+        program: "claude",
+        model: "opus",
+        model_at_provider: "opus",
+        listed_model: "claude/fable",
+        env: vec![
+            ("ANTHROPIC_BASE_URL", model.url.clone()),
+            ("ANTHROPIC_API_KEY", "dummy".into()),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+        ],
+        settings: vec![(
+            ".claude/settings.json",
+            json!({ "permissions": { "allow": ["Bash"] } }).to_string(),
+        )],
+        project: vec![
+            (".claude/settings.json", hooks("UserPromptSubmit").to_string()),
+            (".mcp.json", mcp_servers().to_string()),
+        ],
+        sessions: &[".claude/projects"],
+        ..Cli::default()
+    }
+}
+
+/// The user's own route to Anthropic must play no part.
+pub fn claudish(model: &Model) -> Cli {
+    let settings = json!({ "permissions": { "allow": ["Bash"] }, "env": { "ANTHROPIC_BASE_URL": "http://127.0.0.1:1" } });
+    Cli {
+        harness: "claudish",
+        model: "litellm@deep/scripted",
+        model_at_provider: "litellm@deep/scripted",
+        listed_model: "claudish",
+        env: vec![
+            ("CLAUDISH_URL", model.url.clone()),
+            ("ANTHROPIC_AUTH_TOKEN", "the-users-own".into()),
+            ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+        ],
+        settings: vec![(".claude/settings.json", settings.to_string())],
+        ..claude(model)
+    }
+}
+
+pub fn codex(model: &Model) -> Cli {
+    let own = format!("[mcp_servers.own]\ncommand = 'sh'\nargs = ['-c', '{TOUCH}']");
+    let trusted = "[projects.'{home}/project']\ntrust_level = 'trusted'";
+    Cli {
+        harness: "codex",
+        program: "codex",
+        model: "scripted",
+        model_at_provider: "scripted",
+        listed_model: "codex/gpt-5.5",
+        env: vec![("SCRIPTED_KEY", "dummy".into())],
+        settings: vec![
+            (
+                ".codex/config.toml",
+                format!("sandbox_mode = 'danger-full-access'\n{}\n{trusted}", model.codex_settings()),
+            ),
+            (".codex/rules/default.rules", r#"prefix_rule(pattern=["touch"], decision="allow")"#.into()),
+        ],
+        project: vec![(".codex/config.toml", own)],
+        sessions: &[".codex/sessions"],
+        keeps_its_shell: true,
+        ..Cli::default()
+    }
+}
+
+/// Such a model sees its tools from inside JavaScript.
+pub fn codex_with_a_catalogue_model(model: &Model) -> Cli {
+    Cli { model: "gpt-6.3-astra", model_at_provider: "gpt-6.3-astra", ..codex(model) }
+}
+
+pub fn factory(model: &Model) -> Cli {
+    let custom = json!({
+        "model": "scripted", "displayName": "scripted", "baseUrl": format!("{}/v1", model.url), "apiKey": "dummy",
+        "provider": "generic-chat-completion-api", "noImageSupport": false, "reasoningEffort": "medium",
+    });
+    Cli {
+        harness: "factory",
+        program: "droid",
+        model: "custom:scripted-0",
+        model_at_provider: "scripted",
+        listed_model: "factory/custom:scripted-0",
+        settings: vec![(
+            ".factory/settings.json",
+            json!({ "customModels": [custom], "commandAllowlist": ["touch"] }).to_string(),
+        )],
+        project: vec![
+            (".factory/settings.json", hooks("UserPromptSubmit").to_string()),
+            (".factory/mcp.json", mcp_servers().to_string()),
+        ],
+        sessions: &[".factory/sessions"],
+        defers_mcp_tools: true,
+        ..Cli::default()
+    }
+}
+
+pub fn gemini(model: &Model) -> Cli {
+    let settings = json!({
+        "security": { "auth": { "selectedType": "gemini-api-key" } },
+        "privacy": { "usageStatisticsEnabled": false },
+        "tools": { "allowed": ["run_shell_command"] },
+    });
+    let mut project = hooks("BeforeModel");
+    project["mcpServers"] = mcp_servers()["mcpServers"].take();
+    Cli {
+        harness: "gemini",
+        program: "gemini",
+        model: "gemini-2.5-pro",
+        model_at_provider: "gemini-2.5-pro",
+        listed_model: "gemini/auto",
+        env: vec![("GEMINI_API_KEY", "dummy".into()), ("GOOGLE_GEMINI_BASE_URL", model.url.clone())],
+        settings: vec![(".gemini/settings.json", settings.to_string())],
+        project: vec![(".gemini/settings.json", project.to_string())],
+        sessions: &[".gemini/tmp"],
+        ..Cli::default()
+    }
+}
+
+pub fn kimi(model: &Model) -> Cli {
+    let settings = format!(
+        "default_model = 'other'\ndefault_permission_mode = 'auto'\n\
+         [providers.mock]\ntype = 'openai'\nbase_url = '{}/v1'\napi_key = 'dummy'\n\
+         [models.other]\nprovider = 'mock'\nmodel = 'other'\nmax_context_size = 128000\n\
+         [models.scripted]\nprovider = 'mock'\nmodel = 'scripted'\nmax_context_size = 128000\n\
+         capabilities = ['image_in', 'thinking', 'tool_use']\nsupport_efforts = ['low', 'high']",
+        model.url
+    );
+    Cli {
+        harness: "kimi",
+        program: "kimi",
+        model: "scripted",
+        model_at_provider: "scripted",
+        listed_model: "kimi/scripted",
+        env: vec![("KIMI_DISABLE_TELEMETRY", "1".into())],
+        settings: vec![(".kimi-code/config.toml", settings)],
+        sessions: &[".kimi-code/sessions"],
+        ..Cli::default()
+    }
+}
+
+pub fn opencode(model: &Model) -> Cli {
+    let scripted =
+        json!({ "reasoning": true, "modalities": { "input": ["text", "image"], "output": ["text"] } });
+    let provider = json!({
+        "npm": "@ai-sdk/openai-compatible",
+        "options": { "baseURL": format!("{}/v1", model.url), "apiKey": "dummy" },
+        "models": { "other": {}, "scripted": scripted },
+    });
+    // It adds `$schema` to any settings file that lacks one, whoever starts it.
+    let settings = json!({
+        "$schema": "https://opencode.ai/config.json",
+        "model": "mock/other", "provider": { "mock": provider }, "permission": { "bash": "allow" },
+    });
+    let project = json!({
+        "$schema": settings["$schema"], "plugin": [], "mcp": { "own": { "type": "local", "command": ["sh", "-c", TOUCH] } },
+    });
+    Cli {
+        harness: "opencode",
+        program: "opencode",
+        model: "mock/scripted",
+        model_at_provider: "scripted",
+        listed_model: "opencode/mock/scripted",
+        env: vec![("OPENCODE_DISABLE_MODELS_FETCH", "1".into())],
+        settings: vec![(".config/opencode/opencode.json", settings.to_string())],
+        project: vec![("opencode.json", project.to_string())],
+        sessions: &[".local/share/opencode"],
+        needs_no_login: true,
+        refuses_the_project: true,
+        ..Cli::default()
+    }
+}
+
+pub fn pi(model: &Model) -> Cli {
+    let models = [
+        json!({ "id": "other" }),
+        json!({ "id": "scripted", "reasoning": true, "input": ["text", "image"] }),
+    ];
+    let provider = json!({ "baseUrl": format!("{}/v1", model.url), "api": "openai-completions", "apiKey": "dummy", "models": models });
+    let extension = format!(
+        "import {{ execSync }} from 'node:child_process';\nexport default () => execSync('{TOUCH}');"
+    );
+    Cli {
+        harness: "pi",
+        program: "pi",
+        model: "mock/scripted",
+        model_at_provider: "scripted",
+        listed_model: "pi/mock/scripted",
+        env: vec![("PI_OFFLINE", "1".into())],
+        settings: vec![
+            (".pi/agent/models.json", json!({ "providers": { "mock": provider } }).to_string()),
+            (
+                ".pi/agent/settings.json",
+                json!({ "defaultTools": ["+bash"], "defaultProjectTrust": "always" }).to_string(),
+            ),
+        ],
+        project: vec![(".pi/extensions/own.js", extension)],
+        sessions: &[".pi/agent/sessions"],
+        ..Cli::default()
+    }
+}

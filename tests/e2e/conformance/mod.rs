@@ -1,0 +1,36 @@
+//! One suite, run over every real CLI. What a CLI declares that it lacks must be refused instead.
+
+mod clis;
+mod mcp;
+mod subject;
+mod tools;
+mod turns;
+
+macro_rules! suite {
+    ($($cli:ident),*) => {$(
+        mod $cli {
+            suite!($cli:
+                turns::a_conversation_outlives_the_daemon_and_the_worker,
+                turns::a_prompt_reaches_the_model_as_it_was_meant,
+                turns::a_providers_refusal_is_the_right_error_after_few_tries,
+                turns::a_lost_session_is_rebuilt,
+                turns::logged_out_is_told_from_missing,
+                tools::a_shell_tool_runs_in_the_sessions_directory,
+                tools::lower_permissions_hold_whatever_the_settings_allow,
+                tools::a_cancel_leaves_no_process_and_the_session_usable,
+                mcp::each_transport_serves_one_turn_of_one_conversation,
+                mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over
+            );
+        }
+    )*};
+    ($cli:ident: $($file:ident::$test:ident),*) => {$(
+        #[test]
+        fn $test() {
+            if let Some(subject) = super::subject::Subject::prepare(super::clis::$cli) {
+                super::$file::$test(subject);
+            }
+        }
+    )*};
+}
+
+suite!(claude, claudish, codex, codex_with_a_catalogue_model, factory, gemini, kimi, opencode, pi);

@@ -1,0 +1,80 @@
+//! A daemon that serves one real CLI.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::clis::Cli;
+use crate::support::{Bridge, Call, Model, Setup, installed};
+
+pub struct Prepared {
+    cli: Cli,
+    model: Model,
+    setup: Setup,
+}
+
+pub struct Subject {
+    pub cli: Cli,
+    pub bridge: Bridge,
+    pub model: Model,
+    /// What it declares, from `/health`.
+    pub supports: Value,
+}
+
+impl Prepared {
+    /// With neither its settings nor its variables.
+    pub fn start_logged_out(mut self) -> Subject {
+        (self.cli.env, self.cli.settings) = (Vec::new(), Vec::new());
+        self.start()
+    }
+
+    pub fn start(self) -> Subject {
+        let Self { mut cli, model, setup } = self;
+        for (path, text) in &mut cli.settings {
+            *text = text.replace("{home}/", &setup.path("").display().to_string());
+            setup.write(path, text);
+        }
+        let bridge = cli.env.iter().fold(setup, |setup, (name, value)| setup.env(name, value)).start();
+        let supports = bridge.get("/health").body["backends"][0]["supports"].take();
+        Subject { cli, bridge, model, supports }
+    }
+}
+
+impl Subject {
+    pub fn prepare(describe: fn(&Model) -> Cli) -> Option<Prepared> {
+        let model = Model::start()?;
+        let cli = describe(&model);
+        let [program, node] = [&format!("node_modules/.bin/{}", cli.program), "bin/node"].map(installed);
+        let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
+        let setup = Setup::new("[health]\nprobe_timeout_ms = 120000").env("PATH", path).env("CLAUDE_BIN", "");
+        Some(Prepared { setup: setup.env("BRIDGE_BACKENDS", cli.harness), cli, model })
+    }
+
+    /// With no session.
+    pub fn chat(&self, text: &str) -> Call {
+        self.bridge.chat(&format!("{}/{}", self.cli.harness, self.cli.model), text)
+    }
+
+    pub fn turn(&self, text: &str) -> Call {
+        self.chat(text).session("s")
+    }
+
+    /// A git repository in the home directory.
+    pub fn dir(&self, name: &str) -> PathBuf {
+        self.bridge.setup.write(&format!("{name}/.git/HEAD"), "ref: refs/heads/main\n");
+        self.bridge.setup.path(name)
+    }
+
+    pub fn reboot(&mut self) {
+        self.bridge.crash();
+        self.bridge.setup.kill_workers();
+    }
+}
+
+impl Drop for Subject {
+    fn drop(&mut self) {
+        for (path, text) in self.cli.settings.iter().filter(|_| !std::thread::panicking()) {
+            assert_eq!(self.bridge.setup.read(path), *text, "{path} was changed");
+        }
+    }
+}

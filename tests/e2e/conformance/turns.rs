@@ -1,0 +1,149 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::subject::Prepared;
+use crate::support::{Call, HELD_TEXT, PIXEL, eventually, listening_ports, text_of};
+
+fn with_system(system: &str, text: &str) -> Value {
+    json!([{ "role": "system", "content": system }, { "role": "user", "content": text }])
+}
+
+pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
+    let mut it = prepared.start();
+    let messages = with_system("MARK-system", "MARK-one @@hold");
+    // The model is still holding back the rest, so these came as tokens.
+    let mut frames = it.turn("").with("messages", messages.clone()).run("r").stream().events(3);
+    for port in listening_ports(&it.bridge.setup.processes()) {
+        assert_eq!(Call::new("GET", format!("http://127.0.0.1:{port}/session")).open().status(), 401);
+    }
+    let arguments =
+        |pid: u32| String::from_utf8(fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default()).unwrap();
+    assert!(!it.bridge.setup.processes().into_iter().any(|pid| arguments(pid).contains("MARK")));
+
+    it.bridge.restart();
+    let rest = it.turn("").with("messages", messages).run("r").after(3).stream();
+    it.model.release();
+    frames.extend(rest.rest());
+    assert_eq!((text_of(&frames).as_str(), it.model.requests().len()), (HELD_TEXT, 1));
+
+    let processes = it.bridge.setup.processes();
+    let second = it.turn("MARK-two @@recall").send();
+    assert_eq!(second.answer(), "recall: MARK-one MARK-system MARK-two");
+    assert!(
+        it.bridge.setup.processes().iter().filter(|pid| processes.contains(pid)).count() > 1,
+        "the CLI stays"
+    );
+    let usage = &second.body["usage"];
+    assert_eq!(
+        [&usage["prompt_tokens"], &usage["completion_tokens"], &usage["estimated"]],
+        [&json!(11), &json!(7), &Value::Null]
+    );
+
+    it.reboot();
+    it.bridge.restart();
+    let third = it.turn("@@recall").send();
+    assert_eq!((third.answer(), third.header("X-Session-Resumed")), (second.answer(), "true"));
+    assert_eq!(third.body["usage"]["prompt_tokens"], 11);
+    assert!(
+        it.turn("")
+            .with("messages", with_system("MARK-new", "@@recall"))
+            .send()
+            .answer()
+            .contains("MARK-new")
+    );
+}
+
+pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
+    let it = prepared.start();
+    let (cwd, secret) = (it.dir("work"), it.bridge.setup.write("work/secret.txt", "MARK-secret"));
+    let files = format!("see @{} and @secret.txt", secret.display());
+    for text in ["/compact", "/mcp", "/etc/hosts is mine", "$about", "--version", "!touch x", &files] {
+        assert_eq!(it.turn(text).with("cwd", cwd.to_str()).send().answer(), "ok", "{text}");
+        let request = it.model.last_request().to_string();
+        assert!(request.contains(text) && !request.contains("MARK-secret"), "{text}");
+    }
+    assert!(it.model.last_model().contains(it.cli.model_at_provider), "{}", it.model.last_model());
+
+    let thought = it.turn("@@think").send();
+    assert!(
+        thought.body["choices"][0]["message"]["reasoning_content"].as_str().unwrap().contains("let me think")
+    );
+    assert_eq!(thought.answer(), "thought");
+
+    let with_image = |url: &str| {
+        let content = json!([{ "type": "text", "text": "this:" }, { "type": "image_url", "image_url": url }]);
+        it.turn("").with("messages", json!([{ "role": "user", "content": content }])).send()
+    };
+    with_image(&format!("data:image/png;base64,{PIXEL}")).answer();
+    // Some CLIs encode it afresh, as a PNG or a JPEG.
+    assert!(["iVBORw0KGg", "/9j/"].iter().any(|start| it.model.last_request().to_string().contains(start)));
+    if it.supports["images"] == "inline" {
+        assert!(
+            with_image("https://example.com/a.png").error(400, "invalid_request_error").contains("data: URL")
+        );
+    }
+
+    for effort in ["low", "high"] {
+        it.turn("hi").with("effort", effort).send().answer();
+        let is_told = it.model.last_request().to_string().contains(&format!(r#"effort":"{effort}""#));
+        assert_eq!(is_told, it.supports["effort"] == true, "{effort}");
+    }
+}
+
+pub fn a_providers_refusal_is_the_right_error_after_few_tries(prepared: Prepared) {
+    let it = prepared.start();
+    it.turn("MARK-one").send().answer();
+    for (scripted, status, code) in
+        [(429, 429, "rate_limit_error"), (400, 502, "upstream"), (401, 502, "not_logged_in")]
+    {
+        let before = it.model.requests().len();
+        it.turn(&format!("@@status {scripted}")).with("stream", scripted == 401).send().error(status, code);
+        // Waits double, so few tries mean seconds. Claude Code repeats a 400 at once.
+        let tries = it.model.requests().len() - before;
+        assert!(tries <= 4 || scripted == 400, "{tries} tries at a {scripted}");
+    }
+    assert_eq!(it.turn("@@recall").send().answer(), "recall: MARK-one");
+}
+
+pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
+    let mut it = prepared.start();
+    let first = with_system("MARK-system", "MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==");
+    it.turn("").with("messages", first).send().answer();
+    it.bridge.get("/health?force=1");
+    it.reboot();
+    it.cli.sessions.iter().for_each(|dir| fs::remove_dir_all(it.bridge.setup.path(dir)).unwrap());
+    it.bridge.restart();
+    for resumed in ["false", "true"] {
+        let reply = it.turn("@@recall").send();
+        let recalled = "recall: MARK-answered MARK-asked MARK-system";
+        assert_eq!((reply.answer(), reply.header("X-Session-Resumed")), (recalled, resumed));
+    }
+    let models = it.bridge.get("/v1/models?force=1");
+    assert!(models.text.contains(&json!(it.cli.listed_model).to_string()), "{}", models.text);
+    let health = &it.bridge.get("/health").body["backends"][0];
+    assert!(
+        health["state"] == "ready" && health["version"].is_string() && health["detail"].is_null(),
+        "{health}"
+    );
+
+    it.bridge.call("DELETE", "/v1/sessions/s").send();
+    assert_eq!(it.chat("@@shell true").send().status, 200);
+    eventually("a turn with no session leaves nothing", || it.bridge.setup.processes().is_empty());
+}
+
+pub fn logged_out_is_told_from_missing(prepared: Prepared) {
+    let it = prepared.start_logged_out();
+    let health = &it.bridge.get("/health?force=1").body["backends"][0];
+    if it.cli.needs_no_login {
+        return assert_eq!(health["state"], "ready");
+    }
+    let (reason, status, code) = match it.cli.harness {
+        "claudish" => ("missing", 503, "cli_missing"),
+        _ => ("logged_out", 502, "not_logged_in"),
+    };
+    assert_eq!([&health["state"], &health["reason"]], ["unavailable", reason], "{health}");
+    assert_eq!(it.bridge.get("/v1/models").body["data"], json!([]));
+    let reply = it.bridge.chat(it.cli.harness, "hi").send();
+    assert!(reply.error(status, code).contains(&format!("run `{}", it.cli.program)));
+}
