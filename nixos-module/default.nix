@@ -50,9 +50,31 @@ let
     ReadWritePaths = [ (optionalPath home) ];
     BindPaths = map optionalPath cfg.workspaces;
   };
+  # A person's primary group is `users`, which is everyone's.
+  agentSandbox = sandbox // lib.optionalAttrs (cfg.user != defaultUser) { UMask = "0022"; };
+
+  # A switch restarts no socket, worker or tmux. It does stop a service that has changed, and with it whatever
+  # is PartOf that. Written as text, since NixOS would add store paths that change with every upgrade.
+  marker = description: values: {
+    wantedBy = [ "multi-user.target" ];
+    text = ''
+      [Unit]
+      Description=${description}
+      Wants=cli-bridge.service
+      X-Restart-Triggers=${builtins.hashString "sha256" (builtins.toJSON values)}
+
+      [Service]
+      Type=oneshot
+      RemainAfterExit=yes
+      ExecStart=/bin/sh -c :
+    '';
+  };
+  ofAccount = [ "cli-bridge-account.service" ];
+  ofAddresses = ofAccount ++ [ "cli-bridge-addresses.service" ];
 
   publicSocket = listenStreams: {
     wantedBy = [ "sockets.target" ];
+    partOf = ofAddresses;
     # The empty one drops the unit's own.
     listenStreams = [ "" ] ++ listenStreams;
     socketConfig = { SocketUser = cfg.user; } // lib.optionalAttrs (cfg.socket.group != null) {
@@ -66,6 +88,19 @@ let
   hasBearer = cfg.bearerFile != null;
   hasEngine = config.virtualisation.docker.enable || config.virtualisation.podman.enable;
   require = assertion: message: { inherit assertion; message = "services.cli-bridge: ${message}"; };
+
+  secretsIn = environment: lib.filter (name: builtins.match ".*(_KEY|_TOKEN|SECRET|PASSWORD)" name != null) (lib.attrNames environment);
+  harnessAssertions = name: harness: [
+    (require (harness.executor == "host" || hasEngine) ''
+      harnesses.${name} has a pool of containers and nothing to run them. Set virtualisation.docker.enable or virtualisation.podman.enable.
+    '')
+    (require (secretsIn harness.environment == [ ]) ''
+      ${toString (secretsIn harness.environment)} would be in the Nix store, which every user can read. Use harnesses.${name}.environmentFile.
+    '')
+    (require (harness.args == [ ] || harness.package != null) ''
+      harnesses.${name}.args has no program to go to. Set harnesses.${name}.package.
+    '')
+  ];
 in
 {
   imports = [ ./options.nix ];
@@ -90,11 +125,7 @@ in
         the secret "${name}" is in the Nix store, which every user can read. Name a file outside it with a string, such as "/run/secrets/${name}".
       '')
       secrets
-    ++ lib.mapAttrsToList
-      (name: harness: require (harness.executor == "host" || hasEngine) ''
-        harnesses.${name} has a pool of containers and nothing to run them. Set virtualisation.docker.enable or virtualisation.podman.enable.
-      '')
-      harnesses;
+    ++ lib.concatLists (lib.mapAttrsToList harnessAssertions harnesses);
 
     warnings = lib.optional (!hasBearer && !lib.all (lib.hasPrefix "/") cfg.listen) ''
       services.cli-bridge has no bearerFile, so every user of this machine can run commands as ${cfg.user}.
@@ -128,15 +159,23 @@ in
     systemd.sockets = {
       cli-bridge = publicSocket cfg.listen;
       cli-bridge-terminal = publicSocket [ (toString cfg.socket.path) ];
-      cli-bridge-worker.socketConfig.SocketUser = cfg.user;
+      cli-bridge-worker = { partOf = ofAccount; socketConfig.SocketUser = cfg.user; };
+    };
+
+    systemd.units = {
+      "cli-bridge-account.service" = marker "cli-bridge: restarts everything when its account changes" cfg.user;
+      "cli-bridge-addresses.service" = marker "cli-bridge: opens its sockets again when they change"
+        [ cfg.listen (toString cfg.socket.path) cfg.socket.group ];
     };
 
     systemd.services = {
       cli-bridge = {
         wantedBy = [ "multi-user.target" ];
-        # Agents inherit the daemon's environment.
+        partOf = ofAddresses;
+        # Agents inherit the daemon's environment. Without this, a login shell would replace their PATH.
+        environment.__NIXOS_SET_ENVIRONMENT_DONE = "1";
         path = agentPackages ++ (with pkgs; [ bashInteractive coreutils git openssh ])
-          ++ [ "/etc/profiles/per-user/${cfg.user}" "${home}/.nix-profile" "${home}/.local" ];
+          ++ [ "/etc/profiles/per-user/${cfg.user}" "${home}/.nix-profile" "${home}/.local" "/run/current-system/sw" ];
         restartTriggers = [ settingsFile ];
         # Restarted in one step, so that its sockets stay open.
         stopIfChanged = false;
@@ -146,15 +185,19 @@ in
             ("${exe} serve --config /etc/cli-bridge/config.toml" + lib.optionalString (secrets ? env) " --env-file %d/env")
           ];
           LoadCredential = lib.mapAttrsToList (name: file: "${name}:${file}") secrets;
+          # The daemon then says which file is gone; systemd would only retry without end.
+          SetCredential = lib.mapAttrsToList (name: _: "${name}:cli-bridge:missing") secrets;
         };
       };
       "cli-bridge-worker@" = {
+        partOf = ofAccount;
         restartIfChanged = false;
-        serviceConfig = sandbox // withoutNulls { MemoryMax = cfg.workerMemoryMax; };
+        serviceConfig = agentSandbox // withoutNulls { MemoryMax = cfg.workerMemoryMax; };
       };
       cli-bridge-tmux = {
+        partOf = ofAccount;
         restartIfChanged = false;
-        serviceConfig = sandbox;
+        serviceConfig = agentSandbox;
       };
     };
   };

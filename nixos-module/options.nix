@@ -1,4 +1,4 @@
-{ lib, pkgs, ... }:
+{ config, lib, pkgs, ... }:
 
 let
   inherit (lib) literalExpression mkEnableOption mkOption types;
@@ -13,16 +13,43 @@ let
     ${description} It is read by systemd as a credential, so it can belong to root. Keep it out of the Nix store.
   '';
 
-  harness.options = {
+  # By kind. nixpkgs has no package of Forge.
+  packageNames = {
+    amp = "amp-cli";
+    claude = "claude-code";
+    claude-tui = "claude-code";
+    claudish = "claude-code";
+    codex = "codex";
+    factory = "droid";
+    gemini = "gemini-cli";
+    kimi = "kimi-code";
+    opencode = "opencode";
+    pi = "pi-coding-agent";
+  };
+
+  defaultPackage = name: harness:
+    let
+      kind = if harness.kind == null then name else harness.kind;
+      followsClaude = lib.elem name [ "claude-tui" "claudish" ] && config.services.cli-bridge.harnesses ? claude;
+    in
+    if harness.enable && packageNames ? ${kind} && !followsClaude then pkgs.${packageNames.${kind}} or null else null;
+
+  harnessOptions = name: harness: {
     enable = mkEnableOption "this harness" // { default = true; };
-    package = optional types.package "The CLI. Without it, the usual program is looked for on the agents' PATH.";
+    package = mkOption {
+      type = types.nullOr types.package;
+      default = defaultPackage name harness;
+      defaultText = lib.literalMD "nixpkgs' package for its kind, such as `pkgs.codex`, if there is one";
+      description = "The CLI. With `null`, the usual program is looked for on the agents' PATH.";
+    };
     args = mkOption {
       type = types.listOf types.str;
       default = [ ];
       example = [ "acp" ];
       description = "Arguments for the main program of `package`.";
     };
-    kind = optional (types.enum [ "claude" "claude-tui" "acp" ]) "The protocol it speaks. A built-in harness needs none.";
+    kind = optional (types.enum (lib.attrNames packageNames ++ [ "acp" "forge" ]))
+      "Which CLI it is, or `acp` for any other agent. A built-in harness needs none.";
     permissions = optional (types.enum [ "full" "read-only" "none" ]) "Which tools its agent has. The default is `full`.";
     environment = mkOption {
       type = types.attrsOf types.str;
@@ -72,7 +99,7 @@ in
       example = [ "127.0.0.1:3344" "172.17.0.1:3344" "/run/cli-bridge/http.sock" ];
       description = ''
         Where HTTP is served (`ListenStream=`). An address need not exist yet. Anything but loopback or a path
-        needs `bearerFile`. A change takes effect once `cli-bridge.socket` and the daemon are restarted.
+        needs `bearerFile`. A switch that changes it closes the sockets for a moment.
       '';
     };
 
@@ -127,9 +154,9 @@ in
     '';
 
     harnesses = mkOption {
-      type = types.attrsOf (types.submodule harness);
+      type = types.attrsOf (types.submodule ({ name, config, ... }: { options = harnessOptions name config; }));
       default = { };
-      example = literalExpression "{ claude.package = pkgs.claude-code; }";
+      example = literalExpression ''{ claude = { }; codex.permissions = "read-only"; }'';
       description = "The CLIs to serve, by the first part of their model ids.";
     };
 

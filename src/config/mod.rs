@@ -21,6 +21,9 @@ use paths::Paths;
 pub use paths::expand_home;
 use variables::Meaning;
 
+/// What the units give in place of a secret whose file is gone. Left to fail, systemd would retry without end.
+pub const MISSING_CREDENTIAL: &str = "cli-bridge:missing";
+
 pub type Env = BTreeMap<String, String>;
 
 /// The flags of every subcommand that needs settings.
@@ -207,5 +210,10 @@ fn cli_environment(env: &Env, dotenv: Env, warnings: &mut Vec<String>) -> Env {
 
 fn read_text(path: &Path) -> Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        text != MISSING_CREDENTIAL,
+        "the file behind the credential {} does not exist; `systemctl cat cli-bridge` names it",
+        path.file_name().unwrap_or_default().display()
+    );
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

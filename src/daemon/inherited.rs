@@ -53,6 +53,10 @@ impl Inherited {
         Ok(())
     }
 
+    pub fn has_http(&self) -> bool {
+        !self.http_tcp.is_empty() || !self.http_unix.is_empty()
+    }
+
     /// For a daemon that cannot start: a waiting connection would make systemd start it again at once.
     pub fn turn_away_waiting_clients(&self) {
         fn drain<T>(accept: impl Fn() -> io::Result<T>) {

@@ -92,6 +92,12 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     let catalog = Arc::new(Catalog::new(settings.harnesses)?);
     let state = StateDir::lock(settings.state_dir)?;
     let database = Database::inspect(state.database())?;
+    // The settings' address would be a way in that the units' owner never chose.
+    anyhow::ensure!(
+        inherited.has_http() || !settings.units.are_in_use(),
+        "systemd passed no HTTP socket, as happens once its address has changed; run `systemctl stop \
+         cli-bridge.service cli-bridge.socket`, then `systemctl start cli-bridge`"
+    );
     let http_listeners = listeners::for_http(inherited, &settings.http).await?;
     let chosen_socket = settings.terminal.socket.clone();
     let socket = listeners::for_terminals(inherited, chosen_socket, settings.runtime_dir, state.path())?;

@@ -14,7 +14,7 @@ use super::{
     Counting, Description, Driver, Exit, Findings, Install, Login, Next, Probe, Program, Start, Startup,
     Step, Supports, prompt,
 };
-use crate::turn::{Endpoint, FailureKind, Finish, Transport, Turn, Usage};
+use crate::turn::{Endpoint, Failure, FailureKind, Finish, Transport, Turn, Usage};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@ampcode/cli"),
@@ -31,7 +31,7 @@ const SUPPORTS: Supports =
 /// After this line it prints a URL that holds a login token, and waits.
 const LOGGED_OUT: &str = "No API key found";
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let Start { launch, resume, turn, .. } = *start;
     let amp = Amp { must_resume: resume.is_some(), ..Amp::default() };
     let mut startup = match resume {

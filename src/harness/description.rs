@@ -4,15 +4,15 @@ use serde::Serialize;
 
 use super::{Probe, Start, Startup, Toolbox};
 use crate::config::Env;
-use crate::turn::Transport;
+use crate::turn::{Failure, Transport};
 
 pub struct Description {
     /// What runs unless the settings give a `command`.
     pub program: Program,
     pub install: Install,
     pub needs: Needs,
-    /// An error is a mistake in the harness's settings.
-    pub startup: fn(&Start<'_>) -> Result<Startup, String>,
+
+    pub startup: fn(&Start<'_>) -> Result<Startup, Failure>,
     /// Asked in turn. With none, being installed counts as ready.
     pub probes: &'static [Probe],
     /// Listed until a probe finds some.
@@ -116,7 +116,7 @@ impl Description {
     /// What a description need not say.
     pub(super) const fn of(
         program: Program,
-        startup: fn(&Start<'_>) -> Result<Startup, String>,
+        startup: fn(&Start<'_>) -> Result<Startup, Failure>,
         supports: Supports,
     ) -> Self {
         Self {

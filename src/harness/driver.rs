@@ -51,6 +51,8 @@ pub enum Step {
     CloseInput,
     /// Runs the CLI again, with these arguments in place of the first ones. The driver stays.
     Run(Vec<String>),
+    /// A moment's wait, before asking again for something that was not ready.
+    Pause,
     ReadFile(SessionFile),
     /// If there is no such session, it is lost.
     WriteFile(SessionFile, String),

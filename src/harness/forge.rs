@@ -5,7 +5,7 @@
 
 use super::driver::kind_of_status;
 use super::{Description, Driver, Exit, Install, Probe, Program, Start, Startup, Step, Supports, prompt};
-use crate::turn::{Event, FailureKind, Finish, Turn};
+use crate::turn::{Event, Failure, FailureKind, Finish, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::See("https://forgecode.dev"),
@@ -23,7 +23,7 @@ const DEFAULT_ENV: &[(&str, &str)] =
 const ERROR: &str = "ERROR: ";
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let forge = Forge {
         conversation: start.resume.map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from),
         stage: Some(if start.resume.is_some() { Stage::CountBefore } else { Stage::Turn }),

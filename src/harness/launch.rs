@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Driver, Toolbox, describe};
 use crate::config::{Env, Kind};
-use crate::turn::Turn;
+use crate::turn::{Failure, Turn};
 
 /// What is fixed when a CLI starts. A turn that needs another launch needs another process.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub struct Startup {
 }
 
 impl Start<'_> {
-    pub fn startup(&self) -> Result<Startup, String> {
+    pub fn startup(&self) -> Result<Startup, Failure> {
         (describe(self.launch.kind).startup)(self)
     }
 

@@ -21,6 +21,8 @@ mod replay;
 mod rpc;
 mod second_try;
 mod shield;
+#[cfg(test)]
+mod tests;
 mod toolbox;
 pub mod tui;
 

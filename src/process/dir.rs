@@ -25,8 +25,8 @@ pub fn check_dir(dir: &Path, access: Access) -> Result<(), String> {
             Access::Unconfined => problem,
             Access::Read | Access::Write => format!(
                 "{problem}. The service can write only to its home and to the directories in the `workspaces` \
-                 setting, if its user may. After adding one, run `nixos-rebuild switch` or `cli-bridge install`, \
-                 and for terminals, restart cli-bridge-tmux.service"
+                 setting, if its user may. After adding one, run `nixos-rebuild switch` or `cli-bridge install`; \
+                 after making one afresh, restart cli-bridge.service. For terminals, restart cli-bridge-tmux.service"
             ),
         }
     })

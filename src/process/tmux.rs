@@ -1,6 +1,7 @@
 //! A tmux server. Everything here blocks.
 
 use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -37,6 +38,15 @@ impl Tmux {
     pub fn find_program(path: Option<&String>) -> io::Result<PathBuf> {
         super::find("tmux", path)
             .ok_or(io::Error::other("`tmux` not found; install it, as with `apt install tmux`"))
+    }
+
+    /// The very program that a running server was started from. After an upgrade it still runs, and the
+    /// installed tmux may be unable to talk to it.
+    pub fn program_of_server(socket: &Path) -> Option<PathBuf> {
+        let link = super::with_short_path(socket, UnixStream::connect).ok()?;
+        let server = rustix::net::sockopt::socket_peercred(link).ok()?.pid;
+        Some(PathBuf::from(format!("/proc/{}/exe", server.as_raw_nonzero())))
+            .filter(|program| program.exists())
     }
 
     /// Runs `command` in a new window of `session`, starting the session and the server if need be.

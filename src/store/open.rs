@@ -31,7 +31,7 @@ impl Database {
             let version = read_version(&path).with_context(|| format!("cannot read {}", path.display()))?;
             let state_dir = path.parent().unwrap_or(&path).display();
             let way_back = match backup::newest_copy(&path) {
-                Some(_) => format!("go back to the data from before the upgrade with `cli-bridge restore-database --state-dir '{state_dir}'`"),
+                Some(_) => format!("go back to the data from before the upgrade with `cli-bridge restore-database --state-dir '{state_dir}'`, run as that directory's owner or root"),
                 None => "use another --state-dir; there is no older copy for `cli-bridge restore-database` to put back".into(),
             };
             ensure!(

@@ -41,10 +41,16 @@ impl Terminals {
     ) -> Result<Plan, String> {
         // So `claude` is the program, and the login, that the settings say it is.
         let harness = self.catalog.get(&asked.cli).map(|harness| (harness.program(), &harness.settings));
-        let harness = harness.filter(|(_, settings)| matches!(settings.kind, Kind::Claude | Kind::ClaudeTui));
+        let usual_program = harness.and_then(|(_, settings)| match settings.kind {
+            Kind::Claude | Kind::ClaudeTui => Some("claude"),
+            Kind::Codex => Some("codex"),
+            Kind::Gemini => Some("gemini"),
+            _ => None,
+        });
+        let harness = harness.filter(|_| usual_program.is_some());
         let family = match &asked.parser {
             Some(name) => Family::named(name)?,
-            None => Family::for_program(if harness.is_some() { "claude" } else { &asked.cli }),
+            None => Family::for_program(usual_program.unwrap_or(&asked.cli)),
         };
         tui::prompt_pattern(asked.prompt_pattern.as_deref())?;
         let chosen_variables = asked.env.keys().cloned().collect();
@@ -71,11 +77,12 @@ impl Terminals {
             harness.iter().flat_map(|(_, settings)| settings.command.iter().flatten().skip(1).cloned()),
         );
 
-        let tmux = Tmux {
-            program: Tmux::find_program(self.env.get("PATH")).map_err(|error| error.to_string())?,
-            socket,
-            owner,
+        // The bridge's own server comes and goes with its windows.
+        let program = match (owner == TmuxOwner::Unit).then(|| Tmux::program_of_server(&socket)).flatten() {
+            Some(program) => program,
+            None => Tmux::find_program(self.env.get("PATH")).map_err(|error| error.to_string())?,
         };
+        let tmux = Tmux { program, socket, owner };
         let window = match (&asked.team, &asked.channel_id) {
             (Some(team), Some(channel)) => format!("{team}:{channel}"),
             (_, channel) => channel.as_ref().unwrap_or(&asked.session).clone(),

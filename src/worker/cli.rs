@@ -31,8 +31,8 @@ pub struct LineTooLong;
 impl Cli {
     pub fn spawn(serial: Serial, job: &Job, home: &Home, inputs: &Inputs) -> Result<Self, Failure> {
         let (launch, dir) = (&job.launch, home.cli_files());
-        let startup = Start { launch, resume: job.resume.as_deref(), turn: &job.turn, dir: &dir }.startup();
-        let startup = startup.map_err(|why| Failure::new(FailureKind::Internal, why))?;
+        let startup =
+            Start { launch, resume: job.resume.as_deref(), turn: &job.turn, dir: &dir }.startup()?;
         if job.make_cwd {
             process::make_private_dir(&launch.cwd).map_err(|error| cannot_make(&launch.cwd, &error))?;
         }

@@ -19,6 +19,7 @@ const STARTUP_TIME: Duration = Duration::from_secs(120);
 const SETTLE_TIME: Duration = Duration::from_secs(2);
 /// Between a CLI's exit and the end of its output, which a child of its may hold open.
 const LAST_WORDS_TIME: Duration = Duration::from_millis(200);
+const PAUSE_TIME: Duration = Duration::from_millis(20);
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 pub struct Conversation {
@@ -224,6 +225,7 @@ impl Conversation {
                 self.dying_until = None;
                 cli.run_again(self.processes_started, &args, &self.inputs)?;
             }
+            Step::Pause => std::thread::sleep(PAUSE_TIME),
             Step::ReadFile(file) => {
                 let mut steps = Vec::new();
                 cli.driver.on_file(&session_file::read_tail(&file).unwrap_or_default(), &mut steps);

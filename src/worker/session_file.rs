@@ -3,18 +3,13 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
-use std::thread;
-use std::time::Duration;
 
 use crate::harness::SessionFile;
 use crate::process;
 
 const TAIL_BYTES: u64 = 4 << 20;
-/// A driver asks again until the CLI has written what it is looking for.
-const READ_PAUSE: Duration = Duration::from_millis(20);
 
 pub fn read_tail(file: &SessionFile) -> io::Result<Vec<u8>> {
-    thread::sleep(READ_PAUSE);
     let (mut file, mut tail) = (File::open(find(file)?)?, Vec::new());
     file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
     file.take(TAIL_BYTES).read_to_end(&mut tail)?;

@@ -1,12 +1,16 @@
 //! Tests of the real binary. Those with a vendor's CLI or SDK need `scripts/test`; the rest need only Rust.
 
+mod acp_agent;
 mod admission;
+mod amp;
 mod chat;
 mod claude;
 mod conformance;
+mod forge;
 mod guards;
+mod harness_command;
 mod nixos_module;
-mod opencode;
+mod profiles;
 mod recovery;
 mod runs;
 mod sdk;

@@ -35,8 +35,13 @@ fn check_config(system: &Value) -> Result<String, String> {
     );
     let setup = Setup::new("");
     let file = setup.write("rendered.toml", system["toml"].as_str().unwrap());
-    let output =
-        setup.command().args(["check-config", "--file-only", "--config"]).arg(file).output().unwrap();
+    let output = setup
+        .command()
+        .env_remove("BRIDGE_BACKENDS")
+        .args(["check-config", "--file-only", "--config"])
+        .arg(file)
+        .output()
+        .unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|text| String::from_utf8(text).unwrap());
     if output.status.success() { Ok(stdout) } else { Err(stderr) }
 }
@@ -46,7 +51,8 @@ fn enabling_it_is_enough_and_a_switch_restarts_only_the_daemon() {
     let Some(system) = evaluate("", "").map(Result::unwrap) else { return };
     assert_eq!(system["failures"], json!([]));
     assert!(system["warnings"][0].as_str().unwrap().contains("every user of this machine can run commands"));
-    assert!(check_config(&system).unwrap().contains("claude, claude-tui, echo"));
+    assert!(check_config(&system).unwrap().contains("claude, claude-tui, claudish, codex"));
+    assert!(!system.to_string().contains("claude-code"), "which is unfree");
     assert_eq!(system["users"]["users"]["cli-bridge"]["isSystemUser"], true);
     let services = &system["systemd"]["services"];
     let switch = [
@@ -72,7 +78,9 @@ fn each_option_reaches_its_unit_or_the_settings() {
         return;
     };
     assert_eq!([&system["failures"], &system["warnings"]], [&json!([]); 2]);
-    assert_eq!(check_config(&system).unwrap(), "the settings are valid; harnesses: claude, claude-tui, oc\n");
+    assert!(
+        check_config(&system).unwrap().ends_with("codex, factory, forge, gemini, kimi, oc, opencode, pi\n")
+    );
     assert!(
         system["toml"].as_str().unwrap().contains(r#""command" = ["/pkgs/opencode/bin/opencode", "acp"]"#)
     );
@@ -85,16 +93,53 @@ fn each_option_reaches_its_unit_or_the_settings() {
         terminal["socketConfig"],
         json!({ "SocketUser": "me", "SocketGroup": "users", "SocketMode": "0660" })
     );
-    let worker = "BindPaths=\"-/srv/a 100%%\"\nMemoryMax=4G\nReadWritePaths=\"-/home/me\"\nUser=me\n";
+    let worker =
+        "BindPaths=\"-/srv/a 100%%\"\nMemoryMax=4G\nReadWritePaths=\"-/home/me\"\nUMask=0022\nUser=me\n";
     assert_eq!(system["dropIns"]["cli-bridge-worker@"], worker);
     let daemon = system["dropIns"]["cli-bridge"].as_str().unwrap();
     for line in [
         "--env-file %d/env",
         "=bearer:/run/secrets/bearer",
+        "SetCredential=bearer:cli-bridge:missing",
         "=OPENAI_API_KEY:/run/secrets/openai",
         "=harness-claude:/run/secrets/c",
     ] {
         assert!(daemon.contains(line), "{line} in {daemon}");
+    }
+}
+
+#[test]
+fn a_declared_harness_gets_its_package_from_nixpkgs() {
+    let options = r#"harnesses = {
+        claude = { }; claudish = { }; work.kind = "codex"; gemini.package = null; opencode.enable = false; kimi = { };
+    };"#;
+    let Some(system) = evaluate(options, "").map(Result::unwrap) else { return };
+    let commands = system["toml"].as_str().unwrap().split(r#""command" = ["/pkgs/"#).skip(1);
+    // The stand-in for nixpkgs has no kimi-code, as an older one would not.
+    assert_eq!(Vec::from_iter(commands.filter_map(|rest| rest.split('/').next())), ["claude-code", "codex"]);
+    assert!(check_config(&system).unwrap().contains("work"));
+}
+
+#[test]
+fn only_a_new_account_or_address_changes_the_units_that_stop_the_rest() {
+    let markers = |options| {
+        let units =
+            evaluate(options, r#"users.users.me.home = "/home/me";"#)?.unwrap()["systemd"]["units"].take();
+        Some(
+            ["account", "addresses"]
+                .map(|name| units[format!("cli-bridge-{name}.service")]["text"].to_string()),
+        )
+    };
+    let Some(before) = markers("") else { return };
+    assert!(before.iter().all(|text| text.contains("RemainAfterExit") && !text.contains("/pkgs/")));
+    for (options, changed) in [
+        (r#"user = "me";"#, [true, false]),
+        (r#"listen = [ "/run/x" ];"#, [false, true]),
+        (r#"socket.group = "users";"#, [false, true]),
+        (r#"workspaces = [ "/srv" ];"#, [false, false]),
+    ] {
+        let after = markers(options).unwrap();
+        assert_eq!([0, 1].map(|n| before[n] != after[n]), changed, "{options}");
     }
 }
 
@@ -106,6 +151,9 @@ fn a_mistake_stops_the_build_and_names_its_fix() {
         (r#"listen = [ "3344" ];"#, "", "Set bearerFile"),
         (r#"bearerFile = builtins.toFile "bearer" "x";"#, "", "is in the Nix store"),
         (r#"settings.http.bearer = "x";"#, "", "Use bearerFile"),
+        (r#"harnesses.codex.environment.OPENAI_API_KEY = "x";"#, "", "Use harnesses.codex.environmentFile"),
+        (r#"harnesses.forge.args = [ "-v" ];"#, "", "Set harnesses.forge.package"),
+        (r#"harnesses.forge.permissions = "none";"#, "", "tools cannot be taken away"),
         ("settings.http.port = 1;", "", "Use listen"),
         (r#"user = "nobody-knows";"#, "users.users = { };", "Add it to users.users"),
         (pool, "", "Set virtualisation.docker.enable"),

@@ -18,7 +18,7 @@ fn files_under(dir: &Path) -> Vec<PathBuf> {
 fn the_banner_names_each_harness_with_its_fix_and_its_curl_line_works() {
     let mut bridge = Setup::new("enabled = false").start();
     let banner = bridge.banner();
-    assert!(banner.contains("claude: `claude-not-installed` not found, run `npm install"), "{banner}");
+    assert!(banner.contains("missing: claude, claude-tui; `cli-bridge harness list`"), "{banner}");
     assert!(banner.contains("echo: ready, a diagnostic"), "{banner}");
 
     let Some(curl) = installed("bin/curl") else { return };

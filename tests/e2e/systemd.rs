@@ -233,6 +233,10 @@ fn an_inherited_port_beyond_loopback_needs_the_bearer_credential() {
     guest.run("umask 077; echo sesame >/etc/cli-bridge/bearer; /opt/cli-bridge install");
     guest.chat("echo", "hi").send().error(401, "invalid_authentication_error");
     assert_eq!(guest.chat("echo", "hi").header("Authorization", "Bearer sesame").send().answer(), "hi");
+
+    guest.attempt("rm /etc/cli-bridge/bearer; systemctl restart cli-bridge").unwrap_err();
+    assert!(property(&guest, "cli-bridge", "StatusText").contains("the credential bearer does not exist"));
+    assert_eq!(property(&guest, "cli-bridge", "ActiveState"), "failed");
 }
 
 #[test]
@@ -245,10 +249,46 @@ fn http_is_served_on_several_inherited_sockets_and_a_misnamed_one_is_refused() {
     listen("ListenStream=/run/http.sock").unwrap();
     assert!(guest.run("curl -s --unix-socket /run/http.sock localhost/v1/models").contains("echo/fast"));
     assert_eq!(guest.chat("echo", "hi").send().answer(), "hi");
+    // Without a restart of the socket, systemd closes the old addresses and opens no new one.
+    guest.write(
+        "/etc/systemd/system/cli-bridge.socket.d/test.conf",
+        "[Socket]\nListenStream=\nListenStream=/run/b.sock",
+    );
+    let _ = guest.attempt("systemctl daemon-reload; systemctl restart cli-bridge");
+    assert!(property(&guest, "cli-bridge", "StatusText").contains("systemd passed no HTTP socket"));
     for (name, cause) in [("web", "set FileDescriptorName="), ("terminal", "must be a file, not a port")] {
         listen(&format!("FileDescriptorName={name}")).unwrap_err();
         assert!(property(&guest, "cli-bridge", "StatusText").contains(cause));
     }
+}
+
+#[test]
+fn the_default_account_commits_in_a_shared_workspace_whatever_tmux_is_installed_later() {
+    let repository = format!(
+        "install -d -o me -g me /var/shared; {AS_ME} git init -q --shared /var/shared; chmod -R g+rwXs /var/shared"
+    );
+    let Some((guest, _model)) = install("", "workspaces = ['/var/shared']", &repository) else { return };
+    guest.run(
+        "usermod -aG me cli-bridge; systemctl stop 'cli-bridge*'; systemctl start cli-bridge
+         runuser -u cli-bridge -- git config --global --add safe.directory /var/shared",
+    );
+    let commit =
+        "@@shell git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m a && echo done";
+    assert_eq!(guest.chat("claude", commit).with("cwd", "/var/shared").send().answer(), "result: done");
+
+    guest.run("ln -s /bin/false /usr/local/bin/tmux");
+    let mut client = guest.connect();
+    client.ask("create", json!({ "cli": "sh" }), "ready");
+    assert!(client.turn("echo $((6*7))").contains("42"));
+}
+
+#[test]
+fn a_mistake_in_the_env_file_leaves_the_running_service_alone() {
+    let Some((guest, _model)) = install("", "", "") else { return };
+    let daemon = property(&guest, "cli-bridge", "MainPID");
+    let refused = guest.attempt("printf '\\nBRIDGE_PORT=x' >>/etc/cli-bridge/env; /opt/cli-bridge install");
+    assert!(refused.unwrap_err().contains("http.port (from BRIDGE_PORT)"));
+    assert_eq!(property(&guest, "cli-bridge", "MainPID"), daemon);
 }
 
 #[test]

@@ -13,7 +13,8 @@ let
   tomlValue = with types; oneOf [ bool int str (attrsOf tomlValue) (listOf tomlValue) ];
 
   standIn = outPath: mainProgram: { type = "derivation"; name = mainProgram; inherit outPath; meta = { inherit mainProgram; }; };
-  pkgs = lib.genAttrs [ "bashInteractive" "coreutils" "git" "openssh" "claude-code" "opencode" ] (name: standIn "/pkgs/${name}" name) // {
+  packageNames = [ "bashInteractive" "coreutils" "git" "openssh" "claude-code" "codex" "gemini-cli" "opencode" ];
+  pkgs = lib.genAttrs packageNames (name: standIn "/pkgs/${name}" name) // {
     callPackage = _: _: standIn package "cli-bridge";
     stdenv = { buildPlatform.canExecute = _: true; hostPlatform = { }; };
     formats.toml = _: {

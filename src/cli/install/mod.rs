@@ -43,9 +43,12 @@ pub fn run(options: &Options) -> Result<()> {
             0o644,
         )?;
     }
-    let sources = Sources { config: Some(settings_file.clone()), ..Sources::default() };
+    let env_file = Some(places.settings_dir.join("env")).filter(|file| file.exists());
+    let sources = Sources { config: Some(settings_file.clone()), env_file, ..Sources::default() };
     let account = account(options, &places)?;
     let settings = Settings::load_file_alone(&Flags { sources, ..Flags::default() }, &account.home)?;
+    // A service that is running must not be restarted into settings that it will refuse.
+    crate::daemon::check(&settings)?;
     let plan = Plan {
         scope: places.scope,
         binary: &places.binary,

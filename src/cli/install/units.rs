@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use crate::config::MISSING_CREDENTIAL;
+
 pub const DAEMON: &str = "cli-bridge.service";
 pub const TMUX: &str = "cli-bridge-tmux.service";
 const WORKER: &str = "cli-bridge-worker@.service";
@@ -96,12 +98,11 @@ impl Plan<'_> {
             let (binary, settings) = (quote(self.binary.display()), quote(self.settings_file.display()));
             lines.extend(["ExecStart=".into(), format!("ExecStart={binary} serve --config {settings}")]);
             lines.push(format!("Environment={}", quote(format!("PATH={}", self.account.path))));
-            let name_of = |file: &Path| file.file_name().unwrap_or_default().display().to_string();
-            lines.extend(
-                self.credentials
-                    .iter()
-                    .map(|file| format!("LoadCredential={}:{}", name_of(file), literal(file.display()))),
-            );
+            for file in &self.credentials {
+                let name = file.file_name().unwrap_or_default().display();
+                lines.push(format!("LoadCredential={name}:{}", literal(file.display())));
+                lines.push(format!("SetCredential={name}:{MISSING_CREDENTIAL}"));
+            }
         }
         lines
     }

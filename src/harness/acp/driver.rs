@@ -11,8 +11,9 @@ use crate::harness::second_try::SecondTry;
 use crate::harness::{Counting, Driver, Launch, Start, Step, describe};
 use crate::turn::{self, Effort, Event, Failure, FailureKind, Finish, Image, Part, Timestamp, Turn, Usage};
 
+const MAX_STATUS_BYTES: usize = 1 << 20;
 /// Some seconds' worth. After that, the agent's own word on the turn stands.
-const MAX_RECORD_READS: u32 = 150;
+const MAX_RECORD_READS: u32 = 200;
 
 pub struct Acp {
     quirks: Box<dyn Quirks>,
@@ -22,6 +23,8 @@ pub struct Acp {
     capabilities: Option<Capabilities>,
     session: Option<Session>,
     calls: Calls<Call>,
+    /// Whether the request's MCP servers are up, as far as the agent can be asked.
+    servers_are_up: bool,
     has_prompted: bool,
     turn: Option<ActiveTurn>,
 }
@@ -32,6 +35,8 @@ enum Call {
     Open,
     Close,
     Choose(Choice),
+    /// With the answer so far.
+    ServerStatus(String),
     Prompt,
 }
 
@@ -91,12 +96,17 @@ impl Driver for Acp {
         };
         match (message.method.as_deref(), message.id) {
             (Some(method), Some(id)) => steps.push(self.answer(method, id, message.params)),
-            // Anything before the prompt is a loaded session's old output.
-            (Some("session/update"), None) if self.calls.awaited == Some(Call::Prompt) => {
-                if let Some(Notification { update }) = part(message.params) {
-                    self.on_update(update, steps);
+
+            (Some("session/update"), None) => match (&mut self.calls.awaited, part(message.params)) {
+                (Some(Call::Prompt), Some(Notification { update })) => self.on_update(update, steps),
+                (Some(Call::ServerStatus(status)), Some(Notification { update }))
+                    if status.len() < MAX_STATUS_BYTES =>
+                {
+                    status.extend(update.chunk_text());
                 }
-            }
+                // Such as a loaded session's old output.
+                _ => {}
+            },
             (Some(_), None) => {}
             (None, id) => {
                 if let Some(call) = self.calls.close(id) {
@@ -108,10 +118,8 @@ impl Driver for Acp {
     }
 
     fn on_log(&mut self, line: &str, steps: &mut Vec<Step>) {
-        match self.quirks.on_log(line) {
-            Some(last @ Step::Failed(_)) => self.end(last, steps),
-            other => steps.extend(other),
-        }
+        steps.extend(self.quirks.logged_retry(line).map(Step::Retrying));
+        self.check_server(line, steps);
     }
 
     fn on_file(&mut self, tail: &[u8], steps: &mut Vec<Step>) {
@@ -135,6 +143,7 @@ impl Acp {
             capabilities: None,
             session: None,
             calls: Calls::default(),
+            servers_are_up: start.launch.tools.mcp.is_empty(),
             has_prompted: false,
             turn: None,
         }
@@ -170,6 +179,11 @@ impl Acp {
         if let Some((choice, method, params)) = change {
             return Ok(Some((Call::Choose(choice), method, params)));
         }
+        if let Some(command) = self.quirks.server_status_command().filter(|_| !self.servers_are_up) {
+            let params =
+                json!({ "sessionId": session.id, "prompt": [content_block(Part::Text(command.into()))] });
+            return Ok(Some((Call::ServerStatus(String::new()), "session/prompt", params)));
+        }
         steps.extend((!std::mem::replace(&mut self.has_prompted, true)).then_some(Step::Started));
         steps.push(Step::Session(session.id.clone()));
         let prompt: Vec<Value> = turn.unsent.drain(..).map(content_block).collect();
@@ -189,6 +203,11 @@ impl Acp {
             }
             (Call::Open, Ok(result)) => self.on_opened(part(result).unwrap_or_default(), steps),
             (Call::Close, Ok(_)) => {}
+            (Call::ServerStatus(status), Ok(_)) => {
+                status.lines().for_each(|line| self.check_server(line, steps));
+                self.servers_are_up = !status.contains(": pending");
+                steps.extend((!self.servers_are_up).then_some(Step::Pause));
+            }
             (Call::Choose(choice), Ok(result)) => {
                 if let Some(session) = &mut self.session {
                     session.note(choice);
@@ -208,6 +227,14 @@ impl Acp {
             (_, Err(failure)) => self.end(Step::Failed(failure), steps),
         }
         self.advance(steps);
+    }
+
+    fn check_server(&mut self, line: &str, steps: &mut Vec<Step>) {
+        if let Some((name, why)) =
+            self.quirks.dead_server(line).filter(|dead| self.launch.tools.mcp.contains_key(dead.0))
+        {
+            self.end(Step::mcp_failed(name, why), steps);
+        }
     }
 
     fn on_opened(&mut self, mut opened: Opened, steps: &mut Vec<Step>) {
@@ -250,7 +277,7 @@ impl Acp {
         match (record.filter(|_| reads < MAX_RECORD_READS), &mut self.turn) {
             (Some(record), Some(turn)) => {
                 turn.answered = Some((answered, reads + 1));
-                steps.push(Step::ReadFile(record));
+                steps.extend([Step::Pause, Step::ReadFile(record)]);
             }
             _ => self.end(answered, steps),
         }

@@ -7,7 +7,7 @@ use crate::harness::toolbox::ToolNames;
 use crate::harness::{
     Description, Findings, Install, Login, Probe, Program, ProjectCode, Start, Startup, Supports, Toolbox,
 };
-use crate::turn::{Failure, FailureKind};
+use crate::turn::{Failure, FailureKind, Transport};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@google/gemini-cli"),
@@ -39,14 +39,14 @@ const TOOLS: ToolNames = ToolNames {
     web: &["web_fetch", "google_web_search"],
 };
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
     let mut startup =
         Startup { default_env: DEFAULT_ENV, ..Startup::new(&["--acp"], Acp::new(start, Gemini)) };
-    if is_trusted(tools) {
-        startup.args.push("--skip-trust".into());
-    } else {
-        startup.set("GEMINI_CLI_TRUST_WORKSPACE", false);
+    startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(tools));
+    if !tools.mcp.is_empty() {
+        // The only place where it tells of a server that did not start.
+        startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
     }
     if let Some(allowed) = tools.allow_list(&TOOLS) {
         let allow =
@@ -91,8 +91,14 @@ fn read_login(line: &str, findings: &mut Findings) -> Next {
 struct Gemini;
 
 impl Quirks for Gemini {
-    fn escape(&self, value: &str) -> String {
-        value.replace('$', "\\$")
+    fn escape(&self, value: &str, transport: Transport) -> String {
+        if transport == Transport::Sse { value.to_owned() } else { value.replace('$', "\\$") }
+    }
+
+    fn dead_server<'a>(&self, logged: &'a str) -> Option<(&'a str, &'a str)> {
+        let (name, why) =
+            logged.split_once("Error during discovery for MCP server '")?.1.split_once("': ")?;
+        Some((name, why.split(" Error: ").next()?.trim()))
     }
 
     fn retry_notice(&self, thought: &str) -> Option<Failure> {

@@ -43,7 +43,7 @@ const UNATTENDED: &str = "AskUserQuestion EnterPlanMode ExitPlanMode CronCreate 
 const OTHER_TOOLS: &str = "Agent AgentSwarm CreateGoal GetGoal NotifyUser SetGoalBudget Skill TaskList TaskOutput \
                            TaskStop TodoList TowerInit TowerStatus TowerTeardown UpdateGoal WaitFor mcp__*";
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
     let mut disabled = Vec::from_iter(UNATTENDED.split(' '));
     if let Some(allowed) = tools.allow_list(&TOOLS) {
@@ -106,6 +106,16 @@ impl Quirks for Kimi {
     fn before_resuming(&self, session: &str) -> Option<Step> {
         let policy = json!({ "disabledTools": self.disabled }).to_string();
         Some(Step::WriteFile(self.file(session, "tool-policy/state.json"), policy))
+    }
+
+    fn server_status_command(&self) -> Option<&'static str> {
+        Some("/mcp")
+    }
+
+    /// Such as `- name (stdio): failed, 0 tools — why`.
+    fn dead_server<'a>(&self, line: &'a str) -> Option<(&'a str, &'a str)> {
+        let (name, status) = line.strip_prefix("- ")?.split_once(" (")?;
+        Some((name, status.split_once("): failed")?.1.rsplit("— ").next()?))
     }
 
     fn record(&self, session: &str) -> Option<SessionFile> {

@@ -18,7 +18,7 @@ use super::rpc::{self, Envelope, RpcError};
 use super::{
     Description, Findings, Images, Limits, Login, Program, SessionFile, Startup, Step, Supports, prompt,
 };
-use crate::turn::{Failure, FailureKind, Part, Role, Timestamp, Turn, Usage};
+use crate::turn::{Failure, FailureKind, Part, Role, Timestamp, Transport, Turn, Usage};
 use driver::Acp;
 
 /// What it turns out to lack is refused once it has said so.
@@ -57,7 +57,7 @@ trait Quirks {
     }
 
     /// What to send so that an MCP server gets this value of a variable or header.
-    fn escape(&self, value: &str) -> String {
+    fn escape(&self, value: &str, _: Transport) -> String {
         value.to_owned()
     }
 
@@ -84,7 +84,17 @@ trait Quirks {
         false
     }
 
-    fn on_log(&self, _line: &str) -> Option<Step> {
+    fn logged_retry(&self, _line: &str) -> Option<Failure> {
+        None
+    }
+
+    /// A prompt that the agent answers itself, with a line for each MCP server that may say `pending`.
+    fn server_status_command(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// An MCP server's name and why it did not start, from a line of that answer or of the log.
+    fn dead_server<'a>(&self, _line: &'a str) -> Option<(&'a str, &'a str)> {
         None
     }
 

@@ -8,8 +8,7 @@ use crate::harness::probe::Next;
 use crate::harness::rpc::RpcError;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Step, Supports,
-    prompt,
+    Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Supports, prompt,
 };
 use crate::turn::{Failure, FailureKind, Part, Turn, new_key};
 
@@ -47,10 +46,10 @@ const PLUGINS: &[ProjectCode] = &[
     ProjectCode { path: "opencode.jsonc", if_it_holds: Some("plugin") },
 ];
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let (tools, system) = (&start.launch.tools, &start.turn.system);
-    let servers = tools.mcp.keys().cloned().collect();
-    let opencode = Opencode { system: system.clone(), is_limited: tools.is_limited(), servers };
+
+    let opencode = Opencode { system: system.clone(), is_limited: tools.is_limited() };
     let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(ARGS, Acp::new(start, opencode)) };
     // It also serves its whole API on a port, by default to anyone.
     startup.set("OPENCODE_SERVER_PASSWORD", new_key());
@@ -82,9 +81,8 @@ fn startup(start: &Start<'_>) -> Result<Startup, String> {
         let file = startup.add_file(start, "opencode.json", config);
         startup.set("OPENCODE_CONFIG", file);
     } else {
-        return Err(
-            "the bridge needs one of OPENCODE_CONFIG and OPENCODE_CONFIG_CONTENT; unset either".into()
-        );
+        let why = "the bridge needs one of OPENCODE_CONFIG and OPENCODE_CONFIG_CONTENT; unset either";
+        return Err(Failure::new(FailureKind::Internal, why));
     }
     Ok(startup)
 }
@@ -99,7 +97,6 @@ fn read_model(line: &str, findings: &mut Findings) -> Next {
 struct Opencode {
     system: Option<String>,
     is_limited: bool,
-    servers: Vec<String>,
 }
 
 impl Quirks for Opencode {
@@ -124,14 +121,15 @@ impl Quirks for Opencode {
         }
     }
 
-    fn on_log(&self, line: &str) -> Option<Step> {
-        if line.contains(r#" message="server unavailable" "#) {
-            let name = self.servers.iter().find(|name| line.contains(&format!(" key={name} ")))?;
-            return Some(Step::mcp_failed(name, "opencode found it unavailable"));
-        }
+    fn dead_server<'a>(&self, logged: &'a str) -> Option<(&'a str, &'a str)> {
+        let (name, _) = logged.split_once(r#" message="server unavailable" key="#)?.1.split_once(' ')?;
+        Some((name, "it is unavailable"))
+    }
+
+    fn logged_retry(&self, line: &str) -> Option<Failure> {
         let is_failed_call = line.contains(r#" message="stream error" "#) && line.contains(" small=false ");
         let (_, said) = line.split_once(" error.error=").filter(|_| is_failed_call)?;
-        Some(Step::Retrying(from_words(said.trim().trim_matches('"'))))
+        Some(from_words(said.trim().trim_matches('"')))
     }
 }
 

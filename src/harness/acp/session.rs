@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::Quirks;
 use super::output::{ConfigOption, Opened};
+use crate::config::Env;
 use crate::harness::Step;
 use crate::turn::{Effort, Endpoint, FailureKind, McpServers};
 
@@ -13,6 +14,7 @@ pub struct Session {
     /// The older way to choose a model.
     has_set_model: bool,
     first_model: Option<String>,
+    first_model_thinks: bool,
     model: Option<String>,
     mode: Option<String>,
     /// With the model that it was chosen for, since each has its own levels.
@@ -34,7 +36,17 @@ impl Session {
         let has_set_model = opened.models.is_some();
         let model = ConfigOption::find(&options, "model").and_then(ConfigOption::current);
         let model = model.or(opened.models.and_then(|models| models.current_model_id));
-        Self { id, options, has_set_model, first_model: model.clone(), model, mode: None, effort: None }
+        let first_model_thinks = ConfigOption::find(&options, "thought_level").is_some();
+        Self {
+            id,
+            options,
+            has_set_model,
+            first_model_thinks,
+            first_model: model.clone(),
+            model,
+            mode: None,
+            effort: None,
+        }
     }
 
     /// The next request that brings the session to these choices.
@@ -62,8 +74,13 @@ impl Session {
                 }
             };
         }
+        let Some(option) = ConfigOption::find(&self.options, "thought_level") else { return Ok(None) };
+        // Kimi carries `off` over from a model that cannot think to one that may have to.
+        let is_stale =
+            !self.first_model_thinks && self.effort.is_none() && option.current().as_deref() == Some("off");
+        let effort = effort.or(is_stale.then_some(Effort::Medium));
         let effort = effort.filter(|effort| self.effort != Some((*effort, self.model.clone())));
-        Ok(effort.zip(ConfigOption::find(&self.options, "thought_level")).and_then(|(effort, option)| {
+        Ok(effort.and_then(|effort| {
             Some(self.set(Choice::Effort(effort), &option.id, effort.nearest(&option.values())?))
         }))
     }
@@ -86,17 +103,19 @@ impl Session {
 }
 
 pub fn mcp_servers(servers: &McpServers, quirks: &dyn Quirks) -> Vec<Value> {
-    let pairs = |values: &crate::config::Env| {
+    let pairs = |values: &Env, transport| {
         Vec::from_iter(
-            values.iter().map(|(name, value)| json!({ "name": name, "value": quirks.escape(value) })),
+            values
+                .iter()
+                .map(|(name, value)| json!({ "name": name, "value": quirks.escape(value, transport) })),
         )
     };
     Vec::from_iter(servers.iter().map(|(name, server)| match &server.endpoint {
         Endpoint::Stdio { command, args, env } => {
-            json!({ "name": name, "command": command, "args": args, "env": pairs(env) })
+            json!({ "name": name, "command": command, "args": args, "env": pairs(env, server.transport()) })
         }
         Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
-            json!({ "type": server.transport(), "name": name, "url": url, "headers": pairs(headers) })
+            json!({ "type": server.transport(), "name": name, "url": url, "headers": pairs(headers, server.transport()) })
         }
     }))
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::config::Env;
 use crate::harness::{Description, Images, Needs, Probe, Start, Startup, Supports};
+use crate::turn::{Failure, FailureKind};
 
 const URL: &str = "CLAUDISH_URL";
 
@@ -26,8 +27,13 @@ const OTHER_ROUTES: [&str; 5] = [
     "CLAUDE_CODE_USE_VERTEX",
 ];
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
-    let url = start.launch.env.get(URL).ok_or(format!("{URL} is not set"))?.trim();
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
+    let url = start
+        .launch
+        .env
+        .get(URL)
+        .ok_or(Failure::new(FailureKind::CliMissing, format!("{URL} is not set")))?
+        .trim();
     let route = [("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_API_KEY", "claudish")];
     let route = route.into_iter().chain(OTHER_ROUTES.map(|name| (name, "")));
     let route = Env::from_iter(route.map(|(name, value)| (name.to_owned(), value.to_owned())));

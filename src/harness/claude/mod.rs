@@ -15,7 +15,7 @@ use super::json::part;
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{Description, Findings, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox};
-use crate::turn::{Effort, Endpoint, McpServer, Turn};
+use crate::turn::{Effort, Endpoint, Failure, McpServer, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@anthropic-ai/claude-code"),
@@ -76,7 +76,7 @@ pub(super) const DEFAULT_ENV: &[(&str, &str)] = &[
     ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
 ];
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let Start { launch, resume, turn, .. } = *start;
     let mut shield = Shield::default();
     let servers =

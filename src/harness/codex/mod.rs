@@ -12,7 +12,7 @@ use super::rpc::{self, Envelope};
 use super::{
     Description, Findings, Images, Install, Limits, Login, Next, Probe, Program, Start, Startup, Supports,
 };
-use crate::turn::Transport;
+use crate::turn::{Failure, Transport};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@openai/codex"),
@@ -30,7 +30,7 @@ const SUPPORTS: Supports = Supports {
     ..Supports::EVERYTHING
 };
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     Ok(Startup::new(&["app-server"], driver::Codex::new(start)))
 }
 

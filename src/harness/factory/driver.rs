@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::output::{Notice, Notification, Opened};
+use super::output::{McpTools, Notice, Notification, Opened};
 use super::{in_envelope, request, tool_settings};
 use crate::harness::claude::output::Message;
 use crate::harness::driver::{kind_of_status, leading_status};
@@ -27,6 +27,7 @@ pub struct Droid {
 
 enum Call {
     Open,
+    ListMcpTools,
     Configure(Value),
     Prompt,
 }
@@ -120,6 +121,7 @@ impl Droid {
                     "cwd": self.launch.cwd.to_string_lossy(),
                     "title": self.launch.name,
                     "mcpServers": self.mcp_servers,
+                    "blockOnMcpLoad": !self.mcp_servers.is_empty(),
                     "skipPermissionsUnsafe": true,
                 });
                 (Call::Open, "initialize_session", params)
@@ -141,6 +143,22 @@ impl Droid {
                 let id = opened.session_id.take().or(self.resume.clone());
                 let id = id.ok_or(Step::failed(FailureKind::Crashed, "it opened no session"))?;
                 self.opened = Some(Opened { session_id: Some(id), ..opened });
+                // It says nothing of a server that did not start.
+                if !self.mcp_servers.is_empty() {
+                    steps.push(Step::write(&request(
+                        self.calls.open(Call::ListMcpTools),
+                        "list_mcp_tools",
+                        json!({}),
+                    )));
+                    return Ok(());
+                }
+            }
+            Call::ListMcpTools => {
+                let tools = part::<McpTools>(result).map(|listed| listed.tools).unwrap_or_default();
+                let is_absent = |name: &&String| tools.iter().all(|tool| tool.server_name != **name);
+                if let Some(name) = self.launch.tools.mcp.keys().find(is_absent) {
+                    return Err(Step::mcp_failed(name, "Droid got no tool from it"));
+                }
             }
             Call::Configure(settings) => self.settings = settings,
             Call::Prompt => {}

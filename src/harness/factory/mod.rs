@@ -12,7 +12,7 @@ use super::toolbox::ToolNames;
 use super::{
     Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox,
 };
-use crate::turn::{Endpoint, new_key};
+use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("droid"),
@@ -43,8 +43,20 @@ const TOOLS: ToolNames = ToolNames {
 /// Tools that wait for a person.
 const UNATTENDED: [&str; 2] = ["AskUser", "ExitSpecMode"];
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
+    let is_expanded = |server: &McpServer| match &server.endpoint {
+        Endpoint::Http { headers, .. } | Endpoint::Sse { headers, .. } => {
+            headers.values().any(|value| value.contains("${"))
+        }
+        Endpoint::Stdio { .. } => false,
+    };
+    if let Some((name, _)) = tools.mcp.iter().find(|(_, server)| is_expanded(server)) {
+        let why = format!(
+            "the mcp server `{name}` cannot be used: this CLI would take `${{` in a header for a variable"
+        );
+        return Err(Failure::new(FailureKind::InvalidRequest, why));
+    }
     let mut shield = Shield::default();
     let servers = Vec::from_iter(tools.mcp.iter().map(|(name, server)| match &server.endpoint {
         Endpoint::Stdio { command, args, env } => {
@@ -52,7 +64,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, String> {
         }
         Endpoint::Http { url, headers } | Endpoint::Sse { url, headers } => {
             let pair = |(name, value)| json!({ "name": name, "value": value });
-            let headers = Vec::from_iter(shield.cover(headers).into_iter().map(pair));
+            let headers = Vec::from_iter(headers.iter().map(pair));
             json!({ "type": server.transport(), "name": name, "url": url, "headers": headers })
         }
     }));
@@ -60,7 +72,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, String> {
     let mut startup = Startup { default_env: DEFAULT_ENV, env: shield.env, ..Startup::new(ARGS, driver) };
     // As a setting of the session it would be lost on resuming. What limits it is the list of tools.
     startup.args.push("--skip-permissions-unsafe".into());
-    if let Some(system) = start.turn.system.as_ref().filter(|_| start.turn.system_is_new) {
+    if let Some(system) = &start.turn.system {
         let file = startup.add_file(start, "system.md", system);
         startup.args.push(format!("--append-system-prompt-file={file}"));
     }

@@ -63,9 +63,20 @@ pub struct Notification<'a> {
     pub servers: Vec<Server>,
 }
 
+/// The answer to `list_mcp_tools`.
+#[derive(Deserialize)]
+pub struct McpTools {
+    pub tools: Vec<McpTool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct McpTool {
+    pub server_name: String,
+}
+
 #[derive(Deserialize)]
 pub struct Server {
-    #[serde(alias = "serverName")]
     pub name: String,
 }
 

@@ -9,7 +9,7 @@ use super::json::part;
 use super::toolbox::ToolNames;
 use super::{Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports};
 use crate::config::Env;
-use crate::turn::{Endpoint, McpServer, Transport};
+use crate::turn::{Endpoint, Failure, McpServer, Transport};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@earendil-works/pi-coding-agent"),
@@ -29,7 +29,7 @@ const TOOLS: ToolNames =
 
 const EFFORTS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
-fn startup(start: &Start<'_>) -> Result<Startup, String> {
+fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let Start { launch, resume, turn, .. } = *start;
     let session = resume.map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from);
     let mut startup = Startup::new(&["--mode", "rpc"], driver::Pi::new(start, session.clone()));

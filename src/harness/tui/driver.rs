@@ -9,7 +9,7 @@ use crate::harness::{
 };
 use crate::turn::terminal::link::{self, Command, Hello, Numbered, Report, Request};
 use crate::turn::terminal::{Ending, State, Tokens};
-use crate::turn::{Effort, Event, FailureKind, Finish, Turn, Usage};
+use crate::turn::{Effort, Event, Failure, FailureKind, Finish, Turn, Usage};
 
 pub const DESCRIPTION: Description = Description {
     startup,
@@ -25,7 +25,7 @@ pub const DESCRIPTION: Description = Description {
     ..claude::DESCRIPTION
 };
 
-fn startup(&Start { launch, resume, turn, .. }: &Start<'_>) -> Result<Startup, String> {
+fn startup(&Start { launch, resume, turn, .. }: &Start<'_>) -> Result<Startup, Failure> {
     let mut args = claude::shared_args(&launch.tools, turn);
     // Its own default would put a second model in charge of permissions.
     args.push("--permission-mode=default".into());

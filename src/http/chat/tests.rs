@@ -57,6 +57,7 @@ fn the_digest_covers_what_runs_and_not_how_it_is_delivered() {
 
 #[test]
 fn what_would_change_the_answer_is_refused_by_name() {
+    let server = |entry: Value| json!({ "mcp": { "mcpServers": { "a": entry } } });
     let image = |url| saying(json!([{ "type": "image_url", "image_url": { "url": url } }]));
     for (fields, param) in [
         (json!({ "n": 2 }), "n"),
@@ -66,7 +67,28 @@ fn what_would_change_the_answer_is_refused_by_name() {
         (json!({ "builtin_tools": false }), "builtin_tools"),
         (json!({ "web_search_options": {} }), "web_search_options"),
         (json!({ "response_format": { "type": "json_object" } }), "response_format"),
-        (json!({ "mcp": { "mcpServers": { "a": {} } } }), "mcp"),
+        (json!({ "mcp": { "a": { "command": "c" } } }), "mcp.a"),
+        (json!({ "mcp": { "mcpServers": { "a b": { "command": "c" } } } }), "mcp.mcpServers"),
+        (server(json!({})), "mcp.mcpServers.a"),
+        (server(json!({ "command": "c", "url": "http://h" })), "mcp.mcpServers.a"),
+        (server(json!({ "command": "c", "cwd": "/" })), "mcp.mcpServers.a.cwd"),
+        (server(json!({ "command": "c", "env": { "PORT": 1 } })), "mcp.mcpServers.a.env.PORT"),
+        (server(json!({ "type": "ws", "url": "http://h" })), "mcp.mcpServers.a"),
+        (server(json!({ "url": "file:///etc/passwd" })), "mcp.mcpServers.a"),
+        (server(json!({ "url": "http://h/${KEY}" })), "mcp.mcpServers.a"),
+        (server(json!({ "url": "http://h", "headers": { "A": "b\nC: d" } })), "mcp.mcpServers.a"),
+        (json!({ "agent_profile": "coder" }), "agent_profile"),
+        (json!({ "agent_profile": { "mcp": { "a": {} } } }), "agent_profile.mcp.a"),
+        (
+            json!({ "agent_profile": { "prompt": { "systemPrompt": 1 } } }),
+            "agent_profile.prompt.systemPrompt",
+        ),
+        (json!({ "agent_profile": { "permissions": { "task": "deny" } } }), "agent_profile.permissions.task"),
+        (
+            json!({ "agent_profile": { "permissions": { "bash": { "rm": "deny" } } } }),
+            "agent_profile.permissions.bash",
+        ),
+        (json!({ "model": "pi/--help" }), "model"),
         (json!({ "mode": "hosted-sandboxed" }), "mode"),
         (json!({ "execution": { "netJail": {} } }), "execution.netJail"),
         (json!({ "effort": "huge" }), "effort"),
@@ -103,6 +125,40 @@ fn the_harmless_defaults_that_clients_send_are_taken() {
         (submission.harness.name(), submission.request.model, submission.session_name),
         ("claude", None, None)
     );
+}
+
+#[test]
+fn mcp_servers_count_the_same_from_the_header_and_in_each_spelling() {
+    let config = |entry: Value| json!({ "mcpServers": { "a": entry } });
+    let plain = config(json!({ "url": "https://h/mcp" }));
+    let in_body = parse(json!({ "mcp": plain }), &[]).unwrap();
+    assert_eq!(parse(json!({}), &[("X-Mcp-Config", &plain.to_string())]).unwrap().digest, in_body.digest);
+    for entry in [
+        json!({ "type": "streamable-http", "url": " https://h/mcp\n", "description": "mine" }),
+        json!({ "transport": "HTTP", "url": "https://h/mcp", "enabled": true, "headers": null, "args": [] }),
+    ] {
+        assert_eq!(parse(json!({ "mcp": config(entry) }), &[]).unwrap().request.mcp, in_body.request.mcp);
+    }
+    let error = parse(json!({}), &[("X-Mcp-Config", "{oops")]).err().unwrap();
+    assert_eq!(json!(error.body)["param"], "X-Mcp-Config");
+}
+
+#[test]
+fn the_preamble_has_one_order_and_no_secret() {
+    let profile = json!({
+        "version": 2, "tags": [], "metadata": { "request": 1 }, "description": null,
+        "permissions": { "webfetch": "allow", "bash": "allow" },
+        "resources": { "files": [{ "path": "a", "mode": 1 }] },
+        "mcpServers": ["github"],
+        "mcp": { "a": { "command": "c", "env": { "KEY": "secret" } } },
+        "skills": ["audit", "test"],
+        "prompt": { "systemPrompt": "Be brief.", "instructions": "Use tabs." },
+    });
+    let preamble = "Be brief.\n\nAgent profile:\n- skills: audit, test\n- mcpServers: github\n\
+                    - resources: files=[{\"mode\":1,\"path\":\"a\"}]\n- permissions: bash=allow, webfetch=allow\n\
+                    - prompt: instructions=Use tabs.\n- version: 2";
+    let compiled = parse(json!({ "agent_profile": profile }), &[]).unwrap().request.profile.unwrap();
+    assert_eq!((compiled.preamble.as_deref(), json!(compiled.document)), (Some(preamble), profile));
 }
 
 #[test]

@@ -29,6 +29,7 @@ pub struct Cli {
     pub keeps_its_shell: bool,
     /// The model must search for an MCP tool before it can call it.
     pub defers_mcp_tools: bool,
+    pub refuses_variables_in_headers: bool,
 }
 
 const TOUCH: &str = "touch ~/ran";
@@ -134,6 +135,7 @@ pub fn factory(model: &Model) -> Cli {
         ],
         sessions: &[".factory/sessions"],
         defers_mcp_tools: true,
+        refuses_variables_in_headers: true,
         ..Cli::default()
     }
 }

@@ -4,7 +4,7 @@ use super::subject::{Prepared, Subject};
 use crate::support::{Call, McpServer, Reply};
 
 /// Each part means something to one CLI or another.
-const AWKWARD: &str = "!echo $HOME ${HOME} $$ {env:HOME} \"'";
+const AWKWARD: &str = "!echo $HOME $$ {env:HOME} \"'";
 
 impl Subject {
     /// Calls the tool of this name on every server that the model is offered.
@@ -28,10 +28,20 @@ fn lending(servers: Value) -> impl Fn(Call) -> Call {
 
 pub fn each_transport_serves_one_turn_of_one_conversation(prepared: Prepared) {
     let it = prepared.start();
+    // Droid's very first session sets up its plugins, and meanwhile drops remote servers.
+    it.turn("hi").send().answer();
     let servers = ["stdio", "http", "sse"].map(McpServer::start);
+    let secret = |transport: &str| match it.cli.refuses_variables_in_headers && transport != "stdio" {
+        true => format!("{AWKWARD} {transport}"),
+        false => format!("{AWKWARD} ${{HOME}} {transport}"),
+    };
+    if it.cli.refuses_variables_in_headers {
+        let refused = lending(json!({ "x": servers[1].entry("${HOME}") }))(it.chat("hi")).send();
+        assert!(refused.error(400, "invalid_request_error").contains("for a variable"));
+    }
     let mut entries = Map::new();
     for server in &servers {
-        let entry = server.entry(&format!("{AWKWARD}-{}", server.transport));
+        let entry = server.entry(&secret(server.transport));
         if it.has_transport(server.transport) {
             entries.insert(server.transport.into(), entry);
         } else {
@@ -41,7 +51,7 @@ pub fn each_transport_serves_one_turn_of_one_conversation(prepared: Prepared) {
     }
     let reply = it.call_every("reveal", "s", lending(entries.clone().into()));
     for transport in entries.keys() {
-        assert!(reply.answer().contains(&format!("<{AWKWARD}-{transport}>")), "{}", reply.answer());
+        assert!(reply.answer().contains(&format!("<{}>", secret(transport))), "{}", reply.answer());
     }
 
     assert!(!it.call_every("reveal", "other", |call| call).answer().contains(AWKWARD));

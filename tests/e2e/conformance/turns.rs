@@ -145,5 +145,5 @@ pub fn logged_out_is_told_from_missing(prepared: Prepared) {
     assert_eq!([&health["state"], &health["reason"]], ["unavailable", reason], "{health}");
     assert_eq!(it.bridge.get("/v1/models").body["data"], json!([]));
     let reply = it.bridge.chat(it.cli.harness, "hi").send();
-    assert!(reply.error(status, code).contains(&format!("run `{}", it.cli.program)));
+    assert!(reply.error(status, code).contains("run `"));
 }

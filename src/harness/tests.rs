@@ -1,0 +1,53 @@
+use super::{Counting, Images, Limits, describe};
+use crate::config::{BUILT_IN, Kind};
+use crate::turn::Effort;
+
+#[test]
+fn the_manuals_table_says_what_each_description_declares() {
+    let manual = include_str!("../../docs/harnesses.md");
+    let yes = |it: bool| if it { "yes" } else { "no" };
+    for (name, kind) in BUILT_IN.iter().chain(&[("acp", Kind::Acp)]) {
+        let description = describe(*kind);
+        let supports = &description.supports;
+        let transports = Vec::from_iter(supports.mcp.iter().map(|transport| transport.as_str())).join(", ");
+        let cells = [
+            if supports.token_stream { "tokens" } else { "messages" },
+            match supports.limits {
+                Limits::None => "no",
+                Limits::ByRefusal => "by refusal",
+                Limits::ByLevel => "by level",
+                Limits::ByTool => "by tool",
+            },
+            match supports.images {
+                Images::None => "no",
+                Images::Inline => "inline",
+                Images::InlineAndByUrl => "inline, URL",
+            },
+            yes(supports.effort),
+            match supports.usage {
+                Counting::Reported => "reported",
+                Counting::ReportedWithoutTools => "estimated with tools",
+                Counting::Estimated => "estimated",
+            },
+            if description.resumes_elsewhere { "resumed" } else { "rebuilt" },
+            if transports.is_empty() { "no" } else { &transports },
+            yes(supports.mcp_timeout),
+            yes(supports.mcp_with_limits),
+        ];
+        let row = format!("| `{name}` | {} |", cells.join(" | "));
+        assert!(manual.lines().any(|line| line == row), "docs/harnesses.md lacks the row\n{row}");
+    }
+}
+
+#[test]
+fn an_effort_becomes_the_nearest_level_on_offer() {
+    for (effort, levels, nearest) in [
+        (Effort::Medium, &["off", "low", "high"][..], Some("high")),
+        (Effort::None, &["default", "low", "high"], Some("low")),
+        (Effort::Ultracode, &["low", "xhigh", "max", "ultra"], Some("max")),
+        (Effort::High, &["off", "on"], Some("on")),
+        (Effort::High, &["dynamic"], None),
+    ] {
+        assert_eq!(effort.nearest(levels), nearest, "{effort:?} of {levels:?}");
+    }
+}

@@ -1,0 +1,71 @@
+//! Amp: logged out on the real CLI, and turns on a stand-in that prints what its SDK's types describe.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::support::{Bridge, Model, Setup, eventually, installed, test_tool, text_of};
+
+fn stand_in() -> Bridge {
+    Bridge::start(&format!("[harnesses.amp]\ncommand = [{:?}]", test_tool("amp_stand_in.sh")))
+}
+
+#[test]
+fn logged_out_is_told_at_once_and_its_login_token_goes_nowhere() {
+    let (Some(amp), Some(service)) = (installed("node_modules/.bin/amp"), Model::start()) else { return };
+    let setup =
+        Setup::new(&format!("[harnesses.amp]\ncommand = [{amp:?}]\n[health]\nprobe_timeout_ms = 120000"));
+    let bridge = setup.env("AMP_URL", &service.url).env("RUST_LOG", "trace").start();
+    let health = &bridge.get("/health?force=1").body["backends"][0];
+    assert_eq!([&health["harness"], &health["reason"]], ["amp", "logged_out"], "{health}");
+
+    let mcp = json!({ "mcpServers": { "a": { "command": "true" } } });
+    let reply = bridge.chat("amp/low", "hi").session("s").with("mcp", mcp).send();
+    assert!(reply.error(502, "not_logged_in").contains("amp login"));
+    assert!(!reply.text.contains("authToken") && !bridge.setup.read("log").contains("authToken"));
+    eventually("only the worker is left", || bridge.setup.processes().len() == 1);
+}
+
+#[test]
+fn a_turn_comes_a_message_at_a_time_with_its_tools_and_usage() {
+    let frames = stand_in().chat("amp", "shell").stream().rest();
+    assert_eq!(text_of(&frames), "Checking.\n\nDone.");
+    assert_eq!(frames[0].delta()["reasoning_content"], "hm");
+    assert_eq!(
+        [&frames[2].data["bridge"]["name"], &frames[3].data["bridge"]["output"]],
+        ["Bash", "/project"]
+    );
+    let usage = &frames.last().unwrap().data["usage"];
+    assert_eq!([&usage["prompt_tokens"], &usage["completion_tokens"]], [35, 7]);
+}
+
+#[test]
+fn a_thread_is_continued_and_rebuilt_when_it_is_gone() {
+    let bridge = stand_in();
+    let first =
+        json!([{ "role": "system", "content": "be brief" }, { "role": "user", "content": "one shell" }]);
+    bridge.chat("amp/high", "").with("messages", first).session("s").send().answer();
+    let mcp = json!({ "mcpServers": { "a": { "url": "http://127.0.0.1:1/mcp" } } });
+    bridge.chat("amp", "two shell").session("s").with("mcp", mcp).send().answer();
+    fs::remove_file(bridge.setup.path("thread")).unwrap();
+    assert_eq!(bridge.chat("amp", "three shell").session("s").send().header("X-Session-Resumed"), "false");
+
+    let turns = bridge.setup.read("turns");
+    let [first, second, third] = Vec::from_iter(turns.lines())[..] else { panic!("{turns}") };
+    assert!(first.starts_with("--no-archive") && first.contains("--mode high --execute | [system] be brief"));
+    assert!(second.starts_with("threads continue T-1") && second.ends_with("| two shell "), "{second}");
+    assert!(["be brief", "one", "two", "Done.", "three"].iter().all(|said| third.contains(said)), "{third}");
+    assert_eq!(bridge.setup.read("mcp.json"), r#"{"a":{"headers":{},"url":"http://127.0.0.1:1/mcp"}}"#);
+}
+
+#[test]
+fn a_failure_and_what_it_cannot_do_are_errors() {
+    let bridge = stand_in();
+    assert!(bridge.chat("amp", "error").send().error(502, "upstream").contains("Out of credits"));
+    bridge.chat("amp", "shell").with("mode", "hosted-safe").send().error(400, "invalid_request_error");
+    let profile = json!({ "permissions": { "bash": "deny" } });
+    bridge.chat("amp", "shell").with("agent_profile", profile).send().error(400, "invalid_request_error");
+    assert!(
+        Setup::new("[harnesses.amp]\npermissions = 'none'").refusal().contains("harnesses.amp.permissions")
+    );
+}
