@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Driver, Launch, Start, Step, Toolbox};
 use crate::config::Kind;
-use crate::turn::{Event, Message, Permissions, Role, Turn};
+use crate::turn::{Event, Failure, Message, Permissions, Role, Turn};
 
 pub struct Replay {
     driver: Box<dyn Driver>,
@@ -76,6 +76,7 @@ impl Replay {
                     let usage = usage.unwrap_or_default();
                     format!("{finish:?} {}+{}", usage.input_tokens, usage.output_tokens)
                 }
+                Step::Failed(Failure { kind, retry_at: Some(at), .. }) => format!("{kind:?} until {at}"),
                 Step::Failed(failure) => format!("{:?}", failure.kind),
                 other => format!("{other:?}"),
             });

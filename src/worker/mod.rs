@@ -93,7 +93,7 @@ struct Link {
 
 impl Worker {
     fn serve(&mut self, arrivals: &Receiver<Input>) {
-        loop {
+        while !self.conversation.is_over {
             self.conversation.spool.iter_mut().for_each(Spool::flush_patiently);
             self.note_if_orphaned();
             let leave_at = self.orphaned_at.map(|since| since + self.orphan_time);

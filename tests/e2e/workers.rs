@@ -75,6 +75,16 @@ fn idle_workers_are_bounded_and_those_with_a_server_go_last() {
 }
 
 #[test]
+fn the_worker_of_a_turn_with_no_session_stays_only_as_long_as_what_it_left_running() {
+    let bridge = Bridge::start("");
+    let server = bridge.chat("sh", "detach; used execute").send().answer().trim().parse().unwrap();
+    assert_eq!(bridge.chat("echo", "hi").send().answer(), "hi");
+    assert!(is_alive(server));
+    crate::support::signal(server, rustix::process::Signal::KILL);
+    eventually("it has left", || bridge.setup.worker_dirs().is_empty());
+}
+
+#[test]
 fn an_idle_worker_leaves_in_time_and_its_session_is_resumed() {
     let bridge = Bridge::start("[workers]\nidle_ms = 20");
     let agent = agent_of(&bridge, "s");

@@ -111,3 +111,27 @@ fn a_leading_slash_is_not_a_command() {
     let agent = opened(Permissions::Full, &ask(" /init"));
     assert_eq!(agent.last_written()["params"]["prompt"][0]["text"], "\u{200b} /init");
 }
+
+#[test]
+fn geminis_notices_are_no_reasoning_and_its_second_try_is_not_doubled() {
+    let mut gemini = Replay::start(Kind::Gemini, Permissions::Full, None, &ask("hi"));
+    gemini.respond("result", json!({}));
+    gemini.respond("result", json!({ "sessionId": "s" }));
+    for (kind, text, reset) in [
+        ("thought", r#"[Retry 1/10] {"error":{"message":"{\"code\": 429}"}}. Retrying in 5s..."#, false),
+        ("message", "a ", false),
+        ("thought", "_[Stream interrupted. Retrying response...]_", false),
+        ("message", "a b", true),
+    ] {
+        let update = json!({ "sessionUpdate": format!("agent_{kind}_chunk"), "content": { "text": text }, "_meta": { "reset": reset } });
+        gemini.feed(json!({ "method": "session/update", "params": { "update": update } }));
+    }
+    assert_eq!(gemini.told, ["session", "retrying RateLimited", "text a ", "retrying Provider", "text b"]);
+}
+
+#[test]
+fn gemini_at_its_login_prompt_is_logged_out() {
+    let mut gemini = Replay::start(Kind::Gemini, Permissions::Full, None, &ask("hi"));
+    gemini.feed("\u{1b}[2JPlease visit the following URL to authorize the application:");
+    assert_eq!(gemini.told, ["NotLoggedIn"]);
+}

@@ -2,6 +2,8 @@
 
 mod driver;
 mod output;
+#[cfg(test)]
+mod tests;
 mod thread;
 
 use serde::Deserialize;

@@ -2,6 +2,8 @@
 
 mod driver;
 mod output;
+#[cfg(test)]
+mod tests;
 
 use serde_json::{Map, Value, json};
 

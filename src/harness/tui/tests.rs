@@ -290,6 +290,17 @@ fn a_cli_that_takes_a_prompt_and_freezes_is_not_thought_to_have_answered() {
 }
 
 #[test]
+fn a_turn_that_is_escaped_before_any_hook_has_run_was_interrupted() {
+    let (idle, draft) = ("────\n >   Type your message", "────\n > hi");
+    let mut gemini = Terminal::new("gemini", idle);
+    gemini.tracker.on_request(1, Request::Send("hi".into()));
+    gemini.tracker.on_request(2, Request::Keys(vec!["Escape".into()]));
+    let told = [idle, draft, draft, idle, idle, idle, idle].map(|screen| gemini.look(screen, 100)).concat();
+    assert!(told.contains(&r#"Key("Escape")"#.into()), "{told:?}");
+    assert_eq!(gemini.look(idle, 3000), ["Interrupted"]);
+}
+
+#[test]
 fn a_panel_with_no_options_is_a_question_although_something_above_it_blinks() {
     let mut claude = Terminal::new("claude", CLAUDE_IDLE);
     for dot in ["●", " ", "●", " "] {

@@ -97,7 +97,12 @@ impl Tracker {
                 };
                 self.task = Some(Task::typing(Some(number), text, route, true, now));
             }
-            Request::Keys(keys) => self.task = Some(Task::keys(number, keys, now)),
+            Request::Keys(keys) => {
+                if let Some(turn) = self.turn.as_mut().filter(|_| self.parser.route() != Route::Line) {
+                    turn.was_escaped |= keys.iter().any(|key| key == "Escape");
+                }
+                self.task = Some(Task::keys(number, keys, now));
+            }
             Request::Answer(digit) => match (&self.view.activity, &self.question) {
                 (Activity::Dialog(shown), Some(told)) if shown.is_same(told) => {
                     if shown.options.iter().all(|option| option.digit != digit) {

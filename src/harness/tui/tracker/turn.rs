@@ -22,6 +22,8 @@ pub struct Turn {
     pub is_recorded: bool,
     /// Whether the screen has shown the CLI at work on it, or there is no such sign to wait for.
     pub was_busy: bool,
+    /// Escape may come so early that no hook ever speaks of the turn.
+    pub was_escaped: bool,
     pub has_events: bool,
     /// Whether text came last, as opposed to a tool or nothing.
     pub is_responding: bool,
@@ -42,6 +44,7 @@ impl Turn {
             is_received: false,
             is_recorded: false,
             was_busy: false,
+            was_escaped: false,
             has_events: false,
             is_responding: false,
             closing: None,
@@ -96,6 +99,9 @@ impl Turn {
             (Activity::Idle, Some((ending, wait))) => (settled >= *wait).then(|| ending.clone()),
             // Such as the offer that follows a usage limit.
             (Activity::Dialog(_), Some((failed @ Ending::Failed(_), _))) => Some(failed.clone()),
+            (Activity::Idle, None) if self.was_escaped => {
+                (still >= INTERRUPTED_TIME).then_some(Ending::Interrupted)
+            }
             (Activity::Idle, None) if !self.was_busy && !self.has_events && self.preview.is_empty() => {
                 let failure = || Failure::new(FailureKind::TimedOut, "no progress timeout");
                 (still >= NO_PROGRESS_TIME).then(|| Ending::Failed(failure()))

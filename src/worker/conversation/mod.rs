@@ -1,26 +1,24 @@
 //! Runs turns on a CLI: starts and replaces the process, keeps the deadlines, and cleans up after it.
 
-use std::io::ErrorKind;
+mod active_turn;
+mod steps;
+
 use std::time::{Duration, Instant};
 
 use super::cli::{Cli, LineTooLong};
 use super::inputs::{Inputs, Serial};
 use super::link::{self, Job, Report};
 use super::spool::Spool;
-use super::transcript::Transcript;
-use super::{Home, child, session_file};
-use crate::harness::Step;
+use super::{Home, child};
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind, Outcome};
+use active_turn::ActiveTurn;
 
-/// For a CLI to open its session. One that waits at a login prompt never does.
-const STARTUP_TIME: Duration = Duration::from_secs(120);
 /// For a CLI to end its turn when asked.
 const SETTLE_TIME: Duration = Duration::from_secs(2);
 /// Between a CLI's exit and the end of its output, which a child of its may hold open.
 const LAST_WORDS_TIME: Duration = Duration::from_millis(200);
-const PAUSE_TIME: Duration = Duration::from_millis(20);
-const MAX_MESSAGE_BYTES: usize = 4096;
+const FIRST_LOOK_TIME: Duration = Duration::from_millis(500);
 
 pub struct Conversation {
     home: Home,
@@ -34,18 +32,10 @@ pub struct Conversation {
     /// The last run's, kept after it ends.
     pub spool: Option<Spool>,
     pub left_running: bool,
-}
-
-struct ActiveTurn {
-    job: Box<Job>,
-    began: Instant,
-    /// Processes born from here on are this turn's.
-    began_ticks: Ticks,
-    has_session: bool,
-    retries: u32,
-    transcript: Transcript,
-    /// Once the CLI has been asked to stop: the outcome, and how long to wait for it.
-    stopping: Option<(Outcome, Instant)>,
+    /// After a turn with no session that left something running: when to look again, and the last wait.
+    next_look: Option<(Instant, Duration)>,
+    /// No turn will follow, and nothing is left to keep alive.
+    pub is_over: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,6 +59,8 @@ impl Conversation {
             turn: None,
             spool: None,
             left_running: false,
+            next_look: None,
+            is_over: false,
         }
     }
 
@@ -85,15 +77,7 @@ impl Conversation {
         tracing::info!(run_id, harness = job.harness, "the worker began run {run_id} on {on} CLI");
         let spool = self.spool.insert(Spool::new(self.home.spool()));
         spool.push(&Report::Began { version: link::VERSION, run: run.into() });
-        self.turn = Some(ActiveTurn {
-            job,
-            began: Instant::now(),
-            began_ticks: Ticks::now(),
-            has_session: false,
-            retries: 0,
-            transcript: Transcript::default(),
-            stopping: None,
-        });
+        self.turn = Some(ActiveTurn::new(job));
         self.begin();
     }
 
@@ -154,7 +138,8 @@ impl Conversation {
 
     /// When [`on_deadline`](Self::on_deadline) is due.
     pub fn deadline(&self) -> Option<Instant> {
-        self.dying_until.into_iter().chain(self.turn.as_ref().and_then(ActiveTurn::deadline)).min()
+        let of_turn = self.turn.as_ref().and_then(ActiveTurn::deadline);
+        [self.dying_until, of_turn, self.next_look.map(|(at, _)| at)].into_iter().flatten().min()
     }
 
     pub fn on_deadline(&mut self) {
@@ -166,7 +151,12 @@ impl Conversation {
                 None => self.stop_cli(),
             };
         }
-        let Some(turn) = &self.turn else { return };
+        let Some(turn) = &self.turn else {
+            // What seemed left running may have been only a hook of the CLI's.
+            self.next_look = self.next_look.map(|(_, wait)| (Instant::now() + wait * 2, wait * 2));
+            self.is_over = self.next_look.is_some() && !self.has_leftovers();
+            return;
+        };
         if turn.stopping.is_some() {
             return self.abort(FailureKind::Crashed, "it did not stop when asked");
         }
@@ -199,100 +189,6 @@ impl Conversation {
         self.take_steps(steps);
     }
 
-    fn take_steps(&mut self, steps: Vec<Step>) {
-        let serial = self.clis_started;
-        for step in steps {
-            // A step may replace the CLI, and the rest were meant for the old one.
-            if self.clis_started == serial
-                && let Err(failure) = self.take_step(step)
-            {
-                self.abort(failure.kind, &failure.message);
-            }
-        }
-    }
-
-    fn take_step(&mut self, step: Step) -> Result<(), Failure> {
-        let Some(cli) = &mut self.cli else { return Ok(()) };
-        match step {
-            Step::Write(line) => {
-                if !cli.child.write(line) {
-                    return Err(Failure::new(FailureKind::Crashed, "it stopped reading its input"));
-                }
-            }
-            Step::CloseInput => cli.child.close_input(),
-            Step::Run(args) => {
-                self.processes_started += 1;
-                self.dying_until = None;
-                cli.run_again(self.processes_started, &args, &self.inputs)?;
-            }
-            Step::Pause => std::thread::sleep(PAUSE_TIME),
-            Step::ReadFile(file) => {
-                let mut steps = Vec::new();
-                cli.driver.on_file(&session_file::read_tail(&file).unwrap_or_default(), &mut steps);
-                self.take_steps(steps);
-            }
-            Step::WriteFile(file, text) => match session_file::write(&file, &text) {
-                Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::NotFound => self.on_news(Step::SessionLost),
-                Err(error) => {
-                    return Err(Failure::new(
-                        FailureKind::Internal,
-                        format!("cannot write {}: {error}", file.name),
-                    ));
-                }
-            },
-            Step::ProcessGroups(groups) => cli.child.other_groups = groups,
-            Step::Started => cli.child.claim_descendants(),
-            news => self.on_news(news),
-        }
-        Ok(())
-    }
-
-    /// Takes the steps that are about the turn, and not about the process.
-    fn on_news(&mut self, step: Step) {
-        let (Some(cli), Some(turn), Some(spool)) = (&mut self.cli, &mut self.turn, &mut self.spool) else {
-            return;
-        };
-        match step {
-            Step::Session(id) => {
-                turn.has_session = true;
-                cli.session = Some(id.clone());
-                spool.push(&Report::Session { id, resumed: turn.job.resume.is_some() });
-            }
-            Step::Accepted => spool.push(&Report::Accepted),
-            Step::Retrying(failure) => {
-                if turn.gives_up_after(failure.kind) {
-                    let outcome = turn.explain(failure);
-                    self.stop(outcome);
-                }
-            }
-            Step::Event(event) => {
-                spool.push(&turn.transcript.number(event));
-                if spool.bytes() > turn.job.max_output_bytes {
-                    let message =
-                        format!("its output passed runs.max_output_bytes ({})", turn.job.max_output_bytes);
-                    self.abort(FailureKind::OutputTooLarge, &message);
-                }
-            }
-            Step::Done { finish, usage } => {
-                let usage = usage.unwrap_or_else(|| turn.transcript.estimate_usage(&turn.job.turn));
-                self.end(Outcome::Done { finish, usage }, Cleanup::Nothing);
-            }
-            Step::Failed(failure) => {
-                let outcome = turn.explain(failure);
-                self.end(outcome, Cleanup::Nothing);
-            }
-            Step::Interrupted => self.end(Outcome::Cancelled, Cleanup::Turn),
-            Step::SessionLost if turn.job.resume.is_some() && turn.stopping.is_none() => {
-                turn.job.resume = None;
-                self.stop_cli();
-                self.begin();
-            }
-            Step::SessionLost => self.abort(FailureKind::Crashed, "it could not open a session"),
-            _ => {}
-        }
-    }
-
     /// Gives up the CLI, and the turn if there is one.
     fn abort(&mut self, kind: FailureKind, message: &str) {
         match &self.turn {
@@ -316,8 +212,10 @@ impl Conversation {
             self.kill_since(turn.began_ticks, cleanup == Cleanup::TurnAndCli);
         }
         if turn.transcript.used_tools || self.left_running {
-            self.left_running = process::descendants().iter().any(|process| !self.belongs_to_cli(process));
+            self.left_running = self.has_leftovers();
         }
+        self.next_look = (self.left_running && turn.job.launch.is_one_off)
+            .then(|| (Instant::now() + FIRST_LOOK_TIME, FIRST_LOOK_TIME));
         if let Some(spool) = &mut self.spool {
             spool.push(&Report::Ended { outcome, left_running: self.left_running });
             spool.close();
@@ -334,6 +232,10 @@ impl Conversation {
         }
         process::kill_all(newborn);
         self.reap();
+    }
+
+    fn has_leftovers(&self) -> bool {
+        process::descendants().iter().any(|process| !self.belongs_to_cli(process))
     }
 
     fn reap(&mut self) {
@@ -357,35 +259,4 @@ fn spends_cli(outcome: &Outcome) -> bool {
     use FailureKind::{Crashed, McpServer, NotLoggedIn};
 
     matches!(outcome.failure_kind(), Some(NotLoggedIn | Crashed | McpServer))
-}
-
-impl ActiveTurn {
-    /// Some CLIs retry for minutes, or for ever. That is worth it only once there is work to lose.
-    fn gives_up_after(&mut self, failed_call: FailureKind) -> bool {
-        self.retries += 1;
-        let is_refusal = matches!(failed_call, FailureKind::NotLoggedIn | FailureKind::RateLimited);
-        self.transcript.is_empty() && self.retries >= if is_refusal { 2 } else { 5 }
-    }
-
-    fn allowance(&self) -> Option<Duration> {
-        self.job.timeout.into_iter().chain((!self.has_session).then_some(STARTUP_TIME)).min()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        match &self.stopping {
-            Some((_, deadline)) => Some(*deadline),
-            None => self.began.checked_add(self.allowance()?),
-        }
-    }
-
-    /// Says whose failure it is, and what to do about it.
-    fn explain(&self, mut failure: Failure) -> Outcome {
-        let Job { harness, login_fix, .. } = &*self.job;
-        let said = &failure.message[..failure.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
-        failure.message = match failure.kind {
-            FailureKind::NotLoggedIn => format!("{harness} is not logged in: {login_fix}. It said: {said}"),
-            _ => format!("{harness}: {said}"),
-        };
-        Outcome::Failed(failure)
-    }
 }

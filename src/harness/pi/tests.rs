@@ -1,0 +1,46 @@
+use serde_json::{Value, json};
+
+use crate::config::Kind;
+use crate::harness::replay::{Replay, ask};
+use crate::turn::{Image, Part, Permissions, Turn};
+
+fn prompted(turn: &Turn) -> Replay {
+    let mut pi = Replay::start(Kind::Pi, Permissions::Full, None, turn);
+    pi.feed(
+        json!({ "type": "response", "command": "get_state", "data": { "model": { "input": ["text"] } } }),
+    );
+    pi
+}
+
+fn call(text: &str, stop_reason: &str) -> [Value; 2] {
+    let message =
+        json!({ "role": "assistant", "stopReason": stop_reason, "usage": { "input": 3, "output": 1 } });
+    [
+        json!({ "type": "message_update", "assistantMessageEvent": { "type": "text_delta", "delta": text } }),
+        json!({ "type": "message_end", "message": message }),
+    ]
+}
+
+#[test]
+fn a_message_that_is_tried_again_takes_the_place_of_the_broken_one() {
+    let mut pi = prompted(&ask("hi"));
+    call("x", "error").into_iter().chain(call("a", "length")).for_each(|line| pi.feed(line));
+    pi.feed(json!({ "type": "agent_settled" }));
+    assert_eq!(pi.told, ["session", "text x", "Event(Retract(1))", "text a", "Length 6+2"]);
+}
+
+#[test]
+fn an_extension_that_asks_a_person_is_turned_down() {
+    let mut pi = prompted(&ask("hi"));
+    pi.feed(json!({ "type": "extension_ui_request", "id": "q", "method": "confirm", "message": "Sure?" }));
+    assert_eq!(*pi.last_written(), json!({ "type": "extension_ui_response", "id": "q", "cancelled": true }));
+}
+
+#[test]
+fn an_image_for_a_model_that_takes_none_is_refused() {
+    let mut turn = ask("hi");
+    turn.messages[0]
+        .parts
+        .push(Part::Image(Image::Base64 { media_type: "image/png".into(), data: "AA==".into() }));
+    assert_eq!(prompted(&turn).told, ["InvalidRequest"]);
+}

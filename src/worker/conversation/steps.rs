@@ -1,0 +1,108 @@
+//! Carries out what a driver asks for.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use super::{Cleanup, Conversation};
+use crate::harness::Step;
+use crate::turn::{Failure, FailureKind, Outcome};
+use crate::worker::link::Report;
+use crate::worker::session_file;
+
+const PAUSE_TIME: Duration = Duration::from_millis(20);
+
+impl Conversation {
+    pub(super) fn take_steps(&mut self, steps: Vec<Step>) {
+        let serial = self.clis_started;
+        for step in steps {
+            // A step may replace the CLI, and the rest were meant for the old one.
+            if self.clis_started == serial
+                && let Err(failure) = self.take_step(step)
+            {
+                self.abort(failure.kind, &failure.message);
+            }
+        }
+    }
+
+    fn take_step(&mut self, step: Step) -> Result<(), Failure> {
+        let Some(cli) = &mut self.cli else { return Ok(()) };
+        match step {
+            Step::Write(line) => {
+                if !cli.child.write(line) {
+                    return Err(Failure::new(FailureKind::Crashed, "it stopped reading its input"));
+                }
+            }
+            Step::CloseInput => cli.child.close_input(),
+            Step::Run(args) => {
+                self.processes_started += 1;
+                self.dying_until = None;
+                cli.run_again(self.processes_started, &args, &self.inputs)?;
+            }
+            Step::Pause => std::thread::sleep(PAUSE_TIME),
+            Step::ReadFile(file) => {
+                let mut steps = Vec::new();
+                cli.driver.on_file(&session_file::read_tail(&file).unwrap_or_default(), &mut steps);
+                self.take_steps(steps);
+            }
+            Step::WriteFile(file, text) => match session_file::write(&file, &text) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => self.on_news(Step::SessionLost),
+                Err(error) => {
+                    return Err(Failure::new(
+                        FailureKind::Internal,
+                        format!("cannot write {}: {error}", file.name),
+                    ));
+                }
+            },
+            Step::ProcessGroups(groups) => cli.child.other_groups = groups,
+            Step::Started => cli.child.claim_descendants(),
+            news => self.on_news(news),
+        }
+        Ok(())
+    }
+
+    /// Takes the steps that are about the turn, and not about the process.
+    fn on_news(&mut self, step: Step) {
+        let (Some(cli), Some(turn), Some(spool)) = (&mut self.cli, &mut self.turn, &mut self.spool) else {
+            return;
+        };
+        match step {
+            Step::Session(id) => {
+                turn.has_session = true;
+                cli.session = Some(id.clone());
+                spool.push(&Report::Session { id, resumed: turn.job.resume.is_some() });
+            }
+            Step::Accepted => spool.push(&Report::Accepted),
+            Step::Retrying(failure) => {
+                if turn.gives_up_after(failure.kind) {
+                    let outcome = turn.explain(failure);
+                    self.stop(outcome);
+                }
+            }
+            Step::Event(event) => {
+                spool.push(&turn.transcript.number(event));
+                if spool.bytes() > turn.job.max_output_bytes {
+                    let message =
+                        format!("its output passed runs.max_output_bytes ({})", turn.job.max_output_bytes);
+                    self.abort(FailureKind::OutputTooLarge, &message);
+                }
+            }
+            Step::Done { finish, usage } => {
+                let usage = usage.unwrap_or_else(|| turn.transcript.estimate_usage(&turn.job.turn));
+                self.end(Outcome::Done { finish, usage }, Cleanup::Nothing);
+            }
+            Step::Failed(failure) => {
+                let outcome = turn.explain(failure);
+                self.end(outcome, Cleanup::Nothing);
+            }
+            Step::Interrupted => self.end(Outcome::Cancelled, Cleanup::Turn),
+            Step::SessionLost if turn.job.resume.is_some() && turn.stopping.is_none() => {
+                turn.job.resume = None;
+                self.stop_cli();
+                self.begin();
+            }
+            Step::SessionLost => self.abort(FailureKind::Crashed, "it could not open a session"),
+            _ => {}
+        }
+    }
+}
