@@ -158,6 +158,11 @@ fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
     };
     assert_eq!(guest.chat("claude", &push("claude")).with("cwd", clone).send().answer(), "result: pushed");
 
+    let codex = |text: &str| guest.chat("codex", text).with("cwd", clone);
+    assert!(codex(&push("headless")).send().answer().contains("pushed"));
+    let read_only = codex("@@shell cat claude; touch y").with("mode", "hosted-safe").send();
+    assert!(read_only.answer().contains("x\n") && read_only.answer().contains("Read-only file system"));
+
     let mut client = guest.connect();
     let open_codex = |client: &mut Client, sandbox: &str| {
         client.ask(
@@ -174,7 +179,7 @@ fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
     let log = guest.run(&format!(
         "{AS_ME} sh -ec 'cd \"{clone}\"; echo mine >>claude; git -C /var/projects/remote log --format=%s'"
     ));
-    assert_eq!(log, "codex\nclaude");
+    assert_eq!(log, "codex\nheadless\nclaude");
 
     // A CLI replaces its login's file in this way.
     let refresh = "@@shell echo new >~/.claude/login.tmp && mv ~/.claude/login.tmp ~/.claude/login; touch /var/undeclared/x";
@@ -270,7 +275,7 @@ fn the_default_account_commits_in_a_shared_workspace_whatever_tmux_is_installed_
     let Some((guest, _model)) = install("", "workspaces = ['/var/shared']", &repository) else { return };
     guest.run(
         "usermod -aG me cli-bridge; systemctl stop 'cli-bridge*'; systemctl start cli-bridge
-         runuser -u cli-bridge -- git config --global --add safe.directory /var/shared",
+         git config --file ~cli-bridge/.gitconfig --add safe.directory /var/shared",
     );
     let commit =
         "@@shell git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m a && echo done";
@@ -280,6 +285,27 @@ fn the_default_account_commits_in_a_shared_workspace_whatever_tmux_is_installed_
     let mut client = guest.connect();
     client.ask("create", json!({ "cli": "sh" }), "ready");
     assert!(client.turn("echo $((6*7))").contains("42"));
+}
+
+/// The NixOS module relies on this, with such a unit for the account and another for the addresses.
+#[test]
+fn a_switch_that_stops_a_marker_unit_opens_the_new_address_and_loses_no_turn() {
+    let Some((guest, model)) = install("", "", "") else { return };
+    let marker = "[Unit]\nWants=cli-bridge.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh -c :";
+    guest.write("/etc/systemd/system/marker.service", marker);
+    for unit in ["cli-bridge.service", "cli-bridge.socket", "cli-bridge-terminal.socket"] {
+        guest.write(&format!("/etc/systemd/system/{unit}.d/test.conf"), "[Unit]\nPartOf=marker.service");
+    }
+    guest.run("systemctl daemon-reload; systemctl start marker");
+    guest.chat("claude", "@@hold").run("r").stream().events(1);
+
+    guest.write("/etc/systemd/system/cli-bridge.socket.d/z.conf", "[Socket]\nListenStream=/run/new.sock");
+    guest.run("systemctl stop marker; systemctl daemon-reload; systemctl start marker");
+    eventually("it listens there", || {
+        guest.attempt("curl -sf --unix-socket /run/new.sock localhost/").is_ok()
+    });
+    model.release();
+    assert_eq!(guest.result("r").answer(), HELD_TEXT);
 }
 
 #[test]

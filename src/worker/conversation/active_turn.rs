@@ -36,11 +36,13 @@ impl ActiveTurn {
         }
     }
 
-    /// Some CLIs retry for minutes, or for ever. That is worth it only once there is work to lose.
-    pub fn gives_up_after(&mut self, failed_call: FailureKind) -> bool {
+    /// The outcome, if it is time to give up. Some CLIs retry for minutes, or for ever, which is worth it only
+    /// once there is work to lose.
+    pub fn on_retry(&mut self, failed_call: Failure) -> Option<Outcome> {
         self.retries += 1;
-        let is_refusal = matches!(failed_call, FailureKind::NotLoggedIn | FailureKind::RateLimited);
-        self.transcript.is_empty() && self.retries >= if is_refusal { 2 } else { 5 }
+        let is_refusal = matches!(failed_call.kind, FailureKind::NotLoggedIn | FailureKind::RateLimited);
+        let most = if is_refusal { 2 } else { 5 };
+        (self.transcript.is_empty() && self.retries >= most).then(|| self.explain(failed_call))
     }
 
     pub fn allowance(&self) -> Option<Duration> {

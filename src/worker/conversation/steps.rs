@@ -74,8 +74,7 @@ impl Conversation {
             }
             Step::Accepted => spool.push(&Report::Accepted),
             Step::Retrying(failure) => {
-                if turn.gives_up_after(failure.kind) {
-                    let outcome = turn.explain(failure);
+                if let Some(outcome) = turn.on_retry(failure) {
                     self.stop(outcome);
                 }
             }
