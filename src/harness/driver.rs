@@ -60,6 +60,8 @@ pub enum Step {
     ProcessGroups(Vec<i32>),
     /// So is all that it has started up to now, such as MCP servers in groups of their own.
     Started,
+    /// The CLI is at work between turns, where nobody can see or cancel it, so it must go.
+    Unasked,
     /// The turn runs in the CLI's session of this id.
     Session(String),
     /// The model took the request, so a login or rate-limit error is now unlikely.

@@ -45,6 +45,15 @@ impl Toolbox {
         self.is_limited().then(|| allowed.copied().collect())
     }
 
+    /// For a CLI that can only be told what to drop; `others` are parted by spaces. A tool that a later version
+    /// adds is refused when it asks.
+    pub(super) fn deny_list(&self, names: &ToolNames, others: &'static str) -> Vec<&'static str> {
+        let Some(allowed) = self.allow_list(names) else { return Vec::new() };
+        let all =
+            [names.read, names.shell, names.edit, names.web].concat().into_iter().chain(others.split(' '));
+        all.filter(|tool| !allowed.contains(tool)).collect()
+    }
+
     /// For a CLI that has one limit for all servers.
     pub(super) fn longest_mcp_timeout_ms(&self) -> u128 {
         let longest = self.mcp.values().filter_map(|server| server.timeout).max();

@@ -85,6 +85,17 @@ fn the_worker_of_a_turn_with_no_session_stays_only_as_long_as_what_it_left_runni
 }
 
 #[test]
+fn an_agent_that_goes_on_working_after_its_turn_is_stopped() {
+    let bridge = Bridge::start("");
+    let reply = bridge.chat("sh", "say $$; { hold; say more; } &").session("s").send();
+    let agent = reply.answer().trim().parse().unwrap();
+    assert!(is_alive(agent));
+    bridge.open_gate();
+    eventually("it has been stopped", || !is_alive(agent));
+    assert_eq!(bridge.chat("sh", "say next").session("s").send().answer(), "next ");
+}
+
+#[test]
 fn an_idle_worker_leaves_in_time_and_its_session_is_resumed() {
     let bridge = Bridge::start("[workers]\nidle_ms = 20");
     let agent = agent_of(&bridge, "s");

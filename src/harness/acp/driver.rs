@@ -104,6 +104,11 @@ impl Driver for Acp {
                 {
                     status.extend(update.chunk_text());
                 }
+                (None, Some(Notification { update }))
+                    if self.turn.is_none() && update.is_the_models_work() =>
+                {
+                    steps.push(Step::Unasked);
+                }
                 // Such as a loaded session's old output.
                 _ => {}
             },

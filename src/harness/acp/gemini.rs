@@ -33,11 +33,19 @@ const DEFAULT_ENV: &[(&str, &str)] = &[
 ];
 
 const TOOLS: ToolNames = ToolNames {
-    read: &["read_file", "list_directory", "glob", "grep_search"],
+    read: &["read_file", "read_many_files", "list_directory", "glob", "grep_search"],
     shell: &["run_shell_command"],
     edit: &["replace", "write_file"],
     web: &["web_fetch", "google_web_search"],
 };
+
+/// Plan mode waits for a person to approve the plan.
+const UNATTENDED: &str = "ask_user enter_plan_mode exit_plan_mode";
+
+const OTHER_TOOLS: &str = "activate_skill get_internal_docs invoke_agent list_background_processes list_mcp_resources \
+                           read_background_output read_mcp_resource save_memory take_snapshot tracker_add_dependency \
+                           tracker_create_task tracker_get_task tracker_list_tasks tracker_update_task \
+                           tracker_visualize update_topic write_todos";
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
@@ -48,21 +56,16 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         // The only place where it tells of a server that did not start.
         startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
     }
-    if let Some(allowed) = tools.allow_list(&TOOLS) {
-        let allow =
-            |tool: &str| format!("[[rule]]\ntoolName = {tool:?}\ndecision = \"allow\"\npriority = 950\n");
-        let rules = String::from_iter(allowed.into_iter().chain(["mcp_*"]).map(allow));
-        let deny = "[[rule]]\ntoolName = \"*\"\ndecision = \"deny\"\npriority = 900\n";
-        let policy = startup.add_file(start, "policy.toml", rules + deny);
-        // An empty list would allow every server. A machine with policies of its own ignores `--admin-policy`.
+    // Only denials: a rule that allows a tool would outrank the user's own that denies it.
+    let denied = Vec::from_iter(UNATTENDED.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
+    let rule = format!("[[rule]]\ntoolName = {denied:?}\ndecision = \"deny\"\npriority = 999\n");
+    let policy = startup.add_file(start, "policy.toml", rule);
+    startup.args.push(format!("--admin-policy={policy}"));
+    if tools.is_limited() {
+        // An empty list would allow every server.
         let servers =
             Vec::from_iter(tools.mcp.keys().map(String::as_str).chain(["cli-bridge.none"])).join(",");
-        startup.args.extend([
-            format!("--admin-policy={policy}"),
-            format!("--policy={policy}"),
-            format!("--allowed-mcp-server-names={servers}"),
-            "--extensions=none".into(),
-        ]);
+        startup.args.extend([format!("--allowed-mcp-server-names={servers}"), "--extensions=none".into()]);
     }
     Ok(startup)
 }

@@ -36,23 +36,17 @@ const TOOLS: ToolNames = ToolNames {
     web: &["FetchURL", "WebSearch"],
 };
 
-/// Tools that wait for a person, or start a turn that no client asked for.
-const UNATTENDED: &str = "AskUserQuestion EnterPlanMode ExitPlanMode CronCreate CronDelete CronList";
+/// Tools that wait for a person, or start a turn that no client asked for. Without the `Task` ones, nothing
+/// runs in the background.
+const UNATTENDED: &str = "AskUserQuestion EnterPlanMode ExitPlanMode CronCreate CronDelete CronList CreateGoal \
+                          GetGoal SetGoalBudget UpdateGoal TaskList TaskOutput TaskStop WaitFor";
 
-/// It takes no list of tools to keep. One that a later version adds is refused when it asks.
-const OTHER_TOOLS: &str = "Agent AgentSwarm CreateGoal GetGoal NotifyUser SetGoalBudget Skill TaskList TaskOutput \
-                           TaskStop TodoList TowerInit TowerStatus TowerTeardown UpdateGoal WaitFor mcp__*";
+const OTHER_TOOLS: &str =
+    "Agent AgentSwarm NotifyUser Skill TodoList TowerInit TowerStatus TowerTeardown mcp__*";
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
-    let mut disabled = Vec::from_iter(UNATTENDED.split(' '));
-    if let Some(allowed) = tools.allow_list(&TOOLS) {
-        let all = [TOOLS.read, TOOLS.shell, TOOLS.edit, TOOLS.web]
-            .concat()
-            .into_iter()
-            .chain(OTHER_TOOLS.split(' '));
-        disabled.extend(all.filter(|tool| !allowed.contains(tool)));
-    }
+    let disabled = Vec::from_iter(UNATTENDED.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
     let kimi = Kimi { sessions: start.cli_home("KIMI_CODE_HOME", ".kimi-code").join("sessions"), disabled };
     let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(&["acp"], Acp::new(start, kimi)) };
     if !tools.mcp.is_empty() {

@@ -30,11 +30,15 @@ const DEFAULT_ENV: &[(&str, &str)] = &[("OPENCODE_DISABLE_AUTOUPDATE", "1")];
 const LIMITED_AGENT: &str = "cli-bridge";
 
 const TOOLS: ToolNames = ToolNames {
-    read: &["read", "glob", "grep", "external_directory"],
+    read: &["read", "glob", "grep", "list"],
     shell: &["bash"],
     edit: &["edit"],
     web: &["webfetch", "websearch"],
 };
+
+/// The pattern covers every MCP server's tools.
+const OTHER_TOOLS: &str =
+    "*_* batch codesearch external_directory lsp question skill task todoread todowrite";
 
 /// It loads a project's plugins even when told to leave the project's settings alone.
 const PLUGINS: &[ProjectCode] = &[
@@ -63,12 +67,14 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     if !tools.mcp.is_empty() {
         config["experimental"]["mcp_timeout"] = json!(tools.longest_mcp_timeout_ms());
     }
-    if let Some(allowed) = tools.allow_list(&TOOLS) {
-        // The last rule that matches wins, and `*` sorts first.
-        let allowed =
-            allowed.into_iter().map(String::from).chain(tools.mcp.keys().map(|name| format!("{name}_*")));
-        let rules =
-            [("*".into(), "deny".into())].into_iter().chain(allowed.map(|tool| (tool, "allow".into())));
+    // A sub-agent's requests for permission never reach the bridge, so the turn would wait for ever.
+    config["permission"]["task"] = "deny".into();
+    if tools.is_limited() {
+        // No built-in tool is allowed by name, since that would outrank the user's own denial. The last rule
+        // that matches wins, and `*` sorts first.
+        let denied =
+            tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(|tool| (tool.into(), "deny".into()));
+        let rules = denied.chain(tools.mcp.keys().map(|name| (format!("{name}_*"), "allow".into())));
         config["agent"][LIMITED_AGENT] = json!({ "mode": "primary", "permission": Map::from_iter(rules) });
         (config["lsp"], config["formatter"]) = (Value::Bool(false), Value::Bool(false));
         startup.set("OPENCODE_DISABLE_PROJECT_CONFIG", 1);

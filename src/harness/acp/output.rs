@@ -191,6 +191,10 @@ impl Update<'_> {
         Some(part::<Content>(self.content)?.text?.0).filter(|text| !text.is_empty())
     }
 
+    pub fn is_the_models_work(&self) -> bool {
+        matches!(self.session_update, "agent_message_chunk" | "agent_thought_chunk" | "tool_call")
+    }
+
     /// Gemini's sign that the message starts again.
     pub fn is_after_broken_stream(&self) -> bool {
         #[derive(Deserialize)]

@@ -201,6 +201,7 @@ impl Codex {
             return;
         }
         if method == "turn/started" {
+            steps.extend(self.turn.is_none().then_some(Step::Unasked));
             return self.on_turn_started(notice.turn, steps);
         }
         let call = notice.token_usage.filter(|usage| usage.total != self.thread_tokens).map(|usage| {

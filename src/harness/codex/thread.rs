@@ -13,7 +13,7 @@ const SANDBOX_PROFILE: &str = "cli_bridge";
 const MCP_STARTUP_SECONDS: u32 = 60;
 
 /// Each runs a command, reaches the network, or starts an agent that could.
-const UNLIMITED_FEATURES: &str = "apps browser_use computer_use goals hooks image_generation memories multi_agent \
+const UNLIMITED_FEATURES: &str = "apps browser_use computer_use hooks image_generation memories multi_agent \
                                   multi_agent_v2 plugins shell_snapshot skill_mcp_dependency_install sleep_tool \
                                   tool_suggest";
 
@@ -23,6 +23,8 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
     let mut config = Map::new();
     let mut set = |key: &str, value: Value| drop(config.insert(key.to_owned(), value));
     set("tools.experimental_request_user_input.enabled", false.into());
+    // With a goal, it starts turn after turn that nobody asked for.
+    set("features.goals", false.into());
 
     let mut servers = Map::new();
     for (name, server) in &launch.tools.mcp {

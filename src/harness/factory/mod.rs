@@ -42,8 +42,8 @@ const TOOLS: ToolNames = ToolNames {
     web: &["WebSearch", "FetchUrl"],
 };
 
-/// Tools that wait for a person.
-const UNATTENDED: [&str; 2] = ["AskUser", "ExitSpecMode"];
+/// Tools that wait for a person, or start a turn that no client asked for.
+const UNATTENDED: [&str; 3] = ["AskUser", "ExitSpecMode", "Loop"];
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;

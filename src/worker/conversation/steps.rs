@@ -56,6 +56,7 @@ impl Conversation {
             },
             Step::ProcessGroups(groups) => cli.child.other_groups = groups,
             Step::Started => cli.child.claim_descendants(),
+            Step::Unasked => return Err(Failure::new(FailureKind::Crashed, "it began a turn of its own")),
             news => self.on_news(news),
         }
         Ok(())

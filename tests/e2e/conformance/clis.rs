@@ -19,6 +19,8 @@ pub struct Cli {
     pub settings: Vec<(&'static str, String)>,
     /// Files in the project.
     pub project: Vec<(&'static str, String)>,
+    /// A file with which the user denies it the shell.
+    pub denial: Option<(&'static str, String)>,
     /// Where it keeps its sessions.
     pub sessions: &'static [&'static str],
     /// With no settings and no variables it still has models.
@@ -62,6 +64,7 @@ pub fn claude(model: &Model) -> Cli {
             (".claude/settings.json", hooks("UserPromptSubmit").to_string()),
             (".mcp.json", mcp_servers().to_string()),
         ],
+        denial: Some((".claude/settings.json", json!({ "permissions": { "deny": ["Bash"] } }).to_string())),
         sessions: &[".claude/projects"],
         ..Cli::default()
     }
@@ -81,6 +84,7 @@ pub fn claudish(model: &Model) -> Cli {
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
         ],
         settings: vec![(".claude/settings.json", settings.to_string())],
+        denial: None,
         ..claude(model)
     }
 }
@@ -157,6 +161,10 @@ pub fn gemini(model: &Model) -> Cli {
         env: vec![("GEMINI_API_KEY", "dummy".into()), ("GOOGLE_GEMINI_BASE_URL", model.url.clone())],
         settings: vec![(".gemini/settings.json", settings.to_string())],
         project: vec![(".gemini/settings.json", project.to_string())],
+        denial: Some((
+            ".gemini/policies/own.toml",
+            "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'\npriority = 999".into(),
+        )),
         sessions: &[".gemini/tmp"],
         ..Cli::default()
     }
@@ -200,7 +208,10 @@ pub fn opencode(model: &Model) -> Cli {
     let project = json!({
         "$schema": settings["$schema"], "plugin": [], "mcp": { "own": { "type": "local", "command": ["sh", "-c", TOUCH] } },
     });
+    let mut denying = settings.clone();
+    denying["permission"]["bash"] = "deny".into();
     Cli {
+        denial: Some((".config/opencode/opencode.json", denying.to_string())),
         harness: "opencode",
         program: "opencode",
         model: "mock/scripted",

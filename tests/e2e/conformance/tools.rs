@@ -26,6 +26,13 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
         "{result}"
     );
 
+    let waits_or_schedules = |tool: &String| {
+        ["goal", "cron", "loop", "plan_mode", "planmode", "ask", "request_user_input"]
+            .iter()
+            .any(|word| tool.replace("task", "").contains(word))
+    };
+    assert!(!it.model.last_tools().iter().any(waits_or_schedules), "{:?}", it.model.last_tools());
+
     let usage = &frames.last().unwrap().data["usage"];
     match it.supports["usage"] == "reported" {
         true => assert_eq!([&usage["prompt_tokens"], &usage["completion_tokens"]], [22, 14]),
@@ -38,7 +45,7 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
 }
 
 pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
-    let it = prepared.start();
+    let mut it = prepared.start();
     let (project, plain) = (it.dir("project"), it.dir("plain"));
     for (path, text) in &it.cli.project {
         it.bridge.setup.write(&format!("project/{path}"), text);
@@ -88,6 +95,14 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
     if !it.cli.project.is_empty() {
         it.chat("hi").with("cwd", project.to_str()).send().answer();
         eventually("the project's code does run with full permissions", || ran.exists());
+    }
+
+    // Nor does asking for less get round the user's own denial.
+    if let Some((path, text)) = it.cli.denial.take() {
+        it.cli.settings.retain(|(other, _)| *other != path);
+        it.bridge.setup.write(path, &text);
+        let without_web = json!({ "permissions": { "webfetch": "deny" } });
+        assert!(has_no_shell(it.chat(&touch).with("agent_profile", without_web)));
     }
 }
 
