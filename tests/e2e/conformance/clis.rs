@@ -73,6 +73,8 @@ pub fn claude(model: &Model) -> Cli {
 /// The user's own route to Anthropic must play no part.
 pub fn claudish(model: &Model) -> Cli {
     let settings = json!({ "permissions": { "allow": ["Bash"] }, "env": { "ANTHROPIC_BASE_URL": "http://127.0.0.1:1" } });
+    let token = json!({ "accessToken": "the-users-own", "expiresAt": 4_000_000_000_000_u64, "scopes": ["user:inference"] });
+    let login = json!({ "claudeAiOauth": token });
     Cli {
         harness: "claudish",
         model: "litellm@deep/scripted",
@@ -83,7 +85,10 @@ pub fn claudish(model: &Model) -> Cli {
             ("ANTHROPIC_AUTH_TOKEN", "the-users-own".into()),
             ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
         ],
-        settings: vec![(".claude/settings.json", settings.to_string())],
+        settings: vec![
+            (".claude/settings.json", settings.to_string()),
+            (".claude/.credentials.json", login.to_string()),
+        ],
         denial: None,
         ..claude(model)
     }

@@ -27,6 +27,8 @@ pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
     frames.extend(rest.rest());
     assert_eq!((text_of(&frames).as_str(), it.model.requests().len()), (HELD_TEXT, 1));
 
+    assert!(!it.model.has_seen("the-users-own"), "a login went to a proxy");
+
     let processes = it.bridge.setup.processes();
     let second = it.turn("MARK-two @@recall").send();
     assert_eq!(second.answer(), "recall: MARK-one MARK-system MARK-two");

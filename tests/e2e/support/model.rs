@@ -80,6 +80,11 @@ impl Model {
         self.log().into_iter().map(|mut entry| entry["body"].take()).collect()
     }
 
+    /// In any request's headers or body.
+    pub fn has_seen(&self, text: &str) -> bool {
+        fs::read_to_string(self.log.path()).unwrap().contains(text)
+    }
+
     pub fn last_model(&self) -> String {
         let entry = self.log().pop().unwrap();
         entry["body"]["model"].as_str().or(entry["path"].as_str()).unwrap().into()
