@@ -112,6 +112,10 @@ impl Session {
     }
 
     async fn create(&mut self, creation: Creation) -> Result<Body, String> {
+        // A host on its way out tells of its failed turns first, and the client may be quicker than its exit.
+        if self.pane.is_some() && !matches!(self.try_asking(Request::Dump).await, Some(Ok(_))) {
+            self.hear_until(PATIENCE, |_| false).await;
+        }
         if let (Some(story), Some(_)) = (&self.story, &self.pane) {
             return Ok(Body::Ready { state: story.terminal.state, reused: true, resumed: false });
         }
