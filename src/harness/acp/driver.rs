@@ -257,8 +257,9 @@ impl Acp {
     fn on_prompted(&mut self, response: Result<Option<&RawValue>, Failure>, steps: &mut Vec<Step>) {
         let Some(turn) = &mut self.turn else { return };
         let prompted = match response.map(|result| part::<Prompted>(result).unwrap_or_default()) {
-            // Some agents report a cancelled turn as a finished one.
-            _ if turn.interrupted => return self.end(Step::Interrupted, steps),
+            // Some agents report a cancelled turn as a finished one. Kimi may not have saved it yet, and its
+            // process is often replaced next.
+            _ if turn.interrupted => return self.consult_record(Step::Interrupted, 0, steps),
             Err(failure) => return self.end(Step::Failed(failure), steps),
             Ok(prompted) => prompted,
         };

@@ -94,6 +94,16 @@ fn a_cancelled_turn_is_cancelled_whatever_the_agent_calls_it() {
 }
 
 #[test]
+fn kimis_cancelled_turn_is_not_over_before_its_record_is_read() {
+    let mut kimi = Replay::start(Kind::Kimi, Permissions::Full, Some("old"), &ask("hi"));
+    kimi.respond("result", json!({ "agentCapabilities": { "loadSession": true } }));
+    kimi.respond("result", json!({}));
+    kimi.interrupt();
+    kimi.respond("result", json!({ "stopReason": "cancelled" }));
+    assert!(kimi.told.last().unwrap().starts_with("ReadFile"), "{:?}", kimi.told);
+}
+
+#[test]
 fn what_the_agent_cannot_do_is_refused_and_not_dropped() {
     assert_eq!(
         opened(Permissions::Full, &Turn { model: Some("m".into()), ..ask("hi") }).told,
