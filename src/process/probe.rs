@@ -17,14 +17,15 @@ const NICENESS: i32 = 5;
 
 /// Returns whether the probe succeeded, and leaves nothing of its process group behind.
 pub async fn ask(
-    command: Command,
+    mut command: Command,
     probe: &Probe,
     findings: &mut Findings,
     limit: Duration,
 ) -> io::Result<bool> {
+    super::tie_to_parent(&mut command);
     let mut command = tokio::process::Command::from(command);
     let pipe_if = |is_read| if is_read { Stdio::piped() } else { Stdio::null() };
-    command.args(probe.args).stdin(Stdio::piped()).process_group(0);
+    command.args(probe.args).stdin(Stdio::piped());
     command.stdout(pipe_if(!probe.reads_stderr)).stderr(pipe_if(probe.reads_stderr));
     let mut child = command.spawn()?;
     let group = KillGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
