@@ -12,6 +12,19 @@ let
   harnessPackages = lib.remove null (lib.mapAttrsToList (_: harness: harness.package) harnesses);
   agentPackages = harnessPackages ++ cfg.extraPackages;
 
+  # The same choice as the daemon's.
+  engineOf = harness:
+    if lib.elem harness.executor [ null "host" ] then null
+    else if harness.executor == "docker" && (config.virtualisation.docker.enable || !config.virtualisation.podman.enable) then "docker"
+    else "podman";
+  pooled = lib.filter (harness: engineOf harness != null) (lib.attrValues harnesses);
+  clients = map (engine: config.virtualisation.${engine}.package) (lib.unique (map engineOf pooled));
+  localEngines = lib.unique (map engineOf (lib.filter (harness: harness.pool.host == null) pooled));
+  # Podman cannot run a container from inside the sandbox, so its service does.
+  podmanSocket = "unix:///run/podman/podman.sock";
+  engineAccess = lib.optionalAttrs (localEngines != [ ]) { SupplementaryGroups = localEngines; };
+  poolRoots = lib.remove null (map (harness: harness.pool.workspaceRoot) pooled);
+
   # By credential name. `toString` keeps a path from being copied to the store.
   secrets = lib.mapAttrs (_: toString) (withoutNulls (
     { bearer = cfg.bearerFile; env = cfg.environmentFile; }
@@ -26,11 +39,16 @@ let
     command = lib.mapNullable (package: [ (lib.getExe package) ] ++ harness.args) harness.package;
     env = harness.environment;
     env_files = lib.optional (secrets ? "harness-${name}") "/run/credentials/cli-bridge.service/harness-${name}";
-    pool = if harness.executor == "host" then null else
-    withoutNulls {
-      inherit (harness.pool) size;
-      workspace_root = lib.mapNullable toString harness.pool.workspaceRoot;
-    };
+    pool =
+      let
+        table = withoutNulls {
+          inherit (harness.pool) size image login network user memory cpus;
+          host = if harness.pool.host == null && engineOf harness == "podman" then podmanSocket else harness.pool.host;
+          workspace_root = lib.mapNullable toString harness.pool.workspaceRoot;
+          host_config_dir = lib.mapNullable toString harness.pool.hostConfigDir;
+        };
+      in
+      if table == { } then null else table;
   };
 
   settingsFile =
@@ -86,13 +104,15 @@ let
   isLocal = address: lib.any (start: lib.hasPrefix start address) [ "/" "127." "[::1]:" ];
   exposed = lib.filter (address: !isLocal address) cfg.listen;
   hasBearer = cfg.bearerFile != null;
-  hasEngine = config.virtualisation.docker.enable || config.virtualisation.podman.enable;
   require = assertion: message: { inherit assertion; message = "services.cli-bridge: ${message}"; };
 
   secretsIn = environment: lib.filter (name: builtins.match ".*(_KEY|_TOKEN|SECRET|PASSWORD)" name != null) (lib.attrNames environment);
   harnessAssertions = name: harness: [
-    (require (harness.executor == "host" || hasEngine) ''
-      harnesses.${name} has a pool of containers and nothing to run them. Set virtualisation.docker.enable or virtualisation.podman.enable.
+    (require (engineOf harness == null || harness.pool.host != null || config.virtualisation.${engineOf harness}.enable) ''
+      harnesses.${name} has a pool of containers and nothing to run them. Set virtualisation.${toString (engineOf harness)}.enable, or its pool.host.
+    '')
+    (require (engineOf harness == null || harness.package == null) ''
+      harnesses.${name}.package is not in its pool's image. Unset it, and name a program there with settings.harnesses.${name}.command.
     '')
     (require (secretsIn harness.environment == [ ]) ''
       ${toString (secretsIn harness.environment)} would be in the Nix store, which every user can read. Use harnesses.${name}.environmentFile.
@@ -133,6 +153,7 @@ in
 
     services.cli-bridge.settings = {
       workspaces = map toString cfg.workspaces;
+      cad.enabled = cfg.cad.enable;
       harnesses = lib.mapAttrs harnessSettings cfg.harnesses;
     };
 
@@ -150,6 +171,10 @@ in
         packages = agentPackages;
       };
     };
+
+    # For the picture, which is drawn with OpenGL, and its text.
+    hardware = lib.mkIf cfg.cad.enable { graphics.enable = lib.mkDefault true; };
+    fonts = lib.mkIf cfg.cad.enable { packages = [ pkgs.liberation_ttf ]; };
 
     networking.firewall.allowedTCPPorts = lib.mkIf cfg.openFirewall
       (map (address: lib.toInt (lib.last (lib.splitString ":" address))) exposed);
@@ -172,14 +197,19 @@ in
       cli-bridge = {
         wantedBy = [ "multi-user.target" ];
         partOf = ofAddresses;
+        wants = map (engine: "${engine}.socket") localEngines;
+        after = map (engine: "${engine}.socket") localEngines;
         # Agents inherit the daemon's environment. Without this, a login shell would replace their PATH.
         environment.__NIXOS_SET_ENVIRONMENT_DONE = "1";
-        path = agentPackages ++ (with pkgs; [ bashInteractive coreutils git openssh ])
+        path = agentPackages ++ clients ++ (with pkgs; [ bashInteractive coreutils git openssh ])
+          ++ lib.optionals cfg.cad.enable (with pkgs; [ bubblewrap openscad xvfb-run ])
           ++ [ "/etc/profiles/per-user/${cfg.user}" "${home}/.nix-profile" "${home}/.local" "/run/current-system/sw" ];
         restartTriggers = [ settingsFile ];
         # Restarted in one step, so that its sockets stay open.
         stopIfChanged = false;
-        serviceConfig = sandbox // {
+        serviceConfig = sandbox // engineAccess // {
+          # It checks a pool's `cwd`, so it must see a root in /tmp too.
+          BindPaths = map optionalPath (lib.unique (cfg.workspaces ++ poolRoots));
           ExecStart = [
             ""
             ("${exe} serve --config /etc/cli-bridge/config.toml" + lib.optionalString (secrets ? env) " --env-file %d/env")
@@ -192,7 +222,7 @@ in
       "cli-bridge-worker@" = {
         partOf = ofAccount;
         restartIfChanged = false;
-        serviceConfig = agentSandbox // withoutNulls { MemoryMax = cfg.workerMemoryMax; };
+        serviceConfig = agentSandbox // engineAccess // withoutNulls { MemoryMax = cfg.workerMemoryMax; };
       };
       cli-bridge-tmux = {
         partOf = ofAccount;

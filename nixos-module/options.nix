@@ -31,15 +31,16 @@ let
     let
       kind = if harness.kind == null then name else harness.kind;
       followsClaude = lib.elem name [ "claude-tui" "claudish" ] && config.services.cli-bridge.harnesses ? claude;
+      isOnHost = lib.elem harness.executor [ null "host" ];
     in
-    if harness.enable && packageNames ? ${kind} && !followsClaude then pkgs.${packageNames.${kind}} or null else null;
+    if harness.enable && isOnHost && packageNames ? ${kind} && !followsClaude then pkgs.${packageNames.${kind}} or null else null;
 
   harnessOptions = name: harness: {
     enable = mkEnableOption "this harness" // { default = true; };
     package = mkOption {
       type = types.nullOr types.package;
       default = defaultPackage name harness;
-      defaultText = lib.literalMD "nixpkgs' package for its kind, such as `pkgs.codex`, if there is one";
+      defaultText = lib.literalMD "nixpkgs' package for its kind, such as `pkgs.codex`, if there is one and it runs on the host";
       description = "The CLI. With `null`, the usual program is looked for on the agents' PATH.";
     };
     args = mkOption {
@@ -57,18 +58,21 @@ let
       description = "Variables for this CLI alone. They are in the Nix store, so put secrets in `environmentFile`.";
     };
     environmentFile = secretFile "A `.env` file for this CLI alone, such as one with an API key to bill it to.";
-    executor = mkOption {
-      type = types.enum [ "host" "docker" ];
-      default = "host";
-      description = "Where the CLI runs. This version refuses `docker` when the system is built.";
-    };
+    executor = optional (types.enum [ "host" "docker" "podman" ]) ''
+      Where the CLI runs: on the host, which is the default, or in a pool of containers. With a pool and no
+      `pool.host`, `user` joins the engine's group, and so can become root.
+    '';
     pool = {
-      size = mkOption {
-        type = types.ints.positive;
-        default = 4;
-        description = "How many containers the `docker` executor keeps.";
-      };
-      workspaceRoot = optional types.path "The directory that its containers share with the host.";
+      size = optional (types.ints.between 1 255) "How many containers it keeps. The default is 4.";
+      image = optional types.str "Their image, which is never pulled. The default is `cli-bridge-cli-runtime:latest`.";
+      workspaceRoot = optional types.path "The directory that they share with the host.";
+      login = optional (types.enum [ "share" "per-slot" ]) "Whether they use the login of `user`, or each its own.";
+      hostConfigDir = optional types.path "The directory of a shared login, if it is not the CLI's usual one.";
+      network = optional types.str "A network for them to join.";
+      user = optional (types.strMatching "[0-9]+:[0-9]+") "Who the CLI runs as. The default is the owner of its files.";
+      memory = optional types.str "The memory of each, such as `4g`, which is the default. `0` is no limit.";
+      cpus = optional types.number "The cores of each. The default is 2, and 0 is no limit.";
+      host = optional types.str "Another engine, written as for `DOCKER_HOST`.";
     };
   };
 in
@@ -131,6 +135,8 @@ in
         credentials, and never to a CLI. This version has no use for them, and says so at start-up.
       '';
     };
+
+    cad.enable = mkEnableOption "`POST /cad/render`, with OpenSCAD, bubblewrap and Xvfb";
 
     workspaces = mkOption {
       type = types.listOf types.path;

@@ -1,4 +1,4 @@
-//! `cli-bridge harness`: which CLIs can be used, and installing the others.
+//! `cli-bridge harness`: which CLIs can be used, and getting the others ready.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use rustix::fs::Access;
 
+use super::login;
 use crate::config::{BUILT_IN, Flags, Settings, Sources, canonical_name};
 use crate::daemon;
 use crate::harness::{Install, describe};
@@ -17,6 +18,8 @@ use crate::http::{Backend, Reason};
 pub enum Action {
     /// Probe each harness as this user, and show what /health would
     List(Sources),
+    /// Log a CLI in, as this user
+    Login(login::Options),
     /// Install or upgrade the vendors' own packages, with npm
     Install {
         /// Harnesses, such as `claude codex`, or `all`
@@ -28,6 +31,7 @@ pub enum Action {
 pub fn run(action: Action) -> Result<()> {
     match action {
         Action::List(sources) => list(sources),
+        Action::Login(options) => login::run(options),
         Action::Install { names } => install(&names),
     }
 }

@@ -4,6 +4,7 @@ mod attach;
 mod echo_agent;
 mod harness;
 mod install;
+mod login;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -38,7 +39,7 @@ enum Command {
         #[command(flatten)]
         sources: Sources,
     },
-    /// List the CLIs and their state, or install them
+    /// List the CLIs and their state, install them, or log them in
     #[command(subcommand)]
     Harness(harness::Action),
     /// Install this binary as a systemd service and start it, or upgrade that service

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::pool;
 use crate::turn::Permissions;
 
 const HOUR: u64 = 3_600_000;
@@ -23,6 +24,7 @@ pub struct File {
     pub admission: Admission,
     pub runs: Runs,
     pub workers: Workers,
+    pub pools: pool::Limits,
     pub health: Health,
     pub terminal: Terminal,
     /// Where the systemd services may write, besides their home.
@@ -188,9 +190,8 @@ pub struct Harness {
     #[serde(deserialize_with = "one_of")]
     pub permissions: Option<Permissions>,
     #[serde(deserialize_with = "one_of")]
-    pub executor: Executor,
-    /// Goes with an executor that this version lacks.
-    pub pool: Option<serde::de::IgnoredAny>,
+    pub executor: Option<Executor>,
+    pub pool: Option<pool::Table>,
     pub env: BTreeMap<String, Secret>,
     pub env_files: Vec<PathBuf>,
     pub models: Option<Vec<String>>,
@@ -218,16 +219,27 @@ pub enum Kind {
     Pi,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Executor {
-    #[default]
     Host,
+    /// Or Podman, where there is no `docker`.
     Docker,
+    Podman,
+}
+
+impl Executor {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+        }
+    }
 }
 
 /// Reads an enum in any case. Unlike the `config` crate's error, this one lists the choices.
-fn one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+pub(super) fn one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
     serde_json::from_value(String::deserialize(deserializer)?.trim().to_lowercase().into())
         .map_err(D::Error::custom)
 }

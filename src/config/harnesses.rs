@@ -1,13 +1,14 @@
 //! Turns the `[harnesses.*]` tables into the list of harnesses to serve.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::{self, Executor, Kind};
 use super::layers::Layers;
-use super::{Env, Paths, env_file};
+use super::{Env, Paths, Pool, env_file, pool, variables};
 use crate::turn::Permissions;
 
 /// Harnesses that exist without being declared.
@@ -45,6 +46,8 @@ pub struct Harness {
     pub models: Option<Vec<String>>,
     pub timeout: Option<Duration>,
     pub cancel_on_disconnect: bool,
+    /// With one, its turns run in containers, and `command` is a path in them.
+    pub pool: Option<Pool>,
 }
 
 /// The name of the harness that `spelling` means.
@@ -62,6 +65,10 @@ pub struct Shared<'a> {
     pub backends: Option<Vec<String>>,
     pub timeout: file::Millis,
     pub env: Env,
+    /// The names in `env` that the `.env` file has.
+    pub from_file: Vec<String>,
+    pub pools: pool::Limits,
+    pub state_dir: &'a Path,
     pub paths: &'a Paths,
 }
 
@@ -89,6 +96,17 @@ pub fn resolve(
         tables.retain(|name, _| wanted.contains(name));
     }
     tables.retain(|_, table| table.enabled != Some(false));
+    // Served on the host, it would be a way around the containers.
+    tables.retain(|name, table| {
+        let is_served = table.kind != Some(Kind::ClaudeTui) || table.executor.is_none_or(|it| it == Executor::Host);
+        layers.warnings.extend((!is_served).then(|| {
+            format!(
+                "{name} cannot run in a container, so it is not served; set harnesses.{name}.executor to \"host\", or \
+                 its `enabled` to false"
+            )
+        }));
+        is_served
+    });
     tables.into_iter().map(|(name, table)| resolve_one(name, table, shared, layers)).collect()
 }
 
@@ -96,6 +114,10 @@ pub fn resolve(
 fn inherit(heir: &mut file::Harness, claude: file::Harness) {
     heir.enabled = heir.enabled.or(claude.enabled);
     heir.permissions = heir.permissions.or(claude.permissions);
+    if heir.executor.is_none() || heir.executor == claude.executor {
+        heir.executor = claude.executor;
+        heir.pool = heir.pool.take().or(claude.pool.map(pool::Table::for_another_harness));
+    }
     heir.timeout = heir.timeout.or(claude.timeout);
     heir.command = heir.command.take().or(claude.command);
     heir.models = heir.models.take().or(claude.models);
@@ -128,17 +150,30 @@ fn resolve_one(
             key("command")
         );
     }
-    ensure!(
-        table.executor == Executor::Host && table.pool.is_none(),
-        "{}: this version cannot run a CLI in a container; set it to \"host\", with no pool, to run agents unconfined",
-        key("executor"),
-    );
 
-    let mut env = shared.env.clone();
+    let mut own_env = Env::new();
     for path in &table.env_files {
-        env.extend(env_file::read(&shared.paths.of_setting(path)).with_context(|| key("env_files"))?);
+        own_env.extend(env_file::read(&shared.paths.of_setting(path)).with_context(|| key("env_files"))?);
     }
-    env.extend(table.env.into_iter().map(|(name, value)| (name, value.0)));
+    own_env.extend(table.env.into_iter().map(|(name, value)| (name, value.0)));
+
+    let pool = match (table.executor.filter(|it| *it != Executor::Host && kind != Kind::Echo), table.pool) {
+        (None, None) => None,
+        (None, Some(_)) => bail!(
+            "{} would have no effect, and its CLI would run on the host; remove it, or set harnesses.{name}.executor \
+             to \"docker\"",
+            layers.describe_table(&format!("harnesses.{name}.pool")),
+        ),
+        (Some(executor), table) => {
+            let mut env = shared.env.clone();
+            env.retain(|name, _| variables::reaches_containers(name, shared.from_file.contains(name)));
+            env.extend(own_env.clone());
+            let Shared { pools: limits, paths, state_dir, .. } = shared;
+            let context = pool::Context { harness: &name, executor, limits, paths, state_dir, env };
+            Some(table.unwrap_or_default().resolve(context, |inner| key(&format!("pool.{inner}")))?)
+        }
+    };
+    let max_hold = pool.as_ref().and(shared.pools.max_hold.limit());
 
     let permissions = table.permissions.unwrap_or_default();
     if kind == Kind::Acp && permissions != Permissions::Full {
@@ -152,11 +187,14 @@ fn resolve_one(
     Ok(Harness {
         name,
         kind,
-        command: table.command.map(|command| shared.paths.of_command(command)),
+        command: table
+            .command
+            .map(|command| if pool.is_some() { command } else { shared.paths.of_command(command) }),
         permissions,
-        env,
+        env: shared.env.clone().into_iter().chain(own_env).collect(),
         models: table.models,
-        timeout: table.timeout.unwrap_or(shared.timeout).limit(),
+        timeout: table.timeout.unwrap_or(shared.timeout).limit().into_iter().chain(max_hold).min(),
         cancel_on_disconnect: table.cancel_on_disconnect,
+        pool,
     })
 }

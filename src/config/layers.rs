@@ -49,8 +49,14 @@ impl Layers {
                 // Sorts before the variables of single harnesses, which therefore win.
                 Meaning::DefaultExecutor => {
                     for harness in self.harnesses.clone() {
-                        self.set_for_harness(&harness, "executor", value, name);
+                        if self.file.get_string(&format!("harnesses.{harness}.executor")).is_err() {
+                            self.set_for_harness(&harness, "executor", value, name);
+                        }
                     }
+                }
+                Meaning::UnknownPoolSetting => {
+                    let known = Vec::from_iter(variables::POOL_SETTINGS.iter().map(|(suffix, _)| *suffix));
+                    bail!("{name} is no setting of a pool; those end in {}", known.join(", "));
                 }
                 Meaning::Approval { unlimited, .. } if value.eq_ignore_ascii_case(unlimited) => {}
                 Meaning::Approval { harness, .. } => bail!(
@@ -59,7 +65,7 @@ impl Layers {
                 ),
                 Meaning::Jail if ["off", "0", "false", "no"].contains(&value.to_lowercase().as_str()) => {}
                 Meaning::Jail => bail!(
-                    "{name} asks for a jail, which this version cannot provide; unset it to run agents unconfined"
+                    "{name} asks for a jail, which this version cannot provide; unset it, and confine agents with executor = \"docker\""
                 ),
                 Meaning::HarnessSetting { harness, .. } => {
                     self.warnings.push(format!("{name} has no effect: there is no harness named {harness}"));
@@ -103,6 +109,16 @@ impl Layers {
     /// A key with its source, for messages.
     pub fn describe(&self, key: &str) -> String {
         format!("{key} (from {})", self.overrides.get(key).map_or(&self.file_name, |(_, source)| source))
+    }
+
+    /// A table with the source of one of its keys.
+    pub fn describe_table(&self, table: &str) -> String {
+        self.describe(
+            self.overrides
+                .keys()
+                .find(|key| key.starts_with(&format!("{table}.")))
+                .map_or(table, String::as_str),
+        )
     }
 
     pub fn is_overridden(&self, key: &str) -> bool {

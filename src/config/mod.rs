@@ -5,6 +5,7 @@ mod file;
 mod harnesses;
 mod layers;
 mod paths;
+mod pool;
 #[cfg(test)]
 mod tests;
 mod variables;
@@ -14,11 +15,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use file::{Admission, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
+pub use file::{Admission, Executor, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
 pub use harnesses::{BUILT_IN, Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
 use paths::Paths;
 pub use paths::expand_home;
+pub use pool::{LoginMount, Pool};
 use variables::Meaning;
 
 /// What the units give in place of a secret whose file is gone. Left to fail, systemd would retry without end.
@@ -137,9 +139,17 @@ impl Settings {
                 "the credential {name} is kept from the CLIs, and this version has no other use for it"
             ));
         }
+        let state_dir = match file.state_dir {
+            Some(dir) => paths.of_setting(&dir),
+            None if flags.stdio => PathBuf::new(),
+            None => paths.state_dir()?,
+        };
         let shared = harnesses::Shared {
             backends: file.backends,
             timeout: file.runs.timeout,
+            from_file: dotenv.keys().cloned().collect(),
+            pools: file.pools,
+            state_dir: &state_dir,
             env: cli_environment(env, dotenv, &mut layers.warnings),
             paths: &paths,
         };
@@ -147,17 +157,13 @@ impl Settings {
             *socket = paths.of_setting(socket);
         }
         Ok(Self {
-            state_dir: match file.state_dir {
-                Some(dir) => paths.of_setting(&dir),
-                None if flags.stdio => PathBuf::new(),
-                None => paths.state_dir()?,
-            },
             runtime_dir: paths.runtime_dir(),
             workspaces: file.workspaces.iter().map(|dir| paths.of_setting(dir)).collect(),
             units: file.units,
             terminal: file.terminal,
             harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
             cli_env: shared.env,
+            state_dir,
             http: file.http,
             admission: file.admission,
             runs: file.runs,

@@ -59,6 +59,14 @@ fn a_mistake_is_named_with_its_key_and_source() {
         ("[harnesses.claude]\npermissions = 'ReadOnly'", None, "expected one of `none`, `read-only`, `full`"),
         ("[harnesses.goose]\ncommand = ['goose']", None, "harnesses.goose.kind"),
         ("[harnesses.goose]\nkind = 'acp'", None, "harnesses.goose.command"),
+        ("[harnesses.pi]\nexecutor = 'docker'\npool.workspace_root = '/'", None, "other than /"),
+        (
+            "[harnesses.pi]\nexecutor = 'docker'\npool.network = '--privileged'",
+            None,
+            "harnesses.pi.pool.network",
+        ),
+        ("[harnesses.pi]\nexecutor = 'docker'\npool.memory = '4 gigs'", None, "such as \"4g\""),
+        ("[harnesses.pi]\nexecutor = 'docker'", Some(("PI_DOCKER_USER", "me")), "user (from PI_DOCKER_USER)"),
         ("[admission]\nmax_active = 0", None, "admission.max_active"),
         ("[runs]\ntimeout_ms = -1", None, "runs.timeout_ms"),
         ("", Some(("BRIDGE_PORT", "70000")), "http.port (from BRIDGE_PORT)"),
@@ -80,7 +88,8 @@ fn asking_for_confinement_that_is_missing_stops_start_up() {
     for variable in [
         ("BRIDGE_JAIL_MODE", "write-jail"),
         ("WORKER_NET_JAIL", "1"),
-        ("CLAUDE_EXECUTOR", "docker"),
+        ("CLAUDE_DOCKER_NETWORK", "inner"),
+        ("CLAUDE_DOCKER_NETWROK", "inner"),
         ("FACTORY_AUTO", "low"),
     ] {
         assert!(refusal("", &[variable]).contains(variable.0));
@@ -133,4 +142,22 @@ fn the_bearer_can_be_a_systemd_credential() {
     let settings = Settings::of("", "", &[("CREDENTIALS_DIRECTORY", dir.path().to_str().unwrap())]).unwrap();
     assert_eq!(settings.http.bearer.unwrap().0, "token");
     assert!(refusal("[http]\nbearer = ' '", &[]).contains("one line of text"));
+}
+
+#[test]
+fn variables_make_a_pool_and_leave_no_way_around_it() {
+    let dotenv = "BRIDGE_DEFAULT_EXECUTOR=Docker\nCODEX_EXECUTOR=host\nCLAUDE_DOCKER_POOL_SIZE=2\n\
+                  CLAUDE_DOCKER_OAUTH_MOUNT=per-slot\nBRIDGE_POOL_MEMORY='1 GiB'\nBRIDGE_POOL_CPUS=0.5\nBRIDGE_SLOT_MAX_HOLD_MS=7";
+    let settings = Settings::of("", dotenv, &[]).unwrap();
+    for name in ["claude", "claudish"] {
+        let (pool, timeout) = (settings.harness(name).pool.as_ref().unwrap(), settings.harness(name).timeout);
+        assert_eq!((pool.size, pool.max_queue, pool.login), (2, 8, LoginMount::PerSlot));
+        assert_eq!(
+            (pool.memory.as_deref(), pool.cpus, timeout),
+            (Some("1gib"), Some(0.5), Some(Duration::from_millis(7)))
+        );
+        assert_eq!(pool.container_name(1), format!("cli-bridge-{name}-pool-1"));
+    }
+    assert!(["codex", "echo"].iter().all(|name| settings.harness(name).pool.is_none()));
+    assert!(settings.harnesses.iter().all(|harness| harness.kind != Kind::ClaudeTui));
 }

@@ -18,12 +18,33 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_RUN_MAX_REPLAY_DELTAS", "runs.max_replay_deltas"),
     ("BRIDGE_RUN_REPLAY_RETENTION_MS", "runs.replay_retention_ms"),
     ("BRIDGE_RUN_IDENTITY_RETENTION_MS", "runs.identity_retention_ms"),
+    ("BRIDGE_POOL_MEMORY", "pools.memory"),
+    ("BRIDGE_POOL_CPUS", "pools.cpus"),
+    ("BRIDGE_POOL_MAX_QUEUE", "pools.max_queue"),
+    ("BRIDGE_POOL_ACQUIRE_DEADLINE_MS", "pools.acquire_deadline_ms"),
+    ("BRIDGE_SLOT_MAX_HOLD_MS", "pools.max_hold_ms"),
     ("BRIDGE_HEALTH_CACHE_MS", "health.cache_ms"),
     ("BRIDGE_HEALTH_PROBE_TIMEOUT_MS", "health.probe_timeout_ms"),
     ("BRIDGE_TERMINAL_SOCKET", "terminal.socket"),
     ("BRIDGE_TERMINAL_IDLE_MS", "terminal.idle_ms"),
     ("BRIDGE_UNITS_WORKER_SOCKET", "units.worker_socket"),
     ("BRIDGE_UNITS_TMUX_SOCKET", "units.tmux_socket"),
+];
+
+/// What follows `CLAUDE_DOCKER_`, and the key that it sets in that harness's table.
+pub const POOL_SETTINGS: &[(&str, &str)] = &[
+    ("CONTAINER_CONFIG_DIR", "pool.container_config_dir"),
+    ("HOME", "pool.home"),
+    ("HOST", "pool.host"),
+    ("HOST_CONFIG_DIR", "pool.host_config_dir"),
+    ("HOST_HOME", "pool.host_home"),
+    ("IMAGE", "pool.image"),
+    ("NAME_PREFIX", "pool.name_prefix"),
+    ("NETWORK", "pool.network"),
+    ("OAUTH_MOUNT", "pool.login"),
+    ("POOL_SIZE", "pool.size"),
+    ("USER", "pool.user"),
+    ("WORKSPACE_ROOT", "pool.workspace_root"),
 ];
 
 /// Keys whose variable holds a comma-separated list.
@@ -94,6 +115,8 @@ pub enum Meaning {
         key: &'static str,
     },
     DefaultExecutor,
+    /// Perhaps a misspelt limit, so it is not passed over.
+    UnknownPoolSetting,
     /// Any value but `unlimited` asks for a limit in the CLI's own terms.
     Approval {
         harness: &'static str,
@@ -120,8 +143,11 @@ pub fn meaning(name: &str) -> Meaning {
             "TIMEOUT_MS" => return of_harness("timeout_ms"),
             "EXECUTOR" => return of_harness("executor"),
             "PROGRESS_MS" => return Meaning::Unsupported,
-            _ if suffix.starts_with("DOCKER_") => return Meaning::Unsupported,
             _ => {}
+        }
+        if let Some(rest) = suffix.strip_prefix("DOCKER_") {
+            let known = POOL_SETTINGS.iter().find(|(variable, _)| *variable == rest);
+            return known.map_or(Meaning::UnknownPoolSetting, |(_, key)| of_harness(key));
         }
     }
     if let Some(&(_, harness, unlimited)) = APPROVALS.iter().find(|(variable, ..)| *variable == name) {
@@ -153,11 +179,22 @@ pub fn is_private(name: &str) -> bool {
     name.starts_with("BRIDGE_") || SYSTEMD.contains(&name)
 }
 
+/// Whether a variable that CLIs inherit is also given to one in a container, where this machine's paths mean nothing.
+pub fn reaches_containers(name: &str, is_in_env_file: bool) -> bool {
+    const OTHER_PREFIXES: &[&str] =
+        &["ANTHROPIC", "CLAUDISH", "GH", "GITHUB", "GOOGLE", "MOONSHOT", "OPENAI", "ZAI", "ZHIPU"];
+    let has_prefix = name
+        .split_once('_')
+        .is_some_and(|(first, _)| CLI_PREFIXES.contains(&first) || OTHER_PREFIXES.contains(&first));
+    let is_ours = !matches!(meaning(name), Meaning::Foreign | Meaning::ProviderKey);
+    (is_in_env_file || has_prefix || name == "TZ") && !is_ours && !["HOME", "PATH"].contains(&name)
+}
+
 #[cfg(test)]
 #[test]
 fn every_variable_is_documented_beside_its_key() {
-    let manual = include_str!("../../docs/configuration.md");
-    for (variable, key) in SETTINGS {
+    let manual = [include_str!("../../docs/configuration.md"), include_str!("../../docs/pools.md")].concat();
+    for (variable, key) in SETTINGS.iter().chain(POOL_SETTINGS) {
         let documented =
             manual.lines().any(|row| row.contains(&format!("`{variable}`")) && row.contains(key));
         assert!(documented, "{variable} ({key})");

@@ -21,8 +21,9 @@ pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: 
 /// Waits for the first probes, while requests are already being served.
 pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, has_bearer: bool) {
     let verdicts = readiness.fresh_verdicts().await;
-    let (missing, present): (Vec<_>, Vec<_>) =
-        verdicts.iter().partition(|verdict| verdict.state == State::Missing);
+    let (missing, present): (Vec<_>, Vec<_>) = verdicts
+        .iter()
+        .partition(|verdict| verdict.state == State::Missing && verdict.harness.settings.pool.is_none());
     for verdict in present {
         say(&format!("  {}: {}", verdict.harness.name(), condition(verdict)));
     }
@@ -58,7 +59,14 @@ fn condition(verdict: &Verdict) -> String {
     }
     let login = verdict.login_method().map(|method| format!("login: {method}"));
     let note = verdict.harness.description.diagnostic_note.map(String::from);
-    let facts = [Some("ready".into()), verdict.findings.version.clone(), login, verdict.detail.clone(), note];
+    let pool = verdict
+        .harness
+        .settings
+        .pool
+        .as_ref()
+        .map(|pool| format!("in {} containers of {}", pool.size, pool.image));
+    let facts =
+        [Some("ready".into()), pool, verdict.findings.version.clone(), login, verdict.detail.clone(), note];
     Vec::from_iter(facts.into_iter().flatten()).join(", ")
 }
 

@@ -18,7 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub use listeners::resolve as http_addresses;
 
 use crate::config::{self, Flags, Settings};
-use crate::executor::{Executor, Readiness, Verdict};
+use crate::executor::{Executor, Pools, Readiness, Verdict};
 use crate::harness::Catalog;
 use crate::http::{self, Api, Guards};
 use crate::runs::Runs;
@@ -60,7 +60,7 @@ pub fn check(settings: &Settings) -> Result<()> {
 /// What a daemon with these settings would find, run by this user.
 pub fn probe_harnesses(settings: Settings) -> Result<Vec<Verdict>> {
     let (catalog, dir) = (Catalog::new(settings.harnesses)?, tempfile::tempdir()?);
-    let readiness = Readiness::new(&catalog, settings.health, dir.path().to_owned());
+    let readiness = Readiness::new(&catalog, &Pools::new(), settings.health, dir.path().to_owned());
     Ok(tokio::runtime::Runtime::new()?.block_on(readiness.fresh_verdicts()))
 }
 
@@ -103,11 +103,14 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     let socket = listeners::for_terminals(inherited, chosen_socket, settings.runtime_dir, state.path())?;
 
     let store = database.open()?;
-    let readiness = Arc::new(Readiness::new(&catalog, settings.health, state.subdirectory("probes")?));
-    let worker_socket = settings.units.worker_socket.clone();
+    let (workers, worker_socket) = (state.subdirectory("workers")?, settings.units.worker_socket.clone());
+    let executor =
+        Executor::new(workers, settings.workers, worker_socket, &catalog, &store.bridge_id().await?);
+    let readiness =
+        Arc::new(Readiness::new(&catalog, &executor.pools, settings.health, state.subdirectory("probes")?));
     let sessions = Arc::new(Sessions {
         store: store.clone(),
-        executor: Arc::new(Executor::new(state.subdirectory("workers")?, settings.workers, worker_socket)),
+        executor: Arc::new(executor),
         workspaces: state.subdirectory("workspaces")?,
         max_output_bytes: settings.runs.max_output_bytes.get(),
     });

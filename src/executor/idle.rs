@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Worker;
@@ -40,7 +41,7 @@ impl Idle {
                 let mut state = self.state();
                 match state.remove(|parked| parked.conversation.as_ref() == Some(conversation)) {
                     Some(parked) if parked.worker.is_linked() => return Some(parked.worker),
-                    Some(dead) => state.retire(dead.worker, dead.conversation),
+                    Some(dead) => drop(state.retire(dead.worker, dead.conversation)),
                     None => {}
                 }
                 let mut in_transit = state.in_transit.iter().filter(|(_, done)| !done.is_cancelled());
@@ -53,7 +54,7 @@ impl Idle {
     pub fn park(self: &Arc<Self>, worker: Worker, conversation: Option<Conversation>) {
         let mut state = self.state();
         if !worker.is_linked() || (conversation.is_none() && !worker.left_running) {
-            return state.retire(worker, conversation);
+            return drop(state.retire(worker, conversation));
         }
         let timer = CancellationToken::new();
         tokio::spawn(Arc::clone(self).expire(worker.name(), worker.link_closed(), timer.clone()));
@@ -71,6 +72,25 @@ impl Idle {
         if let Some(parked) = state.remove(|parked| parked.conversation.as_ref() == Some(conversation)) {
             state.retire(parked.worker, parked.conversation);
         }
+    }
+
+    /// If an idle worker is in this container: whether it has left something running.
+    pub fn tenant(&self, container: &str) -> Option<bool> {
+        self.state()
+            .parked
+            .iter()
+            .find(|parked| parked.is_in(container))
+            .map(|parked| parked.worker.left_running)
+    }
+
+    /// Gives the idle worker in this container time to end its CLI in good order.
+    pub async fn evict(&self, container: &str) {
+        let retired = {
+            let mut state = self.state();
+            let Some(parked) = state.remove(|parked| parked.is_in(container)) else { return };
+            state.retire(parked.worker, parked.conversation)
+        };
+        let _ = retired.await;
     }
 
     pub fn adopt(self: &Arc<Self>, home: Home, conversation: Option<Conversation>) {
@@ -99,17 +119,23 @@ impl Idle {
     }
 }
 
+impl Parked {
+    fn is_in(&self, container: &str) -> bool {
+        self.worker.container.as_deref() == Some(container)
+    }
+}
+
 impl State {
     fn remove(&mut self, matches: impl FnMut(&Parked) -> bool) -> Option<Parked> {
         Some(self.parked.remove(self.parked.iter().position(matches)?))
     }
 
-    fn retire(&mut self, worker: Worker, conversation: Option<Conversation>) {
+    fn retire(&mut self, worker: Worker, conversation: Option<Conversation>) -> JoinHandle<()> {
         let transit = self.begin_transit(conversation);
         tokio::spawn(async move {
             worker.retire().await;
             drop(transit);
-        });
+        })
     }
 
     fn begin_transit(&mut self, conversation: Option<Conversation>) -> DropGuard {

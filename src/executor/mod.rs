@@ -2,11 +2,13 @@
 
 mod idle;
 mod launch;
+pub mod pool;
 mod project_code;
 mod readiness;
 mod verdict;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,10 +19,16 @@ pub use verdict::{State, Verdict};
 pub use worker::Worker;
 
 use crate::config;
+use crate::harness::{Catalog, Harness};
 use crate::process::keys_in;
 use crate::store::Conversation;
 use crate::worker::Home;
+use crate::worker::link::Job;
 use idle::Idle;
+use pool::Pool;
+
+/// By harness.
+pub type Pools = BTreeMap<String, Arc<Pool>>;
 
 pub struct Executor {
     /// Holds one directory for each worker.
@@ -29,11 +37,22 @@ pub struct Executor {
     /// Connecting to it makes systemd start a worker.
     unit_socket: Option<PathBuf>,
     idle: Arc<Idle>,
+    pub pools: Pools,
 }
 
 impl Executor {
-    pub fn new(dir: PathBuf, settings: config::Workers, unit_socket: Option<PathBuf>) -> Self {
-        Self { dir, settings, unit_socket, idle: Arc::new(Idle::new(settings)) }
+    pub fn new(
+        dir: PathBuf,
+        settings: config::Workers,
+        unit_socket: Option<PathBuf>,
+        catalog: &Catalog,
+        bridge_id: &str,
+    ) -> Self {
+        let idle = Arc::new(Idle::new(settings));
+        let pool = |harness: &Arc<Harness>| {
+            Some((harness.name().to_owned(), Arc::new(Pool::new(harness, bridge_id, &idle)?)))
+        };
+        Self { dir, settings, unit_socket, pools: catalog.all().iter().filter_map(pool).collect(), idle }
     }
 
     /// Whether workers run in systemd's sandbox.
@@ -41,11 +60,16 @@ impl Executor {
         self.unit_socket.is_some()
     }
 
-    /// The conversation's idle worker, or a new one.
-    pub async fn lease(&self, conversation: Option<&Conversation>) -> io::Result<Worker> {
-        if let Some(conversation) = conversation
-            && let Some(worker) = self.idle.take(conversation).await
-        {
+    /// The conversation's idle worker, or a new one. Any other makes way, if it is in the job's container.
+    pub async fn lease(&self, conversation: Option<&Conversation>, job: &Job) -> io::Result<Worker> {
+        let own = match conversation {
+            Some(conversation) => self.idle.take(conversation).await,
+            None => None,
+        };
+        if let Some(container) = &job.container {
+            self.idle.evict(&container.name).await;
+        }
+        if let Some(worker) = own {
             return Ok(worker);
         }
         Worker::spawn(

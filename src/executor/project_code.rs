@@ -11,6 +11,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// What is in `home` or above it is the user's own. Blocks.
 pub fn find(cwd: &Path, home: Option<&Path>, signs: &[ProjectCode]) -> Option<PathBuf> {
+    signs.first()?;
     let home = home.and_then(|home| home.canonicalize().ok());
     let cwd = cwd.canonicalize().ok()?;
     let dirs = cwd.ancestors().take_while(|dir| !home.as_ref().is_some_and(|home| home.starts_with(dir)));

@@ -8,9 +8,10 @@ use futures_util::future::join_all;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout};
 
-use super::{State, Verdict};
+use super::pool::{Blueprint, Pool};
+use super::{Pools, State, Verdict};
 use crate::config;
-use crate::harness::Catalog;
+use crate::harness::{Catalog, Harness};
 use crate::turn::{FailureKind, Outcome};
 
 /// How long a caller waits for a stale verdict to be renewed before it makes do with the old one.
@@ -30,6 +31,7 @@ pub struct Readiness {
 
 struct Knowledge {
     verdict: Verdict,
+    pool: Option<Arc<Pool>>,
     renew_at: Instant,
     probing: bool,
     login_refused: bool,
@@ -37,9 +39,10 @@ struct Knowledge {
 
 impl Readiness {
     /// Looks for each program, which blocks briefly, and starts no probe yet.
-    pub fn new(catalog: &Catalog, settings: config::Health, dir: PathBuf) -> Self {
-        let first_look = |harness| {
+    pub fn new(catalog: &Catalog, pools: &Pools, settings: config::Health, dir: PathBuf) -> Self {
+        let first_look = |harness: Arc<Harness>| {
             watch::Sender::new(Knowledge {
+                pool: pools.get(harness.name()).cloned(),
                 verdict: Verdict::by_looking(harness).0,
                 renew_at: Instant::now(),
                 probing: false,
@@ -94,7 +97,10 @@ impl Readiness {
 
     fn renew(&self, known: &watch::Sender<Knowledge>, force: bool) {
         let starts_probe = known.send_if_modified(|known| {
-            (force || known.renew_at <= Instant::now()) && !std::mem::replace(&mut known.probing, true)
+            // A pool finds its own trouble, and a verdict from before that would hide its cure.
+            let is_overtaken = known.verdict.state == State::Ready && known.pool_trouble().is_some();
+            (force || is_overtaken || known.renew_at <= Instant::now())
+                && !std::mem::replace(&mut known.probing, true)
         });
         if starts_probe {
             tokio::spawn(probe(known.clone(), self.settings, self.dir.clone()));
@@ -103,13 +109,20 @@ impl Readiness {
 }
 
 impl Knowledge {
+    fn pool_trouble(&self) -> Option<String> {
+        self.pool.as_ref()?.trouble()
+    }
+
     fn verdict(&self) -> Verdict {
         let verdict = self.verdict.clone();
+        if let Some(trouble) = self.pool_trouble() {
+            return verdict.troubled(State::Missing, trouble);
+        }
         if !self.login_refused {
             return verdict;
         }
         let detail = format!("not logged in (the last turn was refused), {}", verdict.harness.login_fix());
-        Verdict { state: State::LoginRefused, detail: Some(detail), ..verdict }
+        verdict.troubled(State::LoginRefused, detail)
     }
 }
 
@@ -125,8 +138,19 @@ async fn probe(known: watch::Sender<Knowledge>, settings: config::Health, dir: P
     };
     let mut took = Duration::ZERO;
     if let Some(command) = command {
+        let (pool, harness, limit) =
+            (known.borrow().pool.clone(), Arc::clone(&verdict.harness), settings.probe_timeout.get());
+        let blueprint = match (pool, &harness.settings.pool) {
+            (Some(pool), _) => Some(pool.reconcile().await),
+            (None, Some(settings)) => Some(Blueprint::of(&harness, settings).await),
+            (None, None) => None,
+        };
         let (_permit, began) = (PROBING.acquire().await, Instant::now());
-        verdict = verdict.by_probing(&command, &dir, settings.probe_timeout.get()).await;
+        verdict = match blueprint {
+            None => verdict.by_probing(&command, &dir, limit).await,
+            Some(Ok(blueprint)) => verdict.by_visiting(&command, &blueprint, limit).await,
+            Some(Err(why)) => verdict.troubled(State::Missing, why),
+        };
         took = began.elapsed();
     }
     let life = match verdict.state {
@@ -135,7 +159,7 @@ async fn probe(known: watch::Sender<Knowledge>, settings: config::Health, dir: P
     };
     known.send_modify(|known| {
         // When the probe sees the cause for itself, it will see the cure too.
-        let login_refused = known.login_refused && verdict.state != State::LoggedOut;
-        *known = Knowledge { verdict, renew_at: Instant::now() + life, probing: false, login_refused };
+        known.login_refused &= verdict.state != State::LoggedOut;
+        (known.verdict, known.renew_at, known.probing) = (verdict, Instant::now() + life, false);
     });
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +11,10 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::launch::find_command;
-use crate::harness::{Findings, Harness, Login};
+use super::pool::{self, Blueprint};
+use crate::harness::{Findings, Harness, Login, Probe};
 use crate::process;
+use crate::process::container::{self, OWN_DIR};
 use crate::turn::{Timestamp, now};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,7 +62,9 @@ impl Verdict {
     pub(super) fn by_looking(harness: Arc<Harness>) -> (Self, Option<Vec<String>>) {
         let (state, detail, command) = match find_command(&harness) {
             Err(detail) => (State::Missing, Some(detail), None),
-            Ok(_) if harness.description.probes.is_empty() => (State::Ready, None, None),
+            Ok(_) if harness.description.probes.is_empty() && harness.settings.pool.is_none() => {
+                (State::Ready, None, None)
+            }
             Ok(command) => (State::Checking, None, Some(command)),
         };
         (Self { harness, state, findings: Arc::default(), detail, probed_at: now() }, command)
@@ -67,17 +72,63 @@ impl Verdict {
 
     pub(super) async fn by_probing(self, words: &[String], dir: &Path, limit: Duration) -> Self {
         let harness = Arc::clone(&self.harness);
-        let mut findings = Findings { dir: dir.display().to_string(), ..Findings::default() };
-        let (mut state, mut detail) = (State::Ready, None);
-        for (number, probe) in harness.description.probes.iter().enumerate() {
+        let start = |probe: &Probe| {
             let mut command = process::command(words);
             command
                 .envs(probe.default_env.iter().copied())
                 .envs(&harness.settings.env)
                 .env("PWD", dir)
                 .current_dir(dir);
+            (command, String::new())
+        };
+        let verdict = self.by_asking(start, dir, limit).await;
+        if let Some(url) = harness.proxy()
+            && let Err(error) = reach(url, limit).await
+        {
+            return verdict.troubled(State::Broken, format!("cannot reach its proxy: {error}"));
+        }
+        verdict
+    }
+
+    /// In a container with the login of the pool's first slot.
+    pub(super) async fn by_visiting(self, words: &[String], blueprint: &Blueprint, limit: Duration) -> Self {
+        if self.harness.description.probes.is_empty() {
+            return Self { state: State::Ready, ..self };
+        }
+        let visitor = match blueprint.start_visitor(0).await {
+            Ok(visitor) => visitor,
+            Err(why) => return self.troubled(State::Missing, why),
+        };
+        let (env, dir) = (pool::cli_env(&self.harness, blueprint.settings()), Path::new(OWN_DIR));
+        let start = |probe: &Probe| {
+            let env =
+                probe.default_env.iter().copied().chain(env.iter().map(|(name, value)| (&**name, &**value)));
+            (visitor.exec(words), container::entry(env, dir) + "\n")
+        };
+        let verdict = self.by_asking(start, dir, limit).await;
+        let _ = blueprint.remove(&visitor.name).await;
+        verdict
+    }
+
+    pub(super) fn troubled(self, state: State, detail: String) -> Self {
+        Self { state, detail: Some(detail), ..self }
+    }
+
+    /// `start` gives a probe's command, and what that is sent before the probe's own input.
+    async fn by_asking(
+        self,
+        start: impl Fn(&Probe) -> (Command, String),
+        dir: &Path,
+        limit: Duration,
+    ) -> Self {
+        let harness = Arc::clone(&self.harness);
+        let mut findings = Findings { dir: dir.display().to_string(), ..Findings::default() };
+        let (mut state, mut detail) = (State::Ready, None);
+        for (number, probe) in harness.description.probes.iter().enumerate() {
+            let (command, first_input) = start(probe);
             let asked = format!("`{} {}`", harness.program(), probe.args.first().unwrap_or(&""));
-            let (trouble, why) = match process::ask(command, probe, &mut findings, limit).await {
+            let (trouble, why) = match process::ask(command, &first_input, probe, &mut findings, limit).await
+            {
                 Ok(true) => continue,
                 Ok(false) => (State::Broken, format!("{asked} failed; run it to see why")),
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => {
@@ -91,11 +142,6 @@ impl Verdict {
         }
         if findings.login == Login::Missing {
             (state, detail) = (State::LoggedOut, Some(format!("not logged in, {}", harness.login_fix())));
-        }
-        if let Some(url) = harness.proxy()
-            && let Err(error) = reach(url, limit).await
-        {
-            (state, detail) = (State::Broken, Some(format!("cannot reach its proxy: {error}")));
         }
         Self { state, detail, findings: Arc::new(findings), probed_at: now(), ..self }
     }

@@ -24,6 +24,8 @@ pub struct Worker {
     run: Option<String>,
     /// Whether its turns have left processes running, such as a development server.
     pub left_running: bool,
+    /// The name of the container that it is the tenant of.
+    pub(super) container: Option<String>,
     link: Link<Command, Report>,
 }
 
@@ -84,6 +86,7 @@ impl Worker {
     pub fn start(&mut self, key: &str, mut job: Box<Job>) {
         job.launch.env.insert(MARK.into(), self.name());
         self.run = Some(key.into());
+        self.container = job.container.as_ref().map(|container| container.name.clone());
         self.command(Command::Start { run: key.into(), job });
     }
 
@@ -117,7 +120,7 @@ impl Worker {
     }
 
     fn unlinked(home: Home) -> Self {
-        Self { home, run: None, left_running: false, link: Link::closed() }
+        Self { home, run: None, left_running: false, container: None, link: Link::closed() }
     }
 
     async fn greet(&mut self, stream: UnixStream) -> io::Result<()> {
@@ -125,8 +128,8 @@ impl Worker {
         if hello.version > VERSION {
             return Err(io::Error::other("it is from a newer cli-bridge"));
         }
-        (self.link, self.run, self.left_running) =
-            (Link { pid: hello.pid, ..link }, hello.run, hello.left_running);
+        (self.link, self.run, self.left_running, self.container) =
+            (Link { pid: hello.pid, ..link }, hello.run, hello.left_running, hello.container);
         Ok(())
     }
 

@@ -21,6 +21,7 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::VERSION, Probe { reads_stderr: true, ..Probe::command(&["usage"], read_login) }],
     models: &["medium", "low", "high", "ultra"],
     login_args: "login",
+    state_dirs: &[".config/amp", ".local/share/amp"],
     resumes_elsewhere: true,
     ..Description::of(Program::OnPath("amp"), startup, SUPPORTS)
 };

@@ -53,7 +53,17 @@ impl Harness {
 
     /// What to do when the CLI is logged out.
     pub fn login_fix(&self) -> String {
-        self.description.login_fix(self.program(), &self.settings.env)
+        self.login_fix_in(0)
+    }
+
+    /// The same, if it is logged out in this slot of its pool.
+    pub fn login_fix_in(&self, slot: usize) -> String {
+        match &self.settings.pool {
+            Some(_) if self.proxy().is_none() => {
+                format!("run `cli-bridge harness login {} --slot {slot}`", self.name())
+            }
+            _ => self.description.login_fix(self.program(), &self.settings.env),
+        }
     }
 
     /// What to do when the program cannot be found.

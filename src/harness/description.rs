@@ -1,5 +1,7 @@
 //! What there is to say about a kind of harness.
 
+use std::path::Path;
+
 use serde::Serialize;
 
 use super::{Probe, Start, Startup, Toolbox};
@@ -21,6 +23,10 @@ pub struct Description {
     pub login_args: &'static str,
     /// The variable that picks one of several logins.
     pub account_variable: Option<&'static str>,
+    /// Whether that names a directory that stands for the home, and not the first of `state_dirs` itself.
+    pub account_is_a_home: bool,
+    /// Below the home: where it keeps its login and sessions.
+    pub state_dirs: &'static [&'static str],
     pub supports: Supports,
     /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
     pub resumes_elsewhere: bool,
@@ -112,6 +118,12 @@ pub enum Counting {
     Estimated,
 }
 
+impl ProjectCode {
+    pub fn refusal(found: &Path) -> String {
+        format!("the CLI would run the code in {}, which this turn's permissions forbid", found.display())
+    }
+}
+
 impl Description {
     /// What a description need not say.
     pub(super) const fn of(
@@ -128,6 +140,8 @@ impl Description {
             models: &[],
             login_args: "",
             account_variable: None,
+            account_is_a_home: false,
+            state_dirs: &[],
             supports,
             resumes_elsewhere: false,
             forgets_unfinished_turns: false,

@@ -12,6 +12,7 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::VERSION],
     login_args: "provider login",
     account_variable: Some("FORGE_CONFIG"),
+    state_dirs: &[".forge"],
     resumes_elsewhere: true,
     ..Description::of(Program::OnPath("forge"), startup, Supports::TEXT_ALONE)
 };

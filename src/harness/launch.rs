@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, Toolbox, describe};
+use super::{Driver, ProjectCode, Toolbox, describe};
 use crate::config::{Env, Kind};
 use crate::turn::{Failure, Turn};
 
@@ -46,6 +46,13 @@ pub struct Startup {
     /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
     pub is_in_terminal: bool,
     pub driver: Box<dyn Driver>,
+}
+
+impl Launch {
+    /// What its CLI would run from a project, although its tools are limited.
+    pub fn project_code(&self) -> &'static [ProjectCode] {
+        if self.tools.is_limited() { (describe(self.kind).project_code)(&self.tools) } else { &[] }
+    }
 }
 
 impl Start<'_> {

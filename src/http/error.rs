@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::executor::pool::Occupancy;
 use crate::runs::{Load, Overload, Refusal, Snapshot};
 use crate::store;
 use crate::turn::{Failure, FailureKind, Outcome, Timestamp, now};
@@ -84,6 +85,11 @@ impl ApiError {
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.body.details.insert(key.to_owned(), value.into());
         self
+    }
+
+    /// For a request that the bridge was too busy to start.
+    pub fn with_retry_soon(self) -> Self {
+        Self { retry_at: Some(now() + OVERLOAD_WAIT_MS), may_retry: true, ..self }
     }
 
     fn about_cursor(self, run: &Snapshot) -> Self {
@@ -168,6 +174,7 @@ impl From<Refusal> for ApiError {
 
 fn overloaded(overload: Overload, load: Load) -> ApiError {
     let (reason, message) = match overload {
+        Overload::Pool(pool) => return saturated(pool),
         Overload::QueueFull => {
             ("queue_full", "the bridge is busy and its queue is full; nothing was started")
         }
@@ -178,7 +185,22 @@ fn overloaded(overload: Overload, load: Load) -> ApiError {
     let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message)
         .with("reason", reason)
         .with("admission", admission(load));
-    ApiError { retry_at: Some(now() + OVERLOAD_WAIT_MS), may_retry: true, ..error }
+    error.with_retry_soon()
+}
+
+fn saturated(pool: Occupancy) -> ApiError {
+    let message = "this harness's pool has no free slot for the turn; nothing was started";
+    let error = ApiError::new(StatusCode::TOO_MANY_REQUESTS, "executor_saturated", message)
+        .with("capacity", true)
+        .with("provider_dispatch", "not_started")
+        .with("status", StatusCode::TOO_MANY_REQUESTS.as_u16())
+        .with("executor", pool.executor.as_str())
+        .with("in_flight", pool.busy)
+        .with("max", pool.size)
+        .with("queued", pool.queued)
+        .with("deadline_ms", json!(pool.deadline.unwrap_or_default().as_millis()))
+        .with("retry_after_ms", OVERLOAD_WAIT_MS);
+    error.with_retry_soon()
 }
 
 pub fn admission(Load { active, queued, max_active, max_queue }: Load) -> Value {

@@ -11,6 +11,7 @@ use super::State;
 use super::error::{self, ApiError, Result};
 use super::extract::{Id, Query};
 use crate::config::backend_name;
+use crate::executor::pool::Occupancy;
 use crate::executor::{self, Verdict};
 use crate::harness::{Catalog, Harness, Supports};
 use crate::turn::{Timestamp, now};
@@ -53,15 +54,34 @@ pub struct Backend<'a> {
     /// How many `/v1/models` lists.
     pub models: usize,
     supports: &'static Supports,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pool: Option<PoolLoad>,
     diagnostic: bool,
     probed_at: String,
     cached: bool,
 }
 
+#[derive(Serialize)]
+struct PoolLoad {
+    executor: &'static str,
+    size: usize,
+    busy: usize,
+    queued: usize,
+}
+
 pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCode, Json<Value>) {
     let asked_at = now();
     let verdicts = freshness.verdicts(&api).await;
-    let backends = Vec::from_iter(verdicts.iter().map(|verdict| Backend::of(verdict, asked_at)));
+    let backends = Vec::from_iter(verdicts.iter().map(|verdict| {
+        let pool = api.sessions.executor.pools.get(verdict.harness.name()).map(|pool| pool.occupancy());
+        let pool = pool.map(|Occupancy { executor, size, busy, queued, .. }| PoolLoad {
+            executor: executor.as_str(),
+            size,
+            busy,
+            queued,
+        });
+        Backend { pool, ..Backend::of(verdict, asked_at) }
+    }));
     let is_ok =
         backends.iter().any(|backend| !backend.diagnostic && matches!(backend.state, "ready" | "checking"));
     let report = json!({
@@ -99,6 +119,7 @@ impl<'a> Backend<'a> {
             version: verdict.findings.version.as_deref(),
             login_method: verdict.login_method(),
             detail: verdict.detail.as_deref().or(note),
+            pool: None,
             diagnostic: note.is_some(),
             probed_at: iso_time(verdict.probed_at),
             cached: verdict.probed_at < asked_at,

@@ -151,6 +151,7 @@ fn describe(run: &Snapshot) -> Value {
         "model": head.model,
         "sessionId": head.session_name,
         "sessionResumed": progress.resumed,
+        "slot": progress.slot,
         "status": run.status(),
         "state": state(run),
         "terminal": end.is_some(),

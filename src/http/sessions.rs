@@ -38,6 +38,7 @@ fn describe(session: &Session) -> Value {
         "harness": session.conversation.harness,
         "internalId": session.cli_session,
         "cwd": session.cwd,
+        "slot": session.slot,
         "turns": session.turns,
         "createdAt": session.created_at,
         "lastUsedAt": session.last_used_at,

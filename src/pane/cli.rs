@@ -108,6 +108,6 @@ fn ask_version(spec: &Spec) -> Option<Version> {
     command.envs(&spec.env).current_dir(&spec.cwd);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     let mut findings = Findings::default();
-    runtime.block_on(process::ask(command, &Probe::VERSION, &mut findings, VERSION_PATIENCE)).ok()?;
+    runtime.block_on(process::ask(command, "", &Probe::VERSION, &mut findings, VERSION_PATIENCE)).ok()?;
     Version::find(&findings.version?)
 }

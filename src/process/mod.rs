@@ -1,8 +1,10 @@
 //! Starting processes, and ending them with everything they started.
 
+pub mod container;
 mod dir;
 pub mod link;
 mod probe;
+pub mod shell;
 mod table;
 mod tmux;
 
@@ -18,7 +20,7 @@ use rustix::process::Signal;
 
 pub use dir::{Access, check_dir};
 pub use probe::ask;
-pub use table::{Process, Ticks, descendants, kill_all, marked};
+pub use table::{Process, Ticks, descendants, kill_all, kill_all_by, marked, signal};
 pub use tmux::{Tmux, TmuxOwner};
 
 /// This very program, even after an upgrade has replaced or deleted its file.

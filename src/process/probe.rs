@@ -18,6 +18,7 @@ const NICENESS: i32 = 5;
 /// Returns whether the probe succeeded, and leaves nothing of its process group behind.
 pub async fn ask(
     mut command: Command,
+    first_input: &str,
     probe: &Probe,
     findings: &mut Findings,
     limit: Duration,
@@ -32,17 +33,25 @@ pub async fn ask(
     let _ = group.0.map(|group| rustix::process::setpriority_pgrp(Some(group), NICENESS));
 
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} ms", limit.as_millis()));
-    let succeeded = timeout(limit, converse(&mut child, probe, findings)).await.map_err(late)?;
+    let succeeded = timeout(limit, converse(&mut child, first_input, probe, findings)).await.map_err(late)?;
     let _ = timeout(EXIT_PATIENCE, child.wait()).await;
     succeeded
 }
 
-async fn converse(child: &mut Child, probe: &Probe, findings: &mut Findings) -> io::Result<bool> {
+async fn converse(
+    child: &mut Child,
+    first_input: &str,
+    probe: &Probe,
+    findings: &mut Findings,
+) -> io::Result<bool> {
     let output: Box<dyn AsyncRead + Send + Unpin> = match child.stdout.take() {
         Some(stdout) => Box::new(stdout),
         None => Box::new(child.stderr.take().ok_or(io::ErrorKind::BrokenPipe)?),
     };
     let mut lines = BufReader::new(output.take(MAX_OUTPUT_BYTES)).split(b'\n');
+    if let Some(input) = &mut child.stdin {
+        let _ = input.write_all(first_input.as_bytes()).await;
+    }
     let mut unsent = (probe.input)();
     let mut input = child.stdin.take().filter(|_| !unsent.is_empty());
     loop {

@@ -23,7 +23,16 @@ pub struct Process {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticks(u64);
 
+impl Process {
+    /// From the text of `/proc/PID/stat`.
+    pub fn parse(stat: &str) -> Option<Self> {
+        parse_stat(Pid::from_raw(stat.split(' ').next()?.parse().ok().filter(|pid| *pid > 0)?)?, stat)
+    }
+}
+
 impl Ticks {
+    pub const BOOT: Self = Self(0);
+
     pub fn now() -> Self {
         let uptime = clock_gettime(ClockId::Boottime);
         let per_second = rustix::param::clock_ticks_per_second();
@@ -61,6 +70,18 @@ pub fn marked(name: &str, value: &str) -> Vec<Process> {
 
 /// Kills what `find` returns until it returns nothing, so a fork cannot outrun it. Returns the victims.
 pub fn kill_all(find: impl Fn() -> Vec<Process>) -> Vec<Process> {
+    kill_all_by(find, |pids| signal(pids, Signal::KILL))
+}
+
+/// One that has just exited is fine, and one that may not be signalled is found again.
+pub fn signal(pids: &[Pid], signal: Signal) {
+    for pid in pids {
+        let _ = rustix::process::kill_process(*pid, signal);
+    }
+}
+
+/// The same as [`kill_all`], for processes that need not be this machine's.
+pub fn kill_all_by(find: impl Fn() -> Vec<Process>, kill: impl Fn(&[Pid])) -> Vec<Process> {
     let give_up = Instant::now() + KILL_PATIENCE;
     let mut victims = HashMap::new();
     loop {
@@ -72,11 +93,8 @@ pub fn kill_all(find: impl Fn() -> Vec<Process>) -> Vec<Process> {
             tracing::error!("some processes cannot be killed: {alive:?}");
             break;
         }
-        for process in alive {
-            // One that has just exited is fine; one that may not be signalled is reported above.
-            let _ = rustix::process::kill_process(process.pid, Signal::KILL);
-            victims.insert(process.pid, process);
-        }
+        kill(&Vec::from_iter(alive.iter().map(|process| process.pid)));
+        victims.extend(alive.into_iter().map(|process| (process.pid, process)));
         thread::sleep(Duration::from_millis(2));
     }
     victims.into_values().collect()

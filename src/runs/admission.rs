@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::config;
+use crate::executor::pool::Occupancy;
 
 /// The right to run one turn.
 pub type Slot = OwnedSemaphorePermit;
@@ -28,6 +29,7 @@ pub struct Load {
 pub enum Overload {
     QueueFull,
     QueueTimeout,
+    Pool(Occupancy),
 }
 
 impl Admission {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::admission::Slot;
 use super::lane::Place;
+use super::room::Room;
 use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
@@ -26,7 +26,7 @@ pub struct Course {
     runs: Arc<Runs>,
     pub run: Arc<Run>,
     place: Option<Place>,
-    slot: Option<Slot>,
+    room: Room,
     tally: Tally,
 }
 
@@ -45,9 +45,9 @@ pub enum Stage {
 }
 
 impl Course {
-    pub fn new(runs: &Arc<Runs>, run: Arc<Run>, place: Option<Place>, slot: Option<Slot>) -> Self {
+    pub fn new(runs: &Arc<Runs>, run: Arc<Run>, place: Option<Place>, room: Room) -> Self {
         let tally = Tally::new(&run.head.key, &run.state.borrow().progress);
-        Self { runs: Arc::clone(runs), run, place, slot, tally }
+        Self { runs: Arc::clone(runs), run, place, room, tally }
     }
 
     pub async fn run_from(mut self, stage: Stage) {
@@ -80,32 +80,34 @@ impl Course {
             if let Some(place) = &self.place {
                 place.reach_front().await;
             }
-            self.runs.admission.wait().await
+            self.runs.wait_for_room(&self.run.head).await
         };
-        self.slot = tokio::select! {
+        self.room = tokio::select! {
             biased;
             () = self.run.cancel_requested() => return Err(Outcome::Cancelled),
-            slot = its_turn => slot,
+            room = its_turn => room,
         };
         let request = self.load_request().await;
-        let plan = self.plan(&request).await.map_err(Outcome::Failed)?;
-        let mut worker = self.runs.lease(&self.run.head).await.map_err(Outcome::Failed)?;
-        let dispatch = plan.dispatch_to(&worker);
+        let mut plan = self.plan(&request).await.map_err(Outcome::Failed)?;
+        let leased = self.runs.lease(&self.run.head, &mut self.room, &mut plan).await;
+        let (mut worker, dispatch) = leased.map_err(Outcome::Failed)?;
         persist(|| self.runs.store.dispatch(self.run.num, dispatch.clone())).await;
-        self.run.state.send_modify(|state| state.progress.worker = Some(dispatch.worker));
+        self.run.state.send_modify(|state| state.progress.note(&dispatch));
         worker.start(&self.run.head.key, plan.job);
         Ok((worker, request))
     }
 
     /// Only the worker that the store names is ever sent the job, so the run cannot execute twice.
-    async fn resume(&self, worker: &mut Worker, request: &Request) -> Result<(), Outcome> {
+    async fn resume(&mut self, worker: &mut Worker, request: &Request) -> Result<(), Outcome> {
         let key = &self.run.head.key;
         if worker.has_run(key) || !worker.is_linked() {
             worker.follow(key);
         } else if self.is_being_cancelled() {
             return Err(Outcome::Cancelled);
         } else {
-            worker.start(key, self.plan(request).await.map_err(Outcome::Failed)?.job);
+            let mut job = self.plan(request).await.map_err(Outcome::Failed)?.job;
+            self.runs.place(&self.run.head, &mut self.room, &mut job).await.map_err(Outcome::Failed)?;
+            worker.start(key, job);
         }
         Ok(())
     }
@@ -189,7 +191,7 @@ impl Course {
         if let Some((worker, _)) = dispatched {
             self.runs.executor.release(worker, head.conversation());
         }
-        (self.slot, self.place) = (None, None);
+        (self.room, self.place) = (Room::default(), None);
         self.publish(update);
     }
 

@@ -4,6 +4,7 @@ mod admission;
 mod course;
 mod lane;
 mod reader;
+mod room;
 mod run;
 mod submit;
 mod tally;
@@ -20,11 +21,11 @@ pub use run::{Run, Snapshot};
 pub use submit::Submission;
 
 use crate::config;
-use crate::executor::{Executor, Readiness, Worker};
+use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
 use crate::sessions::Sessions;
-use crate::store::{self, Conversation, RunFilter, RunHead, Store, StoredRun};
-use crate::turn::{Failure, FailureKind, now};
+use crate::store::{self, Conversation, RunFilter, Store, StoredRun};
+use crate::turn::{Failure, now};
 use admission::Admission;
 use lane::Lane;
 use submit::Claim;
@@ -167,13 +168,6 @@ impl Runs {
 
     fn lane(&self, conversation: Conversation) -> Arc<Lane> {
         self.lanes.share(conversation, Lane::default(), |_| true)
-    }
-
-    async fn lease(&self, head: &RunHead) -> Result<Worker, Failure> {
-        self.executor.lease(head.conversation().as_ref()).await.map_err(|error| {
-            tracing::error!("cannot start a worker: {error}");
-            Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
-        })
     }
 
     fn max_replay(&self) -> u64 {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::admission::{Overload, Slot};
+use super::admission::Overload;
 use super::course::{Course, Stage};
 use super::lane::Entrance;
+use super::room::Room;
 use super::{Reader, Reading, Refusal, Runs};
 use crate::harness::Harness;
 use crate::store::{Progress, RunHead, StoredRun};
@@ -78,7 +79,7 @@ impl Runs {
             session_name: submission.session_name,
             started_at: 0,
         };
-        let (entrance, slot) = self.admit(&head).await.map_err(|overload| {
+        let (entrance, room) = self.admit(&head).await.map_err(|overload| {
             if let Some(turn) = &mut claim_turn {
                 *turn.overload = Some(overload);
             }
@@ -91,7 +92,7 @@ impl Runs {
         let accepted = tokio::spawn(async move {
             let _claim_turn = claim_turn;
             let (course, stage) =
-                runs.claim(head, &submission.harness, submission.request, entrance, slot).await?;
+                runs.claim(head, &submission.harness, submission.request, entrance, room).await?;
             let reader = Reader::attach(&runs, Arc::clone(&course.run), reading);
             tokio::spawn(course.run_from(stage));
             reader
@@ -125,22 +126,17 @@ impl Runs {
         }
     }
 
-    /// Gives no slot to a turn that is behind others of its conversation: it waits for one in the store.
-    async fn admit(&self, head: &RunHead) -> Result<(Option<Entrance>, Option<Slot>), Overload> {
-        let admit = async {
-            let entrance = match head.conversation() {
-                Some(conversation) => Some(self.lane(conversation).enter().await.ok_or(Overload::QueueFull)?),
-                None => None,
-            };
-            if entrance.as_ref().is_some_and(Entrance::is_behind_others) {
-                return Ok((entrance, None));
-            }
-            Ok((entrance, Some(self.admission.admit().await?)))
+    /// Gives no room to a turn that is behind others of its conversation: it waits for that in the store.
+    async fn admit(&self, head: &RunHead) -> Result<(Option<Entrance>, Option<Room>), Overload> {
+        let enter = async |conversation| self.lane(conversation).enter().await.ok_or(Overload::QueueFull);
+        let entrance = match head.conversation() {
+            Some(conversation) => Some(self.in_queue_time(enter(conversation)).await?),
+            None => None,
         };
-        match self.admission.settings.queue_timeout.limit() {
-            Some(limit) => tokio::time::timeout(limit, admit).await.unwrap_or(Err(Overload::QueueTimeout)),
-            None => admit.await,
+        if entrance.as_ref().is_some_and(Entrance::is_behind_others) {
+            return Ok((entrance, None));
         }
+        Ok((entrance, Some(self.admit_to_room(head).await?)))
     }
 
     async fn claim(
@@ -149,18 +145,17 @@ impl Runs {
         harness: &Arc<Harness>,
         request: Request,
         entrance: Option<Entrance>,
-        slot: Option<Slot>,
+        mut room: Option<Room>,
     ) -> Result<(Course, Stage), Failure> {
         // Even a run that must wait is planned now, so that a bad `cwd` is refused before anything is bound.
-        let plan = self.sessions.plan(&head, harness, &request).await?;
-        let worker = match slot {
-            Some(_) => Some(self.lease(&head).await?),
-            None => None,
+        let mut plan = self.sessions.plan(&head, harness, &request).await?;
+        let (worker, dispatch) = match &mut room {
+            Some(room) => Some(self.lease(&head, room, &mut plan).await?).unzip(),
+            None => (None, None),
         };
         let request = Arc::new(request);
-        let dispatch = worker.as_ref().map(|worker| plan.dispatch_to(worker));
-        let progress =
-            Progress { worker: dispatch.as_ref().map(|to| to.worker.clone()), ..Progress::default() };
+        let mut progress = Progress::default();
+        dispatch.iter().for_each(|dispatch| progress.note(dispatch));
         let num = match self.store.claim(head.clone(), Arc::clone(&request), dispatch).await {
             Ok(num) => num,
             Err(error) => {
@@ -179,7 +174,8 @@ impl Runs {
             head.harness
         );
         let run = self.remember(StoredRun { num, head, progress });
-        let course = Course::new(self, run, entrance.map(|entrance| entrance.join(num)), slot);
+        let course =
+            Course::new(self, run, entrance.map(|entrance| entrance.join(num)), room.unwrap_or_default());
         Ok((
             course,
             worker.map_or(Stage::Queued, |worker| Stage::Dispatched { worker, job: plan.job, request }),

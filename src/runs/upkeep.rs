@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::Runs;
 use super::course::{Course, Stage};
+use super::room::Room;
 use crate::turn::now;
 
 impl Runs {
@@ -26,15 +27,18 @@ impl Runs {
             self.unread.add(&stored.head);
             let place =
                 stored.head.conversation().map(|conversation| self.lane(conversation).join(stored.num));
-            let (stage, slot) = match stored.progress.worker.clone() {
-                Some(worker) => (Stage::Recovered { worker }, self.admission.free_slot()),
-                None => (Stage::Queued, None),
+            let (stage, room) = match stored.progress.worker.clone() {
+                Some(worker) => (Stage::Recovered { worker }, self.retake_room(&stored)),
+                None => (Stage::Queued, Room::default()),
             };
-            (Course::new(self, self.remember(stored), place, slot), stage)
+            (Course::new(self, self.remember(stored), place, room), stage)
         }));
         let count = courses.len();
         for (course, stage) in courses {
             tokio::spawn(course.run_from(stage));
+        }
+        for pool in self.executor.pools.values() {
+            tokio::spawn(Arc::clone(pool).keep_reconciling());
         }
         Ok(count)
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 pub use history::KEPT_MESSAGE_BYTES;
 
+use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
 use crate::harness::{Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
@@ -21,7 +22,7 @@ pub struct Sessions {
     pub max_output_bytes: u64,
 }
 
-/// A request made ready for a worker.
+/// A request made ready for a worker, but for its container if it is to have one.
 pub struct Plan {
     pub job: Box<Job>,
     workspace: String,
@@ -29,8 +30,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn dispatch_to(&self, worker: &Worker) -> Dispatch {
-        Dispatch { worker: worker.name(), workspace: self.workspace.clone(), session: self.session.clone() }
+    pub fn dispatch_to(&self, worker: &Worker, seat: Option<&Seat>) -> Dispatch {
+        Dispatch {
+            worker: worker.name(),
+            slot: seat.map(Seat::number),
+            workspace: self.workspace.clone(),
+            session: self.session.clone(),
+        }
     }
 }
 
@@ -60,7 +66,8 @@ impl Sessions {
         });
 
         let workspace = session.map_or(&head.key, |session| &session.workspace).clone();
-        let dir = cwd.as_ref().map_or_else(|| self.workspaces.join(&workspace), PathBuf::from);
+        let scratch = if harness.settings.pool.is_some() { Path::new(SCRATCH_DIR) } else { &self.workspaces };
+        let dir = cwd.as_ref().map_or_else(|| scratch.join(&workspace), PathBuf::from);
         let kept = kept.unwrap_or_default();
         let (resent, new) = history::split(&request.messages, &kept);
 
@@ -77,6 +84,7 @@ impl Sessions {
                 head,
             )
             .await?,
+            container: None,
             make_cwd: cwd.is_none(),
             resume: resume.clone(),
             history: history::merge(kept, resent),
@@ -145,7 +153,11 @@ impl Sessions {
     pub async fn sweep_workspaces(&self) -> anyhow::Result<()> {
         // Listed first: a directory is made only after the row that refers to it.
         let present = crate::process::keys_in(&self.workspaces).await?;
-        Ok(self.remove_unused(present).await?)
+        self.remove_unused(present).await?;
+        for pool in self.executor.pools.values() {
+            pool.remove_scratch_dirs(&self.store.unused_workspaces(pool.scratch_dirs().await).await?).await;
+        }
+        Ok(())
     }
 
     async fn remove_unused(&self, workspaces: Vec<String>) -> store::Result<()> {

@@ -17,6 +17,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0001_runs_and_sessions.sql")),
     M::up(include_str!("../../migrations/0002_terminals.sql")),
     M::up(include_str!("../../migrations/0003_profiles.sql")),
+    M::up(include_str!("../../migrations/0004_pools.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
@@ -80,4 +81,11 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     connection.busy_timeout(Duration::from_secs(5))?;
     connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
+}
+
+impl Store {
+    /// Made with the database, and the same ever after.
+    pub async fn bridge_id(&self) -> super::Result<String> {
+        self.read(|connection| connection.query_row("SELECT id FROM bridge", [], |row| row.get(0))).await
+    }
 }

@@ -31,6 +31,8 @@ pub struct RunHead {
 pub struct Progress {
     /// `None` while the run waits for its turn.
     pub worker: Option<String>,
+    /// Of its harness's pool.
+    pub slot: Option<usize>,
     /// Whether the CLI continued its session, once that is known.
     pub resumed: Option<bool>,
     pub events: u64,
@@ -59,6 +61,7 @@ pub struct StoredRun {
 #[derive(Clone)]
 pub struct Dispatch {
     pub worker: String,
+    pub slot: Option<usize>,
     pub workspace: String,
     pub session: Option<SessionUse>,
 }
@@ -88,6 +91,12 @@ const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :
 
 /// Small enough that a sweep does not hold up the writer.
 const SWEEP_ROWS: usize = 100;
+
+impl Progress {
+    pub fn note(&mut self, dispatch: &Dispatch) {
+        (self.worker, self.slot) = (Some(dispatch.worker.clone()), dispatch.slot);
+    }
+}
 
 impl RunHead {
     pub fn conversation(&self) -> Option<Conversation> {
@@ -251,8 +260,8 @@ fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) ->
     let session =
         dispatch.session.as_ref().map(|used| sessions::record_use(connection, used, dispatch)).transpose()?;
     connection
-        .prepare_cached("UPDATE runs SET worker = ?, workspace = ?, session = ? WHERE num = ?")?
-        .execute(params![dispatch.worker, dispatch.workspace, session, run])
+        .prepare_cached("UPDATE runs SET worker = ?, slot = ?, workspace = ?, session = ? WHERE num = ?")?
+        .execute(params![dispatch.worker, dispatch.slot, dispatch.workspace, session, run])
         .map(drop)
 }
 
@@ -297,6 +306,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
         },
         progress: Progress {
             worker: row.get("worker")?,
+            slot: row.get("slot")?,
             resumed: row.get("resumed")?,
             events: row.get("last_seq")?,
             folded: row.get("folded_seq")?,

@@ -22,6 +22,7 @@ pub struct Session {
     pub conversation: Conversation,
     pub cli_session: Option<String>,
     pub worker: String,
+    pub slot: Option<usize>,
     pub workspace: String,
     pub cwd: Option<String>,
     pub system: Option<String>,
@@ -80,6 +81,19 @@ impl Store {
         .await
     }
 
+    /// The slot of its harness's pool that a session last ran in.
+    pub async fn slot_of(&self, Conversation { harness, name }: Conversation) -> Result<Option<usize>> {
+        let sql = "SELECT slot FROM sessions WHERE name = ? AND harness = ?";
+        self.read(move |connection| {
+            Ok(connection
+                .prepare_cached(sql)?
+                .query_row([name, harness], |row| row.get(0))
+                .optional()?
+                .flatten())
+        })
+        .await
+    }
+
     /// Latest used first.
     pub async fn sessions(&self, limit: usize) -> Result<Vec<Session>> {
         let sql = "SELECT * FROM sessions ORDER BY last_used_at DESC, num DESC LIMIT ?";
@@ -114,17 +128,17 @@ pub(super) fn record_use(
     let profile = used.profile.as_ref().map(Json);
     connection
         .prepare_cached(
-            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10)
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12)
              ON CONFLICT DO UPDATE
              SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
-                 cli_session = ?11
+                 cli_session = ?11, slot = ?12
              RETURNING num",
         )?
         .query_row(
             params![
                 name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
-                used.at, profile, used.cli_session,
+                used.at, profile, used.cli_session, dispatch.slot,
             ],
             |row| row.get(0),
         )
@@ -187,6 +201,7 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         conversation: Conversation { harness: row.get("harness")?, name: row.get("name")? },
         cli_session: row.get("cli_session")?,
         worker: row.get("worker")?,
+        slot: row.get("slot")?,
         workspace: row.get("workspace")?,
         cwd: row.get("cwd")?,
         system: row.get("system")?,

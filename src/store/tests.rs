@@ -51,7 +51,8 @@ impl Scratch {
             model: "m".into(),
             at: 0,
         };
-        let dispatch = Dispatch { worker: "w".into(), workspace: "x".into(), session: Some(session) };
+        let dispatch =
+            Dispatch { worker: "w".into(), slot: None, workspace: "x".into(), session: Some(session) };
         self.claim(head, Arc::new(Request::default()), Some(dispatch)).await
     }
 

@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitStatus, Stdio};
+use std::path::Path;
+use std::process::ExitStatus;
+use std::rc::Rc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -12,6 +14,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions};
 
 use super::inputs::{self, Input, Inputs, Serial};
+use super::place::{Place, Started};
+use crate::config::Env;
 use crate::process::{self, Process, Ticks};
 
 const MAX_UNREAD_LINES: usize = 256;
@@ -24,8 +28,12 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Child {
     pub serial: Serial,
-    /// Also its process group.
+    place: Rc<dyn Place>,
+    /// The worker's child: the CLI itself, or the engine's client for it.
+    spawned: Pid,
+    /// In its place. Also its process group.
     pid: Pid,
+    session: Pid,
     born: Ticks,
     /// Those of its terminal or its MCP servers.
     pub other_groups: Vec<i32>,
@@ -36,12 +44,17 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(serial: Serial, mut command: Command, inputs: &Inputs) -> io::Result<Self> {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        process::tie_to_parent(&mut command);
-        let born = Ticks::now();
+    pub fn spawn(
+        serial: Serial,
+        place: &Rc<dyn Place>,
+        words: &[String],
+        env: &Env,
+        cwd: &Path,
+        inputs: &Inputs,
+    ) -> io::Result<Self> {
+        let born = place.now();
         // `reap` waits for it.
-        let mut child = command.spawn()?;
+        let Started { mut child, pid, session } = place.start(words, env, cwd)?;
         let (Some(mut stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -60,10 +73,12 @@ impl Child {
             drop(while_open);
         })?;
         inputs::watch_cli(serial, stdout, inputs.clone())?;
-        let pid = Pid::from_child(&child);
         Ok(Self {
             serial,
+            place: Rc::clone(place),
+            spawned: Pid::from_child(&child),
             pid,
+            session,
             born,
             other_groups: Vec::new(),
             stdin: lines,
@@ -85,13 +100,13 @@ impl Child {
 
     /// Counts all that it has started so far as part of it.
     pub fn claim_descendants(&mut self) {
-        let newer = process::descendants().into_iter().filter(|process| process.born >= self.born);
+        let newer = self.place.processes().into_iter().filter(|process| process.born >= self.born);
         self.other_groups.extend(newer.filter_map(|process| process.group).map(Pid::as_raw_pid));
     }
 
-    /// A CLI's helpers stay in the worker's session, while its shell commands get their own.
+    /// A CLI's helpers stay in its session, while its shell commands get their own.
     pub fn is_part(&self, process: &Process) -> bool {
-        process.session == Some(rustix::process::getpid())
+        process.session == Some(self.session)
             || process
                 .group
                 .is_some_and(|group| group == self.pid || self.other_groups.contains(&group.as_raw_pid()))
@@ -107,7 +122,7 @@ impl Child {
     /// Ends the process and its groups. What its shell commands left running stays.
     pub fn stop(&mut self) {
         if self.exit.is_none() {
-            let _ = rustix::process::kill_process(self.pid, Signal::TERM);
+            self.place.signal(&[self.pid], Signal::TERM);
         }
         self.close_input();
         let give_up = Instant::now() + EXIT_PATIENCE;
@@ -115,9 +130,10 @@ impl Child {
             thread::sleep(Duration::from_millis(2));
             reap(Some(self));
         }
-        process::kill_all(|| {
-            process::descendants().into_iter().filter(|other| self.is_part(other)).collect()
-        });
+        self.place.kill(|other| self.is_part(other));
+        if self.exit.is_none() {
+            process::signal(&[self.spawned], Signal::KILL);
+        }
         reap(None);
     }
 }
@@ -125,7 +141,7 @@ impl Child {
 /// Collects every child that has exited, adopted ones too, and notes it if `child` is among them.
 pub fn reap(mut child: Option<&mut Child>) {
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-        if let Some(child) = child.as_deref_mut().filter(|child| child.pid == pid) {
+        if let Some(child) = child.as_deref_mut().filter(|child| child.spawned == pid) {
             child.exit = Some(ExitStatus::from_raw(status.as_raw()));
         }
     }

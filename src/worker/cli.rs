@@ -1,13 +1,13 @@
 //! A running CLI and its driver.
 
-use std::path::Path;
-use std::process::Command;
-use std::{fs, io};
+use std::io;
+use std::rc::Rc;
 
 use super::Home;
 use super::child::Child;
 use super::inputs::{Inputs, Serial};
 use super::link::Job;
+use super::place::Place;
 use crate::config::Env;
 use crate::harness::{Driver, Exit, Launch, Start, Step};
 use crate::process;
@@ -29,27 +29,25 @@ pub struct Cli {
 pub struct LineTooLong;
 
 impl Cli {
-    pub fn spawn(serial: Serial, job: &Job, home: &Home, inputs: &Inputs) -> Result<Self, Failure> {
-        let (launch, dir) = (&job.launch, home.cli_files());
+    pub fn spawn(
+        serial: Serial,
+        job: &Job,
+        home: &Home,
+        place: &Rc<dyn Place>,
+        inputs: &Inputs,
+    ) -> Result<Self, Failure> {
+        let (launch, dir) = (&job.launch, place.files_dir());
         let startup =
             Start { launch, resume: job.resume.as_deref(), turn: &job.turn, dir: &dir }.startup()?;
-        if job.make_cwd {
-            process::make_private_dir(&launch.cwd).map_err(|error| cannot_make(&launch.cwd, &error))?;
-        }
-        // An earlier process's files would lend this one its servers or its prompt.
-        let _ = fs::remove_dir_all(&dir);
-        for (path, text) in &startup.files {
-            let write =
-                process::make_private_dir(path.parent().unwrap_or(&dir)).and_then(|()| fs::write(path, text));
-            write.map_err(|error| cannot_make(path, &error))?;
-        }
+        place.prepare(job, &startup.files)?;
 
         let defaults = startup.default_env.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         let env = defaults.chain(launch.env.clone()).chain(startup.env).collect();
         let relay =
             [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
-        let words = if startup.is_in_terminal { &relay } else { &launch.command };
-        let child = Child::spawn(serial, command(words, &startup.args, &env, &launch.cwd), inputs);
+        let words =
+            [if startup.is_in_terminal { relay } else { launch.command.clone() }, startup.args].concat();
+        let child = Child::spawn(serial, place, &words, &env, &launch.cwd, inputs);
         Ok(Self {
             child: child.map_err(|error| cannot_start(launch, &error))?,
             driver: startup.driver,
@@ -61,12 +59,18 @@ impl Cli {
     }
 
     /// Carries out [`Step::Run`].
-    pub fn run_again(&mut self, serial: Serial, args: &[String], inputs: &Inputs) -> Result<(), Failure> {
+    pub fn run_again(
+        &mut self,
+        serial: Serial,
+        args: &[String],
+        place: &Rc<dyn Place>,
+        inputs: &Inputs,
+    ) -> Result<(), Failure> {
         self.child.stop();
         self.partial_line.clear();
-        let command = command(&self.launch.command, args, &self.env, &self.launch.cwd);
-        self.child =
-            Child::spawn(serial, command, inputs).map_err(|error| cannot_start(&self.launch, &error))?;
+        let words = [&self.launch.command, args].concat();
+        self.child = Child::spawn(serial, place, &words, &self.env, &self.launch.cwd, inputs)
+            .map_err(|error| cannot_start(&self.launch, &error))?;
         Ok(())
     }
 
@@ -105,16 +109,6 @@ impl Cli {
             last_words => Err(format!("{how}: {last_words}")),
         }
     }
-}
-
-fn command(words: &[String], args: &[String], env: &Env, cwd: &Path) -> Command {
-    let mut command = process::command(words);
-    command.args(args).current_dir(cwd).envs(env).env("PWD", cwd);
-    command
-}
-
-fn cannot_make(path: &Path, error: &io::Error) -> Failure {
-    Failure::new(FailureKind::Internal, format!("cannot make {}: {error}", path.display()))
 }
 
 fn cannot_start(launch: &Launch, error: &io::Error) -> Failure {

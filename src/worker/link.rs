@@ -15,6 +15,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
+use crate::process::container::Container;
 use crate::turn::{Event, Message, Outcome, Turn};
 
 pub const VERSION: u32 = 1;
@@ -39,6 +40,8 @@ pub struct Hello {
     pub run: Option<String>,
     /// As in the last [`Report::Ended`].
     pub left_running: bool,
+    /// The name of the last job's.
+    pub container: Option<String>,
 }
 
 /// Each names its run by key and can be repeated without harm.
@@ -55,6 +58,8 @@ pub enum Command {
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub launch: Launch,
+    /// Where the CLI runs, if not beside the worker. The paths in `launch` are then paths in there.
+    pub container: Option<Container>,
     /// Whether `launch.cwd` is a scratch directory, to be made if it is missing.
     pub make_cwd: bool,
     /// The CLI's session to continue.

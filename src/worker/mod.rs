@@ -8,7 +8,7 @@ mod conversation;
 mod home;
 mod inputs;
 pub mod link;
-mod session_file;
+mod place;
 mod spool;
 mod transcript;
 
@@ -166,6 +166,7 @@ impl Worker {
                     pid: rustix::process::getpid().as_raw_pid(),
                     run: self.run.clone(),
                     left_running,
+                    container: self.conversation.container().map(|container| container.name.clone()),
                 },
                 &mut hello,
             )?;

@@ -61,4 +61,27 @@ fn install_asks_npm_for_each_package_once_and_goes_on_past_a_failure() {
         packages.len() == 8 && packages.iter().all(|package| pinned.contains(&format!(" {package}@"))),
         "{asked}"
     );
+
+    fs::remove_file(setup.path("asked")).unwrap();
+    let mut for_the_image =
+        std::process::Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/docker/install-clis"));
+    for_the_image
+        .env("HOME", setup.path(""))
+        .env("PATH", format!("{}:/usr/bin:/bin", setup.path("bin").display()));
+    fs::write(&npm, "#!/bin/sh\necho \"$*\" >>~/asked").unwrap();
+    assert!(for_the_image.arg("all").status().unwrap().success());
+    assert_eq!(setup.read("asked"), asked);
+}
+
+#[test]
+fn login_runs_the_clis_own_command_with_the_harnesss_variables() {
+    let settings = "[harnesses.work]\nkind = 'claude'\ncommand = ['sh', '-c', 'echo $CLAUDE_CONFIG_DIR $0 $@; exit $#']\n\
+                    env = { CLAUDE_CONFIG_DIR = '/second' }";
+    let setup = Setup::new(settings);
+    assert_eq!(run(&setup, &["login", "work", "--", "other"]), (true, "/second other\n".into()));
+    assert_eq!(
+        run(&setup, &["login", "Work"]),
+        (false, "/second auth login\ncli-bridge: `sh` exited 1\n".into())
+    );
+    assert!(run(&setup, &["login", "work", "--slot", "0"]).1.contains("has no pool"));
 }

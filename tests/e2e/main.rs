@@ -10,6 +10,7 @@ mod forge;
 mod guards;
 mod harness_command;
 mod nixos_module;
+mod pools;
 mod profiles;
 mod recovery;
 mod runs;

@@ -157,7 +157,7 @@ fn a_mistake_stops_the_build_and_names_its_fix() {
         ("settings.http.port = 1;", "", "Use listen"),
         (r#"user = "nobody-knows";"#, "users.users = { };", "Add it to users.users"),
         (pool, "", "Set virtualisation.docker.enable"),
-        (pool, "virtualisation.podman.enable = true;", "cannot run a CLI in a container"),
+        ("harnesses.claude.pool.size = 2;", "", "its CLI would run on the host"),
         (r#"harnesses.claude.permissions = "some";"#, "", r#"one of "full", "read-only", "none""#),
         ("settings.admision.max_active = 1;", "", "unknown field `admision`"),
     ] {
@@ -168,5 +168,32 @@ fn a_mistake_stops_the_build_and_names_its_fix() {
             Err(error) => error,
         };
         assert!(complaint.contains(fix), "{options}: {complaint}");
+    }
+}
+
+#[test]
+fn a_pool_gets_its_engine_and_cad_its_programs() {
+    let options = r#"cad.enable = true;
+        harnesses.claude = { executor = "docker"; pool = { size = 2; cpus = 1.5; login = "per-slot"; workspaceRoot = "/tmp/work"; }; };
+        harnesses.codex = { executor = "docker"; pool.host = "ssh://big"; };"#;
+    for engine in ["docker", "podman"] {
+        let Some(system) = evaluate(options, &format!("virtualisation.{engine}.enable = true;")) else {
+            return;
+        };
+        let system = system.unwrap();
+        assert_eq!(system["failures"], json!([]));
+        check_config(&system).unwrap();
+        let (toml, services) = (system["toml"].as_str().unwrap(), &system["systemd"]["services"]);
+        assert_eq!(toml.contains("unix:///run/podman/podman.sock"), engine == "podman");
+        assert!(!toml.contains("command") && toml.contains(r#"cad" = { "enabled" = true }"#), "{toml}");
+        let daemon = &services["cli-bridge"];
+        assert_eq!(daemon["after"], json!([format!("{engine}.socket")]));
+        assert_eq!(daemon["serviceConfig"]["BindPaths"], json!([r#""-/tmp/work""#]));
+        for program in [engine, "openscad", "bubblewrap", "xvfb-run"] {
+            assert!(daemon["path"].to_string().contains(&format!("/pkgs/{program}")), "{program}");
+        }
+        let groups = ["cli-bridge", "cli-bridge-worker@", "cli-bridge-tmux"]
+            .map(|unit| &services[unit]["serviceConfig"]["SupplementaryGroups"]);
+        assert_eq!(json!(groups), json!([[engine], [engine], null]));
     }
 }

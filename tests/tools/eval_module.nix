@@ -10,10 +10,11 @@ let
     else if lib.isList value then "[${lib.concatMapStringsSep ", " toToml value}]"
     else builtins.toJSON value;
   entries = lib.mapAttrsToList (key: value: "${builtins.toJSON key} = ${toToml value}");
-  tomlValue = with types; oneOf [ bool int str (attrsOf tomlValue) (listOf tomlValue) ];
+  tomlValue = with types; oneOf [ bool int float str (attrsOf tomlValue) (listOf tomlValue) ];
 
   standIn = outPath: mainProgram: { type = "derivation"; name = mainProgram; inherit outPath; meta = { inherit mainProgram; }; };
-  packageNames = [ "bashInteractive" "coreutils" "git" "openssh" "claude-code" "codex" "gemini-cli" "opencode" ];
+  packageNames = [ "bashInteractive" "coreutils" "git" "openssh" "claude-code" "codex" "gemini-cli" "opencode" ]
+    ++ [ "bubblewrap" "liberation_ttf" "openscad" "xvfb-run" ];
   pkgs = lib.genAttrs packageNames (name: standIn "/pkgs/${name}" name) // {
     callPackage = _: _: standIn package "cli-bridge";
     stdenv = { buildPlatform.canExecute = _: true; hostPlatform = { }; };
@@ -25,10 +26,10 @@ let
   };
 
   anything = default: mkOption { type = types.anything; inherit default; };
-  nixos.options = lib.genAttrs [ "environment" "networking" "systemd" "users" ] (_: anything { }) // {
+  nixos.options = lib.genAttrs [ "environment" "fonts" "hardware" "networking" "systemd" "users" ] (_: anything { }) // {
     assertions = mkOption { type = types.listOf types.raw; };
     warnings = mkOption { type = types.listOf types.str; };
-    virtualisation = lib.genAttrs [ "docker" "podman" ] (_: { enable = anything false; });
+    virtualisation = lib.genAttrs [ "docker" "podman" ] (name: { enable = anything false; package = anything "/pkgs/${name}"; });
   };
 
   inherit (lib.evalModules { modules = [ nixos ../../nixos-module (import machine) ]; specialArgs = { inherit pkgs; }; }) config;

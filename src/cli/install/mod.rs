@@ -49,6 +49,10 @@ pub fn run(options: &Options) -> Result<()> {
     let settings = Settings::load_file_alone(&Flags { sources, ..Flags::default() }, &account.home)?;
     // A service that is running must not be restarted into settings that it will refuse.
     crate::daemon::check(&settings)?;
+    let pools = settings.harnesses.into_iter().filter_map(|harness| harness.pool);
+    let pool_roots = pools
+        .filter(|pool| !pool.is_remote() && !pool.root_is_default)
+        .filter_map(|pool| pool.workspace_root);
     let plan = Plan {
         scope: places.scope,
         binary: &places.binary,
@@ -61,7 +65,8 @@ pub fn run(options: &Options) -> Result<()> {
             .collect(),
         addresses: crate::daemon::http_addresses(&settings.http)?,
         terminal_socket: settings.terminal.socket,
-        workspaces: settings.workspaces,
+        // The daemon checks a pool's `cwd`, so it must see a root in /tmp too.
+        workspaces: settings.workspaces.into_iter().chain(pool_roots).collect(),
         account,
     };
 

@@ -17,6 +17,8 @@ pub const DESCRIPTION: Description = Description {
         ..Probe::command(&["--acp"], read_login)
     }],
     account_variable: Some("GEMINI_CLI_HOME"),
+    account_is_a_home: true,
+    state_dirs: &[".gemini"],
     forgets_unfinished_turns: true,
     project_code,
     ..Description::of(

@@ -19,6 +19,7 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(&["acp"], read_probe) }],
     login_args: "login",
     account_variable: Some("KIMI_CODE_HOME"),
+    state_dirs: &[".kimi-code"],
     // Its list of tools to drop cannot tell a request's servers from the user's own.
     ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })
 };

@@ -17,6 +17,7 @@ pub const DESCRIPTION: Description = Description {
     // Its free models need no login, so it is never logged out.
     probes: &[Probe::VERSION, Probe { default_env: DEFAULT_ENV, ..Probe::command(&["models"], read_model) }],
     login_args: "auth login",
+    state_dirs: &[".config/opencode", ".local/share/opencode"],
     project_code: |_| PLUGINS,
     ..Description::of(
         Program::OnPath("opencode"),

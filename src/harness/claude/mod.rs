@@ -27,6 +27,7 @@ pub const DESCRIPTION: Description = Description {
     models: &["sonnet", "opus", "haiku"],
     login_args: "auth login",
     account_variable: Some("CLAUDE_CONFIG_DIR"),
+    state_dirs: &[".claude"],
     resumes_elsewhere: true,
     ..Description::of(Program::OnPath("claude"), startup, Supports::EVERYTHING)
 };

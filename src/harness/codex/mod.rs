@@ -21,6 +21,7 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::VERSION, Probe { input: probe_input, ..Probe::command(&["app-server"], read_probe) }],
     login_args: "login",
     account_variable: Some("CODEX_HOME"),
+    state_dirs: &[".codex"],
     resumes_elsewhere: true,
     ..Description::of(Program::OnPath("codex"), startup, SUPPORTS)
 };

@@ -26,6 +26,7 @@ pub const DESCRIPTION: Description = Description {
         },
         Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(ARGS, read_models) },
     ],
+    state_dirs: &[".factory"],
     ..Description::of(Program::OnPath("droid"), startup, SUPPORTS)
 };
 

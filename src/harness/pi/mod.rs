@@ -20,6 +20,7 @@ pub const DESCRIPTION: Description = Description {
         Probe { input: probe_input, ..Probe::command(&["--mode", "rpc", "--no-session"], read_probe) },
     ],
     account_variable: Some("PI_CODING_AGENT_DIR"),
+    state_dirs: &[".pi/agent"],
     ..Description::of(Program::OnPath("pi"), startup, SUPPORTS)
 };
 

@@ -24,11 +24,11 @@ pub struct ActiveTurn {
 }
 
 impl ActiveTurn {
-    pub fn new(job: Box<Job>) -> Self {
+    pub fn new(job: Box<Job>, began_ticks: Ticks) -> Self {
         Self {
             job,
             began: Instant::now(),
-            began_ticks: Ticks::now(),
+            began_ticks,
             has_session: false,
             retries: 0,
             transcript: Transcript::default(),

@@ -3,13 +3,16 @@
 mod active_turn;
 mod steps;
 
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::cli::{Cli, LineTooLong};
 use super::inputs::{Inputs, Serial};
 use super::link::{self, Job, Report};
+use super::place::{self, Place};
 use super::spool::Spool;
 use super::{Home, child};
+use crate::process::container::Container;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind, Outcome};
 use active_turn::ActiveTurn;
@@ -23,6 +26,9 @@ const FIRST_LOOK_TIME: Duration = Duration::from_millis(500);
 pub struct Conversation {
     home: Home,
     inputs: Inputs,
+    /// The last job's, and the place that it stands for.
+    container: Option<Container>,
+    place: Rc<dyn Place>,
     cli: Option<Cli>,
     clis_started: u64,
     processes_started: Serial,
@@ -50,6 +56,8 @@ enum Cleanup {
 impl Conversation {
     pub fn new(home: Home, inputs: Inputs) -> Self {
         Self {
+            container: None,
+            place: place::open(None, &home),
             home,
             inputs,
             cli: None,
@@ -68,16 +76,28 @@ impl Conversation {
         self.turn.is_some()
     }
 
+    pub fn container(&self) -> Option<&Container> {
+        self.container.as_ref()
+    }
+
     pub fn start(&mut self, run: &str, job: Box<Job>) {
         self.reap();
-        if self.dying_until.is_some() || !self.cli.as_ref().is_some_and(|cli| cli.continues(&job)) {
+        if job.container != self.container {
+            self.vacate();
+            (self.container, self.place) =
+                (job.container.clone(), place::open(job.container.clone(), &self.home));
+        }
+        if self.dying_until.is_some()
+            || self.place.is_lost()
+            || !self.cli.as_ref().is_some_and(|cli| cli.continues(&job))
+        {
             self.stop_cli();
         }
         let (run_id, on) = (&job.run_id, if self.cli.is_some() { "its live" } else { "a new" });
         tracing::info!(run_id, harness = job.harness, "the worker began run {run_id} on {on} CLI");
         let spool = self.spool.insert(Spool::new(self.home.spool()));
         spool.push(&Report::Began { version: link::VERSION, run: run.into() });
-        self.turn = Some(ActiveTurn::new(job));
+        self.turn = Some(ActiveTurn::new(job, self.place.now()));
         self.begin();
     }
 
@@ -96,7 +116,14 @@ impl Conversation {
     /// Ends the turn, the CLI, and all that it ever started.
     pub fn shut_down(&mut self) {
         self.abort(FailureKind::Interrupted, "its worker was told to stop");
+        self.vacate();
+    }
+
+    fn vacate(&mut self) {
         self.stop_cli();
+        self.place.kill(|_| true);
+        self.place.leave();
+        // Such as an engine's clients.
         process::kill_all(process::descendants);
         self.reap();
     }
@@ -147,6 +174,9 @@ impl Conversation {
             self.reap();
             return match self.cli.as_mut().filter(|_| self.turn.is_some()).map(Cli::on_exit) {
                 Some(Ok(steps)) => self.take_steps(steps),
+                Some(Err(_)) if self.place.is_lost() => {
+                    self.abort(FailureKind::Interrupted, "its container went away before the turn ended");
+                }
                 Some(Err(obituary)) => self.abort(FailureKind::Crashed, &obituary),
                 None => self.stop_cli(),
             };
@@ -178,7 +208,7 @@ impl Conversation {
             vacancy => {
                 self.clis_started += 1;
                 self.processes_started += 1;
-                match Cli::spawn(self.processes_started, job, &self.home, &self.inputs) {
+                match Cli::spawn(self.processes_started, job, &self.home, &self.place, &self.inputs) {
                     Ok(cli) => vacancy.insert(cli),
                     Err(failure) => return self.abort(failure.kind, &failure.message),
                 }
@@ -224,18 +254,23 @@ impl Conversation {
 
     /// A CLI's own interrupt misses what its commands detached, so this does not rely on it.
     fn kill_since(&mut self, began: Ticks, replace_cli: bool) {
-        let newborn =
-            || -> Vec<Process> { process::descendants().into_iter().filter(|p| p.born >= began).collect() };
+        let is_newborn = |process: &Process| process.born >= began;
         // Killing one of its own group, such as an MCP server, would leave the CLI half working.
-        if replace_cli || newborn().iter().any(|process| self.belongs_to_cli(process)) {
+        if replace_cli
+            || self
+                .place
+                .processes()
+                .iter()
+                .any(|process| is_newborn(process) && self.belongs_to_cli(process))
+        {
             self.stop_cli();
         }
-        process::kill_all(newborn);
+        self.place.kill(is_newborn);
         self.reap();
     }
 
     fn has_leftovers(&self) -> bool {
-        process::descendants().iter().any(|process| !self.belongs_to_cli(process))
+        self.place.processes().iter().any(|process| !self.belongs_to_cli(process))
     }
 
     fn reap(&mut self) {

@@ -7,7 +7,6 @@ use super::{Cleanup, Conversation};
 use crate::harness::Step;
 use crate::turn::{Failure, FailureKind, Outcome};
 use crate::worker::link::Report;
-use crate::worker::session_file;
 
 const PAUSE_TIME: Duration = Duration::from_millis(20);
 
@@ -36,15 +35,15 @@ impl Conversation {
             Step::Run(args) => {
                 self.processes_started += 1;
                 self.dying_until = None;
-                cli.run_again(self.processes_started, &args, &self.inputs)?;
+                cli.run_again(self.processes_started, &args, &self.place, &self.inputs)?;
             }
             Step::Pause => std::thread::sleep(PAUSE_TIME),
             Step::ReadFile(file) => {
                 let mut steps = Vec::new();
-                cli.driver.on_file(&session_file::read_tail(&file).unwrap_or_default(), &mut steps);
+                cli.driver.on_file(&self.place.read_tail(&file).unwrap_or_default(), &mut steps);
                 self.take_steps(steps);
             }
-            Step::WriteFile(file, text) => match session_file::write(&file, &text) {
+            Step::WriteFile(file, text) => match self.place.write(&file, &text) {
                 Ok(()) => {}
                 Err(error) if error.kind() == ErrorKind::NotFound => self.on_news(Step::SessionLost),
                 Err(error) => {

@@ -2,6 +2,7 @@
 
 mod clis;
 mod mcp;
+mod pool;
 mod subject;
 mod tools;
 mod turns;
@@ -18,6 +19,7 @@ macro_rules! suite {
                 tools::a_shell_tool_runs_in_the_sessions_directory,
                 tools::lower_permissions_hold_whatever_the_settings_allow,
                 tools::a_cancel_leaves_no_process_and_the_session_usable,
+                pool::it_works_in_a_container_with_the_hosts_login,
                 mcp::each_transport_serves_one_turn_of_one_conversation,
                 mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over
             );

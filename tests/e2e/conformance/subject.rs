@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::clis::Cli;
-use crate::support::{Bridge, Call, Model, Setup, installed};
+use crate::support::{Bridge, Call, Engine, Model, POOL, Setup, installed};
 
 pub struct Prepared {
     cli: Cli,
@@ -26,6 +26,32 @@ impl Prepared {
     pub fn start_logged_out(mut self) -> Subject {
         (self.cli.env, self.cli.settings) = (Vec::new(), Vec::new());
         self.start()
+    }
+
+    /// In a pool of one container. Its `~/work` is the workspace root, where the engine also shows it the CLIs.
+    pub fn start_in(mut self, engine: &Engine) -> Subject {
+        let [node, modules] = ["bin/node", "node_modules"].map(|name| installed(name).unwrap());
+        // The program comes along for its libraries.
+        engine.import(&[
+            node,
+            "/bin/bash".into(),
+            "/bin/sh".into(),
+            modules.join(".bin").join(self.cli.program),
+        ]);
+        let shown = self.setup.path("work/.clis/node_modules");
+        std::fs::create_dir_all(&shown).unwrap();
+        engine.inside(&format!("mount --bind -o ro {} {}", modules.display(), shown.display()));
+        let variables = String::from_iter(
+            self.cli.env.drain(..).map(|(name, value)| format!("\nenv.{name} = '{value}'")),
+        );
+        let settings = format!(
+            "health.probe_timeout_ms = 120000\n[harnesses.{}]\n{POOL}\npool.size = 1\npool.workspace_root = '~/work'\n\
+             command = [{:?}]{variables}",
+            self.cli.harness,
+            shown.join(".bin").join(self.cli.program)
+        );
+        self.setup.write(".config/cli-bridge/config.toml", &settings);
+        Self { setup: engine.serve(self.setup), ..self }.start()
     }
 
     pub fn start(self) -> Subject {

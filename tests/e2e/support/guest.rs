@@ -1,44 +1,37 @@
 //! A real systemd, in a container that shares the tests' private network. It has a person's account, `me`.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::process::Command;
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{Call, Client, Model, Reply, eventually, installed, skip, test_tool};
+use super::cell::Cell;
+use super::{Call, Client, Model, Reply, eventually, installed, own_port, test_tool};
 
 const CLIS: &str = "/opt/tools/node_modules/.bin";
-/// Below the range from which the kernel picks, so that no other test is given one.
-static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
 
 pub struct Guest {
     pub port: u16,
+    boot: Cell,
     /// Outlives a reboot.
     disk: TempDir,
     tools: PathBuf,
-    boot: Child,
     init: String,
 }
 
 impl Guest {
     pub fn boot() -> Option<Self> {
         installed("bin/systemd-nspawn").and(installed("node_modules/.bin/claude"))?;
-        if !rustix::process::geteuid().is_root()
-            || !fs::read_to_string("/proc/self/uid_map").unwrap().contains("4294967295")
-        {
-            return skip("booting systemd needs root");
-        }
+        Cell::is_possible()?;
         let disk = tempfile::tempdir().unwrap();
         for dir in ["bin", "etc", "var", "home"] {
             fs::create_dir(disk.path().join(dir)).unwrap();
         }
         let tools = installed("")?;
         let (boot, init) = start(disk.path(), &tools);
-        let guest = Self { port: NEXT_PORT.fetch_add(1, Ordering::Relaxed), disk, tools, boot, init };
+        let guest = Self { port: own_port(), disk, tools, boot, init };
         guest.wait_until_up();
         guest.run(
             "echo 'u me 1000 - /home/me /bin/bash' | systemd-sysusers - && install -d -o me -g me /home/me",
@@ -64,7 +57,7 @@ impl Guest {
 
     /// Cuts the power, and boots again.
     pub fn reboot(&mut self) {
-        self.power_off();
+        self.boot.kill();
         (self.boot, self.init) = start(self.disk.path(), &self.tools);
         self.wait_until_up();
     }
@@ -127,11 +120,6 @@ impl Guest {
         let state = || self.attempt("systemctl is-system-running").unwrap_or_else(|state| state);
         eventually("it has booted", || ["running", "degraded"].contains(&state().as_str()));
     }
-
-    fn power_off(&mut self) {
-        drop(self.boot.stdin.take());
-        self.boot.wait().unwrap();
-    }
 }
 
 impl Drop for Guest {
@@ -142,17 +130,16 @@ impl Drop for Guest {
                 self.attempt("journalctl --no-hostname -n 20").unwrap_or_default()
             );
         }
-        self.power_off();
     }
 }
 
 /// Also returns the process id of its systemd.
-fn start(disk: &Path, tools: &Path) -> (Child, String) {
+fn start(disk: &Path, tools: &Path) -> (Cell, String) {
     let mut command = Command::new(test_tool("boot"));
     command.arg(disk).arg(format!("--bind-ro={}:/opt/tools", tools.display()));
     command.arg(format!("--bind-ro={}:/opt/cli-bridge", env!("CARGO_BIN_EXE_cli-bridge")));
-    let mut boot = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let cgroup = BufReader::new(boot.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let boot = Cell::start(&mut command);
+    let cgroup = boot.cgroup.clone();
     let init = || fs::read_to_string(format!("{cgroup}/payload/init.scope/cgroup.procs")).unwrap_or_default();
     eventually("systemd has started", || !init().is_empty());
     (boot, init().lines().find(|pid| is_init(pid)).unwrap().into())

@@ -1,5 +1,7 @@
 mod bridge;
+mod cell;
 mod client;
+mod engine;
 mod guest;
 mod mcp;
 mod model;
@@ -9,10 +11,12 @@ mod socket;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use bridge::{Bridge, Setup};
 pub use client::{Call, Reply, text_of};
+pub use engine::{Engine, IMAGE, POOL};
 pub use guest::Guest;
 pub use mcp::McpServer;
 pub use model::{HELD_TEXT, Model};
@@ -34,6 +38,12 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < give_up, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// For a server that must be told its port. It is below the range from which the kernel picks.
+pub fn own_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 pub fn test_tool(name: &str) -> PathBuf {

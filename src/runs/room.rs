@@ -1,0 +1,92 @@
+//! What a turn needs before it can run: a place among all turns, a slot if its harness has a pool, and a worker.
+
+use std::sync::Arc;
+
+use tokio::time::timeout;
+
+use super::Runs;
+use super::admission::{Overload, Slot};
+use crate::executor::Worker;
+use crate::executor::pool::{Pool, Seat};
+use crate::sessions::Plan;
+use crate::store::{Dispatch, RunHead, StoredRun, persist};
+use crate::turn::{Failure, FailureKind};
+use crate::worker::link::Job;
+
+/// Dropping it lets the next turn in. The seat is always taken first, so that turns that wait for a full pool keep
+/// no other harness's out.
+#[derive(Default)]
+pub struct Room {
+    seat: Option<Seat>,
+    _slot: Option<Slot>,
+}
+
+impl Runs {
+    /// For a request that can still be refused.
+    pub(super) async fn admit_to_room(&self, head: &RunHead) -> Result<Room, Overload> {
+        let seat = match self.pool(head) {
+            Some(pool) => Some(pool.admit(self.own_slot(head).await).await.map_err(Overload::Pool)?),
+            None => None,
+        };
+        Ok(Room { seat, _slot: Some(self.in_queue_time(self.admission.admit()).await?) })
+    }
+
+    pub(super) async fn wait_for_room(&self, head: &RunHead) -> Room {
+        Room { seat: self.wait_for_seat(head).await, _slot: self.admission.wait().await }
+    }
+
+    /// For a run that an earlier daemon dispatched, and so runs whether there is room or not.
+    pub(super) fn retake_room(&self, run: &StoredRun) -> Room {
+        let seat = self.pool(&run.head).zip(run.progress.slot).and_then(|(pool, slot)| pool.free_seat(slot));
+        Room { seat, _slot: self.admission.free_slot() }
+    }
+
+    pub(super) async fn in_queue_time<T>(
+        &self,
+        wait: impl Future<Output = Result<T, Overload>>,
+    ) -> Result<T, Overload> {
+        match self.admission.settings.queue_timeout.limit() {
+            Some(limit) => timeout(limit, wait).await.unwrap_or(Err(Overload::QueueTimeout)),
+            None => wait.await,
+        }
+    }
+
+    /// Every job passes through here, so none that is meant for a container can start on the host.
+    pub(super) async fn place(&self, head: &RunHead, room: &mut Room, job: &mut Job) -> Result<(), Failure> {
+        if room.seat.is_none() {
+            room.seat = self.wait_for_seat(head).await;
+        }
+        match &room.seat {
+            Some(seat) => seat.host(job).await,
+            None => Ok(()),
+        }
+    }
+
+    pub(super) async fn lease(
+        &self,
+        head: &RunHead,
+        room: &mut Room,
+        plan: &mut Plan,
+    ) -> Result<(Worker, Dispatch), Failure> {
+        self.place(head, room, &mut plan.job).await?;
+        let worker = self.executor.lease(head.conversation().as_ref(), &plan.job).await.map_err(|error| {
+            tracing::error!("cannot start a worker: {error}");
+            Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
+        })?;
+        let dispatch = plan.dispatch_to(&worker, room.seat.as_ref());
+        Ok((worker, dispatch))
+    }
+
+    async fn wait_for_seat(&self, head: &RunHead) -> Option<Seat> {
+        Some(self.pool(head)?.wait(self.own_slot(head).await).await)
+    }
+
+    async fn own_slot(&self, head: &RunHead) -> Option<usize> {
+        let conversation = head.conversation()?;
+        persist(|| self.store.slot_of(conversation.clone())).await
+    }
+
+    fn pool(&self, head: &RunHead) -> Option<&Arc<Pool>> {
+        self.executor.pools.get(&head.harness)
+    }
+}

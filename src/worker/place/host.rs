@@ -1,0 +1,77 @@
+//! The worker's own machine, where it is the subreaper of all that its CLIs start.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use rustix::process::{Pid, Signal};
+
+use super::{Place, Started, TAIL_BYTES, cannot_make};
+use crate::config::Env;
+use crate::harness::SessionFile;
+use crate::process::{self, Process, Ticks};
+use crate::turn::Failure;
+use crate::worker::link::Job;
+
+pub struct Host {
+    pub files_dir: PathBuf,
+}
+
+impl Place for Host {
+    fn files_dir(&self) -> PathBuf {
+        self.files_dir.clone()
+    }
+
+    fn prepare(&self, job: &Job, files: &[(PathBuf, String)]) -> Result<(), Failure> {
+        if job.make_cwd {
+            process::make_private_dir(&job.launch.cwd)
+                .map_err(|error| cannot_make(&job.launch.cwd, &error))?;
+        }
+        let _ = fs::remove_dir_all(&self.files_dir);
+        files.iter().try_for_each(|(path, text)| write(path, text).map_err(|error| cannot_make(path, &error)))
+    }
+
+    fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started> {
+        let mut command = process::command(words);
+        command.current_dir(cwd).envs(env).env("PWD", cwd);
+        let child = super::spawn(command)?;
+        Ok(Started { pid: Pid::from_child(&child), session: rustix::process::getpid(), child })
+    }
+
+    fn is_lost(&self) -> bool {
+        false
+    }
+
+    fn now(&self) -> Ticks {
+        Ticks::now()
+    }
+
+    fn processes(&self) -> Vec<Process> {
+        process::descendants()
+    }
+
+    fn signal(&self, pids: &[Pid], signal: Signal) {
+        process::signal(pids, signal);
+    }
+
+    fn read_tail(&self, file: &SessionFile) -> io::Result<Vec<u8>> {
+        let (mut file, mut tail) = (File::open(find(file)?)?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+        file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+        Ok(tail)
+    }
+
+    fn write(&self, file: &SessionFile, text: &str) -> io::Result<()> {
+        write(&find(file)?, text)
+    }
+}
+
+fn write(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), process::make_private_dir)?;
+    fs::write(path, text)
+}
+
+fn find(file: &SessionFile) -> io::Result<PathBuf> {
+    let mut sessions = fs::read_dir(&file.root)?.flatten().map(|entry| entry.path().join(&file.session));
+    Ok(sessions.find(|dir| dir.is_dir()).ok_or(io::ErrorKind::NotFound)?.join(file.name))
+}

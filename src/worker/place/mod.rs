@@ -1,0 +1,81 @@
+//! Where a CLI runs, and so where its files and processes are: this machine, or a container.
+
+mod container;
+mod host;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
+
+use rustix::process::{Pid, Signal};
+
+use super::Home;
+use super::link::Job;
+use crate::config::Env;
+use crate::harness::SessionFile;
+use crate::process::container::Container;
+use crate::process::{self, Process, Ticks};
+use crate::turn::{Failure, FailureKind};
+
+const TAIL_BYTES: u64 = 4 << 20;
+
+/// Everything here blocks.
+pub trait Place {
+    /// For what a CLI is given as a file.
+    fn files_dir(&self) -> PathBuf;
+
+    /// Makes ready for a new CLI. An earlier one's files go, since they would lend it their servers or prompt.
+    fn prepare(&self, job: &Job, files: &[(PathBuf, String)]) -> Result<(), Failure>;
+
+    fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started>;
+
+    /// Whether all that the worker started there has been taken from it.
+    fn is_lost(&self) -> bool;
+
+    /// Call when nothing is left running there.
+    fn leave(&self) {}
+
+    fn now(&self) -> Ticks;
+
+    /// All that the worker's CLIs have started, and they themselves.
+    fn processes(&self) -> Vec<Process>;
+
+    fn signal(&self, pids: &[Pid], signal: Signal);
+
+    fn read_tail(&self, file: &SessionFile) -> io::Result<Vec<u8>>;
+
+    /// `NotFound` if there is no such session.
+    fn write(&self, file: &SessionFile, text: &str) -> io::Result<()>;
+}
+
+pub struct Started {
+    /// The CLI, or the engine's client for it. Its three streams are pipes.
+    pub child: Child,
+    /// The CLI's own, as the place numbers them. It leads a process group.
+    pub pid: Pid,
+    pub session: Pid,
+}
+
+pub fn open(container: Option<Container>, home: &Home) -> Rc<dyn Place> {
+    match container {
+        Some(container) => Rc::new(container::Tenancy::new(container)),
+        None => Rc::new(host::Host { files_dir: home.cli_files() }),
+    }
+}
+
+impl dyn Place {
+    pub fn kill(&self, is_victim: impl Fn(&Process) -> bool) {
+        let find = || self.processes().into_iter().filter(&is_victim).collect();
+        process::kill_all_by(find, |pids| self.signal(pids, Signal::KILL));
+    }
+}
+
+fn spawn(mut command: Command) -> io::Result<Child> {
+    process::tie_to_parent(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
+    command.spawn()
+}
+
+fn cannot_make(path: &Path, error: &io::Error) -> Failure {
+    Failure::new(FailureKind::Internal, format!("cannot make {}: {error}", path.display()))
+}

@@ -1,0 +1,52 @@
+use serde_json::json;
+
+use super::subject::Prepared;
+use crate::support::{Engine, eventually};
+
+pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
+    let Some(engine) = Engine::docker() else { return };
+    let it = prepared.start_in(&engine);
+    let health = it.bridge.get("/health?force=1").body["backends"][0].take();
+    assert!(health["state"] == "ready" && health["version"].is_string(), "{health}");
+    assert!(it.bridge.get("/v1/models").text.contains(it.cli.listed_model));
+
+    let first =
+        json!([{ "role": "system", "content": "MARK-system" }, { "role": "user", "content": "MARK-one" }]);
+    let reply = it.turn("").with("messages", first).with("cwd", it.dir("work/project").to_str()).send();
+    assert_eq!((reply.answer(), &reply.body["usage"]["estimated"]), ("ok", &json!(null)));
+
+    let container = engine.containers().remove(0);
+    let _stream = it
+        .turn("@@shell setsid sh -c 'sleep 601 &' >/dev/null 2>&1; touch began; sleep 602")
+        .run("tool")
+        .stream();
+    eventually("the command runs", || it.bridge.setup.path("work/project/began").exists());
+    assert!(engine.runs(&container, "sleep 601"));
+    it.bridge.cancel("tool");
+    assert!(
+        !engine.runs(&container, "sleep 60"),
+        "{:#?}",
+        engine.run(&["exec", &container, "ps", "-o", "pid,ppid,pgid,sid,stat,args"])
+    );
+
+    engine.run(&["rm", "--force", &container]);
+    let recall = it.turn("@@recall").send();
+    assert_eq!(
+        (recall.answer(), recall.header("x-session-resumed")),
+        ("recall: MARK-one MARK-system", "true")
+    );
+    assert!(it.cli.sessions.iter().all(|dir| it.bridge.setup.path(dir).is_dir()));
+
+    // Its sandbox needs namespaces, which a container does not get.
+    if it.cli.keeps_its_shell {
+        return;
+    }
+    for (path, text) in &it.cli.project {
+        it.bridge.setup.write(&format!("work/project/{path}"), text);
+    }
+    let limited = it.turn("@@say safe").with("mode", "hosted-safe").send();
+    match it.cli.refuses_the_project {
+        true => assert!(limited.error(400, "invalid_request_error").contains("would run the code in")),
+        false => assert_eq!(limited.answer(), "safe"),
+    }
+}
