@@ -13,6 +13,7 @@ mod socket;
 mod runs;
 mod sessions;
 
+mod cad;
 mod executor;
 mod terminal;
 

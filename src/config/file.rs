@@ -27,6 +27,7 @@ pub struct File {
     pub pools: pool::Limits,
     pub health: Health,
     pub terminal: Terminal,
+    pub cad: Cad,
     /// Where the systemd services may write, besides their home.
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
@@ -162,6 +163,28 @@ impl Default for Terminal {
             max_sessions: 64,
             idle: Millis(HOUR),
             event_retention: Millis(24 * HOUR),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cad {
+    pub enabled: bool,
+    #[serde(rename = "timeout_ms")]
+    pub timeout: Period,
+    pub max_renders: NonZeroU32,
+    /// Lets source read the host's files where bubblewrap cannot be had.
+    pub allow_unconfined: bool,
+}
+
+impl Default for Cad {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            timeout: Period::seconds(60),
+            max_renders: const { NonZeroU32::new(2).unwrap() },
+            allow_unconfined: false,
         }
     }
 }

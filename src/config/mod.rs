@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use file::{Admission, Executor, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
+pub use file::{Admission, Cad, Executor, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
 pub use harnesses::{BUILT_IN, Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
 use paths::Paths;
@@ -66,6 +66,7 @@ pub struct Settings {
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
     pub terminal: Terminal,
+    pub cad: Cad,
     /// What every CLI inherits.
     pub cli_env: Env,
     /// `bearer` is filled in wherever the secret was given.
@@ -161,6 +162,7 @@ impl Settings {
             workspaces: file.workspaces.iter().map(|dir| paths.of_setting(dir)).collect(),
             units: file.units,
             terminal: file.terminal,
+            cad: file.cad,
             harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
             cli_env: shared.env,
             state_dir,

@@ -27,6 +27,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_HEALTH_PROBE_TIMEOUT_MS", "health.probe_timeout_ms"),
     ("BRIDGE_TERMINAL_SOCKET", "terminal.socket"),
     ("BRIDGE_TERMINAL_IDLE_MS", "terminal.idle_ms"),
+    ("CAD_RENDER_TIMEOUT_MS", "cad.timeout_ms"),
     ("BRIDGE_UNITS_WORKER_SOCKET", "units.worker_socket"),
     ("BRIDGE_UNITS_TMUX_SOCKET", "units.tmux_socket"),
 ];
@@ -70,7 +71,6 @@ pub const PROVIDER_KEYS: &[&str] = &[
 ];
 
 const UNSUPPORTED: &[&str] = &[
-    "CAD_RENDER_TIMEOUT_MS",
     "GEMINI_THINKING_BUDGET",
     "NANOCLAW_SOCKET",
     "SANDBOX_API_URL",

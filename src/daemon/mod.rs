@@ -17,6 +17,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use listeners::resolve as http_addresses;
 
+use crate::cad::Renderer;
 use crate::config::{self, Flags, Settings};
 use crate::executor::{Executor, Pools, Readiness, Verdict};
 use crate::harness::Catalog;
@@ -123,6 +124,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     ));
     let recovered = runs.recover().await.context("cannot take up the unfinished runs")?;
     tokio::spawn(Arc::clone(&runs).keep_sweeping());
+    let cad = Renderer::new(settings.cad, settings.cli_env.get("PATH").cloned(), state.subdirectory("renders")?);
     let places = Places { tmux_unit: settings.units.tmux_socket, ..terminal_places(&state)? };
     let terminals =
         open_terminals(places, store.clone(), settings.terminal, settings.cli_env, Arc::clone(&catalog))
@@ -133,7 +135,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     tokio::spawn(banner::harnesses(Arc::clone(&readiness), address, guards.has_bearer()));
     notify::ready(Arc::clone(&runs), Arc::clone(&terminals), store);
     let stalled = settings.http.stalled_client.get();
-    let api = Api { runs: Arc::clone(&runs), sessions, catalog, readiness, settings: settings.http };
+    let api = Api { runs: Arc::clone(&runs), sessions, catalog, readiness, cad, settings: settings.http };
     let http_server = http::Server::new(http::router(api, guards), stalled);
     let terminal_server = socket::Server::new(terminals, stalled);
     tokio::select! {

@@ -1,5 +1,6 @@
 //! The HTTP API. Its JSON shapes stop here; `docs/http-api.md` describes them.
 
+mod cad;
 mod chat;
 mod error;
 mod extract;
@@ -22,6 +23,7 @@ pub use guard::Guards;
 pub use harnesses::{Backend, Reason};
 pub use server::{Listener, Server};
 
+use crate::cad::Renderer;
 use crate::config;
 use crate::executor::Readiness;
 use crate::harness::Catalog;
@@ -35,6 +37,7 @@ pub struct Api {
     pub sessions: Arc<Sessions>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<Readiness>,
+    pub cad: Renderer,
     pub settings: config::Http,
 }
 
@@ -44,6 +47,7 @@ pub fn router(api: Api, guards: Guards) -> Router {
     let guards = Arc::new(guards);
     Router::new()
         .route("/", get(index))
+        .route("/cad/render", post(cad::render))
         .route("/health", get(harnesses::health))
         .route("/v1/chat/completions", post(chat::complete))
         .route("/v1/models", get(harnesses::models))

@@ -3,6 +3,7 @@
 mod acp_agent;
 mod admission;
 mod amp;
+mod cad;
 mod chat;
 mod claude;
 mod conformance;
