@@ -1,0 +1,61 @@
+//! A variable set from outside. OpenSCAD reads the argument of `-D` as source, so only literals go there.
+
+use serde_json::Value;
+
+/// `use` and `include` are left out: they are keywords only before a `<`.
+const KEYWORDS: &[&str] =
+    &["assert", "each", "echo", "else", "false", "for", "function", "if", "let", "module", "true", "undef"];
+
+/// `name=literal`.
+pub struct Define(String);
+
+impl Define {
+    /// An error says what is wrong with the name or the value.
+    pub fn new(name: &str, value: &Value) -> Result<Self, &'static str> {
+        check_name(name)?;
+        Ok(Self(format!("{name}={}", literal(value)?)))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+fn check_name(name: &str) -> Result<(), &'static str> {
+    let word = name.strip_prefix('$').unwrap_or(name);
+    let is_identifier = word.starts_with(|first: char| !first.is_ascii_digit())
+        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    if !is_identifier {
+        return Err("a name is made of A-Z a-z 0-9 _, with no digit first, and may have a $ before it");
+    }
+    if KEYWORDS.contains(&name) {
+        return Err("this name is one of OpenSCAD's keywords");
+    }
+    Ok(())
+}
+
+fn literal(value: &Value) -> Result<String, &'static str> {
+    match value {
+        // JSON writes these as OpenSCAD does.
+        Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
+        Value::String(text) => quoted(text),
+        Value::Array(items) => {
+            Ok(format!("[{}]", items.iter().map(literal).collect::<Result<Vec<_>, _>>()?.join(",")))
+        }
+        Value::Null | Value::Object(_) => Err("must be a string, a number, a boolean or a list of those"),
+    }
+}
+
+/// JSON's escapes will not do, since OpenSCAD lacks `\b` and `\f`.
+fn quoted(text: &str) -> Result<String, &'static str> {
+    let mut quoted = String::from('"');
+    for letter in text.chars() {
+        match letter {
+            '\0' => return Err("OpenSCAD's strings cannot hold the character U+0000"),
+            '"' | '\\' => quoted.extend(['\\', letter]),
+            _ if letter.is_control() => quoted += &format!("\\u{:04x}", u32::from(letter)),
+            _ => quoted.push(letter),
+        }
+    }
+    Ok(quoted + "\"")
+}

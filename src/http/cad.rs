@@ -1,0 +1,219 @@
+//! `POST /cad/render`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use super::State;
+use super::error::{ApiError, Result};
+use super::extract::{JsonBytes, limit_json_values};
+use crate::cad::{Busy, Define, Failure, Flaw, Format, Lack, Report, Request};
+
+const MAX_SOURCE_MIB: usize = 4;
+/// They go on a command line, where the kernel takes 128 KiB for one argument.
+const MAX_DEFINES_KIB: usize = 64;
+const MAX_IMAGE_SIDE: u32 = 4096;
+const DEFAULT_IMAGE_SIZE: [u32; 2] = [800, 600];
+const DEFAULT_OUTPUTS: [Output; 2] = [Output::Stl, Output::Png];
+const RETRY_SECONDS: u32 = 5;
+
+/// Parsing takes several times a body's size in memory, so few do it at once.
+static PARSING: Semaphore = Semaphore::const_new(2);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Output {
+    Stl,
+    Png,
+    Glb,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reply {
+    ok: bool,
+    #[serde(flatten)]
+    outcome: Outcome,
+    duration_ms: u128,
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    echoes: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Outcome {
+    Made { artifacts: BTreeMap<Output, String> },
+    Failed { error: String, code: &'static str },
+}
+
+pub async fn render(api: State, JsonBytes(body): JsonBytes) -> Result<Response> {
+    let started = Instant::now();
+    if !api.cad.is_enabled() {
+        return Err(ApiError::not_found("CAD renders are turned off; set `cad.enabled = true`"));
+    }
+    let permit = PARSING.acquire().await;
+    let parsing = spawn_blocking(move || {
+        let _permit = permit;
+        parse(&body)
+    });
+    let (request, ignored) = parsing.await.map_err(internal)??;
+    match api.cad.render(request).await {
+        Ok(mut report) => {
+            report.warnings.extend(ignored);
+            // Encoding tens of megabytes would hold up the runtime.
+            spawn_blocking(move || reply(report, started)).await.map_err(internal)?
+        }
+        Err(busy) => Ok(([(RETRY_AFTER, RETRY_SECONDS)], overloaded(busy)).into_response()),
+    }
+}
+
+/// Also returns a warning about the fields that mean nothing here, if there are any.
+fn parse(body: &[u8]) -> Result<(Request, Option<String>)> {
+    limit_json_values(body)?;
+    let mut fields: Map<String, Value> = serde_json::from_slice(body)
+        .map_err(|error| ApiError::invalid(format!("invalid JSON body: {error}")))?;
+    let request = Request {
+        source: source(take(&mut fields, "code")?)?,
+        formats: formats(take(&mut fields, "outputs")?)?,
+        image_size: image_size(take(&mut fields, "imageSize")?)?,
+        defines: defines(take(&mut fields, "defines")?.unwrap_or_default())?,
+    };
+    let unknown = Vec::from_iter(fields.keys().map(String::as_str)).join(", ");
+    let warning = format!("only code, outputs, imageSize and defines are read; ignored: {unknown:.200}");
+    Ok((request, (!fields.is_empty()).then_some(warning)))
+}
+
+/// `null` counts as absent.
+fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
+    serde_json::from_value(fields.remove(name).unwrap_or_default())
+        .map_err(|error| ApiError::invalid_param(name, format!("{:.200}", error.to_string())))
+}
+
+fn source(code: Option<String>) -> Result<String> {
+    let problem = match code {
+        Some(code) if code.len() > MAX_SOURCE_MIB << 20 => {
+            format!("is larger than the limit of {MAX_SOURCE_MIB} MiB")
+        }
+        Some(code) if code.contains('\0') => {
+            "holds the character U+0000, where OpenSCAD would stop reading".into()
+        }
+        // Editors on Windows begin a file with a byte order mark, which OpenSCAD calls a syntax error.
+        Some(code) if !code.trim().is_empty() => return Ok(code.trim_start_matches('\u{feff}').into()),
+        _ => "must hold OpenSCAD source, such as \"cube(10);\"".into(),
+    };
+    Err(ApiError::invalid_param("code", problem))
+}
+
+fn formats(outputs: Option<Vec<Output>>) -> Result<BTreeSet<Format>> {
+    match outputs.as_deref().unwrap_or(&DEFAULT_OUTPUTS) {
+        [] => Err(ApiError::invalid_param("outputs", "must name at least one of stl, png and glb")),
+        outputs => Ok(outputs.iter().map(|output| Format::from(*output)).collect()),
+    }
+}
+
+/// Read as floats, since some languages write 800 as `800.0`.
+fn image_size(size: Option<Vec<f64>>) -> Result<[u32; 2]> {
+    let is_side = |side: f64| side.fract() == 0.0 && (1.0..=MAX_IMAGE_SIDE.into()).contains(&side);
+    match size.as_deref() {
+        None => Ok(DEFAULT_IMAGE_SIZE),
+        Some(&[width, height]) if is_side(width) && is_side(height) => Ok([width as u32, height as u32]),
+        Some(_) => Err(ApiError::invalid_param(
+            "imageSize",
+            format!("must be [width, height], each a whole number from 1 to {MAX_IMAGE_SIDE}"),
+        )),
+    }
+}
+
+fn defines(given: Map<String, Value>) -> Result<Vec<Define>> {
+    let define = |(name, value): (&String, _)| {
+        Define::new(name, value).map_err(|why| ApiError::invalid_param(format!("defines.{name:.200}"), why))
+    };
+    let defines = given.iter().map(define).collect::<Result<Vec<_>>>()?;
+    if defines.iter().map(|define| define.as_str().len()).sum::<usize>() > MAX_DEFINES_KIB << 10 {
+        let problem =
+            format!("are larger than the limit of {MAX_DEFINES_KIB} KiB in all; put large data in `code`");
+        return Err(ApiError::invalid_param("defines", problem));
+    }
+    Ok(defines)
+}
+
+fn reply(Report { outcome, warnings, echoes }: Report, started: Instant) -> Result<Response> {
+    let (status, outcome) = match outcome {
+        Ok(artifacts) => {
+            let encoded =
+                artifacts.into_iter().map(|(format, bytes)| (format.into(), BASE64_STANDARD.encode(bytes)));
+            (StatusCode::OK, Outcome::Made { artifacts: encoded.collect() })
+        }
+        Err(Failure::Model(flaw, error)) => {
+            let (status, code) = match flaw {
+                Flaw::Invalid => (StatusCode::UNPROCESSABLE_ENTITY, "invalid_model"),
+                Flaw::TooLarge => (StatusCode::UNPROCESSABLE_ENTITY, "output_too_large"),
+                Flaw::OutOfMemory => (StatusCode::UNPROCESSABLE_ENTITY, "out_of_memory"),
+                Flaw::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
+            };
+            (status, Outcome::Failed { error, code })
+        }
+        Err(Failure::Host(lack, message)) => return Err(unavailable(lack, message)),
+        Err(Failure::Internal(error)) => return Err(internal(error)),
+    };
+    let duration_ms = started.elapsed().as_millis();
+    Ok((status, Json(Reply { ok: status.is_success(), outcome, duration_ms, warnings, echoes }))
+        .into_response())
+}
+
+fn unavailable(lack: Lack, message: String) -> ApiError {
+    tracing::warn!("cannot render: {message}");
+    let reason = match lack {
+        Lack::OpenScad => "openscad",
+        Lack::Display => "display",
+        Lack::Sandbox => "sandbox",
+    };
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "cad_unavailable", message).with("reason", reason)
+}
+
+fn overloaded(busy: Busy) -> ApiError {
+    let (reason, problem) = match busy {
+        Busy::QueueFull => ("queue_full", "too many renders are waiting"),
+        Busy::QueueTimeout => ("queue_timeout", "other renders kept this one waiting for too long"),
+    };
+    let message = format!("{problem}; nothing was started. Try again, or raise `cad.max_renders`");
+    let mut error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message);
+    error.may_retry = true;
+    error.with("reason", reason)
+}
+
+fn internal(error: impl std::error::Error) -> ApiError {
+    tracing::error!("a render failed: {error}");
+    ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "server_error", format!("cannot render: {error}"))
+}
+
+impl From<Output> for Format {
+    fn from(output: Output) -> Self {
+        match output {
+            Output::Stl => Self::Stl,
+            Output::Png => Self::Png,
+            Output::Glb => Self::Glb,
+        }
+    }
+}
+
+impl From<Format> for Output {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Stl => Self::Stl,
+            Format::Png => Self::Png,
+            Format::Glb => Self::Glb,
+        }
+    }
+}
