@@ -132,7 +132,7 @@ in
       example = { OPENAI_API_KEY = "/run/secrets/openai"; };
       description = ''
         Files that hold providers' keys, by the name of the key's variable. They are given to the daemon as
-        credentials, and never to a CLI. This version has no use for them, and says so at start-up.
+        credentials, and never to a CLI. For `settings.providers.NAME`, that is `NAME_API_KEY`.
       '';
     };
 

@@ -16,6 +16,7 @@ mod sessions;
 mod cad;
 mod executor;
 mod terminal;
+mod upstream;
 
 mod pane;
 

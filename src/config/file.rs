@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::pool;
+use super::{pool, upstreams};
 use crate::turn::Permissions;
 
 const HOUR: u64 = 3_600_000;
@@ -32,6 +32,10 @@ pub struct File {
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
     pub harnesses: BTreeMap<String, Harness>,
+    pub providers: BTreeMap<String, upstreams::Table>,
+    pub sandbox: upstreams::Table,
+    pub profiles_dir: Option<PathBuf>,
+    pub image_router: upstreams::Table,
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -72,6 +76,7 @@ impl Default for Http {
 #[serde(default, deny_unknown_fields)]
 pub struct Admission {
     pub max_active: NonZeroU32,
+    pub max_active_upstream: NonZeroU32,
     pub max_queue: u32,
     #[serde(rename = "queue_timeout_ms")]
     pub queue_timeout: Millis,
@@ -81,6 +86,7 @@ impl Default for Admission {
     fn default() -> Self {
         Self {
             max_active: const { NonZeroU32::new(8).unwrap() },
+            max_active_upstream: const { NonZeroU32::new(64).unwrap() },
             max_queue: 16,
             queue_timeout: Millis(30_000),
         }

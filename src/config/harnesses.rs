@@ -63,6 +63,8 @@ pub fn backend_name(harness: &str) -> &str {
 
 pub struct Shared<'a> {
     pub backends: Option<Vec<String>>,
+    /// The upstreams' names.
+    pub other_backends: &'a [String],
     pub timeout: file::Millis,
     pub env: Env,
     /// The names in `env` that the `.env` file has.
@@ -88,7 +90,9 @@ pub fn resolve(
     }
     if let Some(backends) = &shared.backends {
         let wanted: Vec<String> = backends.iter().map(|name| canonical_name(name)).collect();
-        for name in wanted.iter().filter(|name| !tables.contains_key(*name)) {
+        for name in
+            wanted.iter().filter(|name| !tables.contains_key(*name) && !shared.other_backends.contains(name))
+        {
             layers
                 .warnings
                 .push(format!("{}: there is no harness named {name}", layers.describe("backends")));
@@ -125,6 +129,20 @@ fn inherit(heir: &mut file::Harness, claude: file::Harness) {
     heir.env = claude.env.into_iter().chain(std::mem::take(&mut heir.env)).collect();
 }
 
+/// Whether `name` can start a model id. `table` is for the message.
+pub fn check_name(name: &str, taken: &[&str], table: &str) -> Result<()> {
+    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
+    ensure!(
+        is_plain && !name.is_empty(),
+        "{table}: choose another name, of lower-case letters, digits, - and _"
+    );
+    ensure!(
+        name != ROUTER_PREFIX && canonical_name(name) == name && !taken.contains(&name),
+        "{table}: choose another name, since this one already starts other models' ids"
+    );
+    Ok(())
+}
+
 fn resolve_one(
     name: String,
     table: file::Harness,
@@ -132,12 +150,11 @@ fn resolve_one(
     layers: &mut Layers,
 ) -> Result<Harness> {
     let key = |key: &str| layers.describe(&format!("harnesses.{name}.{key}"));
-    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'));
-    ensure!(
-        is_plain && !name.is_empty() && name != ROUTER_PREFIX && canonical_name(&name) == name,
-        "{}: choose another name, of lower-case letters, digits, - and _",
-        layers.describe(&format!("harnesses.{name}")),
-    );
+    check_name(
+        &name,
+        &Vec::from_iter(shared.other_backends.iter().map(String::as_str)),
+        &layers.describe(&format!("harnesses.{name}")),
+    )?;
     let kind = table.kind.with_context(|| {
         format!(
             "{} is missing; set it to the name of a built-in harness, such as \"claude\", or to \"acp\"",

@@ -8,6 +8,7 @@ mod paths;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod upstreams;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use layers::Layers;
 use paths::Paths;
 pub use paths::expand_home;
 pub use pool::{LoginMount, Pool};
+pub use upstreams::{BUILT_IN as PROVIDERS, SANDBOX, Upstream, Upstreams, key_variable};
 use variables::Meaning;
 
 /// What the units give in place of a secret whose file is gone. Left to fail, systemd would retry without end.
@@ -76,6 +78,7 @@ pub struct Settings {
     pub workers: Workers,
     pub health: Health,
     pub harnesses: Vec<Harness>,
+    pub upstreams: Upstreams,
     /// What was asked for and has no effect.
     pub warnings: Vec<String>,
 }
@@ -135,11 +138,23 @@ impl Settings {
             file.harnesses.values_mut().for_each(|harness| harness.env_files.clear());
         }
         file.http.bearer = bearer(&file.http, &paths, &layers)?;
-        for name in variables::PROVIDER_KEYS.iter().filter(|name| paths.credential(name).is_some()) {
-            layers.warnings.push(format!(
-                "the credential {name} is kept from the CLIs, and this version has no other use for it"
-            ));
-        }
+        let tables = upstreams::Tables {
+            providers: file.providers,
+            sandbox: file.sandbox,
+            image_router: file.image_router,
+            profiles_dir: file.profiles_dir,
+        };
+        let other_backends = tables.backend_names();
+        let (backends, timeout) = (file.backends.as_deref(), file.runs.timeout);
+        let sources = upstreams::Sources {
+            backends,
+            timeout,
+            variables: &variables,
+            paths: &paths,
+            layers: &layers,
+            secrets,
+        };
+        let upstreams = tables.resolve(&sources)?;
         let state_dir = match file.state_dir {
             Some(dir) => paths.of_setting(&dir),
             None if flags.stdio => PathBuf::new(),
@@ -147,11 +162,12 @@ impl Settings {
         };
         let shared = harnesses::Shared {
             backends: file.backends,
+            other_backends: &other_backends,
             timeout: file.runs.timeout,
             from_file: dotenv.keys().cloned().collect(),
             pools: file.pools,
             state_dir: &state_dir,
-            env: cli_environment(env, dotenv, &mut layers.warnings),
+            env: cli_environment(env, dotenv, &other_backends, &mut layers.warnings),
             paths: &paths,
         };
         for socket in [&mut file.terminal.socket, &mut file.terminal.tmux_socket].into_iter().flatten() {
@@ -164,6 +180,7 @@ impl Settings {
             terminal: file.terminal,
             cad: file.cad,
             harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
+            upstreams,
             cli_env: shared.env,
             state_dir,
             http: file.http,
@@ -193,19 +210,13 @@ fn bearer(http: &Http, paths: &Paths, layers: &Layers) -> Result<Option<Secret>>
 }
 
 /// What every CLI inherits: what works in the user's shell should work here.
-fn cli_environment(env: &Env, dotenv: Env, warnings: &mut Vec<String>) -> Env {
-    let mut inherited = Env::new();
-    for (name, value) in dotenv {
-        match variables::meaning(&name) {
-            // Passed on, it would move a subscription onto metered billing.
-            Meaning::ProviderKey if !value.is_empty() => warnings.push(format!(
-                "{name} in the .env file is kept from the CLIs, and this version has no other use for it; \
-                 to bill a CLI to this key, put it in that harness's `env_files`"
-            )),
-            Meaning::ProviderKey => {}
-            _ => drop(inherited.insert(name, value)),
-        }
-    }
+fn cli_environment(env: &Env, mut inherited: Env, upstreams: &[String], warnings: &mut Vec<String>) -> Env {
+    // Passed on from the `.env` file, a key would move a subscription onto metered billing.
+    inherited.retain(|name, _| {
+        variables::meaning(name) != Meaning::ProviderKey
+            && name != upstreams::OPENAI_ADDRESS
+            && upstreams.iter().all(|upstream| key_variable(upstream) != *name)
+    });
     for (name, value) in env {
         if variables::meaning(name) == Meaning::ProviderKey && !value.is_empty() {
             warnings.push(format!("{name} reaches the CLIs, which may bill it instead of a subscription"));

@@ -67,6 +67,8 @@ fn a_mistake_is_named_with_its_key_and_source() {
         ),
         ("[harnesses.pi]\nexecutor = 'docker'\npool.memory = '4 gigs'", None, "such as \"4g\""),
         ("[harnesses.pi]\nexecutor = 'docker'", Some(("PI_DOCKER_USER", "me")), "user (from PI_DOCKER_USER)"),
+        ("[providers.local]\nbase_url = 'localhost:11434'", None, "providers.local.base_url"),
+        ("[providers.claude]\nbase_url = 'http://a'", None, "already starts other models' ids"),
         ("[admission]\nmax_active = 0", None, "admission.max_active"),
         ("[runs]\ntimeout_ms = -1", None, "runs.timeout_ms"),
         ("", Some(("BRIDGE_PORT", "70000")), "http.port (from BRIDGE_PORT)"),
@@ -101,7 +103,7 @@ fn asking_for_confinement_that_is_missing_stops_start_up() {
 
 #[test]
 fn a_variable_without_effect_is_named_in_a_warning() {
-    for name in ["BRIDGE_PROT", "NANOCLAW_SOCKET", "HERMES_BIN", "OPENAI_API_KEY"] {
+    for name in ["BRIDGE_PROT", "NANOCLAW_SOCKET", "HERMES_BIN"] {
         let warnings = Settings::of("", &format!("{name}=x"), &[]).unwrap().warnings;
         assert!(matches!(&warnings[..], [warning] if warning.starts_with(name)), "{warnings:?}");
     }
@@ -160,4 +162,19 @@ fn variables_make_a_pool_and_leave_no_way_around_it() {
     }
     assert!(["codex", "echo"].iter().all(|name| settings.harness(name).pool.is_none()));
     assert!(settings.harnesses.iter().all(|harness| harness.kind != Kind::ClaudeTui));
+}
+
+#[test]
+fn a_provider_is_served_once_it_has_a_key_which_no_cli_gets_from_the_file() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("ZAI_API_KEY"), "\u{feff}filed\r\n").unwrap();
+    let toml = "[providers.open-router]\nbase_url = 'https://example.com/v1'\napi_key = 'beaten'";
+    let dotenv = "OPEN_ROUTER_API_KEY=own\nOPENAI_BASE_URL=nonsense\nMOONSHOT_API_KEY=";
+    let settings =
+        Settings::of(toml, dotenv, &[("CREDENTIALS_DIRECTORY", dir.path().to_str().unwrap())]).unwrap();
+    let served =
+        settings.upstreams.providers.iter().map(|it| (it.name.as_str(), it.key.as_ref().unwrap().0.as_str()));
+    assert_eq!(Vec::from_iter(served), [("open-router", "own"), ("zai", "filed")]);
+    assert_eq!(Vec::from_iter(settings.cli_env.keys()), ["HOME"]);
+    assert!(settings.warnings.is_empty());
 }

@@ -28,6 +28,10 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_TERMINAL_SOCKET", "terminal.socket"),
     ("BRIDGE_TERMINAL_IDLE_MS", "terminal.idle_ms"),
     ("CAD_RENDER_TIMEOUT_MS", "cad.timeout_ms"),
+    ("SANDBOX_API_URL", "sandbox.base_url"),
+    ("SANDBOX_TIMEOUT_MS", "sandbox.timeout_ms"),
+    ("SANDBOX_PROFILES_DIR", "profiles_dir"),
+    ("TANGLE_ROUTER_URL", "image_router.base_url"),
     ("BRIDGE_UNITS_WORKER_SOCKET", "units.worker_socket"),
     ("BRIDGE_UNITS_TMUX_SOCKET", "units.tmux_socket"),
 ];
@@ -61,7 +65,7 @@ const CLI_PREFIXES: &[&str] = &[
 const APPROVALS: &[(&str, &str, &str)] =
     &[("FACTORY_AUTO", "factory", "high"), ("GEMINI_APPROVAL_MODE", "gemini", "yolo")];
 
-pub const PROVIDER_KEYS: &[&str] = &[
+const PROVIDER_KEYS: &[&str] = &[
     "OPENAI_API_KEY",
     "ANTHROPIC_API_KEY",
     "MOONSHOT_API_KEY",
@@ -70,14 +74,7 @@ pub const PROVIDER_KEYS: &[&str] = &[
     "SANDBOX_API_KEY",
 ];
 
-const UNSUPPORTED: &[&str] = &[
-    "GEMINI_THINKING_BUDGET",
-    "NANOCLAW_SOCKET",
-    "SANDBOX_API_URL",
-    "SANDBOX_PROFILES_DIR",
-    "SANDBOX_TIMEOUT_MS",
-    "TANGLE_ROUTER_URL",
-];
+const UNSUPPORTED: &[&str] = &["GEMINI_THINKING_BUDGET", "NANOCLAW_SOCKET"];
 
 const UNSUPPORTED_PREFIXES: &[&str] =
     &["BRIDGE_", "CLI_BRIDGE_SCOPE_", "CLI_BRIDGE_PI_", "CLI_BRIDGE_DEBUG_", "PRIME_"];
@@ -193,7 +190,12 @@ pub fn reaches_containers(name: &str, is_in_env_file: bool) -> bool {
 #[cfg(test)]
 #[test]
 fn every_variable_is_documented_beside_its_key() {
-    let manual = [include_str!("../../docs/configuration.md"), include_str!("../../docs/pools.md")].concat();
+    let manual = [
+        include_str!("../../docs/configuration.md"),
+        include_str!("../../docs/pools.md"),
+        include_str!("../../docs/upstreams.md"),
+    ]
+    .concat();
     for (variable, key) in SETTINGS.iter().chain(POOL_SETTINGS) {
         let documented =
             manual.lines().any(|row| row.contains(&format!("`{variable}`")) && row.contains(key));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::executor::{Readiness, State, Verdict};
 use crate::http::Listener;
+use crate::upstream::Upstreams;
 
 pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: usize) {
     let addresses = Vec::from_iter(http.iter().map(Listener::to_string)).join(" and ");
@@ -16,6 +17,10 @@ pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: 
     if recovered > 0 {
         say(&format!("taking up {}", runs(recovered)));
     }
+}
+
+pub fn upstreams(upstreams: &Upstreams) {
+    upstreams.names().for_each(|name| say(&format!("  {name}: passed on over HTTP")));
 }
 
 /// Waits for the first probes, while requests are already being served.

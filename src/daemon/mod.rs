@@ -26,6 +26,7 @@ use crate::runs::Runs;
 use crate::sessions::Sessions;
 use crate::store::{self, Database, Store};
 use crate::terminal::{Events, Places, Terminals};
+use crate::upstream::Upstreams;
 use crate::{process, socket};
 use inherited::Inherited;
 use state_dir::StateDir;
@@ -115,27 +116,39 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
         workspaces: state.subdirectory("workspaces")?,
         max_output_bytes: settings.runs.max_output_bytes.get(),
     });
+    let upstreams = Arc::new(Upstreams::new(settings.upstreams, settings.health));
     let runs = Arc::new(Runs::new(
         Arc::clone(&sessions),
         Arc::clone(&catalog),
         Arc::clone(&readiness),
+        upstreams.client.clone(),
         settings.runs,
         settings.admission,
     ));
     let recovered = runs.recover().await.context("cannot take up the unfinished runs")?;
     tokio::spawn(Arc::clone(&runs).keep_sweeping());
-    let cad = Renderer::new(settings.cad, settings.cli_env.get("PATH").cloned(), state.subdirectory("renders")?);
+    let cad =
+        Renderer::new(settings.cad, settings.cli_env.get("PATH").cloned(), state.subdirectory("renders")?);
     let places = Places { tmux_unit: settings.units.tmux_socket, ..terminal_places(&state)? };
     let terminals =
         open_terminals(places, store.clone(), settings.terminal, settings.cli_env, Arc::clone(&catalog))
             .await?;
 
     banner::listening(&http_listeners, socket.path(), state.path(), recovered);
+    banner::upstreams(&upstreams);
     let address = http_listeners.iter().find_map(http::Listener::tcp_address);
     tokio::spawn(banner::harnesses(Arc::clone(&readiness), address, guards.has_bearer()));
     notify::ready(Arc::clone(&runs), Arc::clone(&terminals), store);
     let stalled = settings.http.stalled_client.get();
-    let api = Api { runs: Arc::clone(&runs), sessions, catalog, readiness, cad, settings: settings.http };
+    let api = Api {
+        runs: Arc::clone(&runs),
+        sessions,
+        catalog,
+        readiness,
+        upstreams,
+        cad,
+        settings: settings.http,
+    };
     let http_server = http::Server::new(http::router(api, guards), stalled);
     let terminal_server = socket::Server::new(terminals, stalled);
     tokio::select! {
@@ -145,7 +158,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     }
     notify::stopping();
     drop((http_listeners, socket));
-    tokio::join!(http_server.close(), terminal_server.close());
+    tokio::join!(http_server.close(runs.finish_relays()), terminal_server.close());
     banner::stopping(runs.close());
     state.hold_until_exit();
     Ok(())

@@ -1,11 +1,11 @@
-//! The harnesses being served, and the model ids that name them.
+//! The harnesses being served.
 
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
 use super::{Description, Install, Limits, Needs, Program, Toolbox, describe};
-use crate::config::{self, ROUTER_PREFIX, canonical_name};
+use crate::config::{self, canonical_name};
 use crate::turn::Permissions;
 
 pub struct Harness {
@@ -101,15 +101,5 @@ impl Catalog {
     pub fn get(&self, name: &str) -> Option<&Arc<Harness>> {
         let name = canonical_name(name);
         self.0.iter().find(|harness| harness.name() == name)
-    }
-
-    /// Splits `[bridge/]harness[/model]`. No model, or `default`, leaves the choice to the CLI.
-    pub fn resolve<'a>(&self, id: &'a str) -> Option<(&Arc<Harness>, Option<&'a str>)> {
-        let id = match id.trim().split_once('/') {
-            Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
-            _ => id.trim(),
-        };
-        let (name, model) = id.split_once('/').unwrap_or((id, ""));
-        Some((self.get(name)?, Some(model).filter(|model| !["", "default"].contains(model))))
     }
 }

@@ -33,6 +33,7 @@ pub use description::{
 pub use driver::{Driver, Exit, SessionFile, Step};
 pub use launch::{Launch, Start, Startup};
 pub use probe::{Findings, Login, Next, Probe};
+pub use prompt::flatten;
 pub use toolbox::Toolbox;
 
 use crate::config::Kind;

@@ -5,18 +5,16 @@ use std::time::Instant;
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
 use super::State;
 use super::error::{ApiError, Result};
-use super::extract::{JsonBytes, limit_json_values};
+use super::extract::{self, JsonBytes};
 use crate::cad::{Busy, Define, Failure, Flaw, Format, Lack, Report, Request};
 
 const MAX_SOURCE_MIB: usize = 4;
@@ -25,10 +23,6 @@ const MAX_DEFINES_KIB: usize = 64;
 const MAX_IMAGE_SIDE: u32 = 4096;
 const DEFAULT_IMAGE_SIZE: [u32; 2] = [800, 600];
 const DEFAULT_OUTPUTS: [Output; 2] = [Output::Stl, Output::Png];
-const RETRY_SECONDS: u32 = 5;
-
-/// Parsing takes several times a body's size in memory, so few do it at once.
-static PARSING: Semaphore = Semaphore::const_new(2);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -57,32 +51,25 @@ enum Outcome {
     Failed { error: String, code: &'static str },
 }
 
-pub async fn render(api: State, JsonBytes(body): JsonBytes) -> Result<Response> {
+pub async fn render(api: State, body: JsonBytes) -> Result<Response> {
     let started = Instant::now();
     if !api.cad.is_enabled() {
         return Err(ApiError::not_found("CAD renders are turned off; set `cad.enabled = true`"));
     }
-    let permit = PARSING.acquire().await;
-    let parsing = spawn_blocking(move || {
-        let _permit = permit;
-        parse(&body)
-    });
-    let (request, ignored) = parsing.await.map_err(internal)??;
+    let (request, ignored) = body.parse_with(parse).await?;
     match api.cad.render(request).await {
         Ok(mut report) => {
             report.warnings.extend(ignored);
             // Encoding tens of megabytes would hold up the runtime.
             spawn_blocking(move || reply(report, started)).await.map_err(internal)?
         }
-        Err(busy) => Ok(([(RETRY_AFTER, RETRY_SECONDS)], overloaded(busy)).into_response()),
+        Err(busy) => Err(overloaded(busy)),
     }
 }
 
 /// Also returns a warning about the fields that mean nothing here, if there are any.
 fn parse(body: &[u8]) -> Result<(Request, Option<String>)> {
-    limit_json_values(body)?;
-    let mut fields: Map<String, Value> = serde_json::from_slice(body)
-        .map_err(|error| ApiError::invalid(format!("invalid JSON body: {error}")))?;
+    let mut fields: Map<String, Value> = extract::object(body)?;
     let request = Request {
         source: source(take(&mut fields, "code")?)?,
         formats: formats(take(&mut fields, "outputs")?)?,
@@ -187,10 +174,7 @@ fn overloaded(busy: Busy) -> ApiError {
         Busy::QueueFull => ("queue_full", "too many renders are waiting"),
         Busy::QueueTimeout => ("queue_timeout", "other renders kept this one waiting for too long"),
     };
-    let message = format!("{problem}; nothing was started. Try again, or raise `cad.max_renders`");
-    let mut error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message);
-    error.may_retry = true;
-    error.with("reason", reason)
+    ApiError::busy(reason, &format!("{problem}, as `cad.max_renders` allows only so many"))
 }
 
 fn internal(error: impl std::error::Error) -> ApiError {

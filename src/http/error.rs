@@ -1,16 +1,19 @@
 //! Every error the API gives, in OpenAI's shape.
 
 use axum::Json;
+use axum::body::Body;
 use axum::http::header::RETRY_AFTER;
-use axum::http::{HeaderName, StatusCode};
+use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use tokio::task::JoinError;
 
 use crate::executor::pool::Occupancy;
 use crate::runs::{Load, Overload, Refusal, Snapshot};
 use crate::store;
-use crate::turn::{Failure, FailureKind, Outcome, Timestamp, now};
+use crate::turn::{self, Failure, FailureKind, Outcome, Timestamp, now};
 
 /// OpenAI's SDKs obey it. Without it they repeat a request on 409, 429 and 5xx, side effects and all.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
@@ -23,6 +26,8 @@ pub struct ApiError {
     status: StatusCode,
     pub body: Box<ErrorBody>,
     retry_at: Option<Timestamp>,
+    /// Sent in place of `body`, wherever it can be.
+    relayed: Option<Box<turn::Refusal>>,
     /// Whether sending the request again cannot repeat anything an agent did, and may succeed.
     pub may_retry: bool,
 }
@@ -39,14 +44,14 @@ pub struct ErrorBody {
 }
 
 #[derive(Serialize)]
-pub struct Envelope<'a> {
-    pub error: &'a ErrorBody,
+struct Envelope<'a> {
+    error: &'a ErrorBody,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
         let body = ErrorBody { message: message.into(), kind: code, param: None, code, details: Map::new() };
-        Self { status, body: Box::new(body), retry_at: None, may_retry: false }
+        Self { status, body: Box::new(body), retry_at: None, relayed: None, may_retry: false }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -67,6 +72,20 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, "not_found_error", message)
     }
 
+    /// For a request that may be sent again in a moment.
+    pub fn busy(reason: &str, problem: &str) -> Self {
+        let message = format!("{problem}; nothing was started");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message)
+            .with("reason", reason)
+            .with_retry_soon()
+    }
+
+    pub fn calls_itself() -> Self {
+        let message =
+            "an upstream's address is this bridge's own; unset OPENAI_BASE_URL, or change its base_url";
+        Self::new(StatusCode::LOOP_DETECTED, "server_error", message)
+    }
+
     /// `None` for a run that succeeded.
     pub fn of_outcome(outcome: &Outcome) -> Option<Self> {
         match outcome {
@@ -82,13 +101,28 @@ impl ApiError {
         Self { status, ..self }
     }
 
+    pub fn with_code(mut self, code: &'static str) -> Self {
+        self.body.code = code;
+        self
+    }
+
+    /// On one line, for a reply whose status has already gone.
+    pub fn to_json(&self) -> Box<RawValue> {
+        let relayed =
+            self.relayed.as_ref().and_then(|refusal| serde_json::from_str::<Value>(&refusal.body).ok());
+        match relayed.filter(|body| !body["error"].is_null()) {
+            Some(body) => super::extract::raw(&body),
+            None => super::extract::raw(&Envelope { error: &self.body }),
+        }
+    }
+
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.body.details.insert(key.to_owned(), value.into());
         self
     }
 
     /// For a request that the bridge was too busy to start.
-    pub fn with_retry_soon(self) -> Self {
+    fn with_retry_soon(self) -> Self {
         Self { retry_at: Some(now() + OVERLOAD_WAIT_MS), may_retry: true, ..self }
     }
 
@@ -104,12 +138,36 @@ impl IntoResponse for ApiError {
         let seconds_until = |at: Timestamp| at.saturating_sub(now()).max(1).cast_unsigned().div_ceil(1000);
         let retry_after = self.retry_at.map(|at| [(RETRY_AFTER, seconds_until(at))]);
         let no_retry = (!self.may_retry).then_some([(SHOULD_RETRY, "false")]);
-        (self.status, retry_after, no_retry, Json(Envelope { error: &self.body })).into_response()
+        match self.relayed {
+            Some(refusal) => {
+                (no_retry, relay(refusal.status, &refusal.headers, refusal.body)).into_response()
+            }
+            None => {
+                (self.status, retry_after, no_retry, Json(Envelope { error: &self.body })).into_response()
+            }
+        }
+    }
+}
+
+/// An upstream's own reply.
+pub fn relay(status: u16, headers: &[(String, String)], body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
+    let header = |(name, value): &(String, String)| {
+        name.parse::<HeaderName>().ok().zip(value.parse::<HeaderValue>().ok())
+    };
+    response.headers_mut().extend(headers.iter().filter_map(header));
+    response
+}
+
+impl From<JoinError> for ApiError {
+    fn from(error: JoinError) -> Self {
+        Failure::new(FailureKind::Internal, error.to_string()).into()
     }
 }
 
 impl From<Failure> for ApiError {
-    fn from(Failure { kind, message, retry_at }: Failure) -> Self {
+    fn from(Failure { kind, message, retry_at, relayed }: Failure) -> Self {
         let (status, code) = match kind {
             FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error"),
             FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error"),
@@ -125,7 +183,7 @@ impl From<Failure> for ApiError {
             FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted"),
             FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error"),
         };
-        let error = Self { retry_at, ..Self::new(status, code, message) };
+        let error = Self { retry_at, relayed, ..Self::new(status, code, message) };
         match kind {
             FailureKind::Provider => error.with("reason", "provider_error"),
             FailureKind::Crashed => error.with("reason", "cli_crashed"),
@@ -175,17 +233,10 @@ impl From<Refusal> for ApiError {
 fn overloaded(overload: Overload, load: Load) -> ApiError {
     let (reason, message) = match overload {
         Overload::Pool(pool) => return saturated(pool),
-        Overload::QueueFull => {
-            ("queue_full", "the bridge is busy and its queue is full; nothing was started")
-        }
-        Overload::QueueTimeout => {
-            ("queue_timeout", "the bridge stayed busy for too long; nothing was started")
-        }
+        Overload::QueueFull => ("queue_full", "the bridge is busy and its queue is full"),
+        Overload::QueueTimeout => ("queue_timeout", "the bridge stayed busy for too long"),
     };
-    let error = ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message)
-        .with("reason", reason)
-        .with("admission", admission(load));
-    error.with_retry_soon()
+    ApiError::busy(reason, message).with("admission", admission(load))
 }
 
 fn saturated(pool: Occupancy) -> ApiError {

@@ -6,6 +6,10 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+use tokio::sync::Semaphore;
 
 use super::error::{ApiError, Result};
 
@@ -38,7 +42,24 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 }
 
 /// A body that claims to be JSON. It is left unparsed, since a large one should not hold up the runtime.
-pub struct JsonBytes(pub Bytes);
+pub struct JsonBytes(Bytes);
+
+impl JsonBytes {
+    pub async fn parse_with<T: Send + 'static>(
+        self,
+        parse: impl FnOnce(&[u8]) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        /// Parsing takes several times a body's size in memory, so few do it at once.
+        static PARSING: Semaphore = Semaphore::const_new(2);
+
+        let permit = PARSING.acquire().await;
+        let parse = move || {
+            let (_permit, bytes) = (permit, self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0));
+            parse(bytes)
+        };
+        tokio::task::spawn_blocking(parse).await?
+    }
+}
 
 impl<S: Send + Sync> FromRequest<S> for JsonBytes {
     type Rejection = ApiError;
@@ -68,7 +89,25 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
     }
 }
 
-pub fn limit_json_values(json: &[u8]) -> Result<()> {
+/// A body's fields.
+pub fn object<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
+    limit_json_values(bytes)?;
+    serde_json::from_slice(bytes).map_err(|error| ApiError::invalid(format!("invalid JSON body: {error}")))
+}
+
+/// An error names the field.
+pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T> {
+    serde_path_to_error::deserialize(fields).map_err(|error| match error.path().to_string() {
+        path if path == "." => ApiError::invalid(format!("invalid request: {}", error.inner())),
+        path => ApiError::invalid_param(path, error.inner()),
+    })
+}
+
+pub fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("it holds only what JSON can express")
+}
+
+fn limit_json_values(json: &[u8]) -> Result<()> {
     let (mut values, mut in_string, mut bytes) = (0, false, json.iter());
     while let Some(byte) = bytes.next() {
         match byte {

@@ -5,7 +5,10 @@ mod chat;
 mod error;
 mod extract;
 mod guard;
-mod harnesses;
+mod health;
+mod images;
+mod models;
+mod profiles;
 mod runs;
 mod server;
 mod sessions;
@@ -20,7 +23,7 @@ use serde_json::{Value, json};
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
 pub use guard::Guards;
-pub use harnesses::{Backend, Reason};
+pub use health::{Backend, Reason};
 pub use server::{Listener, Server};
 
 use crate::cad::Renderer;
@@ -29,6 +32,7 @@ use crate::executor::Readiness;
 use crate::harness::Catalog;
 use crate::runs::Runs;
 use crate::sessions::Sessions;
+use crate::upstream::Upstreams;
 use error::ApiError;
 
 /// What the handlers work with.
@@ -37,6 +41,7 @@ pub struct Api {
     pub sessions: Arc<Sessions>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<Readiness>,
+    pub upstreams: Arc<Upstreams>,
     pub cad: Renderer,
     pub settings: config::Http,
 }
@@ -48,10 +53,13 @@ pub fn router(api: Api, guards: Guards) -> Router {
     Router::new()
         .route("/", get(index))
         .route("/cad/render", post(cad::render))
-        .route("/health", get(harnesses::health))
+        .route("/health", get(health::health))
         .route("/v1/chat/completions", post(chat::complete))
-        .route("/v1/models", get(harnesses::models))
-        .route("/v1/models/{*id}", get(harnesses::model))
+        .route("/v1/images/generations", post(images::generate))
+        .route("/v1/models", get(models::list))
+        .route("/v1/models/{*id}", get(models::show))
+        .route("/v1/profiles", get(profiles::list))
+        .route("/v1/profiles/{id}", get(profiles::show))
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{id}", get(runs::show))
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
@@ -74,8 +82,8 @@ async fn index(api: State) -> Json<Value> {
         "name": env!("CARGO_PKG_NAME"),
         "version": env!("CARGO_PKG_VERSION"),
         "scheme": "<harness>/<model>",
-        "backends": Vec::from_iter(api.catalog.all().iter().map(|harness| config::backend_name(harness.name()))),
-        "endpoints": ["/v1/chat/completions", "/v1/models", "/v1/runs", "/v1/sessions", "/health"],
+        "backends": Vec::from_iter(api.catalog.all().iter().map(|harness| config::backend_name(harness.name())).chain(api.upstreams.names())),
+        "endpoints": ["/v1/chat/completions", "/v1/images/generations", "/v1/models", "/v1/profiles", "/v1/runs", "/v1/sessions", "/cad/render", "/health"],
     }))
 }
 

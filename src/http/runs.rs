@@ -155,7 +155,7 @@ fn describe(run: &Snapshot) -> Value {
         "status": run.status(),
         "state": state(run),
         "terminal": end.is_some(),
-        "queued": end.is_none() && progress.worker.is_none(),
+        "queued": end.is_none() && head.is_waiting(progress),
         "attachedReaders": run.readers,
         "cancelRequestedAt": progress.cancel_requested_at,
         "lastSeq": run.last_seq(),

@@ -86,9 +86,11 @@ impl Server {
         join_all(listeners.iter().map(|listener| self.accept_from(listener))).await;
     }
 
-    pub async fn close(&self) {
+    /// Requests that have been taken go on during `work`, and for a moment after.
+    pub async fn close(&self, work: impl Future<Output = ()>) {
         self.closing.cancel();
         self.connections.close();
+        work.await;
         let _ = timeout(FAREWELL_TIME, self.connections.wait()).await;
     }
 

@@ -48,7 +48,7 @@ fn describe(session: &Session) -> Value {
 }
 
 /// An MCP server's variables and headers are where its keys go.
-fn without_secrets(mut profile: Map<String, Value>) -> Map<String, Value> {
+pub fn without_secrets(mut profile: Map<String, Value>) -> Map<String, Value> {
     fn mask(value: &mut Value) {
         for (key, inner) in value.as_object_mut().into_iter().flatten() {
             match inner.as_object_mut().filter(|_| key == "env" || key == "headers") {

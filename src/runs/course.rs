@@ -14,7 +14,8 @@ use crate::executor::Worker;
 use crate::sessions::Plan;
 use crate::store::{Ending, Exchange, Update, persist};
 use crate::turn::{Failure, FailureKind, Outcome, Request, Timestamp, now};
-use crate::worker::link::Job;
+use crate::upstream::{Call, Feed};
+use crate::worker::link::{Job, Report};
 
 /// A worker ends a cancelled turn within seconds, unless it is itself stuck.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(20);
@@ -42,6 +43,37 @@ pub enum Stage {
     Recovered {
         worker: String,
     },
+    Relayed(Call),
+    /// An earlier daemon was relaying it.
+    Cut,
+}
+
+/// Whatever reports on a run.
+trait Source {
+    fn cancel(&self, run: &str);
+
+    /// Waits for reports and takes all that have come. `false` when there will be no more. Cancel safe.
+    fn reports(&mut self, reports: &mut Vec<Report>) -> impl Future<Output = bool> + Send;
+}
+
+impl Source for Worker {
+    fn cancel(&self, run: &str) {
+        Worker::cancel(self, run);
+    }
+
+    async fn reports(&mut self, reports: &mut Vec<Report>) -> bool {
+        Worker::reports(self, reports).await
+    }
+}
+
+impl Source for Feed {
+    fn cancel(&self, _: &str) {
+        Feed::cancel(self);
+    }
+
+    async fn reports(&mut self, reports: &mut Vec<Report>) -> bool {
+        Feed::reports(self, reports).await
+    }
 }
 
 impl Course {
@@ -50,8 +82,30 @@ impl Course {
         Self { runs: Arc::clone(runs), run, place, room, tally }
     }
 
-    pub async fn run_from(mut self, stage: Stage) {
+    pub fn spawn(self, stage: Stage) {
+        match stage {
+            Stage::Relayed(_) => self.runs.relays.clone().spawn(self.run_from(stage)),
+            _ => tokio::spawn(self.run_from(stage)),
+        };
+    }
+
+    async fn run_from(mut self, stage: Stage) {
         let (mut worker, request, started) = match stage {
+            Stage::Relayed(call) => {
+                let max_bytes = self.runs.settings.max_output_bytes.get();
+                let mut feed = Feed::start(&self.runs.client, call, &self.run.head.key, max_bytes);
+                let outcome = self
+                    .commit_reports(&mut feed)
+                    .await
+                    .unwrap_or_else(|| self.cut_short("its call broke off"));
+                return self.end(outcome, None).await;
+            }
+            Stage::Cut => {
+                let outcome = self.cut_short(
+                    "the bridge stopped during this call to an upstream, which cannot be taken up again",
+                );
+                return self.end(outcome, None).await;
+            }
             Stage::Dispatched { mut worker, job, request } => {
                 worker.start(&self.run.head.key, job);
                 (worker, request, Ok(()))
@@ -117,18 +171,21 @@ impl Course {
             return outcome;
         }
         worker.salvage().await;
-        match self.commit_reports(worker).await {
-            Some(outcome) => outcome,
-            None if self.is_being_cancelled() => Outcome::Cancelled,
-            None => Outcome::failed(
-                FailureKind::Interrupted,
-                "the run's worker went away before the turn ended, as happens in a reboot or when memory runs out",
-            ),
+        self.commit_reports(worker).await.unwrap_or_else(|| {
+            self.cut_short("the run's worker went away before the turn ended, as happens in a reboot or when memory runs out")
+        })
+    }
+
+    fn cut_short(&self, why: &str) -> Outcome {
+        if self.is_being_cancelled() {
+            Outcome::Cancelled
+        } else {
+            Outcome::failed(FailureKind::Interrupted, why)
         }
     }
 
     /// Up to the run's end, which is left for the caller to commit. `None` if the reports stop short of it.
-    async fn commit_reports(&mut self, worker: &mut Worker) -> Option<Outcome> {
+    async fn commit_reports(&mut self, source: &mut impl Source) -> Option<Outcome> {
         let run = Arc::clone(&self.run);
         let mut cancel = pin!(run.cancel_requested());
         let mut cancel_sent = false;
@@ -137,16 +194,15 @@ impl Course {
             tokio::select! {
                 biased;
                 () = &mut cancel, if !cancel_sent => {
-                    worker.cancel(&run.head.key);
+                    source.cancel(&run.head.key);
                     cancel_sent = true;
                     continue;
                 }
-                more = worker.reports(&mut reports) => more.then_some(())?,
+                more = source.reports(&mut reports) => more.then_some(())?,
                 () = sleep(CANCEL_PATIENCE), if cancel_sent => return None,
             }
             reports.drain(..).for_each(|report| self.tally.add(report));
             if let Some(outcome) = self.tally.outcome.take() {
-                worker.left_running = self.tally.left_running;
                 return Some(outcome);
             }
             let update = self.take_update();
@@ -188,7 +244,8 @@ impl Course {
         );
         self.runs.readiness.note(&head.harness, &outcome);
         // All is given back first, so a client that sends its next turn at once finds its worker free.
-        if let Some((worker, _)) = dispatched {
+        if let Some((mut worker, _)) = dispatched {
+            worker.left_running = self.tally.left_running.unwrap_or(worker.left_running);
             self.runs.executor.release(worker, head.conversation());
         }
         (self.room, self.place) = (Room::default(), None);

@@ -14,18 +14,22 @@ mod weak_map;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio_util::task::TaskTracker;
 
 pub use admission::{Load, Overload};
 pub use reader::{Piece, Reader, Reading};
 pub use run::{Run, Snapshot};
-pub use submit::Submission;
+pub use submit::{Submission, Work};
 
 use crate::config;
 use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
 use crate::sessions::Sessions;
 use crate::store::{self, Conversation, RunFilter, Store, StoredRun};
-use crate::turn::{Failure, now};
+use crate::turn::{Failure, Route, now};
+use crate::upstream::Client;
 use admission::Admission;
 use lane::Lane;
 use submit::Claim;
@@ -40,6 +44,10 @@ pub struct Runs {
     readiness: Arc<Readiness>,
     settings: config::Runs,
     admission: Admission,
+    upstream_admission: Admission,
+    client: Client,
+    /// The runs that end with this process.
+    relays: TaskTracker,
     /// By id. Every unfinished run is here.
     in_memory: WeakMap<String, Run>,
     claims: WeakMap<String, Claim>,
@@ -69,6 +77,7 @@ impl Runs {
         sessions: Arc<Sessions>,
         catalog: Arc<Catalog>,
         readiness: Arc<Readiness>,
+        client: Client,
         settings: config::Runs,
         admission: config::Admission,
     ) -> Self {
@@ -80,6 +89,12 @@ impl Runs {
             readiness,
             settings,
             admission: Admission::new(admission),
+            upstream_admission: Admission::new(config::Admission {
+                max_active: admission.max_active_upstream,
+                ..admission
+            }),
+            client,
+            relays: TaskTracker::new(),
             in_memory: WeakMap::default(),
             claims: WeakMap::default(),
             lanes: WeakMap::default(),
@@ -132,7 +147,16 @@ impl Runs {
     /// Call before dropping the connections, which is then no client's doing. Returns how many runs go on.
     pub fn close(&self) -> usize {
         self.closing.store(true, Ordering::Relaxed);
-        self.in_memory.values().iter().filter(|run| run.state.borrow().progress.end.is_none()).count()
+        let goes_on =
+            |run: &&Arc<Run>| run.head.route == Route::Cli && run.state.borrow().progress.end.is_none();
+        self.in_memory.values().iter().filter(goes_on).count()
+    }
+
+    /// Gives the calls to upstreams a moment to finish, since no worker will carry them on.
+    pub async fn finish_relays(&self) {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        self.relays.close();
+        let _ = tokio::time::timeout(PATIENCE, self.relays.wait()).await;
     }
 
     /// Call when a run's last reader has left.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tokio::time::timeout;
 
 use super::Runs;
-use super::admission::{Overload, Slot};
+use super::admission::{Admission, Overload, Slot};
 use crate::executor::Worker;
 use crate::executor::pool::{Pool, Seat};
 use crate::sessions::Plan;
 use crate::store::{Dispatch, RunHead, StoredRun, persist};
-use crate::turn::{Failure, FailureKind};
+use crate::turn::{Failure, FailureKind, Route};
 use crate::worker::link::Job;
 
 /// Dropping it lets the next turn in. The seat is always taken first, so that turns that wait for a full pool keep
@@ -28,7 +28,7 @@ impl Runs {
             Some(pool) => Some(pool.admit(self.own_slot(head).await).await.map_err(Overload::Pool)?),
             None => None,
         };
-        Ok(Room { seat, _slot: Some(self.in_queue_time(self.admission.admit()).await?) })
+        Ok(Room { seat, _slot: Some(self.in_queue_time(self.admission_for(head.route).admit()).await?) })
     }
 
     pub(super) async fn wait_for_room(&self, head: &RunHead) -> Room {
@@ -39,6 +39,11 @@ impl Runs {
     pub(super) fn retake_room(&self, run: &StoredRun) -> Room {
         let seat = self.pool(&run.head).zip(run.progress.slot).and_then(|(pool, slot)| pool.free_seat(slot));
         Room { seat, _slot: self.admission.free_slot() }
+    }
+
+    /// A call to an upstream costs no process, so those have a limit of their own.
+    pub(super) fn admission_for(&self, route: Route) -> &Admission {
+        if route == Route::Cli { &self.admission } else { &self.upstream_admission }
     }
 
     pub(super) async fn in_queue_time<T>(
@@ -87,6 +92,6 @@ impl Runs {
     }
 
     fn pool(&self, head: &RunHead) -> Option<&Arc<Pool>> {
-        self.executor.pools.get(&head.harness)
+        self.executor.pools.get(&head.harness).filter(|_| head.route == Route::Cli)
     }
 }

@@ -79,7 +79,7 @@ impl Run {
     /// Returns once the run can no longer be turned away by its CLI, has ended, or is waiting its turn.
     pub async fn under_way(&self) {
         self.until(|State { progress, accepted, .. }| {
-            *accepted || progress.events > 0 || progress.end.is_some() || progress.worker.is_none()
+            *accepted || progress.events > 0 || progress.end.is_some() || self.head.is_waiting(progress)
         })
         .await;
     }

@@ -8,10 +8,11 @@ use super::admission::Overload;
 use super::course::{Course, Stage};
 use super::lane::Entrance;
 use super::room::Room;
-use super::{Reader, Reading, Refusal, Runs};
+use super::{Reader, Reading, Refusal, Run, Runs};
 use crate::harness::Harness;
 use crate::store::{Progress, RunHead, StoredRun};
-use crate::turn::{Failure, FailureKind, Request, new_key, now};
+use crate::turn::{Failure, FailureKind, Request, Route, new_key, now};
+use crate::upstream::Call;
 
 pub struct Submission {
     /// The client's own id for the run, which makes a repeat safe.
@@ -19,11 +20,28 @@ pub struct Submission {
     pub digest: String,
     /// The client says that an earlier attempt at this request got no reply.
     pub is_retry: bool,
-    pub harness: Arc<Harness>,
     /// As the client wrote it.
     pub model: String,
     pub session_name: Option<String>,
-    pub request: Request,
+    pub work: Work,
+}
+
+pub enum Work {
+    Cli { harness: Arc<Harness>, request: Box<Request> },
+    Upstream(Call),
+}
+
+impl Work {
+    pub fn route(&self) -> Route {
+        if let Self::Upstream(call) = self { call.route } else { Route::Cli }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cli { harness, .. } => harness.name(),
+            Self::Upstream(call) => &call.upstream.name,
+        }
+    }
 }
 
 /// A run id that requests are trying to bind.
@@ -57,7 +75,7 @@ impl Runs {
             if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {
                 return Ok(reader);
             }
-            let turn = self.take_claim_turn(id, &submission.digest).await?;
+            let turn = self.take_claim_turn(id, &submission).await?;
             // An identical request may have bound it meanwhile.
             if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {
                 return Ok(reader);
@@ -69,12 +87,13 @@ impl Runs {
         }
 
         let mut head = RunHead {
-            cancel_on_disconnect: submission.harness.settings.cancel_on_disconnect
+            cancel_on_disconnect: matches!(&submission.work, Work::Cli { harness, .. } if harness.settings.cancel_on_disconnect)
                 && submission.run_id.is_none(),
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             key: new_key(),
             digest: submission.digest,
-            harness: submission.harness.name().to_owned(),
+            route: submission.work.route(),
+            harness: submission.work.name().to_owned(),
             model: submission.model,
             session_name: submission.session_name,
             started_at: 0,
@@ -83,7 +102,7 @@ impl Runs {
             if let Some(turn) = &mut claim_turn {
                 *turn.overload = Some(overload);
             }
-            self.overloaded(overload)
+            self.overloaded(overload, head.route)
         })?;
         head.started_at = now();
 
@@ -91,10 +110,14 @@ impl Runs {
         let runs = Arc::clone(self);
         let accepted = tokio::spawn(async move {
             let _claim_turn = claim_turn;
-            let (course, stage) =
-                runs.claim(head, &submission.harness, submission.request, entrance, room).await?;
+            let (course, stage) = match submission.work {
+                Work::Cli { harness, request } => {
+                    runs.claim(head, &harness, *request, entrance, room).await?
+                }
+                Work::Upstream(call) => runs.claim_for_upstream(head, call, room).await?,
+            };
             let reader = Reader::attach(&runs, Arc::clone(&course.run), reading);
-            tokio::spawn(course.run_from(stage));
+            course.spawn(stage);
             reader
         });
         accepted.await.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
@@ -111,7 +134,8 @@ impl Runs {
         self.attach(run, reading).map(Some)
     }
 
-    async fn take_claim_turn(&self, id: &str, digest: &str) -> Result<ClaimTurn, Refusal> {
+    async fn take_claim_turn(&self, id: &str, submission: &Submission) -> Result<ClaimTurn, Refusal> {
+        let digest = &submission.digest;
         let claim = self.claims.share(
             id.to_owned(),
             Claim { digest: digest.to_owned(), turn: Arc::default() },
@@ -121,7 +145,7 @@ impl Runs {
         let overload = Arc::clone(&claim.turn).lock_owned().await;
         // Identical requests waited together, so they are refused together.
         match *overload {
-            Some(overload) => Err(self.overloaded(overload)),
+            Some(overload) => Err(self.overloaded(overload, submission.work.route())),
             None => Ok(ClaimTurn { _claim: claim, overload }),
         }
     }
@@ -165,15 +189,7 @@ impl Runs {
                 return Err(error.into());
             }
         };
-        tracing::info!(
-            run_id = head.id,
-            harness = head.harness,
-            queued = worker.is_none(),
-            "run accepted: {} on {}",
-            head.id,
-            head.harness
-        );
-        let run = self.remember(StoredRun { num, head, progress });
+        let run = self.accept(StoredRun { num, head, progress });
         let course =
             Course::new(self, run, entrance.map(|entrance| entrance.join(num)), room.unwrap_or_default());
         Ok((
@@ -182,8 +198,26 @@ impl Runs {
         ))
     }
 
-    fn overloaded(&self, overload: Overload) -> Refusal {
-        Refusal::Overloaded(overload, self.load())
+    /// The call is not stored, since no later daemon could know whether it had been sent.
+    async fn claim_for_upstream(
+        self: &Arc<Self>,
+        head: RunHead,
+        call: Call,
+        room: Option<Room>,
+    ) -> Result<(Course, Stage), Failure> {
+        let num = self.store.claim(head.clone(), Arc::default(), None).await?;
+        let run = self.accept(StoredRun { num, head, progress: Progress::default() });
+        Ok((Course::new(self, run, None, room.unwrap_or_default()), Stage::Relayed(call)))
+    }
+
+    fn accept(&self, run: StoredRun) -> Arc<Run> {
+        let (RunHead { id, harness, .. }, queued) = (&run.head, run.head.is_waiting(&run.progress));
+        tracing::info!(run_id = id, harness, queued, "run accepted: {id} on {harness}");
+        self.remember(run)
+    }
+
+    fn overloaded(&self, overload: Overload, route: Route) -> Refusal {
+        Refusal::Overloaded(overload, self.admission_for(route).load())
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Tally {
     pub answer: String,
     answer_bytes: usize,
     pub outcome: Option<Outcome>,
-    pub left_running: bool,
+    pub left_running: Option<bool>,
 }
 
 impl Tally {
@@ -34,7 +34,7 @@ impl Tally {
             answer: String::new(),
             answer_bytes: 0,
             outcome: None,
-            left_running: false,
+            left_running: None,
         }
     }
 
@@ -56,7 +56,7 @@ impl Tally {
                 }
             }
             Report::Ended { outcome, left_running } => {
-                (self.outcome, self.left_running) = (Some(outcome), left_running)
+                (self.outcome, self.left_running) = (Some(outcome), Some(left_running))
             }
         }
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::Runs;
 use super::course::{Course, Stage};
 use super::room::Room;
-use crate::turn::now;
+use crate::turn::{Route, now};
 
 impl Runs {
     /// Takes up every unfinished run and every worker left behind. Call it once, before any request.
@@ -24,6 +24,9 @@ impl Runs {
 
         // Those with a worker take their slots before any queued run can.
         let courses = Vec::from_iter(unfinished.into_iter().map(|stored| {
+            if stored.head.route != Route::Cli {
+                return (Course::new(self, self.remember(stored), None, Room::default()), Stage::Cut);
+            }
             self.unread.add(&stored.head);
             let place =
                 stored.head.conversation().map(|conversation| self.lane(conversation).join(stored.num));
@@ -35,7 +38,7 @@ impl Runs {
         }));
         let count = courses.len();
         for (course, stage) in courses {
-            tokio::spawn(course.run_from(stage));
+            course.spawn(stage);
         }
         for pool in self.executor.pools.values() {
             tokio::spawn(Arc::clone(pool).keep_reconciling());

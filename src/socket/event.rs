@@ -263,7 +263,7 @@ impl<'a> Event<'a> {
                 truncated,
                 is_error,
             }),
-            turn::Event::Reasoning(_) | turn::Event::Retract(_) => None,
+            _ => None,
         }
     }
 }

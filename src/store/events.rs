@@ -6,7 +6,7 @@ use rusqlite::{Connection, params};
 
 use super::json::Json;
 use super::{Result, RunNum, Store};
-use crate::turn::Event;
+use crate::turn::{Chunks, Event};
 
 /// Enough to keep a fast reader busy, and little to hold for a slow one.
 const READ_BYTES: usize = 256 * 1024;
@@ -34,6 +34,9 @@ impl Batch {
 pub struct Answer {
     pub text: String,
     pub reasoning: String,
+    /// A provider's reply, in the one form or the other.
+    pub chunks: Chunks,
+    pub completion: Option<String>,
     /// Bytes retracted from before `text`, when this is only a stretch of the answer.
     retracted: usize,
 }
@@ -61,7 +64,10 @@ impl Store {
 
     /// All the text so far, folded or not.
     pub async fn answer(&self, run: RunNum) -> Result<Answer> {
-        self.read(move |connection| join(connection, run, 0, i64::MAX.cast_unsigned())).await
+        let mut answer =
+            self.read(move |connection| join(connection, run, 0, i64::MAX.cast_unsigned())).await?;
+        answer.text.push_str(answer.chunks.text());
+        Ok(answer)
     }
 }
 
@@ -82,13 +88,15 @@ pub(super) fn fold(connection: &Connection, run: RunNum, limit: u64) -> rusqlite
         )?
         .query_row(params![run, limit], |row| row.try_into())?;
     let Some(last) = last.filter(|last| *last > after) else { return Ok(()) };
-    let Answer { text, reasoning, retracted } = join(connection, run, after, last)?;
+    let Answer { text, reasoning, retracted, chunks, .. } = join(connection, run, after, last)?;
+    let mut folded = vec![Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)];
+    folded.extend((!chunks.is_empty()).then(|| Event::Chunk(chunks.to_raw())));
     connection
         .prepare_cached("DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?")?
         .execute(params![run, after, last])?;
-    connection.prepare_cached("INSERT INTO events (run, last_seq, events) VALUES (?, ?, ?)")?.execute(
-        params![run, last, Json([Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)])],
-    )?;
+    connection
+        .prepare_cached("INSERT INTO events (run, last_seq, events) VALUES (?, ?, ?)")?
+        .execute(params![run, last, Json(folded)])?;
     connection
         .prepare_cached("UPDATE runs SET folded_seq = ? WHERE num = ?")?
         .execute(params![last, run])
@@ -110,6 +118,8 @@ fn join(connection: &Connection, run: RunNum, after: u64, last: u64) -> rusqlite
                     answer.text.truncate(answer.text.floor_char_boundary(length.saturating_sub(bytes)));
                 }
                 Event::Reasoning(text) => answer.reasoning.push_str(&text),
+                Event::Chunk(chunk) => answer.chunks.add(&chunk),
+                Event::Completion(whole) => answer.completion = Some(whole.to_string()),
                 Event::ToolUse { .. } | Event::ToolResult { .. } => {}
             }
         }

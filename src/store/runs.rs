@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
 use super::json::Json;
 use super::threads::Durability::{Committed, Synced};
 use super::{Batch, Conversation, Exchange, Result, SessionUse, Store, events, sessions};
-use crate::turn::{Outcome, Request, Status, Timestamp};
+use crate::turn::{Outcome, Request, Route, Status, Timestamp};
 
 /// Rises with each run accepted.
 pub type RunNum = i64;
@@ -19,6 +19,8 @@ pub struct RunHead {
     /// Unlike the id, never used twice.
     pub key: String,
     pub digest: String,
+    pub route: Route,
+    /// Or the upstream's name.
     pub harness: String,
     /// As the client wrote it.
     pub model: String,
@@ -99,8 +101,15 @@ impl Progress {
 }
 
 impl RunHead {
+    /// The bridge keeps none for an upstream.
     pub fn conversation(&self) -> Option<Conversation> {
-        self.session_name.clone().map(|name| Conversation { harness: self.harness.clone(), name })
+        let name = self.session_name.clone().filter(|_| self.route == Route::Cli)?;
+        Some(Conversation { harness: self.harness.clone(), name })
+    }
+
+    /// Whether it has yet to be dispatched.
+    pub fn is_waiting(&self, progress: &Progress) -> bool {
+        self.route == Route::Cli && progress.worker.is_none()
     }
 }
 
@@ -118,8 +127,8 @@ impl Store {
                 .execute(params![head.id, head.started_at])?;
             let num = connection
                 .prepare_cached(
-                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 )?
                 .insert(params![
                     head.id,
@@ -129,7 +138,8 @@ impl Store {
                     head.model,
                     head.session_name,
                     head.cancel_on_disconnect,
-                    head.started_at
+                    head.started_at,
+                    Json(head.route)
                 ])?;
             connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
@@ -298,6 +308,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             id: row.get("id")?,
             key: row.get("key")?,
             digest: row.get("digest")?,
+            route: row.get::<_, Json<_>>("route")?.0,
             harness: row.get("harness")?,
             model: row.get("model")?,
             session_name: row.get("session_name")?,

@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::threads::Durability;
 use super::*;
-use crate::turn::{Event, Message, Outcome, Request, Role};
+use crate::turn::{Event, Message, Outcome, Request, Role, Route};
 
 const REPLAY_EXPIRY: i64 = 100;
 const IDENTITY_EXPIRY: i64 = 200;
@@ -34,6 +34,7 @@ impl Scratch {
             id: id.into(),
             key: id.into(),
             digest: "d".into(),
+            route: Route::Cli,
             harness: "h".into(),
             model: "m".into(),
             session_name: Some("s".into()),

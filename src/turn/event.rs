@@ -21,6 +21,10 @@ pub enum Event {
         truncated: bool,
         is_error: bool,
     },
+    /// One of a provider's own, as it came.
+    Chunk(Box<RawValue>),
+    /// Or else its whole reply.
+    Completion(Box<RawValue>),
 }
 
 /// Tool results are shown as activity, not as the answer, so their start is enough.

@@ -8,6 +8,7 @@ mod mcp;
 mod message;
 mod outcome;
 mod profile;
+mod relayed;
 pub mod terminal;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ pub use mcp::{Endpoint, McpServer, McpServers, Transport};
 pub use message::{Image, Message, Part, Role};
 pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use profile::{Profile, ToolKind};
+pub use relayed::{Chunks, Refusal};
 
 /// What a client asked for, whichever API it used.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,6 +42,16 @@ pub struct Request {
     pub mcp: BTreeMap<String, Option<McpServer>>,
     #[serde(default)]
     pub profile: Option<Profile>,
+}
+
+/// Who answers a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    Cli,
+    /// A model's own API, whose reply is passed on as it is.
+    Provider,
+    Sandbox,
 }
 
 /// One exchange with a CLI.

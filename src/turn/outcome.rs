@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Timestamp;
+use super::{Refusal, Timestamp};
 
 /// How a turn ended. Every run gets exactly one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,8 @@ pub struct Failure {
     pub message: String,
     /// When a rate limit lifts, if the CLI said.
     pub retry_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relayed: Option<Box<Refusal>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +100,13 @@ impl Usage {
         Self { input_tokens, cached_tokens: cached, output_tokens: output, ..Self::default() }
     }
 
+    pub fn estimate(input_chars: usize, output_chars: usize) -> Self {
+        const CHARS_PER_TOKEN: usize = 4;
+        let [input_tokens, output_tokens] =
+            [input_chars, output_chars].map(|chars| chars.div_ceil(CHARS_PER_TOKEN) as u64);
+        Self { input_tokens, output_tokens, estimated: true, ..Self::default() }
+    }
+
     /// Adds one more call of the model.
     pub fn add(&mut self, call: &Self) {
         self.input_tokens = self.input_tokens.saturating_add(call.input_tokens);
@@ -110,7 +119,7 @@ impl Usage {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_at: None }
+        Self { kind, message: message.into(), retry_at: None, relayed: None }
     }
 }
 

@@ -6,7 +6,7 @@ use crate::turn::{Event, Turn, Usage};
 #[derive(Default)]
 pub struct Transcript {
     last_seq: u64,
-    output_chars: u64,
+    output_chars: usize,
     pub used_tools: bool,
     text: TextState,
 }
@@ -24,14 +24,14 @@ impl Transcript {
     pub fn number(&mut self, mut event: Event) -> Report {
         match &mut event {
             Event::Text(text) => {
-                self.output_chars += text.chars().count() as u64;
+                self.output_chars += text.chars().count();
                 if self.text == TextState::Broken {
                     text.insert_str(0, "\n\n");
                 }
                 self.text = if text.ends_with('\n') { TextState::AtLineStart } else { TextState::MidLine };
             }
-            Event::Retract(_) => {}
-            Event::Reasoning(text) => self.output_chars += text.chars().count() as u64,
+            Event::Retract(_) | Event::Chunk(_) | Event::Completion(_) => {}
+            Event::Reasoning(text) => self.output_chars += text.chars().count(),
             Event::ToolUse { .. } | Event::ToolResult { .. } => {
                 self.used_tools = true;
                 if self.text == TextState::MidLine {
@@ -49,14 +49,8 @@ impl Transcript {
 
     /// For a CLI that reports no usage.
     pub fn estimate_usage(&self, turn: &Turn) -> Usage {
-        const CHARS_PER_TOKEN: u64 = 4;
         let texts = turn.messages.iter().flat_map(|message| &message.parts).filter_map(|part| part.as_text());
         let input_chars: usize = texts.chain(turn.system.as_deref()).map(|text| text.chars().count()).sum();
-        Usage {
-            input_tokens: (input_chars as u64).div_ceil(CHARS_PER_TOKEN),
-            output_tokens: self.output_chars.div_ceil(CHARS_PER_TOKEN),
-            estimated: true,
-            ..Usage::default()
-        }
+        Usage::estimate(input_chars, self.output_chars)
     }
 }

@@ -20,5 +20,6 @@ mod startup;
 mod support;
 mod systemd;
 mod terminal;
+mod upstreams;
 mod without_usr;
 mod workers;

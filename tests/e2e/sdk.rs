@@ -10,7 +10,10 @@ fn the_openai_sdk_works_unchanged() {
     let Some(setup) = model.behind_claude(Setup::new("[http]\nheartbeat_ms = 50\nbearer = 'sesame'")) else {
         return;
     };
-    let bridge = setup.start();
+    let bridge = setup
+        .env("BRIDGE_BACKENDS", "claude,sh,echo,openai")
+        .env("OPENAI_BASE_URL", format!("{}/v1", model.url));
+    let bridge = bridge.env("OPENAI_API_KEY", "dummy").start();
     let padding = Setup::new("[http]\nheartbeat_ms = 10\npad_json_after_ms = 10").start();
     let mut command = Command::new(python);
     command.arg(test_tool("openai_client.py")).env_clear().env("OPENAI_API_KEY", "sesame");

@@ -20,6 +20,19 @@ class Sdk(unittest.TestCase):
         self.assertEqual(reply.choices[0].message.content, "recall: MARK-one")
         self.assertEqual(reply.usage.total_tokens, 18)
 
+    def test_a_providers_tool_call_survives_the_stream_helper(self):
+        tools = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+        messages = [{"role": "user", "content": '@@tool add {"a": 1}'}]
+        with client.chat.completions.stream(model="openai/scripted", messages=messages, tools=tools) as stream:
+            reply = stream.get_final_completion()
+        message = reply.choices[0].message
+        self.assertEqual((message.role, reply.choices[0].finish_reason, reply.usage.total_tokens), ("assistant", "tool_calls", 18))
+        messages += [message.to_dict(), {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "2"}]
+        reply = client.chat.completions.create(model="openai/scripted", messages=messages, tools=tools)
+        self.assertEqual(reply.choices[0].message.content, "result: 2")
+        with self.assertRaises(openai.AuthenticationError):
+            chat("@@status 401", model="openai/scripted", stream=True)
+
     def test_heartbeats_after_an_event_with_an_id_are_harmless(self):
         text, released = "", False
         for chunk in chat("@@hold", stream=True, stream_options={"include_usage": True}):

@@ -218,6 +218,9 @@ impl TurnResult {
         let is_refused_upstream = message.replace(' ', "").contains(r#""upstream_status":401"#);
         let kind =
             failure_kind(complaint, if is_refused_upstream { Some(401) } else { self.api_error_status });
-        Failure { kind, message, retry_at: limit_lifts_at.filter(|_| kind == FailureKind::RateLimited) }
+        Failure {
+            retry_at: limit_lifts_at.filter(|_| kind == FailureKind::RateLimited),
+            ..Failure::new(kind, message)
+        }
     }
 }

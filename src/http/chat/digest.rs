@@ -5,6 +5,10 @@
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::config::backend_name;
+use crate::runs::Work;
+use crate::turn::Route;
+
 /// Whatever can change what runs, now or once it is acted on. Delivery (`stream`, the run id) is left out.
 const COVERED: &[&str] = &[
     "agent_profile",
@@ -27,10 +31,24 @@ const COVERED: &[&str] = &[
     "tools",
 ];
 
+/// A provider is sent every field, so there all but these count.
+const DELIVERY: &[&str] = &["run_id", "stream", "stream_options"];
+
 const COVERED_IN_MESSAGES: &[&str] = &["role", "content", "name", "tool_calls", "tool_call_id"];
 
 /// `fields` is the body, with what came in headers or under another name moved to its own field.
-pub fn digest(backend: &str, mut fields: Map<String, Value>) -> serde_json::Result<String> {
+pub fn digest(work: &Work, mut fields: Map<String, Value>) -> serde_json::Result<String> {
+    match work.route() {
+        Route::Provider => fields.retain(|key, _| !DELIVERY.contains(&key.as_str())),
+        Route::Cli | Route::Sandbox => keep_covered(&mut fields),
+    }
+    let mut document =
+        json!({ "schema": "cli-bridge.durable-run-request.v1", "backend": backend_name(work.name()) });
+    document["request"] = fields.into();
+    Ok(format!("sha256:{}", hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(&document)?))))
+}
+
+fn keep_covered(fields: &mut Map<String, Value>) {
     let response_format = fields.remove("response_format");
     fields.retain(|key, value| COVERED.contains(&key.as_str()) && !value.is_null());
     fields.extend(response_format.map(|format| ("responseFormat".into(), format)));
@@ -40,7 +58,4 @@ pub fn digest(backend: &str, mut fields: Map<String, Value>) -> serde_json::Resu
             COVERED_IN_MESSAGES.contains(&key.as_str()) && (key == "content" || !value.is_null())
         });
     }
-    let mut document = json!({ "schema": "cli-bridge.durable-run-request.v1", "backend": backend });
-    document["request"] = fields.into();
-    Ok(format!("sha256:{}", hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(&document)?))))
 }

@@ -3,8 +3,11 @@
 mod digest;
 mod mcp;
 mod messages;
+mod passthrough;
 mod profile;
+mod prompt;
 mod request;
+mod sandbox;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -16,7 +19,6 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 pub use stream::stream;
@@ -28,26 +30,17 @@ use super::runs::identity_headers;
 use super::{Api, State};
 use crate::runs::{Reader, Reading, Snapshot};
 use crate::store::RunHead;
-use crate::turn::{Failure, FailureKind, Finish, Outcome, Usage};
+use crate::turn::{Failure, FailureKind, Finish, Outcome, Route, Usage};
 use request::Chat;
 
 /// How long a stream's headers wait for the CLI to take the turn, so that a refusal can be a status.
 const HEADER_WAIT: Duration = Duration::from_secs(10);
 
-/// Parsing takes several times a body's size in memory, so few do it at once.
-static PARSING: Semaphore = Semaphore::const_new(2);
-
-pub async fn complete(api: State, headers: HeaderMap, JsonBytes(body): JsonBytes) -> Result<Response> {
+pub async fn complete(api: State, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     let pad_from = Instant::now() + api.settings.pad_json_after.get();
-    let catalog = Arc::clone(&api.catalog);
-    let permit = PARSING.acquire().await;
-    let parse = move || {
-        let _permit = permit;
-        Chat::parse(&catalog, &headers, &body)
-    };
-    let parsed = tokio::task::spawn_blocking(parse).await;
+    let (catalog, upstreams) = (Arc::clone(&api.catalog), Arc::clone(&api.upstreams));
     let Chat { submission, reading, mode } =
-        parsed.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))??;
+        body.parse_with(move |body| Chat::parse(&catalog, &upstreams, &headers, body)).await?;
     let has_run_id = submission.run_id.is_some();
 
     let reader = api.runs.submit(submission, reading).await?;
@@ -60,9 +53,11 @@ pub async fn complete(api: State, headers: HeaderMap, JsonBytes(body): JsonBytes
     let reply = reply.map_err(|mut error| {
         // With a run id, a retry would only read this same failure again. In a resumed session the CLI
         // keeps the refused prompt, so the model would get it twice.
-        error.may_retry = !has_run_id
-            && run.progress.resumed != Some(true)
-            && turned_away(&run).is_some_and(|why| why.kind == FailureKind::RateLimited);
+        let is_harmless =
+            |why: &Failure| why.kind == FailureKind::RateLimited && run.progress.resumed != Some(true);
+        // A provider's call has no side effects, so there the SDK's own judgement stands.
+        error.may_retry =
+            !has_run_id && (run.head.route == Route::Provider || turned_away(&run).is_some_and(is_harmless));
         error
     });
     Ok((identity_headers(&run), [("x-bridge-mode", mode.as_str())], reply).into_response())
@@ -70,7 +65,13 @@ pub async fn complete(api: State, headers: HeaderMap, JsonBytes(body): JsonBytes
 
 async fn reply_as_stream(api: &Api, reader: Reader, cursor: u64) -> Result<Response> {
     let heartbeat = api.settings.heartbeat.get();
-    let _ = timeout(HEADER_WAIT.min(heartbeat), reader.run.under_way()).await;
+    // An upstream's status is its own to give, and a local one may first have to load its model.
+    let wait = if reader.run.head.route == Route::Cli {
+        HEADER_WAIT.min(heartbeat)
+    } else {
+        api.settings.pad_json_after.get()
+    };
+    let _ = timeout(wait, reader.run.under_way()).await;
     match turned_away(&reader.run.snapshot()) {
         Some(failure) if cursor == 0 => Err(ApiError::from(failure.clone())),
         _ => Ok(stream(reader, heartbeat)),
@@ -86,7 +87,7 @@ fn turned_away(run: &Snapshot) -> Option<&Failure> {
         failure.kind,
         CliMissing | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
     );
-    (is_refusal && run.progress.events == 0).then_some(failure)
+    ((is_refusal || run.head.route != Route::Cli) && run.progress.events == 0).then_some(failure)
 }
 
 /// The fields that open a completion and each of its chunks. They are the same at every reading.

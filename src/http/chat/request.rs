@@ -1,26 +1,24 @@
 //! From a chat request's body and headers to a submission.
-//!
-//! Sampling options and unknown keys are ignored. What would change the answer's meaning works, or is refused.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::digest::digest;
-use super::messages::{self, Message};
-use super::{mcp, profile};
-use crate::config::backend_name;
-use crate::harness::{Catalog, Harness, Images, Limits};
+use super::prompt::{Prompt, check_abilities, refuse_unsupported};
+use super::sandbox::{self, Agent};
+use super::{mcp, passthrough, profile};
+use crate::harness::Catalog;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, either, header};
-use crate::http::harnesses::unknown_model;
-use crate::runs::{Reading, Submission};
-use crate::turn::{Effort, Image, Part, Permissions, Request};
+use crate::http::models::Target;
+use crate::runs::{Reading, Submission, Work};
+use crate::turn::Profile;
+use crate::upstream::{Client, Upstreams};
 
 const MAX_NAME_CHARS: usize = 256;
 const MAX_RUN_ID_CHARS: usize = 128;
@@ -49,59 +47,41 @@ pub enum Mode {
     HostedSandboxed,
 }
 
+/// Where a request goes, and the bridge's own fields.
 #[derive(Deserialize)]
-struct Body {
+pub struct Envelope {
     model: String,
-    messages: Vec<Message>,
     #[serde(default)]
     stream: bool,
     run_id: Option<String>,
-    session_id: Option<String>,
-    cwd: Option<String>,
-    effort: Option<Effort>,
-    mode: Mode,
+    pub session_id: Option<String>,
+    pub cwd: Option<String>,
+    pub mode: Mode,
     #[serde(default)]
-    mcp: mcp::Config,
-    agent_profile: Option<Map<String, Value>>,
-
-    n: Option<u64>,
+    pub mcp: mcp::Config,
+    pub agent_profile: Option<Map<String, Value>>,
     #[serde(default)]
-    tools: Vec<IgnoredAny>,
-    #[serde(default)]
-    functions: Vec<IgnoredAny>,
-    tool_choice: Option<ToolChoice>,
-    builtin_tools: Option<bool>,
-    web_search_options: Option<IgnoredAny>,
-    #[serde(default)]
-    modalities: Vec<String>,
-    #[serde(default)]
-    logprobs: bool,
-    response_format: Option<ResponseFormat>,
-
-    #[serde(default)]
-    execution: Execution,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum ToolChoice {
-    Mode(String),
-    Named(IgnoredAny),
-}
-
-#[derive(Deserialize)]
-struct ResponseFormat {
-    #[serde(rename = "type")]
-    kind: String,
+    pub execution: Execution,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Execution {
-    kind: Option<String>,
+pub struct Execution {
+    kind: Option<ExecutionKind>,
     jail: Option<Jail>,
     net_jail: Option<Jail>,
     timeout_ms: Option<NonZeroU64>,
+    ttl_seconds: Option<NonZeroU64>,
+    repo_url: Option<String>,
+    git_ref: Option<String>,
+    capability: Option<String>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum ExecutionKind {
+    Host,
+    Sandbox,
 }
 
 #[derive(Deserialize)]
@@ -110,43 +90,40 @@ struct Jail {
 }
 
 impl Chat {
-    pub fn parse(catalog: &Catalog, headers: &HeaderMap, bytes: &[u8]) -> Result<Self> {
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        extract::limit_json_values(bytes)?;
-        let mut fields: Map<String, Value> = serde_json::from_slice(bytes)
-            .map_err(|error| ApiError::invalid(format!("invalid JSON body: {error}")))?;
-        gather(&mut fields, headers)?;
-        let body: Body =
-            serde_path_to_error::deserialize(&fields).map_err(|error| match error.path().to_string() {
-                path if path == "." => ApiError::invalid(format!("invalid chat request: {}", error.inner())),
-                path => ApiError::invalid_param(path, error.inner()),
-            })?;
-        body.check()?;
-
-        let (harness, model) =
-            catalog.resolve(&body.model).ok_or_else(|| unknown_model(catalog, &body.model))?;
-        if model.is_some_and(|model| model.starts_with('-')) {
-            return Err(ApiError::invalid_param("model", "a model's name cannot start with `-`"));
+    /// Blocks.
+    pub fn parse(
+        catalog: &Catalog,
+        upstreams: &Upstreams,
+        headers: &HeaderMap,
+        bytes: &[u8],
+    ) -> Result<Self> {
+        if Client::is_own(headers) {
+            return Err(ApiError::calls_itself());
         }
-        let (system, messages) = messages::convert(body.messages)?;
-        let permission_limit =
-            if body.mode == Mode::HostedSafe { Permissions::ReadOnly } else { Permissions::Full };
-        let model = model.map(String::from);
-        let timeout = body.execution.timeout_ms.map(|millis| Duration::from_millis(millis.get()));
-        let request = Request {
-            model,
-            effort: body.effort,
-            system,
-            messages,
-            cwd: body.cwd,
-            permission_limit,
-            timeout,
-            mcp: body.mcp.mcp_servers.0,
-            profile: body.agent_profile.map(profile::compile).transpose()?,
-        };
-        check_abilities(harness, &request)?;
+        let mut fields: Map<String, Value> = extract::object(bytes)?;
+        gather(&mut fields, headers)?;
+        let envelope: Envelope = extract::typed(&fields)?;
+        envelope.check()?;
 
-        let reading = match (body.stream, extract::cursor(headers)?) {
+        let request = |model| extract::typed::<Prompt>(&fields)?.into_request(&envelope, model);
+        let in_sandbox =
+            |agent| sandbox::call(upstreams, agent, &envelope, request(None)?, &fields).map(Work::Upstream);
+        let work = match Target::of(catalog, upstreams, &envelope.model)? {
+            (Target::Provider(upstream), model) => {
+                Work::Upstream(passthrough::call(upstream, model, &envelope, bytes)?)
+            }
+            (Target::Sandbox, profile) => in_sandbox(Agent::Profile(profile))?,
+            (Target::Harness(harness), model) if envelope.execution.is_sandboxed() => {
+                in_sandbox(Agent::Harness(harness, model))?
+            }
+            (Target::Harness(harness), model) => {
+                let request = request(model)?;
+                check_abilities(harness, &request)?;
+                Work::Cli { harness: Arc::clone(harness), request: Box::new(request) }
+            }
+        };
+
+        let reading = match (envelope.stream, extract::cursor(headers)?) {
             (true, cursor) => Reading::EventsAfter(cursor.unwrap_or(0)),
             (false, None) => Reading::Answer,
             (false, Some(_)) => {
@@ -154,16 +131,25 @@ impl Chat {
             }
         };
         let submission = Submission {
-            run_id: run_id(body.run_id.as_deref(), headers)?,
-            digest: digest(backend_name(harness.name()), fields)
-                .map_err(|error| ApiError::invalid(error.to_string()))?,
+            run_id: run_id(envelope.run_id.as_deref(), headers)?,
+            digest: digest(&work, fields).map_err(|error| ApiError::invalid(error.to_string()))?,
             is_retry: header(headers, "X-Stainless-Retry-Count")?.is_some_and(|count| count != "0"),
-            harness: Arc::clone(harness),
-            model: body.model,
-            session_name: body.session_id,
-            request,
+            model: envelope.model,
+            session_name: envelope.session_id,
+            work,
         };
-        Ok(Self { submission, reading, mode: body.mode })
+        Ok(Self { submission, reading, mode: envelope.mode })
+    }
+}
+
+impl Execution {
+    pub fn is_sandboxed(&self) -> bool {
+        self.kind == Some(ExecutionKind::Sandbox)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        let life = self.ttl_seconds.map(|seconds| Duration::from_secs(seconds.get().min(u32::MAX.into())));
+        self.timeout_ms.map(|millis| Duration::from_millis(millis.get())).into_iter().chain(life).min()
     }
 }
 
@@ -209,7 +195,11 @@ fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()> {
     mcp::gather(fields, headers)
 }
 
-impl Body {
+impl Envelope {
+    pub fn profile(&self) -> Result<Option<Profile>> {
+        self.agent_profile.clone().map(profile::compile).transpose()
+    }
+
     fn check(&self) -> Result<()> {
         for (field, name) in [("model", Some(&self.model)), ("session_id", self.session_id.as_ref())] {
             if name
@@ -223,57 +213,18 @@ impl Body {
             return Err(ApiError::invalid_param("cwd", "must be an absolute path on the bridge's machine"));
         }
 
-        let Execution { kind, jail, net_jail, .. } = &self.execution;
-        let forces_a_call = match &self.tool_choice {
-            Some(ToolChoice::Mode(mode)) => !["auto", "none"].contains(&mode.as_str()),
-            other => other.is_some(),
-        };
+        let Execution { jail, net_jail, repo_url, git_ref, capability, .. } = &self.execution;
         let is_on =
             |jail: &Option<Jail>| jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
-        let unsupported = [
-            ("n", self.n.is_some_and(|n| n != 1), "more than one choice"),
-            ("tools", !self.tools.is_empty(), "function calling"),
-            ("functions", !self.functions.is_empty(), "function calling"),
-            ("tool_choice", forces_a_call, "function calling"),
-            (
-                "builtin_tools",
-                self.builtin_tools == Some(false),
-                "a way to take the CLI's tools away by request",
-            ),
-            ("web_search_options", self.web_search_options.is_some(), "a web search by request"),
-            ("modalities", self.modalities.iter().any(|kind| kind != "text"), "output other than text"),
-            ("logprobs", self.logprobs, "log probabilities"),
-            (
-                "response_format",
-                self.response_format.as_ref().is_some_and(|format| format.kind != "text"),
-                "structured output",
-            ),
-            ("mode", self.mode == Mode::HostedSandboxed, "a sandbox"),
-            ("execution.kind", kind.as_ref().is_some_and(|kind| kind != "host"), "a sandbox"),
+        refuse_unsupported(&[
+            ("mode", self.mode == Mode::HostedSandboxed, "this mode; `execution.kind` asks for a sandbox"),
             ("execution.jail", is_on(jail), "a jail"),
             ("execution.netJail", is_on(net_jail), "a jail"),
-        ];
-        match unsupported.into_iter().find(|(_, is_asked, _)| *is_asked) {
-            Some((field, _, what)) => {
-                Err(ApiError::invalid_param(field, format!("this version does not offer {what}")))
-            }
-            None => Ok(()),
-        }
+            ("execution.repoUrl", repo_url.is_some(), "a checkout"),
+            ("execution.gitRef", git_ref.is_some(), "a checkout"),
+            ("execution.capability", capability.is_some(), "a choice of sandbox"),
+        ])
     }
-}
-
-fn check_abilities(harness: &Harness, request: &Request) -> Result<()> {
-    let (name, supports) = (harness.name(), &harness.description.supports);
-    if request.permission_limit < Permissions::Full && supports.limits < Limits::ByLevel {
-        return Err(ApiError::invalid_param("mode", format!("the tools of {name} cannot be taken away")));
-    }
-    let refusal = |part: &Part| match (part, supports.images) {
-        (Part::Image(_), Images::None) => Some("takes no images"),
-        (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
-        _ => None,
-    };
-    let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
-    refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
 }
 
 fn run_id(in_body: Option<&str>, headers: &HeaderMap) -> Result<Option<String>> {

@@ -12,13 +12,14 @@ use serde_json::value::RawValue;
 use tokio::time::timeout;
 
 use super::{Heading, UsageBody, finish_reason};
-use crate::http::error::{ApiError, Envelope};
+use crate::http::error::ApiError;
 use crate::runs::{Piece, Reader};
-use crate::turn::{Event, Outcome};
+use crate::turn::{Chunks, Event, Outcome, Route};
 
 pub fn stream(reader: Reader, heartbeat: Duration) -> Response {
-    let mut frames =
-        Frames { heading: Heading::new(&reader.run.head, "chat.completion.chunk"), bytes: Vec::new() };
+    let (heading, is_relayed) =
+        (Heading::new(&reader.run.head, "chat.completion.chunk"), reader.run.head.route == Route::Provider);
+    let mut frames = Frames { heading, is_relayed, bytes: Vec::new() };
     frames.open();
     let opening = std::mem::take(&mut frames.bytes);
     let rest = stream::unfold(Some((reader, frames)), move |state| async move {
@@ -44,6 +45,8 @@ pub fn stream(reader: Reader, heartbeat: Duration) -> Response {
 
 struct Frames {
     heading: Heading,
+    /// Its own chunks say the role and the finish, and clients join a string that is said twice.
+    is_relayed: bool,
     bytes: Vec<u8>,
 }
 
@@ -87,12 +90,18 @@ enum Activity<'a> {
 impl Frames {
     fn open(&mut self) {
         self.bytes.extend(b": connected\n\n");
-        self.delta(None, Delta { role: Some("assistant"), content: Some(""), ..Delta::default() }, None);
+        if !self.is_relayed {
+            self.delta(None, Delta { role: Some("assistant"), content: Some(""), ..Delta::default() }, None);
+        }
     }
 
     fn event(&mut self, seq: u64, event: &Event) {
         let none = Delta::default();
         let (delta, activity) = match event {
+            Event::Chunk(chunk) => return write_frame(&mut self.bytes, Some(seq), chunk),
+            Event::Completion(whole) => {
+                return write_frame(&mut self.bytes, Some(seq), &Chunks::of_completion(whole).to_raw());
+            }
             Event::Text(text) => (Delta { content: Some(text), ..none }, None),
             // Most clients cannot take text back, so they at least see the new attempt start a paragraph.
             &Event::Retract(bytes) => {
@@ -112,9 +121,15 @@ impl Frames {
     /// A reader that already has the end is told a failure again, so that it cannot take it for a success.
     fn end(&mut self, seq: Option<u64>, outcome: &Outcome) {
         if let Some(error) = ApiError::of_outcome(outcome) {
-            write_frame(&mut self.bytes, seq, &Envelope { error: &error.body });
-        } else if let (Outcome::Done { finish, usage }, Some(_)) = (outcome, seq) {
-            let choices = [Choice { finish_reason: Some(finish_reason(*finish)), ..Choice::default() }];
+            write_frame(&mut self.bytes, seq, &error.to_json());
+        } else if let (Outcome::Done { finish, usage }, Some(_)) = (outcome, seq)
+            // After a provider's own usage, another chunk would erase that in one SDK, or double it in another.
+            && (!self.is_relayed || usage.estimated)
+        {
+            let choices = [Choice {
+                finish_reason: (!self.is_relayed).then(|| finish_reason(*finish)),
+                ..Choice::default()
+            }];
             let chunk = Chunk { heading: &self.heading, choices, usage: Some(usage.into()), bridge: None };
             write_frame(&mut self.bytes, seq, &chunk);
         }

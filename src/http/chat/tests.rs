@@ -5,8 +5,9 @@ use super::request::Chat;
 use crate::config::Settings;
 use crate::harness::Catalog;
 use crate::http::error::Result;
-use crate::runs::Submission;
-use crate::turn::{Image, Part};
+use crate::runs::{Submission, Work};
+use crate::turn::{Image, Part, Request};
+use crate::upstream::Upstreams;
 
 /// A plain request, with `fields` laid over it.
 fn parse(fields: Value, headers: &[(&str, &str)]) -> Result<Submission> {
@@ -14,9 +15,18 @@ fn parse(fields: Value, headers: &[(&str, &str)]) -> Result<Submission> {
         json!({ "model": "claude-code/sonnet", "messages": [{ "role": "user", "content": "hi" }] });
     body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
     let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-    let catalog = Catalog::new(Settings::of("", "", &[]).unwrap().harnesses).unwrap();
-    Chat::parse(&catalog, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
+    let settings = Settings::of("[providers.local]\nbase_url = 'http://localhost'", "", &[]).unwrap();
+    let (catalog, upstreams) =
+        (Catalog::new(settings.harnesses).unwrap(), Upstreams::new(settings.upstreams, settings.health));
+    Chat::parse(&catalog, &upstreams, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
         .map(|chat| chat.submission)
+}
+
+impl Submission {
+    fn request(&self) -> Request {
+        let Work::Cli { request, .. } = &self.work else { panic!("it is for an upstream") };
+        *request.clone()
+    }
 }
 
 fn digest(fields: Value) -> String {
@@ -122,7 +132,7 @@ fn the_harmless_defaults_that_clients_send_are_taken() {
     });
     let submission = parse(fields, &[]).unwrap();
     assert_eq!(
-        (submission.harness.name(), submission.request.model, submission.session_name),
+        (submission.work.name(), submission.request().model, submission.session_name),
         ("claude", None, None)
     );
 }
@@ -137,7 +147,7 @@ fn mcp_servers_count_the_same_from_the_header_and_in_each_spelling() {
         json!({ "type": "streamable-http", "url": " https://h/mcp\n", "description": "mine" }),
         json!({ "transport": "HTTP", "url": "https://h/mcp", "enabled": true, "headers": null, "args": [] }),
     ] {
-        assert_eq!(parse(json!({ "mcp": config(entry) }), &[]).unwrap().request.mcp, in_body.request.mcp);
+        assert_eq!(parse(json!({ "mcp": config(entry) }), &[]).unwrap().request().mcp, in_body.request().mcp);
     }
     let error = parse(json!({}), &[("X-Mcp-Config", "{oops")]).err().unwrap();
     assert_eq!(json!(error.body)["param"], "X-Mcp-Config");
@@ -157,7 +167,7 @@ fn the_preamble_has_one_order_and_no_secret() {
     let preamble = "Be brief.\n\nAgent profile:\n- skills: audit, test\n- mcpServers: github\n\
                     - resources: files=[{\"mode\":1,\"path\":\"a\"}]\n- permissions: bash=allow, webfetch=allow\n\
                     - prompt: instructions=Use tabs.\n- version: 2";
-    let compiled = parse(json!({ "agent_profile": profile }), &[]).unwrap().request.profile.unwrap();
+    let compiled = parse(json!({ "agent_profile": profile }), &[]).unwrap().request().profile.unwrap();
     assert_eq!((compiled.preamble.as_deref(), json!(compiled.document)), (Some(preamble), profile));
 }
 
@@ -169,6 +179,6 @@ fn each_spelling_of_an_image_gives_the_same_part() {
         json!({ "type": "input_image", "image_url": "data:image/png;base64,AAAA\nAA==\n" }),
         json!({ "type": "image", "image": "AAAAAA==", "mediaType": "image/png" }),
     ] {
-        assert_eq!(parse(saying(json!([part])), &[]).unwrap().request.messages[0].parts, expected);
+        assert_eq!(parse(saying(json!([part])), &[]).unwrap().request().messages[0].parts, expected);
     }
 }

@@ -1,24 +1,27 @@
 //! A run as one JSON reply.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use serde::Serialize;
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Heading, UsageBody, finish_reason};
-use crate::http::error::{ApiError, Envelope, ErrorBody, Result};
+use crate::http::error::{ApiError, ErrorBody, Result};
+use crate::http::extract::raw;
 use crate::runs::Reader;
 use crate::store::Answer;
-use crate::turn::Outcome;
+use crate::turn::{Outcome, Route};
 
 /// All that a run said, and how it ended.
 pub struct Whole {
     heading: Heading,
+    route: Route,
     answer: Answer,
     outcome: Outcome,
 }
@@ -54,22 +57,28 @@ pub async fn reply(reader: Reader, pad_from: Instant, heartbeat: Duration) -> Re
     if timeout_at(pad_from, reader.run.ended()).await.is_ok() {
         let whole = Whole::read(&reader).await?;
         return Ok(match ApiError::of_outcome(&whole.outcome) {
-            Some(error) if whole.answer.text.is_empty() => return Err(error),
-            _ => Json(whole.completion()).into_response(),
+            Some(error) if whole.answer.text.is_empty() || whole.route == Route::Provider => {
+                return Err(error);
+            }
+            _ => as_json(whole.into_json()),
         });
     }
     let pieces = stream::unfold(Some((reader, Duration::ZERO)), move |state| async move {
         let (reader, patience) = state?;
         if !reader.run.ended_within(patience).await {
-            return Some((Ok(b"\n".to_vec()), Some((reader, heartbeat))));
+            return Some((Ok("\n".to_owned()), Some((reader, heartbeat))));
         }
         let json = match Whole::read(&reader).await {
-            Ok(whole) => serde_json::to_vec(&whole.completion()),
-            Err(error) => serde_json::to_vec(&Envelope { error: &error.body }),
+            Ok(whole) => whole.into_json(),
+            Err(error) => error.to_json().to_string(),
         };
-        Some((json, None))
+        Some((Ok::<_, Infallible>(json), None))
     });
-    Ok(([(CONTENT_TYPE, "application/json")], Body::from_stream(pieces)).into_response())
+    Ok(as_json(Body::from_stream(pieces)))
+}
+
+fn as_json(body: impl Into<Body>) -> Response {
+    ([(CONTENT_TYPE, "application/json")], body.into()).into_response()
 }
 
 impl Whole {
@@ -78,6 +87,7 @@ impl Whole {
         let outcome = reader.run.ended().await;
         Ok(Self {
             heading: Heading::new(&reader.run.head, "chat.completion"),
+            route: reader.run.head.route,
             answer: reader.answer().await?,
             outcome,
         })
@@ -87,7 +97,24 @@ impl Whole {
     pub fn with_true_status(self) -> Response {
         match ApiError::of_outcome(&self.outcome) {
             Some(error) => error.with("partial_content", self.answer.text).into_response(),
-            None => Json(self.completion()).into_response(),
+            None => as_json(self.into_json()),
+        }
+    }
+
+    fn into_json(self) -> String {
+        match (self.route, &self.outcome, &self.answer.completion) {
+            (Route::Provider, Outcome::Done { .. }, Some(completion)) => completion.clone(),
+            (Route::Provider, Outcome::Done { usage, .. }, None) => {
+                let mut completion = self.answer.chunks.into_completion();
+                if usage.estimated {
+                    completion.insert("usage".into(), json!(UsageBody::from(usage)));
+                }
+                raw(&completion).to_string()
+            }
+            (Route::Provider, outcome, _) => {
+                ApiError::of_outcome(outcome).map(|error| error.to_json()).unwrap_or_default().to_string()
+            }
+            _ => raw(&self.completion()).to_string(),
         }
     }
 

@@ -19,6 +19,7 @@ pub struct Setup {
     home: TempDir,
     env: BTreeMap<String, OsString>,
     pub binary: PathBuf,
+    pub port: u16,
     /// A command that is given the binary to run.
     pub wrapper: &'static [&'static str],
 }
@@ -37,6 +38,7 @@ impl Setup {
         let setup = Self {
             home,
             env: BTreeMap::new(),
+            port: 0,
             wrapper: &[],
             binary: env!("CARGO_BIN_EXE_cli-bridge").into(),
         };
@@ -99,8 +101,13 @@ impl Setup {
 
     fn spawn(&self) -> (Child, Lines<BufReader<ChildStdout>>, String) {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let mut daemon =
-            self.command().args(["--port", "0"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut daemon = self
+            .command()
+            .args(["--port", &self.port.to_string()])
+            .stdout(Stdio::piped())
+            .stderr(log)
+            .spawn()
+            .unwrap();
         let mut stdout = BufReader::new(daemon.stdout.take().unwrap()).lines();
         let first =
             stdout.next().unwrap_or_else(|| panic!("it did not start: {}", self.read("log"))).unwrap();

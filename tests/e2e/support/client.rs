@@ -78,7 +78,7 @@ impl Call {
     }
 
     pub fn open(self) -> Response {
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
         let mut request = client.request(self.method, self.url);
         if let Some(body) = self.raw_body.or(self.fields.is_object().then(|| self.fields.to_string().into()))
         {

@@ -8,6 +8,7 @@ mod model;
 mod person;
 mod processes;
 mod socket;
+mod stand_in;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,13 +16,14 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use bridge::{Bridge, Setup};
-pub use client::{Call, Reply, text_of};
+pub use client::{Call, Reply, Stream, text_of};
 pub use engine::{Engine, IMAGE, POOL};
 pub use guest::Guest;
 pub use mcp::McpServer;
 pub use model::{HELD_TEXT, Model};
 pub use processes::{is_alive, listening_ports, parent_of, signal};
 pub use socket::{Client, kinds};
+pub use stand_in::{Exchange, StandIn};
 
 /// A PNG image, in base64.
 pub const PIXEL: &str =

@@ -1,4 +1,4 @@
-//! `/health` and `/v1/models`: what can be served right now.
+//! `/health`: what can be served right now.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::State;
-use super::error::{self, ApiError, Result};
-use super::extract::{Id, Query};
+use super::error;
+use super::extract::Query;
 use crate::config::backend_name;
 use crate::executor::pool::Occupancy;
 use crate::executor::{self, Verdict};
-use crate::harness::{Catalog, Harness, Supports};
+use crate::harness::Supports;
 use crate::turn::{Timestamp, now};
+use crate::upstream::{Listing, Trouble};
 
 #[derive(Deserialize)]
 pub struct Freshness {
@@ -22,11 +23,12 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    async fn verdicts(&self, api: &State) -> Vec<Verdict> {
-        match self.force.as_deref() {
-            None | Some("0" | "false") => api.readiness.verdicts().await,
-            Some(_) => api.readiness.fresh_verdicts().await,
-        }
+    pub async fn findings(&self, api: &State) -> (Vec<Verdict>, Vec<Listing>) {
+        let afresh = !matches!(self.force.as_deref(), None | Some("0" | "false"));
+        let verdicts = async {
+            if afresh { api.readiness.fresh_verdicts().await } else { api.readiness.verdicts().await }
+        };
+        tokio::join!(verdicts, api.upstreams.listings(afresh))
     }
 }
 
@@ -53,7 +55,8 @@ pub struct Backend<'a> {
     pub detail: Option<&'a str>,
     /// How many `/v1/models` lists.
     pub models: usize,
-    supports: &'static Supports,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    supports: Option<&'static Supports>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pool: Option<PoolLoad>,
     diagnostic: bool,
@@ -71,8 +74,8 @@ struct PoolLoad {
 
 pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCode, Json<Value>) {
     let asked_at = now();
-    let verdicts = freshness.verdicts(&api).await;
-    let backends = Vec::from_iter(verdicts.iter().map(|verdict| {
+    let (verdicts, listings) = freshness.findings(&api).await;
+    let mut backends = Vec::from_iter(verdicts.iter().map(|verdict| {
         let pool = api.sessions.executor.pools.get(verdict.harness.name()).map(|pool| pool.occupancy());
         let pool = pool.map(|Occupancy { executor, size, busy, queued, .. }| PoolLoad {
             executor: executor.as_str(),
@@ -82,6 +85,7 @@ pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCo
         });
         Backend { pool, ..Backend::of(verdict, asked_at) }
     }));
+    backends.extend(listings.iter().map(|listing| Backend::of_upstream(listing, asked_at)));
     let is_ok =
         backends.iter().any(|backend| !backend.diagnostic && matches!(backend.state, "ready" | "checking"));
     let report = json!({
@@ -96,6 +100,29 @@ pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCo
 }
 
 impl<'a> Backend<'a> {
+    fn of_upstream(listing: &'a Listing, asked_at: Timestamp) -> Self {
+        let (state, reason) = match listing.trouble {
+            None => ("ready", None),
+            Some((Trouble::KeyRefused, _)) => ("unavailable", Some(Reason::LoggedOut)),
+            Some((Trouble::Unreachable, _)) => ("error", None),
+        };
+        Self {
+            name: &listing.name,
+            harness: &listing.name,
+            state,
+            reason,
+            version: None,
+            login_method: None,
+            detail: listing.trouble.as_ref().map(|(_, detail)| detail.as_str()),
+            models: listing.models.len(),
+            supports: None,
+            pool: None,
+            diagnostic: false,
+            probed_at: iso_time(listing.made_at),
+            cached: listing.made_at < asked_at,
+        }
+    }
+
     pub fn of(verdict: &'a Verdict, asked_at: Timestamp) -> Self {
         use executor::State::{Broken, Checking, LoggedOut, LoginRefused, Missing, Ready, Slow};
 
@@ -115,7 +142,7 @@ impl<'a> Backend<'a> {
                 Checking | Ready | Slow | Broken => None,
             },
             models: if verdict.is_worth_trying() { verdict.model_ids().len() } else { 0 },
-            supports: &verdict.harness.description.supports,
+            supports: Some(&verdict.harness.description.supports),
             version: verdict.findings.version.as_deref(),
             login_method: verdict.login_method(),
             detail: verdict.detail.as_deref().or(note),
@@ -127,52 +154,6 @@ impl<'a> Backend<'a> {
     }
 }
 
-#[derive(Serialize)]
-pub struct Model {
-    id: String,
-    object: &'static str,
-    /// Required by OpenAI's SDKs; no CLI tells it.
-    created: u8,
-    owned_by: String,
-    backend: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    note: Option<&'static str>,
-}
-
-impl Model {
-    fn new(id: String, harness: &Harness) -> Self {
-        Self {
-            id,
-            object: "model",
-            created: 0,
-            owned_by: harness.name().to_owned(),
-            backend: backend_name(harness.name()).to_owned(),
-            note: harness.description.diagnostic_note,
-        }
-    }
-}
-
-pub async fn models(api: State, Query(freshness): Query<Freshness>) -> Json<Value> {
-    let verdicts = freshness.verdicts(&api).await;
-    let usable = verdicts.iter().filter(|verdict| verdict.is_worth_trying());
-    let models =
-        usable.flat_map(|verdict| verdict.model_ids().into_iter().map(|id| Model::new(id, &verdict.harness)));
-    Json(json!({ "object": "list", "data": Vec::from_iter(models) }))
-}
-
-/// Any id that would be routed, listed or not: only the CLI knows which models it takes.
-pub async fn model(api: State, Id(id): Id) -> Result<Json<Model>> {
-    let (harness, _) = api.catalog.resolve(&id).ok_or_else(|| unknown_model(&api.catalog, &id))?;
-    Ok(Json(Model::new(id, harness)))
-}
-
-pub fn unknown_model(catalog: &Catalog, id: &str) -> ApiError {
-    let names = Vec::from_iter(catalog.all().iter().map(|harness| harness.name())).join(", ");
-    ApiError::not_found(format!(
-        "no backend matches model {id:?}; a model is <harness>/<model>, and the harnesses are: {names}"
-    ))
-}
-
-fn iso_time(at: Timestamp) -> String {
+pub fn iso_time(at: Timestamp) -> String {
     humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.cast_unsigned())).to_string()
 }

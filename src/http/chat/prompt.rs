@@ -1,0 +1,120 @@
+//! What a chat request asks of an agent.
+//!
+//! Sampling options and unknown keys are ignored. What would change the answer's meaning works, or is refused.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::messages::{self, Message};
+use super::request::{Envelope, Mode};
+use crate::harness::{Harness, Images, Limits};
+use crate::http::error::{ApiError, Result};
+use crate::turn::{Effort, Image, Part, Permissions, Request};
+
+#[derive(Deserialize)]
+pub struct Prompt {
+    messages: Vec<Message>,
+    effort: Option<Effort>,
+
+    n: Option<u64>,
+    #[serde(default)]
+    tools: Vec<IgnoredAny>,
+    #[serde(default)]
+    functions: Vec<IgnoredAny>,
+    tool_choice: Option<ToolChoice>,
+    builtin_tools: Option<bool>,
+    web_search_options: Option<IgnoredAny>,
+    #[serde(default)]
+    modalities: Vec<String>,
+    #[serde(default)]
+    logprobs: bool,
+    response_format: Option<ResponseFormat>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ToolChoice {
+    Mode(String),
+    Named(IgnoredAny),
+}
+
+#[derive(Deserialize)]
+struct ResponseFormat {
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl Prompt {
+    pub fn into_request(self, envelope: &Envelope, model: Option<&str>) -> Result<Request> {
+        self.check()?;
+        if model.is_some_and(|model| model.starts_with('-')) {
+            return Err(ApiError::invalid_param("model", "a model's name cannot start with `-`"));
+        }
+        let (system, messages) = messages::convert(self.messages)?;
+        Ok(Request {
+            model: model.map(String::from),
+            effort: self.effort,
+            system,
+            messages,
+            cwd: envelope.cwd.clone(),
+            permission_limit: if envelope.mode == Mode::HostedSafe {
+                Permissions::ReadOnly
+            } else {
+                Permissions::Full
+            },
+            timeout: envelope.execution.timeout(),
+            mcp: envelope.mcp.mcp_servers.0.clone(),
+            profile: envelope.profile()?,
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        let forces_a_call = match &self.tool_choice {
+            Some(ToolChoice::Mode(mode)) => !["auto", "none"].contains(&mode.as_str()),
+            other => other.is_some(),
+        };
+        refuse_unsupported(&[
+            ("n", self.n.is_some_and(|n| n != 1), "more than one choice"),
+            ("tools", !self.tools.is_empty(), "function calling"),
+            ("functions", !self.functions.is_empty(), "function calling"),
+            ("tool_choice", forces_a_call, "function calling"),
+            (
+                "builtin_tools",
+                self.builtin_tools == Some(false),
+                "a way to take the CLI's tools away by request",
+            ),
+            ("web_search_options", self.web_search_options.is_some(), "a web search by request"),
+            ("modalities", self.modalities.iter().any(|kind| kind != "text"), "output other than text"),
+            ("logprobs", self.logprobs, "log probabilities"),
+            (
+                "response_format",
+                self.response_format.as_ref().is_some_and(|format| format.kind != "text"),
+                "structured output",
+            ),
+        ])
+    }
+}
+
+/// Each row is a field, whether the request uses it, and what it would need.
+pub fn refuse_unsupported(rows: &[(&str, bool, &str)]) -> Result<()> {
+    match rows.iter().find(|(_, is_asked, _)| *is_asked) {
+        Some((field, _, what)) => {
+            Err(ApiError::invalid_param(*field, format!("this version does not offer {what}")))
+        }
+        None => Ok(()),
+    }
+}
+
+pub fn check_abilities(harness: &Harness, request: &Request) -> Result<()> {
+    let (name, supports) = (harness.name(), &harness.description.supports);
+    if request.permission_limit < Permissions::Full && supports.limits < Limits::ByLevel {
+        return Err(ApiError::invalid_param("mode", format!("the tools of {name} cannot be taken away")));
+    }
+    let refusal = |part: &Part| match (part, supports.images) {
+        (Part::Image(_), Images::None) => Some("takes no images"),
+        (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
+        _ => None,
+    };
+    let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
+    refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
+}

@@ -1,0 +1,118 @@
+//! Whether a provider answers, and the models that it has.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::client::{self, Client};
+use crate::config::{self, Upstream, key_variable};
+use crate::turn::{Timestamp, now};
+
+/// How long a caller waits for a stale listing to be renewed before it makes do with the old one.
+const BRIEF_WAIT: Duration = Duration::from_secs(1);
+const BAD_LISTING_LIFE: Duration = Duration::from_secs(10);
+const MAX_LIST_BYTES: u64 = 16 << 20;
+
+#[derive(Clone)]
+pub struct Listing {
+    pub name: String,
+    pub models: Vec<String>,
+    /// With the fix.
+    pub trouble: Option<(Trouble, String)>,
+    pub made_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    KeyRefused,
+    Unreachable,
+}
+
+pub struct Lister {
+    pub upstream: Arc<Upstream>,
+    settings: config::Health,
+    /// With when to ask again, which is `None` while that is being done.
+    known: watch::Sender<(Listing, Option<Instant>)>,
+}
+
+#[derive(Default, Deserialize)]
+struct Models {
+    data: Vec<Model>,
+}
+
+#[derive(Deserialize)]
+struct Model {
+    id: String,
+}
+
+impl Listing {
+    pub fn of(upstream: &Upstream, models: Vec<String>) -> Self {
+        Self {
+            name: upstream.name.clone(),
+            models: upstream.models.clone().unwrap_or(models),
+            trouble: None,
+            made_at: now(),
+        }
+    }
+}
+
+impl Lister {
+    pub fn new(upstream: Upstream, settings: config::Health) -> Self {
+        let known = watch::Sender::new((Listing::of(&upstream, Vec::new()), Some(Instant::now())));
+        Self { upstream: Arc::new(upstream), settings, known }
+    }
+
+    /// A provider whose models the settings name is never asked.
+    pub async fn listing(&self, client: &Client, afresh: bool) -> Listing {
+        let is_due = |at: &mut Instant| self.upstream.models.is_none() && (afresh || *at <= Instant::now());
+        if self.known.send_if_modified(|(_, renew_at)| renew_at.take_if(is_due).is_some()) {
+            let (client, upstream, known, settings) =
+                (client.clone(), Arc::clone(&self.upstream), self.known.clone(), self.settings);
+            tokio::spawn(async move {
+                let asked = timeout(settings.probe_timeout.get(), ask(&client, &upstream)).await;
+                let (listing, life) =
+                    match asked.unwrap_or(Err((Trouble::Unreachable, "it gave no answer in time".into()))) {
+                        Ok(models) => (Listing::of(&upstream, models), settings.cache.get()),
+                        Err(trouble) => (
+                            Listing { trouble: Some(trouble), ..Listing::of(&upstream, Vec::new()) },
+                            BAD_LISTING_LIFE,
+                        ),
+                    };
+                known.send_replace((listing, Some(Instant::now() + life)));
+            });
+        }
+        let mut changes = self.known.subscribe();
+        let _ = timeout(
+            if afresh { Duration::MAX } else { BRIEF_WAIT },
+            changes.wait_for(|(_, at)| at.is_some()),
+        )
+        .await;
+        self.known.borrow().0.clone()
+    }
+}
+
+/// One that has no such route has no models to list, and may work all the same.
+async fn ask(client: &Client, upstream: &Upstream) -> Result<Vec<String>, (Trouble, String)> {
+    let unreachable = |failure: crate::turn::Failure| {
+        (Trouble::Unreachable, format!("it {}; check its base_url", failure.message))
+    };
+    let reply = client.send(upstream, &["models"], None).await.map_err(unreachable)?;
+    if reply.status() == 401 {
+        return Err((
+            Trouble::KeyRefused,
+            format!("it refused its key; set {}", key_variable(&upstream.name)),
+        ));
+    }
+    let mut list = Vec::new();
+    let _ = client::body(reply).take(MAX_LIST_BYTES).read_to_end(&mut list).await;
+    Ok(serde_json::from_slice::<Models>(&list)
+        .unwrap_or_default()
+        .data
+        .into_iter()
+        .map(|model| model.id)
+        .collect())
+}

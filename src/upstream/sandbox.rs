@@ -1,0 +1,159 @@
+//! Tangle's sandbox service, which runs an agent elsewhere, and the profiles that are kept for it.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Call;
+use super::client::failure;
+use super::feed::{Body, Events};
+use crate::config::Upstream;
+use crate::turn::{Event, Failure, Route, Timestamp, Usage, new_key, now};
+
+const DEFAULT_AGENT: &str = "opencode";
+/// The service must be told some limit.
+const LONGEST_TASK: Duration = Duration::from_secs(24 * 3600);
+const MAX_PROFILE_BYTES: u64 = 4 << 20;
+
+pub struct Task<'a> {
+    /// Which CLI the service is to run.
+    pub agent: Option<&'a str>,
+    pub profile: Map<String, Value>,
+    pub message: String,
+    pub session: Option<&'a str>,
+    pub timeout: Option<Duration>,
+}
+
+/// A directory of `<id>.json` files. They are read when they are asked for, so an edit needs no restart.
+#[derive(Clone)]
+pub struct Profiles(pub PathBuf);
+
+pub struct Profile {
+    pub id: String,
+    pub document: Map<String, Value>,
+    pub loaded_at: Timestamp,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct News {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    chunk: Option<String>,
+    content: Option<String>,
+    result_summary: Option<String>,
+    response: Option<String>,
+    usage: Option<Tokens>,
+    error: Option<Value>,
+    message: Option<Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Tokens {
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl Task<'_> {
+    pub fn for_service(self, upstream: &Arc<Upstream>) -> Call {
+        let timeout = upstream.timeout.into_iter().chain(self.timeout).min();
+        let millis = timeout.unwrap_or(LONGEST_TASK).as_millis();
+        let body = json!({
+            "tasks": [{ "id": self.session.map_or_else(new_key, String::from), "message": self.message, "timeoutMs": millis }],
+            "backend": { "type": self.agent.unwrap_or(DEFAULT_AGENT), "profile": self.profile },
+            "timeoutMs": millis,
+            "scalingMode": "balanced",
+            "persistent": self.session.is_some(),
+        });
+        Call { upstream: Arc::clone(upstream), route: Route::Sandbox, body: body.to_string(), timeout }
+    }
+}
+
+impl Profiles {
+    /// Blocks.
+    pub fn get(&self, id: &str) -> io::Result<Profile> {
+        let is_plain = |letter: char| letter.is_alphanumeric() || "._- ".contains(letter);
+        if id.starts_with('.') || !id.chars().all(is_plain) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let mut text = String::new();
+        File::open(self.0.join(format!("{id}.json")))?
+            .take(MAX_PROFILE_BYTES + 1)
+            .read_to_string(&mut text)?;
+        if text.len() as u64 > MAX_PROFILE_BYTES {
+            return Err(io::Error::other(format!("it is larger than {} MiB", MAX_PROFILE_BYTES >> 20)));
+        }
+        let document = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(io::Error::other)?;
+        Ok(Profile { id: id.into(), document, loaded_at: now() })
+    }
+
+    /// Those that can be read, by id.
+    pub async fn list(&self) -> Vec<Profile> {
+        let profiles = self.clone();
+        let list = move || {
+            let names = fs::read_dir(&profiles.0)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .flat_map(|entry| entry.file_name().into_string());
+            let mut ids =
+                Vec::from_iter(names.filter_map(|name| Some(name.strip_suffix(".json")?.to_owned())));
+            ids.sort();
+            let read = |id: &String| {
+                profiles
+                    .get(id)
+                    .inspect_err(|error| tracing::warn!("the profile {id}.json is left out: {error}"))
+            };
+            ids.iter().flat_map(read).collect()
+        };
+        tokio::task::spawn_blocking(list).await.unwrap_or_default()
+    }
+}
+
+/// Returns its usage if it has told, and how many characters it has said.
+pub(super) async fn read(mut body: Body, events: &mut Events) -> Result<(Option<Usage>, usize), Failure> {
+    let mut said = String::new();
+    while let Some(frame) = body.frame().await? {
+        let news: News = serde_json::from_str(&frame.data).unwrap_or_default();
+        let (text, is_last) = match frame.name.or(news.kind).as_deref() {
+            Some("task.progress" | "task.delta") => (news.chunk.or(news.content), false),
+            Some("task.completed") => {
+                (news.result_summary.or(news.response).map(|summary| what_is_new(&said, &summary)), true)
+            }
+            Some("task.failed") => {
+                let why = news.error.or(news.message).unwrap_or(frame.data.into());
+                return Err(failure(format!(
+                    "failed the task: {:.2000}",
+                    why.as_str().map_or(why.to_string(), String::from)
+                )));
+            }
+            _ => continue,
+        };
+        if let Some(text) = text.filter(|text| !text.is_empty()) {
+            said.push_str(&text);
+            events.tell(Event::Text(text)).await;
+        }
+        if is_last {
+            return Ok((
+                news.usage.map(|tokens| Usage::of_call(tokens.input_tokens, 0, tokens.output_tokens)),
+                said.chars().count(),
+            ));
+        }
+    }
+    Err(failure("ended its stream before the task"))
+}
+
+/// The summary may repeat what was streamed, go on from it, or be the only true answer.
+fn what_is_new(said: &str, summary: &str) -> String {
+    match summary.strip_prefix(said) {
+        Some(rest) => rest.into(),
+        None if said.contains(summary.trim()) => String::new(),
+        None => format!("\n\n{summary}"),
+    }
+}

@@ -1,0 +1,108 @@
+use serde_json::{Value, json};
+
+use super::{open_stream, with_upstreams};
+use crate::support::{Bridge, Call, Reply, StandIn, text_of};
+
+fn start() -> (StandIn, Bridge) {
+    let service = StandIn::start();
+    let setup = with_upstreams("")
+        .env("SANDBOX_API_URL", &service.url)
+        .env("SANDBOX_API_KEY", "k")
+        .env("SANDBOX_TIMEOUT_MS", "90000");
+    let server = json!({ "url": "https://example.com", "headers": { "Key": "hidden" } });
+    setup.write(
+        "profiles/coder.json",
+        &json!({ "name": "Coder", "tags": ["a"], "mcp": { "own": server } }).to_string(),
+    );
+    setup.write("profiles/broken.json", "{");
+    setup.write("outside.json", "{}");
+    (service, setup.start())
+}
+
+fn run(service: &StandIn, call: Call, events: &str) -> (Value, Reply) {
+    let (mut asked, reply) = service.take(call);
+    asked.reply(200, "text/event-stream", events);
+    (asked.body(), reply.join().unwrap())
+}
+
+#[test]
+fn a_task_goes_out_with_its_profile_and_its_progress_comes_back() {
+    let (service, bridge) = start();
+    let (mut asked, mut stream) = open_stream(&service, bridge.chat("sandbox/coder", "fix it").session("s"));
+    assert_eq!(
+        (asked.line.as_str(), asked.headers["authorization"].as_str()),
+        ("POST /batch/run", "Bearer k")
+    );
+    let profile: Value = serde_json::from_str(&bridge.setup.read("profiles/coder.json")).unwrap();
+    let expected = json!({
+        "tasks": [{ "id": "s", "message": "fix it", "timeoutMs": 90000 }], "backend": { "type": "opencode", "profile": profile },
+        "timeoutMs": 90000, "scalingMode": "balanced", "persistent": true,
+    });
+    assert_eq!(asked.body(), expected);
+    asked.write("event: batch.started\ndata: {}\n\nevent: task.progress\ndata: {\"chunk\":\"Fix\"}\n\n");
+    assert_eq!(text_of(&stream.events(1)), "Fix");
+    asked.write("event: task.delta\ndata: {\"content\":\"ed\"}\n\n");
+    asked.write("event: task.completed\ndata: {\"resultSummary\":\"Fixed.\",\"usage\":{\"inputTokens\":5,\"outputTokens\":2}}\n\n");
+    let frames = stream.rest();
+    assert_eq!(
+        (text_of(&frames).as_str(), &frames.last().unwrap().data["usage"]["total_tokens"]),
+        ("ed.", &json!(7))
+    );
+}
+
+#[test]
+fn a_profile_can_be_inline_and_a_harness_can_be_run_there() {
+    let (service, bridge) = start();
+    let done = "event: task.completed\ndata: {\"response\":\"done\"}\n\n";
+    let (sent, reply) =
+        run(&service, bridge.chat("sandbox", "hi").with("agent_profile", json!({ "skills": ["a"] })), done);
+    assert_eq!(
+        json!([sent["backend"]["profile"], sent["persistent"], reply.answer()]),
+        json!([{ "skills": ["a"] }, false, "done"])
+    );
+
+    let mcp = json!({ "mcpServers": { "a": { "type": "stdio", "command": "c" } } });
+    let call =
+        bridge.chat("claude/opus", "hi").with("execution", json!({ "kind": "sandbox" })).with("mcp", mcp);
+    let profile =
+        json!({ "model": { "default": "opus" }, "mcp": { "a": { "transport": "stdio", "command": "c" } } });
+    assert_eq!(run(&service, call, done).0["backend"], json!({ "type": "claude-code", "profile": profile }));
+
+    for (events, cause) in
+        [("event: task.failed\ndata: {\"error\":\"no quota\"}\n\n", "no quota"), ("", "before the task")]
+    {
+        assert!(
+            run(&service, bridge.chat("sandbox/coder", "hi"), events)
+                .1
+                .error(502, "upstream")
+                .contains(cause)
+        );
+    }
+    let progress = format!("event: task.progress\ndata: {{\"chunk\":\"Working\"}}\n\n{done}");
+    assert_eq!(run(&service, bridge.chat("sandbox/coder", "hi"), &progress).1.answer(), "Working\n\ndone");
+}
+
+#[test]
+fn profiles_are_listed_without_secrets_and_nothing_else_can_be_named() {
+    let (service, bridge) = start();
+    let listed = bridge.get("/v1/profiles").body["data"].take();
+    assert_eq!(json!([listed[0]["id"], listed[0]["name"], listed[1]]), json!(["coder", "Coder", null]));
+    assert_eq!(bridge.get("/v1/profiles/coder").body["profile"]["mcp"]["own"]["headers"]["Key"], "***");
+    assert!(bridge.get("/v1/models").text.contains("sandbox/coder"));
+    bridge.get("/v1/profiles/..%2Foutside").error(404, "not_found_error");
+    bridge.chat("sandbox/../outside", "hi").send().error(404, "not_found_error");
+    assert!(
+        bridge.chat("sandbox/broken", "hi").send().error(500, "server_error").contains("broken.json: EOF")
+    );
+    assert!(
+        bridge.chat("sandbox", "hi").send().error(400, "invalid_request_error").starts_with("agent_profile")
+    );
+    assert!(!service.was_called());
+}
+
+#[test]
+fn with_no_service_nothing_runs_on_the_host_instead() {
+    let bridge = Bridge::start("");
+    let refused = bridge.chat("sh", "say ran").with("execution", json!({ "kind": "sandbox" })).send();
+    assert!(refused.error(503, "not_found_error").contains("SANDBOX_API_URL") && bridge.prompts().is_empty());
+}
