@@ -106,3 +106,8 @@ pub(super) fn kind_of_status(status: Option<u16>) -> FailureKind {
 pub(super) fn leading_status(message: &str) -> Option<u16> {
     message.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }
+
+/// Whether `status` stands as a word anywhere in a message.
+pub(super) fn mentions_status(message: &str, status: u16) -> bool {
+    message.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == status.to_string())
+}

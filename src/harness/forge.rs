@@ -3,7 +3,7 @@
 //!
 //! Written from its source. It has never met the real CLI.
 
-use super::driver::kind_of_status;
+use super::driver::{kind_of_status, mentions_status};
 use super::{Description, Driver, Exit, Install, Probe, Program, Start, Startup, Step, Supports, prompt};
 use crate::turn::{Event, Failure, FailureKind, Finish, Turn};
 
@@ -149,7 +149,6 @@ impl Forge {
 }
 
 fn failure(error: &str) -> Step {
-    let mut words = error.split(|letter: char| !letter.is_alphanumeric());
-    let status = words.find(|word| ["401", "429"].contains(word)).and_then(|status| status.parse().ok());
+    let status = [401, 429].into_iter().find(|status| mentions_status(error, *status));
     Step::failed(kind_of_status(status), error)
 }

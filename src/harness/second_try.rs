@@ -60,6 +60,12 @@ impl SecondTry {
         events
     }
 
+    /// Call when a message is whole, so that no later break can drop it.
+    pub fn end_message(&mut self) -> Option<Event> {
+        self.begin_message();
+        self.settle()
+    }
+
     /// Call when the new message has no more text: it may be shorter than the dropped one.
     pub fn settle(&mut self) -> Option<Event> {
         let unrepeated = std::mem::take(&mut self.dropped).len() - std::mem::take(&mut self.repeated);

@@ -38,8 +38,7 @@ fn a_conversation_survives_a_crash_a_change_of_model_and_a_reboot() {
     let shell = bridge.chat("oc/mock/other", "/etc/x\n@@shell echo ran").session("s").send();
     assert_eq!((shell.answer().trim(), &model.last_request()["model"]), ("result: ran", &json!("other")));
 
-    bridge.crash();
-    bridge.setup.kill_workers();
+    bridge.power_off();
     bridge.restart();
     let resumed = bridge.chat("oc", "@@recall").session("s").send();
     assert_eq!(

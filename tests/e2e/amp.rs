@@ -42,9 +42,7 @@ fn a_turn_comes_a_message_at_a_time_with_its_tools_and_usage() {
 #[test]
 fn a_thread_is_continued_and_rebuilt_when_it_is_gone() {
     let bridge = stand_in();
-    let first =
-        json!([{ "role": "system", "content": "be brief" }, { "role": "user", "content": "one shell" }]);
-    bridge.chat("amp/high", "").with("messages", first).session("s").send().answer();
+    bridge.chat("amp/high", "one shell").instructed("be brief").session("s").send().answer();
     let mcp = json!({ "mcpServers": { "a": { "url": "http://127.0.0.1:1/mcp" } } });
     bridge.chat("amp", "two shell").session("s").with("mcp", mcp).send().answer();
     fs::remove_file(bridge.setup.path("thread")).unwrap();

@@ -129,8 +129,7 @@ fn resent_history_is_not_doubled() {
 fn a_session_that_the_cli_has_lost_is_rebuilt_once() {
     let Some((mut bridge, _model)) = start("") else { return };
     turn(&bridge, "MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==").send().answer();
-    bridge.crash();
-    bridge.setup.kill_workers();
+    bridge.power_off();
     fs::remove_dir_all(bridge.setup.path(".claude/projects")).unwrap();
     bridge.restart();
     for resumed in ["false", "true"] {

@@ -28,8 +28,7 @@ fn a_profile_is_stored_whole_and_outlives_the_daemon_and_the_worker() {
     let times_told = || model.last_request().to_string().matches(&json!(preamble).to_string()).count();
     assert_eq!((times_told(), &model.last_request()["reasoning"]["effort"]), (1, &json!("high")));
 
-    bridge.crash();
-    bridge.setup.kill_workers();
+    bridge.power_off();
     bridge.restart();
     assert_eq!(bridge.get("/v1/sessions").body["data"][0]["agentProfile"], profile);
     turn(&bridge).with("effort", "low").send().answer();

@@ -65,8 +65,7 @@ fn a_deadline_holds_with_no_daemon() {
 fn a_run_whose_worker_is_gone_ends_as_interrupted_at_any_cursor() {
     let mut bridge = Bridge::start("");
     bridge.chat("sh", HELD).run("r").stream().events(2);
-    bridge.crash();
-    bridge.setup.kill_workers();
+    bridge.power_off();
     bridge.restart();
 
     let result = bridge.result("r");

@@ -302,8 +302,7 @@ impl Acp {
                 None => steps.push(Step::Event(Event::Reasoning(thought))),
             },
             ("tool_call" | "tool_call_update", _) => {
-                steps.extend(turn.second_try.settle().map(Step::Event));
-                turn.second_try.begin_message();
+                steps.extend(turn.second_try.end_message().map(Step::Event));
                 if let Err(Trespass(tool)) = turn.tools.on_update(update, steps) {
                     let message = format!(
                         "the agent used the tool `{tool}` without asking, which this harness's permissions \

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::driver::Acp;
 use super::{Quirks, SUPPORTS, output};
+use crate::harness::driver::mentions_status;
 use crate::harness::probe::Next;
 use crate::harness::rpc::RpcError;
 use crate::harness::toolbox::ToolNames;
@@ -143,15 +144,14 @@ impl Quirks for Opencode {
 /// It passes on what a provider said, but not the status.
 fn from_words(said: &str) -> Failure {
     let words = said.to_lowercase().replace(['_', '-'], " ");
-    let has_status =
-        |status| words.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == status);
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-    let kind = if has_status("429") || says(&["rate limit", "too many requests", "usage limit", "quota"]) {
-        FailureKind::RateLimited
-    } else if has_status("401") || says(&["unauthorized", "authentication", "api key"]) {
-        FailureKind::NotLoggedIn
-    } else {
-        FailureKind::Provider
-    };
+    let kind =
+        if mentions_status(said, 429) || says(&["rate limit", "too many requests", "usage limit", "quota"]) {
+            FailureKind::RateLimited
+        } else if mentions_status(said, 401) || says(&["unauthorized", "authentication", "api key"]) {
+            FailureKind::NotLoggedIn
+        } else {
+            FailureKind::Provider
+        };
     Failure::new(kind, said)
 }

@@ -276,8 +276,7 @@ impl ActiveTurn {
         if let Some(text) = item.text.filter(|text| !self.streamed && !text.0.is_empty()) {
             self.say(text.0, steps);
         }
-        steps.extend(self.second_try.settle().map(Step::Event));
-        self.second_try.begin_message();
+        steps.extend(self.second_try.end_message().map(Step::Event));
         self.follows_message |= std::mem::take(&mut self.streamed);
     }
 

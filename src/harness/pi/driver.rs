@@ -196,8 +196,7 @@ impl ActiveTurn {
         }
         self.ending =
             Some(Ok(if message.stop_reason == Some("length") { Finish::Length } else { Finish::Stop }));
-        self.second_try.begin_message();
-        self.second_try.settle()
+        self.second_try.end_message()
     }
 }
 

@@ -10,9 +10,8 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
     assert!(health["state"] == "ready" && health["version"].is_string(), "{health}");
     assert!(it.bridge.get("/v1/models").text.contains(it.cli.listed_model));
 
-    let first =
-        json!([{ "role": "system", "content": "MARK-system" }, { "role": "user", "content": "MARK-one" }]);
-    let reply = it.turn("").with("messages", first).with("cwd", it.dir("work/project").to_str()).send();
+    let reply =
+        it.turn("MARK-one").instructed("MARK-system").with("cwd", it.dir("work/project").to_str()).send();
     assert_eq!((reply.answer(), &reply.body["usage"]["estimated"]), ("ok", &json!(null)));
 
     let container = engine.containers().remove(0);

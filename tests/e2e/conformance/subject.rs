@@ -90,11 +90,6 @@ impl Subject {
         self.bridge.setup.write(&format!("{name}/.git/HEAD"), "ref: refs/heads/main\n");
         self.bridge.setup.path(name)
     }
-
-    pub fn reboot(&mut self) {
-        self.bridge.crash();
-        self.bridge.setup.kill_workers();
-    }
 }
 
 impl Drop for Subject {

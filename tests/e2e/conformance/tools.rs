@@ -125,9 +125,7 @@ pub fn a_cancel_leaves_no_process_and_the_session_usable(prepared: Prepared) {
     assert_eq!(it.turn("@@recall").send().answer(), "recall: MARK-one");
 
     // A first turn's system prompt outlasts its cancel.
-    let first =
-        json!([{ "role": "system", "content": "MARK-system" }, { "role": "user", "content": "@@hold" }]);
-    it.chat("").session("new").with("messages", first).run("first").stream().events(1);
+    it.chat("@@hold").instructed("MARK-system").session("new").run("first").stream().events(1);
     it.bridge.cancel("first");
     assert_eq!(it.chat("@@recall").session("new").send().answer(), "recall: MARK-system");
 }

@@ -2,18 +2,14 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::subject::Prepared;
+use super::subject::{Prepared, Subject};
 use crate::support::{Call, HELD_TEXT, PIXEL, eventually, listening_ports, text_of};
-
-fn with_system(system: &str, text: &str) -> Value {
-    json!([{ "role": "system", "content": system }, { "role": "user", "content": text }])
-}
 
 pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
     let mut it = prepared.start();
-    let messages = with_system("MARK-system", "MARK-one @@hold");
+    let held = |it: &Subject| it.turn("MARK-one @@hold").instructed("MARK-system");
     // The model is still holding back the rest, so these came as tokens.
-    let mut frames = it.turn("").with("messages", messages.clone()).run("r").stream().events(3);
+    let mut frames = held(&it).run("r").stream().events(3);
     for port in listening_ports(&it.bridge.setup.processes()) {
         assert_eq!(Call::new("GET", format!("http://127.0.0.1:{port}/session")).open().status(), 401);
     }
@@ -22,7 +18,7 @@ pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
     assert!(!it.bridge.setup.processes().into_iter().any(|pid| arguments(pid).contains("MARK")));
 
     it.bridge.restart();
-    let rest = it.turn("").with("messages", messages).run("r").after(3).stream();
+    let rest = held(&it).run("r").after(3).stream();
     it.model.release();
     frames.extend(rest.rest());
     assert_eq!((text_of(&frames).as_str(), it.model.requests().len()), (HELD_TEXT, 1));
@@ -42,18 +38,12 @@ pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
         [&json!(11), &json!(7), &Value::Null]
     );
 
-    it.reboot();
+    it.bridge.power_off();
     it.bridge.restart();
     let third = it.turn("@@recall").send();
     assert_eq!((third.answer(), third.header("X-Session-Resumed")), (second.answer(), "true"));
     assert_eq!(third.body["usage"]["prompt_tokens"], 11);
-    assert!(
-        it.turn("")
-            .with("messages", with_system("MARK-new", "@@recall"))
-            .send()
-            .answer()
-            .contains("MARK-new")
-    );
+    assert!(it.turn("@@recall").instructed("MARK-new").send().answer().contains("MARK-new"));
 }
 
 pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
@@ -110,10 +100,9 @@ pub fn a_providers_refusal_is_the_right_error_after_few_tries(prepared: Prepared
 
 pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
     let mut it = prepared.start();
-    let first = with_system("MARK-system", "MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==");
-    it.turn("").with("messages", first).send().answer();
+    it.turn("MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==").instructed("MARK-system").send().answer();
     it.bridge.get("/health?force=1");
-    it.reboot();
+    it.bridge.power_off();
     it.cli.sessions.iter().for_each(|dir| fs::remove_dir_all(it.bridge.setup.path(dir)).unwrap());
     it.bridge.restart();
     for resumed in ["false", "true"] {

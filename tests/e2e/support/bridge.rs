@@ -224,6 +224,12 @@ impl Bridge {
         self.stdout.by_ref().last().unwrap().unwrap()
     }
 
+    /// As a power cut does. It stays down.
+    pub fn power_off(&mut self) {
+        self.crash();
+        self.setup.kill_workers();
+    }
+
     pub fn restart(&mut self) {
         self.crash();
         (self.daemon, self.stdout, self.url) = self.setup.spawn();

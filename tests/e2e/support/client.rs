@@ -56,6 +56,15 @@ impl Call {
         self.with("model", model).with("messages", json!([{ "role": "user", "content": text }]))
     }
 
+    /// Puts a system message first.
+    pub fn instructed(mut self, system: &str) -> Self {
+        self.fields["messages"]
+            .as_array_mut()
+            .unwrap()
+            .insert(0, json!({ "role": "system", "content": system }));
+        self
+    }
+
     pub fn header(mut self, name: &str, value: impl ToString) -> Self {
         self.headers.insert(name.parse::<HeaderName>().unwrap(), value.to_string().parse().unwrap());
         self
