@@ -227,6 +227,7 @@ pub struct Harness {
     #[serde(rename = "timeout_ms")]
     pub timeout: Option<Millis>,
     pub cancel_on_disconnect: bool,
+    pub tools_as_reasoning: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -46,6 +46,7 @@ pub struct Harness {
     pub models: Option<Vec<String>>,
     pub timeout: Option<Duration>,
     pub cancel_on_disconnect: bool,
+    pub tools_as_reasoning: bool,
     /// With one, its turns run in containers, and `command` is a path in them.
     pub pool: Option<Pool>,
 }
@@ -212,6 +213,7 @@ fn resolve_one(
         models: table.models,
         timeout: table.timeout.unwrap_or(shared.timeout).limit().into_iter().chain(max_hold).min(),
         cancel_on_disconnect: table.cancel_on_disconnect,
+        tools_as_reasoning: table.tools_as_reasoning,
         pool,
     })
 }

@@ -225,7 +225,10 @@ impl Course {
                 let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
                 let resumed = resumed.or(self.run.state.borrow().progress.resumed);
                 let answer = answered.then_some(self.tally.answer.as_str());
-                persist(|| self.runs.sessions.exchange(&conversation, request, answer, resumed)).await
+                persist(|| {
+                    self.runs.sessions.exchange(&conversation, request, answer, resumed, self.tally.was_cut)
+                })
+                .await
             }
             _ => Exchange::Nothing,
         };

@@ -18,6 +18,7 @@ pub struct Tally {
     /// The answer's start, for the session to keep.
     pub answer: String,
     answer_bytes: usize,
+    pub was_cut: bool,
     pub outcome: Option<Outcome>,
     pub left_running: Option<bool>,
 }
@@ -33,6 +34,7 @@ impl Tally {
             accepted: false,
             answer: String::new(),
             answer_bytes: 0,
+            was_cut: false,
             outcome: None,
             left_running: None,
         }
@@ -49,6 +51,7 @@ impl Tally {
             _ if !self.is_this_run || self.outcome.is_some() => {}
             Report::Session { id, resumed } => self.cli_session = Some((id, resumed)),
             Report::Accepted => self.accepted = true,
+            Report::Cut => self.was_cut = true,
             Report::Event(seq, event) => {
                 self.add_to_answer(&event);
                 if seq == self.committed + self.fresh.len() as u64 + 1 {

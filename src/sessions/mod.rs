@@ -95,6 +95,8 @@ impl Sessions {
                 system_is_new: !system_seen,
                 messages: new.to_vec(),
             },
+            cutoff: request.cutoff.clone(),
+            narrates_tools: harness.settings.tools_as_reasoning,
             timeout: harness.settings.timeout.into_iter().chain(request.timeout).min(),
             max_output_bytes: self.max_output_bytes,
             run_id: head.id.clone(),
@@ -122,6 +124,7 @@ impl Sessions {
         request: &Request,
         answer: Option<&str>,
         resumed: Option<bool>,
+        was_cut: bool,
     ) -> store::Result<Exchange> {
         let Some(answer) = answer else {
             return Ok(if resumed == Some(false) { Exchange::FalseStart } else { Exchange::Nothing });
@@ -132,6 +135,7 @@ impl Sessions {
         Ok(Exchange::Messages {
             earlier: resent.iter().map(history::to_keep).collect(),
             new: new.iter().chain(&answer).map(history::to_keep).collect(),
+            spoils_cli_session: was_cut,
         })
     }
 

@@ -57,6 +57,8 @@ pub enum Exchange {
         /// Kept only by a session that has no messages yet.
         earlier: Vec<Message>,
         new: Vec<Message>,
+        /// The CLI remembers the turn otherwise, so the next one starts from these messages.
+        spoils_cli_session: bool,
     },
 }
 
@@ -166,7 +168,12 @@ pub(super) fn record_exchange(
     let (earlier, new) = match exchange {
         Exchange::Nothing => return Ok(()),
         Exchange::FalseStart => return set_cli_session(connection, run, None),
-        Exchange::Messages { earlier, new } => (earlier, new),
+        Exchange::Messages { earlier, new, spoils_cli_session } => {
+            if *spoils_cli_session {
+                set_cli_session(connection, run, None)?;
+            }
+            (earlier, new)
+        }
     };
     let updated: Option<(i64, u64)> = connection
         .prepare_cached(

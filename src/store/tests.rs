@@ -69,7 +69,8 @@ impl Scratch {
             replay_expires_at: REPLAY_EXPIRY,
             identity_expires_at: IDENTITY_EXPIRY,
         };
-        let end = Some((ending, Arc::new(Exchange::Messages { earlier: vec![], new })));
+        let end =
+            Some((ending, Arc::new(Exchange::Messages { earlier: vec![], new, spoils_cli_session: false })));
         self.update(run, Update { end, ..Update::default() }).await.unwrap();
     }
 

@@ -3,6 +3,7 @@
 //! These types are written to the database and sent over the worker link, so their serde form is a
 //! stored format. Add fields with `#[serde(default)]`; never rename or remove one.
 
+mod cutoff;
 mod event;
 mod mcp;
 mod message;
@@ -16,6 +17,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
+pub use cutoff::{Cutoff, Cutter};
 pub use event::Event;
 pub use mcp::{Endpoint, McpServer, McpServers, Transport};
 pub use message::{Image, Message, Part, Role};
@@ -42,6 +44,8 @@ pub struct Request {
     pub mcp: BTreeMap<String, Option<McpServer>>,
     #[serde(default)]
     pub profile: Option<Profile>,
+    #[serde(default)]
+    pub cutoff: Cutoff,
 }
 
 /// Who answers a request.

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::{self, failure};
 use super::{Call, Client, provider, sandbox};
-use crate::turn::{Event, Failure, FailureKind, Finish, Outcome, Route, Usage};
+use crate::turn::{Cutter, Event, Failure, FailureKind, Finish, Outcome, Route, Usage};
 use crate::worker::link::{Report, VERSION};
 
 const MAX_WAITING_REPORTS: usize = 256;
@@ -49,7 +49,7 @@ impl Feed {
             let work = timeout(limit, carry_out(&client, call, max_output_bytes, &mut events));
             let outcome = match cancelled.run_until_cancelled(work).await {
                 None => Outcome::Cancelled,
-                Some(Ok(Ok(usage))) => Outcome::Done { finish: Finish::Stop, usage },
+                Some(Ok(Ok(outcome))) => outcome,
                 Some(Ok(Err(failure))) => {
                     Outcome::Failed(Failure { message: format!("{name} {}", failure.message), ..failure })
                 }
@@ -79,7 +79,7 @@ async fn carry_out(
     call: Call,
     max_bytes: u64,
     events: &mut Events,
-) -> Result<Usage, Failure> {
+) -> Result<Outcome, Failure> {
     let path: &[&str] =
         if call.route == Route::Sandbox { &["batch", "run"] } else { &["chat", "completions"] };
     let asked_chars = call.body.chars().count();
@@ -87,14 +87,16 @@ async fn carry_out(
     events.report(Report::Accepted).await;
     let content_type = reply.headers().get("content-type").map(|value| value.as_bytes().to_ascii_lowercase());
     let body = Body::new(reply, max_bytes);
+    let mut cutter = Cutter::new(call.cutoff);
     let (usage, said_chars) = match call.route {
-        Route::Sandbox => sandbox::read(body, events).await?,
+        Route::Sandbox => sandbox::read(body, &mut cutter, events).await?,
         _ if content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream")) => {
             provider::read_stream(body, events).await?
         }
         _ => provider::read_whole(body, events).await?,
     };
-    Ok(usage.unwrap_or_else(|| Usage::estimate(asked_chars, said_chars)))
+    let usage = usage.unwrap_or_else(|| Usage::estimate(asked_chars, said_chars));
+    Ok(Outcome::Done { finish: cutter.finish.unwrap_or(Finish::Stop), usage })
 }
 
 impl Events {

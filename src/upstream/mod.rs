@@ -16,7 +16,7 @@ pub use feed::Feed;
 pub use listing::{Listing, Trouble};
 
 use crate::config::{self, Upstream};
-use crate::turn::Route;
+use crate::turn::{Cutoff, Route};
 use listing::Lister;
 use sandbox::Profiles;
 
@@ -33,6 +33,8 @@ pub struct Call {
     pub upstream: Arc<Upstream>,
     pub route: Route,
     pub body: String,
+    /// For an upstream that takes none itself.
+    pub cutoff: Cutoff,
     pub timeout: Option<Duration>,
 }
 

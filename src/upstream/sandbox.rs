@@ -13,7 +13,7 @@ use super::Call;
 use super::client::failure;
 use super::feed::{Body, Events};
 use crate::config::Upstream;
-use crate::turn::{Event, Failure, Route, Timestamp, Usage, new_key, now};
+use crate::turn::{Cutoff, Cutter, Event, Failure, Route, Timestamp, Usage, new_key, now};
 
 const DEFAULT_AGENT: &str = "opencode";
 /// The service must be told some limit.
@@ -26,6 +26,7 @@ pub struct Task<'a> {
     pub profile: Map<String, Value>,
     pub message: String,
     pub session: Option<&'a str>,
+    pub cutoff: Cutoff,
     pub timeout: Option<Duration>,
 }
 
@@ -71,7 +72,13 @@ impl Task<'_> {
             "scalingMode": "balanced",
             "persistent": self.session.is_some(),
         });
-        Call { upstream: Arc::clone(upstream), route: Route::Sandbox, body: body.to_string(), timeout }
+        Call {
+            upstream: Arc::clone(upstream),
+            route: Route::Sandbox,
+            body: body.to_string(),
+            cutoff: self.cutoff,
+            timeout,
+        }
     }
 }
 
@@ -117,7 +124,11 @@ impl Profiles {
 }
 
 /// Returns its usage if it has told, and how many characters it has said.
-pub(super) async fn read(mut body: Body, events: &mut Events) -> Result<(Option<Usage>, usize), Failure> {
+pub(super) async fn read(
+    mut body: Body,
+    cutter: &mut Cutter,
+    events: &mut Events,
+) -> Result<(Option<Usage>, usize), Failure> {
     let mut said = String::new();
     while let Some(frame) = body.frame().await? {
         let news: News = serde_json::from_str(&frame.data).unwrap_or_default();
@@ -135,15 +146,15 @@ pub(super) async fn read(mut body: Body, events: &mut Events) -> Result<(Option<
             }
             _ => continue,
         };
-        if let Some(text) = text.filter(|text| !text.is_empty()) {
-            said.push_str(&text);
-            events.tell(Event::Text(text)).await;
+        let text = text.unwrap_or_default();
+        said.push_str(&text);
+        let shown = cutter.pass(&text) + &if is_last { cutter.flush() } else { String::new() };
+        if !shown.is_empty() {
+            events.tell(Event::Text(shown)).await;
         }
-        if is_last {
-            return Ok((
-                news.usage.map(|tokens| Usage::of_call(tokens.input_tokens, 0, tokens.output_tokens)),
-                said.chars().count(),
-            ));
+        if is_last || cutter.finish.is_some() {
+            let usage = news.usage.map(|tokens| Usage::of_call(tokens.input_tokens, 0, tokens.output_tokens));
+            return Ok((usage, said.chars().count()));
         }
     }
     Err(failure("ended its stream before the task"))

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
 use crate::process::container::Container;
-use crate::turn::{Event, Message, Outcome, Turn};
+use crate::turn::{Cutoff, Event, Message, Outcome, Turn};
 
 pub const VERSION: u32 = 1;
 
@@ -67,6 +67,9 @@ pub struct Job {
     /// What came before `turn`. Sent to the CLI only when it starts a session afresh.
     pub history: Vec<Message>,
     pub turn: Turn,
+    pub cutoff: Cutoff,
+    /// Whether the CLI's tools are also told as reasoning.
+    pub narrates_tools: bool,
     pub timeout: Option<Duration>,
     pub max_output_bytes: u64,
     /// For logs and error messages.
@@ -90,6 +93,8 @@ pub enum Report {
     Accepted,
     /// Numbered from 1.
     Event(u64, Event),
+    /// The answer was cut off, so the CLI's session holds more of it than the client has.
+    Cut,
     Ended {
         outcome: Outcome,
         /// Whether the conversation has processes going on, such as a development server.

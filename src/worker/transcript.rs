@@ -1,19 +1,22 @@
-//! Numbers a turn's events and keeps the counts that its end needs.
+//! A turn's output as its client is to see it: cut off where that asked, numbered, and counted.
 
-use super::link::Report;
-use crate::turn::{Event, Turn, Usage};
+use super::link::{Job, Report};
+use crate::turn::{Cutter, Event, Finish, Turn, Usage};
 
-#[derive(Default)]
+/// Of a tool's input or output, where that is shown as reasoning.
+const NARRATED_CHARS: usize = 200;
+
 pub struct Transcript {
+    cutter: Cutter,
+    narrates_tools: bool,
     last_seq: u64,
     output_chars: usize,
     pub used_tools: bool,
     text: TextState,
 }
 
-#[derive(Default, Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum TextState {
-    #[default]
     AtLineStart,
     MidLine,
     /// A tool ran after unfinished text, so more text is a new paragraph.
@@ -21,26 +24,59 @@ enum TextState {
 }
 
 impl Transcript {
-    pub fn number(&mut self, mut event: Event) -> Report {
-        match &mut event {
-            Event::Text(text) => {
-                self.output_chars += text.chars().count();
+    pub fn new(job: &Job) -> Self {
+        Self {
+            cutter: Cutter::new(job.cutoff.clone()),
+            narrates_tools: job.narrates_tools,
+            last_seq: 0,
+            output_chars: 0,
+            used_tools: false,
+            text: TextState::AtLineStart,
+        }
+    }
+
+    pub fn add(&mut self, event: Event) -> Vec<Report> {
+        let mut reports = Vec::new();
+        match event {
+            Event::Text(mut text) => {
                 if self.text == TextState::Broken {
                     text.insert_str(0, "\n\n");
                 }
                 self.text = if text.ends_with('\n') { TextState::AtLineStart } else { TextState::MidLine };
+                let shown = self.cutter.pass(&text);
+                reports.extend(self.show(shown));
             }
-            Event::Retract(_) | Event::Chunk(_) | Event::Completion(_) => {}
-            Event::Reasoning(text) => self.output_chars += text.chars().count(),
+            Event::Retract(bytes) => {
+                let shown = self.cutter.retract(bytes);
+                reports.extend((shown > 0).then(|| self.number(Event::Retract(shown))));
+            }
             Event::ToolUse { .. } | Event::ToolResult { .. } => {
                 self.used_tools = true;
                 if self.text == TextState::MidLine {
                     self.text = TextState::Broken;
                 }
+                reports.extend(self.flush());
+                let narration = narrate(&event).filter(|_| self.narrates_tools).map(Event::Reasoning);
+                reports.extend([event].into_iter().chain(narration).map(|event| self.number(event)));
+            }
+            event => {
+                self.output_chars +=
+                    if let Event::Reasoning(text) = &event { text.chars().count() } else { 0 };
+                reports.push(self.number(event));
             }
         }
-        self.last_seq += 1;
-        Report::Event(self.last_seq, event)
+        reports
+    }
+
+    /// The text that was held back in case it began a stop sequence.
+    pub fn flush(&mut self) -> Option<Report> {
+        let held = self.cutter.flush();
+        self.show(held)
+    }
+
+    /// Why the text has been cut off, if it has.
+    pub fn cut(&self) -> Option<Finish> {
+        self.cutter.finish
     }
 
     pub fn is_empty(&self) -> bool {
@@ -53,4 +89,31 @@ impl Transcript {
         let input_chars: usize = texts.chain(turn.system.as_deref()).map(|text| text.chars().count()).sum();
         Usage::estimate(input_chars, self.output_chars)
     }
+
+    fn show(&mut self, text: String) -> Option<Report> {
+        self.output_chars += text.chars().count();
+        (!text.is_empty()).then(|| self.number(Event::Text(text)))
+    }
+
+    fn number(&mut self, event: Event) -> Report {
+        self.last_seq += 1;
+        Report::Event(self.last_seq, event)
+    }
+}
+
+/// Chat front ends render this as Markdown, so what a tool was given or gave is one line of an indented code block.
+fn narrate(event: &Event) -> Option<String> {
+    let (lead, text) = match event {
+        Event::ToolUse { name, input, .. } => {
+            (name.as_str(), input.as_deref().map_or("", |input| input.get()))
+        }
+        Event::ToolResult { output, is_error, .. } => {
+            (if *is_error { "failed:" } else { "gave:" }, output.as_str())
+        }
+        _ => return None,
+    };
+    let words = lead.split_whitespace().chain(text.split_whitespace());
+    let mut letters = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let line = String::from_iter(letters.by_ref().take(NARRATED_CHARS));
+    Some(format!("\n\n    {line}{}\n\n", letters.next().map_or("", |_| "…")))
 }

@@ -8,6 +8,7 @@ mod chat;
 mod claude;
 mod conformance;
 mod forge;
+mod front_ends;
 mod guards;
 mod harness_command;
 mod nixos_module;

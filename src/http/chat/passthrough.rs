@@ -10,7 +10,7 @@ use super::request::Envelope;
 use crate::config::Upstream;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, raw};
-use crate::turn::{Effort, Route};
+use crate::turn::{Cutoff, Effort, Route};
 use crate::upstream::Call;
 
 const OWN_FIELDS: &[&str] = &[
@@ -71,6 +71,7 @@ pub fn call(
         upstream: Arc::clone(upstream),
         route: Route::Provider,
         body: raw(&fields).to_string(),
+        cutoff: Cutoff::default(),
         timeout,
     })
 }

@@ -9,12 +9,19 @@ use super::messages::{self, Message};
 use super::request::{Envelope, Mode};
 use crate::harness::{Harness, Images, Limits};
 use crate::http::error::{ApiError, Result};
-use crate::turn::{Effort, Image, Part, Permissions, Request};
+use crate::turn::{Cutoff, Effort, Image, Part, Permissions, Request};
+
+const MAX_STOPS: usize = 64;
+const MAX_STOP_BYTES: usize = 256;
 
 #[derive(Deserialize)]
 pub struct Prompt {
     messages: Vec<Message>,
     effort: Option<Effort>,
+    stop: Option<Stop>,
+    /// Some languages write 100 as `100.0`.
+    max_tokens: Option<f64>,
+    max_completion_tokens: Option<f64>,
 
     n: Option<u64>,
     #[serde(default)]
@@ -29,6 +36,13 @@ pub struct Prompt {
     #[serde(default)]
     logprobs: bool,
     response_format: Option<ResponseFormat>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "must be a string, or a list of them")]
+enum Stop {
+    One(String),
+    Many(Vec<String>),
 }
 
 #[derive(Deserialize)]
@@ -50,6 +64,7 @@ impl Prompt {
         if model.is_some_and(|model| model.starts_with('-')) {
             return Err(ApiError::invalid_param("model", "a model's name cannot start with `-`"));
         }
+        let cutoff = self.cutoff()?;
         let (system, messages) = messages::convert(self.messages)?;
         Ok(Request {
             model: model.map(String::from),
@@ -65,7 +80,27 @@ impl Prompt {
             timeout: envelope.execution.timeout(),
             mcp: envelope.mcp.mcp_servers.0.clone(),
             profile: envelope.profile()?,
+            cutoff,
         })
+    }
+
+    fn cutoff(&self) -> Result<Cutoff> {
+        let mut stop = match &self.stop {
+            None => Vec::new(),
+            Some(Stop::One(stop)) => vec![stop.clone()],
+            Some(Stop::Many(stops)) => stops.clone(),
+        };
+        stop.retain(|stop| !stop.is_empty());
+        if stop.len() > MAX_STOPS || stop.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
+            let problem = format!("takes up to {MAX_STOPS} strings, of up to {MAX_STOP_BYTES} bytes each");
+            return Err(ApiError::invalid_param("stop", problem));
+        }
+        // Clients of llama.cpp and Ollama write "no limit" as -1.
+        let limits = [self.max_tokens, self.max_completion_tokens]
+            .into_iter()
+            .flatten()
+            .filter(|tokens| *tokens >= 1.0);
+        Ok(Cutoff { stop, max_tokens: limits.map(|tokens| tokens as usize).min() })
     }
 
     fn check(&self) -> Result<()> {

@@ -71,6 +71,7 @@ pub fn call(
         profile,
         message: prompt.iter().filter_map(Part::as_text).collect(),
         session: envelope.session_id.as_deref(),
+        cutoff: request.cutoff,
         timeout: request.timeout,
     };
     Ok(task.for_service(upstream))

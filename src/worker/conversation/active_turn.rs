@@ -26,12 +26,12 @@ pub struct ActiveTurn {
 impl ActiveTurn {
     pub fn new(job: Box<Job>, began_ticks: Ticks) -> Self {
         Self {
+            transcript: Transcript::new(&job),
             job,
             began: Instant::now(),
             began_ticks,
             has_session: false,
             retries: 0,
-            transcript: Transcript::default(),
             stopping: None,
         }
     }

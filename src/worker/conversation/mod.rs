@@ -228,7 +228,13 @@ impl Conversation {
     }
 
     fn end(&mut self, outcome: Outcome, cleanup: Cleanup) {
-        let Some(turn) = self.turn.take() else { return };
+        let Some(mut turn) = self.turn.take() else { return };
+        let last_reports =
+            turn.transcript.flush().into_iter().chain(turn.transcript.cut().map(|_| Report::Cut));
+        let outcome = match (outcome, turn.transcript.cut()) {
+            (Outcome::Done { usage, .. }, Some(finish)) => Outcome::Done { finish, usage },
+            (outcome, _) => outcome,
+        };
         // Whatever the CLI says after being asked to stop, the turn was stopped.
         let (outcome, cleanup) = match turn.stopping {
             Some((stopped, _)) if spends_cli(&outcome) => (stopped, Cleanup::TurnAndCli),
@@ -247,6 +253,7 @@ impl Conversation {
         self.next_look = (self.left_running && turn.job.launch.is_one_off)
             .then(|| (Instant::now() + FIRST_LOOK_TIME, FIRST_LOOK_TIME));
         if let Some(spool) = &mut self.spool {
+            last_reports.for_each(|report| spool.push(&report));
             spool.push(&Report::Ended { outcome, left_running: self.left_running });
             spool.close();
         }

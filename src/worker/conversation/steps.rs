@@ -79,8 +79,11 @@ impl Conversation {
                 }
             }
             Step::Event(event) => {
-                spool.push(&turn.transcript.number(event));
-                if spool.bytes() > turn.job.max_output_bytes {
+                turn.transcript.add(event).iter().for_each(|report| spool.push(report));
+                if let Some(finish) = turn.transcript.cut() {
+                    let usage = turn.transcript.estimate_usage(&turn.job.turn);
+                    self.end(Outcome::Done { finish, usage }, Cleanup::TurnAndCli);
+                } else if spool.bytes() > turn.job.max_output_bytes {
                     let message =
                         format!("its output passed runs.max_output_bytes ({})", turn.job.max_output_bytes);
                     self.abort(FailureKind::OutputTooLarge, &message);

@@ -80,6 +80,10 @@ fn a_profile_can_be_inline_and_a_harness_can_be_run_there() {
     }
     let progress = format!("event: task.progress\ndata: {{\"chunk\":\"Working\"}}\n\n{done}");
     assert_eq!(run(&service, bridge.chat("sandbox/coder", "hi"), &progress).1.answer(), "Working\n\ndone");
+    assert_eq!(
+        run(&service, bridge.chat("sandbox/coder", "hi").with("stop", "king"), &progress).1.answer(),
+        "Wor"
+    );
 }
 
 #[test]

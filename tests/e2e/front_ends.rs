@@ -1,0 +1,107 @@
+//! What chat front ends and chains lean on: `stop`, `max_tokens`, a Stop button, and a view of the tools.
+
+use serde_json::{Value, json};
+
+use crate::support::{Bridge, Model, Setup, eventually, is_alive, text_of};
+
+#[test]
+fn stop_and_max_tokens_end_the_text_and_the_turn() {
+    let bridge = Bridge::start("");
+    for (field, value, text, finish) in [
+        ("stop", json!("wo th"), "one t", "stop"),
+        ("stop", json!(["", "three", "two"]), "one ", "stop"),
+        ("max_tokens", json!(2), "one two ", "length"),
+        ("max_completion_tokens", json!(1.0), "one ", "length"),
+    ] {
+        let call =
+            bridge.chat("sh", "sleep 600 & echo $! >~/left; say one two three; hold").with(field, value);
+        let frames = call.stream().rest();
+        let last = &frames.last().unwrap().data;
+        assert_eq!(
+            json!([text_of(&frames), last["choices"][0]["finish_reason"], last["usage"]["estimated"]]),
+            json!([text, finish, true])
+        );
+        assert!(!is_alive(bridge.setup.read("left").trim().parse().unwrap()));
+    }
+    for (field, value) in [("stop", json!("two three")), ("max_tokens", json!(2)), ("max_tokens", json!(-1))]
+    {
+        assert_eq!(bridge.chat("sh", "say one two").with(field, value).send().answer(), "one two ");
+    }
+    let held_to_the_end =
+        bridge.chat("sh", "say one two").with("stop", "two three").with("max_tokens", 1).send();
+    assert_eq!(held_to_the_end.body["choices"][0]["finish_reason"], "length");
+    for (field, value) in
+        [("stop", json!(vec!["a"; 65])), ("stop", json!("a".repeat(257))), ("max_tokens", json!("many"))]
+    {
+        assert!(
+            bridge
+                .chat("sh", "say hi")
+                .with(field, value)
+                .send()
+                .error(400, "invalid_request_error")
+                .starts_with(field)
+        );
+    }
+}
+
+#[test]
+fn a_session_does_not_remember_what_was_cut_off() {
+    let Some(model) = Model::start() else { return };
+    let Some(bridge) = model.behind_claude(Setup::new("")).map(Setup::start) else { return };
+    // "MARK-said END MARK-unsaid"
+    let first = bridge
+        .chat("claude", "MARK-asked @@b64 TUFSSy1zYWlkIEVORCBNQVJLLXVuc2FpZA==")
+        .instructed("MARK-system");
+    assert_eq!(first.session("s").with("stop", "END").send().answer(), "MARK-said ");
+    let next = bridge.chat("claude", "@@recall").session("s").send();
+    assert_eq!(
+        (next.answer(), next.header("x-session-resumed")),
+        ("recall: MARK-asked MARK-said MARK-system", "false")
+    );
+}
+
+#[test]
+fn tools_can_be_shown_as_reasoning() {
+    let Some(model) = Model::start() else { return };
+    let settings = "[harnesses.shown]\nkind = 'claude'\ntools_as_reasoning = true";
+    let Some(bridge) = model.behind_claude(Setup::new(settings)).map(Setup::start) else { return };
+    let reasoning = |harness| {
+        bridge.chat(harness, "@@shell seq 500").send().body["choices"][0]["message"]["reasoning_content"]
+            .take()
+    };
+    assert_eq!(reasoning("claude"), Value::Null);
+    let shown = reasoning("shown");
+    let lines = Vec::from_iter(shown.as_str().unwrap().lines().filter(|line| !line.is_empty()));
+    assert!(
+        lines.len() == 2 && lines[0].starts_with("    Bash {") && lines[0].contains("seq 500"),
+        "{shown}"
+    );
+    assert!(lines[1].starts_with("    gave: 1 2 3 ") && lines[1].ends_with('…'), "{shown}");
+}
+
+/// The requests are written from descriptions of Open WebUI's, not recorded from it.
+#[test]
+fn the_documented_chat_alias_takes_a_chat_a_title_a_stop_and_a_regeneration() {
+    let Some(model) = Model::start() else { return };
+    let manual = include_str!("../../docs/clients.md");
+    let alias = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+    let Some(bridge) = model.behind_claude(Setup::new(alias)).map(Setup::start) else { return };
+    let chat = |texts: &[&str]| {
+        let roles = ["user", "assistant"].iter().cycle();
+        let messages = roles.zip(texts).map(|(role, text)| json!({ "role": role, "content": text }));
+        bridge.chat("chat/sonnet", "").with("messages", Vec::from_iter(messages))
+    };
+    assert!(bridge.get("/v1/models").text.contains("chat/sonnet"));
+    assert_eq!(text_of(&chat(&["MARK-first"]).stream().rest()), "ok");
+    assert_eq!(model.last_tools(), [""; 0]);
+    let title =
+        chat(&["### Task:\nMARK-title\n@@say {\"title\": \"Greeting\"}"]).with("max_tokens", 1000).send();
+    assert_eq!(title.answer(), r#"{"title": "Greeting"}"#);
+
+    let mut stopped = chat(&["MARK-first", "ok", "MARK-undone @@hold"]).stream();
+    stopped.events(1);
+    let run = format!("/v1/runs/{}", stopped.headers["x-run-id"].to_str().unwrap());
+    drop(stopped);
+    eventually("Stop has ended it", || bridge.get(&run).body["status"] == "cancelled");
+    assert_eq!(text_of(&chat(&["MARK-first", "ok", "@@recall"]).stream().rest()), "recall: MARK-first");
+}
