@@ -53,7 +53,8 @@ fn quoted(text: &str) -> Result<String, &'static str> {
         match letter {
             '\0' => return Err("OpenSCAD's strings cannot hold the character U+0000"),
             '"' | '\\' => quoted.extend(['\\', letter]),
-            _ if letter.is_control() => quoted += &format!("\\u{:04x}", u32::from(letter)),
+            // `*/` would end a comment that the source had left open.
+            _ if letter.is_control() || letter == '/' => quoted += &format!("\\u{:04x}", u32::from(letter)),
             _ => quoted.push(letter),
         }
     }

@@ -20,6 +20,8 @@ pub struct File {
     pub state_dir: Option<PathBuf>,
     /// When set, only these harnesses are served.
     pub backends: Option<Vec<String>>,
+    #[serde(deserialize_with = "one_of")]
+    pub default_executor: Option<Executor>,
     pub http: Http,
     pub admission: Admission,
     pub runs: Runs,

@@ -70,6 +70,7 @@ pub struct Shared<'a> {
     pub env: Env,
     /// The names in `env` that the `.env` file has.
     pub from_file: Vec<String>,
+    pub default_executor: Option<Executor>,
     pub pools: pool::Limits,
     pub state_dir: &'a Path,
     pub paths: &'a Paths,
@@ -89,6 +90,8 @@ pub fn resolve(
     if let (Some(claude), Some(claudish)) = (tables.get("claude").cloned(), tables.get_mut("claudish")) {
         inherit(claudish, file::Harness { models: None, ..claude });
     }
+    // Only now, so that the default does not part the heirs from `claude`.
+    tables.values_mut().for_each(|table| table.executor = table.executor.or(shared.default_executor));
     if let Some(backends) = &shared.backends {
         let wanted: Vec<String> = backends.iter().map(|name| canonical_name(name)).collect();
         for name in

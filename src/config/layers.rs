@@ -46,14 +46,6 @@ impl Layers {
                 Meaning::HarnessSetting { harness, key } if self.harnesses.contains(&harness) => {
                     self.set_for_harness(&harness, key, value, name);
                 }
-                // Sorts before the variables of single harnesses, which therefore win.
-                Meaning::DefaultExecutor => {
-                    for harness in self.harnesses.clone() {
-                        if self.file.get_string(&format!("harnesses.{harness}.executor")).is_err() {
-                            self.set_for_harness(&harness, "executor", value, name);
-                        }
-                    }
-                }
                 Meaning::UnknownPoolSetting => {
                     let known = Vec::from_iter(variables::POOL_SETTINGS.iter().map(|(suffix, _)| *suffix));
                     bail!("{name} is no setting of a pool; those end in {}", known.join(", "));

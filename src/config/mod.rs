@@ -165,6 +165,7 @@ impl Settings {
             other_backends: &other_backends,
             timeout: file.runs.timeout,
             from_file: dotenv.keys().cloned().collect(),
+            default_executor: file.default_executor,
             pools: file.pools,
             state_dir: &state_dir,
             env: cli_environment(env, dotenv, &other_backends, &mut layers.warnings),

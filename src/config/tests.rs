@@ -178,3 +178,10 @@ fn a_provider_is_served_once_it_has_a_key_which_no_cli_gets_from_the_file() {
     assert_eq!(Vec::from_iter(settings.cli_env.keys()), ["HOME"]);
     assert!(settings.warnings.is_empty());
 }
+
+#[test]
+fn the_default_executor_does_not_part_claudes_heirs_from_it() {
+    let settings = Settings::of("", "BRIDGE_DEFAULT_EXECUTOR=host\nCLAUDE_EXECUTOR=docker", &[]).unwrap();
+    assert!(settings.harness("claudish").pool.is_some());
+    assert!(settings.harnesses.iter().all(|harness| harness.kind != Kind::ClaudeTui));
+}

@@ -4,6 +4,7 @@
 const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_DATA_DIR", "state_dir"),
     ("BRIDGE_BACKENDS", "backends"),
+    ("BRIDGE_DEFAULT_EXECUTOR", "default_executor"),
     ("BRIDGE_HOST", "http.host"),
     ("BRIDGE_PORT", "http.port"),
     ("BRIDGE_BEARER", "http.bearer"),
@@ -111,7 +112,6 @@ pub enum Meaning {
         harness: String,
         key: &'static str,
     },
-    DefaultExecutor,
     /// Perhaps a misspelt limit, so it is not passed over.
     UnknownPoolSetting,
     /// Any value but `unlimited` asks for a limit in the CLI's own terms.
@@ -151,9 +151,7 @@ pub fn meaning(name: &str) -> Meaning {
         return Meaning::Approval { harness, unlimited };
     }
     let jails_workers = name.starts_with("WORKER_") && name.ends_with("_JAIL");
-    if name == "BRIDGE_DEFAULT_EXECUTOR" {
-        Meaning::DefaultExecutor
-    } else if name == "BRIDGE_JAIL_MODE" || name.starts_with("BRIDGE_NET_JAIL_") || jails_workers {
+    if name == "BRIDGE_JAIL_MODE" || name.starts_with("BRIDGE_NET_JAIL_") || jails_workers {
         Meaning::Jail
     } else if PROVIDER_KEYS.contains(&name) {
         Meaning::ProviderKey

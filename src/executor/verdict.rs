@@ -1,6 +1,7 @@
 //! What probing one harness finds.
 
 use std::io;
+use std::net::IpAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use tokio::time::timeout;
 
 use super::launch::find_command;
 use super::pool::{self, Blueprint};
+use crate::config;
 use crate::harness::{Findings, Harness, Login, Probe};
 use crate::process;
 use crate::process::container::{self, OWN_DIR};
@@ -81,13 +83,7 @@ impl Verdict {
                 .current_dir(dir);
             (command, String::new())
         };
-        let verdict = self.by_asking(start, dir, limit).await;
-        if let Some(url) = harness.proxy()
-            && let Err(error) = reach(url, limit).await
-        {
-            return verdict.troubled(State::Broken, format!("cannot reach its proxy: {error}"));
-        }
-        verdict
+        self.by_asking(start, dir, limit).await
     }
 
     /// In a container with the login of the pool's first slot.
@@ -143,14 +139,28 @@ impl Verdict {
         if findings.login == Login::Missing {
             (state, detail) = (State::LoggedOut, Some(format!("not logged in, {}", harness.login_fix())));
         }
+        if let Some(url) = harness.proxy()
+            && let Err(error) = reach(url, harness.settings.pool.as_ref(), limit).await
+        {
+            (state, detail) = (State::Broken, Some(format!("cannot reach its proxy: {error}")));
+        }
         Self { state, detail, findings: Arc::new(findings), probed_at: now(), ..self }
     }
 }
 
-async fn reach(url: &str, limit: Duration) -> io::Result<()> {
+async fn reach(url: &str, pool: Option<&config::Pool>, limit: Duration) -> io::Result<()> {
     let url = url.parse::<Uri>().ok().filter(|url| url.scheme().is_some());
     let (url, host) =
         url.as_ref().and_then(|url| Some((url, url.host()?))).ok_or(io::Error::other("that is no URL"))?;
     let port = url.port_u16().unwrap_or(if url.scheme_str() == Some("https") { 443 } else { 80 });
-    timeout(limit, TcpStream::connect((host.trim_matches(['[', ']']), port))).await?.map(drop)
+    let host = host.trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    match pool.map(|pool| (pool.network.as_deref() == Some("host"), pool.is_remote())) {
+        None | Some((true, false)) => timeout(limit, TcpStream::connect((host, port))).await?.map(drop),
+        Some((false, _)) if is_loopback => Err(io::Error::other(
+            "in a container, that address is the container's own; give another, or set pool.network to \"host\"",
+        )),
+        // What such a container can reach cannot be told from here.
+        Some(_) => Ok(()),
+    }
 }

@@ -13,7 +13,9 @@ use crate::config::Env;
 /// In every container, for the bridge's own files. It appears once the container is ready for use.
 pub const OWN_DIR: &str = "/run/cli-bridge";
 
-const ENGINE_PATIENCE: Duration = Duration::from_secs(60);
+const QUERY_PATIENCE: Duration = Duration::from_secs(15);
+/// To make or remove a container.
+const WORK_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Engine {
@@ -50,8 +52,10 @@ impl Engine {
         let mut command = tokio::process::Command::from(self.command());
         // In a group of its own, so that Ctrl-C for the daemon does not reach what Podman leaves running.
         command.args(args.iter().map(AsRef::as_ref)).stdin(Stdio::null()).process_group(0).kill_on_drop(true);
-        let output = timeout(ENGINE_PATIENCE, command.output()).await;
-        let output = output.map_err(|_| format!("no answer in {} s", ENGINE_PATIENCE.as_secs()))?;
+        let is_work = args.first().is_some_and(|verb| ["rm", "run"].contains(&verb.as_ref()));
+        let patience = if is_work { WORK_PATIENCE } else { QUERY_PATIENCE };
+        let output = timeout(patience, command.output()).await;
+        let output = output.map_err(|_| format!("no answer in {} s", patience.as_secs()))?;
         let output = output.map_err(|error| error.to_string())?;
         let text = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
         match output.status.success() {

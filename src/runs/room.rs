@@ -13,12 +13,33 @@ use crate::store::{Dispatch, RunHead, StoredRun, persist};
 use crate::turn::{Failure, FailureKind, Route};
 use crate::worker::link::Job;
 
-/// Dropping it lets the next turn in. The seat is always taken first, so that turns that wait for a full pool keep
-/// no other harness's out.
+/// Dropping it lets the next turn in. The seat is always taken first, so that turns that wait for a full pool or a
+/// stuck engine keep no other harness's out.
 #[derive(Default)]
 pub struct Room {
     seat: Option<Seat>,
     _slot: Option<Slot>,
+}
+
+impl Room {
+    /// A seat with no container needs no slot: its job will be refused.
+    async fn fill(
+        mut seat: Option<Seat>,
+        admission: &Admission,
+        wait: impl Future<Output = Result<Option<Slot>, Overload>>,
+    ) -> Result<Self, Overload> {
+        if let Some(unready) = &mut seat
+            && !unready.furnish().await
+        {
+            return Ok(Self { seat, _slot: None });
+        }
+        let mut slot = admission.free_slot();
+        if slot.is_none() {
+            slot = wait.await?;
+            seat.iter_mut().for_each(Seat::doubt_container);
+        }
+        Ok(Self { seat, _slot: slot })
+    }
 }
 
 impl Runs {
@@ -28,11 +49,13 @@ impl Runs {
             Some(pool) => Some(pool.admit(self.own_slot(head).await).await.map_err(Overload::Pool)?),
             None => None,
         };
-        Ok(Room { seat, _slot: Some(self.in_queue_time(self.admission_for(head.route).admit()).await?) })
+        let admission = self.admission_for(head.route);
+        Room::fill(seat, admission, async { self.in_queue_time(admission.admit()).await.map(Some) }).await
     }
 
     pub(super) async fn wait_for_room(&self, head: &RunHead) -> Room {
-        Room { seat: self.wait_for_seat(head).await, _slot: self.admission.wait().await }
+        let seat = self.wait_for_seat(head).await;
+        Room::fill(seat, &self.admission, async { Ok(self.admission.wait().await) }).await.unwrap_or_default()
     }
 
     /// For a run that an earlier daemon dispatched, and so runs whether there is room or not.
@@ -61,7 +84,7 @@ impl Runs {
         if room.seat.is_none() {
             room.seat = self.wait_for_seat(head).await;
         }
-        match &room.seat {
+        match &mut room.seat {
             Some(seat) => seat.host(job).await,
             None => Ok(()),
         }

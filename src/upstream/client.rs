@@ -69,13 +69,14 @@ impl Client {
 fn build() -> Result<reqwest::Client, String> {
     let user_agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
     // A redirect would turn a POST into a GET, or take the prompt somewhere that nobody chose.
-    let builder = reqwest::Client::builder()
-        .redirect(Policy::none())
-        .connect_timeout(CONNECT_TIME)
-        .user_agent(user_agent);
-    builder
-        .build()
-        .map_err(|error| format!("cannot set up HTTPS; are CA certificates installed? {}", causes(&error)))
+    let builder = || {
+        reqwest::Client::builder()
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIME)
+            .user_agent(user_agent)
+    };
+    // A machine with no CA certificates can still use a provider over plain HTTP.
+    builder().build().or_else(|_| builder().tls_certs_only([]).build()).map_err(|error| causes(&error))
 }
 
 /// Those of an upstream's headers that a client can act on.

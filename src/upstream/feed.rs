@@ -82,7 +82,6 @@ async fn carry_out(
 ) -> Result<Outcome, Failure> {
     let path: &[&str] =
         if call.route == Route::Sandbox { &["batch", "run"] } else { &["chat", "completions"] };
-    let asked_chars = call.body.chars().count();
     let reply = client::or_refusal(client.send(&call.upstream, path, Some(call.body)).await?).await?;
     events.report(Report::Accepted).await;
     let content_type = reply.headers().get("content-type").map(|value| value.as_bytes().to_ascii_lowercase());
@@ -95,7 +94,7 @@ async fn carry_out(
         }
         _ => provider::read_whole(body, events).await?,
     };
-    let usage = usage.unwrap_or_else(|| Usage::estimate(asked_chars, said_chars));
+    let usage = usage.unwrap_or_else(|| Usage::estimate(call.prompt_chars, said_chars));
     Ok(Outcome::Done { finish: cutter.finish.unwrap_or(Finish::Stop), usage })
 }
 

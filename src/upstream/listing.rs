@@ -101,11 +101,18 @@ async fn ask(client: &Client, upstream: &Upstream) -> Result<Vec<String>, (Troub
         (Trouble::Unreachable, format!("it {}; check its base_url", failure.message))
     };
     let reply = client.send(upstream, &["models"], None).await.map_err(unreachable)?;
-    if reply.status() == 401 {
-        return Err((
-            Trouble::KeyRefused,
-            format!("it refused its key; set {}", key_variable(&upstream.name)),
-        ));
+    match reply.status().as_u16() {
+        // A key that may chat need not be allowed to list, so 403 says nothing.
+        401 => {
+            return Err((
+                Trouble::KeyRefused,
+                format!("it refused its key; set {}", key_variable(&upstream.name)),
+            ));
+        }
+        status @ (300..=399 | 500 | 502..) => {
+            return Err((Trouble::Unreachable, format!("it answered {status}; check its base_url")));
+        }
+        _ => {}
     }
     let mut list = Vec::new();
     let _ = client::body(reply).take(MAX_LIST_BYTES).read_to_end(&mut list).await;

@@ -33,6 +33,8 @@ pub struct Call {
     pub upstream: Arc<Upstream>,
     pub route: Route,
     pub body: String,
+    /// To estimate its usage from.
+    pub prompt_chars: usize,
     /// For an upstream that takes none itself.
     pub cutoff: Cutoff,
     pub timeout: Option<Duration>,

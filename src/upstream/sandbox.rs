@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Call;
@@ -40,31 +39,11 @@ pub struct Profile {
     pub loaded_at: Timestamp,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct News {
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    chunk: Option<String>,
-    content: Option<String>,
-    result_summary: Option<String>,
-    response: Option<String>,
-    usage: Option<Tokens>,
-    error: Option<Value>,
-    message: Option<Value>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Tokens {
-    input_tokens: u64,
-    output_tokens: u64,
-}
-
 impl Task<'_> {
     pub fn for_service(self, upstream: &Arc<Upstream>) -> Call {
         let timeout = upstream.timeout.into_iter().chain(self.timeout).min();
         let millis = timeout.unwrap_or(LONGEST_TASK).as_millis();
+        let prompt_chars = self.message.chars().count();
         let body = json!({
             "tasks": [{ "id": self.session.map_or_else(new_key, String::from), "message": self.message, "timeoutMs": millis }],
             "backend": { "type": self.agent.unwrap_or(DEFAULT_AGENT), "profile": self.profile },
@@ -76,6 +55,7 @@ impl Task<'_> {
             upstream: Arc::clone(upstream),
             route: Route::Sandbox,
             body: body.to_string(),
+            prompt_chars,
             cutoff: self.cutoff,
             timeout,
         }
@@ -131,18 +111,17 @@ pub(super) async fn read(
 ) -> Result<(Option<Usage>, usize), Failure> {
     let mut said = String::new();
     while let Some(frame) = body.frame().await? {
-        let news: News = serde_json::from_str(&frame.data).unwrap_or_default();
-        let (text, is_last) = match frame.name.or(news.kind).as_deref() {
-            Some("task.progress" | "task.delta") => (news.chunk.or(news.content), false),
-            Some("task.completed") => {
-                (news.result_summary.or(news.response).map(|summary| what_is_new(&said, &summary)), true)
-            }
+        // Read loosely, so that one odd field does not lose the rest.
+        let news: Value = serde_json::from_str(&frame.data).unwrap_or_default();
+        let (text, is_last) = match frame.name.as_deref().or(news["type"].as_str()) {
+            Some("task.progress" | "task.delta") => (first_text(&news, ["chunk", "content"]), false),
+            Some("task.completed") => (
+                first_text(&news, ["resultSummary", "response"]).map(|summary| what_is_new(&said, &summary)),
+                true,
+            ),
             Some("task.failed") => {
-                let why = news.error.or(news.message).unwrap_or(frame.data.into());
-                return Err(failure(format!(
-                    "failed the task: {:.2000}",
-                    why.as_str().map_or(why.to_string(), String::from)
-                )));
+                let why = first_text(&news, ["error", "message"]).unwrap_or(frame.data);
+                return Err(failure(format!("failed the task: {why:.2000}")));
             }
             _ => continue,
         };
@@ -153,11 +132,19 @@ pub(super) async fn read(
             events.tell(Event::Text(shown)).await;
         }
         if is_last || cutter.finish.is_some() {
-            let usage = news.usage.map(|tokens| Usage::of_call(tokens.input_tokens, 0, tokens.output_tokens));
+            let [input, output] = ["inputTokens", "outputTokens"].map(|count| news["usage"][count].as_f64());
+            let usage =
+                input.zip(output).map(|(input, output)| Usage::of_call(input as u64, 0, output as u64));
             return Ok((usage, said.chars().count()));
         }
     }
     Err(failure("ended its stream before the task"))
+}
+
+fn first_text(news: &Value, fields: [&str; 2]) -> Option<String> {
+    let found =
+        fields.map(|field| &news[field]).into_iter().find(|value| !value.is_null() && *value != "")?;
+    Some(found.as_str().map_or_else(|| found.to_string(), String::from))
 }
 
 /// The summary may repeat what was streamed, go on from it, or be the only true answer.

@@ -205,6 +205,10 @@ fn defines_arrive_as_the_values_that_were_sent() {
         assert_eq!((lines(&reply, "echoes"), lines(&reply, "warnings")), (vec!["ECHO: true, true"], vec![]));
     }
 
+    let open_comment =
+        render(&bridge, "cube(1); /* open", &["stl"]).with("defines", json!({ "a": "*/ echo(42); //" }));
+    assert_eq!(open_comment.send().body["echoes"], Value::Null);
+
     let defines = json!({
         "size": [1, 2.5, 4], "$fn": 7, "tiny": -1.5e-7, "huge": 1e300, "whole": u64::MAX, "_on": true,
         "use": [[], ["a", false]],

@@ -48,11 +48,20 @@ impl Blueprint {
         let image_id = find_image(&engine, settings).await?;
         let mut blueprint =
             Self { engine, settings: settings.clone(), layout, image_id, user: String::new(), lack: None };
-        match earlier.filter(|earlier| earlier.image_id == blueprint.image_id) {
+        match earlier
+            .filter(|earlier| earlier.image_id == blueprint.image_id && earlier.layout == blueprint.layout)
+        {
             Some(earlier) => (blueprint.user, blueprint.lack) = (earlier.user.clone(), earlier.lack.clone()),
             None => blueprint.try_out(harness).await?,
         }
         Ok(blueprint)
+    }
+
+    /// Whether its directories are still those that it was drawn with.
+    pub(super) async fn fits(&self, harness: &Arc<Harness>) -> bool {
+        let (harness, pool) = (Arc::clone(harness), self.settings.clone());
+        let now = process::blocking(move || Ok(Layout::new(&harness, &pool))).await;
+        matches!(now, Ok(Ok(layout)) if layout == self.layout)
     }
 
     pub fn settings(&self) -> &config::Pool {
@@ -66,8 +75,8 @@ impl Blueprint {
     /// Changes with whatever a running container cannot be told.
     pub fn fingerprint(&self, owner: &str) -> String {
         let parts = [
-            vec![owner.into(), self.image_id.clone(), self.settings.container_name(0)],
-            self.run_args(0, None),
+            vec![self.image_id.clone(), self.settings.container_name(0), format!("{:?}", self.layout.inodes)],
+            self.run_args(0, Some(owner)),
         ]
         .concat();
         hex::encode(&Sha256::digest(parts.join("\0"))[..12])
@@ -78,21 +87,22 @@ impl Blueprint {
         Container { engine: self.engine.clone(), name, user: self.user.clone(), workspace_root }
     }
 
-    pub async fn start_slot(&self, slot: usize, labels: [String; 2]) -> Result<(), String> {
+    pub async fn start_slot(&self, slot: usize, owner: &str, labels: [String; 2]) -> Result<(), String> {
         let options = labels.map(|label| format!("--label={label}"));
-        self.start(&self.settings.container_name(slot), options.into(), self.run_args(slot, None)).await
+        self.start(&self.settings.container_name(slot), options.into(), self.run_args(slot, Some(owner)))
+            .await
     }
 
     /// A container with a slot's login that is no part of the pool, so no turn's clean-up reaches into it.
     pub async fn start_visitor(&self, slot: usize) -> Result<Container, String> {
         let name = format!("{}-visitor-{}", self.settings.name_prefix, new_key());
-        self.start(&name, vec!["--rm".into()], self.run_args(slot, Some(VISITOR_LIFE))).await?;
+        self.start(&name, vec!["--rm".into()], self.run_args(slot, None)).await?;
         Ok(self.container(name))
     }
 
     /// Runs a shell script with the scratch volume alone, and returns what it printed.
-    pub async fn run_as_root(&self, script: &str, args: &[String]) -> Result<String, String> {
-        let (name, target) = Layout::scratch_volume(&self.settings.name_prefix);
+    pub async fn run_as_root(&self, owner: &str, script: &str, args: &[String]) -> Result<String, String> {
+        let (name, target) = Layout::scratch_volume(owner);
         let (volume, image) = (mount("volume", &name, &target), &self.settings.image);
         let start = [
             "run",
@@ -174,20 +184,22 @@ impl Blueprint {
         options
     }
 
-    fn run_args(&self, slot: usize, life: Option<Duration>) -> Vec<String> {
+    /// With no `owner`, for a visitor.
+    fn run_args(&self, slot: usize, owner: Option<&str>) -> Vec<String> {
         let mut args = self.options();
-        let volumes = self.layout.volumes(&self.settings.name_prefix, slot);
+        let volumes = self.layout.volumes(&self.settings.name_prefix, slot, owner);
         args.extend(volumes.iter().map(|(name, target)| mount("volume", name, target)));
         args.extend([
             "--user=0:0".into(),
             self.settings.image.clone(),
             "-c".into(),
-            keeper(life),
+            keeper(owner.is_none().then_some(VISITOR_LIFE)),
             "cli-bridge".into(),
         ]);
         let home = &self.settings.home;
         args.extend([self.user.clone(), home.display().to_string()]);
         args.extend(self.layout.dirs_to_own(home).iter().map(|dir| dir.display().to_string()));
+        args.extend(self.layout.trees_to_own().iter().map(|dir| format!("{}/.", dir.display())));
         args
     }
 
@@ -211,7 +223,8 @@ impl Blueprint {
     }
 }
 
-/// A container's first process. Its arguments are the user, the home, and the directories that the user is to own.
+/// A container's first process. Its arguments are the user, the home, and the directories that the user is to own:
+/// with all that is in them, if they end in `/.`.
 /// A shell that waits also reaps orphans, and no process in the container can kill it.
 fn keeper(life: Option<Duration>) -> String {
     let stay = match life {
@@ -219,9 +232,13 @@ fn keeper(life: Option<Duration>) -> String {
         None => "while :; do sleep 86400 & wait $!; done".into(),
     };
     format!(
-        r#"trap 'exit 0' TERM; user=$1 home=$2; shift 2
+        r#"trap 'exit 0' TERM; user=$1 home=$2; shift 2; rm -rf {OWN_DIR}
 grep -q "^[^:]*:[^:]*:${{user%:*}}:" /etc/passwd || echo "agent:x:$user::$home:/bin/sh" >>/etc/passwd
-mkdir -p "$@" {OWN_DIR}.new; chown "$user" "$@" {OWN_DIR}.new; mv {OWN_DIR}.new {OWN_DIR}
+for dir in "$@" {OWN_DIR}.new; do
+  mkdir -p "$dir"; case $dir in */.) deep=-hR ;; *) deep= ;; esac
+  [ "$(stat -c %u:%g "$dir")" = "$user" ] || chown $deep "$user" "$dir"
+done
+mv {OWN_DIR}.new {OWN_DIR}
 {stay}"#
     )
 }

@@ -17,6 +17,8 @@ use crate::turn::is_key;
 const OWNER_LABEL: &str = "cli-bridge.pool";
 const FINGERPRINT_LABEL: &str = "cli-bridge.blueprint";
 const ROUND_TIME: Duration = Duration::from_secs(60);
+/// A slower engine still gets its containers made, by the next round.
+const FURNISH_TIME: Duration = Duration::from_secs(45);
 const RETRY_TIMES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(2)];
 
 pub struct Fleet {
@@ -127,14 +129,16 @@ impl Pool {
             self.renew(slot.number, true, &blueprint).await?;
             Ok(blueprint.container(self.settings.container_name(slot.number)))
         };
-        self.note(furnish.await)
+        let late =
+            format!("its engine gave no container in {} s; see that it is running", FURNISH_TIME.as_secs());
+        self.note(timeout(FURNISH_TIME, furnish).await.unwrap_or(Err(late)))
     }
 
     async fn blueprint(&self, afresh: bool) -> Result<Arc<Blueprint>, String> {
         let mut last = self.fleet.blueprint.lock().await;
         let blueprint = match last.clone().filter(|_| !afresh) {
-            Some(blueprint) => blueprint,
-            None => Arc::new(Blueprint::draw(&self.harness, &self.settings, last.as_deref()).await?),
+            Some(blueprint) if blueprint.fits(&self.harness).await => blueprint,
+            _ => Arc::new(Blueprint::draw(&self.harness, &self.settings, last.as_deref()).await?),
         };
         *last = Some(Arc::clone(&blueprint));
         blueprint.usable()?;
@@ -168,7 +172,7 @@ impl Pool {
                 format!("{OWNER_LABEL}={owner}"),
                 format!("{FINGERPRINT_LABEL}={}", blueprint.fingerprint(owner)),
             ];
-            blueprint.start_slot(slot, labels).await?;
+            blueprint.start_slot(slot, owner, labels).await?;
         }
         Ok(())
     }
@@ -186,7 +190,8 @@ impl Pool {
     /// In a container of its own, since a slot's tenant would take the command for a leftover.
     async fn in_scratch(&self, script: &str, args: &[String]) -> Option<String> {
         let blueprint = self.fleet.blueprint.try_lock().ok()?.clone().filter(|_| self.trouble().is_none())?;
-        let ran = blueprint.run_as_root(&format!("cd {SCRATCH_DIR} && {script}"), args).await;
+        let ran =
+            blueprint.run_as_root(&self.fleet.owner, &format!("cd {SCRATCH_DIR} && {script}"), args).await;
         ran.inspect_err(|why| {
             tracing::warn!(harness = self.harness.name(), "cannot tidy {SCRATCH_DIR}: {why}")
         })

@@ -1,5 +1,6 @@
 //! What a pool's containers see of the outside: directories and variables.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::config::{self, Env, LoginMount};
@@ -9,14 +10,19 @@ use crate::process;
 /// A volume that the slots share, with a directory for each session that has no `cwd`.
 pub const SCRATCH_DIR: &str = "/scratch";
 
+#[derive(PartialEq, Eq)]
 pub struct Layout {
     pub workspace_root: Option<PathBuf>,
     /// A shared login comes first.
     pub binds: Vec<Bind>,
     /// Where each slot has a volume of its own.
     own_logins: Vec<PathBuf>,
+    /// Of the sources that can be seen from here. A container keeps the directory that it was given, even once
+    /// another has taken its name.
+    pub inodes: Vec<u64>,
 }
 
+#[derive(PartialEq, Eq)]
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
@@ -31,28 +37,36 @@ impl Layout {
             LoginMount::Share => (shared_logins(harness, pool, logins)?, Vec::new()),
         };
         binds.extend(workspace_root.iter().map(|root| Bind { source: root.clone(), target: root.clone() }));
-        Ok(Self { workspace_root, binds, own_logins })
+        let sources = binds.iter().filter(|_| !pool.is_remote()).flat_map(|bind| bind.source.metadata());
+        Ok(Self { inodes: sources.map(|source| source.ino()).collect(), workspace_root, binds, own_logins })
     }
 
-    /// Their names, and where they go.
-    pub fn volumes(&self, prefix: &str, slot: usize) -> Vec<(String, PathBuf)> {
+    /// Their names, and where they go. Only the slots of a pool with an `owner` get its scratch volume.
+    pub fn volumes(&self, prefix: &str, slot: usize, owner: Option<&str>) -> Vec<(String, PathBuf)> {
         let logins = (1..)
             .zip(&self.own_logins)
             .map(|(number, dir)| (format!("{prefix}-{slot}-login-{number}"), dir.clone()));
-        logins.chain([Self::scratch_volume(prefix)]).collect()
+        logins.chain(owner.map(Self::scratch_volume)).collect()
     }
 
-    pub fn scratch_volume(prefix: &str) -> (String, PathBuf) {
-        (format!("{prefix}-scratch"), SCRATCH_DIR.into())
+    /// Named for its owner, who sweeps it by what its own database knows.
+    pub fn scratch_volume(owner: &str) -> (String, PathBuf) {
+        (format!("cli-bridge-scratch-{owner}"), SCRATCH_DIR.into())
+    }
+
+    /// The volumes, which hold the files of any earlier user too. None has a directory of the host's in it.
+    pub fn trees_to_own(&self) -> Vec<PathBuf> {
+        let overlaps = |dir: &Path| {
+            self.binds.iter().any(|bind| dir.starts_with(&bind.target) || bind.target.starts_with(dir))
+        };
+        self.own_logins.iter().cloned().chain([SCRATCH_DIR.into()]).filter(|dir| !overlaps(dir)).collect()
     }
 
     /// The engine makes these as root's. None of them is the host's.
     pub fn dirs_to_own(&self, home: &Path) -> Vec<PathBuf> {
         let mounts = self.binds.iter().map(|bind| &bind.target).chain(&self.own_logins);
         let above_mounts = mounts.flat_map(|dir| dir.ancestors()).filter(|dir| dir.starts_with(home));
-        let dirs = above_mounts
-            .chain(self.own_logins.iter().map(PathBuf::as_path))
-            .chain([home, Path::new(SCRATCH_DIR)]);
+        let dirs = above_mounts.chain([home]);
         dirs.filter(|dir| !self.binds.iter().any(|bind| dir.starts_with(&bind.target)))
             .map(PathBuf::from)
             .collect()

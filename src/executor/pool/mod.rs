@@ -18,6 +18,7 @@ pub use layout::{SCRATCH_DIR, cli_env, resolve_cwd};
 use super::idle::Idle;
 use crate::config;
 use crate::harness::Harness;
+use crate::process::container::Container;
 use crate::turn::{Failure, FailureKind};
 use crate::worker::link::Job;
 use fleet::Fleet;
@@ -45,6 +46,8 @@ pub struct Seat {
     pool: Arc<Pool>,
     slot: Arc<Slot>,
     turn: Option<OwnedSemaphorePermit>,
+    /// As it was a moment ago, or why there is none.
+    container: Option<Result<Container, String>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -86,7 +89,7 @@ impl Pool {
     pub async fn wait(self: &Arc<Self>, own_slot: Option<usize>) -> Seat {
         let take = async |slot: Arc<Slot>| {
             let turn = Arc::clone(&slot.turn).acquire_owned().await.ok();
-            Seat { pool: Arc::clone(self), slot, turn }
+            Seat { pool: Arc::clone(self), slot, turn, container: None }
         };
         select_all(self.choices(own_slot).into_iter().map(|number| Box::pin(take(self.slot(number))))).await.0
     }
@@ -95,7 +98,7 @@ impl Pool {
     pub fn free_seat(self: &Arc<Self>, number: usize) -> Option<Seat> {
         let slot = self.slot(number);
         let turn = Arc::clone(&slot.turn).try_acquire_owned().ok()?;
-        Some(Seat { pool: Arc::clone(self), slot, turn: Some(turn) })
+        Some(Seat { pool: Arc::clone(self), slot, turn: Some(turn), container: None })
     }
 
     pub fn occupancy(&self) -> Occupancy {
@@ -147,10 +150,24 @@ impl Seat {
         self.slot.number
     }
 
-    /// Points `job` at the slot's container, first replacing that if it is dead or out of date.
-    pub async fn host(&self, job: &mut Job) -> Result<(), Failure> {
-        let missing = |why| Failure::new(FailureKind::CliMissing, format!("{}: {why}", job.harness));
-        let container = self.pool.container_of(&self.slot).await.map_err(missing)?;
+    /// Replaces the slot's container if it is dead or out of date. Returns whether it now has one.
+    pub async fn furnish(&mut self) -> bool {
+        self.container.insert(self.pool.container_of(&self.slot).await).is_ok()
+    }
+
+    /// Call when time has passed since [`furnish`](Self::furnish).
+    pub fn doubt_container(&mut self) {
+        self.container = None;
+    }
+
+    /// Points `job` at the slot's container.
+    pub async fn host(&mut self, job: &mut Job) -> Result<(), Failure> {
+        let container = match self.container.take() {
+            Some(known) => known,
+            None => self.pool.container_of(&self.slot).await,
+        };
+        let container = container
+            .map_err(|why| Failure::new(FailureKind::CliMissing, format!("{}: {why}", job.harness)))?;
         job.container = Some(container);
         job.login_fix = self.pool.harness.login_fix_in(self.number());
         Ok(())

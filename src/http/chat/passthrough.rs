@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::request::Envelope;
 use crate::config::Upstream;
@@ -31,9 +31,10 @@ pub fn call(
     upstream: &Arc<Upstream>,
     model: Option<&str>,
     envelope: &Envelope,
+    messages: Option<&Value>,
     bytes: &[u8],
 ) -> Result<Call> {
-    let name = &upstream.name;
+    let (name, prompt_chars) = (&upstream.name, messages.map_or(0, text_chars));
     let model =
         model.ok_or_else(|| ApiError::invalid_param("model", format!("name one, as in {name}/<model>")))?;
     let profile = envelope.profile()?.unwrap_or_default();
@@ -50,7 +51,12 @@ pub fn call(
     }
 
     let mut fields: BTreeMap<String, &RawValue> = extract::object(bytes)?;
-    let own_effort = fields.get("effort").and_then(|effort| serde_json::from_str(effort.get()).ok());
+    let own_effort = fields
+        .get("effort")
+        .filter(|effort| effort.get() != r#""""#)
+        .map(|effort| serde_json::from_str(effort.get()));
+    let own_effort: Option<Effort> =
+        own_effort.transpose().map_err(|error| ApiError::invalid_param("effort", error))?.flatten();
     let effort = own_effort
         .or(profile.effort)
         .map(|effort| raw(&if effort == Effort::Ultracode { Effort::Xhigh } else { effort }));
@@ -71,6 +77,7 @@ pub fn call(
         upstream: Arc::clone(upstream),
         route: Route::Provider,
         body: raw(&fields).to_string(),
+        prompt_chars,
         cutoff: Cutoff::default(),
         timeout,
     })
@@ -81,4 +88,14 @@ fn with_system(text: &str, messages: Option<&RawValue>) -> Result<Box<RawValue>>
     let messages = messages.and_then(|messages| serde_json::from_str::<Vec<&RawValue>>(messages.get()).ok());
     let messages = messages.ok_or_else(|| ApiError::invalid_param("messages", "must be a list"))?;
     Ok(raw(&[vec![&*system], messages].concat()))
+}
+
+/// Of messages or their parts. An image's base64 is no measure of its tokens.
+fn text_chars(value: &Value) -> usize {
+    match value {
+        Value::String(text) => text.chars().count(),
+        Value::Array(items) => items.iter().map(text_chars).sum(),
+        Value::Object(_) => text_chars(&value["content"]) + text_chars(&value["text"]),
+        _ => 0,
+    }
 }

@@ -110,7 +110,7 @@ impl Chat {
             |agent| sandbox::call(upstreams, agent, &envelope, request(None)?, &fields).map(Work::Upstream);
         let work = match Target::of(catalog, upstreams, &envelope.model)? {
             (Target::Provider(upstream), model) => {
-                Work::Upstream(passthrough::call(upstream, model, &envelope, bytes)?)
+                Work::Upstream(passthrough::call(upstream, model, &envelope, fields.get("messages"), bytes)?)
             }
             (Target::Sandbox, profile) => in_sandbox(Agent::Profile(profile))?,
             (Target::Harness(harness), model) if envelope.execution.is_sandboxed() => {

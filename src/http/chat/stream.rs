@@ -19,6 +19,8 @@ use crate::turn::{Chunks, Event, Outcome, Route};
 pub fn stream(reader: Reader, heartbeat: Duration) -> Response {
     let (heading, is_relayed) =
         (Heading::new(&reader.run.head, "chat.completion.chunk"), reader.run.head.route == Route::Provider);
+    // Some SDKs keep a stream's first id, and drop every chunk with another.
+    let heading = if is_relayed { Heading { id: String::new(), ..heading } } else { heading };
     let mut frames = Frames { heading, is_relayed, bytes: Vec::new() };
     frames.open();
     let opening = std::mem::take(&mut frames.bytes);

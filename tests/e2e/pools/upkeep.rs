@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 
 use super::{HOLD, on_both_engines, shell_pool};
-use crate::support::{Bridge, Engine, IMAGE, eventually, test_tool};
+use crate::support::{Bridge, Engine, IMAGE, POOL, Setup, StandIn, eventually, test_tool, text_of};
 
 on_both_engines!(
     a_new_image_and_size_cut_no_turn_and_touch_no_other_container,
@@ -91,7 +91,7 @@ fn what_is_missing_is_named_with_its_fix(engine: Engine) {
 
 #[test]
 fn an_engine_that_is_not_installed_never_means_the_host() {
-    let setup = crate::support::Setup::new("executor = 'podman'");
+    let setup = Setup::new("executor = 'podman'");
     let bridge = setup.env("PATH", "/nowhere").start();
     assert!(trouble(&bridge).contains("`podman` not found; install it"));
     bridge.chat("sh", "say hi").send().error(503, "cli_missing");
@@ -101,12 +101,14 @@ fn an_engine_that_is_not_installed_never_means_the_host() {
 #[test]
 fn a_scratch_directory_outlives_its_container_and_not_its_session() {
     let Some(engine) = Engine::docker() else { return };
-    let bridge = shell_pool(&engine, "pool.size = 1").env("BRIDGE_RUN_REPLAY_RETENTION_MS", "1000").start();
+    let mut bridge =
+        shell_pool(&engine, "pool.size = 1").env("BRIDGE_RUN_REPLAY_RETENTION_MS", "1000").start();
     for session in ["gone", "kept"] {
         bridge.chat("sh", &format!("touch {session}; say made")).session(session).stream().rest();
     }
-    engine.run(&["rm", "--force", &engine.containers()[0]]);
-    bridge.health_of("sh");
+    change(&mut bridge, "pool.size", "pool.user = '1234:1234'\npool.size");
+    let moved = bridge.chat("sh", "touch kept && say $(id -u)").session("kept").stream().rest();
+    assert_eq!(text_of(&moved), "1234 ");
     bridge.call("DELETE", "/v1/sessions/gone").send();
     let files =
         || engine.run(&["exec", &engine.containers()[0], "sh", "-c", "cd /scratch; echo */*"]).concat();
@@ -128,4 +130,42 @@ fn limits_reach_the_engine() {
     change(&mut bridge, "pool.memory = 0\npool.cpus = 0", "pool.memory = '512m'");
     bridge.health_of("sh");
     assert!(bridge.setup.read("asked").contains(" --memory=512m --cpus=2 "));
+}
+
+#[test]
+fn two_bridges_with_one_prefix_share_no_scratch_files() {
+    let Some(engine) = Engine::docker() else { return };
+    let [first, second] = [1, 2].map(|size| shell_pool(&engine, &format!("pool.size = {size}")));
+    let first = first.start();
+    first.chat("sh", "touch mine; say made").session("s").send().answer();
+    let second = second.start();
+    second.chat("sh", "say hi").send().error(503, "cli_missing");
+    assert_eq!(second.chat("sh", "say $(ls .. | wc -l)").send().answer(), "1 ");
+}
+
+#[test]
+fn a_workspace_root_that_is_made_again_is_mounted_again() {
+    let Some(engine) = Engine::docker() else { return };
+    let bridge = shell_pool(&engine, "pool.size = 1").start();
+    bridge.in_root("say hi").session("s").send().answer();
+    std::fs::remove_dir_all(bridge.setup.path("work")).unwrap();
+    bridge.setup.write("work/note", "new");
+    assert_eq!(bridge.in_root("say $(cat note)").session("s").send().answer(), "new ");
+}
+
+#[test]
+fn an_engine_that_never_answers_holds_up_no_other_harness() {
+    let Some(docker) = crate::support::installed("bin/docker") else { return };
+    let silent = StandIn::start();
+    let host = silent.url.replace("http", "tcp");
+    let setup =
+        Setup::new(&format!("{POOL}\npool.host = '{host}'\n[admission]\nmax_active = 1\nmax_queue = 0"));
+    let bridge = setup.env("PATH", docker.parent().unwrap()).start();
+    std::thread::scope(|scope| {
+        let stuck = scope.spawn(|| bridge.chat("sh", "say hi").send());
+        eventually("it has its seat", || bridge.get("/health").text.contains(r#""busy":1"#));
+        assert_eq!(bridge.chat("echo", "hi").send().answer(), "hi");
+        drop(silent);
+        stuck.join().unwrap().error(503, "cli_missing");
+    });
 }

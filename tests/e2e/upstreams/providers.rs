@@ -31,7 +31,8 @@ fn finish() -> Value {
 #[test]
 fn the_body_and_the_reply_go_through_whole_with_the_providers_own_key() {
     let upstream = StandIn::start();
-    let setup = with_upstreams("").env("BRIDGE_BEARER", "sesame");
+    // With no CA certificates either.
+    let setup = with_upstreams("").env("BRIDGE_BEARER", "sesame").env("SSL_CERT_FILE", "/dev/null");
     setup.write(".env", &format!("OPENAI_API_KEY=theirs\nOPENAI_BASE_URL={}/v1?version=1", upstream.url));
     let bridge = setup.start();
     let schema = r#"{"z": 1.50, "a": 12345678901234567890123}"#;
@@ -81,7 +82,12 @@ fn a_profiles_prompt_leads_and_what_needs_an_agent_is_refused() {
     assert!(!asked.headers.contains_key("authorization"));
 
     let servers = json!({ "mcpServers": { "a": { "command": "c" } } });
-    for (field, value) in [("mcp", servers.clone()), ("agent_profile", servers), ("model", json!("local"))] {
+    for (field, value) in [
+        ("mcp", servers.clone()),
+        ("agent_profile", servers),
+        ("model", json!("local")),
+        ("effort", json!("hihg")),
+    ] {
         assert!(
             bridge
                 .chat("local/m", "hi")
@@ -125,7 +131,10 @@ fn a_refusal_keeps_its_status_and_body_however_it_is_read() {
 #[test]
 fn a_stream_is_a_run_that_can_be_left_resumed_and_read_whole() {
     let (upstream, bridge) = local("[runs]\nmax_replay_deltas = 10");
-    let call = || bridge.chat("local/m", "hi").run("r");
+    let parts = json!([{ "type": "text", "text": "12345678" }, { "type": "image_url", "image_url": { "url": "x".repeat(1000) } }]);
+    let call = || {
+        bridge.chat("local/m", "").with("messages", json!([{ "role": "user", "content": parts }])).run("r")
+    };
     let (mut asked, mut stream) = open_stream(&upstream, call());
     let first =
         r#"{"id":"theirs", "choices":[{"index":0,"delta":{"role":"assistant","content":"a"}}],"extra":1.0}"#;
@@ -148,6 +157,7 @@ fn a_stream_is_a_run_that_can_be_left_resumed_and_read_whole() {
         (&last["choices"][0]["finish_reason"], &last["usage"]["estimated"]),
         (&Value::Null, &json!(true))
     );
+    assert_eq!(json!([last["id"], last["usage"]["prompt_tokens"]]), json!(["", 2]));
     let whole = call().send();
     assert_eq!(
         (whole.answer(), &whole.body["id"]),
@@ -237,6 +247,8 @@ fn models_come_from_the_provider_and_health_says_what_is_wrong() {
     };
     assert_eq!(["down", "local", "zai"].map(|name| &of(name)["state"]), ["error", "unavailable", "ready"]);
     assert!(of("local")["detail"].as_str().unwrap().contains("LOCAL_API_KEY"));
+    let (_, health) = upstream.answer(bridge.call("GET", "/health?force=1"), 502, "{}");
+    assert!(health.text.contains("it answered 502"));
     assert!(bridge.chat("down/m", "hi").send().error(502, "upstream").contains("Connection refused"));
 }
 

@@ -53,7 +53,7 @@ fn a_task_goes_out_with_its_profile_and_its_progress_comes_back() {
 #[test]
 fn a_profile_can_be_inline_and_a_harness_can_be_run_there() {
     let (service, bridge) = start();
-    let done = "event: task.completed\ndata: {\"response\":\"done\"}\n\n";
+    let done = "event: task.completed\ndata: {\"resultSummary\":\"\",\"response\":\"done\",\"usage\":{\"inputTokens\":null}}\n\n";
     let (sent, reply) =
         run(&service, bridge.chat("sandbox", "hi").with("agent_profile", json!({ "skills": ["a"] })), done);
     assert_eq!(
