@@ -86,7 +86,11 @@ impl Readiness {
                     known.login_refused = false;
                     known.verdict.state != State::Ready
                 }
-                (_, Some(FailureKind::NotLoggedIn)) => !std::mem::replace(&mut known.login_refused, true),
+                // A probe that found no login has said more than the turn does.
+                (_, Some(FailureKind::NotLoggedIn)) => {
+                    known.verdict.state != State::LoggedOut
+                        && !std::mem::replace(&mut known.login_refused, true)
+                }
                 (_, kind) => kind == Some(FailureKind::CliMissing),
             };
             if is_news {
