@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Probe, Start, Startup, Toolbox};
 use crate::config::Env;
-use crate::turn::{Failure, Transport};
+use crate::turn::{Failure, Format, Transport};
 
 pub struct Description {
     /// What runs unless the settings give a `command`.
@@ -34,6 +34,8 @@ pub struct Description {
     pub forgets_unfinished_turns: bool,
     /// What it would run even with these limited tools. A directory that has any of it is refused.
     pub project_code: fn(&Toolbox) -> &'static [ProjectCode],
+    /// Whether it has a way of its own to ask for such an answer.
+    pub takes_format: fn(&Format) -> bool,
     /// Set for a diagnostic, which does not count towards the bridge's health.
     pub diagnostic_note: Option<&'static str>,
 }
@@ -146,6 +148,7 @@ impl Description {
             resumes_elsewhere: false,
             forgets_unfinished_turns: false,
             project_code: |_| &[],
+            takes_format: |_| false,
             diagnostic_note: None,
         }
     }

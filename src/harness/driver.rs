@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use crate::turn::{Event, Failure, FailureKind, Finish, Turn, Usage};
+use crate::turn::{Event, Failure, FailureKind, Finish, Format, Turn, Usage};
 
 /// One side of a conversation with one CLI process.
 ///
@@ -69,6 +69,8 @@ pub enum Step {
     /// A call of the model failed like this, and the CLI will try again.
     Retrying(Failure),
     Event(Event),
+    /// The answer in the turn's format, in place of its last message.
+    Structured(String),
     Done {
         finish: Finish,
         usage: Option<Usage>,
@@ -84,6 +86,16 @@ impl Step {
         Self::Write(message.to_string())
     }
 
+    /// Gives a message that is to be written the schema's own text, wherever it has [`schema_slot`].
+    pub(super) fn with_schema(self, format: Option<&Format>) -> Self {
+        match (self, format) {
+            (Self::Write(line), Some(format)) => {
+                Self::Write(line.replace(&schema_slot().to_string(), &format.schema))
+            }
+            (step, _) => step,
+        }
+    }
+
     pub(super) fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
         Self::Failed(Failure::new(kind, message))
     }
@@ -91,6 +103,11 @@ impl Step {
     pub(super) fn mcp_failed(name: &str, why: &str) -> Self {
         Self::failed(FailureKind::McpServer, format!("the mcp server `{name}` did not start: {why}"))
     }
+}
+
+/// A JSON value would sort a schema's keys. No string can hold this, as its quotes would be escaped.
+pub(super) fn schema_slot() -> serde_json::Value {
+    serde_json::json!({ "cli-bridge": "schema" })
 }
 
 /// What a provider's HTTP status means.

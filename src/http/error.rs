@@ -175,9 +175,10 @@ impl From<Failure> for ApiError {
             // Not 401, which would tell the client that its own key is wrong.
             FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in"),
             FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
-            FailureKind::Provider | FailureKind::Crashed | FailureKind::McpServer => {
-                (StatusCode::BAD_GATEWAY, "upstream")
-            }
+            FailureKind::Provider
+            | FailureKind::Crashed
+            | FailureKind::McpServer
+            | FailureKind::FormatNotMet => (StatusCode::BAD_GATEWAY, "upstream"),
             FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large"),
             FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted"),
@@ -188,6 +189,7 @@ impl From<Failure> for ApiError {
             FailureKind::Provider => error.with("reason", "provider_error"),
             FailureKind::Crashed => error.with("reason", "cli_crashed"),
             FailureKind::McpServer => error.with("reason", "mcp_server"),
+            FailureKind::FormatNotMet => error.with("reason", "format_not_met"),
             _ => error,
         }
     }

@@ -1,5 +1,7 @@
 //! Reading the parts of a request, with errors in the API's own shape.
 
+use std::collections::HashMap;
+
 use axum::body::Bytes;
 use axum::extract::{self, DefaultBodyLimit, FromRequest, FromRequestParts, Request};
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
@@ -101,6 +103,14 @@ pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T> {
         path if path == "." => ApiError::invalid(format!("invalid request: {}", error.inner())),
         path => ApiError::invalid_param(path, error.inner()),
     })
+}
+
+/// The value below these keys, as the client wrote it.
+pub fn text_at<'a>(body: &'a [u8], keys: &[&str]) -> Option<&'a str> {
+    let below = |object: &'a str, key: &&str| {
+        Some(serde_json::from_str::<HashMap<String, &RawValue>>(object).ok()?.get(*key)?.get())
+    };
+    keys.iter().try_fold(str::from_utf8(body).ok()?, below)
 }
 
 pub fn raw(value: &impl Serialize) -> Box<RawValue> {

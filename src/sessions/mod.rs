@@ -11,7 +11,7 @@ use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
 use crate::harness::{Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
-use crate::turn::{Failure, Message, Profile, Request, Role, Turn, now};
+use crate::turn::{Failure, Message, Part, Profile, Request, Role, Turn, now};
 use crate::worker::link::Job;
 
 pub struct Sessions {
@@ -74,6 +74,12 @@ impl Sessions {
         let can_resume = |session: &&Session| session.cwd == cwd || harness.description.resumes_elsewhere;
         let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
 
+        let own_format = request.format.clone().filter(harness.description.takes_format);
+        let mut messages = new.to_vec();
+        if let (Some(format), None, Some(last)) = (&request.format, &own_format, messages.last_mut()) {
+            last.parts.push(Part::Text(format.instruction()));
+        }
+
         let job = Job {
             launch: executor::launch(
                 harness,
@@ -93,9 +99,11 @@ impl Sessions {
                 effort: request.effort.or_else(|| profile.as_ref()?.effort),
                 system: whole_system,
                 system_is_new: !system_seen,
-                messages: new.to_vec(),
+                format: own_format,
+                messages,
             },
             cutoff: request.cutoff.clone(),
+            format: request.format.clone(),
             narrates_tools: harness.settings.tools_as_reasoning,
             timeout: harness.settings.timeout.into_iter().chain(request.timeout).min(),
             max_output_bytes: self.max_output_bytes,

@@ -5,6 +5,7 @@
 
 mod cutoff;
 mod event;
+mod format;
 mod mcp;
 mod message;
 mod outcome;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub use cutoff::{Cutoff, Cutter};
 pub use event::Event;
+pub use format::Format;
 pub use mcp::{Endpoint, McpServer, McpServers, Transport};
 pub use message::{Image, Message, Part, Role};
 pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
@@ -46,6 +48,8 @@ pub struct Request {
     pub profile: Option<Profile>,
     #[serde(default)]
     pub cutoff: Cutoff,
+    #[serde(default)]
+    pub format: Option<Format>,
 }
 
 /// Who answers a request.
@@ -66,6 +70,9 @@ pub struct Turn {
     pub system: Option<String>,
     /// Whether the conversation has yet to see `system`.
     pub system_is_new: bool,
+    /// If the CLI has a way of its own to ask for it. Otherwise the last message does.
+    #[serde(default)]
+    pub format: Option<Format>,
     /// Only what the conversation has not seen.
     pub messages: Vec<Message>,
 }

@@ -53,6 +53,8 @@ pub enum FailureKind {
     Provider,
     /// One of the request's MCP servers did not start.
     McpServer,
+    /// The answer is not the JSON that was asked for.
+    FormatNotMet,
     /// The CLI exited, or broke its protocol.
     Crashed,
     TimedOut,

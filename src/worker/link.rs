@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
 use crate::process::container::Container;
-use crate::turn::{Cutoff, Event, Message, Outcome, Turn};
+use crate::turn::{Cutoff, Event, Format, Message, Outcome, Turn};
 
 pub const VERSION: u32 = 1;
 
@@ -68,6 +68,8 @@ pub struct Job {
     pub history: Vec<Message>,
     pub turn: Turn,
     pub cutoff: Cutoff,
+    /// Then no text is shown until it is known to fit.
+    pub format: Option<Format>,
     /// Whether the CLI's tools are also told as reasoning.
     pub narrates_tools: bool,
     pub timeout: Option<Duration>,

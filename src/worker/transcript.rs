@@ -1,7 +1,7 @@
 //! A turn's output as its client is to see it: cut off where that asked, numbered, and counted.
 
 use super::link::{Job, Report};
-use crate::turn::{Cutter, Event, Finish, Turn, Usage};
+use crate::turn::{Cutter, Event, Finish, Format, Turn, Usage};
 
 /// Of a tool's input or output, where that is shown as reasoning.
 const NARRATED_CHARS: usize = 200;
@@ -9,6 +9,8 @@ const NARRATED_CHARS: usize = 200;
 pub struct Transcript {
     cutter: Cutter,
     narrates_tools: bool,
+    /// If the answer must be JSON: the text since the last tool, which nobody has been shown.
+    pub draft: Option<String>,
     last_seq: u64,
     output_chars: usize,
     pub used_tools: bool,
@@ -28,6 +30,7 @@ impl Transcript {
         Self {
             cutter: Cutter::new(job.cutoff.clone()),
             narrates_tools: job.narrates_tools,
+            draft: job.format.as_ref().map(|_| String::new()),
             last_seq: 0,
             output_chars: 0,
             used_tools: false,
@@ -36,6 +39,33 @@ impl Transcript {
     }
 
     pub fn add(&mut self, event: Event) -> Vec<Report> {
+        match (&mut self.draft, &event) {
+            (Some(draft), Event::Text(text)) => draft.push_str(text),
+            (Some(draft), Event::Retract(bytes)) => {
+                draft.truncate(draft.floor_char_boundary(draft.len().saturating_sub(*bytes)))
+            }
+            (Some(_), Event::ToolUse { .. }) => {
+                return self.give_up_draft().into_iter().chain(self.pass_on(event)).collect();
+            }
+            _ => return self.pass_on(event),
+        }
+        Vec::new()
+    }
+
+    /// Shows the draft as the answer if it fits. Otherwise says what is wrong with it.
+    pub fn deliver(&mut self, format: &Format) -> Result<Vec<Report>, String> {
+        let json = format.extract(self.draft.as_deref().unwrap_or_default())?.to_owned();
+        self.draft = None;
+        Ok(self.pass_on(Event::Text(json)))
+    }
+
+    /// What is no answer after all is kept as reasoning.
+    fn give_up_draft(&mut self) -> Vec<Report> {
+        let text = self.draft.as_mut().map(std::mem::take).filter(|text| !text.is_empty());
+        text.map(|text| self.pass_on(Event::Reasoning(text))).unwrap_or_default()
+    }
+
+    fn pass_on(&mut self, event: Event) -> Vec<Report> {
         let mut reports = Vec::new();
         match event {
             Event::Text(mut text) => {
@@ -55,7 +85,7 @@ impl Transcript {
                 if self.text == TextState::MidLine {
                     self.text = TextState::Broken;
                 }
-                reports.extend(self.flush());
+                reports.extend(self.release());
                 let narration = narrate(&event).filter(|_| self.narrates_tools).map(Event::Reasoning);
                 reports.extend([event].into_iter().chain(narration).map(|event| self.number(event)));
             }
@@ -68,8 +98,13 @@ impl Transcript {
         reports
     }
 
+    /// All that is still held back, for the turn's end.
+    pub fn flush(&mut self) -> Vec<Report> {
+        self.give_up_draft().into_iter().chain(self.release()).collect()
+    }
+
     /// The text that was held back in case it began a stop sequence.
-    pub fn flush(&mut self) -> Option<Report> {
+    fn release(&mut self) -> Option<Report> {
         let held = self.cutter.flush();
         self.show(held)
     }
@@ -80,7 +115,7 @@ impl Transcript {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.last_seq == 0
+        self.last_seq == 0 && self.draft.as_ref().is_none_or(String::is_empty)
     }
 
     /// For a CLI that reports no usage.

@@ -5,6 +5,7 @@ import unittest
 from urllib.request import urlopen
 
 import openai
+import pydantic
 
 client = openai.OpenAI(base_url=os.environ["BRIDGE"] + "/v1")
 
@@ -32,6 +33,17 @@ class Sdk(unittest.TestCase):
         self.assertEqual(reply.choices[0].message.content, "result: 2")
         with self.assertRaises(openai.AuthenticationError):
             chat("@@status 401", model="openai/scripted", stream=True)
+
+    def test_parse_gives_the_model_that_was_asked_for(self):
+        class Pet(pydantic.BaseModel):
+            name: str
+            age: int
+
+        messages = [{"role": "user", "content": '@@json {"name": "Rex", "age": 3}'}]
+        reply = client.chat.completions.parse(model="claude/sonnet", messages=messages, response_format=Pet)
+        self.assertEqual(reply.choices[0].message.parsed, Pet(name="Rex", age=3))
+        reply = chat('@@json {"a": 1}', response_format={"type": "json_object"})
+        self.assertEqual(reply.choices[0].message.content, '{"a":1}')
 
     def test_heartbeats_after_an_event_with_an_id_are_harmless(self):
         text, released = "", False

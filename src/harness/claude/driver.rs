@@ -6,10 +6,11 @@ use serde_json::{Map, Value, json};
 use super::output::{
     AbandonedBlocks, ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult,
 };
+use crate::harness::driver::schema_slot;
 use crate::harness::json::{Text, part};
 use crate::harness::second_try::SecondTry;
 use crate::harness::{Driver, Step, Toolbox, prompt};
-use crate::turn::{Effort, Event, FailureKind, Image, Part, Permissions, Timestamp, Turn};
+use crate::turn::{Effort, Event, FailureKind, Format, Image, Part, Permissions, Timestamp, Turn};
 
 pub struct Claude {
     tools: Toolbox,
@@ -17,6 +18,7 @@ pub struct Claude {
     mcp_servers: Map<String, Value>,
     /// Fixed by the first `initialize`.
     system: Option<String>,
+    format: Option<Format>,
     initialized: bool,
     model: Option<String>,
     effort: Option<Effort>,
@@ -50,7 +52,7 @@ struct ActiveTurn {
 
 impl Driver for Claude {
     fn can_take(&self, turn: &Turn) -> bool {
-        self.system == turn.system && self.unanswered.is_empty()
+        self.system == turn.system && self.format == turn.format && self.unanswered.is_empty()
     }
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
@@ -111,6 +113,7 @@ impl Claude {
             tools,
             mcp_servers,
             system: first.system.clone(),
+            format: first.format.clone(),
             initialized: false,
             model: first.model.clone(),
             effort: None,
@@ -122,10 +125,13 @@ impl Claude {
 
     fn request(&mut self, control: Control, steps: &mut Vec<Step>) {
         let request = match &control {
-            Control::Initialize => match &self.system {
-                Some(system) => json!({ "subtype": "initialize", "appendSystemPrompt": system }),
-                None => json!({ "subtype": "initialize" }),
-            },
+            Control::Initialize => {
+                let mut request = Map::from_iter([("subtype".into(), "initialize".into())]);
+                request
+                    .extend(self.system.clone().map(|system| ("appendSystemPrompt".into(), system.into())));
+                request.extend(self.format.as_ref().map(|_| ("jsonSchema".into(), schema_slot())));
+                request.into()
+            }
             Control::SetServers => {
                 json!({ "subtype": "mcp_set_servers", "servers": std::mem::take(&mut self.mcp_servers) })
             }
@@ -138,7 +144,8 @@ impl Claude {
         };
         self.requests_sent += 1;
         let id = self.requests_sent.to_string();
-        steps.push(control_request(&id, &request));
+        let format = self.format.as_ref().filter(|_| matches!(control, Control::Initialize));
+        steps.push(control_request(&id, &request).with_schema(format));
         self.unanswered.push_back((id, control));
     }
 
@@ -213,6 +220,8 @@ impl Claude {
             Ok(_) if turn.unsent.is_some() => return,
             Ok(result) => {
                 steps.extend(turn.second_try.settle().map(Step::Event));
+                steps
+                    .extend(result.structured_output.as_ref().map(|json| Step::Structured(json.to_string())));
                 Step::Done { finish: result.finish(), usage: result.usage() }
             }
         };

@@ -15,7 +15,7 @@ use super::json::part;
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{Description, Findings, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox};
-use crate::turn::{Effort, Endpoint, Failure, McpServer, Turn};
+use crate::turn::{Effort, Endpoint, Failure, Format, McpServer, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@anthropic-ai/claude-code"),
@@ -29,6 +29,8 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("CLAUDE_CONFIG_DIR"),
     state_dirs: &[".claude"],
     resumes_elsewhere: true,
+    // The answer is a tool's input.
+    takes_format: Format::is_for_an_object,
     ..Description::of(Program::OnPath("claude"), startup, Supports::EVERYTHING)
 };
 

@@ -144,6 +144,7 @@ impl RateLimit {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct TurnResult {
+    pub structured_output: Option<Box<RawValue>>,
     /// The one sure sign: a failed turn can have the subtype `success`.
     pub is_error: bool,
     api_error_status: Option<u16>,

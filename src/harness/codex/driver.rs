@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
 use super::{initialize_params, thread};
+use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope, Response};
 use crate::harness::second_try::SecondTry;
@@ -169,17 +170,20 @@ impl Codex {
             let params = json!({ "threadId": thread, "items": [{ "type": "message", "role": "developer", "content": content }] });
             return steps.push(Step::call(&mut self.calls, Call::AddSystem, "thread/inject_items", params));
         }
-        let Turn { model, effort, messages, .. } = std::mem::take(&mut turn.asked);
+        let Turn { model, effort, format, messages, .. } = std::mem::take(&mut turn.asked);
         let params = json!({
             "threadId": thread,
             "input": Vec::from_iter(prompt::flatten(None, &messages).into_iter().map(input_item)),
             "model": model,
             "effort": effort.and_then(|effort| effort.nearest(&EFFORTS)),
+            "outputSchema": format.as_ref().map(|_| schema_slot()),
             "sandboxPolicy": (!self.launch.tools.is_limited()).then(|| json!({ "type": "dangerFullAccess" })),
         });
         turn.is_sent = true;
         steps.push(Step::Session(thread.clone()));
-        steps.push(Step::call(&mut self.calls, Call::StartTurn, "turn/start", params));
+        steps.push(
+            Step::call(&mut self.calls, Call::StartTurn, "turn/start", params).with_schema(format.as_ref()),
+        );
     }
 
     fn on_turn_started(&mut self, started: Option<TurnState>, steps: &mut Vec<Step>) {

@@ -23,6 +23,8 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],
     resumes_elsewhere: true,
+    // It passes every schema on as a strict one, and its provider refuses those that are not.
+    takes_format: |format| format.is_strict,
     ..Description::of(Program::OnPath("codex"), startup, SUPPORTS)
 };
 

@@ -14,6 +14,7 @@ use crate::turn::{Effort, Event, Failure, FailureKind, Finish, Turn, Usage};
 pub const DESCRIPTION: Description = Description {
     startup,
     needs: Needs::Tmux,
+    takes_format: |_| false,
     supports: Supports {
         images: Images::None,
         mcp: &[],

@@ -9,8 +9,10 @@ use super::messages::{self, Message};
 use super::request::{Envelope, Mode};
 use crate::harness::{Harness, Images, Limits};
 use crate::http::error::{ApiError, Result};
-use crate::turn::{Cutoff, Effort, Image, Part, Permissions, Request};
+use crate::http::extract;
+use crate::turn::{Cutoff, Effort, Format, Image, Part, Permissions, Request};
 
+const MAX_SCHEMA_KIB: usize = 256;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 256;
 
@@ -55,16 +57,38 @@ enum ToolChoice {
 #[derive(Deserialize)]
 struct ResponseFormat {
     #[serde(rename = "type")]
-    kind: String,
+    kind: FormatKind,
+    #[serde(default)]
+    json_schema: SchemaOptions,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum FormatKind {
+    Text,
+    JsonObject,
+    JsonSchema,
+}
+
+#[derive(Default, Deserialize)]
+struct SchemaOptions {
+    strict: Option<bool>,
 }
 
 impl Prompt {
-    pub fn into_request(self, envelope: &Envelope, model: Option<&str>) -> Result<Request> {
+    /// `body` is what it was read from.
+    pub fn into_request(self, envelope: &Envelope, model: Option<&str>, body: &[u8]) -> Result<Request> {
         self.check()?;
         if model.is_some_and(|model| model.starts_with('-')) {
             return Err(ApiError::invalid_param("model", "a model's name cannot start with `-`"));
         }
-        let cutoff = self.cutoff()?;
+        let (cutoff, format) = (self.cutoff()?, self.format(body)?);
+        if format.is_some() && !cutoff.stop.is_empty() {
+            return Err(ApiError::invalid_param(
+                "stop",
+                "would break the JSON that response_format asks for",
+            ));
+        }
         let (system, messages) = messages::convert(self.messages)?;
         Ok(Request {
             model: model.map(String::from),
@@ -81,7 +105,29 @@ impl Prompt {
             mcp: envelope.mcp.mcp_servers.0.clone(),
             profile: envelope.profile()?,
             cutoff,
+            format,
         })
+    }
+
+    fn format(&self, body: &[u8]) -> Result<Option<Format>> {
+        let is_strict = match &self.response_format {
+            None | Some(ResponseFormat { kind: FormatKind::Text, .. }) => return Ok(None),
+            Some(ResponseFormat { kind: FormatKind::JsonObject, .. }) => {
+                return Ok(Some(Format::any_object()));
+            }
+            Some(ResponseFormat { kind: FormatKind::JsonSchema, json_schema }) => {
+                json_schema.strict == Some(true)
+            }
+        };
+        let invalid = |why: &str| ApiError::invalid_param("response_format.json_schema.schema", why);
+        let schema = extract::text_at(body, &["response_format", "json_schema", "schema"])
+            .ok_or_else(|| invalid("is missing"))?;
+        if schema.len() > MAX_SCHEMA_KIB << 10 {
+            return Err(invalid(&format!("is larger than the limit of {MAX_SCHEMA_KIB} KiB")));
+        }
+        let format = Format { schema: schema.replace(['\n', '\r'], " "), is_strict };
+        format.validator().map_err(|why| invalid(&why))?;
+        Ok(Some(format))
     }
 
     fn cutoff(&self) -> Result<Cutoff> {
@@ -121,11 +167,6 @@ impl Prompt {
             ("web_search_options", self.web_search_options.is_some(), "a web search by request"),
             ("modalities", self.modalities.iter().any(|kind| kind != "text"), "output other than text"),
             ("logprobs", self.logprobs, "log probabilities"),
-            (
-                "response_format",
-                self.response_format.as_ref().is_some_and(|format| format.kind != "text"),
-                "structured output",
-            ),
         ])
     }
 }

@@ -105,7 +105,7 @@ impl Chat {
         let envelope: Envelope = extract::typed(&fields)?;
         envelope.check()?;
 
-        let request = |model| extract::typed::<Prompt>(&fields)?.into_request(&envelope, model);
+        let request = |model| extract::typed::<Prompt>(&fields)?.into_request(&envelope, model, bytes);
         let in_sandbox =
             |agent| sandbox::call(upstreams, agent, &envelope, request(None)?, &fields).map(Work::Upstream);
         let work = match Target::of(catalog, upstreams, &envelope.model)? {

@@ -35,6 +35,7 @@ pub fn call(
         request.messages.iter().flat_map(|message| &message.parts).any(|part| part.as_text().is_none());
     let refusal = [
         ("messages", has_image, "an image"),
+        ("response_format", request.format.is_some(), "a format"),
         ("mode", request.permission_limit < Permissions::Full, "a limit"),
     ];
     if let Some((field, _, what)) = refusal.iter().find(|(_, is_asked, _)| *is_asked) {

@@ -68,6 +68,8 @@ fn the_digest_covers_what_runs_and_not_how_it_is_delivered() {
 #[test]
 fn what_would_change_the_answer_is_refused_by_name() {
     let server = |entry: Value| json!({ "mcp": { "mcpServers": { "a": entry } } });
+    let schema =
+        |it: Value| json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": it } } });
     let image = |url| saying(json!([{ "type": "image_url", "image_url": { "url": url } }]));
     for (fields, param) in [
         (json!({ "n": 2 }), "n"),
@@ -76,7 +78,11 @@ fn what_would_change_the_answer_is_refused_by_name() {
         (json!({ "tool_choice": { "type": "function" } }), "tool_choice"),
         (json!({ "builtin_tools": false }), "builtin_tools"),
         (json!({ "web_search_options": {} }), "web_search_options"),
-        (json!({ "response_format": { "type": "json_object" } }), "response_format"),
+        (json!({ "response_format": { "type": "xml" } }), "response_format.type"),
+        (json!({ "response_format": { "type": "json_object" }, "stop": "}" }), "stop"),
+        (schema(json!(null)), "response_format.json_schema.schema"),
+        (schema(json!({ "type": "text" })), "response_format.json_schema.schema"),
+        (schema(json!({ "$ref": "file:///schema.json" })), "response_format.json_schema.schema"),
         (json!({ "mcp": { "a": { "command": "c" } } }), "mcp.a"),
         (json!({ "mcp": { "mcpServers": { "a b": { "command": "c" } } } }), "mcp.mcpServers"),
         (server(json!({})), "mcp.mcpServers.a"),

@@ -83,13 +83,28 @@ impl Conversation {
                 if let Some(finish) = turn.transcript.cut() {
                     let usage = turn.transcript.estimate_usage(&turn.job.turn);
                     self.end(Outcome::Done { finish, usage }, Cleanup::TurnAndCli);
-                } else if spool.bytes() > turn.job.max_output_bytes {
+                } else if spool.bytes() + turn.transcript.draft.as_ref().map_or(0, String::len) as u64
+                    > turn.job.max_output_bytes
+                {
                     let message =
                         format!("its output passed runs.max_output_bytes ({})", turn.job.max_output_bytes);
                     self.abort(FailureKind::OutputTooLarge, &message);
                 }
             }
+            Step::Structured(json) => {
+                turn.transcript.draft.iter_mut().for_each(|draft| draft.clone_from(&json))
+            }
             Step::Done { finish, usage } => {
+                match turn.job.format.as_ref().map(|format| turn.transcript.deliver(format)) {
+                    Some(Err(why)) => {
+                        let outcome = turn
+                            .explain(Failure::new(FailureKind::FormatNotMet, format!("its answer {why}")));
+                        return self.end(outcome, Cleanup::Nothing);
+                    }
+                    delivered => {
+                        delivered.into_iter().flatten().flatten().for_each(|report| spool.push(&report))
+                    }
+                }
                 let usage = usage.unwrap_or_else(|| turn.transcript.estimate_usage(&turn.job.turn));
                 self.end(Outcome::Done { finish, usage }, Cleanup::Nothing);
             }

@@ -1,6 +1,7 @@
 //! One suite, run over every real CLI. What a CLI declares that it lacks must be refused instead.
 
 mod clis;
+mod format;
 mod mcp;
 mod pool;
 mod subject;
@@ -19,6 +20,7 @@ macro_rules! suite {
                 tools::a_shell_tool_runs_in_the_sessions_directory,
                 tools::lower_permissions_hold_whatever_the_settings_allow,
                 tools::a_cancel_leaves_no_process_and_the_session_usable,
+                format::a_structured_answer_fits_its_schema_or_fails,
                 pool::it_works_in_a_container_with_the_hosts_login,
                 mcp::each_transport_serves_one_turn_of_one_conversation,
                 mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over
