@@ -123,3 +123,16 @@ fn an_acp_agent_that_oversteps_its_permissions_is_stopped() {
     assert!(bridge.chat("sh", "used execute; hold").send().error(502, "upstream").contains("without asking"));
     assert!(bridge.setup.read("log").contains("ACP cannot remove an agent's tools"));
 }
+
+#[test]
+fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for_ever() {
+    let script = "case $1 in acp) ;; *) exit ;; esac; echo >>~/starts; [ $(wc -l <~/starts) = 5 ] && exec $0; \
+                  echo Error: Failed query: CREATE TABLE >&2; exit 1";
+    let agent = crate::support::test_tool("shell_agent.sh");
+    let bridge =
+        Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}', {agent:?}]"));
+    let ask = || bridge.chat("opencode", "say hi").send();
+    assert!(ask().error(502, "upstream").contains("Failed query"));
+    assert_eq!(bridge.setup.read("starts").len(), 3);
+    assert_eq!((ask().answer(), bridge.prompts().len()), ("hi ", 1));
+}

@@ -8,12 +8,13 @@ use super::{Quirks, initialize_params};
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope};
 use crate::harness::second_try::SecondTry;
-use crate::harness::{Counting, Driver, Launch, Start, Step, describe};
+use crate::harness::{Counting, Driver, Exit, Launch, Start, Step, describe};
 use crate::turn::{self, Effort, Event, Failure, FailureKind, Finish, Image, Part, Timestamp, Turn, Usage};
 
 const MAX_STATUS_BYTES: usize = 1 << 20;
 /// Some seconds' worth. After that, the agent's own word on the turn stands.
 const MAX_RECORD_READS: u32 = 200;
+const MAX_RESTARTS: u8 = 2;
 
 pub struct Acp {
     quirks: Box<dyn Quirks>,
@@ -26,6 +27,7 @@ pub struct Acp {
     /// Whether the request's MCP servers are up, as far as the agent can be asked.
     servers_are_up: bool,
     has_prompted: bool,
+    restarts: u8,
     turn: Option<ActiveTurn>,
 }
 
@@ -127,6 +129,15 @@ impl Driver for Acp {
         self.check_server(line, steps);
     }
 
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        let may_restart = self.session.is_none() && self.restarts < MAX_RESTARTS;
+        if let Some(args) = self.quirks.second_start(&exit.last_words).filter(|_| may_restart) {
+            (self.restarts, self.capabilities, self.calls) = (self.restarts + 1, None, Calls::default());
+            steps.push(Step::Run(args.iter().map(ToString::to_string).collect()));
+            self.advance(steps);
+        }
+    }
+
     fn on_file(&mut self, tail: &[u8], steps: &mut Vec<Step>) {
         let Some(turn) = &mut self.turn else { return };
         let Some((answered, reads)) = turn.answered.take() else { return };
@@ -150,6 +161,7 @@ impl Acp {
             calls: Calls::default(),
             servers_are_up: start.launch.tools.mcp.is_empty(),
             has_prompted: false,
+            restarts: 0,
             turn: None,
         }
     }

@@ -66,6 +66,11 @@ trait Quirks {
         None
     }
 
+    /// For an agent that exited with these words before its first prompt: the arguments to start it again with.
+    fn second_start(&self, _last_words: &str) -> Option<&'static [&'static str]> {
+        None
+    }
+
     fn required_mode(&self) -> Option<&'static str> {
         None
     }

@@ -116,6 +116,11 @@ impl Quirks for Opencode {
         self.system == turn.system
     }
 
+    /// After an install or upgrade, of two that start at once only one can set up its database.
+    fn second_start(&self, last_words: &str) -> Option<&'static [&'static str]> {
+        ["Failed query", "database is locked"].iter().any(|sign| last_words.contains(sign)).then_some(ARGS)
+    }
+
     /// A resumed session would keep the agent, and so the tools, that it had.
     fn required_mode(&self) -> Option<&'static str> {
         self.is_limited.then_some(LIMITED_AGENT)
