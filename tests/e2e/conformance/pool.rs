@@ -14,6 +14,8 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
         it.turn("MARK-one").instructed("MARK-system").with("cwd", it.dir("work/project").to_str()).send();
     assert_eq!((reply.answer(), &reply.body["usage"]["estimated"]), ("ok", &json!(null)));
 
+    assert!(it.turn("@@shell sleep 1; echo ran-$((6*7))").send().answer().contains("ran-42"));
+
     let container = engine.containers().remove(0);
     let _stream = it
         .turn("@@shell setsid sh -c 'sleep 601 &' >/dev/null 2>&1; touch began; sleep 602")
@@ -21,12 +23,8 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
         .stream();
     eventually("the command runs", || it.bridge.setup.path("work/project/began").exists());
     assert!(engine.runs(&container, "sleep 601"));
-    it.bridge.cancel("tool");
-    assert!(
-        !engine.runs(&container, "sleep 60"),
-        "{:#?}",
-        engine.run(&["exec", &container, "ps", "-o", "pid,ppid,pgid,sid,stat,args"])
-    );
+    assert_eq!(it.bridge.cancel("tool").body["cancelled"], true);
+    assert!(!engine.runs(&container, "sleep 60"));
 
     engine.run(&["rm", "--force", &container]);
     let recall = it.turn("@@recall").send();

@@ -36,6 +36,7 @@ impl Prepared {
             node,
             "/bin/bash".into(),
             "/bin/sh".into(),
+            "/bin/ps".into(),
             modules.join(".bin").join(self.cli.program),
         ]);
         let shown = self.setup.path("work/.clis/node_modules");

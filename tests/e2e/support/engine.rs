@@ -88,7 +88,7 @@ impl Engine {
 
     /// Whether a live process in the container has `text` in its arguments.
     pub fn runs(&self, container: &str, text: &str) -> bool {
-        self.run(&["exec", container, "ps"]).iter().any(|row| row.contains(text))
+        self.run(&["exec", container, "busybox", "ps"]).iter().any(|row| row.contains(text))
     }
 
     fn client(&self) -> Command {
