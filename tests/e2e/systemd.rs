@@ -300,7 +300,10 @@ fn a_switch_that_stops_a_marker_unit_opens_the_new_address_and_loses_no_turn() {
     guest.chat("claude", "@@hold").run("r").stream().events(1);
 
     guest.write("/etc/systemd/system/cli-bridge.socket.d/z.conf", "[Socket]\nListenStream=/run/new.sock");
-    guest.run("systemctl stop marker; systemctl daemon-reload; systemctl start marker");
+    guest.run("systemctl stop marker");
+    // That does not wait for the units that are part of it.
+    eventually("they have stopped", || guest.run("systemctl list-jobs --no-legend").is_empty());
+    guest.run("systemctl daemon-reload; systemctl start marker");
     eventually("it listens there", || {
         guest.attempt("curl -sf --unix-socket /run/new.sock localhost/").is_ok()
     });
