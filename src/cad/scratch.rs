@@ -12,14 +12,12 @@ use crate::turn::new_key;
 pub const SOURCE_FILE: &str = "model.scad";
 
 pub struct Scratch {
-    pub key: String,
     pub dir: PathBuf,
 }
 
 impl Scratch {
     pub fn name_in(renders_dir: &Path) -> Self {
-        let key = new_key();
-        Self { dir: renders_dir.join(&key), key }
+        Self { dir: renders_dir.join(new_key()) }
     }
 
     pub async fn create(&self, source: String) -> io::Result<()> {

@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 
 use super::log::Log;
 use super::scratch::Scratch;
-use crate::process::{blocking, kill_all, marked};
+use crate::process::{blocking, kill_all, members_of};
 
 /// For each process.
 pub const MAX_MEMORY_GIB: u64 = 2;
@@ -21,7 +21,6 @@ const MAX_FILE_BYTES: u64 = 100_000_000;
 const NICENESS: i32 = 5;
 /// For an Xvfb outside the sandbox to take its lock out of the host's `/tmp`.
 const EXIT_PATIENCE: Duration = Duration::from_secs(1);
-const MARK: &str = "CLI_BRIDGE_RENDER";
 
 pub const SHELL: &str = "/bin/sh";
 /// The kernel tells only the daemon's own child that the daemon has died, so that child ends the rest,
@@ -36,7 +35,6 @@ const DAEMON_DIED: Signal = Signal::USR2;
 pub struct Tree {
     leader: Child,
     group: Option<Pid>,
-    key: String,
 }
 
 impl Tree {
@@ -45,7 +43,7 @@ impl Tree {
         let mut command = Command::new(SHELL);
         command.args(["-c", LEADER, "render"]).args(words).current_dir(&scratch.dir);
         command.env_clear().envs(path.map(|path| ("PATH", path))).env("HOME", &scratch.dir);
-        command.env("LC_ALL", "C.UTF-8").env("MESA_SHADER_CACHE_DISABLE", "true").env(MARK, &scratch.key);
+        command.env("LC_ALL", "C.UTF-8").env("MESA_SHADER_CACHE_DISABLE", "true");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let daemon = rustix::process::getpid();
         // SAFETY: the closure only makes system calls; it neither allocates nor takes a lock.
@@ -55,7 +53,7 @@ impl Tree {
         }
         let leader = command.spawn()?;
         let group = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        Ok(Self { leader, group, key: scratch.key.clone() })
+        Ok(Self { leader, group })
     }
 
     /// A command that a signal killed has the exit code 128 plus the signal's number.
@@ -66,22 +64,18 @@ impl Tree {
 
     /// Returns once nothing of it is alive.
     pub async fn end(mut self) -> io::Result<()> {
-        let (group, key) = (self.group, self.key);
-        blocking(move || {
-            // Fails when the group is already empty, which is the usual case.
-            let signal =
-                |signal| group.is_some_and(|it| rustix::process::kill_process_group(it, signal).is_ok());
-            if signal(Signal::TERM) {
+        // Fails when the group is already empty, which is the usual case.
+        let ask_to_leave = |group: &Pid| rustix::process::kill_process_group(*group, Signal::TERM).is_ok();
+        if let Some(group) = self.group.filter(ask_to_leave) {
+            blocking(move || {
                 let give_up = Instant::now() + EXIT_PATIENCE;
-                while !marked(MARK, &key).is_empty() && Instant::now() < give_up {
+                while !members_of(group).is_empty() && Instant::now() < give_up {
                     thread::sleep(Duration::from_millis(5));
                 }
-                signal(Signal::KILL);
-                kill_all(|| marked(MARK, &key));
-            }
-            Ok(())
-        })
-        .await?;
+                Ok(kill_all(|| members_of(group)))
+            })
+            .await?;
+        }
         self.leader.wait().await.map(drop)
     }
 }

@@ -144,7 +144,7 @@ impl Worker {
         let kill = move || {
             let left_in_good_order = !home.socket().exists() && home.spool().exists();
             if !left_in_good_order {
-                process::kill_all(|| process::marked(MARK, &name));
+                process::kill_marked(MARK, &name);
             }
         };
         let _ = tokio::task::spawn_blocking(kill).await;

@@ -20,7 +20,7 @@ use rustix::process::Signal;
 
 pub use dir::{Access, check_dir};
 pub use probe::ask;
-pub use table::{Process, Ticks, descendants, kill_all, kill_all_by, marked, signal};
+pub use table::{Process, Ticks, descendants, kill_all, kill_all_by, kill_marked, members_of, signal};
 pub use tmux::{Tmux, TmuxOwner};
 
 /// This very program, even after an upgrade has replaced or deleted its file.

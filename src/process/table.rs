@@ -1,6 +1,6 @@
 //! The process table, read from `/proc`. Everything here blocks.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -20,7 +20,7 @@ pub struct Process {
 }
 
 /// Time since boot, on the clock and at the grain that the kernel stamps processes with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticks(u64);
 
 impl Process {
@@ -58,18 +58,30 @@ pub fn descendants() -> Vec<Process> {
     found
 }
 
-/// Every living process that was started with `name=value` in its environment.
-pub fn marked(name: &str, value: &str) -> Vec<Process> {
+/// Every living process of a process group.
+pub fn members_of(group: Pid) -> Vec<Process> {
+    pids().filter_map(read).filter(|process| process.group == Some(group)).collect()
+}
+
+/// Kills every process that was started with `name=value` in its environment.
+pub fn kill_marked(name: &str, value: &str) {
     let mark = format!("{name}={value}");
-    let has_mark = |pid: &Pid| {
+    let has_mark = |pid: Pid| {
         let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
         environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
     };
-    pids().filter(has_mark).filter_map(read).collect()
+    // A dying process loses its environment before it lets go of its files.
+    let mut seen = HashSet::new();
+    kill_all(|| {
+        let is_marked = |it: &Process| seen.contains(&(it.pid, it.born)) || has_mark(it.pid);
+        let found = Vec::from_iter(pids().filter_map(read).filter(is_marked));
+        seen.extend(found.iter().map(|it| (it.pid, it.born)));
+        found
+    });
 }
 
 /// Kills what `find` returns until it returns nothing, so a fork cannot outrun it. Returns the victims.
-pub fn kill_all(find: impl Fn() -> Vec<Process>) -> Vec<Process> {
+pub fn kill_all(find: impl FnMut() -> Vec<Process>) -> Vec<Process> {
     kill_all_by(find, |pids| signal(pids, Signal::KILL))
 }
 
@@ -81,7 +93,7 @@ pub fn signal(pids: &[Pid], signal: Signal) {
 }
 
 /// The same as [`kill_all`], for processes that need not be this machine's.
-pub fn kill_all_by(find: impl Fn() -> Vec<Process>, kill: impl Fn(&[Pid])) -> Vec<Process> {
+pub fn kill_all_by(mut find: impl FnMut() -> Vec<Process>, kill: impl Fn(&[Pid])) -> Vec<Process> {
     let give_up = Instant::now() + KILL_PATIENCE;
     let mut victims = HashMap::new();
     loop {

@@ -119,6 +119,6 @@ impl Pane {
     async fn kill_remains(&self) {
         self.link.kill_other_end();
         let mark = self.home.0.display().to_string();
-        let _ = tokio::task::spawn_blocking(move || process::kill_all(|| process::marked(MARK, &mark))).await;
+        let _ = tokio::task::spawn_blocking(move || process::kill_marked(MARK, &mark)).await;
     }
 }
