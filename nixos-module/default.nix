@@ -73,12 +73,14 @@ let
 
   # A switch restarts no socket, worker or tmux. It does stop a service that has changed, and with it whatever
   # is PartOf that. Written as text, since NixOS would add store paths that change with every upgrade.
+  # Its parts come After it, so that stopping it waits for them; sockets are among them, so it starts early.
   marker = description: values: {
     wantedBy = [ "multi-user.target" ];
     text = ''
       [Unit]
       Description=${description}
       Wants=cli-bridge.service
+      DefaultDependencies=no
       X-Restart-Triggers=${builtins.hashString "sha256" (builtins.toJSON values)}
 
       [Service]
@@ -93,6 +95,7 @@ let
   publicSocket = listenStreams: {
     wantedBy = [ "sockets.target" ];
     partOf = ofAddresses;
+    after = ofAddresses;
     # The empty one drops the unit's own.
     listenStreams = [ "" ] ++ listenStreams;
     socketConfig = { SocketUser = cfg.user; } // lib.optionalAttrs (cfg.socket.group != null) {
@@ -184,7 +187,7 @@ in
     systemd.sockets = {
       cli-bridge = publicSocket cfg.listen;
       cli-bridge-terminal = publicSocket [ (toString cfg.socket.path) ];
-      cli-bridge-worker = { partOf = ofAccount; socketConfig.SocketUser = cfg.user; };
+      cli-bridge-worker = { partOf = ofAccount; after = ofAccount; socketConfig.SocketUser = cfg.user; };
     };
 
     systemd.units = {
@@ -198,7 +201,7 @@ in
         wantedBy = [ "multi-user.target" ];
         partOf = ofAddresses;
         wants = map (engine: "${engine}.socket") localEngines;
-        after = map (engine: "${engine}.socket") localEngines;
+        after = ofAddresses ++ map (engine: "${engine}.socket") localEngines;
         # Agents inherit the daemon's environment. Without this, a login shell would replace their PATH.
         environment.__NIXOS_SET_ENVIRONMENT_DONE = "1";
         path = agentPackages ++ clients ++ (with pkgs; [ bashInteractive coreutils git openssh ])
@@ -221,11 +224,13 @@ in
       };
       "cli-bridge-worker@" = {
         partOf = ofAccount;
+        after = ofAccount;
         restartIfChanged = false;
         serviceConfig = agentSandbox // engineAccess // withoutNulls { MemoryMax = cfg.workerMemoryMax; };
       };
       cli-bridge-tmux = {
         partOf = ofAccount;
+        after = ofAccount;
         restartIfChanged = false;
         serviceConfig = agentSandbox;
       };

@@ -132,6 +132,11 @@ fn only_a_new_account_or_address_changes_the_units_that_stop_the_rest() {
     };
     let Some(before) = markers("") else { return };
     assert!(before.iter().all(|text| text.contains("RemainAfterExit") && !text.contains("/pkgs/")));
+    let system = evaluate("", "").unwrap().unwrap();
+    let units = ["sockets", "services"].map(|kind| system["systemd"][kind].as_object().unwrap());
+    for (name, unit) in units.into_iter().flatten() {
+        assert!(unit["partOf"].is_array() && unit["after"] == unit["partOf"], "{name} must stop first");
+    }
     for (options, changed) in [
         (r#"user = "me";"#, [true, false]),
         (r#"listen = [ "/run/x" ];"#, [false, true]),
@@ -187,7 +192,7 @@ fn a_pool_gets_its_engine_and_cad_its_programs() {
         assert_eq!(toml.contains("unix:///run/podman/podman.sock"), engine == "podman");
         assert!(!toml.contains("command") && toml.contains(r#"cad" = { "enabled" = true }"#), "{toml}");
         let daemon = &services["cli-bridge"];
-        assert_eq!(daemon["after"], json!([format!("{engine}.socket")]));
+        assert_eq!(daemon["after"][2], format!("{engine}.socket"));
         assert_eq!(daemon["serviceConfig"]["BindPaths"], json!([r#""-/tmp/work""#]));
         for program in [engine, "openscad", "bubblewrap", "xvfb-run"] {
             assert!(daemon["path"].to_string().contains(&format!("/pkgs/{program}")), "{program}");

@@ -291,18 +291,21 @@ fn the_default_account_commits_in_a_shared_workspace_whatever_tmux_is_installed_
 #[test]
 fn a_switch_that_stops_a_marker_unit_opens_the_new_address_and_loses_no_turn() {
     let Some((guest, model)) = install("", "", "") else { return };
-    let marker = "[Unit]\nWants=cli-bridge.service\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh -c :";
+    let marker = "[Unit]\nWants=cli-bridge.service\nDefaultDependencies=no\n[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh -c :";
     guest.write("/etc/systemd/system/marker.service", marker);
     for unit in ["cli-bridge.service", "cli-bridge.socket", "cli-bridge-terminal.socket"] {
-        guest.write(&format!("/etc/systemd/system/{unit}.d/test.conf"), "[Unit]\nPartOf=marker.service");
+        guest.write(
+            &format!("/etc/systemd/system/{unit}.d/test.conf"),
+            "[Unit]\nPartOf=marker.service\nAfter=marker.service",
+        );
     }
     guest.run("systemctl daemon-reload; systemctl start marker");
+    let verified = guest.run("systemd-analyze verify multi-user.target marker.service 2>&1 || true");
+    assert!(!verified.contains("cycle"), "{verified}");
     guest.chat("claude", "@@hold").run("r").stream().events(1);
 
     guest.write("/etc/systemd/system/cli-bridge.socket.d/z.conf", "[Socket]\nListenStream=/run/new.sock");
-    guest.run("systemctl stop marker");
-    // That does not wait for the units that are part of it.
-    eventually("they have stopped", || guest.run("systemctl list-jobs --no-legend").is_empty());
+    guest.run("systemctl stop marker; ! systemctl is-active cli-bridge.socket");
     guest.run("systemctl daemon-reload; systemctl start marker");
     eventually("it listens there", || {
         guest.attempt("curl -sf --unix-socket /run/new.sock localhost/").is_ok()
