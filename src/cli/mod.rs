@@ -57,6 +57,8 @@ enum Command {
     /// Own one CLI process (started by the daemon)
     Worker,
     #[command(hide = true)]
+    FunctionRelay { socket: PathBuf },
+    #[command(hide = true)]
     Pane { dir: PathBuf },
     #[command(hide = true)]
     PaneRelay { dir: PathBuf },
@@ -108,6 +110,7 @@ fn run(command: Command) -> Result<()> {
             Ok(writeln!(io::stdout(), "{}", daemon::restore_database(dir)?)?)
         }
         Command::Worker => worker::run(),
+        Command::FunctionRelay { socket } => worker::relay::run(&socket),
         Command::Pane { dir } => pane::run(dir),
         Command::PaneRelay { dir } => pane::relay(dir),
         Command::PaneHook => pane::hook(),

@@ -128,11 +128,20 @@ pub struct Workers {
     pub idle: Millis,
     #[serde(rename = "orphan_ms")]
     pub orphan: Millis,
+    pub max_waiting: usize,
+    #[serde(rename = "result_wait_ms")]
+    pub result_wait: Millis,
 }
 
 impl Default for Workers {
     fn default() -> Self {
-        Self { max_idle: 8, idle: Millis(900_000), orphan: Millis(30_000) }
+        Self {
+            max_idle: 8,
+            idle: Millis(900_000),
+            orphan: Millis(30_000),
+            max_waiting: 8,
+            result_wait: Millis(900_000),
+        }
     }
 }
 
@@ -230,6 +239,7 @@ pub struct Harness {
     pub timeout: Option<Millis>,
     pub cancel_on_disconnect: bool,
     pub tools_as_reasoning: bool,
+    pub resume_by_history: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

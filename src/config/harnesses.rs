@@ -47,6 +47,7 @@ pub struct Harness {
     pub timeout: Option<Duration>,
     pub cancel_on_disconnect: bool,
     pub tools_as_reasoning: bool,
+    pub resume_by_history: bool,
     /// With one, its turns run in containers, and `command` is a path in them.
     pub pool: Option<Pool>,
 }
@@ -217,6 +218,7 @@ fn resolve_one(
         timeout: table.timeout.unwrap_or(shared.timeout).limit().into_iter().chain(max_hold).min(),
         cancel_on_disconnect: table.cancel_on_disconnect,
         tools_as_reasoning: table.tools_as_reasoning,
+        resume_by_history: table.resume_by_history.unwrap_or(true),
         pool,
     })
 }

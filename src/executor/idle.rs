@@ -1,6 +1,7 @@
 //! Workers between turns, bounded by count and by time.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -56,14 +57,26 @@ impl Idle {
         if !worker.is_linked() || (conversation.is_none() && !worker.left_running) {
             return drop(state.retire(worker, conversation));
         }
+        // Those in the middle of a turn have limits of their own, so that passing chats cannot push them out.
+        let awaits_results = worker.awaits_results;
+        let (most, time) = match awaits_results {
+            true => (self.settings.max_waiting, self.settings.result_wait.get()),
+            false => (self.settings.max_idle, self.settings.idle.get()),
+        };
         let timer = CancellationToken::new();
-        tokio::spawn(Arc::clone(self).expire(worker.name(), worker.link_closed(), timer.clone()));
+        tokio::spawn(Arc::clone(self).expire(worker.name(), time, worker.link_closed(), timer.clone()));
         state.parked.push(Parked { worker, conversation, _timer: timer.drop_guard() });
-        if state.parked.len() > self.settings.max_idle {
-            // Evicting a worker kills what its turns left running, so those go last.
-            let oldest =
-                state.remove(|parked| !parked.worker.left_running).unwrap_or_else(|| state.parked.remove(0));
-            state.retire(oldest.worker, oldest.conversation);
+        let alike = state
+            .parked
+            .iter()
+            .enumerate()
+            .filter(|(_, parked)| parked.worker.awaits_results == awaits_results);
+        // Evicting a worker kills what its turns left running, so those go last.
+        if alike.clone().count() > most
+            && let Some((index, _)) = alike.min_by_key(|(_, parked)| parked.worker.left_running)
+        {
+            let evicted = state.parked.remove(index);
+            state.retire(evicted.worker, evicted.conversation);
         }
     }
 
@@ -74,13 +87,13 @@ impl Idle {
         }
     }
 
-    /// If an idle worker is in this container: whether it has left something running.
+    /// If an idle worker is in this container: whether evicting it would end any work.
     pub fn tenant(&self, container: &str) -> Option<bool> {
         self.state()
             .parked
             .iter()
             .find(|parked| parked.is_in(container))
-            .map(|parked| parked.worker.left_running)
+            .map(|parked| parked.worker.left_running || parked.worker.awaits_results)
     }
 
     /// Gives the idle worker in this container time to end its CLI in good order.
@@ -102,9 +115,14 @@ impl Idle {
         });
     }
 
-    async fn expire(self: Arc<Self>, name: String, died: CancellationToken, stopped: CancellationToken) {
-        let _ = tokio::time::timeout(self.settings.idle.get(), stopped.run_until_cancelled(died.cancelled()))
-            .await;
+    async fn expire(
+        self: Arc<Self>,
+        name: String,
+        time: Duration,
+        died: CancellationToken,
+        stopped: CancellationToken,
+    ) {
+        let _ = tokio::time::timeout(time, stopped.run_until_cancelled(died.cancelled())).await;
         let mut state = self.state();
         // Checked under the lock: the worker may have been taken and parked again meanwhile.
         if !stopped.is_cancelled()

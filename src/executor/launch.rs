@@ -18,8 +18,8 @@ pub async fn launch(
     asked: Toolbox,
     run: &RunHead,
 ) -> Result<Launch, Failure> {
-    let (name, is_one_off) =
-        (run.session_name.as_ref().unwrap_or(&run.id).clone(), run.session_name.is_none());
+    let name = run.conversation().map(|conversation| conversation.name);
+    let (is_one_off, name) = (name.is_none(), name.unwrap_or_else(|| run.id.clone()));
     let harness = Arc::clone(harness);
     let check = move || {
         let tools = harness.grant(asked).map_err(|why| Failure::new(FailureKind::InvalidRequest, why))?;

@@ -33,7 +33,7 @@ pub type Pools = BTreeMap<String, Arc<Pool>>;
 pub struct Executor {
     /// Holds one directory for each worker.
     dir: PathBuf,
-    settings: config::Workers,
+    pub settings: config::Workers,
     /// Connecting to it makes systemd start a worker.
     unit_socket: Option<PathBuf>,
     idle: Arc<Idle>,

@@ -24,6 +24,8 @@ pub struct Worker {
     run: Option<String>,
     /// Whether its turns have left processes running, such as a development server.
     pub left_running: bool,
+    /// Whether its CLI is waiting for the results of functions.
+    pub awaits_results: bool,
     /// The name of the container that it is the tenant of.
     pub(super) container: Option<String>,
     link: Link<Command, Report>,
@@ -120,7 +122,14 @@ impl Worker {
     }
 
     fn unlinked(home: Home) -> Self {
-        Self { home, run: None, left_running: false, container: None, link: Link::closed() }
+        Self {
+            home,
+            run: None,
+            left_running: false,
+            awaits_results: false,
+            container: None,
+            link: Link::closed(),
+        }
     }
 
     async fn greet(&mut self, stream: UnixStream) -> io::Result<()> {
@@ -130,6 +139,7 @@ impl Worker {
         }
         (self.link, self.run, self.left_running, self.container) =
             (Link { pid: hello.pid, ..link }, hello.run, hello.left_running, hello.container);
+        self.awaits_results = hello.awaits_results;
         Ok(())
     }
 

@@ -1,12 +1,13 @@
 //! What there is to say about a kind of harness.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Probe, Start, Startup, Toolbox};
 use crate::config::Env;
-use crate::turn::{Failure, Format, Transport};
+use crate::turn::{Failure, Format, McpServer, Transport};
 
 pub struct Description {
     /// What runs unless the settings give a `command`.
@@ -36,6 +37,8 @@ pub struct Description {
     pub project_code: fn(&Toolbox) -> &'static [ProjectCode],
     /// Whether it has a way of its own to ask for such an answer.
     pub takes_format: fn(&Format) -> bool,
+    /// After this long it gives up a call of a function, and goes on by itself.
+    pub call_timeout: Duration,
     /// Set for a diagnostic, which does not count towards the bridge's health.
     pub diagnostic_note: Option<&'static str>,
 }
@@ -88,6 +91,17 @@ pub struct Supports {
     pub mcp_timeout: bool,
     /// Whether it can keep a request's MCP servers while its own tools are limited.
     pub mcp_with_limits: bool,
+    pub functions: Functions,
+}
+
+/// How a CLI is given a client's functions.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Functions {
+    None,
+    /// By an MCP server that it starts beside the worker. It cannot say which calls belong together.
+    ByRelay,
+    InBand,
 }
 
 /// How finely a CLI's tools can be taken away, whatever its own settings say.
@@ -149,6 +163,7 @@ impl Description {
             forgets_unfinished_turns: false,
             project_code: |_| &[],
             takes_format: |_| false,
+            call_timeout: McpServer::DEFAULT_TIMEOUT,
             diagnostic_note: None,
         }
     }
@@ -177,6 +192,7 @@ impl Supports {
         mcp: Transport::ALL,
         mcp_timeout: true,
         mcp_with_limits: true,
+        functions: Functions::InBand,
     };
 
     pub(super) const TEXT_ALONE: Self = Self {
@@ -188,5 +204,6 @@ impl Supports {
         mcp: &[],
         mcp_timeout: false,
         mcp_with_limits: false,
+        functions: Functions::None,
     };
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use crate::turn::{Event, Failure, FailureKind, Finish, Format, Turn, Usage};
+use crate::turn::{Event, Failure, FailureKind, Finish, Format, FunctionCall, Message, Turn, Usage};
 
 /// One side of a conversation with one CLI process.
 ///
@@ -19,6 +19,12 @@ pub trait Driver {
 
     /// Takes any bytes at all: what a driver does not understand, it skips.
     fn read(&mut self, line: &[u8], steps: &mut Vec<Step>);
+
+    /// Takes the result of one of [`Step::Calls`].
+    fn reply(&mut self, _result: Message, _: &mut Vec<Step>) {}
+
+    /// Takes each line that the CLI sends to the server that [`Start::relay`](super::Start::relay) starts.
+    fn on_relayed(&mut self, _line: &[u8], _: &mut Vec<Step>) {}
 
     /// Takes the start of each line of its standard error, in no fixed order with its output.
     fn on_log(&mut self, _line: &str, _: &mut Vec<Step>) {}
@@ -49,6 +55,8 @@ pub enum Step {
     /// A line for the CLI's input, without its newline.
     Write(String),
     CloseInput,
+    /// A line for the relay's output.
+    Relay(String),
     /// Runs the CLI again, with these arguments in place of the first ones. The driver stays.
     Run(Vec<String>),
     /// A moment's wait, before asking again for something that was not ready.
@@ -71,6 +79,11 @@ pub enum Step {
     Event(Event),
     /// The answer in the turn's format, in place of its last message.
     Structured(String),
+    /// The turn cannot go on until these have their results. The usage is that of the whole turn so far.
+    Calls {
+        calls: Vec<FunctionCall>,
+        usage: Option<Usage>,
+    },
     Done {
         finish: Finish,
         usage: Option<Usage>,
@@ -86,12 +99,14 @@ impl Step {
         Self::Write(message.to_string())
     }
 
-    /// Gives a message that is to be written the schema's own text, wherever it has [`schema_slot`].
     pub(super) fn with_schema(self, format: Option<&Format>) -> Self {
-        match (self, format) {
-            (Self::Write(line), Some(format)) => {
-                Self::Write(line.replace(&schema_slot().to_string(), &format.schema))
-            }
+        self.with_text(format.map(|format| format.schema.as_str()))
+    }
+
+    /// Gives a message that is to be written this JSON, wherever it has [`schema_slot`].
+    pub(super) fn with_text(self, json: Option<&str>) -> Self {
+        match (self, json) {
+            (Self::Write(line), Some(json)) => Self::Write(line.replace(&schema_slot().to_string(), json)),
             (step, _) => step,
         }
     }

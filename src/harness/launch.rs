@@ -31,6 +31,8 @@ pub struct Start<'a> {
     pub turn: &'a Turn,
     /// Private to this process, for [`Startup::files`].
     pub dir: &'a Path,
+    /// The command of an MCP server whose lines the driver reads and writes.
+    pub relay: &'a [String],
 }
 
 /// A CLI process to start, and the driver for it.

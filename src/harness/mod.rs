@@ -11,6 +11,7 @@ mod description;
 mod driver;
 mod factory;
 mod forge;
+mod functions;
 mod json;
 mod launch;
 mod pi;
@@ -28,9 +29,10 @@ pub mod tui;
 
 pub use catalog::{Catalog, Harness};
 pub use description::{
-    Counting, Description, Images, Install, Limits, Needs, Program, ProjectCode, Supports,
+    Counting, Description, Functions, Images, Install, Limits, Needs, Program, ProjectCode, Supports,
 };
 pub use driver::{Driver, Exit, SessionFile, Step};
+pub use functions::SERVER as FUNCTION_SERVER;
 pub use launch::{Launch, Start, Startup};
 pub use probe::{Findings, Login, Next, Probe};
 pub use prompt::flatten;

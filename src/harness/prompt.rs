@@ -15,17 +15,17 @@ pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
             text.push_str(label(message.role));
         }
         let mut follows_text = false;
-        for part in &message.parts {
-            match part {
+        for part in message.spelt_out() {
+            match &*part {
                 Part::Text(piece) => {
                     if follows_text {
                         text.push('\n');
                     }
                     text.push_str(piece);
                 }
-                Part::Image(_) => parts.extend([Part::Text(std::mem::take(&mut text)), part.clone()]),
+                Part::Image(_) => parts.extend([Part::Text(std::mem::take(&mut text)), Part::clone(&part)]),
             }
-            follows_text = matches!(part, Part::Text(_));
+            follows_text = matches!(*part, Part::Text(_));
         }
     }
     parts.push(Part::Text(text));
@@ -84,14 +84,14 @@ mod tests {
 
     #[test]
     fn a_lone_user_message_goes_verbatim() {
-        let message = Message { role: Role::User, parts: vec![text(" -a "), text("b")] };
+        let message = Message::new(Role::User, vec![text(" -a "), text("b")]);
         assert_eq!(flatten(None, &[message]), [text(" -a \nb")]);
     }
 
     #[test]
     fn several_messages_are_labelled_and_images_keep_their_place() {
         let image = Part::Image(Image::Url("https://example.com/a.png".into()));
-        let first = Message { role: Role::User, parts: vec![text("a"), image.clone()] };
+        let first = Message::new(Role::User, vec![text("a"), image.clone()]);
         let messages = [first, Message::text(Role::Assistant, "b"), Message::text(Role::User, "c")];
         assert_eq!(
             flatten(Some("s"), &messages),

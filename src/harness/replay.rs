@@ -36,7 +36,9 @@ impl Replay {
             name: "s".into(),
             is_one_off: false,
         };
-        let startup = Start { launch: &launch, resume, turn, dir: Path::new("/private") }.startup().unwrap();
+        let startup = Start { launch: &launch, resume, turn, dir: Path::new("/private"), relay: &[] }
+            .startup()
+            .unwrap();
         let mut replay = Self { driver: startup.driver, args: startup.args, written: vec![], told: vec![] };
         replay.act(|driver, steps| driver.begin(turn, steps));
         replay

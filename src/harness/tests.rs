@@ -1,4 +1,4 @@
-use super::{Counting, Images, Limits, describe};
+use super::{Counting, Functions, Images, Limits, describe};
 use crate::config::{BUILT_IN, Kind};
 use crate::turn::Effort;
 
@@ -33,6 +33,11 @@ fn the_manuals_table_says_what_each_description_declares() {
             if transports.is_empty() { "no" } else { &transports },
             yes(supports.mcp_timeout),
             yes(supports.mcp_with_limits),
+            match supports.functions {
+                Functions::None => "no",
+                Functions::ByRelay => "by relay",
+                Functions::InBand => "yes",
+            },
         ];
         let row = format!("| `{name}` | {} |", cells.join(" | "));
         assert!(manual.lines().any(|line| line == row), "docs/harnesses.md lacks the row\n{row}");

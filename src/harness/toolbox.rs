@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Supports};
-use crate::turn::{McpServer, McpServers, Permissions, ToolKind, Transport};
+use super::{FUNCTION_SERVER, Limits, Supports};
+use crate::turn::{Function, McpServer, McpServers, Permissions, ToolKind, Transport};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Toolbox {
@@ -13,6 +13,8 @@ pub struct Toolbox {
     /// Left out even under `full`.
     pub withheld: BTreeSet<ToolKind>,
     pub mcp: McpServers,
+    #[serde(default)]
+    pub functions: Vec<Function>,
 }
 
 /// What one CLI calls its tools.
@@ -26,6 +28,19 @@ pub(super) struct ToolNames {
 impl Toolbox {
     pub fn has(&self, kind: ToolKind) -> bool {
         self.permissions == Permissions::Full && !self.withheld.contains(&kind)
+    }
+
+    pub fn has_functions(&self) -> bool {
+        !self.functions.is_empty()
+    }
+
+    /// The MCP servers that are lent to the CLI, the one for functions included.
+    pub(super) fn server_names(&self) -> impl Iterator<Item = &str> {
+        self.mcp.keys().map(String::as_str).chain(self.has_functions().then_some(FUNCTION_SERVER))
+    }
+
+    pub(super) fn has_servers(&self) -> bool {
+        self.server_names().next().is_some()
     }
 
     /// Then nothing else may run a command either: no project's hook, and none of the user's own MCP servers.
@@ -56,7 +71,8 @@ impl Toolbox {
 
     /// For a CLI that has one limit for all servers.
     pub(super) fn longest_mcp_timeout_ms(&self) -> u128 {
-        let longest = self.mcp.values().filter_map(|server| server.timeout).max();
+        let of_functions = self.has_functions().then_some(McpServer::DEFAULT_TIMEOUT);
+        let longest = self.mcp.values().filter_map(|server| server.timeout).chain(of_functions).max();
         longest.unwrap_or(McpServer::DEFAULT_TIMEOUT).as_millis()
     }
 
@@ -71,6 +87,11 @@ impl Toolbox {
         self.permissions = self.permissions.min(permissions);
         if self.permissions < Permissions::Full {
             self.withheld.clear();
+        }
+        if self.has_functions() && self.mcp.contains_key(FUNCTION_SERVER) {
+            return Err(format!(
+                "the request's tools go by the name `{FUNCTION_SERVER}`, so rename that mcp server"
+            ));
         }
         match self.mcp.iter().find_map(|(name, server)| Some((name, self.objection(server, supports)?))) {
             Some((name, why)) => Err(format!("the mcp server `{name}` cannot be used: {why}")),

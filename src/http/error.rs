@@ -1,10 +1,10 @@
 //! Every error the API gives, in OpenAI's shape.
 
-use axum::Json;
 use axum::body::Body;
 use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -23,7 +23,7 @@ pub type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(Debug)]
 pub struct ApiError {
-    status: StatusCode,
+    pub status: StatusCode,
     pub body: Box<ErrorBody>,
     retry_at: Option<Timestamp>,
     /// Sent in place of `body`, wherever it can be.
@@ -32,13 +32,13 @@ pub struct ApiError {
     pub may_retry: bool,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct ErrorBody {
     message: String,
     #[serde(rename = "type")]
     kind: &'static str,
     param: Option<String>,
-    code: &'static str,
+    pub code: &'static str,
     #[serde(flatten)]
     details: Map<String, Value>,
 }
@@ -63,9 +63,7 @@ impl ApiError {
         let (param, problem) = (param.into(), problem.to_string());
         let field = param.split(['.', '[']).next().unwrap_or_default();
         let details = json!({ "formErrors": [], "fieldErrors": { field: [problem] } });
-        let mut error = Self::invalid(format!("{param}: {problem}")).with("details", details);
-        error.body.param = Some(param);
-        error
+        Self::invalid(format!("{param}: {problem}")).with("details", details).about(&param)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
@@ -95,6 +93,11 @@ impl ApiError {
                 Some(Self::new(StatusCode::CONFLICT, "run_cancelled", "the run was cancelled"))
             }
         }
+    }
+
+    pub fn about(mut self, param: &str) -> Self {
+        self.body.param = Some(param.to_owned());
+        self
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {
@@ -143,7 +146,10 @@ impl IntoResponse for ApiError {
                 (no_retry, relay(refusal.status, &refusal.headers, refusal.body)).into_response()
             }
             None => {
-                (self.status, retry_after, no_retry, Json(Envelope { error: &self.body })).into_response()
+                // For a dialect with another shape.
+                let said = Extension(self.body.clone());
+                (self.status, retry_after, no_retry, said, Json(Envelope { error: &self.body }))
+                    .into_response()
             }
         }
     }
@@ -178,6 +184,7 @@ impl From<Failure> for ApiError {
             FailureKind::Provider
             | FailureKind::Crashed
             | FailureKind::McpServer
+            | FailureKind::CallNotMade
             | FailureKind::FormatNotMet => (StatusCode::BAD_GATEWAY, "upstream"),
             FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
             FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large"),
@@ -190,6 +197,7 @@ impl From<Failure> for ApiError {
             FailureKind::Crashed => error.with("reason", "cli_crashed"),
             FailureKind::McpServer => error.with("reason", "mcp_server"),
             FailureKind::FormatNotMet => error.with("reason", "format_not_met"),
+            FailureKind::CallNotMade => error.with("reason", "tool_choice_not_met"),
             _ => error,
         }
     }

@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 use super::error::{ApiError, Result};
 
-const MAX_BODY_MIB: usize = 32;
+pub const MAX_BODY_MIB: usize = 32;
 /// Once parsed, a value of a few bytes can take several hundred.
 const MAX_JSON_VALUES: usize = 200_000;
 
@@ -44,6 +44,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 }
 
 /// A body that claims to be JSON. It is left unparsed, since a large one should not hold up the runtime.
+#[derive(Clone)]
 pub struct JsonBytes(Bytes);
 
 impl JsonBytes {

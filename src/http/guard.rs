@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
@@ -70,12 +70,16 @@ impl Guards {
         self.origins.contains(origin) || authority.is_some_and(|(_, name)| name.eq_ignore_ascii_case(host))
     }
 
-    fn admits_authorization(&self, header: Option<&HeaderValue>) -> bool {
+    /// Anthropic's clients send their key as `x-api-key`.
+    fn admits_credentials(&self, headers: &HeaderMap) -> bool {
         let Some(expected) = &self.bearer else { return true };
-        let given = header.and_then(|header| header.as_bytes().split_at_checked("Bearer ".len()));
-        given.is_some_and(|(scheme, token)| {
+        let given =
+            headers.get(AUTHORIZATION).and_then(|header| header.as_bytes().split_at_checked("Bearer ".len()));
+        let bearer =
+            given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")).map(|(_, token)| token);
+        bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes)).any(|token| {
             let hash: [u8; 32] = Sha256::digest(token.trim_ascii()).into();
-            scheme.eq_ignore_ascii_case(b"Bearer ") && hash.ct_eq(expected).into()
+            hash.ct_eq(expected).into()
         })
     }
 }
@@ -99,8 +103,7 @@ pub async fn check_host_and_origin(
 }
 
 pub async fn check_bearer(State(guards): State<Arc<Guards>>, request: Request, next: Next) -> Response {
-    if request.uri().path() == "/health" || guards.admits_authorization(request.headers().get(AUTHORIZATION))
-    {
+    if request.uri().path() == "/health" || guards.admits_credentials(request.headers()) {
         return next.run(request).await;
     }
     let error = ApiError::new(StatusCode::UNAUTHORIZED, "invalid_authentication_error", "Unauthorized");

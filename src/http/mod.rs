@@ -1,5 +1,6 @@
 //! The HTTP API. Its JSON shapes stop here; `docs/http-api.md` describes them.
 
+mod ask;
 mod cad;
 mod chat;
 mod error;
@@ -7,8 +8,11 @@ mod extract;
 mod guard;
 mod health;
 mod images;
+mod messages;
 mod models;
 mod profiles;
+mod reply;
+mod responses;
 mod runs;
 mod server;
 mod sessions;
@@ -16,7 +20,7 @@ mod sessions;
 use std::sync::Arc;
 
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
@@ -46,6 +50,12 @@ pub struct Api {
     pub settings: config::Http,
 }
 
+impl Api {
+    fn backends(&self) -> ask::Backends {
+        ask::Backends { catalog: Arc::clone(&self.catalog), upstreams: Arc::clone(&self.upstreams) }
+    }
+}
+
 type State = axum::extract::State<Arc<Api>>;
 
 pub fn router(api: Api, guards: Guards) -> Router {
@@ -56,10 +66,15 @@ pub fn router(api: Api, guards: Guards) -> Router {
         .route("/health", get(health::health))
         .route("/v1/chat/completions", post(chat::complete))
         .route("/v1/images/generations", post(images::generate))
+        .route("/v1/messages", post(messages::create))
+        .route("/v1/messages/count_tokens", post(messages::count_tokens))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*id}", get(models::show))
         .route("/v1/profiles", get(profiles::list))
         .route("/v1/profiles/{id}", get(profiles::show))
+        .route("/v1/responses", post(responses::create))
+        .route("/v1/responses/{id}", get(responses::show).delete(responses::delete))
+        .route("/v1/responses/{id}/cancel", post(responses::cancel))
         .route("/v1/runs", get(runs::list))
         .route("/v1/runs/{id}", get(runs::show))
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
@@ -74,6 +89,7 @@ pub fn router(api: Api, guards: Guards) -> Router {
         // Between the two, because a browser's preflight carries no bearer.
         .layer(guards.cors())
         .layer(from_fn_with_state(guards, guard::check_host_and_origin))
+        .layer(from_fn(messages::reshape_errors))
         .with_state(Arc::new(api))
 }
 
@@ -83,7 +99,7 @@ async fn index(api: State) -> Json<Value> {
         "version": env!("CARGO_PKG_VERSION"),
         "scheme": "<harness>/<model>",
         "backends": Vec::from_iter(api.catalog.all().iter().map(|harness| config::backend_name(harness.name())).chain(api.upstreams.names())),
-        "endpoints": ["/v1/chat/completions", "/v1/images/generations", "/v1/models", "/v1/profiles", "/v1/runs", "/v1/sessions", "/cad/render", "/health"],
+        "endpoints": ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/images/generations", "/v1/models", "/v1/profiles", "/v1/runs", "/v1/sessions", "/cad/render", "/health"],
     }))
 }
 

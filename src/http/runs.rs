@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::error::{ApiError, Result};
 use super::extract::{self, Id, Query, page_size};
+use super::reply::{self, Voice, Whole};
 use super::{Api, State, chat};
 use crate::config::canonical_name;
 use crate::runs::{Reading, Run, Snapshot};
@@ -102,7 +103,8 @@ pub async fn events(
     // A browser's EventSource reconnects to the same URL, with a newer cursor in the header.
     let cursor = extract::cursor(&headers)?.or(query.after).unwrap_or(0);
     let reader = api.runs.attach(find(&api, &id).await?, Reading::EventsAfter(cursor))?;
-    Ok((identity_headers(&reader.run.snapshot()), chat::stream(reader, api.settings.heartbeat.get()))
+    let voice = chat::Chat::new(&reader.run.head);
+    Ok((identity_headers(&reader.run.snapshot()), reply::stream(reader, voice, api.settings.heartbeat.get()))
         .into_response())
 }
 
@@ -113,8 +115,13 @@ pub async fn result(api: State, Id(id): Id, Query(wait): Query<WaitQuery>) -> Re
     if snapshot.progress.end.is_none() {
         return Ok(accepted_until_ended(&snapshot, describe(&snapshot)));
     }
-    let whole = chat::Whole::read(&api.runs.attach(run, Reading::Answer)?).await?;
-    Ok((state_headers(&snapshot), whole.with_true_status()).into_response())
+    let whole = Whole::so_far(&api.runs.attach(run, Reading::Answer)?).await;
+    // A failure is an error status even after some output, which then rides in the error.
+    let reply = match whole.error() {
+        Some(error) => Err(error.with("partial_content", whole.answer.text)),
+        None => Ok(reply::as_json(chat::Chat::new(&snapshot.head).whole(whole))),
+    };
+    Ok((state_headers(&snapshot), reply).into_response())
 }
 
 async fn find(api: &Api, id: &str) -> Result<Arc<Run>> {

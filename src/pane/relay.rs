@@ -3,7 +3,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,7 +14,7 @@ use anyhow::{Context, Result};
 use super::{Home, Settle};
 use crate::harness::tui::Spec;
 use crate::process::{self, Tmux, TmuxOwner};
-use crate::worker::{receive, spawn};
+use crate::worker::receive;
 
 const HOST_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -37,19 +36,11 @@ pub fn relay(dir: PathBuf) -> Result<()> {
     while !home.callbacks().exists() && Instant::now() < give_up {
         thread::sleep(Duration::from_millis(2));
     }
-    let _ = process::with_short_path(&home.link(), UnixStream::connect).and_then(copy);
+    let _ =
+        process::with_short_path(&home.link(), UnixStream::connect).and_then(process::copy_standard_streams);
     // A host does not wait for its last reports to be read. The driver skips those that it has had.
     let mut journal = File::open(home.journal()).context("the terminal's host did not start")?;
 
     io::stdout().write_all(b"\n")?;
     Ok(io::copy(&mut journal, &mut io::stdout()).map(drop)?)
-}
-
-fn copy(link: UnixStream) -> io::Result<u64> {
-    let mut to_host = link.try_clone()?;
-    spawn(move || {
-        let _ = io::copy(&mut io::stdin().lock(), &mut to_host);
-        let _ = to_host.shutdown(Shutdown::Write);
-    })?;
-    io::copy(&mut &link, &mut io::stdout())
 }

@@ -10,8 +10,10 @@ mod tmux;
 
 use std::fs::{DirBuilder, File};
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
@@ -82,6 +84,16 @@ pub fn with_short_path<T>(socket: &Path, act: impl FnOnce(PathBuf) -> io::Result
     let (dir, name) = socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let dir = File::open(dir)?;
     act(Path::new(&format!("/proc/self/fd/{}", dir.as_raw_fd())).join(name))
+}
+
+/// Copies standard input to `link`, and `link` to standard output until it ends.
+pub fn copy_standard_streams(link: UnixStream) -> io::Result<u64> {
+    let mut outgoing = link.try_clone()?;
+    std::thread::Builder::new().spawn(move || {
+        let _ = io::copy(&mut io::stdin().lock(), &mut outgoing);
+        let _ = outgoing.shutdown(Shutdown::Write);
+    })?;
+    io::copy(&mut &link, &mut io::stdout())
 }
 
 /// The entries of `dir` that the bridge named.

@@ -11,9 +11,9 @@ use super::room::Room;
 use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
-use crate::sessions::Plan;
-use crate::store::{Ending, Exchange, Update, persist};
-use crate::turn::{Failure, FailureKind, Outcome, Request, Timestamp, now};
+use crate::sessions::{Plan, links};
+use crate::store::{Ending, Exchange, Reached, Update, persist};
+use crate::turn::{Failure, FailureKind, Links, Outcome, Request, Timestamp, now};
 use crate::upstream::{Call, Feed};
 use crate::worker::link::{Job, Report};
 
@@ -215,23 +215,26 @@ impl Course {
 
     async fn end(mut self, outcome: Outcome, dispatched: Option<(Worker, &Request)>) {
         let mut update = self.take_update();
+        let (answer, is_whole) = self.tally.take_answer();
         let head = &self.run.head;
-        let exchange = match (&dispatched, head.conversation()) {
-            (Some((_, request)), Some(conversation)) => {
-                let harness = self.runs.catalog.get(&head.harness);
-                let forgets = harness.is_some_and(|harness| harness.description.forgets_unfinished_turns);
-                let answered =
-                    (update.batch.last_seq() > 0 && !forgets) || matches!(outcome, Outcome::Done { .. });
-                let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
-                let resumed = resumed.or(self.run.state.borrow().progress.resumed);
-                let answer = answered.then_some(self.tally.answer.as_str());
-                persist(|| {
-                    self.runs.sessions.exchange(&conversation, request, answer, resumed, self.tally.was_cut)
-                })
-                .await
-            }
-            _ => Exchange::Nothing,
-        };
+        let mut exchange = Exchange::Nothing;
+        if let (Some((_, request)), Some(conversation)) = (&dispatched, head.conversation()) {
+            let harness = self.runs.catalog.get(&head.harness);
+            let forgets = harness.is_some_and(|harness| harness.description.forgets_unfinished_turns);
+            let is_done = matches!(outcome, Outcome::Done { .. });
+            let answered = (update.batch.last_seq() > 0 && !forgets) || is_done;
+            let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
+            let resumed = resumed.or(self.run.state.borrow().progress.resumed);
+            // A session that stops at a call is of use only to the process that waits there.
+            let is_spoilt = self.tally.was_cut || outcome.awaits_results();
+            let given = answered.then_some(&answer);
+            exchange =
+                persist(|| self.runs.sessions.exchange(&conversation, request, given, resumed, is_spoilt))
+                    .await;
+            let reach =
+                |links: &Links| Reached { link: links::next(&links.asked, &answer), can_go_on: is_done };
+            update.reached = request.links.as_ref().filter(|_| is_whole).map(reach);
+        }
         update.end = Some((self.ending(outcome.clone()), Arc::new(exchange)));
         persist(|| self.runs.store.update(self.run.num, update.clone())).await;
 
@@ -249,7 +252,10 @@ impl Course {
         // All is given back first, so a client that sends its next turn at once finds its worker free.
         if let Some((mut worker, _)) = dispatched {
             worker.left_running = self.tally.left_running.unwrap_or(worker.left_running);
-            self.runs.executor.release(worker, head.conversation());
+            worker.awaits_results = outcome.awaits_results();
+            let can_go_on =
+                head.implicit_session.is_none() || update.reached.as_ref().is_some_and(|it| it.can_go_on);
+            self.runs.executor.release(worker, head.conversation().filter(|_| can_go_on));
         }
         (self.room, self.place) = (Room::default(), None);
         self.publish(update);

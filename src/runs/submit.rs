@@ -10,8 +10,8 @@ use super::lane::Entrance;
 use super::room::Room;
 use super::{Reader, Reading, Refusal, Run, Runs};
 use crate::harness::Harness;
-use crate::store::{Progress, RunHead, StoredRun};
-use crate::turn::{Failure, FailureKind, Request, Route, new_key, now};
+use crate::store::{KeptResponse, Progress, RunHead, StoredRun};
+use crate::turn::{Failure, FailureKind, Links, Request, Route, new_key, now};
 use crate::upstream::Call;
 
 pub struct Submission {
@@ -23,6 +23,11 @@ pub struct Submission {
     /// As the client wrote it.
     pub model: String,
     pub session_name: Option<String>,
+    /// The implicit session of the run that it says it follows.
+    pub follows: Option<String>,
+    /// Its client means to leave, so that is no reason to cancel it.
+    pub is_background: bool,
+    pub response: Option<KeptResponse>,
     pub work: Work,
 }
 
@@ -34,6 +39,10 @@ pub enum Work {
 impl Work {
     pub fn route(&self) -> Route {
         if let Self::Upstream(call) = self { call.route } else { Route::Cli }
+    }
+
+    fn links(&self) -> Option<&Links> {
+        if let Self::Cli { request, .. } = self { request.links.as_ref() } else { None }
     }
 
     pub fn name(&self) -> &str {
@@ -86,9 +95,15 @@ impl Runs {
             return Err(Refusal::CursorAhead(None));
         }
 
+        let implicit_session = match submission.work.links() {
+            Some(links) => Some(self.sessions.implicit(links, submission.follows).await?),
+            None => None,
+        };
         let mut head = RunHead {
+            implicit_session,
             cancel_on_disconnect: matches!(&submission.work, Work::Cli { harness, .. } if harness.settings.cancel_on_disconnect)
-                && submission.run_id.is_none(),
+                && submission.run_id.is_none()
+                && !submission.is_background,
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             key: new_key(),
             digest: submission.digest,
@@ -112,9 +127,11 @@ impl Runs {
             let _claim_turn = claim_turn;
             let (course, stage) = match submission.work {
                 Work::Cli { harness, request } => {
-                    runs.claim(head, &harness, *request, entrance, room).await?
+                    runs.claim(head, &harness, *request, submission.response, entrance, room).await?
                 }
-                Work::Upstream(call) => runs.claim_for_upstream(head, call, room).await?,
+                Work::Upstream(call) => {
+                    runs.claim_for_upstream(head, call, submission.response, room).await?
+                }
             };
             let reader = Reader::attach(&runs, Arc::clone(&course.run), reading);
             course.spawn(stage);
@@ -168,6 +185,7 @@ impl Runs {
         head: RunHead,
         harness: &Arc<Harness>,
         request: Request,
+        response: Option<KeptResponse>,
         entrance: Option<Entrance>,
         mut room: Option<Room>,
     ) -> Result<(Course, Stage), Failure> {
@@ -180,7 +198,7 @@ impl Runs {
         let request = Arc::new(request);
         let mut progress = Progress::default();
         dispatch.iter().for_each(|dispatch| progress.note(dispatch));
-        let num = match self.store.claim(head.clone(), Arc::clone(&request), dispatch).await {
+        let num = match self.store.claim(head.clone(), Arc::clone(&request), response, dispatch).await {
             Ok(num) => num,
             Err(error) => {
                 if let Some(worker) = worker {
@@ -203,9 +221,10 @@ impl Runs {
         self: &Arc<Self>,
         head: RunHead,
         call: Call,
+        response: Option<KeptResponse>,
         room: Option<Room>,
     ) -> Result<(Course, Stage), Failure> {
-        let num = self.store.claim(head.clone(), Arc::default(), None).await?;
+        let num = self.store.claim(head.clone(), Arc::default(), response, None).await?;
         let run = self.accept(StoredRun { num, head, progress: Progress::default() });
         Ok((Course::new(self, run, None, room.unwrap_or_default()), Stage::Relayed(call)))
     }

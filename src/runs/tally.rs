@@ -1,11 +1,14 @@
 //! Turns a worker's reports into what the store has yet to hear. A worker always starts from the first.
 
+use std::mem::take;
 use std::sync::Arc;
 
-use crate::sessions::KEPT_MESSAGE_BYTES;
 use crate::store::{Batch, Progress, Update};
-use crate::turn::{Event, Outcome};
+use crate::turn::{Event, FunctionCall, Message, Outcome};
 use crate::worker::link::{self, Report};
+
+/// A longer answer is not recognised when a client sends it back.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub struct Tally {
     key: String,
@@ -16,7 +19,8 @@ pub struct Tally {
     cli_session: Option<(String, bool)>,
     pub accepted: bool,
     /// The answer's start, for the session to keep.
-    pub answer: String,
+    answer: String,
+    calls: Vec<FunctionCall>,
     answer_bytes: usize,
     pub was_cut: bool,
     pub outcome: Option<Outcome>,
@@ -33,6 +37,7 @@ impl Tally {
             cli_session: None,
             accepted: false,
             answer: String::new(),
+            calls: Vec::new(),
             answer_bytes: 0,
             was_cut: false,
             outcome: None,
@@ -45,7 +50,7 @@ impl Tally {
             Report::Began { version, run } => {
                 self.is_this_run = version <= link::VERSION && run == self.key;
                 if self.is_this_run {
-                    (self.answer, self.answer_bytes) = (String::new(), 0);
+                    (self.answer, self.calls, self.answer_bytes) = Default::default();
                 }
             }
             _ if !self.is_this_run || self.outcome.is_some() => {}
@@ -68,7 +73,7 @@ impl Tally {
         match event {
             Event::Text(text) => {
                 self.answer_bytes += text.len();
-                if self.answer.len() <= KEPT_MESSAGE_BYTES {
+                if self.answer.len() <= MAX_ANSWER_BYTES {
                     self.answer.push_str(text);
                 }
             }
@@ -76,13 +81,25 @@ impl Tally {
                 self.answer_bytes = self.answer_bytes.saturating_sub(*bytes);
                 self.answer.truncate(self.answer.floor_char_boundary(self.answer_bytes));
             }
+            Event::Call(_, call) => {
+                self.answer_bytes += call.arguments.len();
+                self.calls.push(call.clone());
+            }
             _ => {}
         }
     }
 
+    /// With whether it is all of the answer.
+    pub fn take_answer(&mut self) -> (Message, bool) {
+        (
+            Message::answer(take(&mut self.answer), take(&mut self.calls)),
+            self.answer_bytes <= MAX_ANSWER_BYTES,
+        )
+    }
+
     /// The caller must commit it.
     pub fn take_update(&mut self) -> Update {
-        let batch = Batch { after: self.committed, events: Arc::new(std::mem::take(&mut self.fresh)) };
+        let batch = Batch { after: self.committed, events: Arc::new(take(&mut self.fresh)) };
         self.committed = batch.last_seq();
         Update { cli_session: self.cli_session.take(), batch, ..Update::default() }
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::turn::{Message, Role};
 
 /// A session keeps the start of each message, so that one long message cannot push out all the others.
-pub const KEPT_MESSAGE_BYTES: usize = 32 * 1024;
+const KEPT_MESSAGE_BYTES: usize = 32 * 1024;
 
 /// Splits a request's messages into the history that the client resent, and what is new.
 pub fn split<'a>(messages: &'a [Message], kept: &[Message]) -> (&'a [Message], &'a [Message]) {

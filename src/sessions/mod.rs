@@ -1,17 +1,16 @@
 //! Which conversation a request continues, and so what its CLI must be sent.
 
 mod history;
+pub mod links;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-pub use history::KEPT_MESSAGE_BYTES;
 
 use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
 use crate::harness::{Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
-use crate::turn::{Failure, Message, Part, Profile, Request, Role, Turn, now};
+use crate::turn::{Failure, Links, Message, Part, Profile, Request, Turn, new_key, now};
 use crate::worker::link::Job;
 
 pub struct Sessions {
@@ -41,6 +40,15 @@ impl Plan {
 }
 
 impl Sessions {
+    /// The name of the implicit session that a request continues, or of a new one. `known` is the one it must be.
+    pub async fn implicit(&self, links: &Links, known: Option<String>) -> store::Result<String> {
+        let found = match links.resent.clone() {
+            Some(link) => self.store.take_tip(link, known).await?,
+            None => None,
+        };
+        Ok(found.unwrap_or_else(|| format!("chat-{}", new_key())))
+    }
+
     /// Changes nothing. Call it only when the conversation's earlier turns have ended.
     pub async fn plan(
         &self,
@@ -55,9 +63,11 @@ impl Sessions {
         let (session, kept) = found.unzip();
         let session = session.as_ref();
 
+        let is_implicit = head.implicit_session.is_some();
+
         // Clients that send only the new message do not repeat these either.
         let cwd = request.cwd.clone().or_else(|| session?.cwd.clone());
-        let system = request.system.clone().or_else(|| session?.system.clone());
+        let system = request.system.clone().or_else(|| session.filter(|_| !is_implicit)?.system.clone());
         let profile = request.profile.clone().or_else(|| session?.profile.clone());
         let whole_system = with_preamble(system.as_deref(), profile.as_ref());
         let system_seen = session.is_some_and(|session| {
@@ -76,6 +86,13 @@ impl Sessions {
 
         let own_format = request.format.clone().filter(harness.description.takes_format);
         let mut messages = new.to_vec();
+        if let (Some(last), Some(demand)) =
+            (messages.last_mut(), request.calling.instruction(&request.functions))
+        {
+            last.parts.push(Part::Text(demand));
+        }
+        let results =
+            if new.iter().all(|message| message.reply_to.is_some()) { messages.clone() } else { Vec::new() };
         if let (Some(format), None, Some(last)) = (&request.format, &own_format, messages.last_mut()) {
             last.parts.push(Part::Text(format.instruction()));
         }
@@ -102,6 +119,9 @@ impl Sessions {
                 format: own_format,
                 messages,
             },
+            results,
+            calling: request.calling,
+            result_wait: self.executor.settings.result_wait.get(),
             cutoff: request.cutoff.clone(),
             format: request.format.clone(),
             narrates_tools: harness.settings.tools_as_reasoning,
@@ -114,6 +134,7 @@ impl Sessions {
         let model = head.model.clone();
         let used = |conversation| SessionUse {
             conversation,
+            is_implicit,
             cli_session: resume,
             cwd,
             system,
@@ -130,20 +151,24 @@ impl Sessions {
         &self,
         conversation: &Conversation,
         request: &Request,
-        answer: Option<&str>,
+        answer: Option<&Message>,
         resumed: Option<bool>,
-        was_cut: bool,
+        spoils_cli_session: bool,
     ) -> store::Result<Exchange> {
         let Some(answer) = answer else {
             return Ok(if resumed == Some(false) { Exchange::FalseStart } else { Exchange::Nothing });
         };
+        // The client of an implicit session always has all of it.
+        if request.links.is_some() {
+            return Ok(Exchange::Messages { earlier: Vec::new(), new: Vec::new(), spoils_cli_session });
+        }
         let kept = self.store.session(conversation.clone()).await?.map(|(_, kept)| kept).unwrap_or_default();
         let (resent, new) = history::split(&request.messages, &kept);
-        let answer = Some(Message::text(Role::Assistant, answer)).filter(|answer| !answer.is_blank());
+        let answer = Some(answer).filter(|answer| !answer.is_blank());
         Ok(Exchange::Messages {
             earlier: resent.iter().map(history::to_keep).collect(),
-            new: new.iter().chain(&answer).map(history::to_keep).collect(),
-            spoils_cli_session: was_cut,
+            new: new.iter().chain(answer).map(history::to_keep).collect(),
+            spoils_cli_session,
         })
     }
 
@@ -187,7 +212,11 @@ fn with_preamble(system: Option<&str>, profile: Option<&Profile>) -> Option<Stri
 
 /// The lower of two limits holds, and the request's servers beat the profile's.
 fn toolbox(request: &Request, profile: Option<&Profile>) -> Toolbox {
-    let mut tools = Toolbox { permissions: request.permission_limit, ..Toolbox::default() };
+    let mut tools = Toolbox {
+        permissions: request.permission_limit,
+        functions: request.functions.clone(),
+        ..Toolbox::default()
+    };
     if let Some(profile) = profile {
         tools.permissions = tools.permissions.min(profile.permission_limit);
         (tools.withheld, tools.mcp) = (profile.withheld.clone(), profile.mcp.clone());

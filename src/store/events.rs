@@ -6,7 +6,7 @@ use rusqlite::{Connection, params};
 
 use super::json::Json;
 use super::{Result, RunNum, Store};
-use crate::turn::{Chunks, Event};
+use crate::turn::{Chunks, Event, FunctionCall};
 
 /// Enough to keep a fast reader busy, and little to hold for a slow one.
 const READ_BYTES: usize = 256 * 1024;
@@ -34,6 +34,7 @@ impl Batch {
 pub struct Answer {
     pub text: String,
     pub reasoning: String,
+    pub calls: Vec<FunctionCall>,
     /// A provider's reply, in the one form or the other.
     pub chunks: Chunks,
     pub completion: Option<String>,
@@ -88,8 +89,9 @@ pub(super) fn fold(connection: &Connection, run: RunNum, limit: u64) -> rusqlite
         )?
         .query_row(params![run, limit], |row| row.try_into())?;
     let Some(last) = last.filter(|last| *last > after) else { return Ok(()) };
-    let Answer { text, reasoning, retracted, chunks, .. } = join(connection, run, after, last)?;
+    let Answer { text, reasoning, retracted, chunks, calls, .. } = join(connection, run, after, last)?;
     let mut folded = vec![Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)];
+    folded.extend(calls.into_iter().enumerate().map(|(index, call)| Event::Call(index, call)));
     folded.extend((!chunks.is_empty()).then(|| Event::Chunk(chunks.to_raw())));
     connection
         .prepare_cached("DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?")?
@@ -118,6 +120,7 @@ fn join(connection: &Connection, run: RunNum, after: u64, last: u64) -> rusqlite
                     answer.text.truncate(answer.text.floor_char_boundary(length.saturating_sub(bytes)));
                 }
                 Event::Reasoning(text) => answer.reasoning.push_str(&text),
+                Event::Call(_, call) => answer.calls.push(call),
                 Event::Chunk(chunk) => answer.chunks.add(&chunk),
                 Event::Completion(whole) => answer.completion = Some(whole.to_string()),
                 Event::ToolUse { .. } | Event::ToolResult { .. } => {}

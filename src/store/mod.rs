@@ -3,7 +3,9 @@
 mod backup;
 mod events;
 mod json;
+mod links;
 mod open;
+mod responses;
 mod runs;
 mod sessions;
 mod terminals;
@@ -16,7 +18,9 @@ use std::time::Duration;
 
 pub use backup::restore;
 pub use events::{Answer, Batch};
+pub use links::Reached;
 pub use open::Database;
+pub use responses::{KeptResponse, ResponseInput};
 pub use runs::{Dispatch, Ending, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
 pub use sessions::{Conversation, Exchange, Session, SessionUse};
 pub use terminals::{EventPage, OpenSend, StoredTerminal, TerminalUpdate};

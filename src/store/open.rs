@@ -19,6 +19,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0003_profiles.sql")),
     M::up(include_str!("../../migrations/0004_pools.sql")),
     M::up(include_str!("../../migrations/0005_routes.sql")),
+    M::up(include_str!("../../migrations/0006_links_and_responses.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();

@@ -6,7 +6,10 @@ use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
 
 use super::json::Json;
 use super::threads::Durability::{Committed, Synced};
-use super::{Batch, Conversation, Exchange, Result, SessionUse, Store, events, sessions};
+use super::{
+    Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
+    responses, sessions,
+};
 use crate::turn::{Outcome, Request, Route, Status, Timestamp};
 
 /// Rises with each run accepted.
@@ -25,6 +28,8 @@ pub struct RunHead {
     /// As the client wrote it.
     pub model: String,
     pub session_name: Option<String>,
+    /// The bridge's own name for the session, if the client gave none.
+    pub implicit_session: Option<String>,
     pub cancel_on_disconnect: bool,
     pub started_at: Timestamp,
 }
@@ -76,6 +81,8 @@ pub struct Update {
     pub batch: Batch,
     pub fold_up_to: Option<u64>,
     pub end: Option<(Ending, Arc<Exchange>)>,
+    /// With the end of a run in an implicit session.
+    pub reached: Option<Reached>,
 }
 
 #[derive(Default)]
@@ -103,7 +110,11 @@ impl Progress {
 impl RunHead {
     /// The bridge keeps none for an upstream.
     pub fn conversation(&self) -> Option<Conversation> {
-        let name = self.session_name.clone().filter(|_| self.route == Route::Cli)?;
+        let name = self
+            .session_name
+            .clone()
+            .or(self.implicit_session.clone())
+            .filter(|_| self.route == Route::Cli)?;
         Some(Conversation { harness: self.harness.clone(), name })
     }
 
@@ -119,6 +130,7 @@ impl Store {
         &self,
         head: RunHead,
         request: Arc<Request>,
+        response: Option<KeptResponse>,
         dispatch: Option<Dispatch>,
     ) -> Result<RunNum> {
         self.write(Synced, move |connection| {
@@ -127,8 +139,8 @@ impl Store {
                 .execute(params![head.id, head.started_at])?;
             let num = connection
                 .prepare_cached(
-                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 )?
                 .insert(params![
                     head.id,
@@ -139,9 +151,11 @@ impl Store {
                     head.session_name,
                     head.cancel_on_disconnect,
                     head.started_at,
-                    Json(head.route)
+                    Json(head.route),
+                    head.implicit_session
                 ])?;
             connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
+            response.map_or(Ok(()), |kept| responses::keep(connection, num, &kept))?;
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
             Ok(num)
         })
@@ -176,6 +190,7 @@ impl Store {
             if is_first_end {
                 record_end(connection, run, end, update.batch.last_seq())?;
                 sessions::record_exchange(connection, run, exchange, end.at)?;
+                update.reached.iter().try_for_each(|reached| links::record(connection, run, reached))?;
             }
             Ok(())
         })
@@ -244,6 +259,7 @@ impl Store {
                 &format!("UPDATE runs SET output_swept = 1, workspace = NULL, folded_seq = events + 1 WHERE num {THOSE}"),
                 [&outputs],
             )?;
+            connection.execute(&format!("DELETE FROM responses WHERE run {THOSE}"), [&outputs])?;
             let identities = expired("identity_expires_at")?;
             connection.execute(&format!("DELETE FROM runs WHERE num {THOSE}"), [&identities])?;
             // It frees one page for each row that is read.
@@ -312,6 +328,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             harness: row.get("harness")?,
             model: row.get("model")?,
             session_name: row.get("session_name")?,
+            implicit_session: row.get("implicit_session")?,
             cancel_on_disconnect: row.get("cancel_on_disconnect")?,
             started_at: row.get("started_at")?,
         },

@@ -1,4 +1,4 @@
-//! Named conversations and their latest messages.
+//! Conversations and their latest messages.
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
 
@@ -38,6 +38,7 @@ pub struct Session {
 #[derive(Clone)]
 pub struct SessionUse {
     pub conversation: Conversation,
+    pub is_implicit: bool,
     /// `None` gives up the CLI's session, if there was one.
     pub cli_session: Option<String>,
     pub cwd: Option<String>,
@@ -96,9 +97,9 @@ impl Store {
         .await
     }
 
-    /// Latest used first.
+    /// Those that clients named, latest used first.
     pub async fn sessions(&self, limit: usize) -> Result<Vec<Session>> {
-        let sql = "SELECT * FROM sessions ORDER BY last_used_at DESC, num DESC LIMIT ?";
+        let sql = "SELECT * FROM sessions WHERE NOT is_implicit ORDER BY last_used_at DESC, num DESC LIMIT ?";
         self.read(move |connection| connection.prepare(sql)?.query_map([limit], session)?.collect()).await
     }
 
@@ -130,8 +131,8 @@ pub(super) fn record_use(
     let profile = used.profile.as_ref().map(Json);
     connection
         .prepare_cached(
-            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12)
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13)
              ON CONFLICT DO UPDATE
              SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
                  cli_session = ?11, slot = ?12
@@ -140,7 +141,7 @@ pub(super) fn record_use(
         .query_row(
             params![
                 name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
-                used.at, profile, used.cli_session, dispatch.slot,
+                used.at, profile, used.cli_session, dispatch.slot, used.is_implicit,
             ],
             |row| row.get(0),
         )

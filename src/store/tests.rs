@@ -38,12 +38,14 @@ impl Scratch {
             harness: "h".into(),
             model: "m".into(),
             session_name: Some("s".into()),
+            implicit_session: None,
             cancel_on_disconnect: false,
             started_at: 0,
         };
 
         let session = SessionUse {
             conversation: conversation(),
+            is_implicit: false,
             cwd: None,
             system: None,
             cli_session: None,
@@ -54,7 +56,7 @@ impl Scratch {
         };
         let dispatch =
             Dispatch { worker: "w".into(), slot: None, workspace: "x".into(), session: Some(session) };
-        self.claim(head, Arc::new(Request::default()), Some(dispatch)).await
+        self.claim(head, Arc::new(Request::default()), None, Some(dispatch)).await
     }
 
     async fn say(&self, run: RunNum, after: u64, word: &str, fold_up_to: Option<u64>) {

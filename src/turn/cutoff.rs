@@ -33,13 +33,11 @@ impl Cutter {
     /// Returns what can be shown now, which may be nothing.
     pub fn pass(&mut self, text: &str) -> String {
         self.held.push_str(text);
-        let found = self
-            .cutoff
-            .stop
-            .iter()
-            .filter_map(|stop| self.held.find(stop).map(|start| (start + stop.len(), start)));
-        match found.min() {
-            Some((_, start)) => self.release(start, Some(Finish::Stop)),
+        let find = |(index, stop): (usize, &String)| {
+            self.held.find(stop).map(|start| (start + stop.len(), start, index))
+        };
+        match self.cutoff.stop.iter().enumerate().filter_map(find).min() {
+            Some((_, start, index)) => self.release(start, Some(Finish::Sequence(index))),
             None => self.release(self.undecided_from(), None),
         }
     }
@@ -94,15 +92,15 @@ mod tests {
     #[test]
     fn the_answer_is_the_same_wherever_it_was_split() {
         for (text, stop, max_tokens, expected, finish) in [
-            ("a END b", &["END"][..], None, "a ", Some(Finish::Stop)),
-            ("a ENEND", &["END"], None, "a EN", Some(Finish::Stop)),
+            ("a END b", &["END"][..], None, "a ", Some(Finish::Sequence(0))),
+            ("a ENEND", &["END"], None, "a EN", Some(Finish::Sequence(0))),
             ("a EN", &["END"], None, "a EN", None),
-            ("abcd", &["abcd", "bc"], None, "a", Some(Finish::Stop)),
-            ("é→é→x", &["→x"], None, "é→é", Some(Finish::Stop)),
+            ("abcd", &["abcd", "bc"], None, "a", Some(Finish::Sequence(1))),
+            ("é→é→x", &["→x"], None, "é→é", Some(Finish::Sequence(0))),
             ("abcd", &[], Some(1), "abcd", None),
             ("abcde", &[], Some(1), "abcd", Some(Finish::Length)),
             ("abc→", &[], Some(1), "abc", Some(Finish::Length)),
-            ("abcdEND", &["END"], Some(1), "abcd", Some(Finish::Stop)),
+            ("abcdEND", &["END"], Some(1), "abcd", Some(Finish::Sequence(0))),
             ("abcdEN", &["END"], Some(1), "abcd", Some(Finish::Length)),
         ] {
             let halves = text.char_indices().map(|(at, _)| vec![&text[..at], &text[at..]]);

@@ -1,6 +1,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::FunctionCall;
+
 /// One piece of a turn's output.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +23,8 @@ pub enum Event {
         truncated: bool,
         is_error: bool,
     },
+    /// The model called one of the client's functions. They are numbered from 0, and end the run.
+    Call(usize, FunctionCall),
     /// One of a provider's own, as it came.
     Chunk(Box<RawValue>),
     /// Or else its whole reply.

@@ -1,10 +1,26 @@
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
+
+use super::{Function, FunctionCall};
 
 /// One message of a conversation. System text travels apart, in [`super::Turn::system`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub role: Role,
     pub parts: Vec<Part>,
+    /// An assistant's, which follow its parts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<FunctionCall>,
+    /// Set on a function's result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<ReplyTo>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplyTo {
+    pub call: String,
+    pub is_error: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,18 +50,53 @@ pub enum Image {
 }
 
 impl Message {
-    pub fn text(role: Role, text: impl Into<String>) -> Self {
-        Self { role, parts: vec![Part::Text(text.into())] }
+    pub fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self { role, parts, calls: Vec::new(), reply_to: None }
     }
 
-    /// The parts, one a line, with `[image]` standing for each image.
+    pub fn text(role: Role, text: impl Into<String>) -> Self {
+        Self::new(role, vec![Part::Text(text.into())])
+    }
+
+    pub fn answer(text: String, calls: Vec<FunctionCall>) -> Self {
+        let parts = Vec::from_iter((!text.is_empty()).then_some(Part::Text(text)));
+        Self { calls, ..Self::new(Role::Assistant, parts) }
+    }
+
+    pub fn result(call: String, is_error: bool, parts: Vec<Part>) -> Self {
+        Self { reply_to: Some(ReplyTo { call, is_error }), ..Self::new(Role::Tool, parts) }
+    }
+
+    /// The parts, with its calls or the call that it replies to put in words.
+    pub fn spelt_out(&self) -> impl Iterator<Item = Cow<'_, Part>> {
+        let words = |text| Cow::Owned(Part::Text(text));
+        let heading = self.reply_to.as_ref().map(|ReplyTo { call, is_error }| {
+            format!("[{call} {}]", if *is_error { "failed" } else { "returned" })
+        });
+        let calls = self
+            .calls
+            .iter()
+            .map(|FunctionCall { id, name, arguments }| format!("[called {name} with {arguments} as {id}]"));
+        heading.map(words).into_iter().chain(self.parts.iter().map(Cow::Borrowed)).chain(calls.map(words))
+    }
+
+    /// All of it, a part a line, with `[image]` standing for each image.
     pub fn to_text(&self) -> String {
-        let lines: Vec<&str> = self.parts.iter().map(|part| part.as_text().unwrap_or("[image]")).collect();
-        lines.join("\n")
+        let parts = Vec::from_iter(self.spelt_out());
+        Vec::from_iter(parts.iter().map(|part| part.as_text().unwrap_or("[image]"))).join("\n")
+    }
+
+    /// About what it takes in memory.
+    pub fn bytes(&self) -> usize {
+        let bytes =
+            |(Part::Text(text) | Part::Image(Image::Url(text) | Image::Base64 { data: text, .. })): &Part| {
+                text.len()
+            };
+        size_of::<Self>() + self.spelt_out().map(|part| bytes(&part)).sum::<usize>()
     }
 
     pub fn is_blank(&self) -> bool {
-        self.parts.iter().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty()))
+        self.spelt_out().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty()))
     }
 }
 
@@ -56,4 +107,19 @@ impl Part {
             Self::Image(_) => None,
         }
     }
+}
+
+/// How much text a model is given. An image's base64 is no measure of its tokens.
+pub fn prompt_chars<'a>(
+    system: Option<&str>,
+    messages: impl IntoIterator<Item = &'a Message>,
+    functions: &[Function],
+) -> usize {
+    let chars = |text: &str| text.chars().count();
+    let parts = messages.into_iter().flat_map(Message::spelt_out).map(|part| part.as_text().map_or(0, chars));
+    let declared = functions
+        .iter()
+        .flat_map(|it| [&it.name, &it.description, &it.parameters.schema])
+        .map(|text| chars(text));
+    parts.chain(declared).chain(system.map(chars)).sum()
 }

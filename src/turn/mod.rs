@@ -6,6 +6,7 @@
 mod cutoff;
 mod event;
 mod format;
+mod function;
 mod mcp;
 mod message;
 mod outcome;
@@ -21,8 +22,9 @@ use serde::{Deserialize, Serialize};
 pub use cutoff::{Cutoff, Cutter};
 pub use event::Event;
 pub use format::Format;
+pub use function::{Calling, Function, FunctionCall};
 pub use mcp::{Endpoint, McpServer, McpServers, Transport};
-pub use message::{Image, Message, Part, Role};
+pub use message::{Image, Message, Part, Role, prompt_chars};
 pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use profile::{Profile, ToolKind};
 pub use relayed::{Chunks, Refusal};
@@ -50,6 +52,24 @@ pub struct Request {
     pub cutoff: Cutoff,
     #[serde(default)]
     pub format: Option<Format>,
+    #[serde(default)]
+    pub functions: Vec<Function>,
+    #[serde(default)]
+    pub calling: Calling,
+    /// Set if it names no session, and may be continued all the same.
+    #[serde(default)]
+    pub links: Option<Links>,
+}
+
+/// A hash that stands for a conversation up to one of its messages.
+pub type Link = String;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Links {
+    /// Up to the last answer that the client resent.
+    pub resent: Option<Link>,
+    /// Up to the request's last message.
+    pub asked: Link,
 }
 
 /// Who answers a request.

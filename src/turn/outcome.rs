@@ -15,6 +15,10 @@ pub enum Outcome {
 #[serde(rename_all = "snake_case")]
 pub enum Finish {
     Stop,
+    /// At the stop sequence of this index.
+    Sequence(usize),
+    /// The CLI waits for the results of its calls.
+    Calls,
     Length,
     Refusal,
 }
@@ -55,6 +59,8 @@ pub enum FailureKind {
     McpServer,
     /// The answer is not the JSON that was asked for.
     FormatNotMet,
+    /// The model made no call, though one was required.
+    CallNotMade,
     /// The CLI exited, or broke its protocol.
     Crashed,
     TimedOut,
@@ -87,6 +93,10 @@ impl Outcome {
         }
     }
 
+    pub fn awaits_results(&self) -> bool {
+        matches!(self, Self::Done { finish: Finish::Calls, .. })
+    }
+
     pub fn failure_kind(&self) -> Option<FailureKind> {
         match self {
             Self::Failed(failure) => Some(failure.kind),
@@ -107,6 +117,18 @@ impl Usage {
         let [input_tokens, output_tokens] =
             [input_chars, output_chars].map(|chars| chars.div_ceil(CHARS_PER_TOKEN) as u64);
         Self { input_tokens, output_tokens, estimated: true, ..Self::default() }
+    }
+
+    /// What is left of a turn's usage once its earlier runs have reported `told`.
+    pub fn less(self, told: &Self) -> Self {
+        let input_tokens = self.input_tokens.saturating_sub(told.input_tokens);
+        Self {
+            input_tokens,
+            cached_tokens: self.cached_tokens.saturating_sub(told.cached_tokens).min(input_tokens),
+            output_tokens: self.output_tokens.saturating_sub(told.output_tokens),
+            cost_usd: self.cost_usd.map(|cost| (cost - told.cost_usd.unwrap_or_default()).max(0.0)),
+            ..self
+        }
     }
 
     /// Adds one more call of the model.

@@ -8,19 +8,22 @@ use super::child::Child;
 use super::inputs::{Inputs, Serial};
 use super::link::Job;
 use super::place::Place;
+use super::relay::Relay;
 use crate::config::Env;
 use crate::harness::{Driver, Exit, Launch, Start, Step};
 use crate::process;
 use crate::turn::{Failure, FailureKind};
 
 /// A CLI echoes whole prompts and answers, images included, on one line.
-const MAX_LINE_BYTES: usize = 64 << 20;
+pub const MAX_LINE_BYTES: usize = 64 << 20;
 
 pub struct Cli {
     pub child: Child,
     pub driver: Box<dyn Driver>,
     /// The CLI's own session id, once it has told.
     pub session: Option<String>,
+    /// The last one that it was heard through.
+    pub relay: Option<Relay>,
     launch: Launch,
     env: Env,
     partial_line: Vec<u8>,
@@ -33,25 +36,27 @@ impl Cli {
         serial: Serial,
         job: &Job,
         home: &Home,
+        relay: &[String],
         place: &Rc<dyn Place>,
         inputs: &Inputs,
     ) -> Result<Self, Failure> {
         let (launch, dir) = (&job.launch, place.files_dir());
         let startup =
-            Start { launch, resume: job.resume.as_deref(), turn: &job.turn, dir: &dir }.startup()?;
+            Start { launch, resume: job.resume.as_deref(), turn: &job.turn, dir: &dir, relay }.startup()?;
         place.prepare(job, &startup.files)?;
 
         let defaults = startup.default_env.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         let env = defaults.chain(launch.env.clone()).chain(startup.env).collect();
-        let relay =
+        let terminal =
             [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
         let words =
-            [if startup.is_in_terminal { relay } else { launch.command.clone() }, startup.args].concat();
+            [if startup.is_in_terminal { terminal } else { launch.command.clone() }, startup.args].concat();
         let child = Child::spawn(serial, place, &words, &env, &launch.cwd, inputs);
         Ok(Self {
             child: child.map_err(|error| cannot_start(launch, &error))?,
             driver: startup.driver,
             session: None,
+            relay: None,
             launch: launch.clone(),
             env,
             partial_line: Vec::new(),

@@ -10,6 +10,11 @@ impl Home {
         self.0.join("socket")
     }
 
+    /// For a CLI's calls of functions, if they come by relay.
+    pub fn relay(&self) -> PathBuf {
+        self.0.join("relay")
+    }
+
     pub fn spool(&self) -> PathBuf {
         self.0.join("spool")
     }

@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::link::Command;
+use super::relay::Relay;
 use crate::process::link::MAX_LINE_BYTES;
 
 pub enum Input {
@@ -22,6 +23,7 @@ pub enum Input {
     CliOutput(Serial, Vec<u8>),
     CliOutputClosed(Serial),
     CliLog(Serial, String),
+    Relayed(Relay, Vec<u8>),
     ChildExited,
     Terminate,
 }

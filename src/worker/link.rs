@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
 use crate::process::container::Container;
-use crate::turn::{Cutoff, Event, Format, Message, Outcome, Turn};
+use crate::turn::{Calling, Cutoff, Event, Format, Message, Outcome, Turn};
 
 pub const VERSION: u32 = 1;
 
@@ -40,6 +40,8 @@ pub struct Hello {
     pub run: Option<String>,
     /// As in the last [`Report::Ended`].
     pub left_running: bool,
+    /// Whether its CLI is waiting for the results of functions.
+    pub awaits_results: bool,
     /// The name of the last job's.
     pub container: Option<String>,
 }
@@ -67,6 +69,11 @@ pub struct Job {
     /// What came before `turn`. Sent to the CLI only when it starts a session afresh.
     pub history: Vec<Message>,
     pub turn: Turn,
+    /// The new messages, if all are results of functions. A CLI that waits for just these gets them in place of `turn`.
+    pub results: Vec<Message>,
+    pub calling: Calling,
+    /// How long the CLI is kept waiting for results.
+    pub result_wait: Duration,
     pub cutoff: Cutoff,
     /// Then no text is shown until it is known to fit.
     pub format: Option<Format>,

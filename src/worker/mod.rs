@@ -9,6 +9,7 @@ mod home;
 mod inputs;
 pub mod link;
 mod place;
+pub mod relay;
 mod spool;
 mod transcript;
 
@@ -96,7 +97,10 @@ impl Worker {
         while !self.conversation.is_over {
             self.conversation.spool.iter_mut().for_each(Spool::flush_patiently);
             self.note_if_orphaned();
-            let leave_at = self.orphaned_at.map(|since| since + self.orphan_time);
+            let leave_at = self
+                .orphaned_at
+                .filter(|_| !self.conversation.awaits_results())
+                .map(|since| since + self.orphan_time);
             let now = Instant::now();
             let input = match self.conversation.deadline().into_iter().chain(leave_at).min() {
                 // Checked before any input, so that a flood of output cannot put it off.
@@ -123,6 +127,7 @@ impl Worker {
             Input::CliOutput(serial, output) => self.conversation.on_output(serial, &output),
             Input::CliOutputClosed(serial) => self.conversation.on_output_closed(serial),
             Input::CliLog(serial, line) => self.conversation.on_log(serial, &line),
+            Input::Relayed(relay, line) => self.conversation.on_relayed(relay, &line),
             Input::ChildExited => self.conversation.on_child_exited(),
             Input::Terminate => return ControlFlow::Break(()),
         }
@@ -166,6 +171,7 @@ impl Worker {
                     pid: rustix::process::getpid().as_raw_pid(),
                     run: self.run.clone(),
                     left_running,
+                    awaits_results: self.conversation.awaits_results(),
                     container: self.conversation.container().map(|container| container.name.clone()),
                 },
                 &mut hello,

@@ -1,7 +1,7 @@
 //! A turn's output as its client is to see it: cut off where that asked, numbered, and counted.
 
 use super::link::{Job, Report};
-use crate::turn::{Cutter, Event, Finish, Format, Turn, Usage};
+use crate::turn::{Cutter, Event, Finish, Format, FunctionCall, Usage, prompt_chars};
 
 /// Of a tool's input or output, where that is shown as reasoning.
 const NARRATED_CHARS: usize = 200;
@@ -9,7 +9,7 @@ const NARRATED_CHARS: usize = 200;
 pub struct Transcript {
     cutter: Cutter,
     narrates_tools: bool,
-    /// If the answer must be JSON: the text since the last tool, which nobody has been shown.
+    /// If the answer must be JSON or a call: the text since the last tool, which nobody has been shown.
     pub draft: Option<String>,
     last_seq: u64,
     output_chars: usize,
@@ -30,7 +30,7 @@ impl Transcript {
         Self {
             cutter: Cutter::new(job.cutoff.clone()),
             narrates_tools: job.narrates_tools,
-            draft: job.format.as_ref().map(|_| String::new()),
+            draft: (job.format.is_some() || job.calling.is_required).then(String::new),
             last_seq: 0,
             output_chars: 0,
             used_tools: false,
@@ -90,8 +90,12 @@ impl Transcript {
                 reports.extend([event].into_iter().chain(narration).map(|event| self.number(event)));
             }
             event => {
-                self.output_chars +=
-                    if let Event::Reasoning(text) = &event { text.chars().count() } else { 0 };
+                self.output_chars += match &event {
+                    Event::Reasoning(text) | Event::Call(_, FunctionCall { arguments: text, .. }) => {
+                        text.chars().count()
+                    }
+                    _ => 0,
+                };
                 reports.push(self.number(event));
             }
         }
@@ -119,10 +123,12 @@ impl Transcript {
     }
 
     /// For a CLI that reports no usage.
-    pub fn estimate_usage(&self, turn: &Turn) -> Usage {
-        let texts = turn.messages.iter().flat_map(|message| &message.parts).filter_map(|part| part.as_text());
-        let input_chars: usize = texts.chain(turn.system.as_deref()).map(|text| text.chars().count()).sum();
-        Usage::estimate(input_chars, self.output_chars)
+    pub fn estimate_usage(&self, job: &Job) -> Usage {
+        let messages = job.history.iter().chain(&job.turn.messages);
+        Usage::estimate(
+            prompt_chars(job.turn.system.as_deref(), messages, &job.launch.tools.functions),
+            self.output_chars,
+        )
     }
 
     fn show(&mut self, text: String) -> Option<Report> {

@@ -5,11 +5,16 @@ use super::output::{Capabilities, Initialized, Notification, Opened, Prompted, U
 use super::session::{self, Choice, Session};
 use super::tools::{Tools, Trespass};
 use super::{Quirks, initialize_params};
+use crate::harness::functions::OpenCalls;
+use crate::harness::functions::mcp::{self, Served, content_block};
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope};
 use crate::harness::second_try::SecondTry;
-use crate::harness::{Counting, Driver, Exit, Launch, Start, Step, describe};
-use crate::turn::{self, Effort, Event, Failure, FailureKind, Finish, Image, Part, Timestamp, Turn, Usage};
+use crate::harness::{Counting, Driver, Exit, FUNCTION_SERVER, Launch, Start, Step, describe};
+use crate::turn::{
+    self, Effort, Endpoint, Event, Failure, FailureKind, Finish, McpServer, McpServers, Message, Part,
+    Timestamp, Turn, Usage,
+};
 
 const MAX_STATUS_BYTES: usize = 1 << 20;
 /// Some seconds' worth. After that, the agent's own word on the turn stands.
@@ -19,6 +24,8 @@ const MAX_RESTARTS: u8 = 2;
 pub struct Acp {
     quirks: Box<dyn Quirks>,
     launch: Launch,
+    /// The request's, and the relay.
+    servers: McpServers,
     resume: Option<String>,
     /// `None` until the agent has answered `initialize`.
     capabilities: Option<Capabilities>,
@@ -49,6 +56,8 @@ struct ActiveTurn {
     unsent: Vec<Part>,
     began: Timestamp,
     tools: Tools,
+    /// With the id of the MCP request for each.
+    functions: OpenCalls<Box<RawValue>>,
     second_try: SecondTry,
     interrupted: bool,
     has_output: bool,
@@ -68,6 +77,7 @@ impl Driver for Acp {
             unsent: self.quirks.prompt(turn),
             began: turn::now(),
             tools: Tools::new(self.launch.tools.clone()),
+            functions: OpenCalls::default(),
             second_try: SecondTry::default(),
             interrupted: false,
             has_output: false,
@@ -122,6 +132,27 @@ impl Driver for Acp {
                 }
             }
         }
+        self.advance_functions(steps);
+    }
+
+    fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.functions.reply(result);
+        }
+        self.advance_functions(steps);
+    }
+
+    fn on_relayed(&mut self, line: &[u8], steps: &mut Vec<Step>) {
+        let turn = self.turn.as_mut().filter(|turn| !turn.interrupted);
+        match (mcp::serve(&self.launch.tools.functions, line), turn) {
+            (Served::Reply(reply), _) => steps.push(Step::Relay(reply)),
+            (Served::Call(id, call), Some(turn)) => {
+                turn.functions.ask(None, &call.name, call.arguments, id.to_owned())
+            }
+            (Served::Call(id, _), None) => steps.push(Step::Relay(mcp::refusal(id))),
+            (Served::Nothing, _) => {}
+        }
+        self.advance_functions(steps);
     }
 
     fn on_log(&mut self, line: &str, steps: &mut Vec<Step>) {
@@ -152,6 +183,11 @@ impl Driver for Acp {
 
 impl Acp {
     pub(super) fn new(start: &Start<'_>, quirks: impl Quirks + 'static) -> Self {
+        let mut servers = start.launch.tools.mcp.clone();
+        if let [command, args @ ..] = start.relay {
+            let endpoint = Endpoint::Stdio { command: command.clone(), args: args.to_vec(), env: [].into() };
+            servers.insert(FUNCTION_SERVER.into(), McpServer { endpoint, timeout: None });
+        }
         Self {
             quirks: Box::new(quirks),
             launch: start.launch.clone(),
@@ -159,10 +195,22 @@ impl Acp {
             capabilities: None,
             session: None,
             calls: Calls::default(),
-            servers_are_up: start.launch.tools.mcp.is_empty(),
+            servers_are_up: servers.is_empty(),
+            servers,
             has_prompted: false,
             restarts: 0,
             turn: None,
+        }
+    }
+
+    fn advance_functions(&mut self, steps: &mut Vec<Step>) {
+        let Some(turn) = &mut self.turn else { return };
+        steps.extend(
+            turn.functions.due().into_iter().map(|(id, result)| Step::Relay(mcp::result(&id, result))),
+        );
+        // The relay can overtake the agent's own output, where the text before the call is.
+        if turn.tools.are_at_work() {
+            steps.extend(turn.functions.tell(None));
         }
     }
 
@@ -180,7 +228,7 @@ impl Acp {
         let Some(capabilities) = &self.capabilities else {
             return Ok(Some((Call::Initialize, "initialize", initialize_params())));
         };
-        let servers = &self.launch.tools.mcp;
+        let servers = &self.servers;
         if let Some(why) = capabilities.objection(&turn.unsent, servers) {
             return Err(Step::failed(FailureKind::InvalidRequest, why));
         }
@@ -248,7 +296,7 @@ impl Acp {
 
     fn check_server(&mut self, line: &str, steps: &mut Vec<Step>) {
         if let Some((name, why)) =
-            self.quirks.dead_server(line).filter(|dead| self.launch.tools.mcp.contains_key(dead.0))
+            self.quirks.dead_server(line).filter(|dead| self.servers.contains_key(dead.0))
         {
             self.end(Step::mcp_failed(name, why), steps);
         }
@@ -281,7 +329,7 @@ impl Acp {
         let answered = match prompted.finish() {
             None => Step::failed(FailureKind::Provider, "the agent gave up the turn"),
             // And some report a provider's error that way.
-            Some(Finish::Stop) if !turn.has_output => Step::failed(
+            Some(Finish::Stop) if !turn.has_output && !turn.tools.were_used => Step::failed(
                 FailureKind::Provider,
                 "the agent ended the turn with no output; see its own log",
             ),
@@ -341,14 +389,5 @@ impl Acp {
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
         steps.extend(self.turn.take().map(|_| last));
-    }
-}
-
-fn content_block(part: Part) -> Value {
-    match part {
-        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
-        Part::Image(Image::Base64 { media_type, data }) => {
-            json!({ "type": "image", "mimeType": media_type, "data": data })
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! Gemini CLI.
 
+use std::time::Duration;
+
 use super::driver::Acp;
 use super::{Quirks, SUPPORTS, probe_input, read_probe};
 use crate::harness::probe::Next;
@@ -21,6 +23,7 @@ pub const DESCRIPTION: Description = Description {
     state_dirs: &[".gemini"],
     forgets_unfinished_turns: true,
     project_code,
+    call_timeout: Duration::from_secs(600),
     ..Description::of(
         Program::OnPath("gemini"),
         startup,
@@ -54,7 +57,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let mut startup =
         Startup { default_env: DEFAULT_ENV, ..Startup::new(&["--acp"], Acp::new(start, Gemini)) };
     startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(tools));
-    if !tools.mcp.is_empty() {
+    if tools.has_servers() {
         // The only place where it tells of a server that did not start.
         startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
     }
@@ -65,8 +68,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     startup.args.push(format!("--admin-policy={policy}"));
     if tools.is_limited() {
         // An empty list would allow every server.
-        let servers =
-            Vec::from_iter(tools.mcp.keys().map(String::as_str).chain(["cli-bridge.none"])).join(",");
+        let servers = Vec::from_iter(tools.server_names().chain(["cli-bridge.none"])).join(",");
         startup.args.extend([format!("--allowed-mcp-server-names={servers}"), "--extensions=none".into()]);
     }
     Ok(startup)
@@ -74,7 +76,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
 
 /// In a directory that it does not trust it runs no hook, but silently drops MCP servers too.
 fn is_trusted(tools: &Toolbox) -> bool {
-    !tools.is_limited() || !tools.mcp.is_empty()
+    !tools.is_limited() || tools.has_servers()
 }
 
 fn project_code(tools: &Toolbox) -> &'static [ProjectCode] {

@@ -47,10 +47,13 @@ const OTHER_TOOLS: &str =
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
-    let disabled = Vec::from_iter(UNATTENDED.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
+    let spare_functions =
+        |tool| if tool == "mcp__*" && tools.has_functions() { "mcp__!(client__*)" } else { tool };
+    let denied = tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(spare_functions);
+    let disabled = Vec::from_iter(UNATTENDED.split(' ').chain(denied));
     let kimi = Kimi { sessions: start.cli_home("KIMI_CODE_HOME", ".kimi-code").join("sessions"), disabled };
     let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(&["acp"], Acp::new(start, kimi)) };
-    if !tools.mcp.is_empty() {
+    if tools.has_servers() {
         startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
     }
     Ok(startup)

@@ -16,7 +16,8 @@ use super::json::part;
 use super::probe::Next;
 use super::rpc::{self, Envelope, RpcError};
 use super::{
-    Description, Findings, Images, Limits, Login, Program, SessionFile, Startup, Step, Supports, prompt,
+    Description, Findings, Functions, Images, Limits, Login, Program, SessionFile, Startup, Step, Supports,
+    prompt,
 };
 use crate::turn::{Failure, FailureKind, Part, Role, Timestamp, Transport, Turn, Usage};
 use driver::Acp;
@@ -25,7 +26,13 @@ use driver::Acp;
 pub const ANY_AGENT: Description = Description::of(
     Program::Configured,
     |start| Ok(Startup::new(&[], Acp::new(start, AnyAgent))),
-    Supports { limits: Limits::ByRefusal, mcp_timeout: false, mcp_with_limits: false, ..SUPPORTS },
+    Supports {
+        limits: Limits::ByRefusal,
+        mcp_timeout: false,
+        mcp_with_limits: false,
+        functions: Functions::None,
+        ..SUPPORTS
+    },
 );
 
 pub const ECHO: Description = Description {
@@ -43,7 +50,8 @@ pub const ECHO: Description = Description {
     )
 };
 
-const SUPPORTS: Supports = Supports { images: Images::Inline, ..Supports::EVERYTHING };
+const SUPPORTS: Supports =
+    Supports { images: Images::Inline, functions: Functions::ByRelay, ..Supports::EVERYTHING };
 
 /// Where one agent departs from the protocol, or fills a gap in it.
 trait Quirks {

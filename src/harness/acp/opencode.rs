@@ -66,7 +66,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     if let Some(system) = system {
         config["instructions"] = json!([startup.add_file(start, "system.md", system)]);
     }
-    if !tools.mcp.is_empty() {
+    if tools.has_servers() {
         config["experimental"]["mcp_timeout"] = json!(tools.longest_mcp_timeout_ms());
     }
     // A sub-agent's requests for permission never reach the bridge, so the turn would wait for ever.
@@ -76,7 +76,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         // that matches wins, and `*` sorts first.
         let denied =
             tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(|tool| (tool.into(), "deny".into()));
-        let rules = denied.chain(tools.mcp.keys().map(|name| (format!("{name}_*"), "allow".into())));
+        let rules = denied.chain(tools.server_names().map(|name| (format!("{name}_*"), "allow".into())));
         config["agent"][LIMITED_AGENT] = json!({ "mode": "primary", "permission": Map::from_iter(rules) });
         (config["lsp"], config["formatter"]) = (Value::Bool(false), Value::Bool(false));
         startup.set("OPENCODE_DISABLE_PROJECT_CONFIG", 1);

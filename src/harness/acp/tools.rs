@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 
 use super::output::{PermissionRequest, Update};
-use crate::harness::{Step, Toolbox};
+use crate::harness::{FUNCTION_SERVER, Step, Toolbox};
 use crate::turn::{Event, Permissions, ToolKind};
 
 /// Calls that an agent opens and never closes must not add up without end.
@@ -40,6 +40,12 @@ impl Tools {
         self.were_used = true;
         let Some((id, call)) = note(&mut self.open, update) else { return Ok(()) };
         let name = call.name.clone().unwrap_or_default();
+        let is_over = matches!(status, "completed" | "failed");
+        // The client hears of these through the relay.
+        if is_function(&self.toolbox, call) {
+            self.open.retain(|other, _| !is_over || *other != id);
+            return Ok(());
+        }
         // The arguments are not known while a call is pending.
         if status != "pending" && !std::mem::replace(&mut call.announced, true) {
             steps.push(Step::Event(Event::ToolUse {
@@ -48,7 +54,7 @@ impl Tools {
                 input: call.input.take(),
             }));
         }
-        if let "completed" | "failed" = status {
+        if is_over {
             let call = self.open.remove(&id).unwrap_or_default();
             steps.push(Step::Event(Event::tool_result(id, output, status == "failed")));
             if status == "completed" && !call.refused && !allows(&self.toolbox, &call) {
@@ -56,6 +62,10 @@ impl Tools {
             }
         }
         Ok(())
+    }
+
+    pub fn are_at_work(&self) -> bool {
+        !self.open.is_empty()
     }
 
     /// The id of the option to answer with. Never an "always" one, which an agent may write to its settings.
@@ -82,6 +92,17 @@ fn note<'a>(open: &'a mut HashMap<String, Call>, update: Update<'_>) -> Option<(
     Some((id, call))
 }
 
+/// Each agent has its own way to join the names of a server and its tool.
+fn is_function(toolbox: &Toolbox, call: &Call) -> bool {
+    let title = call.name.as_deref().unwrap_or_default();
+    let name = title
+        .strip_prefix(&format!("mcp__{FUNCTION_SERVER}__"))
+        .or_else(|| title.strip_prefix(&format!("{FUNCTION_SERVER}_")))
+        .or_else(|| title.strip_suffix(&format!(" ({FUNCTION_SERVER} MCP Server)")));
+    matches!(call.kind.as_deref(), None | Some("other"))
+        && toolbox.functions.iter().any(|function| name == Some(&function.name))
+}
+
 fn allows(toolbox: &Toolbox, call: &Call) -> bool {
     match call.kind.as_deref() {
         Some("read" | "search" | "think") => toolbox.permissions > Permissions::None,
@@ -89,6 +110,6 @@ fn allows(toolbox: &Toolbox, call: &Call) -> bool {
         Some("edit" | "delete" | "move") => toolbox.has(ToolKind::Edit),
         Some("fetch") => toolbox.has(ToolKind::Web),
         // A server's tools have no kind. An agent gets servers with limits only if its other tools are gone.
-        _ => !toolbox.is_limited() || !toolbox.mcp.is_empty(),
+        _ => !toolbox.is_limited() || !toolbox.mcp.is_empty() || is_function(toolbox, call),
     }
 }

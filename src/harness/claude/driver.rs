@@ -3,14 +3,17 @@ use std::collections::VecDeque;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::functions::{self, Calls};
 use super::output::{
     AbandonedBlocks, ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult,
 };
 use crate::harness::driver::schema_slot;
 use crate::harness::json::{Text, part};
 use crate::harness::second_try::SecondTry;
-use crate::harness::{Driver, Step, Toolbox, prompt};
-use crate::turn::{Effort, Event, FailureKind, Format, Image, Part, Permissions, Timestamp, Turn};
+use crate::harness::{Driver, FUNCTION_SERVER, Step, Toolbox, prompt};
+use crate::turn::{
+    self, Effort, Event, FailureKind, Format, Function, Image, Part, Permissions, Timestamp, Turn,
+};
 
 pub struct Claude {
     tools: Toolbox,
@@ -46,6 +49,7 @@ struct ActiveTurn {
     /// Whether the block that the next `assistant` line repeats has already come as deltas.
     streamed: bool,
     second_try: SecondTry,
+    calls: Calls,
     complaint: Option<String>,
     limit_lifts_at: Option<Timestamp>,
 }
@@ -95,14 +99,20 @@ impl Driver for Claude {
     fn read(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
         let Ok(line) = serde_json::from_slice::<Line<'_>>(bytes) else { return };
         match line.kind {
-            "control_request" => steps.extend(self.answer(&line)),
+            "control_request" => self.on_request(&line, steps),
             "control_response" => self.on_response(part(line.response), steps),
             "result" => self.on_result(bytes, steps),
             _ => {
                 if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unsent.is_none()) {
-                    turn.read(line, steps);
+                    turn.read(line, &self.tools.functions, steps);
                 }
             }
+        }
+    }
+
+    fn reply(&mut self, result: turn::Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.calls.reply(result, steps);
         }
     }
 }
@@ -130,10 +140,17 @@ impl Claude {
                 request
                     .extend(self.system.clone().map(|system| ("appendSystemPrompt".into(), system.into())));
                 request.extend(self.format.as_ref().map(|_| ("jsonSchema".into(), schema_slot())));
+                request.extend(
+                    self.tools.has_functions().then(|| ("sdkMcpServers".into(), json!([FUNCTION_SERVER]))),
+                );
                 request.into()
             }
             Control::SetServers => {
-                json!({ "subtype": "mcp_set_servers", "servers": std::mem::take(&mut self.mcp_servers) })
+                // It drops a server that this leaves out.
+                let mut servers = std::mem::take(&mut self.mcp_servers);
+                let own = (FUNCTION_SERVER.into(), json!({ "type": "sdk", "name": FUNCTION_SERVER }));
+                servers.extend(self.tools.has_functions().then_some(own));
+                json!({ "subtype": "mcp_set_servers", "servers": servers })
             }
             Control::SetModel(model) => {
                 json!({ "subtype": "set_model", "model": model.as_deref().unwrap_or("default") })
@@ -181,12 +198,22 @@ impl Claude {
     }
 
     /// The CLI waits for an answer to each of its requests, so even an unknown one gets one.
-    fn answer(&self, line: &Line<'_>) -> Option<Step> {
-        let id = line.request_id?;
-        let wanted = self.turn.as_ref().is_some_and(|turn| !turn.queued && !turn.interrupted);
+    fn on_request(&mut self, line: &Line<'_>, steps: &mut Vec<Step>) {
+        let Some(id) = line.request_id else { return };
+        let turn = self.turn.as_mut().filter(|turn| !turn.queued && !turn.interrupted);
+        let wanted = turn.is_some();
         // Written by hand so that the tool's input goes back byte for byte.
         let verdict = match part::<ControlRequest<'_>>(line.request) {
-            Some(ControlRequest { subtype: "can_use_tool", input, tool_name })
+            Some(ControlRequest { subtype: "mcp_message", message: Some(message), .. }) => {
+                return functions::serve(
+                    &self.tools.functions,
+                    id,
+                    message,
+                    turn.map(|turn| &mut turn.calls),
+                    steps,
+                );
+            }
+            Some(ControlRequest { subtype: "can_use_tool", input, tool_name, .. })
                 if wanted && self.allows(&tool_name) =>
             {
                 let input = input.map_or("{}", RawValue::get);
@@ -197,15 +224,15 @@ impl Claude {
             }
             _ => r#""subtype":"error","error":"Not supported.""#.into(),
         };
-        Some(Step::Write(format!(
+        steps.push(Step::Write(format!(
             r#"{{"type":"control_response","response":{{"request_id":{id},{verdict}}}}}"#
-        )))
+        )));
     }
 
     /// With `read-only` it asks only to read outside its directory, which is refused.
     fn allows(&self, tool: &str) -> bool {
         self.tools.permissions == Permissions::Full
-            || self.tools.mcp.keys().any(|server| tool.starts_with(&format!("mcp__{server}__")))
+            || self.tools.server_names().any(|server| tool.starts_with(&format!("mcp__{server}__")))
     }
 
     fn on_result(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
@@ -236,7 +263,7 @@ impl Claude {
 }
 
 impl ActiveTurn {
-    fn read(&mut self, line: Line<'_>, steps: &mut Vec<Step>) {
+    fn read(&mut self, line: Line<'_>, functions: &[Function], steps: &mut Vec<Step>) {
         if line.kind == "command_lifecycle" && line.command_uuid.as_ref() == Some(&self.prompt_id) {
             self.queued = part(line.state) == Some("queued");
         }
@@ -253,15 +280,17 @@ impl ActiveTurn {
                 if let Some(AbandonedBlocks { from_block_index }) = part(line.abandoned_blocks) {
                     self.second_try.drop_blocks_from(from_block_index);
                     self.streamed = false;
+                    self.calls.end_message(steps);
                 }
                 if let Some(event) = part(line.event) {
+                    self.calls.on_stream_event(&event, steps);
                     self.on_stream_event(event, steps);
                 }
             }
             ("assistant", _) if line.error.is_some() => self.complaint = part(line.error),
             ("assistant" | "user", _) => {
                 if let Some(message) = part(line.message) {
-                    self.on_message(message, line.kind == "assistant", steps);
+                    self.on_message(message, line.kind == "assistant", functions, steps);
                 }
             }
             ("rate_limit_event", _) => {
@@ -283,12 +312,20 @@ impl ActiveTurn {
         }
     }
 
-    fn on_message(&mut self, message: Message<'_>, from_model: bool, steps: &mut Vec<Step>) {
+    fn on_message(
+        &mut self,
+        message: Message<'_>,
+        from_model: bool,
+        functions: &[Function],
+        steps: &mut Vec<Step>,
+    ) {
         // After a broken stream the CLI asks again without streaming, and the text comes only here.
         let is_news = from_model && !std::mem::take(&mut self.streamed);
         let is_news = is_news && message.model.as_deref() != Some("<synthetic>");
         for block in message.content {
-            if let Some(event) =
+            if self.calls.takes(&block, functions) {
+                steps.extend(self.second_try.settle().map(Step::Event));
+            } else if let Some(event) =
                 block.tool_event().or_else(|| words(block.text, block.thinking).filter(|_| is_news))
             {
                 self.second_try.tell(0, event, steps);

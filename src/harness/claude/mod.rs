@@ -2,6 +2,7 @@
 
 pub(super) mod claudish;
 mod driver;
+mod functions;
 pub(super) mod output;
 #[cfg(test)]
 mod tests;
@@ -87,6 +88,10 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let driver = driver::Claude::new(launch.tools.clone(), Map::from_iter(servers), turn);
     let mut startup = Startup { default_env: DEFAULT_ENV, env: shield.env, ..Startup::new(ARGS, driver) };
     startup.args.extend(shared_args(&launch.tools, turn));
+    if launch.tools.has_functions() {
+        // Otherwise it may give up a call after five minutes of silence.
+        startup.set("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", 0);
+    }
     // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
     startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));
     startup.args.extend(resume.map(|id| format!("--resume={id}")));

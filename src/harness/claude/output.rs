@@ -47,6 +47,10 @@ pub struct StreamEvent<'a> {
     #[serde(default)]
     pub index: u64,
     pub delta: Option<Delta>,
+    #[serde(borrow)]
+    pub message: Option<&'a RawValue>,
+    #[serde(borrow)]
+    pub usage: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -104,6 +108,9 @@ pub struct ControlRequest<'a> {
     pub input: Option<&'a RawValue>,
     #[serde(default)]
     pub tool_name: String,
+    /// For an MCP server that the bridge holds.
+    #[serde(borrow)]
+    pub message: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]

@@ -5,13 +5,13 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
-use super::{initialize_params, thread};
+use super::{functions, initialize_params, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope, Response};
 use crate::harness::second_try::SecondTry;
 use crate::harness::{Driver, Launch, Login, Start, Step, prompt};
-use crate::turn::{Event, FailureKind, Finish, Image, Part, Timestamp, Turn, Usage};
+use crate::turn::{Event, FailureKind, Finish, Image, Message, Part, Timestamp, Turn, Usage};
 
 /// What every model of its catalogue takes. It passes on any other word unchecked.
 const EFFORTS: [&str; 4] = ["low", "medium", "high", "xhigh"];
@@ -47,6 +47,7 @@ struct ActiveTurn {
     streamed: bool,
     /// A whole message was the last thing told, so another is a new paragraph.
     follows_message: bool,
+    functions: functions::Calls,
     usage: Option<Usage>,
 }
 
@@ -58,6 +59,10 @@ impl Driver for Codex {
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
         self.turn = Some(ActiveTurn { asked: turn.clone(), ..ActiveTurn::default() });
         match self.thread {
+            // Only a new thread takes tools.
+            None if self.resume.is_some() && self.launch.tools.has_functions() => {
+                self.end(Step::SessionLost, steps)
+            }
             None => {
                 steps.push(Step::call(&mut self.calls, Call::Initialize, "initialize", initialize_params()))
             }
@@ -80,6 +85,12 @@ impl Driver for Codex {
 
     fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
         let Ok(message) = serde_json::from_slice::<Envelope<'_>>(line) else { return };
+        if let (Some(turn @ ActiveTurn { interrupted: false, .. }), Some(thread)) =
+            (&mut self.turn, &self.thread)
+            && turn.functions.takes(&message, thread, steps)
+        {
+            return;
+        }
         match (message.method.as_deref(), message.id) {
             (Some(method), Some(id)) => steps.push(self.answer(method, id)),
             (Some(method), None) => {
@@ -94,6 +105,12 @@ impl Driver for Codex {
                     self.end(last, steps);
                 }
             }
+        }
+    }
+
+    fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.functions.reply(result, steps);
         }
     }
 }
@@ -151,15 +168,21 @@ impl Codex {
         let Some(ActiveTurn { asked, .. }) = &mut self.turn else { return };
         let mut params = thread::params(&self.launch, &self.private_dir, own_servers);
         params["model"] = json!(asked.model);
+        let tools =
+            self.launch.tools.has_functions().then(|| functions::declaration(&self.launch.tools.functions));
+        if tools.is_some() {
+            (params["dynamicTools"], params["experimentalRawEvents"]) = (schema_slot(), true.into());
+        }
         let method = if let Some(id) = &self.resume {
             (params["threadId"], params["excludeTurns"]) = (id.as_str().into(), true.into());
             "thread/resume"
         } else {
             params["developerInstructions"] = json!(asked.system.take());
-            params["ephemeral"] = self.launch.is_one_off.into();
+            // A thread would keep its tools for a turn that has none.
+            params["ephemeral"] = (self.launch.is_one_off || tools.is_some()).into();
             "thread/start"
         };
-        steps.push(Step::call(&mut self.calls, Call::Open, method, params));
+        steps.push(Step::call(&mut self.calls, Call::Open, method, params).with_text(tools.as_deref()));
     }
 
     fn send_turn(&mut self, steps: &mut Vec<Step>) {
@@ -228,6 +251,7 @@ impl Codex {
             ("error", ..) if notice.will_retry => {
                 turn.second_try.drop_message();
                 turn.streamed = false;
+                turn.functions.end_message(steps);
                 steps.extend(part(notice.error).map(TurnError::failure).map(Step::Retrying));
             }
             ("turn/completed", .., Some(ended)) => {

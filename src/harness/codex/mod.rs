@@ -1,6 +1,7 @@
 //! Codex, as one `app-server` process for each conversation.
 
 mod driver;
+mod functions;
 mod output;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use crate::harness::Launch;
+use crate::harness::{FUNCTION_SERVER, Launch};
 use crate::turn::{Endpoint, McpServer, Permissions};
 
 const SANDBOX_PROFILE: &str = "cli_bridge";
@@ -54,6 +54,10 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
         set("features.shell_tool", false.into());
         set("features.view_image", false.into());
         set("features.code_mode.excluded_tool_namespaces", json!(["functions"]));
+    }
+    if launch.tools.has_functions() {
+        // Otherwise most models can call them only from JavaScript, which stops waiting after 30 s.
+        set("features.code_mode.direct_only_tool_namespaces", json!([FUNCTION_SERVER]));
     }
     set("mcp_servers", servers.into());
     params["config"] = config.into();

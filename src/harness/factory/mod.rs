@@ -12,7 +12,8 @@ use super::rpc::{self, Envelope};
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
-    Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox,
+    Description, Findings, Functions, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
+    Toolbox,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
 
@@ -30,7 +31,12 @@ pub const DESCRIPTION: Description = Description {
     ..Description::of(Program::OnPath("droid"), startup, SUPPORTS)
 };
 
-const SUPPORTS: Supports = Supports { images: Images::Inline, mcp_timeout: false, ..Supports::EVERYTHING };
+const SUPPORTS: Supports = Supports {
+    images: Images::Inline,
+    mcp_timeout: false,
+    functions: Functions::None,
+    ..Supports::EVERYTHING
+};
 
 const ARGS: &[&str] = &["exec", "--input-format=stream-jsonrpc", "--output-format=stream-jsonrpc"];
 const DEFAULT_ENV: &[(&str, &str)] =

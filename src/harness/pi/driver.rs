@@ -1,16 +1,20 @@
 use serde_json::json;
+use serde_json::value::RawValue;
 
-use super::output::{Line, Message, State};
+use super::CALL_DIALOG;
+use super::output::{Call, Line, Message, State};
 use crate::harness::driver::{kind_of_status, leading_status};
+use crate::harness::functions::{OpenCalls, mcp};
 use crate::harness::json::{Text, part, text_of};
 use crate::harness::second_try::SecondTry;
 use crate::harness::{Driver, Exit, Start, Step, prompt};
-use crate::turn::{Effort, Event, Failure, FailureKind, Finish, Part, Turn, Usage};
+use crate::turn::{self, Effort, Event, Failure, FailureKind, Finish, Part, Turn, Usage};
 
 pub struct Pi {
     session: String,
     must_resume: bool,
     has_lent_servers: bool,
+    functions: Vec<String>,
     /// Given on its command line.
     settings: (Option<String>, Option<Effort>, Option<String>),
     /// `None` until it has answered `get_state`.
@@ -24,6 +28,8 @@ struct ActiveTurn {
     unsent: Option<Vec<Part>>,
     interrupted: bool,
     second_try: SecondTry,
+    /// With the id of the dialog that asks for each.
+    calls: OpenCalls<Box<RawValue>>,
     usage: Option<Usage>,
     /// How the last call of the model ended.
     ending: Option<Result<Finish, Failure>>,
@@ -74,8 +80,15 @@ impl Driver for Pi {
                 };
                 self.end(last, steps);
             }
-            (_, Some(turn)) if turn.unsent.is_none() => turn.read(line, steps),
+            (_, Some(turn)) if turn.unsent.is_none() => turn.read(line, &self.functions, steps),
             _ => {}
+        }
+    }
+
+    fn reply(&mut self, result: turn::Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.calls.reply(result);
+            turn.advance_calls(steps);
         }
     }
 
@@ -92,6 +105,7 @@ impl Pi {
             session,
             must_resume: start.resume.is_some(),
             has_lent_servers: !start.launch.tools.mcp.is_empty(),
+            functions: start.launch.tools.functions.iter().map(|function| function.name.clone()).collect(),
             settings: (start.turn.model.clone(), start.turn.effort, start.turn.system.clone()),
             state: None,
             has_started: false,
@@ -139,6 +153,14 @@ impl Pi {
     }
 
     fn on_extension(&mut self, line: &Line<'_>, steps: &mut Vec<Step>) {
+        if let (Some(Text(title)), Some(Text(asked)), Some(id)) = (&line.title, &line.placeholder, line.id)
+            && title == CALL_DIALOG
+            && let Ok(call) = serde_json::from_str::<Call<'_>>(asked)
+            && let Some(turn) = self.turn.as_mut().filter(|turn| !turn.interrupted)
+        {
+            turn.calls.ask(Some(&call.id), &call.name, call.arguments, id.to_owned());
+            return turn.advance_calls(steps);
+        }
         match (line.method, part::<Text>(line.message)) {
             (Some("select" | "confirm" | "input" | "editor"), _) => {
                 steps.push(Step::write(
@@ -162,13 +184,15 @@ impl Pi {
 }
 
 impl ActiveTurn {
-    fn read(&mut self, line: Line<'_>, steps: &mut Vec<Step>) {
+    fn read(&mut self, line: Line<'_>, functions: &[String], steps: &mut Vec<Step>) {
         let event = match line.kind {
             "message_update" => line.assistant_message_event.and_then(|event| match event.kind.as_str() {
                 "text_delta" => Some(Event::Text(event.delta?.0)),
                 "thinking_delta" => Some(Event::Reasoning(event.delta?.0)),
                 _ => None,
             }),
+            "tool_execution_start" if functions.contains(&line.tool_name) => None,
+            "tool_execution_end" if self.calls.settle(&line.tool_call_id) => None,
             "tool_execution_start" => {
                 Some(Event::ToolUse { id: line.tool_call_id, name: line.tool_name, input: line.args })
             }
@@ -179,7 +203,7 @@ impl ActiveTurn {
             "message_end" => {
                 let message =
                     part::<Message<'_>>(line.message).filter(|message| message.role == Some("assistant"));
-                message.and_then(|message| self.on_call_ended(message))
+                message.and_then(|message| self.on_call_ended(message, functions))
             }
             "auto_retry_start" => return steps.push(Step::Retrying(failure(line.error_message))),
             _ => None,
@@ -187,12 +211,27 @@ impl ActiveTurn {
         event.into_iter().for_each(|event| self.second_try.tell(0, event, steps));
     }
 
-    fn on_call_ended(&mut self, message: Message<'_>) -> Option<Event> {
+    fn advance_calls(&mut self, steps: &mut Vec<Step>) {
+        for (id, result) in self.calls.due() {
+            let value = mcp::tool_result(result).to_string();
+            steps.push(Step::write(&json!({ "type": "extension_ui_response", "id": id, "value": value })));
+        }
+        steps.extend(self.calls.tell(self.usage.as_ref()));
+    }
+
+    fn on_call_ended(&mut self, message: Message<'_>, functions: &[String]) -> Option<Event> {
         message.usage.inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
         if let Some("error" | "aborted") = message.stop_reason {
             self.ending = Some(Err(failure(message.error_message)));
             self.second_try.drop_message();
             return None;
+        }
+        for call in part::<Vec<Call<'_>>>(message.content)
+            .into_iter()
+            .flatten()
+            .filter(|call| functions.contains(&call.name))
+        {
+            self.calls.announce(&call.id, &call.name, call.arguments);
         }
         self.ending =
             Some(Ok(if message.stop_reason == Some("length") { Finish::Length } else { Finish::Stop }));

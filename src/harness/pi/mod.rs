@@ -7,6 +7,7 @@ mod tests;
 
 use serde_json::{Map, Value, json};
 
+use super::functions::declare;
 use super::json::part;
 use super::toolbox::ToolNames;
 use super::{Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports};
@@ -30,6 +31,9 @@ const SUPPORTS: Supports =
 const TOOLS: ToolNames =
     ToolNames { read: &["read", "grep", "find", "ls"], shell: &["bash"], edit: &["edit", "write"], web: &[] };
 
+/// The title of the dialog by which `functions.js` asks for a result.
+const CALL_DIALOG: &str = "cli-bridge: call";
+
 const EFFORTS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
@@ -52,13 +56,27 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         let extension = format!("const servers = {};\n{}", Value::from(servers), include_str!("mcp.js"));
         options.push(("--extension", startup.add_file(start, "mcp.js", extension)));
     }
+    let functions = &launch.tools.functions;
+    if !functions.is_empty() {
+        // Parsed, since as a literal a key such as `__proto__` would be more than text.
+        let list = Value::from(declare(functions, ""));
+        let extension = format!(
+            "const DIALOG = {CALL_DIALOG:?}, functions = JSON.parse({list});\n{}",
+            include_str!("functions.js")
+        );
+        options.push(("--extension", startup.add_file(start, "functions.js", extension)));
+    }
+    let functions = Vec::from_iter(functions.iter().map(|function| function.name.as_str()));
     match launch.tools.allow_list(&TOOLS) {
         Some(allowed) => {
             startup.args.extend(["--no-extensions", "--no-approve"].map(String::from));
-            options.push(("--tools", [&allowed[..], &["mcp__*"]].concat().join(",")));
+            options.push(("--tools", [&allowed[..], &["mcp__*"], &functions].concat().join(",")));
         }
         // A session remembers its tools, and an earlier turn may have had fewer.
-        None => options.push(("--tools", "+read,+bash,+edit,+write".into())),
+        None => options.push((
+            "--tools",
+            format!("+{}", [&["read", "bash", "edit", "write"], &functions[..]].concat().join(",+")),
+        )),
     }
     startup.args.extend(options.into_iter().flat_map(|(option, value)| [option.into(), value]));
     Ok(startup)

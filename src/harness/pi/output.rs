@@ -22,6 +22,8 @@ pub struct Line<'a> {
     pub error_message: Option<Text>,
     /// What an extension wants of a person.
     pub method: Option<&'a str>,
+    pub title: Option<Text>,
+    pub placeholder: Option<Text>,
     #[serde(borrow)]
     pub message: Option<&'a RawValue>,
     pub assistant_message_event: Option<Delta>,
@@ -52,6 +54,17 @@ pub struct Message<'a> {
     pub usage: Option<Tokens>,
     pub stop_reason: Option<&'a str>,
     pub error_message: Option<Text>,
+}
+
+/// A block of a message, or what `functions.js` asks. Only a call has a name.
+#[derive(Deserialize)]
+pub struct Call<'a> {
+    #[serde(default)]
+    pub id: String,
+    #[serde(default)]
+    pub name: String,
+    #[serde(borrow)]
+    pub arguments: Option<&'a RawValue>,
 }
 
 /// Of one call of the model.

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Spec, Unattended};
 use crate::harness::{
-    Description, Driver, Images, Limits, Needs, Start, Startup, Step, Supports, claude, prompt,
+    Description, Driver, Functions, Images, Limits, Needs, Start, Startup, Step, Supports, claude, prompt,
 };
 use crate::turn::terminal::link::{self, Command, Hello, Numbered, Report, Request};
 use crate::turn::terminal::{Ending, State, Tokens};
@@ -20,6 +20,7 @@ pub const DESCRIPTION: Description = Description {
         mcp: &[],
         mcp_timeout: false,
         mcp_with_limits: false,
+        functions: Functions::None,
         limits: Limits::ByLevel,
         ..Supports::EVERYTHING
     },

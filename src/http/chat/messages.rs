@@ -1,26 +1,24 @@
 //! OpenAI's messages, in the many forms that clients write them.
 
-use std::fmt;
-
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
-use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
 
+use crate::http::ask::{Conversation, TextOr, image};
 use crate::http::error::{ApiError, Result};
-use crate::turn::{self, Image, Part};
+use crate::turn::{self, FunctionCall, Part};
 
 #[derive(Deserialize)]
 #[serde(expecting = "a message such as {\"role\": \"user\", \"content\": \"hi\"}")]
 pub struct Message {
     role: Role,
-    content: Option<Content>,
+    #[serde(default)]
+    content: TextOr<ContentPart>,
     tool_calls: Option<Vec<ToolCall>>,
+    tool_call_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Role {
+pub enum Role {
     #[serde(alias = "developer")]
     System,
     User,
@@ -29,14 +27,11 @@ enum Role {
     Tool,
 }
 
-/// A string, or a list of parts.
-#[derive(Default)]
-struct Content(Vec<ContentPart>);
-
+/// Of a chat message, or of a response's input.
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum ContentPart {
-    #[serde(alias = "input_text", alias = "output_text")]
+pub enum ContentPart {
+    #[serde(alias = "input_text", alias = "output_text", alias = "reasoning_text")]
     Text {
         text: String,
     },
@@ -56,13 +51,15 @@ enum ContentPart {
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "image_url must be a URL, or an object with a url")]
-enum ImageUrl {
+pub enum ImageUrl {
     Bare(String),
     Wrapped { url: String },
 }
 
 #[derive(Deserialize)]
 struct ToolCall {
+    #[serde(default)]
+    id: String,
     function: Function,
 }
 
@@ -75,85 +72,45 @@ struct Function {
 
 /// The system text, and the rest.
 pub fn convert(messages: Vec<Message>) -> Result<(Option<String>, Vec<turn::Message>)> {
-    let (mut system, mut rest) = (Vec::new(), Vec::new());
-    for (index, Message { role, content, tool_calls }) in messages.into_iter().enumerate() {
+    let mut conversation = Conversation::default();
+    for (index, Message { role, content, tool_calls, tool_call_id }) in messages.into_iter().enumerate() {
         let invalid = |problem| ApiError::invalid_param(format!("messages[{index}].content"), problem);
-        let parts = content.unwrap_or_default().0.into_iter().map(|part| part.convert().map_err(invalid));
-        let calls =
-            tool_calls.into_iter().flatten().map(|ToolCall { function: Function { name, arguments } }| {
-                Ok(Part::Text(format!("[called {name} with {arguments}]")))
-            });
-        let parts = parts.chain(calls).collect::<Result<Vec<_>>>()?;
-        let role = match role {
-            Role::User => turn::Role::User,
-            Role::Assistant => turn::Role::Assistant,
-            Role::Tool => turn::Role::Tool,
-            Role::System => {
-                let texts: Option<Vec<&str>> = parts.iter().map(Part::as_text).collect();
-                system
-                    .push(texts.ok_or_else(|| invalid("a system message cannot hold an image"))?.join("\n"));
+        let parts = ContentPart::convert_all(content).map_err(invalid)?;
+        let calls = tool_calls.into_iter().flatten();
+        let calls = calls.map(|ToolCall { id, function: Function { name, arguments } }| FunctionCall {
+            id,
+            name,
+            arguments,
+        });
+        conversation.messages.push(match (role, tool_call_id) {
+            (Role::User, _) => turn::Message::new(turn::Role::User, parts),
+            (Role::Assistant, _) => {
+                turn::Message { calls: calls.collect(), ..turn::Message::new(turn::Role::Assistant, parts) }
+            }
+            (Role::Tool, Some(call)) => turn::Message::result(call, false, parts),
+            (Role::Tool, None) => turn::Message::new(turn::Role::Tool, parts),
+            (Role::System, _) => {
+                conversation.instruct(&parts).map_err(invalid)?;
                 continue;
             }
-        };
-        rest.push(turn::Message { role, parts });
+        });
     }
-    // A CLI would not call the model for it, and would answer with nothing.
-    let asked = rest.iter().rev().skip_while(|message| message.role == turn::Role::Assistant);
-    if asked.take_while(|message| message.role != turn::Role::Assistant).all(turn::Message::is_blank) {
-        return Err(ApiError::invalid_param(
-            "messages",
-            "there is no user message to answer, or it is blank",
-        ));
-    }
-    system.retain(|text| !text.trim().is_empty());
-    Ok((Some(system.join("\n\n")).filter(|text| !text.is_empty()), rest))
+    conversation.finish().map_err(|problem| ApiError::invalid_param("messages", problem))
 }
 
 impl ContentPart {
-    fn convert(self) -> std::result::Result<Part, &'static str> {
-        let (source, media_type) = match self {
-            Self::Text { text } | Self::Refusal { refusal: text } => return Ok(Part::Text(text)),
-            Self::ImageUrl { image_url: ImageUrl::Bare(url) | ImageUrl::Wrapped { url } } => (url, None),
-            Self::Image { image, media_type } => (image, media_type),
+    pub fn convert_all(content: TextOr<Self>) -> std::result::Result<Vec<Part>, &'static str> {
+        let convert = |part| match part {
+            Self::Text { text } | Self::Refusal { refusal: text } => Ok(Part::Text(text)),
+            Self::ImageUrl { image_url: ImageUrl::Bare(url) | ImageUrl::Wrapped { url } } => image(url, None),
+            Self::Image { image: source, media_type } => image(source, media_type.as_deref()),
         };
-        if source.starts_with("https://") || source.starts_with("http://") {
-            return Ok(Part::Image(Image::Url(source)));
-        }
-        let inline = source.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
-        let (media_type, data) = inline
-            .or(media_type.as_deref().map(|media_type| (media_type, source.as_str())))
-            .filter(|(media_type, _)| media_type.starts_with("image/"))
-            .ok_or("an image must be an http(s) URL, or data:image/...;base64,...")?;
-        // The `base64` command breaks its output into lines.
-        let data: String = data.split_ascii_whitespace().collect();
-        if !BASE64_STANDARD.decode(&data).is_ok_and(|bytes| !bytes.is_empty()) {
-            return Err("an image's data is not valid base64");
-        }
-        Ok(Part::Image(Image::Base64 { media_type: media_type.to_owned(), data }))
+        content.0.into_iter().map(convert).collect()
     }
 }
 
-// By hand, because `untagged` would hide which part is wrong.
-impl<'de> Deserialize<'de> for Content {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        struct TextOrParts;
-
-        impl<'de> Visitor<'de> for TextOrParts {
-            type Value = Vec<ContentPart>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string or a list of parts")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> std::result::Result<Self::Value, E> {
-                Ok(vec![ContentPart::Text { text: text.to_owned() }])
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, parts: A) -> std::result::Result<Self::Value, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(parts))
-            }
-        }
-
-        deserializer.deserialize_any(TextOrParts).map(Self)
+impl From<String> for ContentPart {
+    fn from(text: String) -> Self {
+        Self::Text { text }
     }
 }

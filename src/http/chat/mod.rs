@@ -1,97 +1,33 @@
 //! `POST /v1/chat/completions`.
 
-mod digest;
-mod mcp;
-mod messages;
-mod passthrough;
-mod profile;
-mod prompt;
+mod chunks;
+mod completion;
+pub(super) mod messages;
 mod request;
-mod sandbox;
-mod stream;
 #[cfg(test)]
 mod tests;
-mod whole;
-
-use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::HeaderMap;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use serde::Serialize;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-pub use stream::stream;
-pub use whole::Whole;
+pub use chunks::Chat;
 
-use super::error::{ApiError, Result};
+use super::error::Result;
 use super::extract::JsonBytes;
-use super::runs::identity_headers;
-use super::{Api, State};
-use crate::runs::{Reader, Reading, Snapshot};
+use super::{State, reply};
 use crate::store::RunHead;
-use crate::turn::{Failure, FailureKind, Finish, Outcome, Route, Usage};
-use request::Chat;
-
-/// How long a stream's headers wait for the CLI to take the turn, so that a refusal can be a status.
-const HEADER_WAIT: Duration = Duration::from_secs(10);
+use crate::turn::{Finish, FunctionCall, Usage};
 
 pub async fn complete(api: State, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
-    let pad_from = Instant::now() + api.settings.pad_json_after.get();
-    let (catalog, upstreams) = (Arc::clone(&api.catalog), Arc::clone(&api.upstreams));
-    let Chat { submission, reading, mode } =
-        body.parse_with(move |body| Chat::parse(&catalog, &upstreams, &headers, body)).await?;
-    let has_run_id = submission.run_id.is_some();
-
-    let reader = api.runs.submit(submission, reading).await?;
-    let run = Arc::clone(&reader.run);
-    let reply = match reading {
-        Reading::Answer => whole::reply(reader, pad_from, api.settings.heartbeat.get()).await,
-        Reading::EventsAfter(cursor) => reply_as_stream(&api, reader, cursor).await,
-    };
-    let run = run.snapshot();
-    let reply = reply.map_err(|mut error| {
-        // With a run id, a retry would only read this same failure again. In a resumed session the CLI
-        // keeps the refused prompt, so the model would get it twice.
-        let is_harmless =
-            |why: &Failure| why.kind == FailureKind::RateLimited && run.progress.resumed != Some(true);
-        // A provider's call has no side effects, so there the SDK's own judgement stands.
-        error.may_retry =
-            !has_run_id && (run.head.route == Route::Provider || turned_away(&run).is_some_and(is_harmless));
-        error
-    });
-    Ok((identity_headers(&run), [("x-bridge-mode", mode.as_str())], reply).into_response())
-}
-
-async fn reply_as_stream(api: &Api, reader: Reader, cursor: u64) -> Result<Response> {
-    let heartbeat = api.settings.heartbeat.get();
-    // An upstream's status is its own to give, and a local one may first have to load its model.
-    let wait = if reader.run.head.route == Route::Cli {
-        HEADER_WAIT.min(heartbeat)
-    } else {
-        api.settings.pad_json_after.get()
-    };
-    let _ = timeout(wait, reader.run.under_way()).await;
-    match turned_away(&reader.run.snapshot()) {
-        Some(failure) if cursor == 0 => Err(ApiError::from(failure.clone())),
-        _ => Ok(stream(reader, heartbeat)),
-    }
-}
-
-/// The failure of a run that was refused before the agent did anything.
-fn turned_away(run: &Snapshot) -> Option<&Failure> {
-    use FailureKind::{CliMissing, InvalidRequest, McpServer, NotLoggedIn, RateLimited, UnknownModel};
-
-    let Outcome::Failed(failure) = &run.progress.end.as_ref()?.outcome else { return None };
-    let is_refusal = matches!(
-        failure.kind,
-        CliMissing | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
-    );
-    ((is_refusal || run.head.route != Route::Cli) && run.progress.events == 0).then_some(failure)
+    let (arrival, backends) = (Instant::now(), api.backends());
+    let ask = body.parse_with(move |body| request::parse(&backends, &headers, body)).await?;
+    reply::run(&api, ask, arrival, Chat::new).await
 }
 
 /// The fields that open a completion and each of its chunks. They are the same at every reading.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 struct Heading {
     id: String,
     object: &'static str,
@@ -140,9 +76,33 @@ impl From<&Usage> for UsageBody {
     }
 }
 
+#[derive(Serialize)]
+struct ToolCall<'a> {
+    /// In a stream.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<usize>,
+    id: &'a str,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    function: Invocation<'a>,
+}
+
+#[derive(Serialize)]
+struct Invocation<'a> {
+    name: &'a str,
+    arguments: &'a str,
+}
+
+impl<'a> ToolCall<'a> {
+    fn new(index: Option<usize>, FunctionCall { id, name, arguments }: &'a FunctionCall) -> Self {
+        Self { index, id, kind: "function", function: Invocation { name, arguments } }
+    }
+}
+
 fn finish_reason(finish: Finish) -> &'static str {
     match finish {
-        Finish::Stop => "stop",
+        Finish::Stop | Finish::Sequence(_) => "stop",
+        Finish::Calls => "tool_calls",
         Finish::Length => "length",
         Finish::Refusal => "content_filter",
     }

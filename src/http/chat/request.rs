@@ -1,240 +1,124 @@
-//! From a chat request's body and headers to a submission.
-
-use std::num::NonZeroU64;
-use std::sync::Arc;
-use std::time::Duration;
+//! A chat request's own fields.
 
 use axum::http::HeaderMap;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 
-use super::digest::digest;
-use super::prompt::{Prompt, check_abilities, refuse_unsupported};
-use super::sandbox::{self, Agent};
-use super::{mcp, passthrough, profile};
-use crate::harness::Catalog;
-use crate::http::error::{ApiError, Result};
-use crate::http::extract::{self, either, header};
-use crate::http::models::Target;
-use crate::runs::{Reading, Submission, Work};
-use crate::turn::Profile;
-use crate::upstream::{Client, Upstreams};
+use super::messages::{self, Message};
+use crate::http::ask::options::{self, Choice, Declaration, FormatKind};
+use crate::http::ask::{Ask, Backends, Dialect, Prompt, refuse_unsupported};
+use crate::http::error::Result;
+use crate::http::extract;
 
-const MAX_NAME_CHARS: usize = 256;
-const MAX_RUN_ID_CHARS: usize = 128;
-
-/// Fields, and the headers that stand in for them in this order.
-const FROM_HEADERS: &[(&str, &[&str])] =
-    &[("session_id", &["X-Session-Id", "X-Resume", "X-Conversation-Id"]), ("mode", &["X-Bridge-Mode"])];
-const METADATA_FROM_HEADERS: &[(&str, &str)] = &[
-    ("tangleClient", "X-Tangle-Client"),
-    ("tangleSource", "X-Tangle-Source"),
-    ("forwardedAuthorization", "X-Tangle-Forwarded-Authorization"),
-];
-const OTHER_NAMES: &[(&str, &str)] = &[("session_id", "resume_id"), ("effort", "reasoning_effort")];
-
-pub struct Chat {
-    pub submission: Submission,
-    pub reading: Reading,
-    pub mode: Mode,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    Byob,
-    HostedSafe,
-    HostedSandboxed,
-}
-
-/// Where a request goes, and the bridge's own fields.
 #[derive(Deserialize)]
-pub struct Envelope {
-    model: String,
+struct Body {
+    messages: Vec<Message>,
+    stop: Option<Stop>,
+    max_tokens: Option<f64>,
+    max_completion_tokens: Option<f64>,
+    response_format: Option<ResponseFormat>,
     #[serde(default)]
-    stream: bool,
-    run_id: Option<String>,
-    pub session_id: Option<String>,
-    pub cwd: Option<String>,
-    pub mode: Mode,
+    tools: Vec<Tool>,
+    tool_choice: Option<ToolChoice>,
+    parallel_tool_calls: Option<bool>,
+
+    n: Option<u64>,
     #[serde(default)]
-    pub mcp: mcp::Config,
-    pub agent_profile: Option<Map<String, Value>>,
+    functions: Vec<IgnoredAny>,
+    web_search_options: Option<IgnoredAny>,
     #[serde(default)]
-    pub execution: Execution,
+    modalities: Vec<String>,
+    #[serde(default)]
+    logprobs: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "must be a string, or a list of them")]
+enum Stop {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize)]
+struct Tool {
+    function: Declaration,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "must be auto, none or required, or name a function or the allowed tools")]
+enum ToolChoice {
+    Mode(String),
+    Named(Tool),
+    Allowed { allowed_tools: AllowedTools },
+}
+
+#[derive(Deserialize)]
+struct AllowedTools {
+    mode: String,
+    tools: Vec<Tool>,
+}
+
+#[derive(Deserialize)]
+struct ResponseFormat {
+    #[serde(rename = "type")]
+    kind: FormatKind,
+    #[serde(default)]
+    json_schema: SchemaOptions,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Execution {
-    kind: Option<ExecutionKind>,
-    jail: Option<Jail>,
-    net_jail: Option<Jail>,
-    timeout_ms: Option<NonZeroU64>,
-    ttl_seconds: Option<NonZeroU64>,
-    repo_url: Option<String>,
-    git_ref: Option<String>,
-    capability: Option<String>,
+struct SchemaOptions {
+    strict: Option<bool>,
 }
 
-#[derive(PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum ExecutionKind {
-    Host,
-    Sandbox,
+/// Blocks.
+pub fn parse(backends: &Backends, headers: &HeaderMap, bytes: &[u8]) -> Result<Ask> {
+    Ask::parse(Dialect::Chat, backends, headers, bytes, |fields| {
+        extract::typed::<Body>(fields)?.into_prompt(bytes)
+    })
 }
 
-#[derive(Deserialize)]
-struct Jail {
-    mode: Option<String>,
-}
-
-impl Chat {
-    /// Blocks.
-    pub fn parse(
-        catalog: &Catalog,
-        upstreams: &Upstreams,
-        headers: &HeaderMap,
-        bytes: &[u8],
-    ) -> Result<Self> {
-        if Client::is_own(headers) {
-            return Err(ApiError::calls_itself());
-        }
-        let mut fields: Map<String, Value> = extract::object(bytes)?;
-        gather(&mut fields, headers)?;
-        let envelope: Envelope = extract::typed(&fields)?;
-        envelope.check()?;
-
-        let request = |model| extract::typed::<Prompt>(&fields)?.into_request(&envelope, model, bytes);
-        let in_sandbox =
-            |agent| sandbox::call(upstreams, agent, &envelope, request(None)?, &fields).map(Work::Upstream);
-        let work = match Target::of(catalog, upstreams, &envelope.model)? {
-            (Target::Provider(upstream), model) => {
-                Work::Upstream(passthrough::call(upstream, model, &envelope, fields.get("messages"), bytes)?)
-            }
-            (Target::Sandbox, profile) => in_sandbox(Agent::Profile(profile))?,
-            (Target::Harness(harness), model) if envelope.execution.is_sandboxed() => {
-                in_sandbox(Agent::Harness(harness, model))?
-            }
-            (Target::Harness(harness), model) => {
-                let request = request(model)?;
-                check_abilities(harness, &request)?;
-                Work::Cli { harness: Arc::clone(harness), request: Box::new(request) }
-            }
-        };
-
-        let reading = match (envelope.stream, extract::cursor(headers)?) {
-            (true, cursor) => Reading::EventsAfter(cursor.unwrap_or(0)),
-            (false, None) => Reading::Answer,
-            (false, Some(_)) => {
-                return Err(ApiError::invalid_param("Last-Event-ID", "needs \"stream\": true"));
-            }
-        };
-        let submission = Submission {
-            run_id: run_id(envelope.run_id.as_deref(), headers)?,
-            digest: digest(&work, fields).map_err(|error| ApiError::invalid(error.to_string()))?,
-            is_retry: header(headers, "X-Stainless-Retry-Count")?.is_some_and(|count| count != "0"),
-            model: envelope.model,
-            session_name: envelope.session_id,
-            work,
-        };
-        Ok(Self { submission, reading, mode: envelope.mode })
-    }
-}
-
-impl Execution {
-    pub fn is_sandboxed(&self) -> bool {
-        self.kind == Some(ExecutionKind::Sandbox)
-    }
-
-    pub fn timeout(&self) -> Option<Duration> {
-        let life = self.ttl_seconds.map(|seconds| Duration::from_secs(seconds.get().min(u32::MAX.into())));
-        self.timeout_ms.map(|millis| Duration::from_millis(millis.get())).into_iter().chain(life).min()
-    }
-}
-
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Byob => "byob",
-            Self::HostedSafe => "hosted-safe",
-            Self::HostedSandboxed => "hosted-sandboxed",
-        }
-    }
-}
-
-/// Brings each value to its one field, however it was given.
-fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()> {
-    // Form builders send an empty string for a field that was left blank.
-    fields.retain(|_, value| !value.is_null() && *value != "");
-    for (field, other_name) in OTHER_NAMES {
-        if let Some(value) = fields.remove(*other_name) {
-            fields.entry(*field).or_insert(value);
-        }
-    }
-    for (field, name) in
-        FROM_HEADERS.iter().flat_map(|(field, names)| names.iter().map(move |name| (field, name)))
-    {
-        if let Some(value) = header(headers, name)? {
-            fields.entry(*field).or_insert(value.into());
-        }
-    }
-    let sandbox = header(headers, "X-Sandbox")?.map(str::to_lowercase);
-    let mode = if matches!(sandbox.as_deref(), Some("1" | "true" | "yes")) {
-        Mode::HostedSandboxed
-    } else {
-        Mode::Byob
-    };
-    fields.entry("mode").or_insert(json!(mode));
-
-    let metadata = fields.entry("metadata").or_insert(json!({})).as_object_mut();
-    let metadata = metadata.ok_or_else(|| ApiError::invalid_param("metadata", "must be an object"))?;
-    for (key, name) in METADATA_FROM_HEADERS {
-        metadata.extend(header(headers, name)?.map(|value| (key.to_string(), value.into())));
-    }
-    mcp::gather(fields, headers)
-}
-
-impl Envelope {
-    pub fn profile(&self) -> Result<Option<Profile>> {
-        self.agent_profile.clone().map(profile::compile).transpose()
-    }
-
-    fn check(&self) -> Result<()> {
-        for (field, name) in [("model", Some(&self.model)), ("session_id", self.session_id.as_ref())] {
-            if name
-                .is_some_and(|name| name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control))
-            {
-                let problem = format!("must be one line of at most {MAX_NAME_CHARS} characters");
-                return Err(ApiError::invalid_param(field, problem));
-            }
-        }
-        if self.cwd.as_ref().is_some_and(|cwd| !cwd.starts_with('/')) {
-            return Err(ApiError::invalid_param("cwd", "must be an absolute path on the bridge's machine"));
-        }
-
-        let Execution { jail, net_jail, repo_url, git_ref, capability, .. } = &self.execution;
-        let is_on =
-            |jail: &Option<Jail>| jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
+impl Body {
+    fn into_prompt(self, bytes: &[u8]) -> Result<Prompt> {
         refuse_unsupported(&[
-            ("mode", self.mode == Mode::HostedSandboxed, "this mode; `execution.kind` asks for a sandbox"),
-            ("execution.jail", is_on(jail), "a jail"),
-            ("execution.netJail", is_on(net_jail), "a jail"),
-            ("execution.repoUrl", repo_url.is_some(), "a checkout"),
-            ("execution.gitRef", git_ref.is_some(), "a checkout"),
-            ("execution.capability", capability.is_some(), "a choice of sandbox"),
-        ])
+            ("n", self.n.is_some_and(|n| n != 1), "more than one choice"),
+            ("functions", !self.functions.is_empty(), "this older form of `tools`"),
+            ("web_search_options", self.web_search_options.is_some(), "a web search by request"),
+            ("modalities", self.modalities.iter().any(|kind| kind != "text"), "output other than text"),
+            ("logprobs", self.logprobs, "log probabilities"),
+        ])?;
+        let format = match self.response_format {
+            Some(ResponseFormat { kind, json_schema }) => options::format(
+                kind,
+                json_schema.strict == Some(true),
+                bytes,
+                &["response_format", "json_schema", "schema"],
+            )?,
+            None => None,
+        };
+        let stop = match self.stop {
+            None => Vec::new(),
+            Some(Stop::One(stop)) => vec![stop],
+            Some(Stop::Many(stops)) => stops,
+        };
+        let cutoff =
+            options::cutoff("stop", stop, &[self.max_tokens, self.max_completion_tokens], format.as_ref())?;
+        let choice = match self.tool_choice {
+            None => Choice::default(),
+            Some(ToolChoice::Mode(mode)) => Choice::of_mode(&mode)?,
+            Some(ToolChoice::Named(tool)) => Choice::of_name(tool.function.name),
+            Some(ToolChoice::Allowed { allowed_tools: AllowedTools { mode, tools } }) => {
+                Choice::of_mode(&mode)?.among(tools.into_iter().map(|tool| tool.function))
+            }
+        };
+        let declared = self.tools.into_iter().map(|tool| tool.function).collect();
+        let offer = options::offer(
+            declared,
+            bytes,
+            &["function", "parameters"],
+            choice.in_parallel(self.parallel_tool_calls),
+        )?;
+        let (system, messages) = messages::convert(self.messages)?;
+        Ok(Prompt { system, messages, effort: None, cutoff, format, offer })
     }
-}
-
-fn run_id(in_body: Option<&str>, headers: &HeaderMap) -> Result<Option<String>> {
-    let Some(id) = either(["run_id", "X-Run-Id"], [in_body, header(headers, "X-Run-Id")?])? else {
-        return Ok(None);
-    };
-    let is_valid = id.len() <= MAX_RUN_ID_CHARS
-        && id.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && id.chars().all(|other| other.is_ascii_alphanumeric() || "._:-".contains(other));
-    let problem =
-        format!("must be 1 to {MAX_RUN_ID_CHARS} of A-Z a-z 0-9 . _ : - and begin with a letter or digit");
-    is_valid.then(|| Some(id.to_owned())).ok_or_else(|| ApiError::invalid_param("run_id", problem))
 }

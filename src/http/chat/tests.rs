@@ -1,9 +1,11 @@
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
-use super::request::Chat;
+use std::sync::Arc;
+
 use crate::config::Settings;
 use crate::harness::Catalog;
+use crate::http::ask::Backends;
 use crate::http::error::Result;
 use crate::runs::{Submission, Work};
 use crate::turn::{Image, Part, Request};
@@ -18,7 +20,8 @@ fn parse(fields: Value, headers: &[(&str, &str)]) -> Result<Submission> {
     let settings = Settings::of("[providers.local]\nbase_url = 'http://localhost'", "", &[]).unwrap();
     let (catalog, upstreams) =
         (Catalog::new(settings.harnesses).unwrap(), Upstreams::new(settings.upstreams, settings.health));
-    Chat::parse(&catalog, &upstreams, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
+    let backends = Backends { catalog: Arc::new(catalog), upstreams: Arc::new(upstreams) };
+    super::request::parse(&backends, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
         .map(|chat| chat.submission)
 }
 
@@ -70,13 +73,22 @@ fn what_would_change_the_answer_is_refused_by_name() {
     let server = |entry: Value| json!({ "mcp": { "mcpServers": { "a": entry } } });
     let schema =
         |it: Value| json!({ "response_format": { "type": "json_schema", "json_schema": { "schema": it } } });
+    let tools = |list: Value| json!({ "tools": Vec::from_iter(list.as_array().unwrap().iter().map(|it| json!({ "function": it }))) });
     let image = |url| saying(json!([{ "type": "image_url", "image_url": { "url": url } }]));
     for (fields, param) in [
         (json!({ "n": 2 }), "n"),
-        (json!({ "tools": [{}] }), "tools"),
+        (json!({ "functions": [{ "name": "f" }] }), "functions"),
+        (json!({ "tools": [{ "type": "custom" }] }), "tools[0]"),
+        (tools(json!([{ "name": "a b" }])), "tools[0]"),
+        (tools(json!([{ "name": "f" }, { "name": "f" }])), "tools[1]"),
+        (tools(json!([{ "name": "f", "parameters": { "type": "string" } }])), "tools[0]"),
+        (tools(json!([{ "name": "f", "strict": true, "parameters": { "required": 1 } }])), "tools[0]"),
+        (tools(json!(vec![json!({ "name": "f" }); 513])), "tools"),
+        (json!({ "model": "echo", "tools": [{ "function": { "name": "f" } }] }), "tools"),
+        (json!({ "tool_choice": { "function": { "name": "f" } } }), "tool_choice"),
         (json!({ "tool_choice": "required" }), "tool_choice"),
         (json!({ "tool_choice": { "type": "function" } }), "tool_choice"),
-        (json!({ "builtin_tools": false }), "builtin_tools"),
+        (json!({ "model": "amp", "builtin_tools": false }), "builtin_tools"),
         (json!({ "web_search_options": {} }), "web_search_options"),
         (json!({ "response_format": { "type": "xml" } }), "response_format.type"),
         (json!({ "response_format": { "type": "json_object" }, "stop": "}" }), "stop"),

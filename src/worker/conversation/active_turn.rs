@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::process::Ticks;
-use crate::turn::{Failure, FailureKind, Outcome};
+use crate::turn::{Failure, FailureKind, Outcome, Usage};
 use crate::worker::link::Job;
 use crate::worker::transcript::Transcript;
 
@@ -19,6 +19,8 @@ pub struct ActiveTurn {
     pub has_session: bool,
     retries: u32,
     pub transcript: Transcript,
+    /// What the turn's earlier runs have reported, if it has called functions.
+    pub told_usage: Usage,
     /// Once the CLI has been asked to stop: the outcome, and how long to wait for it.
     pub stopping: Option<(Outcome, Instant)>,
 }
@@ -32,6 +34,7 @@ impl ActiveTurn {
             began_ticks,
             has_session: false,
             retries: 0,
+            told_usage: Usage::default(),
             stopping: None,
         }
     }
@@ -43,6 +46,12 @@ impl ActiveTurn {
         let is_refusal = matches!(failed_call.kind, FailureKind::NotLoggedIn | FailureKind::RateLimited);
         let most = if is_refusal { 2 } else { 5 };
         (self.transcript.is_empty() && self.retries >= most).then(|| self.explain(failed_call))
+    }
+
+    /// This run's share of what the CLI says that the turn has used.
+    pub fn usage(&self, of_turn: Option<Usage>) -> Usage {
+        of_turn
+            .map_or_else(|| self.transcript.estimate_usage(&self.job), |usage| usage.less(&self.told_usage))
     }
 
     pub fn allowance(&self) -> Option<Duration> {

@@ -1,6 +1,7 @@
 //! Runs turns on a CLI: starts and replaces the process, keeps the deadlines, and cleans up after it.
 
 mod active_turn;
+mod pause;
 mod steps;
 
 use std::rc::Rc;
@@ -10,12 +11,15 @@ use super::cli::{Cli, LineTooLong};
 use super::inputs::{Inputs, Serial};
 use super::link::{self, Job, Report};
 use super::place::{self, Place};
+use super::relay::{self, Relay};
 use super::spool::Spool;
 use super::{Home, child};
+use crate::harness::{Functions, describe};
 use crate::process::container::Container;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind, Outcome};
 use active_turn::ActiveTurn;
+use pause::Pause;
 
 /// For a CLI to end its turn when asked.
 const SETTLE_TIME: Duration = Duration::from_secs(2);
@@ -35,6 +39,9 @@ pub struct Conversation {
     /// When to give up a CLI that has exited or closed its output.
     dying_until: Option<Instant>,
     turn: Option<ActiveTurn>,
+    pause: Option<Pause>,
+    /// Empty until a CLI has needed one.
+    relay_command: Vec<String>,
     /// The last run's, kept after it ends.
     pub spool: Option<Spool>,
     pub left_running: bool,
@@ -65,6 +72,8 @@ impl Conversation {
             processes_started: 0,
             dying_until: None,
             turn: None,
+            pause: None,
+            relay_command: Vec::new(),
             spool: None,
             left_running: false,
             next_look: None,
@@ -87,10 +96,13 @@ impl Conversation {
             (self.container, self.place) =
                 (job.container.clone(), place::open(job.container.clone(), &self.home));
         }
-        if self.dying_until.is_some()
-            || self.place.is_lost()
-            || !self.cli.as_ref().is_some_and(|cli| cli.continues(&job))
-        {
+        let can_take_it = match &self.pause {
+            Some(pause) => pause.is_ended_by(&job),
+            None => self.cli.as_ref().is_some_and(|cli| cli.continues(&job)),
+        };
+        let has_exited =
+            self.dying_until.is_some() || self.cli.as_ref().is_some_and(|cli| cli.child.exit.is_some());
+        if has_exited || self.place.is_lost() || !can_take_it {
             self.stop_cli();
         }
         let (run_id, on) = (&job.run_id, if self.cli.is_some() { "its live" } else { "a new" });
@@ -98,7 +110,10 @@ impl Conversation {
         let spool = self.spool.insert(Spool::new(self.home.spool()));
         spool.push(&Report::Began { version: link::VERSION, run: run.into() });
         self.turn = Some(ActiveTurn::new(job, self.place.now()));
-        self.begin();
+        match self.pause.take() {
+            Some(pause) => self.carry_on(pause),
+            None => self.begin(),
+        }
     }
 
     /// Ends the turn early with `outcome`, giving the CLI a moment to save its session.
@@ -148,6 +163,14 @@ impl Conversation {
         self.take_steps(steps);
     }
 
+    pub fn on_relayed(&mut self, relay: Relay, line: &[u8]) {
+        let Some(cli) = &mut self.cli else { return };
+        cli.relay = Some(relay);
+        let mut steps = Vec::new();
+        cli.driver.on_relayed(line, &mut steps);
+        self.take_steps(steps);
+    }
+
     pub fn on_output_closed(&mut self, serial: Serial) {
         if self.cli.as_ref().is_some_and(|cli| cli.child.serial == serial) {
             // Its last line may lack a newline.
@@ -166,7 +189,15 @@ impl Conversation {
     /// When [`on_deadline`](Self::on_deadline) is due.
     pub fn deadline(&self) -> Option<Instant> {
         let of_turn = self.turn.as_ref().and_then(ActiveTurn::deadline);
-        [self.dying_until, of_turn, self.next_look.map(|(at, _)| at)].into_iter().flatten().min()
+        [
+            self.dying_until,
+            of_turn,
+            self.pause.as_ref().map(|pause| pause.until),
+            self.next_look.map(|(at, _)| at),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     pub fn on_deadline(&mut self) {
@@ -180,6 +211,9 @@ impl Conversation {
                 Some(Err(obituary)) => self.abort(FailureKind::Crashed, &obituary),
                 None => self.stop_cli(),
             };
+        }
+        if self.pause.as_ref().is_some_and(|pause| pause.until <= Instant::now()) {
+            return self.stop_cli();
         }
         let Some(turn) = &self.turn else {
             // What seemed left running may have been only a hook of the CLI's.
@@ -203,12 +237,24 @@ impl Conversation {
             job.turn.messages.splice(..0, std::mem::take(&mut job.history));
             job.turn.system_is_new = true;
         }
+        let needs_relay = job.launch.tools.has_functions()
+            && describe(job.launch.kind).supports.functions == Functions::ByRelay;
+        if needs_relay && self.relay_command.is_empty() {
+            match relay::listen(&self.home.relay(), self.inputs.clone()) {
+                Ok(command) => self.relay_command = command,
+                Err(error) => {
+                    return self
+                        .abort(FailureKind::Internal, &format!("cannot serve its functions: {error}"));
+                }
+            }
+        }
+        let relay = if needs_relay { &self.relay_command[..] } else { &[] };
         let cli = match &mut self.cli {
             Some(cli) => cli,
             vacancy => {
                 self.clis_started += 1;
                 self.processes_started += 1;
-                match Cli::spawn(self.processes_started, job, &self.home, &self.place, &self.inputs) {
+                match Cli::spawn(self.processes_started, job, &self.home, relay, &self.place, &self.inputs) {
                     Ok(cli) => vacancy.insert(cli),
                     Err(failure) => return self.abort(failure.kind, &failure.message),
                 }
@@ -289,7 +335,7 @@ impl Conversation {
     }
 
     fn stop_cli(&mut self) {
-        self.dying_until = None;
+        (self.dying_until, self.pause) = (None, None);
         if let Some(mut cli) = self.cli.take() {
             cli.child.stop();
         }

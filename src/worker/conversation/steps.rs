@@ -31,6 +31,11 @@ impl Conversation {
                     return Err(Failure::new(FailureKind::Crashed, "it stopped reading its input"));
                 }
             }
+            Step::Relay(line) => {
+                if !cli.relay.as_ref().is_some_and(|relay| relay.write(line)) {
+                    return Err(Failure::new(FailureKind::Crashed, "it stopped listening to its functions"));
+                }
+            }
             Step::CloseInput => cli.child.close_input(),
             Step::Run(args) => {
                 self.processes_started += 1;
@@ -56,6 +61,7 @@ impl Conversation {
             Step::ProcessGroups(groups) => cli.child.other_groups = groups,
             Step::Started => cli.child.claim_descendants(),
             Step::Unasked => return Err(Failure::new(FailureKind::Crashed, "it began a turn of its own")),
+            news if self.pause.is_some() => self.put_aside(news),
             news => self.on_news(news),
         }
         Ok(())
@@ -81,7 +87,7 @@ impl Conversation {
             Step::Event(event) => {
                 turn.transcript.add(event).iter().for_each(|report| spool.push(report));
                 if let Some(finish) = turn.transcript.cut() {
-                    let usage = turn.transcript.estimate_usage(&turn.job.turn);
+                    let usage = turn.usage(None);
                     self.end(Outcome::Done { finish, usage }, Cleanup::TurnAndCli);
                 } else if spool.bytes() + turn.transcript.draft.as_ref().map_or(0, String::len) as u64
                     > turn.job.max_output_bytes
@@ -94,6 +100,12 @@ impl Conversation {
             Step::Structured(json) => {
                 turn.transcript.draft.iter_mut().for_each(|draft| draft.clone_from(&json))
             }
+            Step::Calls { calls, usage } => self.on_calls(calls, usage),
+            Step::Done { .. } if turn.job.calling.is_required => {
+                let why = "its model answered without the call that tool_choice requires";
+                let outcome = turn.explain(Failure::new(FailureKind::CallNotMade, why));
+                self.end(outcome, Cleanup::Nothing);
+            }
             Step::Done { finish, usage } => {
                 match turn.job.format.as_ref().map(|format| turn.transcript.deliver(format)) {
                     Some(Err(why)) => {
@@ -105,7 +117,7 @@ impl Conversation {
                         delivered.into_iter().flatten().flatten().for_each(|report| spool.push(&report))
                     }
                 }
-                let usage = usage.unwrap_or_else(|| turn.transcript.estimate_usage(&turn.job.turn));
+                let usage = turn.usage(usage);
                 self.end(Outcome::Done { finish, usage }, Cleanup::Nothing);
             }
             Step::Failed(failure) => {

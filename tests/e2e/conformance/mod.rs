@@ -2,6 +2,8 @@
 
 mod clis;
 mod format;
+mod functions;
+mod history;
 mod mcp;
 mod pool;
 mod subject;
@@ -21,6 +23,9 @@ macro_rules! suite {
                 tools::lower_permissions_hold_whatever_the_settings_allow,
                 tools::a_cancel_leaves_no_process_and_the_session_usable,
                 format::a_structured_answer_fits_its_schema_or_fails,
+                functions::a_turn_waits_for_its_results_through_a_restart,
+                functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
+                history::a_chat_is_resumed_and_an_edit_starts_afresh,
                 pool::it_works_in_a_container_with_the_hosts_login,
                 mcp::each_transport_serves_one_turn_of_one_conversation,
                 mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over

@@ -161,6 +161,19 @@ impl Stream {
         Some(Frame { id, raw, data })
     }
 
+    /// The data of the next event, in a dialect that names them. `None` at the end.
+    pub fn named(&mut self) -> Option<Value> {
+        let lines = self.lines.by_ref().map(|line| line.expect("the stream broke"));
+        let lines = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        let data: Value = serde_json::from_str(lines.get(1)?.strip_prefix("data: ").unwrap()).unwrap();
+        assert_eq!(lines[0].strip_prefix("event: "), data["type"].as_str());
+        if data["type"] == "keepalive" || data["type"] == "ping" { self.named() } else { Some(data) }
+    }
+
+    pub fn all_named(mut self) -> Vec<Value> {
+        std::iter::from_fn(|| self.named()).collect()
+    }
+
     /// The next `count` frames that have an id.
     pub fn events(&mut self, count: usize) -> Vec<Frame> {
         // Keep-alives would put off the client's own timeout for ever.

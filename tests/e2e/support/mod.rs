@@ -1,6 +1,7 @@
 mod bridge;
 mod cell;
 mod client;
+mod dialogue;
 mod engine;
 mod guest;
 mod mcp;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 pub use bridge::{Bridge, Setup};
 pub use client::{Call, Reply, Stream, text_of};
+pub use dialogue::{Dialogue, function};
 pub use engine::{Engine, IMAGE, POOL};
 pub use guest::Guest;
 pub use mcp::McpServer;

@@ -1,9 +1,9 @@
-//! A chat request as a task for the sandbox service.
+//! A request as a task for the sandbox service.
 
 use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::request::Envelope;
+use super::envelope::Envelope;
 use crate::config::backend_name;
 use crate::harness::{self, Harness};
 use crate::http::error::{ApiError, Result};
@@ -35,6 +35,7 @@ pub fn call(
         request.messages.iter().flat_map(|message| &message.parts).any(|part| part.as_text().is_none());
     let refusal = [
         ("messages", has_image, "an image"),
+        ("tools", !request.functions.is_empty(), "functions"),
         ("response_format", request.format.is_some(), "a format"),
         ("mode", request.permission_limit < Permissions::Full, "a limit"),
     ];

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::request::Envelope;
+use super::envelope::Envelope;
 use crate::config::Upstream;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, raw};

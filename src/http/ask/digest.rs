@@ -5,6 +5,7 @@
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use super::Dialect;
 use crate::config::backend_name;
 use crate::runs::Work;
 use crate::turn::Route;
@@ -31,19 +32,22 @@ const COVERED: &[&str] = &[
     "tools",
 ];
 
-/// A provider is sent every field, so there all but these count.
+/// A provider is sent every field, so there all but these count. So it is in the other dialects.
 const DELIVERY: &[&str] = &["run_id", "stream", "stream_options"];
 
 const COVERED_IN_MESSAGES: &[&str] = &["role", "content", "name", "tool_calls", "tool_call_id"];
 
 /// `fields` is the body, with what came in headers or under another name moved to its own field.
-pub fn digest(work: &Work, mut fields: Map<String, Value>) -> serde_json::Result<String> {
-    match work.route() {
-        Route::Provider => fields.retain(|key, _| !DELIVERY.contains(&key.as_str())),
-        Route::Cli | Route::Sandbox => keep_covered(&mut fields),
+pub fn digest(dialect: Dialect, work: &Work, mut fields: Map<String, Value>) -> serde_json::Result<String> {
+    match (dialect, work.route()) {
+        (Dialect::Chat, Route::Cli | Route::Sandbox) => keep_covered(&mut fields),
+        _ => fields.retain(|key, _| !DELIVERY.contains(&key.as_str())),
     }
     let mut document =
         json!({ "schema": "cli-bridge.durable-run-request.v1", "backend": backend_name(work.name()) });
+    if dialect != Dialect::Chat {
+        document["api"] = json!(dialect);
+    }
     document["request"] = fields.into();
     Ok(format!("sha256:{}", hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(&document)?))))
 }

@@ -1,0 +1,89 @@
+//! The server's side of MCP, as far as listing and calling tools takes it.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::declare;
+use crate::harness::json::part;
+use crate::harness::rpc::{self, Envelope};
+use crate::turn::{Function, Image, Message, Part};
+
+/// Otherwise Claude Code hides a tool behind a search, and moves a long result to a file that the model cannot read.
+const HINTS: &str = r#","_meta":{"anthropic/alwaysLoad":true,"anthropic/maxResultSizeChars":500000}"#;
+
+pub enum Served<'a> {
+    Reply(String),
+    /// To be answered by [`result`].
+    Call(&'a RawValue, Call<'a>),
+    Nothing,
+}
+
+#[derive(Deserialize)]
+pub struct Call<'a> {
+    pub name: String,
+    #[serde(borrow)]
+    pub arguments: Option<&'a RawValue>,
+    #[serde(default, rename = "_meta")]
+    pub meta: Meta,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Meta {
+    #[serde(rename = "claudecode/toolUseId")]
+    pub tool_use_id: Option<String>,
+}
+
+pub fn serve<'a>(functions: &[Function], message: &'a [u8]) -> Served<'a> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Opening {
+        protocol_version: String,
+    }
+
+    let Ok(Envelope { id: Some(id), method: Some(method), params, .. }) = serde_json::from_slice(message)
+    else {
+        return Served::Nothing;
+    };
+    let result = match method.as_str() {
+        // What is used here is the same in every version.
+        "initialize" => part(params).map(|Opening { protocol_version }| {
+            json!({ "protocolVersion": protocol_version, "capabilities": { "tools": {} }, "serverInfo": rpc::client_info() })
+        }),
+        "ping" => Some(json!({})),
+        "tools/list" => {
+            let tools = declare(functions, HINTS);
+            return Served::Reply(format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"tools":{tools}}}}}"#));
+        }
+        "tools/call" => match part::<Call<'a>>(params).filter(|call| functions.iter().any(|it| it.name == call.name)) {
+            Some(call) => return Served::Call(id, call),
+            None => None,
+        },
+        _ => None,
+    };
+    Served::Reply(rpc::answer(id, result).to_string())
+}
+
+pub fn result(id: &RawValue, result: Message) -> String {
+    rpc::answer(id, Some(tool_result(result))).to_string()
+}
+
+/// For a call that no turn wants.
+pub fn refusal(id: &RawValue) -> String {
+    result(id, Message::result(String::new(), true, vec![Part::Text("The turn was stopped.".into())]))
+}
+
+pub fn tool_result(result: Message) -> Value {
+    let is_error = result.reply_to.is_some_and(|to| to.is_error);
+    json!({ "content": Vec::from_iter(result.parts.into_iter().map(content_block)), "isError": is_error })
+}
+
+/// ACP has the same blocks.
+pub fn content_block(part: Part) -> Value {
+    match part {
+        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
+        Part::Image(Image::Base64 { media_type, data }) => {
+            json!({ "type": "image", "mimeType": media_type, "data": data })
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The bridge's own fields and headers, which are the same in every dialect.
+
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use axum::http::HeaderMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::{mcp, profile, refuse_unsupported};
+use crate::http::error::{ApiError, Result};
+use crate::http::extract::{either, header};
+use crate::turn::Profile;
+
+const MAX_NAME_CHARS: usize = 256;
+const MAX_RUN_ID_CHARS: usize = 128;
+
+/// Fields, and the headers that stand in for them in this order.
+const FROM_HEADERS: &[(&str, &[&str])] =
+    &[("session_id", &["X-Session-Id", "X-Resume", "X-Conversation-Id"]), ("mode", &["X-Bridge-Mode"])];
+const METADATA_FROM_HEADERS: &[(&str, &str)] = &[
+    ("tangleClient", "X-Tangle-Client"),
+    ("tangleSource", "X-Tangle-Source"),
+    ("forwardedAuthorization", "X-Tangle-Forwarded-Authorization"),
+];
+const OTHER_NAMES: &[(&str, &str)] = &[("session_id", "resume_id"), ("effort", "reasoning_effort")];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    Byob,
+    HostedSafe,
+    HostedSandboxed,
+}
+
+/// Where a request goes, and the bridge's own fields.
+#[derive(Deserialize)]
+pub struct Envelope {
+    pub model: String,
+    #[serde(default)]
+    pub stream: bool,
+    pub run_id: Option<String>,
+    pub session_id: Option<String>,
+    pub cwd: Option<String>,
+    pub mode: Mode,
+    #[serde(default)]
+    pub mcp: mcp::Config,
+    pub agent_profile: Option<Map<String, Value>>,
+    #[serde(default)]
+    pub execution: Execution,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Execution {
+    kind: Option<ExecutionKind>,
+    jail: Option<Jail>,
+    net_jail: Option<Jail>,
+    timeout_ms: Option<NonZeroU64>,
+    ttl_seconds: Option<NonZeroU64>,
+    repo_url: Option<String>,
+    git_ref: Option<String>,
+    capability: Option<String>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum ExecutionKind {
+    Host,
+    Sandbox,
+}
+
+#[derive(Deserialize)]
+struct Jail {
+    mode: Option<String>,
+}
+
+impl Execution {
+    pub fn is_sandboxed(&self) -> bool {
+        self.kind == Some(ExecutionKind::Sandbox)
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        let life = self.ttl_seconds.map(|seconds| Duration::from_secs(seconds.get().min(u32::MAX.into())));
+        self.timeout_ms.map(|millis| Duration::from_millis(millis.get())).into_iter().chain(life).min()
+    }
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Byob => "byob",
+            Self::HostedSafe => "hosted-safe",
+            Self::HostedSandboxed => "hosted-sandboxed",
+        }
+    }
+}
+
+/// Brings each value to its one field, however it was given.
+pub fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()> {
+    // Form builders send an empty string for a field that was left blank.
+    fields.retain(|_, value| !value.is_null() && *value != "");
+    for (field, other_name) in OTHER_NAMES {
+        if let Some(value) = fields.remove(*other_name) {
+            fields.entry(*field).or_insert(value);
+        }
+    }
+    for (field, name) in
+        FROM_HEADERS.iter().flat_map(|(field, names)| names.iter().map(move |name| (field, name)))
+    {
+        if let Some(value) = header(headers, name)? {
+            fields.entry(*field).or_insert(value.into());
+        }
+    }
+    let sandbox = header(headers, "X-Sandbox")?.map(str::to_lowercase);
+    let mode = if matches!(sandbox.as_deref(), Some("1" | "true" | "yes")) {
+        Mode::HostedSandboxed
+    } else {
+        Mode::Byob
+    };
+    fields.entry("mode").or_insert(json!(mode));
+
+    let metadata = fields.entry("metadata").or_insert(json!({})).as_object_mut();
+    let metadata = metadata.ok_or_else(|| ApiError::invalid_param("metadata", "must be an object"))?;
+    for (key, name) in METADATA_FROM_HEADERS {
+        metadata.extend(header(headers, name)?.map(|value| (key.to_string(), value.into())));
+    }
+    mcp::gather(fields, headers)
+}
+
+impl Envelope {
+    pub fn profile(&self) -> Result<Option<Profile>> {
+        self.agent_profile.clone().map(profile::compile).transpose()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        for (field, name) in [("model", Some(&self.model)), ("session_id", self.session_id.as_ref())] {
+            if name
+                .is_some_and(|name| name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control))
+            {
+                let problem = format!("must be one line of at most {MAX_NAME_CHARS} characters");
+                return Err(ApiError::invalid_param(field, problem));
+            }
+        }
+        if self.cwd.as_ref().is_some_and(|cwd| !cwd.starts_with('/')) {
+            return Err(ApiError::invalid_param("cwd", "must be an absolute path on the bridge's machine"));
+        }
+
+        let Execution { jail, net_jail, repo_url, git_ref, capability, .. } = &self.execution;
+        let is_on =
+            |jail: &Option<Jail>| jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
+        refuse_unsupported(&[
+            ("mode", self.mode == Mode::HostedSandboxed, "this mode; `execution.kind` asks for a sandbox"),
+            ("execution.jail", is_on(jail), "a jail"),
+            ("execution.netJail", is_on(net_jail), "a jail"),
+            ("execution.repoUrl", repo_url.is_some(), "a checkout"),
+            ("execution.gitRef", git_ref.is_some(), "a checkout"),
+            ("execution.capability", capability.is_some(), "a choice of sandbox"),
+        ])
+    }
+}
+
+pub fn run_id(in_body: Option<&str>, headers: &HeaderMap) -> Result<Option<String>> {
+    let Some(id) = either(["run_id", "X-Run-Id"], [in_body, header(headers, "X-Run-Id")?])? else {
+        return Ok(None);
+    };
+    let is_valid = id.len() <= MAX_RUN_ID_CHARS
+        && id.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && id.chars().all(|other| other.is_ascii_alphanumeric() || "._:-".contains(other));
+    let problem =
+        format!("must be 1 to {MAX_RUN_ID_CHARS} of A-Z a-z 0-9 . _ : - and begin with a letter or digit");
+    is_valid.then(|| Some(id.to_owned())).ok_or_else(|| ApiError::invalid_param("run_id", problem))
+}

@@ -1,0 +1,169 @@
+//! A response and the items of its output.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::http::error::{ApiError, ErrorBody};
+use crate::store::RunHead;
+use crate::turn::{Finish, FunctionCall, Outcome, Usage};
+
+/// Which item of a response. Its id also names the run, so that a later request can refer to it.
+#[derive(Clone, Copy)]
+pub enum ItemId {
+    Reasoning(usize),
+    Message,
+    Call(usize),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Item {
+    Reasoning { id: String, summary: Vec<Text> },
+    Message { id: String, role: &'static str, status: &'static str, content: Vec<Text> },
+    FunctionCall { id: String, status: &'static str, call_id: String, name: String, arguments: String },
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type")]
+pub enum Text {
+    #[serde(rename = "summary_text")]
+    Summary { text: String },
+    #[serde(rename = "output_text")]
+    Output { text: String, annotations: [(); 0], logprobs: [(); 0] },
+}
+
+/// What every form of one response has in common.
+pub struct Heading {
+    pub run: RunHead,
+    pub settings: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+pub struct Response<'a> {
+    id: String,
+    object: &'static str,
+    created_at: i64,
+    model: &'a str,
+    pub status: &'static str,
+    output: &'a [Item],
+    usage: Option<Value>,
+    error: Option<Box<ErrorBody>>,
+    incomplete_details: Option<Value>,
+    #[serde(flatten)]
+    settings: &'a Map<String, Value>,
+}
+
+impl ItemId {
+    /// With the run's id.
+    pub fn parse(id: &str) -> Option<(Self, &str)> {
+        let (kind, rest) = id.split_once('_')?;
+        let (index, run) = rest.split_once('_')?;
+        let item = match (kind, index.parse().ok()?) {
+            ("rs", index) => Self::Reasoning(index),
+            ("msg", _) => Self::Message,
+            ("fc", index) => Self::Call(index),
+            _ => return None,
+        };
+        Some((item, run))
+    }
+}
+
+impl Heading {
+    pub fn item_id(&self, item: ItemId) -> String {
+        let (kind, index) = match item {
+            ItemId::Reasoning(index) => ("rs", index),
+            ItemId::Message => ("msg", 0),
+            ItemId::Call(index) => ("fc", index),
+        };
+        format!("{kind}_{index}_{}", self.run.id)
+    }
+
+    /// With no text, an item is as it begins.
+    pub fn reasoning(&self, index: usize, text: Option<String>) -> Item {
+        Item::Reasoning {
+            id: self.item_id(ItemId::Reasoning(index)),
+            summary: Vec::from_iter(text.map(|text| Text::Summary { text })),
+        }
+    }
+
+    pub fn message(&self, text: Option<String>, outcome: Option<&Outcome>) -> Item {
+        let status = match status(outcome) {
+            status @ ("in_progress" | "completed") => status,
+            _ => "incomplete",
+        };
+        Item::Message {
+            id: self.item_id(ItemId::Message),
+            role: "assistant",
+            status,
+            content: Vec::from_iter(text.map(Text::output)),
+        }
+    }
+
+    pub fn call(
+        &self,
+        index: usize,
+        FunctionCall { id, name, arguments }: FunctionCall,
+        status: &'static str,
+    ) -> Item {
+        Item::FunctionCall { id: self.item_id(ItemId::Call(index)), status, call_id: id, name, arguments }
+    }
+
+    pub fn response<'a>(&'a self, output: &'a [Item], outcome: Option<&Outcome>) -> Response<'a> {
+        let (finish, usage) = match outcome {
+            Some(Outcome::Done { finish, usage }) => (Some(*finish), Some(tokens(usage))),
+            _ => (None, None),
+        };
+        Response {
+            id: format!("resp_{}", self.run.id),
+            object: "response",
+            created_at: self.run.started_at / 1000,
+            model: &self.run.model,
+            status: status(outcome),
+            output,
+            usage,
+            error: outcome
+                .filter(|outcome| **outcome != Outcome::Cancelled)
+                .and_then(ApiError::of_outcome)
+                .map(|error| error.body),
+            incomplete_details: finish.and_then(why_incomplete).map(|reason| json!({ "reason": reason })),
+            settings: &self.settings,
+        }
+    }
+}
+
+impl Text {
+    pub fn output(text: String) -> Self {
+        Self::Output { text, annotations: [], logprobs: [] }
+    }
+}
+
+fn status(outcome: Option<&Outcome>) -> &'static str {
+    match outcome {
+        None => "in_progress",
+        Some(Outcome::Done { finish, .. }) => why_incomplete(*finish).map_or("completed", |_| "incomplete"),
+        Some(Outcome::Failed(_)) => "failed",
+        Some(Outcome::Cancelled) => "cancelled",
+    }
+}
+
+fn why_incomplete(finish: Finish) -> Option<&'static str> {
+    match finish {
+        Finish::Stop | Finish::Sequence(_) | Finish::Calls => None,
+        Finish::Length => Some("max_output_tokens"),
+        Finish::Refusal => Some("content_filter"),
+    }
+}
+
+fn tokens(usage: &Usage) -> Value {
+    let mut tokens = json!({
+        "input_tokens": usage.input_tokens,
+        "input_tokens_details": { "cached_tokens": usage.cached_tokens, "cache_write_tokens": 0 },
+        "output_tokens": usage.output_tokens,
+        "output_tokens_details": { "reasoning_tokens": 0 },
+        "total_tokens": usage.input_tokens.saturating_add(usage.output_tokens),
+    });
+    if usage.estimated {
+        tokens["estimated"] = true.into();
+    }
+    tokens
+}

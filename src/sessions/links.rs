@@ -1,0 +1,64 @@
+//! A chain of hashes over a conversation, which stays the same however a client encodes it.
+//!
+//! Links are stored. Changing how they are made costs each conversation one rebuild.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::history;
+use crate::turn::{FunctionCall, Image, Link, Links, Message, Part, Request, Role};
+
+/// The system prompt is left out, since clients put a clock or a list of files there. Blocks.
+pub fn of_request(harness: &str, request: &Request) -> Links {
+    let profile = request.profile.as_ref().map(|profile| &profile.document);
+    let seed = hex::encode(Sha256::digest(json!([harness, request.cwd, profile]).to_string()));
+    let (resent, new) = history::split(&request.messages, &[]);
+    let before = resent.iter().fold(seed, |link, message| next(&link, message));
+    let asked = new.iter().fold(before.clone(), |link, message| next(&link, message));
+    Links { resent: (!resent.is_empty()).then_some(before), asked }
+}
+
+pub fn next(link: &Link, message: &Message) -> Link {
+    let mut hash = Sha256::new();
+    let mut add = |text: &str| {
+        hash.update((text.len() as u64).to_le_bytes());
+        hash.update(text);
+    };
+    let text = Vec::from_iter(message.parts.iter().filter_map(Part::as_text)).join("\n");
+    // An answer comes back split into other blocks than it went out in.
+    let text =
+        if message.role == Role::Assistant { &text.replace(char::is_whitespace, "") } else { text.trim() };
+    [link, &json!([message.role, message.reply_to]).to_string(), text].into_iter().for_each(&mut add);
+    for part in &message.parts {
+        if let Part::Image(Image::Base64 { data: image, .. } | Image::Url(image)) = part {
+            add(image);
+        }
+    }
+    for FunctionCall { id, name, arguments } in &message.calls {
+        let canonical =
+            serde_json::from_str::<Value>(arguments).and_then(|it| serde_json_canonicalizer::to_string(&it));
+        [id, name, canonical.as_ref().unwrap_or(arguments)].into_iter().for_each(|text| add(text));
+    }
+    hex::encode(hash.finalize())
+}
+
+#[cfg(test)]
+#[test]
+fn a_link_follows_what_was_said_and_not_how_it_is_written() {
+    let link = |message: Message| next(&Link::new(), &message);
+    let said = |role, parts: &[&str]| {
+        link(Message::new(role, parts.iter().map(|text| Part::Text(text.to_string())).collect()))
+    };
+    let call = |id: &str, arguments: &str| {
+        link(Message::answer(
+            String::new(),
+            vec![FunctionCall { id: id.into(), name: "f".into(), arguments: arguments.into() }],
+        ))
+    };
+    assert_eq!(said(Role::User, &["a\nb "]), said(Role::User, &["a", "b"]));
+    assert_eq!(said(Role::Assistant, &["ab"]), said(Role::Assistant, &["a", "b\n"]));
+    assert_eq!(call("1", r#"{"b": 1.0, "a": "\u00e9"}"#), call("1", r#"{"a":"é","b":1}"#));
+    assert_ne!(said(Role::User, &["a b"]), said(Role::User, &["a  b"]));
+    assert_ne!(said(Role::User, &["a"]), said(Role::Assistant, &["a"]));
+    assert_ne!(call("1", "{}"), call("2", "{}"));
+}

@@ -1,0 +1,96 @@
+use serde_json::{Value, json};
+
+use super::subject::{Prepared, Subject};
+use crate::support::{Call, Dialogue, McpServer, PIXEL, function};
+
+fn offer(it: &Subject) -> Call {
+    it.chat("").with("tools", json!([function("first"), function("second")]))
+}
+
+fn echo(name: &str, arguments: Value) -> Value {
+    format!("{name}={}", arguments["n"]).into()
+}
+
+pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
+    let mut it = prepared.start();
+    if it.supports["functions"] == "none" {
+        assert!(
+            offer(&it)
+                .asking(it.cli.harness, "hi")
+                .send()
+                .error(400, "invalid_request_error")
+                .contains("functions")
+        );
+        return;
+    }
+    let mut chat = Dialogue::default();
+    let mut reply =
+        chat.say(r#"@@tools [["first",{"n":1}],["second",{"n":2}],["first",{"n":3}]]"#).send(offer(&it));
+    if it.supports["functions"] == "in_band" {
+        assert_eq!(reply.calls(), ["first", "second", "first"]);
+        assert_eq!(reply.body["usage"]["total_tokens"], 18);
+    }
+    let offered = it.model.last_tools();
+    assert_eq!(offered.iter().filter(|tool| tool.ends_with("first") || tool.ends_with("second")).count(), 2);
+    // Codex keeps its JavaScript, with nothing to call from it.
+    assert!(offered.len() == 2 || it.cli.keeps_its_shell, "{offered:?}");
+
+    it.bridge.restart();
+    while reply.body["choices"][0]["finish_reason"] == "tool_calls" {
+        reply = chat.carry_out(echo).send(offer(&it));
+        assert!(reply.resumed());
+    }
+    let results = ["first=1", "second=2", "first=3"].map(|result| reply.answer().find(result));
+    assert!(results.is_sorted() && results[0].is_some(), "{}", reply.body);
+    assert_eq!(it.model.requests().len(), 2);
+    assert!(
+        it.supports["functions"] != "in_band" || reply.body["usage"]["total_tokens"] == 18,
+        "{}",
+        reply.body
+    );
+
+    // The conversation goes on. A function is no activity of the CLI's own, and its result can be long, or a picture.
+    let mut next = chat.clone();
+    let frames = offer(&it).with("messages", next.say("@@tool second").0.clone()).stream().rest();
+    assert!(frames.iter().all(|frame| frame.data["bridge"].is_null()), "{frames:?}");
+    next.0.push(json!({ "role": "assistant", "tool_calls": frames[0].delta()["tool_calls"] }));
+    let picture = json!({ "type": "image_url", "image_url": format!("data:image/png;base64,{PIXEL}") });
+    let long = json!([{ "type": "text", "text": format!("{} the-end", "word ".repeat(6000)) }, picture]);
+    assert!(next.carry_out(|_, _| long.clone()).send(offer(&it)).resumed());
+    assert!(it.model.has_seen("word the-end") && it.model.has_seen(PIXEL));
+}
+
+pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) {
+    let it = prepared.start();
+    if it.supports["functions"] == "none" {
+        return;
+    }
+    let mut chat = Dialogue::default();
+    assert_eq!(chat.say(r#"MARK-asked @@tool first {"n":1}"#).send(offer(&it)).calls(), ["first"]);
+    it.bridge.setup.kill_workers();
+    // Only in a rebuilt prompt is a result's directive obeyed.
+    let rebuilt = chat.carry_out(|_, _| "MARK-result @@recall".into()).send(offer(&it));
+    assert_eq!((rebuilt.answer(), rebuilt.resumed()), ("recall: MARK-asked MARK-result", false));
+
+    // Other functions, beside the CLI's own tools and a server's.
+    let server = McpServer::start("stdio");
+    let wider = || {
+        let servers = json!({ "mcpServers": { "lent": server.entry("the-secret") } });
+        it.chat("").with("tools", json!([function("third")])).with("builtin_tools", true).with("mcp", servers)
+    };
+    assert_eq!(chat.say(r#"@@tools [["reveal",{}],["third",{"n":3}]]"#).send(wider()).calls(), ["third"]);
+    assert!(it.model.last_tools().iter().all(|tool| !tool.ends_with("first")));
+    let mixed = chat.carry_out(echo).send(wider());
+    assert!(
+        mixed.resumed() && mixed.answer().contains("the-secret") && mixed.answer().contains("third=3"),
+        "{}",
+        mixed.body
+    );
+    assert!(chat.say("@@shell echo ran-$((6*7))").send(wider()).answer().contains("ran-42"));
+
+    // The client moves on, and takes its functions away.
+    assert_eq!(chat.say("@@tool third").send(wider()).calls(), ["third"]);
+    let moved_on = chat.say("@@recall").send(it.chat(""));
+    assert_eq!((moved_on.answer(), moved_on.resumed()), ("recall: MARK-asked MARK-result", false));
+    assert!(it.model.last_tools().iter().all(|tool| !tool.ends_with("third")));
+}

@@ -1,0 +1,96 @@
+//! Function calling, as far as it is the same on every CLI. `conformance` has the rest.
+
+use serde_json::{Value, json};
+
+use crate::support::{Bridge, Dialogue, Model, Setup, eventually, function};
+
+fn start(settings: &str) -> Option<(Model, Bridge)> {
+    let model = Model::start()?;
+    let bridge = model.behind_claude(Setup::new(settings))?.start();
+    Some((model, bridge))
+}
+
+fn echo(name: &str, _: Value) -> Value {
+    name.into()
+}
+
+#[test]
+fn tool_choice_is_honoured_or_the_request_fails() {
+    let Some((model, bridge)) = start("") else { return };
+    let ask = |text, choice: Value| {
+        bridge
+            .chat("claude", text)
+            .with("tools", json!([function("a"), function("b")]))
+            .with("tool_choice", choice)
+            .send()
+    };
+    assert_eq!(ask("@@every __a", json!("none")).answer(), "no such tool among: ");
+    assert_eq!(ask("@@tool __b", json!({ "type": "function", "function": { "name": "b" } })).calls(), ["b"]);
+    assert_eq!(model.last_tools(), ["mcp__client__b"]);
+    let unmet = ask("@@say no", json!("required"));
+    assert!(
+        unmet.error(502, "upstream").contains("tool_choice")
+            && unmet.body["error"]["reason"] == "tool_choice_not_met"
+    );
+    assert!(model.has_seen("one of these tools, not with text: a, b"));
+}
+
+#[test]
+fn calls_can_come_one_at_a_time_in_a_named_session_that_sends_only_what_is_new() {
+    let Some((model, bridge)) = start("") else { return };
+    let call = || {
+        bridge
+            .chat("claude", "")
+            .session("s")
+            .with("tools", json!([function("a"), function("b")]))
+            .with("parallel_tool_calls", false)
+    };
+    let mut chat = Dialogue::default();
+    let mut reply = chat.say(r#"@@tools [["__a",{}],["__b",{}]]"#).send(call());
+    for name in ["a", "b"] {
+        assert_eq!(reply.calls(), [name]);
+        chat.0 = Vec::from_iter(chat.carry_out(echo).0.pop());
+        reply = chat.send(call());
+    }
+    assert_eq!((reply.answer(), reply.resumed(), model.requests().len()), ("result: a b", true, 2));
+}
+
+#[test]
+fn a_schema_reaches_the_model_as_written_and_a_strict_one_binds() {
+    let Some((model, bridge)) = start("") else { return };
+    let ask = |arguments: &str| {
+        let schema = r#"{"properties": {"why": {"type": "string"}, "age": {"type": "integer"}}}"#;
+        let messages = json!([{ "role": "user", "content": format!("@@tool __f {arguments}") }]);
+        let tools = format!(
+            r#"[{{"type":"function","function":{{"name":"f","strict":true,"parameters":{schema}}}}}]"#
+        );
+        bridge
+            .chat("", "")
+            .raw_body(format!(r#"{{"model":"claude","messages":{messages},"tools":{tools}}}"#))
+            .send()
+    };
+    assert_eq!(ask(r#"{"age": 3}"#).calls(), ["f"]);
+    assert!(model.has_seen(r#""properties": {"why": "#));
+    assert_eq!(ask(r#"{"age": "old"}"#).body["error"]["reason"], "format_not_met");
+}
+
+#[test]
+fn waiting_clis_are_bounded_by_count_and_time_and_outlast_idle_ones() {
+    for (settings, is_kept) in
+        [("max_idle = 0\norphan_ms = 0", true), ("max_waiting = 0", false), ("result_wait_ms = 1", false)]
+    {
+        let Some((_model, mut bridge)) = start(&format!("[workers]\n{settings}")) else { return };
+        let call = |bridge: &Bridge| bridge.chat("claude", "").with("tools", json!([function("a")]));
+        let mut chat = Dialogue::default();
+        assert_eq!(chat.say("@@tool __a").send(call(&bridge)).calls(), ["a"]);
+        match is_kept {
+            true => bridge.restart(),
+            false => eventually("the CLI is gone", || bridge.setup.processes().is_empty()),
+        }
+        assert_eq!(
+            chat.carry_out(|_, _| "@@say rebuilt".into()).send(call(&bridge)).resumed(),
+            is_kept,
+            "{settings}"
+        );
+    }
+}

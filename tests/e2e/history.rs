@@ -1,0 +1,64 @@
+//! Resuming a conversation that names no session.
+
+use serde_json::json;
+
+use crate::support::{Bridge, Dialogue, Model, Setup, eventually};
+
+fn start(settings: &str) -> Option<(Model, Bridge)> {
+    let model = Model::start()?;
+    let bridge = model.behind_claude(Setup::new(settings))?.start();
+    Some((model, bridge))
+}
+
+#[test]
+fn another_system_prompt_or_encoding_still_matches_after_a_reboot() {
+    let Some((model, mut bridge)) = start("") else { return };
+    let mut chat = Dialogue(vec![json!({ "role": "system", "content": "MARK-monday" })]);
+    chat.say("@@shell echo MARK-$(echo seen) >kept; echo done").send(bridge.chat("claude", ""));
+    bridge.power_off();
+    bridge.restart();
+    chat.0[0]["content"] = "MARK-tuesday".into();
+    for message in &mut chat.0[1..] {
+        message["content"] = json!([{ "type": "text", "text": message["content"] }]);
+    }
+    let reply = chat.say("@@shell cat kept").send(bridge.chat("claude/opus", ""));
+    assert_eq!((reply.answer(), reply.resumed()), ("result: MARK-seen", true));
+    let system = model.last_request()["system"].to_string();
+    assert!(system.contains("MARK-tuesday") && !system.contains("MARK-monday"));
+    assert_eq!(bridge.get("/v1/sessions").body["data"], json!([]));
+}
+
+#[test]
+fn when_in_doubt_a_chat_starts_afresh() {
+    let Some((_model, bridge)) = start(
+        "[harnesses.other]\nkind = 'claude'\n[harnesses.off]\nkind = 'claude'\nresume_by_history = false",
+    ) else {
+        return;
+    };
+    let open = |harness: &str, text: &str| {
+        let mut chat = Dialogue::default();
+        chat.say(text).send(bridge.chat(harness, ""));
+        chat.say("more").clone()
+    };
+    let chat = open("claude", "one");
+    for call in [
+        bridge.chat("other", ""),
+        bridge.chat("claude", "").with("cwd", bridge.setup.path("").to_str()),
+        bridge.chat("claude", "").with("agent_profile", json!({ "name": "n" })),
+    ] {
+        assert!(!chat.clone().send(call).resumed());
+    }
+    assert!(chat.clone().send(bridge.chat("claude", "")).resumed());
+    // A second chat now reads as the first once did, so this could be a regeneration of that one.
+    assert!(!open("claude", "one").send(bridge.chat("claude", "")).resumed());
+    assert!(!open("off", "one").send(bridge.chat("off", "")).resumed());
+}
+
+#[test]
+fn an_implicit_session_goes_with_its_last_runs_output() {
+    let bridge = Bridge::start("[runs]\nreplay_retention_ms = 1");
+    bridge.chat("sh", "pwd >~/where; say hi").send();
+    let workspace = bridge.setup.read("where");
+    assert!(workspace.contains("workspaces"));
+    eventually("its directory is gone", || !std::path::Path::new(workspace.trim()).exists());
+}
