@@ -1,4 +1,4 @@
-"""Drives running bridges with the official SDK. tests/e2e/sdk.rs starts them and names them in the environment."""
+"""Chat completions through OpenAI's SDK. tests/e2e/clients.rs starts the bridges, and names them in the environment."""
 
 import os
 import unittest
@@ -33,6 +33,24 @@ class Sdk(unittest.TestCase):
         self.assertEqual(reply.choices[0].message.content, "result: 2")
         with self.assertRaises(openai.AuthenticationError):
             chat("@@status 401", model="openai/scripted", stream=True)
+
+    def test_a_tool_loop_goes_on_in_the_same_turn(self):
+        class Add(pydantic.BaseModel):
+            a: int
+            b: int
+
+        request = {"model": "claude/sonnet", "tools": [openai.pydantic_function_tool(Add)]}
+        messages = [{"role": "user", "content": '@@tools [["Add", {"a": 1, "b": 2}], ["Add", {"a": 3, "b": 4}]]'}]
+        with client.chat.completions.stream(messages=messages, **request) as stream:
+            choice = stream.get_final_completion().choices[0]
+        self.assertEqual(choice.finish_reason, "tool_calls")
+        messages.append(choice.message)
+        for call in choice.message.tool_calls:
+            terms = call.function.parsed_arguments
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": str(terms.a + terms.b)})
+        reply = client.chat.completions.with_raw_response.create(messages=messages, **request)
+        self.assertEqual(reply.parse().choices[0].message.content, "result: 3 7")
+        self.assertEqual(reply.headers["x-session-resumed"], "true")
 
     def test_parse_gives_the_model_that_was_asked_for(self):
         class Pet(pydantic.BaseModel):
