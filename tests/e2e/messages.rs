@@ -1,4 +1,4 @@
-//! `/v1/messages`. The SDK's view of it is in `sdk`.
+//! `/v1/messages`. The SDK's view of it is in `clients`.
 
 use serde_json::json;
 

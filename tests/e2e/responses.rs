@@ -1,4 +1,4 @@
-//! `/v1/responses`. The SDKs' view of it is in `sdk`.
+//! `/v1/responses`. The SDKs' view of it is in `clients`.
 
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::http::ask::options::{self, Choice, Declaration, FormatKind};
 use crate::http::ask::{Conversation, Prompt, TextOr, image, refuse_unsupported};
@@ -26,6 +26,8 @@ pub struct Body {
 
     mcp_servers: Option<Vec<IgnoredAny>>,
     container: Option<IgnoredAny>,
+    compaction: Option<IgnoredAny>,
+    thread: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -120,7 +122,11 @@ impl Body {
                 "this form of `mcp`",
             ),
             ("container", self.container.is_some(), "Anthropic's containers"),
+            ("compaction", self.compaction.is_some(), "compaction on request"),
         ])?;
+        // On this code, the SDKs' tool runner sends the whole conversation instead.
+        refuse_unsupported(&[("thread", self.thread.is_some(), "threads; send the whole conversation")])
+            .map_err(|error| error.with("details", json!({ "error_code": "thread_unsupported_request" })))?;
         let OutputConfig { effort, format } = self.output_config.unwrap_or_default();
         let format = match (format, self.output_format) {
             (Some(format), _) => {

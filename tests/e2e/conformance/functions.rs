@@ -55,9 +55,10 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     assert!(frames.iter().all(|frame| frame.data["bridge"].is_null()), "{frames:?}");
     next.0.push(json!({ "role": "assistant", "tool_calls": frames[0].delta()["tool_calls"] }));
     let picture = json!({ "type": "image_url", "image_url": format!("data:image/png;base64,{PIXEL}") });
-    let long = json!([{ "type": "text", "text": format!("{} the-end", "word ".repeat(6000)) }, picture]);
+    let long = json!([{ "type": "text", "text": format!("{}the-end", "word ".repeat(6000)) }, picture]);
     assert!(next.carry_out(|_, _| long.clone()).send(offer(&it)).resumed());
-    assert!(it.model.has_seen("word the-end") && it.model.has_seen(PIXEL));
+    assert!(it.model.has_seen("word the-end"));
+    assert!(it.model.was_shown_an_image());
 }
 
 pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) {

@@ -68,8 +68,7 @@ pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
         it.turn("").with("messages", json!([{ "role": "user", "content": content }])).send()
     };
     with_image(&format!("data:image/png;base64,{PIXEL}")).answer();
-    // Some CLIs encode it afresh, as a PNG or a JPEG.
-    assert!(["iVBORw0KGg", "/9j/"].iter().any(|start| it.model.last_request().to_string().contains(start)));
+    assert!(it.model.was_shown_an_image());
     if it.supports["images"] == "inline" {
         assert!(
             with_image("https://example.com/a.png").error(400, "invalid_request_error").contains("data: URL")

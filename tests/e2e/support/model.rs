@@ -85,6 +85,11 @@ impl Model {
         fs::read_to_string(self.log.path()).unwrap().contains(text)
     }
 
+    /// In the last request. Some CLIs encode an image afresh, as a PNG or a JPEG.
+    pub fn was_shown_an_image(&self) -> bool {
+        ["iVBORw0KGg", "/9j/"].iter().any(|start| self.last_request().to_string().contains(start))
+    }
+
     pub fn last_model(&self) -> String {
         let entry = self.log().pop().unwrap();
         entry["body"]["model"].as_str().or(entry["path"].as_str()).unwrap().into()

@@ -51,7 +51,7 @@ class Responses(unittest.TestCase):
             (call,) = asked.output
             result = {"type": "function_call_output", "call_id": call.call_id, "output": str(call.parsed_arguments.n * 2)}
             rest = {"input": [result], "previous_response_id": asked.id} if store else {"input": [*items, call, result]}
-            reply = responses.with_raw_response.create(store=store, **rest, **request)
+            reply = responses.with_raw_response.parse(store=store, **rest, **request)
             self.assertEqual((reply.parse().output_text, reply.headers["x-session-resumed"]), ("result: 42", "true"))
 
     def test_a_background_stream_is_left_and_taken_up(self):
