@@ -6,10 +6,12 @@ use serde_json::value::RawValue;
 
 use super::output::{PermissionRequest, Update};
 use crate::harness::{FUNCTION_SERVER, Step, Toolbox};
-use crate::turn::{Event, Permissions, ToolKind};
+use crate::turn::{Event, Function, Permissions, ToolKind};
 
 /// Calls that an agent opens and never closes must not add up without end.
 const MAX_OPEN_CALLS: usize = 1024;
+/// How much of a long name's start every agent keeps.
+const KEPT_OF_A_NAME: usize = 30;
 
 pub struct Tools {
     toolbox: Toolbox,
@@ -42,7 +44,7 @@ impl Tools {
         let name = call.name.clone().unwrap_or_default();
         let is_over = matches!(status, "completed" | "failed");
         // The client hears of these through the relay.
-        if is_function(&self.toolbox, call) {
+        if is_function(&self.toolbox, &id, call) {
             self.open.retain(|other, _| !is_over || *other != id);
             return Ok(());
         }
@@ -71,8 +73,8 @@ impl Tools {
     /// The id of the option to answer with. Never an "always" one, which an agent may write to its settings.
     pub fn choose(&mut self, request: PermissionRequest<'_>) -> Option<String> {
         let allowed =
-            note(&mut self.open, request.tool_call).map_or(!self.toolbox.is_limited(), |(_, call)| {
-                call.refused = !allows(&self.toolbox, call);
+            note(&mut self.open, request.tool_call).map_or(!self.toolbox.is_limited(), |(id, call)| {
+                call.refused = !is_function(&self.toolbox, &id, call) && !allows(&self.toolbox, call);
                 !call.refused
             });
         let wanted = if allowed { "allow_once" } else { "reject_once" };
@@ -92,15 +94,21 @@ fn note<'a>(open: &'a mut HashMap<String, Call>, update: Update<'_>) -> Option<(
     Some((id, call))
 }
 
-/// Each agent has its own way to join the names of a server and its tool.
-fn is_function(toolbox: &Toolbox, call: &Call) -> bool {
+/// Each agent has its own way to join the names of a server and its tool, and to shorten a long result.
+/// Gemini makes a title of the arguments, and has the name only at the start of the id.
+fn is_function(toolbox: &Toolbox, id: &str, call: &Call) -> bool {
     let title = call.name.as_deref().unwrap_or_default();
-    let name = title
-        .strip_prefix(&format!("mcp__{FUNCTION_SERVER}__"))
-        .or_else(|| title.strip_prefix(&format!("{FUNCTION_SERVER}_")))
-        .or_else(|| title.strip_suffix(&format!(" ({FUNCTION_SERVER} MCP Server)")));
-    matches!(call.kind.as_deref(), None | Some("other"))
-        && toolbox.functions.iter().any(|function| name == Some(&function.name))
+    let names = |function: &Function| {
+        let name = &function.name;
+        [
+            (title, format!("mcp__{FUNCTION_SERVER}__{name}")),
+            (title, format!("{FUNCTION_SERVER}_{name}")),
+            (id, format!("mcp_{FUNCTION_SERVER}_{name}__")),
+        ]
+        .iter()
+        .any(|(said, joined)| said.starts_with(joined.get(..KEPT_OF_A_NAME).unwrap_or(joined)))
+    };
+    matches!(call.kind.as_deref(), None | Some("other")) && toolbox.functions.iter().any(names)
 }
 
 fn allows(toolbox: &Toolbox, call: &Call) -> bool {
@@ -110,6 +118,6 @@ fn allows(toolbox: &Toolbox, call: &Call) -> bool {
         Some("edit" | "delete" | "move") => toolbox.has(ToolKind::Edit),
         Some("fetch") => toolbox.has(ToolKind::Web),
         // A server's tools have no kind. An agent gets servers with limits only if its other tools are gone.
-        _ => !toolbox.is_limited() || !toolbox.mcp.is_empty() || is_function(toolbox, call),
+        _ => !toolbox.is_limited() || !toolbox.mcp.is_empty(),
     }
 }

@@ -59,6 +59,13 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     assert!(next.carry_out(|_, _| long.clone()).send(offer(&it)).resumed());
     assert!(it.model.has_seen("word the-end"));
     assert!(it.model.was_shown_an_image());
+
+    // The longest name that OpenAI takes, which a CLI may shorten once it has put a prefix before it.
+    let name = "long".repeat(16);
+    let offer = || it.chat("").with("tools", json!([function(&name)]));
+    let mut chat = Dialogue::default();
+    assert_eq!(chat.say("@@like longlong").send(offer()).calls(), [&name]);
+    assert!(chat.carry_out(|_, _| "done".into()).send(offer()).answer().contains("done"));
 }
 
 pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) {
