@@ -7,7 +7,10 @@ use serde::Serialize;
 
 use super::{Probe, Start, Startup, Toolbox};
 use crate::config::Env;
-use crate::turn::{Failure, Format, McpServer, Transport};
+use crate::turn::{Failure, Format, Image, McpServer, Message, Part, Transport};
+
+/// What a CLI's own limit is raised past, where it has a setting.
+pub(super) const MAX_RESULT_BYTES: usize = 400_000;
 
 pub struct Description {
     /// What runs unless the settings give a `command`.
@@ -39,6 +42,8 @@ pub struct Description {
     pub takes_format: fn(&Format) -> bool,
     /// After this long it gives up a call of a function, and goes on by itself.
     pub call_timeout: Duration,
+    /// It would cut a function's result that is longer, and keep the rest where the model cannot read it.
+    pub max_result_bytes: usize,
     /// Set for a diagnostic, which does not count towards the bridge's health.
     pub diagnostic_note: Option<&'static str>,
 }
@@ -164,8 +169,16 @@ impl Description {
             project_code: |_| &[],
             takes_format: |_| false,
             call_timeout: McpServer::DEFAULT_TIMEOUT,
+            max_result_bytes: MAX_RESULT_BYTES,
             diagnostic_note: None,
         }
+    }
+
+    /// Whether the model would get all of it as a tool's result, which has no room for an image's URL.
+    pub fn takes_result(&self, result: &Message) -> bool {
+        let text = result.parts.iter().filter_map(Part::as_text);
+        text.map(str::len).sum::<usize>() <= self.max_result_bytes
+            && !result.parts.iter().any(|part| matches!(part, Part::Image(Image::Url(_))))
     }
 
     /// What to do when the CLI that `program` and `env` start is logged out.

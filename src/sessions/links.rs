@@ -9,9 +9,9 @@ use super::history;
 use crate::turn::{FunctionCall, Image, Link, Links, Message, Part, Request, Role};
 
 /// The system prompt is left out, since clients put a clock or a list of files there. Blocks.
-pub fn of_request(harness: &str, request: &Request) -> Links {
+pub fn of_request(harness: &str, user: Option<&Value>, request: &Request) -> Links {
     let profile = request.profile.as_ref().map(|profile| &profile.document);
-    let seed = hex::encode(Sha256::digest(json!([harness, request.cwd, profile]).to_string()));
+    let seed = hex::encode(Sha256::digest(json!([harness, user, request.cwd, profile]).to_string()));
     let (resent, new) = history::split(&request.messages, &[]);
     let before = resent.iter().fold(seed, |link, message| next(&link, message));
     let asked = new.iter().fold(before.clone(), |link, message| next(&link, message));

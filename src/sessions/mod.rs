@@ -91,8 +91,9 @@ impl Sessions {
         {
             last.parts.push(Part::Text(demand));
         }
-        let results =
-            if new.iter().all(|message| message.reply_to.is_some()) { messages.clone() } else { Vec::new() };
+        let is_result =
+            |message: &Message| message.reply_to.is_some() && harness.description.takes_result(message);
+        let results = if messages.iter().all(is_result) { messages.clone() } else { Vec::new() };
         if let (Some(format), None, Some(last)) = (&request.format, &own_format, messages.last_mut()) {
             last.parts.push(Part::Text(format.instruction()));
         }

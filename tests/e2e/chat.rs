@@ -108,7 +108,7 @@ fn models_are_listed_and_found_under_each_spelling() {
 #[test]
 fn every_error_has_openais_shape() {
     let bridge = Bridge::start("");
-    let unknown = bridge.call("POST", "/v1/responses").send();
+    let unknown = bridge.call("POST", "/v1/completions").send();
     assert!(unknown.error(404, "not_found_error").contains("/v1/chat/completions"));
     bridge.get("/v1/chat/completions").error(405, "invalid_request_error");
     bridge.get("/v1/runs/%FF").error(400, "invalid_request_error");

@@ -105,8 +105,8 @@ fn a_stopped_instruction_is_not_given_again_with_the_next_one() {
 }
 
 #[test]
-fn a_turn_with_no_session_leaves_no_transcript() {
-    let Some((bridge, _model)) = start("") else { return };
+fn a_turn_that_cannot_be_resumed_leaves_no_transcript() {
+    let Some((bridge, _model)) = start("[harnesses.claude]\nresume_by_history = false") else { return };
     bridge.chat("claude", "hi").send().answer();
     eventually("the worker has left", || bridge.setup.processes().is_empty());
     assert_eq!(fs::read_dir(bridge.setup.path(".claude/projects")).into_iter().flatten().count(), 0);

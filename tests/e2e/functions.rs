@@ -94,3 +94,39 @@ fn waiting_clis_are_bounded_by_count_and_time_and_outlast_idle_ones() {
         );
     }
 }
+
+#[test]
+fn a_function_reaches_claudes_model_whole_or_is_refused_by_name() {
+    let Some((model, bridge)) = start("") else { return };
+    let mut wordy = function("wordy");
+    wordy["function"]["description"] = format!("{}the-end", "word ".repeat(2000)).into();
+    bridge.chat("claude", "hi").with("tools", json!([wordy])).send().answer();
+    assert!(model.has_seen("word the-end"));
+
+    let mut odd = function("odd");
+    odd["function"]["parameters"]["properties"]["first name"] = json!({ "type": "string" });
+    let refused = bridge.chat("claude", "hi").with("tools", json!([wordy, odd])).send();
+    assert!(refused.error(400, "invalid_request_error").contains("`odd`"));
+}
+
+#[test]
+fn the_clis_own_tools_stay_off_for_a_client_that_wants_a_model() {
+    let Some((model, bridge)) = start("") else { return };
+    bridge.chat("claude", "hi").with("tools", json!([])).with("tool_choice", "none").send().answer();
+    assert_eq!(model.last_tools(), [""; 0]);
+
+    let mut chat = Dialogue::default();
+    chat.say("@@tool a").send(bridge.chat("claude", "").with("tools", json!([function("a")])));
+    chat.carry_out(|_, _| "@@say read".into()).send(bridge.chat("claude", "")).answer();
+    assert_eq!(model.last_tools(), [""; 0]);
+}
+
+#[test]
+fn an_images_url_in_a_result_reaches_the_model_as_an_image() {
+    let Some((model, bridge)) = start("") else { return };
+    let (mut chat, url) = (Dialogue::default(), "https://example.com/a.png");
+    let offer = || bridge.chat("claude", "").with("tools", json!([function("a")]));
+    chat.say("@@tool a").send(offer());
+    chat.carry_out(|_, _| json!([{ "type": "image_url", "image_url": url }])).send(offer());
+    assert!(model.last_request().to_string().contains(&json!({ "type": "url", "url": url }).to_string()));
+}

@@ -43,6 +43,7 @@ fn when_in_doubt_a_chat_starts_afresh() {
     let chat = open("claude", "one");
     for call in [
         bridge.chat("other", ""),
+        bridge.chat("claude", "").with("user", "another"),
         bridge.chat("claude", "").with("cwd", bridge.setup.path("").to_str()),
         bridge.chat("claude", "").with("agent_profile", json!({ "name": "n" })),
     ] {

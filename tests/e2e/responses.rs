@@ -116,3 +116,13 @@ fn what_cannot_be_served_is_refused_by_name() {
         assert_eq!((reply.status, &reply.body["error"]["param"]), (400, &json!(param)), "{}", reply.body);
     }
 }
+
+#[test]
+fn a_previous_response_never_leads_into_a_session_that_is_not_its_own() {
+    let bridge = Bridge::start("");
+    create(&bridge, "sh", "say same").send();
+    let named = create(&bridge, "sh", "say same").session("s").send().body["id"].take();
+    let next = || create(&bridge, "sh", "say more").with("previous_response_id", named.clone());
+    assert!(!next().send().resumed());
+    assert!(next().session("s").send().error(400, "invalid_request_error").contains("session id"));
+}

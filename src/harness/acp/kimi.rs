@@ -20,6 +20,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     account_variable: Some("KIMI_CODE_HOME"),
     state_dirs: &[".kimi-code"],
+    max_result_bytes: 49_000,
     // Its list of tools to drop cannot tell a request's servers from the user's own.
     ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })
 };

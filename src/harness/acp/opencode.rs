@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::driver::Acp;
 use super::{Quirks, SUPPORTS, output};
+use crate::harness::description::MAX_RESULT_BYTES;
 use crate::harness::driver::mentions_status;
 use crate::harness::probe::Next;
 use crate::harness::rpc::RpcError;
@@ -68,6 +69,10 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     }
     if tools.has_servers() {
         config["experimental"]["mcp_timeout"] = json!(tools.longest_mcp_timeout_ms());
+    }
+    if tools.has_functions() {
+        config["tool_output"] =
+            json!({ "max_bytes": MAX_RESULT_BYTES * 2, "max_lines": MAX_RESULT_BYTES * 2 });
     }
     // A sub-agent's requests for permission never reach the bridge, so the turn would wait for ever.
     config["permission"]["task"] = "deny".into();

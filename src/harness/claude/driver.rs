@@ -103,6 +103,12 @@ impl Driver for Claude {
             "control_response" => self.on_response(part(line.response), steps),
             "result" => self.on_result(bytes, steps),
             _ => {
+                let offered = part::<Vec<String>>(line.tools).filter(|_| line.subtype == Some("init"));
+                if let Some(why) = offered.and_then(|it| functions::left_out(&self.tools.functions, &it)) {
+                    self.end(Step::failed(FailureKind::InvalidRequest, why), steps);
+                    // It is already asking the model.
+                    return steps.push(Step::Unasked);
+                }
                 if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unsent.is_none()) {
                     turn.read(line, &self.tools.functions, steps);
                 }

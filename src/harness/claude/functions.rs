@@ -41,6 +41,17 @@ pub fn serve(
     steps.push(respond(request, &response));
 }
 
+/// Says so if the CLI has silently dropped a function.
+pub fn left_out(functions: &[Function], offered: &[String]) -> Option<String> {
+    let missing =
+        functions.iter().find(|function| !offered.contains(&format!("mcp__{SERVER}__{}", function.name)))?;
+    Some(format!(
+        "it does not take the function `{}`. Its schema must be of draft 2020-12, with only A-Z a-z 0-9 _ . - in the \
+         names of its properties, and your settings must not deny it",
+        missing.name
+    ))
+}
+
 impl Calls {
     pub fn on_stream_event(&mut self, event: &StreamEvent<'_>, steps: &mut Vec<Step>) {
         #[derive(serde::Deserialize)]

@@ -91,6 +91,9 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     if launch.tools.has_functions() {
         // Otherwise it may give up a call after five minutes of silence.
         startup.set("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", 0);
+        startup.set("CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT", 0);
+        let longest = launch.tools.functions.iter().map(|function| function.description.len()).max();
+        startup.set("CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH", longest.unwrap_or_default().max(2048));
     }
     // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
     startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));

@@ -18,6 +18,9 @@ pub struct Line<'a> {
     /// Set on the lines of a sub-agent.
     pub parent_tool_use_id: Option<String>,
     pub command_uuid: Option<String>,
+    /// On `init`: the names of those that the model has.
+    #[serde(borrow)]
+    pub tools: Option<&'a RawValue>,
     /// Set on the end of a message whose stream broke.
     #[serde(borrow)]
     pub abandoned_blocks: Option<&'a RawValue>,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use crate::harness::description::MAX_RESULT_BYTES;
 use crate::harness::{FUNCTION_SERVER, Launch};
 use crate::turn::{Endpoint, McpServer, Permissions};
 
@@ -58,6 +59,7 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
     if launch.tools.has_functions() {
         // Otherwise most models can call them only from JavaScript, which stops waiting after 30 s.
         set("features.code_mode.direct_only_tool_namespaces", json!([FUNCTION_SERVER]));
+        set("tool_output_token_limit", MAX_RESULT_BYTES.into());
     }
     set("mcp_servers", servers.into());
     params["config"] = config.into();

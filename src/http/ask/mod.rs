@@ -47,8 +47,7 @@ pub struct Prompt {
     pub effort: Option<Effort>,
     pub cutoff: Cutoff,
     pub format: Option<Format>,
-    /// `None` if it has no tools.
-    pub offer: Option<Offer>,
+    pub offer: Offer,
 }
 
 pub struct Ask {
@@ -88,7 +87,9 @@ impl Ask {
         let envelope: Envelope = extract::typed(&fields)?;
         envelope.check()?;
 
-        let request = |model| read(&fields)?.into_request(&envelope, extract::typed(&fields)?, model);
+        let request = |model, calls_functions| {
+            read(&fields)?.into_request(&envelope, extract::typed(&fields)?, model, calls_functions)
+        };
         let work = match Target::of(catalog, upstreams, &envelope.model)? {
             (Target::Provider(upstream), model) if dialect == Dialect::Chat => {
                 Work::Upstream(passthrough::call(upstream, model, &envelope, fields.get("messages"), bytes)?)
@@ -104,20 +105,26 @@ impl Ask {
                 upstreams,
                 Agent::Profile(profile),
                 &envelope,
-                request(None)?,
+                request(None, false)?,
                 &fields,
             )?),
-            (Target::Harness(harness), model) if envelope.execution.is_sandboxed() => Work::Upstream(
-                sandbox::call(upstreams, Agent::Harness(harness, model), &envelope, request(None)?, &fields)?,
-            ),
+            (Target::Harness(harness), model) if envelope.execution.is_sandboxed() => {
+                Work::Upstream(sandbox::call(
+                    upstreams,
+                    Agent::Harness(harness, model),
+                    &envelope,
+                    request(None, false)?,
+                    &fields,
+                )?)
+            }
             (Target::Harness(harness), model) => {
-                let mut request = request(model)?;
+                let mut request = request(model, harness.description.supports.functions != Functions::None)?;
                 check_abilities(harness, envelope.mode, &request)?;
                 // A call's result has no other way back to the CLI that waits for it.
                 if envelope.session_id.is_none()
                     && (harness.settings.resume_by_history || !request.functions.is_empty())
                 {
-                    request.links = Some(links::of_request(harness.name(), &request));
+                    request.links = Some(links::of_request(harness.name(), user(&fields), &request));
                 }
                 Work::Cli { harness: Arc::clone(harness), request: Box::new(request) }
             }
@@ -156,16 +163,20 @@ impl Prompt {
         envelope: &Envelope,
         options: AgentOptions,
         model: Option<&str>,
+        calls_functions: bool,
     ) -> Result<Request> {
         if model.is_some_and(|model| model.starts_with('-')) {
             return Err(ApiError::invalid_param("model", "a model's name cannot start with `-`"));
         }
-        let permission_limit = match (options.builtin_tools.unwrap_or(self.offer.is_none()), envelope.mode) {
+        let Offer { has_tools, forbids_calls, functions, calling } = self.offer;
+        // Some clients leave `tools` out of the request that brings the results.
+        let brings_results = self.messages.last().is_some_and(|last| last.reply_to.is_some());
+        let wants_a_model = has_tools || (calls_functions && (forbids_calls || brings_results));
+        let permission_limit = match (options.builtin_tools.unwrap_or(!wants_a_model), envelope.mode) {
             (false, _) => Permissions::None,
             (true, Mode::HostedSafe) => Permissions::ReadOnly,
             (true, _) => Permissions::Full,
         };
-        let Offer { functions, calling } = self.offer.unwrap_or_default();
         Ok(Request {
             model: model.map(String::from),
             effort: options.effort.or(self.effort),
@@ -183,6 +194,11 @@ impl Prompt {
             links: None,
         })
     }
+}
+
+/// The person behind a request, as each dialect names them.
+fn user(fields: &Map<String, Value>) -> Option<&Value> {
+    fields.get("user").or(fields.get("safety_identifier")).or_else(|| fields.get("metadata")?.get("user_id"))
 }
 
 /// Each row is a field, whether the request uses it, and what it would need.

@@ -18,6 +18,10 @@ const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Offer {
+    /// Whether it has `tools`, be they all ruled out.
+    pub has_tools: bool,
+    /// Whether its `tool_choice` is `none`.
+    pub forbids_calls: bool,
     pub functions: Vec<Function>,
     pub calling: Calling,
 }
@@ -47,19 +51,14 @@ pub enum FormatKind {
 }
 
 /// `schema_path` leads from a tool in `body` to its schema.
-pub fn offer(
-    declared: Vec<Declaration>,
-    body: &[u8],
-    schema_path: &[&str],
-    choice: Choice,
-) -> Result<Option<Offer>> {
+pub fn offer(declared: Vec<Declaration>, body: &[u8], schema_path: &[&str], choice: Choice) -> Result<Offer> {
     if declared.len() > MAX_FUNCTIONS {
         return Err(ApiError::invalid_param(
             "tools",
             format!("holds more than the limit of {MAX_FUNCTIONS}"),
         ));
     }
-    let has_tools = !declared.is_empty();
+    let (has_tools, forbids_calls) = (!declared.is_empty(), choice.only.as_ref().is_some_and(Vec::is_empty));
     let written: Vec<&RawValue> =
         text_at(body, &["tools"]).and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default();
     let (mut functions, mut names) = (Vec::new(), HashSet::new());
@@ -83,14 +82,16 @@ pub fn offer(
     if choice.calling.is_required && functions.is_empty() {
         return Err(ApiError::invalid_param("tool_choice", "requires a call, but there is no tool to call"));
     }
-    Ok(has_tools.then_some(Offer { functions, calling: choice.calling }))
+    Ok(Offer { has_tools, forbids_calls, functions, calling: choice.calling })
 }
 
 impl Declaration {
     fn with_schema(self, schema: Option<&str>) -> std::result::Result<Function, String> {
         let is_plain = self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        if !is_plain || !(1..=MAX_NAME_BYTES).contains(&self.name.len()) {
-            return Err(format!("its name must be 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 - _"));
+        if !is_plain || self.name.starts_with('-') || !(1..=MAX_NAME_BYTES).contains(&self.name.len()) {
+            return Err(format!(
+                "its name must be 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 - _, and not start with -"
+            ));
         }
         let schema = schema.filter(|schema| *schema != "null").unwrap_or("{}");
         let members: Map<String, Value> =

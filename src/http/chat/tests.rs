@@ -80,6 +80,7 @@ fn what_would_change_the_answer_is_refused_by_name() {
         (json!({ "functions": [{ "name": "f" }] }), "functions"),
         (json!({ "tools": [{ "type": "custom" }] }), "tools[0]"),
         (tools(json!([{ "name": "a b" }])), "tools[0]"),
+        (tools(json!([{ "name": "-a" }])), "tools[0]"),
         (tools(json!([{ "name": "f" }, { "name": "f" }])), "tools[1]"),
         (tools(json!([{ "name": "f", "parameters": { "type": "string" } }])), "tools[0]"),
         (tools(json!([{ "name": "f", "strict": true, "parameters": { "required": 1 } }])), "tools[0]"),

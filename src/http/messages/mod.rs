@@ -39,7 +39,7 @@ pub async fn create(api: State, headers: HeaderMap, body: JsonBytes) -> Result<R
 pub async fn count_tokens(body: JsonBytes) -> Result<Json<Value>> {
     body.parse_with(|bytes| {
         let prompt = extract::typed::<request::Body>(&extract::object(bytes)?)?.into_prompt(bytes)?;
-        let functions = prompt.offer.unwrap_or_default().functions;
+        let functions = prompt.offer.functions;
         let usage = Usage::estimate(prompt_chars(prompt.system.as_deref(), &prompt.messages, &functions), 0);
         Ok(Json(json!({ "input_tokens": usage.input_tokens, "estimated": true })))
     })

@@ -20,6 +20,7 @@ use crate::turn::Message;
 pub struct Recalled {
     /// Up to the end of the previous response.
     pub history: ResponseInput,
+    /// With a previous response. Empty if that had none, so that no other can stand in for it.
     pub implicit_session: Option<String>,
     /// By run id.
     answers: HashMap<String, Message>,
@@ -42,7 +43,7 @@ impl Recalled {
             let (run, answer) = ended(api, &id, "previous_response_id").await?;
             recalled.history = api.sessions.store.response_input(run.num).await?.unwrap_or_default();
             recalled.history.messages.extend(Some(answer).filter(|answer| !answer.is_blank()));
-            recalled.implicit_session = run.head.implicit_session.clone();
+            recalled.implicit_session = Some(run.head.implicit_session.clone().unwrap_or_default());
             recalled.bytes = recalled.history.messages.iter().map(Message::bytes).sum::<usize>()
                 + recalled.history.system.as_ref().map_or(0, String::len);
             recalled.check_size("previous_response_id")?;

@@ -117,6 +117,11 @@ pub fn parse(
         Ok(prompt)
     })?;
     let submission = &mut ask.submission;
+    if submission.session_name.is_some() && recalled.implicit_session.is_some() {
+        let problem =
+            "cannot go with a session id, whose session may have moved on since; send one of the two";
+        return Err(ApiError::invalid_param("previous_response_id", problem));
+    }
     (submission.follows, submission.is_background, submission.response) =
         (recalled.implicit_session, is_background, kept);
     Ok((ask, settings))

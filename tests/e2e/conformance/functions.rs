@@ -60,6 +60,12 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     assert!(it.model.has_seen("word the-end"));
     assert!(it.model.was_shown_an_image());
 
+    let lines = String::from_iter((0..25_000).map(|number| format!("row{number}.\n")));
+    let mut chat = Dialogue::default();
+    chat.say("@@tool first").send(offer(&it));
+    chat.carry_out(|_, _| format!("{lines}@@say read").into()).send(offer(&it)).answer();
+    assert!(["row0.", "row12500.", "row24999."].iter().all(|row| it.model.has_seen(row)));
+
     // The longest name that OpenAI takes, which a CLI may shorten once it has put a prefix before it.
     let name = "long".repeat(16);
     let offer = || it.chat("").with("tools", json!([function(&name)]));

@@ -22,6 +22,13 @@ pub struct Subject {
 }
 
 impl Prepared {
+    /// With these lines in its harness's table.
+    pub fn start_with(self, settings: &str) -> Subject {
+        let (path, table) = (".config/cli-bridge/config.toml", self.cli.harness);
+        self.setup.write(path, &format!("{}\n[harnesses.{table}]\n{settings}", self.setup.read(path)));
+        self.start()
+    }
+
     /// With neither its settings nor its variables.
     pub fn start_logged_out(mut self) -> Subject {
         (self.cli.env, self.cli.settings) = (Vec::new(), Vec::new());

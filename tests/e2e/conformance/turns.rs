@@ -98,7 +98,7 @@ pub fn a_providers_refusal_is_the_right_error_after_few_tries(prepared: Prepared
 }
 
 pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
-    let mut it = prepared.start();
+    let mut it = prepared.start_with("resume_by_history = false");
     it.turn("MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==").instructed("MARK-system").send().answer();
     it.bridge.get("/health?force=1");
     it.bridge.power_off();
