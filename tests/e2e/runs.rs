@@ -122,7 +122,7 @@ fn a_stalled_reader_is_dropped_and_slows_nobody() {
 
 #[test]
 fn output_expires_and_is_swept_while_the_id_stays_bound() {
-    let bridge = Bridge::start("[runs]\nreplay_retention_ms = 0");
+    let bridge = Bridge::start("resume_by_history = false\n[runs]\nreplay_retention_ms = 0");
     let call = bridge.chat("sh", "touch file; say a").run("r");
     assert_eq!(call.clone().send().answer(), "a ");
     call.clone().send().error(410, "expired_replay_cursor");

@@ -75,8 +75,8 @@ fn idle_workers_are_bounded_and_those_with_a_server_go_last() {
 }
 
 #[test]
-fn the_worker_of_a_turn_with_no_session_stays_only_as_long_as_what_it_left_running() {
-    let bridge = Bridge::start("");
+fn the_worker_of_a_turn_that_cannot_be_resumed_stays_only_as_long_as_what_it_left_running() {
+    let bridge = Bridge::start("resume_by_history = false\n[harnesses.echo]\nresume_by_history = false");
     let server = bridge.chat("sh", "detach; used execute").send().answer().trim().parse().unwrap();
     assert_eq!(bridge.chat("echo", "hi").send().answer(), "hi");
     assert!(is_alive(server));

@@ -75,8 +75,8 @@ fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on() {
 }
 
 #[test]
-fn a_failure_is_an_error_and_a_turn_with_no_session_leaves_no_process() {
-    let Some((bridge, _model)) = start("") else { return };
+fn a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process() {
+    let Some((bridge, _model)) = start("[harnesses.claude-tui]\nresume_by_history = false") else { return };
     assert!(bridge.chat("claude-tui", "@@status 400").send().error(502, "upstream").contains("scripted 400"));
     assert_eq!(bridge.chat("claude-tui", "@@shell echo hi").send().answer(), "result: hi");
     eventually("the workers have left", || bridge.setup.worker_dirs().is_empty());
