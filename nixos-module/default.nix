@@ -33,7 +33,7 @@ let
   ));
 
   harnessSettings = name: harness: withoutNulls {
-    inherit (harness) kind permissions executor;
+    inherit (harness) kind permissions spares executor;
     # Left out when true, so that claude-tui follows claude.
     enabled = if harness.enable then null else false;
     command = lib.mapNullable (package: [ (lib.getExe package) ] ++ harness.args) harness.package;

@@ -52,6 +52,9 @@ let
     kind = optional (types.enum (lib.attrNames packageNames ++ [ "acp" "forge" ]))
       "Which CLI it is, or `acp` for any other agent. A built-in harness needs none.";
     permissions = optional (types.enum [ "full" "read-only" "none" ]) "Which tools its agent has. The default is `full`.";
+    spares = optional types.ints.unsigned ''
+      How many of its CLIs wait for a new conversation, from start-up on. Unset, one does while the harness is in use.
+    '';
     environment = mkOption {
       type = types.attrsOf types.str;
       default = { };

@@ -123,6 +123,8 @@ impl Default for Runs {
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Workers {
+    /// For each harness in use.
+    pub spares: usize,
     pub max_idle: usize,
     #[serde(rename = "idle_ms")]
     pub idle: Millis,
@@ -136,6 +138,7 @@ pub struct Workers {
 impl Default for Workers {
     fn default() -> Self {
         Self {
+            spares: 1,
             max_idle: 8,
             idle: Millis(900_000),
             orphan: Millis(30_000),
@@ -240,6 +243,7 @@ pub struct Harness {
     pub cancel_on_disconnect: bool,
     pub tools_as_reasoning: bool,
     pub resume_by_history: Option<bool>,
+    pub spares: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -48,6 +48,8 @@ pub struct Harness {
     pub cancel_on_disconnect: bool,
     pub tools_as_reasoning: bool,
     pub resume_by_history: bool,
+    /// If set, they are kept from start-up on.
+    pub spares: Option<usize>,
     /// With one, its turns run in containers, and `command` is a path in them.
     pub pool: Option<Pool>,
 }
@@ -219,6 +221,7 @@ fn resolve_one(
         cancel_on_disconnect: table.cancel_on_disconnect,
         tools_as_reasoning: table.tools_as_reasoning,
         resume_by_history: table.resume_by_history.unwrap_or(true),
+        spares: table.spares,
         pool,
     })
 }

@@ -19,6 +19,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_RUN_MAX_REPLAY_DELTAS", "runs.max_replay_deltas"),
     ("BRIDGE_RUN_REPLAY_RETENTION_MS", "runs.replay_retention_ms"),
     ("BRIDGE_RUN_IDENTITY_RETENTION_MS", "runs.identity_retention_ms"),
+    ("BRIDGE_SPARES", "workers.spares"),
     ("BRIDGE_POOL_MEMORY", "pools.memory"),
     ("BRIDGE_POOL_CPUS", "pools.cpus"),
     ("BRIDGE_POOL_MAX_QUEUE", "pools.max_queue"),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use super::{pool, project_code};
 use crate::harness::{Harness, Launch, Needs, Program, ProjectCode, Toolbox};
 use crate::process::{self, Access, Tmux};
-use crate::store::RunHead;
 use crate::turn::{Failure, FailureKind, Permissions};
 
 /// `cwd` is checked only if the client chose it.
@@ -16,10 +15,9 @@ pub async fn launch(
     cwd_is_chosen: bool,
     is_confined: bool,
     asked: Toolbox,
-    run: &RunHead,
+    name: String,
+    is_one_off: bool,
 ) -> Result<Launch, Failure> {
-    let name = run.conversation().map(|conversation| conversation.name);
-    let (is_one_off, name) = (name.is_none(), name.unwrap_or_else(|| run.id.clone()));
     let harness = Arc::clone(harness);
     let check = move || {
         let tools = harness.grant(asked).map_err(|why| Failure::new(FailureKind::InvalidRequest, why))?;
@@ -44,7 +42,8 @@ pub async fn launch(
         .map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
 }
 
-fn check_on_host(launch: &Launch, cwd_is_chosen: bool, is_confined: bool) -> Result<(), Failure> {
+/// Blocks.
+pub(super) fn check_on_host(launch: &Launch, cwd_is_chosen: bool, is_confined: bool) -> Result<(), Failure> {
     let refuse = |why| Failure::new(FailureKind::InvalidRequest, why);
     let access = match launch.tools.permissions {
         _ if !is_confined => Access::Unconfined,

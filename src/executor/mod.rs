@@ -5,13 +5,15 @@ mod launch;
 pub mod pool;
 mod project_code;
 mod readiness;
+mod spares;
 mod verdict;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use launch::launch;
 pub use readiness::Readiness;
@@ -22,22 +24,43 @@ use crate::config;
 use crate::harness::{Catalog, Harness};
 use crate::process::keys_in;
 use crate::store::Conversation;
+use crate::turn::new_key;
 use crate::worker::Home;
 use crate::worker::link::Job;
 use idle::Idle;
 use pool::Pool;
+use spares::Spares;
 
 /// By harness.
 pub type Pools = BTreeMap<String, Arc<Pool>>;
 
 pub struct Executor {
+    nursery: Nursery,
+    pub settings: config::Workers,
+    idle: Arc<Idle>,
+    /// By harness.
+    spares: BTreeMap<String, Arc<Spares>>,
+    pub pools: Pools,
+}
+
+/// Where new workers come from.
+#[derive(Clone)]
+struct Nursery {
     /// Holds one directory for each worker.
     dir: PathBuf,
-    pub settings: config::Workers,
+    orphan_time: Duration,
     /// Connecting to it makes systemd start a worker.
     unit_socket: Option<PathBuf>,
-    idle: Arc<Idle>,
-    pub pools: Pools,
+}
+
+impl Nursery {
+    async fn spawn(&self) -> io::Result<Worker> {
+        Worker::spawn(Home(self.dir.join(new_key())), self.orphan_time, self.unit_socket.clone()).await
+    }
+
+    fn is_confined(&self) -> bool {
+        self.unit_socket.is_some()
+    }
 }
 
 impl Executor {
@@ -52,16 +75,45 @@ impl Executor {
         let pool = |harness: &Arc<Harness>| {
             Some((harness.name().to_owned(), Arc::new(Pool::new(harness, bridge_id, &idle)?)))
         };
-        Self { dir, settings, unit_socket, pools: catalog.all().iter().filter_map(pool).collect(), idle }
+        let spares = |harness: &Arc<Harness>| {
+            Some((harness.name().to_owned(), Arc::new(Spares::new(harness, settings.spares)?)))
+        };
+        Self {
+            nursery: Nursery { dir, orphan_time: settings.orphan.get(), unit_socket },
+            settings,
+            spares: catalog.all().iter().filter_map(spares).collect(),
+            pools: catalog.all().iter().filter_map(pool).collect(),
+            idle,
+        }
+    }
+
+    /// Call once, after earlier daemons' workers have been listed. A spare's scratch directory has its name.
+    pub fn keep_spares(&self, workspaces: &Path) {
+        for spares in self.spares.values() {
+            let (nursery, idle_time) = (self.nursery.clone(), self.settings.idle.get());
+            tokio::spawn(Arc::clone(spares).keep_stocked(nursery, workspaces.to_owned(), idle_time));
+        }
+    }
+
+    /// Call when a turn on this harness has been answered, or has begun to be.
+    pub fn restock(&self, harness: &str) {
+        self.spares.get(harness).inspect(|spares| spares.restock());
     }
 
     /// Whether workers run in systemd's sandbox.
     pub fn is_confined(&self) -> bool {
-        self.unit_socket.is_some()
+        self.nursery.is_confined()
     }
 
-    /// The conversation's idle worker, or a new one. Any other makes way, if it is in the job's container.
-    pub async fn lease(&self, conversation: Option<&Conversation>, job: &Job) -> io::Result<Worker> {
+    /// The conversation's idle worker, a spare or a new one. Any other makes way, if it is in the job's container.
+    ///
+    /// With `can_move`, the job must then run in the scratch directory that has an unused worker's name.
+    pub async fn lease(
+        &self,
+        conversation: Option<&Conversation>,
+        job: &Job,
+        can_move: bool,
+    ) -> io::Result<Worker> {
         let own = match conversation {
             Some(conversation) => self.idle.take(conversation).await,
             None => None,
@@ -69,15 +121,10 @@ impl Executor {
         if let Some(container) = &job.container {
             self.idle.evict(&container.name).await;
         }
-        if let Some(worker) = own {
-            return Ok(worker);
+        match own.or_else(|| self.spares.get(&job.harness)?.take(job, can_move)) {
+            Some(worker) => Ok(worker),
+            None => self.nursery.spawn().await,
         }
-        Worker::spawn(
-            self.home(&crate::turn::new_key()),
-            self.settings.orphan.get(),
-            self.unit_socket.clone(),
-        )
-        .await
     }
 
     /// Takes back a worker whose run is committed to its end, or was never sent.
@@ -90,9 +137,9 @@ impl Executor {
         self.idle.dismiss(conversation);
     }
 
-    /// The workers that earlier daemons left, alive or not.
-    pub async fn left_behind(&self) -> io::Result<Vec<String>> {
-        keys_in(&self.dir).await
+    /// The workers that have a directory, alive or not.
+    pub async fn workers(&self) -> io::Result<Vec<String>> {
+        keys_in(&self.nursery.dir).await
     }
 
     pub async fn reconnect(&self, name: &str) -> Worker {
@@ -105,6 +152,6 @@ impl Executor {
     }
 
     fn home(&self, name: &str) -> Home {
-        Home(self.dir.join(name))
+        Home(self.nursery.dir.join(name))
     }
 }

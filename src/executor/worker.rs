@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::process::link::{self, Link, MAX_WAITING_REPORTS, PATIENCE};
 use crate::process::{self, blocking};
 use crate::worker::Home;
-use crate::worker::link::{Command, Hello, Job, MARK, Report, Settle, VERSION};
+use crate::worker::link::{Command, Hello, Job, MARK, Report, Settle, Spare, VERSION};
 
 pub struct Worker {
     home: Home,
@@ -83,6 +83,16 @@ impl Worker {
 
     pub fn has_run(&self, key: &str) -> bool {
         self.run.as_deref() == Some(key)
+    }
+
+    /// Whether it has yet to be given a run.
+    pub fn is_unused(&self) -> bool {
+        self.run.is_none()
+    }
+
+    pub(super) fn prepare(&self, mut spare: Spare) {
+        spare.launch.env.insert(MARK.into(), self.name());
+        self.command(Command::Prepare(Box::new(spare)));
     }
 
     pub fn start(&mut self, key: &str, mut job: Box<Job>) {

@@ -23,6 +23,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     state_dirs: &[".config/amp", ".local/share/amp"],
     resumes_elsewhere: true,
+    fixed_at_start: None,
     ..Description::of(Program::OnPath("amp"), startup, SUPPORTS)
 };
 

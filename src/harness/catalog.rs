@@ -89,6 +89,12 @@ impl Catalog {
                 "harnesses.{name}.permissions: this CLI's tools cannot be taken away; set it to \"full\", or set \
                  harnesses.{name}.enabled to false"
             );
+            ensure!(
+                settings.spares.unwrap_or(0) == 0
+                    || (description.fixed_at_start.is_some() && settings.pool.is_none()),
+                "harnesses.{name}.spares: {} cannot start ahead of its turn; remove the setting",
+                if settings.pool.is_some() { "a CLI in a pool" } else { "this CLI" }
+            );
             Ok(Arc::new(Harness { description, settings }))
         };
         settings.into_iter().map(check).collect::<Result<_>>().map(Self)

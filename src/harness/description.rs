@@ -1,13 +1,13 @@
 //! What there is to say about a kind of harness.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::{Probe, Start, Startup, Toolbox};
 use crate::config::Env;
-use crate::turn::{Failure, Format, Image, McpServer, Message, Part, Transport};
+use crate::turn::{Failure, Format, Image, McpServer, Message, Part, Transport, Turn};
 
 /// What a CLI's own limit is raised past, where it has a setting.
 pub(super) const MAX_RESULT_BYTES: usize = 400_000;
@@ -31,6 +31,10 @@ pub struct Description {
     pub account_is_a_home: bool,
     /// Below the home: where it keeps its login and sessions.
     pub state_dirs: &'static [&'static str],
+    /// Files in those, or in a project, that a running process does not read again.
+    pub read_at_start: &'static [&'static str],
+    /// What a process takes from its first turn as it starts. `None` if it cannot start ahead of one.
+    pub fixed_at_start: Option<fn(&Turn) -> Turn>,
     pub supports: Supports,
     /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
     pub resumes_elsewhere: bool,
@@ -139,6 +143,11 @@ pub enum Counting {
     Estimated,
 }
 
+/// For [`Description::fixed_at_start`].
+pub(super) fn its_system_prompt(turn: &Turn) -> Turn {
+    Turn { system: turn.system.clone(), ..Turn::default() }
+}
+
 impl ProjectCode {
     pub fn refusal(found: &Path) -> String {
         format!("the CLI would run the code in {}, which this turn's permissions forbid", found.display())
@@ -163,6 +172,8 @@ impl Description {
             account_variable: None,
             account_is_a_home: false,
             state_dirs: &[],
+            read_at_start: &[],
+            fixed_at_start: Some(|_| Turn::default()),
             supports,
             resumes_elsewhere: false,
             forgets_unfinished_turns: false,
@@ -179,6 +190,19 @@ impl Description {
         let text = result.parts.iter().filter_map(Part::as_text);
         text.map(str::len).sum::<usize>() <= self.max_result_bytes
             && !result.parts.iter().any(|part| matches!(part, Part::Image(Image::Url(_))))
+    }
+
+    /// Where its `state_dirs` are for a process with these variables.
+    pub fn state_dirs_in(&self, env: &Env) -> Vec<PathBuf> {
+        let named = |variable: &str| env.get(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
+        let locate = |usual: &&str| match self.account_variable.and_then(named) {
+            Some(home) if self.account_is_a_home => Some(home.join(usual)),
+            Some(account) => Some(account),
+            None => [(".config/", "XDG_CONFIG_HOME"), (".local/share/", "XDG_DATA_HOME"), ("", "HOME")]
+                .into_iter()
+                .find_map(|(start, variable)| Some(named(variable)?.join(usual.strip_prefix(start)?))),
+        };
+        self.state_dirs.iter().filter_map(locate).collect()
     }
 
     /// What to do when the CLI that `program` and `env` start is logged out.

@@ -12,6 +12,9 @@ pub trait Driver {
     /// Whether this process can take `turn`, or has to be replaced for it.
     fn can_take(&self, turn: &Turn) -> bool;
 
+    /// For a process that starts ahead of its first turn: gets done what needs no turn. That turn may begin at any time.
+    fn warm_up(&mut self, _: &mut Vec<Step>) {}
+
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>);
 
     /// Asks the CLI to end the current turn early.
@@ -68,7 +71,7 @@ pub enum Step {
     ProcessGroups(Vec<i32>),
     /// So is all that it has started up to now, such as MCP servers in groups of their own.
     Started,
-    /// The CLI is at work between turns, where nobody can see or cancel it, so it must go.
+    /// The CLI is at work or has failed between turns, where nobody can see or cancel it, so it must go.
     Unasked,
     /// The turn runs in the CLI's session of this id.
     Session(String),

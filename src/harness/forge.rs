@@ -14,6 +14,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("FORGE_CONFIG"),
     state_dirs: &[".forge"],
     resumes_elsewhere: true,
+    fixed_at_start: None,
     ..Description::of(Program::OnPath("forge"), startup, Supports::TEXT_ALONE)
 };
 

@@ -51,6 +51,13 @@ pub struct Startup {
 }
 
 impl Launch {
+    /// Whether one process can serve for both. Its name is only a label.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let Self { kind, command, env, cwd, tools, name: _, is_one_off } = self;
+        (kind, command, env, cwd, tools, is_one_off)
+            == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools, &other.is_one_off)
+    }
+
     /// What its CLI would run from a project, although its tools are limited.
     pub fn project_code(&self) -> &'static [ProjectCode] {
         if self.tools.is_limited() { (describe(self.kind).project_code)(&self.tools) } else { &[] }
@@ -60,12 +67,6 @@ impl Launch {
 impl Start<'_> {
     pub fn startup(&self) -> Result<Startup, Failure> {
         (describe(self.launch.kind).startup)(self)
-    }
-
-    /// The CLI's own directory: the one that `variable` names, or else `in_home`.
-    pub(super) fn cli_home(&self, variable: &str, in_home: &str) -> PathBuf {
-        let dir = |name: &str| self.launch.env.get(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
-        dir(variable).unwrap_or_else(|| dir("HOME").unwrap_or_default().join(in_home))
     }
 }
 

@@ -159,7 +159,9 @@ impl Course {
         } else if self.is_being_cancelled() {
             return Err(Outcome::Cancelled);
         } else {
-            let mut job = self.plan(request).await.map_err(Outcome::Failed)?.job;
+            let mut plan = self.plan(request).await.map_err(Outcome::Failed)?;
+            plan.settle_with(worker);
+            let mut job = plan.job;
             self.runs.place(&self.run.head, &mut self.room, &mut job).await.map_err(Outcome::Failed)?;
             worker.start(key, job);
         }
@@ -268,6 +270,9 @@ impl Course {
     }
 
     fn publish(&self, update: Update) {
+        if self.run.state.borrow().progress.events == 0 && update.batch.last_seq() > 0 {
+            self.runs.executor.restock(&self.run.head.harness);
+        }
         self.run.state.send_modify(|state| {
             let progress = &mut state.progress;
             progress.resumed = update.cli_session.map(|(_, resumed)| resumed).or(progress.resumed);

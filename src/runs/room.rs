@@ -97,10 +97,13 @@ impl Runs {
         plan: &mut Plan,
     ) -> Result<(Worker, Dispatch), Failure> {
         self.place(head, room, &mut plan.job).await?;
-        let worker = self.executor.lease(head.conversation().as_ref(), &plan.job).await.map_err(|error| {
-            tracing::error!("cannot start a worker: {error}");
-            Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
-        })?;
+        let conversation = head.conversation();
+        let worker =
+            self.executor.lease(conversation.as_ref(), &plan.job, plan.can_move).await.map_err(|error| {
+                tracing::error!("cannot start a worker: {error}");
+                Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
+            })?;
+        plan.settle_with(&worker);
         let dispatch = plan.dispatch_to(&worker, room.seat.as_ref());
         Ok((worker, dispatch))
     }

@@ -14,7 +14,7 @@ impl Runs {
     /// Takes up every unfinished run and every worker left behind. Call it once, before any request.
     pub async fn recover(self: &Arc<Self>) -> Result<usize> {
         let unfinished = self.store.unfinished_runs().await?;
-        let mut idle = self.executor.left_behind().await.context("cannot list the workers")?;
+        let mut idle = self.executor.workers().await.context("cannot list the workers")?;
         idle.retain(|name| unfinished.iter().all(|run| run.progress.worker.as_ref() != Some(name)));
         let sessions = self.store.sessions_of_workers(idle.clone()).await?;
         for name in &idle {
@@ -43,6 +43,7 @@ impl Runs {
         for pool in self.executor.pools.values() {
             tokio::spawn(Arc::clone(pool).keep_reconciling());
         }
+        self.executor.keep_spares(&self.sessions.workspaces);
         Ok(count)
     }
 

@@ -24,11 +24,21 @@ pub struct Sessions {
 /// A request made ready for a worker, but for its container if it is to have one.
 pub struct Plan {
     pub job: Box<Job>,
+    /// It needs a new scratch directory on the host, and any will do.
+    pub can_move: bool,
     workspace: String,
     session: Option<SessionUse>,
 }
 
 impl Plan {
+    /// A new scratch directory has the name of its first worker, whose CLI may be waiting in it already.
+    pub fn settle_with(&mut self, worker: &Worker) {
+        if self.can_move && worker.is_unused() {
+            self.workspace = worker.name();
+            self.job.launch.cwd.set_file_name(&self.workspace);
+        }
+    }
+
     pub fn dispatch_to(&self, worker: &Worker, seat: Option<&Seat>) -> Dispatch {
         Dispatch {
             worker: worker.name(),
@@ -98,6 +108,8 @@ impl Sessions {
             last.parts.push(Part::Text(format.instruction()));
         }
 
+        let conversation = head.conversation();
+        let can_move = session.is_none() && cwd.is_none() && harness.settings.pool.is_none();
         let job = Job {
             launch: executor::launch(
                 harness,
@@ -105,7 +117,8 @@ impl Sessions {
                 cwd.is_some(),
                 self.executor.is_confined(),
                 toolbox(request, profile.as_ref()),
-                head,
+                conversation.as_ref().map_or(&head.id, |conversation| &conversation.name).clone(),
+                conversation.is_none(),
             )
             .await?,
             container: None,
@@ -144,7 +157,7 @@ impl Sessions {
             model,
             at: now(),
         };
-        Ok(Plan { job: Box::new(job), workspace, session: head.conversation().map(used) })
+        Ok(Plan { job: Box::new(job), can_move, workspace, session: conversation.map(used) })
     }
 
     /// What a turn adds to its session. `answer` is `None` if the model never answered.
@@ -189,8 +202,10 @@ impl Sessions {
 
     /// Removes the scratch directories that nothing refers to any more.
     pub async fn sweep_workspaces(&self) -> anyhow::Result<()> {
-        // Listed first: a directory is made only after the row that refers to it.
-        let present = crate::process::keys_in(&self.workspaces).await?;
+        // In this order: a directory is made after the row that refers to it, or else by a spare of its name.
+        let mut present = crate::process::keys_in(&self.workspaces).await?;
+        let workers = self.executor.workers().await?;
+        present.retain(|name| !workers.contains(name));
         self.remove_unused(present).await?;
         for pool in self.executor.pools.values() {
             pool.remove_scratch_dirs(&self.store.unused_workspaces(pool.scratch_dirs().await).await?).await;

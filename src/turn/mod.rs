@@ -83,7 +83,7 @@ pub enum Route {
 }
 
 /// One exchange with a CLI.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Turn {
     pub model: Option<String>,
     pub effort: Option<Effort>,

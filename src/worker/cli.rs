@@ -9,10 +9,11 @@ use super::inputs::{Inputs, Serial};
 use super::link::Job;
 use super::place::Place;
 use super::relay::Relay;
+use super::stamp::Stamp;
 use crate::config::Env;
-use crate::harness::{Driver, Exit, Launch, Start, Step};
+use crate::harness::{Driver, Exit, Launch, Start, Step, describe};
 use crate::process;
-use crate::turn::{Failure, FailureKind};
+use crate::turn::{Failure, FailureKind, Turn};
 
 /// A CLI echoes whole prompts and answers, images included, on one line.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
@@ -24,9 +25,19 @@ pub struct Cli {
     pub session: Option<String>,
     /// The last one that it was heard through.
     pub relay: Option<Relay>,
+    /// Empty in a container, whose files are its image's.
+    pub installation: Stamp,
+    /// Set from an early start until its first turn.
+    pub waiting: Option<Waiting>,
     launch: Launch,
     env: Env,
     partial_line: Vec<u8>,
+}
+
+pub struct Waiting {
+    /// The turn that it was started for.
+    pub guess: Turn,
+    pub project: Stamp,
 }
 
 pub struct LineTooLong;
@@ -34,16 +45,14 @@ pub struct LineTooLong;
 impl Cli {
     pub fn spawn(
         serial: Serial,
-        job: &Job,
+        start: &Start<'_>,
+        make_cwd: bool,
         home: &Home,
-        relay: &[String],
         place: &Rc<dyn Place>,
         inputs: &Inputs,
     ) -> Result<Self, Failure> {
-        let (launch, dir) = (&job.launch, place.files_dir());
-        let startup =
-            Start { launch, resume: job.resume.as_deref(), turn: &job.turn, dir: &dir, relay }.startup()?;
-        place.prepare(job, &startup.files)?;
+        let (launch, startup) = (start.launch, start.startup()?);
+        place.prepare(launch, make_cwd, &startup.files)?;
 
         let defaults = startup.default_env.iter().map(|(name, value)| (name.to_string(), value.to_string()));
         let env = defaults.chain(launch.env.clone()).chain(startup.env).collect();
@@ -57,6 +66,8 @@ impl Cli {
             driver: startup.driver,
             session: None,
             relay: None,
+            installation: Stamp::default(),
+            waiting: None,
             launch: launch.clone(),
             env,
             partial_line: Vec::new(),
@@ -81,11 +92,21 @@ impl Cli {
 
     /// Whether `job` can go to this process.
     pub fn continues(&self, job: &Job) -> bool {
-        let same_session = job.resume.is_some() && self.session == job.resume;
-        self.child.exit.is_none()
-            && same_session
-            && self.launch == job.launch
-            && self.driver.can_take(&job.turn)
+        let is_suited = match (&self.waiting, describe(self.launch.kind).fixed_at_start) {
+            (Some(Waiting { guess, project }), Some(fixed)) => {
+                job.resume.is_none() && fixed(guess) == fixed(&job.turn) && project.is_current()
+            }
+            _ => job.resume.is_some() && self.session == job.resume && self.driver.can_take(&job.turn),
+        };
+        is_suited
+            && self.child.exit.is_none()
+            && self.launch.is_like(&job.launch)
+            && self.installation.is_current()
+    }
+
+    /// For the log.
+    pub fn age(&self) -> &'static str {
+        if self.waiting.is_some() { "a spare" } else { "its live" }
     }
 
     /// Feeds the driver each line that `output` completes.

@@ -46,14 +46,25 @@ pub struct Hello {
     pub container: Option<String>,
 }
 
-/// Each names its run by key and can be repeated without harm.
+/// Each can be repeated without harm. A run is named by its key.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
+    Prepare(Box<Spare>),
     Start { run: String, job: Box<Job> },
     Follow { run: String },
     Cancel { run: String },
     Quit,
+}
+
+/// A CLI to start ahead of any turn. A job that it does not suit starts another.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Spare {
+    pub launch: Launch,
+    /// As in [`Job`].
+    pub make_cwd: bool,
+    /// With no messages.
+    pub turn: Turn,
 }
 
 /// All that a worker needs to finish a turn with no daemon.

@@ -11,6 +11,7 @@ pub mod link;
 mod place;
 pub mod relay;
 mod spool;
+mod stamp;
 mod transcript;
 
 use std::fs::{self, Permissions};
@@ -137,6 +138,7 @@ impl Worker {
     fn obey(&mut self, command: Command) -> ControlFlow<()> {
         let is_last = |run: &String| self.run.as_ref() == Some(run);
         match command {
+            Command::Prepare(spare) if self.run.is_none() => self.conversation.prepare(&spare),
             Command::Start { run, .. } | Command::Follow { run } if is_last(&run) => self.follow(),
             Command::Start { run, job } if !self.conversation.is_busy() => {
                 self.conversation.start(&run, job);
@@ -147,7 +149,7 @@ impl Worker {
                 self.follow();
             }
             Command::Cancel { run } if is_last(&run) => self.conversation.stop(Outcome::Cancelled),
-            Command::Cancel { .. } => {}
+            Command::Prepare(_) | Command::Cancel { .. } => {}
             Command::Start { run, .. } | Command::Follow { run } => {
                 tracing::error!(run, "the daemon and this worker disagree about which run it has");
                 return ControlFlow::Break(());

@@ -21,6 +21,7 @@ mod profiles;
 mod recovery;
 mod responses;
 mod runs;
+mod spares;
 mod startup;
 mod support;
 mod systemd;

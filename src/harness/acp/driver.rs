@@ -33,6 +33,8 @@ pub struct Acp {
     calls: Calls<Call>,
     /// Whether the request's MCP servers are up, as far as the agent can be asked.
     servers_are_up: bool,
+    /// It is opening its session ahead of its first turn.
+    is_warming_up: bool,
     has_prompted: bool,
     restarts: u8,
     turn: Option<ActiveTurn>,
@@ -70,7 +72,13 @@ impl Driver for Acp {
         self.calls.awaited.is_none() && self.quirks.can_take(turn)
     }
 
+    fn warm_up(&mut self, steps: &mut Vec<Step>) {
+        self.is_warming_up = true;
+        self.advance(steps);
+    }
+
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        self.is_warming_up = false;
         self.turn = Some(ActiveTurn {
             model: turn.model.clone(),
             effort: turn.effort,
@@ -197,6 +205,7 @@ impl Acp {
             calls: Calls::default(),
             servers_are_up: servers.is_empty(),
             servers,
+            is_warming_up: false,
             has_prompted: false,
             restarts: 0,
             turn: None,
@@ -224,12 +233,16 @@ impl Acp {
     }
 
     fn next_request(&mut self, steps: &mut Vec<Step>) -> Result<Option<(Call, &'static str, Value)>, Step> {
-        let Some(turn) = self.turn.as_mut().filter(|_| self.calls.awaited.is_none()) else { return Ok(None) };
+        if self.calls.awaited.is_some() || (self.turn.is_none() && !self.is_warming_up) {
+            return Ok(None);
+        }
         let Some(capabilities) = &self.capabilities else {
             return Ok(Some((Call::Initialize, "initialize", initialize_params())));
         };
         let servers = &self.servers;
-        if let Some(why) = capabilities.objection(&turn.unsent, servers) {
+        if let Some(why) =
+            capabilities.objection(self.turn.as_ref().map_or(&[], |turn| &turn.unsent), servers)
+        {
             return Err(Step::failed(FailureKind::InvalidRequest, why));
         }
         let Some(session) = &self.session else {
@@ -240,6 +253,7 @@ impl Acp {
             steps.extend(self.quirks.before_resuming(id));
             return Ok(Some((Call::Open, capabilities.resume_method().ok_or(Step::SessionLost)?, params)));
         };
+        let Some(turn) = &mut self.turn else { return Ok(None) };
         let change = session.next_change(self.quirks.required_mode(), turn.model.as_deref(), turn.effort)?;
         if let Some((choice, method, params)) = change {
             return Ok(Some((Call::Choose(choice), method, params)));
@@ -388,6 +402,8 @@ impl Acp {
     }
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        // The turn will start a process of its own, and so hear of the failure itself.
+        steps.extend(std::mem::take(&mut self.is_warming_up).then_some(Step::Unasked));
         steps.extend(self.turn.take().map(|_| last));
     }
 }

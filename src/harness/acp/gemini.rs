@@ -21,6 +21,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("GEMINI_CLI_HOME"),
     account_is_a_home: true,
     state_dirs: &[".gemini"],
+    read_at_start: &["oauth_creds.json", "settings.json", ".env", "GEMINI.md"],
     forgets_unfinished_turns: true,
     project_code,
     call_timeout: Duration::from_secs(600),

@@ -20,6 +20,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     account_variable: Some("KIMI_CODE_HOME"),
     state_dirs: &[".kimi-code"],
+    read_at_start: &["config.toml", "credentials", "mcp.json", "AGENTS.md"],
     max_result_bytes: 49_000,
     // Its list of tools to drop cannot tell a request's servers from the user's own.
     ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })
@@ -52,7 +53,8 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         |tool| if tool == "mcp__*" && tools.has_functions() { "mcp__!(client__*)" } else { tool };
     let denied = tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(spare_functions);
     let disabled = Vec::from_iter(UNATTENDED.split(' ').chain(denied));
-    let kimi = Kimi { sessions: start.cli_home("KIMI_CODE_HOME", ".kimi-code").join("sessions"), disabled };
+    let home = DESCRIPTION.state_dirs_in(&start.launch.env).pop().unwrap_or_default();
+    let kimi = Kimi { sessions: home.join("sessions"), disabled };
     let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(&["acp"], Acp::new(start, kimi)) };
     if tools.has_servers() {
         startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());

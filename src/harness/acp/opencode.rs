@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::driver::Acp;
 use super::{Quirks, SUPPORTS, output};
-use crate::harness::description::MAX_RESULT_BYTES;
+use crate::harness::description::{MAX_RESULT_BYTES, its_system_prompt};
 use crate::harness::driver::mentions_status;
 use crate::harness::probe::Next;
 use crate::harness::rpc::RpcError;
@@ -20,6 +20,8 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::VERSION, Probe { default_env: DEFAULT_ENV, ..Probe::command(&["models"], read_model) }],
     login_args: "auth login",
     state_dirs: &[".config/opencode", ".local/share/opencode"],
+    read_at_start: &["auth.json", "opencode.json", "opencode.jsonc", ".opencode/opencode.json"],
+    fixed_at_start: Some(its_system_prompt),
     project_code: |_| PLUGINS,
     ..Description::of(
         Program::OnPath("opencode"),

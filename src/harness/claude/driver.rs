@@ -61,6 +61,7 @@ impl Driver for Claude {
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
         if !std::mem::replace(&mut self.initialized, true) {
+            (self.system, self.format) = (turn.system.clone(), turn.format.clone());
             self.request(Control::Initialize, steps);
         }
         if !self.mcp_servers.is_empty() {
@@ -128,8 +129,8 @@ impl Claude {
         Self {
             tools,
             mcp_servers,
-            system: first.system.clone(),
-            format: first.format.clone(),
+            system: None,
+            format: None,
             initialized: false,
             model: first.model.clone(),
             effort: None,

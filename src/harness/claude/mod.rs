@@ -29,6 +29,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "auth login",
     account_variable: Some("CLAUDE_CONFIG_DIR"),
     state_dirs: &[".claude"],
+    read_at_start: &[".credentials.json", "settings.json", "settings.local.json", ".mcp.json", "CLAUDE.md"],
     resumes_elsewhere: true,
     // The answer is a tool's input.
     takes_format: Format::is_for_an_object,

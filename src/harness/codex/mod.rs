@@ -23,6 +23,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],
+    read_at_start: &["auth.json", "config.toml"],
     resumes_elsewhere: true,
     // It passes every schema on as a strict one, and its provider refuses those that are not.
     takes_format: |format| format.is_strict,

@@ -7,6 +7,7 @@ mod tests;
 
 use serde_json::{Value, json};
 
+use super::description::its_system_prompt;
 use super::json::part;
 use super::rpc::{self, Envelope};
 use super::shield::Shield;
@@ -28,6 +29,8 @@ pub const DESCRIPTION: Description = Description {
         Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(ARGS, read_models) },
     ],
     state_dirs: &[".factory"],
+    read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
+    fixed_at_start: Some(its_system_prompt),
     ..Description::of(Program::OnPath("droid"), startup, SUPPORTS)
 };
 

@@ -7,12 +7,13 @@ mod tests;
 
 use serde_json::{Map, Value, json};
 
+use super::description::its_system_prompt;
 use super::functions::declare;
 use super::json::part;
 use super::toolbox::ToolNames;
 use super::{Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports};
 use crate::config::Env;
-use crate::turn::{Endpoint, Failure, McpServer, Transport};
+use crate::turn::{Endpoint, Failure, McpServer, Transport, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@earendil-works/pi-coding-agent"),
@@ -22,6 +23,12 @@ pub const DESCRIPTION: Description = Description {
     ],
     account_variable: Some("PI_CODING_AGENT_DIR"),
     state_dirs: &[".pi/agent"],
+    read_at_start: &["auth.json", "models.json", "settings.json", "AGENTS.md", "CLAUDE.md"],
+    fixed_at_start: Some(|turn| Turn {
+        model: turn.model.clone(),
+        effort: turn.effort,
+        ..its_system_prompt(turn)
+    }),
     ..Description::of(Program::OnPath("pi"), startup, SUPPORTS)
 };
 

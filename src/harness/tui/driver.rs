@@ -24,6 +24,7 @@ pub const DESCRIPTION: Description = Description {
         limits: Limits::ByLevel,
         ..Supports::EVERYTHING
     },
+    fixed_at_start: None,
     ..claude::DESCRIPTION
 };
 

@@ -2,6 +2,7 @@
 
 mod active_turn;
 mod pause;
+mod start;
 mod steps;
 
 use std::rc::Rc;
@@ -11,10 +12,9 @@ use super::cli::{Cli, LineTooLong};
 use super::inputs::{Inputs, Serial};
 use super::link::{self, Job, Report};
 use super::place::{self, Place};
-use super::relay::{self, Relay};
+use super::relay::Relay;
 use super::spool::Spool;
 use super::{Home, child};
-use crate::harness::{Functions, describe};
 use crate::process::container::Container;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind, Outcome};
@@ -105,7 +105,7 @@ impl Conversation {
         if has_exited || self.place.is_lost() || !can_take_it {
             self.stop_cli();
         }
-        let (run_id, on) = (&job.run_id, if self.cli.is_some() { "its live" } else { "a new" });
+        let (run_id, on) = (&job.run_id, self.cli.as_ref().map_or("a new", Cli::age));
         tracing::info!(run_id, harness = job.harness, "the worker began run {run_id} on {on} CLI");
         let spool = self.spool.insert(Spool::new(self.home.spool()));
         spool.push(&Report::Began { version: link::VERSION, run: run.into() });
@@ -228,41 +228,6 @@ impl Conversation {
         let what = if turn.has_session { "finish" } else { "start its session" };
         let failure = Failure::new(FailureKind::TimedOut, format!("it did not {what} within {waited}"));
         self.stop(turn.explain(failure));
-    }
-
-    /// Hands the turn to the CLI, starting one if need be.
-    fn begin(&mut self) {
-        let Some(ActiveTurn { job, .. }) = &mut self.turn else { return };
-        if job.resume.is_none() {
-            job.turn.messages.splice(..0, std::mem::take(&mut job.history));
-            job.turn.system_is_new = true;
-        }
-        let needs_relay = job.launch.tools.has_functions()
-            && describe(job.launch.kind).supports.functions == Functions::ByRelay;
-        if needs_relay && self.relay_command.is_empty() {
-            match relay::listen(&self.home.relay(), self.inputs.clone()) {
-                Ok(command) => self.relay_command = command,
-                Err(error) => {
-                    return self
-                        .abort(FailureKind::Internal, &format!("cannot serve its functions: {error}"));
-                }
-            }
-        }
-        let relay = if needs_relay { &self.relay_command[..] } else { &[] };
-        let cli = match &mut self.cli {
-            Some(cli) => cli,
-            vacancy => {
-                self.clis_started += 1;
-                self.processes_started += 1;
-                match Cli::spawn(self.processes_started, job, &self.home, relay, &self.place, &self.inputs) {
-                    Ok(cli) => vacancy.insert(cli),
-                    Err(failure) => return self.abort(failure.kind, &failure.message),
-                }
-            }
-        };
-        let mut steps = Vec::new();
-        cli.driver.begin(&job.turn, &mut steps);
-        self.take_steps(steps);
     }
 
     /// Gives up the CLI, and the turn if there is one.

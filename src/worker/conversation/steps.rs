@@ -50,7 +50,9 @@ impl Conversation {
             }
             Step::WriteFile(file, text) => match self.place.write(&file, &text) {
                 Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::NotFound => self.on_news(Step::SessionLost),
+                Err(error) if error.kind() == ErrorKind::NotFound && self.turn.is_some() => {
+                    self.on_news(Step::SessionLost)
+                }
                 Err(error) => {
                     return Err(Failure::new(
                         FailureKind::Internal,

@@ -12,12 +12,11 @@ use rustix::process::{Pid, Signal};
 
 use super::{Place, Started, TAIL_BYTES, cannot_make};
 use crate::config::Env;
-use crate::harness::{ProjectCode, SessionFile};
+use crate::harness::{Launch, ProjectCode, SessionFile};
 use crate::process::container::{self, Container, OWN_DIR};
 use crate::process::shell::{Output, Shell, print, quote};
 use crate::process::{Process, Ticks};
 use crate::turn::{Failure, FailureKind, new_key};
-use crate::worker::link::Job;
 
 const START_PATIENCE: Timespec = Timespec { tv_sec: 15, tv_nsec: 0 };
 const MAX_COMPLAINT_BYTES: u64 = 2000;
@@ -86,17 +85,17 @@ impl Tenancy {
     }
 
     /// The daemon has checked too, if it can see these files.
-    fn check_cwd(&self, job: &Job) -> Result<(), String> {
-        let cwd = &job.launch.cwd;
+    fn check_cwd(&self, launch: &Launch, make_cwd: bool) -> Result<(), String> {
+        let cwd = &launch.cwd;
         let found = self
             .physical(cwd)
             .map_err(|_| format!("{} is not a directory in its container", cwd.display()))?;
         let root = self.container.workspace_root.as_deref().and_then(|root| self.physical(root).ok());
-        if !job.make_cwd && !root.is_some_and(|root| found.starts_with(root)) {
+        if !make_cwd && !root.is_some_and(|root| found.starts_with(root)) {
             return Err(format!("{} leads out of the pool's workspace root", cwd.display()));
         }
         for (dir, sign) in
-            found.ancestors().flat_map(|dir| job.launch.project_code().iter().map(move |sign| (dir, sign)))
+            found.ancestors().flat_map(|dir| launch.project_code().iter().map(move |sign| (dir, sign)))
         {
             if self.may_hold(dir, sign) {
                 return Err(ProjectCode::refusal(&dir.join(sign.path)));
@@ -128,7 +127,7 @@ impl Place for Tenancy {
         Path::new(OWN_DIR).join("cli")
     }
 
-    fn prepare(&self, job: &Job, files: &[(PathBuf, String)]) -> Result<(), Failure> {
+    fn prepare(&self, launch: &Launch, make_cwd: bool, files: &[(PathBuf, String)]) -> Result<(), Failure> {
         if self.is_lost() {
             let name = &self.container.name;
             let out = |error| {
@@ -136,12 +135,12 @@ impl Place for Tenancy {
             };
             self.move_in().map_err(out)?;
         }
-        let cwd = &job.launch.cwd;
-        if job.make_cwd {
+        let cwd = &launch.cwd;
+        if make_cwd {
             let made = self.run(&format!("mkdir -p {}", quote_path(cwd))).and_then(succeeded);
             made.map_err(|error| cannot_make(cwd, &error))?;
         }
-        self.check_cwd(job)
+        self.check_cwd(launch, make_cwd)
             .map_err(|why| Failure::new(FailureKind::InvalidRequest, format!("cwd: {why}")))?;
         let _ = self.run(&format!("rm -rf {}", quote_path(&self.files_dir())));
         files.iter().try_for_each(|(path, text)| {

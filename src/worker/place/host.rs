@@ -8,10 +8,9 @@ use rustix::process::{Pid, Signal};
 
 use super::{Place, Started, TAIL_BYTES, cannot_make};
 use crate::config::Env;
-use crate::harness::SessionFile;
+use crate::harness::{Launch, SessionFile};
 use crate::process::{self, Process, Ticks};
 use crate::turn::Failure;
-use crate::worker::link::Job;
 
 pub struct Host {
     pub files_dir: PathBuf,
@@ -22,10 +21,9 @@ impl Place for Host {
         self.files_dir.clone()
     }
 
-    fn prepare(&self, job: &Job, files: &[(PathBuf, String)]) -> Result<(), Failure> {
-        if job.make_cwd {
-            process::make_private_dir(&job.launch.cwd)
-                .map_err(|error| cannot_make(&job.launch.cwd, &error))?;
+    fn prepare(&self, launch: &Launch, make_cwd: bool, files: &[(PathBuf, String)]) -> Result<(), Failure> {
+        if make_cwd {
+            process::make_private_dir(&launch.cwd).map_err(|error| cannot_make(&launch.cwd, &error))?;
         }
         let _ = fs::remove_dir_all(&self.files_dir);
         files.iter().try_for_each(|(path, text)| write(path, text).map_err(|error| cannot_make(path, &error)))

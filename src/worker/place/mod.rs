@@ -11,9 +11,8 @@ use std::rc::Rc;
 use rustix::process::{Pid, Signal};
 
 use super::Home;
-use super::link::Job;
 use crate::config::Env;
-use crate::harness::SessionFile;
+use crate::harness::{Launch, SessionFile};
 use crate::process::container::Container;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind};
@@ -26,7 +25,7 @@ pub trait Place {
     fn files_dir(&self) -> PathBuf;
 
     /// Makes ready for a new CLI. An earlier one's files go, since they would lend it their servers or prompt.
-    fn prepare(&self, job: &Job, files: &[(PathBuf, String)]) -> Result<(), Failure>;
+    fn prepare(&self, launch: &Launch, make_cwd: bool, files: &[(PathBuf, String)]) -> Result<(), Failure>;
 
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started>;
 

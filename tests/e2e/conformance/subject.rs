@@ -29,6 +29,10 @@ impl Prepared {
         self.start()
     }
 
+    pub fn with_spares(self) -> Self {
+        Self { setup: self.setup.env("BRIDGE_SPARES", "1"), ..self }
+    }
+
     /// With neither its settings nor its variables.
     pub fn start_logged_out(mut self) -> Subject {
         (self.cli.env, self.cli.settings) = (Vec::new(), Vec::new());

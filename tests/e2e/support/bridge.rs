@@ -50,6 +50,8 @@ impl Setup {
         let backends =
             Vec::from_iter(["claude", "claude-tui", "echo", "sh"].into_iter().chain(declared)).join(",");
         let setup = setup.env("BRIDGE_BACKENDS", backends);
+        // Most tests count processes.
+        let setup = setup.env("BRIDGE_SPARES", "0");
         // Never a claude that this machine happens to have.
         setup.env("HOME", home).env("PATH", "/usr/bin:/bin").env("CLAUDE_BIN", "claude-not-installed")
     }
@@ -125,14 +127,22 @@ impl Setup {
 
     /// The workers, and all that they started.
     pub fn processes(&self) -> Vec<u32> {
-        let mark = |dir: &PathBuf| format!("CLI_BRIDGE_WORKER={}", dir.file_name().unwrap().display());
-        processes::with_variable(&Vec::from_iter(self.worker_dirs().iter().map(mark)))
+        processes::with_variable(&Vec::from_iter(self.worker_dirs().iter().map(|dir| mark(dir))))
     }
 
     pub fn workers(&self) -> Vec<u32> {
         let is_worker =
             |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"bridge-worker\n");
         self.processes().into_iter().filter(is_worker).collect()
+    }
+
+    /// The CLIs of the workers that have had no run.
+    pub fn spares(&self) -> Vec<u32> {
+        let unused = self.worker_dirs().into_iter().filter(|dir| !dir.join("spool").exists());
+        let found = processes::with_variable(&Vec::from_iter(unused.map(|dir| mark(&dir))));
+        let workers = self.workers();
+        let is_cli = |pid: &u32| processes::parent_of(*pid).is_some_and(|parent| workers.contains(&parent));
+        found.into_iter().filter(|pid| is_cli(pid) && !workers.contains(pid)).collect()
     }
 
     /// Runs a command on the bridge's own tmux server.
@@ -184,6 +194,10 @@ impl Setup {
             self.processes().into_iter().inspect(|pid| processes::signal(*pid, Signal::KILL)).count() == 0
         });
     }
+}
+
+fn mark(worker_dir: &Path) -> String {
+    format!("CLI_BRIDGE_WORKER={}", worker_dir.file_name().unwrap().display())
 }
 
 impl Drop for Setup {

@@ -1,0 +1,39 @@
+//! A client with no thread or pool of its own, which would be in the figures.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use serde_json::json;
+
+pub struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    pub fn open(url: &str) -> Self {
+        let stream = TcpStream::connect(url.trim_start_matches("http://")).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::with_capacity(1 << 16, stream))
+    }
+
+    /// Streams a turn to its end, and calls `on_token` as each arrives. Its text may need no escape in JSON.
+    pub fn chat(&mut self, model: &str, session: Option<&str>, text: &str, mut on_token: impl FnMut(&str)) {
+        let messages = [json!({ "role": "user", "content": text })];
+        let body = json!({ "model": model, "session_id": session, "messages": messages, "stream": true })
+            .to_string();
+        let head = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json";
+        let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        self.0.get_mut().write_all(request.as_bytes()).unwrap();
+        let (mut line, mut has_finished) = (String::new(), false);
+        self.0.read_line(&mut line).unwrap();
+        assert_eq!(line, "HTTP/1.1 200 OK\r\n");
+        // The last chunk. No frame is split between two.
+        while line != "0\r\n" {
+            line.clear();
+            assert!(self.0.read_line(&mut line).unwrap() > 0);
+            let token = line.split_once(r#""content":""#).and_then(|(_, rest)| rest.split('"').next());
+            token.filter(|token| !token.is_empty()).into_iter().for_each(&mut on_token);
+            has_finished |= line.contains(r#""finish_reason":"stop""#);
+        }
+        self.0.read_line(&mut line).unwrap();
+        assert!(has_finished, "a turn on {model} failed");
+    }
+}

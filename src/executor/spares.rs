@@ -1,0 +1,155 @@
+//! CLIs that are started ahead of need, so that a new conversation does not wait for one.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::{Nursery, Worker, launch};
+use crate::harness::{Harness, Toolbox};
+use crate::turn::Turn;
+use crate::worker::link::{Job, Spare};
+
+/// A CLI reads the date and more as it starts, so even one that is always kept is not kept for ever.
+const RENEWAL_TIME: Duration = Duration::from_secs(6 * 3600);
+/// Stands for the conversation's name, which is not known yet.
+const NAME: &str = "cli-bridge";
+
+/// Those of one harness. They are all alike, and none has served a turn.
+pub struct Spares {
+    harness: Arc<Harness>,
+    fixed_at_start: fn(&Turn) -> Turn,
+    count: usize,
+    stock: Mutex<Stock>,
+    restock: Notify,
+}
+
+#[derive(Default)]
+struct Stock {
+    /// What the last new conversation needed. A scratch `cwd` is left empty.
+    wanted: Option<Arc<Spare>>,
+    ready: Vec<(Arc<Spare>, Worker)>,
+}
+
+impl Spares {
+    /// A pool's containers each hold one CLI, which a conversation may be coming back to.
+    pub fn new(harness: &Arc<Harness>, usual_count: usize) -> Option<Self> {
+        let count = harness.settings.spares.unwrap_or(usual_count);
+        let fixed_at_start = harness.description.fixed_at_start?;
+        (count > 0 && harness.settings.pool.is_none()).then(|| Self {
+            harness: Arc::clone(harness),
+            fixed_at_start,
+            count,
+            stock: Mutex::default(),
+            restock: Notify::new(),
+        })
+    }
+
+    /// One that suits `job`, which becomes the pattern for the next ones. A job in a scratch directory that is
+    /// already in use cannot have one: `can_move` says that it may run in the spare's.
+    pub fn take(&self, job: &Job, can_move: bool) -> Option<Worker> {
+        // A request's servers and their secrets are for its own turn.
+        if !job.launch.tools.mcp.is_empty() {
+            return None;
+        }
+        let mut stock = self.stock();
+        let is_new = job.resume.is_none() && (can_move || !job.make_cwd);
+        if is_new || stock.wanted.is_none() {
+            let turn = Turn { model: job.turn.model.clone(), ..(self.fixed_at_start)(&job.turn) };
+            let mut spare = Spare { launch: job.launch.clone(), make_cwd: job.make_cwd, turn };
+            spare.launch.name = NAME.into();
+            if spare.make_cwd {
+                spare.launch.cwd.clear();
+            }
+            stock.wanted = Some(Arc::new(spare));
+        }
+        let found =
+            stock.ready.iter().position(|ready| is_new && self.is_wanted(stock.wanted.as_deref(), ready))?;
+        Some(stock.ready.remove(found).1)
+    }
+
+    /// Call once a turn is under way, since a CLI that starts beside it would slow its first token.
+    pub fn restock(&self) {
+        self.restock.notify_one();
+    }
+
+    /// Never returns. Spares leave after `idle_time` with no turn, unless the harness's settings ask for them.
+    pub(super) async fn keep_stocked(
+        self: Arc<Self>,
+        nursery: Nursery,
+        workspaces: PathBuf,
+        idle_time: Duration,
+    ) {
+        let is_standing = self.harness.settings.spares.is_some();
+        loop {
+            if !is_standing {
+                self.restock.notified().await;
+            } else if self.stock().wanted.is_none() {
+                let plain = self.plain(nursery.is_confined()).await;
+                let mut stock = self.stock();
+                stock.wanted = stock.wanted.take().or(plain);
+            }
+            let time = if is_standing { RENEWAL_TIME } else { idle_time };
+            loop {
+                if let Err(why) = self.fill(&nursery, &workspaces).await {
+                    tracing::warn!("cannot start a spare {}: {why}", self.harness.name());
+                }
+                if timeout(time, self.restock.notified()).await.is_err() {
+                    break;
+                }
+            }
+            self.retire(|_| true);
+        }
+    }
+
+    async fn fill(&self, nursery: &Nursery, workspaces: &Path) -> Result<(), String> {
+        let Some(wanted) = self.stock().wanted.clone() else { return Ok(()) };
+        self.retire(|ready| !self.is_wanted(Some(&wanted), ready));
+        let missing = self.count.saturating_sub(self.stock().ready.len());
+        for _ in 0..missing {
+            let (mut spare, is_confined) = (Spare::clone(&wanted), nursery.is_confined());
+            // The directory may have changed since the request that named it.
+            let check = move || match spare.make_cwd {
+                true => Ok(spare),
+                false => launch::check_on_host(&spare.launch, true, is_confined).map(|()| spare),
+            };
+            let checked = tokio::task::spawn_blocking(check).await.map_err(|error| error.to_string())?;
+            spare = checked.map_err(|failure| failure.message)?;
+            let worker = nursery.spawn().await.map_err(|error| error.to_string())?;
+            if spare.make_cwd {
+                spare.launch.cwd = workspaces.join(worker.name());
+            }
+            worker.prepare(spare);
+            self.stock().ready.push((Arc::clone(&wanted), worker));
+        }
+        Ok(())
+    }
+
+    /// For a request that names nothing but the harness.
+    async fn plain(&self, is_confined: bool) -> Option<Arc<Spare>> {
+        let (tools, is_one_off) = (Toolbox::default(), !self.harness.settings.resume_by_history);
+        let launch =
+            launch(&self.harness, PathBuf::new(), false, is_confined, tools, NAME.into(), is_one_off);
+        Some(Arc::new(Spare { launch: launch.await.ok()?, make_cwd: true, turn: Turn::default() }))
+    }
+
+    fn is_wanted(&self, wanted: Option<&Spare>, (spare, worker): &(Arc<Spare>, Worker)) -> bool {
+        let fixed = self.fixed_at_start;
+        worker.is_linked()
+            && wanted.is_some_and(|wanted| {
+                wanted.launch == spare.launch && fixed(&wanted.turn) == fixed(&spare.turn)
+            })
+    }
+
+    fn retire(&self, is_unwanted: impl Fn(&(Arc<Spare>, Worker)) -> bool) {
+        for (_, worker) in self.stock().ready.extract_if(.., |ready| is_unwanted(ready)) {
+            tokio::spawn(worker.retire());
+        }
+    }
+
+    fn stock(&self) -> MutexGuard<'_, Stock> {
+        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

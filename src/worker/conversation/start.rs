@@ -1,0 +1,77 @@
+//! Starting a CLI, for a turn or ahead of one.
+
+use super::Conversation;
+use crate::harness::{Functions, Launch, Start, describe};
+use crate::turn::{Failure, FailureKind, Turn};
+use crate::worker::cli::{Cli, Waiting};
+use crate::worker::link::Spare;
+use crate::worker::relay;
+use crate::worker::stamp::Stamp;
+
+impl Conversation {
+    /// If this fails, the first turn starts a CLI of its own, and tells why that fails.
+    pub fn prepare(&mut self, spare: &Spare) {
+        if self.cli.is_some() {
+            return;
+        }
+        let mut steps = Vec::new();
+        if let Ok(mut cli) = self.spawn_cli(&spare.launch, spare.make_cwd, None, &spare.turn) {
+            let project = if spare.make_cwd { Stamp::default() } else { Stamp::of_project(&spare.launch) };
+            cli.waiting = Some(Waiting { guess: spare.turn.clone(), project });
+            cli.driver.warm_up(&mut steps);
+            self.cli = Some(cli);
+        }
+        self.take_steps(steps);
+    }
+
+    /// Hands the turn to the CLI, starting one if need be.
+    pub(super) fn begin(&mut self) {
+        let Some(mut turn) = self.turn.take() else { return };
+        let job = &mut turn.job;
+        if job.resume.is_none() {
+            job.turn.messages.splice(..0, std::mem::take(&mut job.history));
+            job.turn.system_is_new = true;
+        }
+        let cli = match self.cli.take() {
+            Some(cli) => Ok(cli),
+            None => self.spawn_cli(&job.launch, job.make_cwd, job.resume.as_deref(), &job.turn),
+        };
+        let turn = self.turn.insert(turn);
+        match cli {
+            Ok(cli) => {
+                let (cli, mut steps) = (self.cli.insert(cli), Vec::new());
+                cli.waiting = None;
+                cli.driver.begin(&turn.job.turn, &mut steps);
+                self.take_steps(steps);
+            }
+            Err(failure) => self.abort(failure.kind, &failure.message),
+        }
+    }
+
+    fn spawn_cli(
+        &mut self,
+        launch: &Launch,
+        make_cwd: bool,
+        resume: Option<&str>,
+        turn: &Turn,
+    ) -> Result<Cli, Failure> {
+        let needs_relay =
+            launch.tools.has_functions() && describe(launch.kind).supports.functions == Functions::ByRelay;
+        if needs_relay && self.relay_command.is_empty() {
+            self.relay_command = relay::listen(&self.home.relay(), self.inputs.clone()).map_err(|error| {
+                Failure::new(FailureKind::Internal, format!("cannot serve its functions: {error}"))
+            })?;
+        }
+        self.clis_started += 1;
+        self.processes_started += 1;
+        // Taken first, so that a change during the start counts as one after it.
+        let installation =
+            if self.container.is_some() { Stamp::default() } else { Stamp::of_installation(launch) };
+        let relay = if needs_relay { &self.relay_command[..] } else { &[] };
+        let start = Start { launch, resume, turn, dir: &self.place.files_dir(), relay };
+        let mut cli =
+            Cli::spawn(self.processes_started, &start, make_cwd, &self.home, &self.place, &self.inputs)?;
+        cli.installation = installation;
+        Ok(cli)
+    }
+}

@@ -1,0 +1,147 @@
+//! CLIs that start ahead of their conversations.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+
+use crate::support::{Bridge, Call, Model, Setup, eventually, is_alive, parent_of, signal, test_tool};
+
+fn start(settings: &str) -> Bridge {
+    Setup::new(settings).env("BRIDGE_SPARES", "1").start()
+}
+
+fn pid_from(call: Call) -> u32 {
+    call.send().answer().trim().parse().unwrap()
+}
+
+/// Waits until there are just `count` agents whose workers have had no run.
+fn spares(bridge: &Bridge, count: usize) -> Vec<u32> {
+    let mut found = Vec::new();
+    eventually("the spares are there", || {
+        found = bridge.setup.spares();
+        found.len() == count
+    });
+    found
+}
+
+#[test]
+fn each_new_conversation_gets_a_spare_of_its_own_from_the_first_request_on() {
+    let bridge = start("");
+    assert_eq!(bridge.setup.worker_dirs().len(), 0);
+    let first = pid_from(bridge.chat("sh", "touch mine; say $$").session("first"));
+    let spare = spares(&bridge, 1)[0];
+    assert_eq!(pid_from(bridge.chat("sh", "say $$").session("first")), first);
+    assert_eq!(pid_from(bridge.chat("sh", "say $$ $(ls); touch own").session("second")), spare);
+    let next = spares(&bridge, 1)[0];
+    assert_eq!(pid_from(bridge.chat("sh", "say $$ $(ls)")), next);
+    assert_eq!(bridge.chat("sh", "say $(ls)").session("second").send().answer(), "own ");
+}
+
+#[test]
+fn a_spares_directory_is_its_sessions_for_good() {
+    let mut bridge = start("spares = 1\n[runs]\nreplay_retention_ms = 0");
+    let spare = spares(&bridge, 1)[0];
+    // It is gone once a sweep has passed over the spare's directory.
+    let stray = bridge.setup.state("workspaces").join("0".repeat(24));
+    fs::create_dir(&stray).unwrap();
+    eventually("a sweep has run", || !stray.exists());
+    assert_eq!(pid_from(bridge.chat("sh", "touch kept; say $$").session("s")), spare);
+    bridge.power_off();
+    bridge.restart();
+    assert_eq!(bridge.chat("sh", "say $(ls)").session("s").send().answer(), "kept ");
+}
+
+#[test]
+fn spares_follow_the_last_directory_and_never_serve_another() {
+    let bridge = start("spares = 2");
+    let dir = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
+    let in_dir = |code| bridge.chat("sh", code).with("cwd", dir.to_str());
+    let plain = spares(&bridge, 2);
+    assert!(!plain.contains(&pid_from(in_dir("say $$"))));
+    eventually("they have made way", || !plain.iter().any(|pid| is_alive(*pid)));
+    assert!(spares(&bridge, 2).contains(&pid_from(in_dir("say $$"))));
+
+    spares(&bridge, 2);
+    fs::rename(&dir, bridge.setup.path("moved")).unwrap();
+    bridge.setup.write("project/new", "");
+    assert_eq!(in_dir("say $(ls)").send().answer(), "new ");
+}
+
+#[test]
+fn a_spare_that_has_died_costs_only_time() {
+    let bridge = start("spares = 1");
+    for victim in [|agent| agent, |agent| parent_of(agent).unwrap()] {
+        let agent = spares(&bridge, 1)[0];
+        let victim = victim(agent);
+        signal(victim, Signal::KILL);
+        eventually("its parent has seen it die", || parent_of(victim).is_none());
+        assert_eq!(bridge.chat("sh", "say hi").send().answer(), "hi ");
+    }
+}
+
+#[test]
+fn spares_leave_with_disuse_and_with_their_daemon() {
+    let bridge = start("[workers]\nidle_ms = 100");
+    bridge.chat("sh", "say hi").send().answer();
+    eventually("all have left", || bridge.setup.worker_dirs().is_empty());
+
+    let mut bridge = start("spares = 1");
+    let old = spares(&bridge, 1)[0];
+    bridge.restart();
+    eventually("it has been replaced", || !is_alive(old) && bridge.setup.worker_dirs().len() == 1);
+}
+
+#[test]
+fn many_one_off_requests_leave_a_handful_of_processes() {
+    let bridge = start("[workers]\nmax_idle = 3");
+    for number in 0..100 {
+        bridge.chat("sh", &format!("say {number}")).send().answer();
+    }
+    eventually("three idle ones and a spare are left", || {
+        (bridge.setup.worker_dirs().len(), bridge.setup.processes().len()) == (4, 8)
+    });
+}
+
+#[test]
+fn an_upgrade_reaches_spares_and_live_conversations() {
+    let setup = Setup::new("[harnesses.own]\nkind = 'acp'\ncommand = ['~/agent']\nspares = 1");
+    let install = |setup: &Setup, version| {
+        let script = format!("#!/bin/sh\nV={version} exec {}", test_tool("shell_agent.sh").display());
+        let staged = setup.write("staged", &script);
+        fs::set_permissions(&staged, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::rename(staged, setup.path("agent")).unwrap();
+    };
+    install(&setup, 1);
+    let bridge = setup.start();
+    assert_eq!(bridge.chat("own", "say $V").session("s").send().answer(), "1 ");
+    spares(&bridge, 1);
+    install(&bridge.setup, 2);
+    assert_eq!(bridge.chat("own", "say $V").send().answer(), "2 ");
+    let live = bridge.chat("own", "say $V").session("s").send();
+    assert_eq!((live.answer(), live.resumed()), ("2 ", true));
+}
+
+#[test]
+fn a_new_login_reaches_claudes_spare_and_its_live_conversation() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("[harnesses.claude]\nspares = 1")) else { return };
+    let log_in = |setup: &Setup, token: &str| {
+        let token = serde_json::json!({ "accessToken": token, "expiresAt": 4_000_000_000_000_u64, "scopes": ["user:inference"] });
+        setup.write(".claude/.credentials.json", &serde_json::json!({ "claudeAiOauth": token }).to_string());
+    };
+    log_in(&setup, "first-login");
+    let bridge = setup.env("ANTHROPIC_API_KEY", "").start();
+    bridge.chat("claude", "hi").session("s").send().answer();
+    spares(&bridge, 1);
+    for (token, session) in [("second-login", "new"), ("third-login", "s")] {
+        log_in(&bridge.setup, token);
+        bridge.chat("claude", "hi").session(session).send().answer();
+        assert!(model.has_seen(token));
+    }
+}
+
+#[test]
+fn spares_are_refused_where_there_can_be_none() {
+    assert!(Setup::new("[harnesses.amp]\nspares = 1").refusal().contains("harnesses.amp.spares"));
+}
