@@ -5,12 +5,11 @@
 #[path = "../tests/e2e/support/mod.rs"]
 mod support;
 
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 use std::{fs, thread};
 
 use serde_json::{Value, json};
-use support::{Bridge, Client, Model, Setup, parent_of};
+use support::{Bridge, Client, Model, Setup, files_under, parent_of};
 
 const CLIS: [&str; 3] = ["claude", "codex", "gemini"];
 const TURNS: usize = 31;
@@ -87,11 +86,6 @@ fn end_of_turn(bridge: &Bridge, cli: &str) -> SystemTime {
     ends.map(|end: Value| humantime::parse_rfc3339(end["timestamp"].as_str().unwrap()).unwrap())
         .max()
         .unwrap()
-}
-
-fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
-    entries.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
 }
 
 /// With that of the children they have waited for, such as tmux clients.

@@ -79,7 +79,7 @@ fn time_to_health(bridge: &mut Bridge) -> f64 {
 fn fill(bridge: &mut Bridge) {
     bridge.chat("echo/fast", "a few words to keep").send().answer();
     bridge.power_off();
-    let database = rusqlite::Connection::open(bridge.setup.state("bridge.sqlite")).unwrap();
+    let database = bridge.setup.database();
     let key = "lower(hex(randomblob(12)))";
     let copy = |table: &str, changes: &[(&str, &str)]| {
         let statement = database.prepare(&format!("SELECT * FROM {table}")).unwrap();

@@ -25,6 +25,7 @@ pub struct File {
     pub http: Http,
     pub admission: Admission,
     pub runs: Runs,
+    pub sessions: Sessions,
     pub workers: Workers,
     pub pools: pool::Limits,
     pub health: Health,
@@ -117,6 +118,19 @@ impl Default for Runs {
             replay_retention: Millis(24 * HOUR),
             identity_retention: Millis(24 * HOUR),
         }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sessions {
+    #[serde(rename = "retention_ms")]
+    pub retention: Millis,
+}
+
+impl Default for Sessions {
+    fn default() -> Self {
+        Self { retention: Millis(90 * 24 * HOUR) }
     }
 }
 

@@ -16,7 +16,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-pub use file::{Admission, Cad, Executor, Health, Http, Kind, Runs, Secret, Terminal, Units, Workers};
+pub use file::{
+    Admission, Cad, Executor, Health, Http, Kind, Runs, Secret, Sessions, Terminal, Units, Workers,
+};
 pub use harnesses::{BUILT_IN, Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
 use paths::Paths;
@@ -75,6 +77,7 @@ pub struct Settings {
     pub http: Http,
     pub admission: Admission,
     pub runs: Runs,
+    pub sessions: Sessions,
     pub workers: Workers,
     pub health: Health,
     pub harnesses: Vec<Harness>,
@@ -187,6 +190,7 @@ impl Settings {
             http: file.http,
             admission: file.admission,
             runs: file.runs,
+            sessions: file.sessions,
             workers: file.workers,
             health: file.health,
             warnings: layers.warnings,

@@ -106,13 +106,15 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
 
     let store = database.open()?;
     let (workers, worker_socket) = (state.subdirectory("workers")?, settings.units.worker_socket.clone());
-    let executor =
-        Executor::new(workers, settings.workers, worker_socket, &catalog, &store.bridge_id().await?);
-    let readiness =
-        Arc::new(Readiness::new(&catalog, &executor.pools, settings.health, state.subdirectory("probes")?));
+    let bridge_id = store.bridge_id().await?;
+    let executor = Executor::new(workers, settings.workers, worker_socket, &catalog, &bridge_id);
+    let probes = state.subdirectory(&format!("probes/{bridge_id}"))?;
+    let readiness = Arc::new(Readiness::new(&catalog, &executor.pools, settings.health, probes));
     let sessions = Arc::new(Sessions {
         store: store.clone(),
         executor: Arc::new(executor),
+        catalog: Arc::clone(&catalog),
+        retention: settings.sessions.retention.limit(),
         workspaces: state.subdirectory("workspaces")?,
         max_output_bytes: settings.runs.max_output_bytes.get(),
     });
@@ -126,7 +128,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
         settings.admission,
     ));
     let recovered = runs.recover().await.context("cannot take up the unfinished runs")?;
-    tokio::spawn(Arc::clone(&runs).keep_sweeping());
+    runs.keep_sweeping();
     let cad =
         Renderer::new(settings.cad, settings.cli_env.get("PATH").cloned(), state.subdirectory("renders")?);
     let places = Places { tmux_unit: settings.units.tmux_socket, ..terminal_places(&state)? };

@@ -6,6 +6,7 @@ pub mod pool;
 mod project_code;
 mod readiness;
 mod spares;
+pub mod transcripts;
 mod verdict;
 mod worker;
 

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::launch::find_command;
 use super::pool::{self, Blueprint};
+use super::transcripts;
 use crate::config;
 use crate::harness::{Findings, Harness, Login, Probe};
 use crate::process;
@@ -83,7 +84,11 @@ impl Verdict {
                 .current_dir(dir);
             (command, String::new())
         };
-        self.by_asking(start, dir, limit).await
+        let verdict = self.by_asking(start, dir, limit).await;
+        // Some CLIs tell of their models only in a session.
+        let name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        transcripts::delete_of_dirs(&harness, vec![name]).await;
+        verdict
     }
 
     /// In a container with the login of the pool's first slot.

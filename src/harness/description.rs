@@ -35,6 +35,7 @@ pub struct Description {
     pub read_at_start: &'static [&'static str],
     /// What a process takes from its first turn as it starts. `None` if it cannot start ahead of one.
     pub fixed_at_start: Option<fn(&Turn) -> Turn>,
+    pub transcripts: Transcripts,
     pub supports: Supports,
     /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
     pub resumes_elsewhere: bool,
@@ -78,6 +79,21 @@ pub enum Needs {
         variable: &'static str,
         fix: &'static str,
     },
+}
+
+/// Where a CLI keeps its sessions, for deleting those that only the bridge knows of.
+pub struct Transcripts {
+    /// In its `state_dirs`. A name there holds that of a session's directory, or one further down holds its `mark`.
+    pub dirs: &'static [&'static str],
+    pub mark: fn(id: &str) -> String,
+    /// For what it keeps in a database: the arguments that delete a session, whose id follows.
+    pub delete_args: &'static [&'static str],
+}
+
+impl Transcripts {
+    pub(super) const fn in_dirs(dirs: &'static [&'static str]) -> Self {
+        Self { dirs, mark: str::to_owned, delete_args: &[] }
+    }
 }
 
 /// A path in a turn's directory, or in one above it.
@@ -173,6 +189,7 @@ impl Description {
             account_is_a_home: false,
             state_dirs: &[],
             read_at_start: &[],
+            transcripts: Transcripts::in_dirs(&[]),
             fixed_at_start: Some(|_| Turn::default()),
             supports,
             resumes_elsewhere: false,

@@ -14,9 +14,12 @@ mod forge;
 mod functions;
 mod json;
 mod launch;
+mod lines;
 mod pi;
 mod probe;
 mod prompt;
+#[cfg(test)]
+mod properties;
 #[cfg(test)]
 mod replay;
 mod rpc;
@@ -30,10 +33,12 @@ pub mod tui;
 pub use catalog::{Catalog, Harness};
 pub use description::{
     Counting, Description, Functions, Images, Install, Limits, Needs, Program, ProjectCode, Supports,
+    Transcripts,
 };
 pub use driver::{Driver, Exit, SessionFile, Step};
 pub use functions::SERVER as FUNCTION_SERVER;
 pub use launch::{Launch, Start, Startup};
+pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 pub use probe::{Findings, Login, Next, Probe};
 pub use prompt::flatten;
 pub use toolbox::Toolbox;

@@ -46,10 +46,7 @@ impl Probe {
         Next::More
     });
 
-    pub(super) const fn command(
-        args: &'static [&'static str],
-        read: fn(&str, &mut Findings) -> Next,
-    ) -> Self {
+    pub const fn command(args: &'static [&'static str], read: fn(&str, &mut Findings) -> Next) -> Self {
         Self { args, default_env: &[], input: Vec::new, reads_stderr: false, read }
     }
 }

@@ -4,12 +4,13 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Driver, Launch, Start, Step, Toolbox};
+use super::{Driver, Launch, Lines, Start, Step, Toolbox};
 use crate::config::Kind;
 use crate::turn::{Event, Failure, Message, Permissions, Role, Turn};
 
 pub struct Replay {
     driver: Box<dyn Driver>,
+    lines: Lines,
     pub args: Vec<String>,
     /// What the driver sent to the CLI.
     pub written: Vec<Value>,
@@ -30,7 +31,7 @@ impl Replay {
         let launch = Launch {
             kind,
             command: vec![],
-            env: [].into(),
+            env: [("CLAUDISH_URL".into(), "http://proxy".into())].into(),
             cwd: "/project".into(),
             tools: Toolbox { permissions, ..Toolbox::default() },
             name: "s".into(),
@@ -39,7 +40,13 @@ impl Replay {
         let startup = Start { launch: &launch, resume, turn, dir: Path::new("/private"), relay: &[] }
             .startup()
             .unwrap();
-        let mut replay = Self { driver: startup.driver, args: startup.args, written: vec![], told: vec![] };
+        let mut replay = Self {
+            driver: startup.driver,
+            lines: Lines::default(),
+            args: startup.args,
+            written: vec![],
+            told: vec![],
+        };
         replay.act(|driver, steps| driver.begin(turn, steps));
         replay
     }
@@ -50,6 +57,12 @@ impl Replay {
         }
     }
 
+    pub fn feed_bytes(&mut self, output: &[u8]) {
+        let mut lines = std::mem::take(&mut self.lines);
+        self.act(|driver, steps| assert!(lines.feed(output, driver, steps).is_ok()));
+        self.lines = lines;
+    }
+
     pub fn interrupt(&mut self) {
         self.act(|driver, steps| driver.interrupt(steps));
     }
@@ -58,7 +71,7 @@ impl Replay {
         self.written.last().unwrap()
     }
 
-    fn act(&mut self, action: impl FnOnce(&mut dyn Driver, &mut Vec<Step>)) {
+    pub fn act(&mut self, action: impl FnOnce(&mut dyn Driver, &mut Vec<Step>)) {
         let mut steps = Vec::new();
         action(&mut *self.driver, &mut steps);
         for step in steps {

@@ -1,6 +1,7 @@
 //! Reading the parts of a request, with errors in the API's own shape.
 
 use std::collections::HashMap;
+use std::error::Error;
 
 use axum::body::Bytes;
 use axum::extract::{self, DefaultBodyLimit, FromRequest, FromRequestParts, Request};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
+use tower_http::timeout::TimeoutError;
 
 use super::error::{ApiError, Result};
 
@@ -87,9 +89,17 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
         DefaultBodyLimit::max(MAX_BODY_MIB << 20).apply(&mut request);
         Bytes::from_request(request, state).await.map(Self).map_err(|error| match error.status() {
             StatusCode::PAYLOAD_TOO_LARGE => too_large(),
+            _ if has_stalled(&error) => {
+                let message = "the body stopped coming for longer than http.stalled_client_ms";
+                ApiError::invalid(message).with_status(StatusCode::REQUEST_TIMEOUT)
+            }
             _ => ApiError::invalid(error.body_text()),
         })
     }
+}
+
+fn has_stalled(error: &(dyn Error + 'static)) -> bool {
+    error.is::<TimeoutError>() || error.source().is_some_and(has_stalled)
 }
 
 /// A body's fields.

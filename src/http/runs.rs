@@ -17,6 +17,7 @@ use super::{Api, State, chat};
 use crate::config::canonical_name;
 use crate::runs::{Reading, Run, Snapshot};
 use crate::store::RunFilter;
+use crate::turn::clock::for_people;
 use crate::turn::{Outcome, Status};
 
 const MAX_WAIT_MS: u64 = 30_000;
@@ -171,14 +172,14 @@ fn describe(run: &Snapshot) -> Value {
             "lastSeq": run.last_seq(),
             "retainedDeltas": (run.last_seq() + 1).saturating_sub(run.first_available_seq()),
             "maxRetainedDeltas": run.max_replay,
-            "expiresAt": end.map(|end| end.replay_expires_at),
+            "expiresAt": end.map(|end| for_people(end.replay_expires_at)),
             "expired": run.output_expired(),
         },
         "error": end.and_then(|end| ApiError::of_outcome(&end.outcome)).map(|error| error.body),
         "usage": usage,
         "startedAt": head.started_at,
         "endedAt": end.map(|end| end.at),
-        "identityExpiresAt": end.map(|end| end.identity_expires_at),
+        "identityExpiresAt": end.map(|end| for_people(end.identity_expires_at)),
     })
 }
 
@@ -198,7 +199,7 @@ fn state_headers(run: &Snapshot) -> HeaderMap {
         ("x-run-state", Some(state(run).into())),
         ("x-run-terminal", Some(end.is_some().to_string())),
         ("x-last-event-id", Some(run.last_seq().to_string())),
-        ("x-run-replay-expires-at", end.map(|end| end.replay_expires_at.to_string())),
+        ("x-run-replay-expires-at", end.map(|end| for_people(end.replay_expires_at).to_string())),
     ]));
     headers
 }

@@ -13,7 +13,7 @@ use super::{Run, Runs};
 use crate::executor::Worker;
 use crate::sessions::{Plan, links};
 use crate::store::{Ending, Exchange, Reached, Update, persist};
-use crate::turn::{Failure, FailureKind, Links, Outcome, Request, Timestamp, now};
+use crate::turn::{Failure, FailureKind, Links, Outcome, Request, clock, now};
 use crate::upstream::{Call, Feed};
 use crate::worker::link::{Job, Report};
 
@@ -286,7 +286,7 @@ impl Course {
 
     fn ending(&self, outcome: Outcome) -> Ending {
         let at = now();
-        let after = |wait: Duration| at.saturating_add(wait.as_millis().try_into().unwrap_or(Timestamp::MAX));
+        let after = |wait: Duration| (at + clock::skew()).saturating_add(clock::millis(wait));
         let replay_expires_at = after(self.runs.settings.replay_retention.get());
         let identity_expires_at = after(self.runs.settings.identity_retention.get()).max(replay_expires_at);
         Ending { outcome, at, replay_expires_at, identity_expires_at }

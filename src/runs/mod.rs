@@ -28,6 +28,7 @@ use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
 use crate::sessions::Sessions;
 use crate::store::{self, Conversation, RunFilter, Store, StoredRun};
+use crate::turn::clock::steady_now;
 use crate::turn::{Failure, Route, now};
 use crate::upstream::Client;
 use admission::Admission;
@@ -106,14 +107,19 @@ impl Runs {
     pub async fn find(&self, id: &str) -> store::Result<Option<Arc<Run>>> {
         let in_memory = || {
             let is_current = |run: &Arc<Run>| {
-                run.state.borrow().progress.end.as_ref().is_none_or(|end| end.identity_expires_at > now())
+                run.state
+                    .borrow()
+                    .progress
+                    .end
+                    .as_ref()
+                    .is_none_or(|end| end.identity_expires_at > steady_now())
             };
             self.in_memory.get(id).filter(is_current)
         };
         if let Some(run) = in_memory() {
             return Ok(Some(run));
         }
-        Ok(match self.store.run(id.to_owned(), now()).await? {
+        Ok(match self.store.run(id.to_owned(), steady_now()).await? {
             Some(stored) if stored.progress.end.is_some() => Some(self.remember(stored)),
             // Claimed since the first look. Only its own task may put it in memory, or it would never end there.
             Some(_) => in_memory(),
@@ -132,7 +138,7 @@ impl Runs {
             let readers = run.map_or(0, |run| run.readers().cursors.len());
             Snapshot { head, progress, readers, max_replay: self.max_replay() }
         };
-        Ok(self.store.runs(filter, now()).await?.into_iter().map(snapshot).collect())
+        Ok(self.store.runs(filter, steady_now()).await?.into_iter().map(snapshot).collect())
     }
 
     /// `true` if this call is the one that began the cancellation.

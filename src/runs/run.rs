@@ -7,7 +7,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::store::{Batch, Progress, RunHead, RunNum, StoredRun};
-use crate::turn::{Outcome, Status, now};
+use crate::turn::clock::steady_now;
+use crate::turn::{Outcome, Status};
 
 pub struct Run {
     pub num: RunNum,
@@ -117,7 +118,7 @@ impl Snapshot {
     pub fn output_expired(&self) -> bool {
         // Swept output stays expired even if the clock is set back.
         let is_swept = self.progress.folded > self.progress.events;
-        self.progress.end.as_ref().is_some_and(|end| is_swept || end.replay_expires_at <= now())
+        self.progress.end.as_ref().is_some_and(|end| is_swept || end.replay_expires_at <= steady_now())
     }
 
     /// The first event that a new reader can get.

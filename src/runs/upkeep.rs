@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use super::Runs;
 use super::course::{Course, Stage};
 use super::room::Room;
-use crate::turn::{Route, now};
+use crate::turn::Route;
+use crate::turn::clock::steady_now;
 
 impl Runs {
     /// Takes up every unfinished run and every worker left behind. Call it once, before any request.
@@ -47,22 +48,36 @@ impl Runs {
         Ok(count)
     }
 
-    /// Never returns. Expiry itself does not wait for this: it only frees the space.
-    pub async fn keep_sweeping(self: Arc<Self>) {
+    /// Expiry itself does not wait for this: it only frees the space.
+    pub fn keep_sweeping(self: &Arc<Self>) {
         let period =
             self.settings.replay_retention.get().clamp(Duration::from_millis(200), Duration::from_secs(60));
-        loop {
-            if let Err(error) = self.sweep().await {
-                tracing::warn!("cannot clear out expired runs: {error}");
+        let (runs, sessions) = (Arc::clone(self), Arc::clone(&self.sessions));
+        tokio::spawn(async move {
+            loop {
+                rest_after(runs.sweep().await, period).await;
             }
-            tokio::time::sleep(period).await;
-        }
+        });
+        tokio::spawn(async move {
+            loop {
+                rest_after(sessions.sweep_transcripts().await, period).await;
+            }
+        });
     }
 
     async fn sweep(&self) -> Result<()> {
         // The time is taken first, so a reader that is not in the list finds those runs expired.
-        let now = now();
+        let now = steady_now();
         while self.store.sweep(now, self.in_memory.values().iter().map(|run| run.num).collect()).await? {}
-        self.sessions.sweep_workspaces().await
+        let swept = self.sessions.sweep().await;
+        self.store.empty_log();
+        swept
     }
+}
+
+async fn rest_after(swept: Result<()>, period: Duration) {
+    if let Err(error) = swept {
+        tracing::warn!("cannot clear out what has expired: {error}");
+    }
+    tokio::time::sleep(period).await;
 }

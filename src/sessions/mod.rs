@@ -2,13 +2,15 @@
 
 mod history;
 pub mod links;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
-use crate::harness::{Harness, Toolbox};
+use crate::harness::{Catalog, Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
 use crate::turn::{Failure, Links, Message, Part, Profile, Request, Turn, new_key, now};
 use crate::worker::link::Job;
@@ -16,6 +18,9 @@ use crate::worker::link::Job;
 pub struct Sessions {
     pub store: Store,
     pub executor: Arc<Executor>,
+    pub catalog: Arc<Catalog>,
+    /// How long a named session is kept unused.
+    pub retention: Option<Duration>,
     /// Holds the scratch directories of turns that name no `cwd`.
     pub workspaces: PathBuf,
     pub max_output_bytes: u64,
@@ -176,7 +181,11 @@ impl Sessions {
         if request.links.is_some() {
             return Ok(Exchange::Messages { earlier: Vec::new(), new: Vec::new(), spoils_cli_session });
         }
-        let kept = self.store.session(conversation.clone()).await?.map(|(_, kept)| kept).unwrap_or_default();
+        let kept = match request.messages[..] {
+            // Nothing is resent.
+            [_] => Vec::new(),
+            _ => self.store.session(conversation.clone()).await?.map(|(_, kept)| kept).unwrap_or_default(),
+        };
         let (resent, new) = history::split(&request.messages, &kept);
         let answer = Some(answer).filter(|answer| !answer.is_blank());
         Ok(Exchange::Messages {
@@ -198,26 +207,6 @@ impl Sessions {
         }
         self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
         Ok(deleted.len())
-    }
-
-    /// Removes the scratch directories that nothing refers to any more.
-    pub async fn sweep_workspaces(&self) -> anyhow::Result<()> {
-        // In this order: a directory is made after the row that refers to it, or else by a spare of its name.
-        let mut present = crate::process::keys_in(&self.workspaces).await?;
-        let workers = self.executor.workers().await?;
-        present.retain(|name| !workers.contains(name));
-        self.remove_unused(present).await?;
-        for pool in self.executor.pools.values() {
-            pool.remove_scratch_dirs(&self.store.unused_workspaces(pool.scratch_dirs().await).await?).await;
-        }
-        Ok(())
-    }
-
-    async fn remove_unused(&self, workspaces: Vec<String>) -> store::Result<()> {
-        for name in self.store.unused_workspaces(workspaces).await? {
-            remove_workspace(&self.workspaces.join(name)).await;
-        }
-        Ok(())
     }
 }
 
@@ -244,12 +233,4 @@ fn toolbox(request: &Request, profile: Option<&Profile>) -> Toolbox {
         };
     }
     tools
-}
-
-async fn remove_workspace(dir: &Path) {
-    if let Err(error) = tokio::fs::remove_dir_all(dir).await
-        && error.kind() != std::io::ErrorKind::NotFound
-    {
-        tracing::warn!(dir = %dir.display(), "cannot remove a workspace: {error}");
-    }
 }

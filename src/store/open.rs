@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
 
 use super::{Store, backup};
+use crate::turn::clock;
 
 /// A released migration is never edited; a change to the schema is a new file.
 const MIGRATIONS: &[M<'_>] = &[
@@ -20,6 +21,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0004_pools.sql")),
     M::up(include_str!("../../migrations/0005_routes.sql")),
     M::up(include_str!("../../migrations/0006_links_and_responses.sql")),
+    M::up(include_str!("../../migrations/0007_retention.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
@@ -31,7 +33,7 @@ impl Database {
     /// Refuses a database from a newer version, without writing to it.
     pub fn inspect(path: PathBuf) -> Result<Self> {
         if path.exists() {
-            let version = read_version(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let version = read_version(&path).map_err(|error| cannot_use(&path, error.into()))?;
             let state_dir = path.parent().unwrap_or(&path).display();
             let way_back = match backup::newest_copy(&path) {
                 Some(_) => format!("go back to the data from before the upgrade with `cli-bridge restore-database --state-dir '{state_dir}'`, run as that directory's owner or root"),
@@ -48,7 +50,7 @@ impl Database {
     }
 
     pub fn open(self) -> Result<Store> {
-        self.migrate_and_start().with_context(|| format!("cannot open {}", self.0.display()))
+        self.migrate_and_start().map_err(|error| cannot_use(&self.0, error))
     }
 
     fn migrate_and_start(&self) -> Result<Store> {
@@ -63,11 +65,28 @@ impl Database {
         // `auto_vacuum` gives swept pages back to the disk, and must precede the first table.
         writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
+        // `secure_delete` takes a request's secrets out of the file with its row.
         writer.execute_batch(
-            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216;",
+            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216;
+             PRAGMA secure_delete = ON;",
         )?;
-        Ok(Store::start(writer, connect(&self.0)?, connect(&self.0)?)?)
+        clock::resume(writer.query_row("SELECT clock_skew FROM bridge", [], |row| row.get(0))?);
+        let checkpointer = connect(&self.0)?;
+        // It holds up the writer while it waits for a reader, such as a backup.
+        checkpointer.busy_timeout(Duration::from_millis(200))?;
+        Ok(Store::start(writer, connect(&self.0)?, checkpointer)?)
     }
+}
+
+fn cannot_use(path: &Path, error: anyhow::Error) -> anyhow::Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
+    error.context(match code {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => format!(
+            "{} is damaged. Put a backup in its place, or move it and its -wal file away to start afresh",
+            path.display()
+        ),
+        _ => format!("cannot open {}", path.display()),
+    })
 }
 
 pub(super) fn read_version(path: &Path) -> rusqlite::Result<usize> {

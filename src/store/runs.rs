@@ -8,9 +8,9 @@ use super::json::Json;
 use super::threads::Durability::{Committed, Synced};
 use super::{
     Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
-    responses, sessions,
+    responses, retention, sessions,
 };
-use crate::turn::{Outcome, Request, Route, Status, Timestamp};
+use crate::turn::{Outcome, Request, Route, Status, Timestamp, clock};
 
 /// Rises with each run accepted.
 pub type RunNum = i64;
@@ -53,6 +53,7 @@ pub struct Progress {
 pub struct Ending {
     pub outcome: Outcome,
     pub at: Timestamp,
+    /// In steady time, as is the next.
     pub replay_expires_at: Timestamp,
     pub identity_expires_at: Timestamp,
 }
@@ -98,9 +99,6 @@ const SELECT: &str =
     "SELECT *, coalesce(events, (SELECT max(last_seq) FROM events WHERE run = num), 0) AS last_seq FROM runs";
 const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :now)";
 
-/// Small enough that a sweep does not hold up the writer.
-const SWEEP_ROWS: usize = 100;
-
 impl Progress {
     pub fn note(&mut self, dispatch: &Dispatch) {
         (self.worker, self.slot) = (Some(dispatch.worker.clone()), dispatch.slot);
@@ -136,7 +134,7 @@ impl Store {
         self.write(Synced, move |connection| {
             connection
                 .prepare_cached("DELETE FROM runs WHERE id = ? AND identity_expires_at <= ?")?
-                .execute(params![head.id, head.started_at])?;
+                .execute(params![head.id, head.started_at + clock::skew()])?;
             let num = connection
                 .prepare_cached(
                     "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session)
@@ -179,6 +177,7 @@ impl Store {
                     .prepare_cached("UPDATE runs SET resumed = ? WHERE num = ?")?
                     .execute(params![resumed, run])?;
                 sessions::set_cli_session(connection, run, Some(id))?;
+                retention::note_transcript(connection, run, id)?;
             }
             if !update.batch.events.is_empty() {
                 events::append(connection, run, &update.batch)?;
@@ -240,45 +239,6 @@ impl Store {
         let sql = "SELECT request FROM requests WHERE run = ?";
         self.read(move |connection| connection.query_row(sql, [run], |row| Ok(row.get::<_, Json<_>>(0)?.0)))
             .await
-    }
-
-    /// Deletes some of what has expired, sparing the runs in `in_use`. `true` if there may be more.
-    pub async fn sweep(&self, now: Timestamp, in_use: Vec<RunNum>) -> Result<bool> {
-        self.write(Committed, move |connection| {
-            let expired = |condition: &str| -> rusqlite::Result<Json<Vec<RunNum>>> {
-                let mut statement = connection.prepare_cached(&format!(
-                    "SELECT num FROM runs WHERE {condition} <= ? AND num NOT IN (SELECT value FROM json_each(?)) LIMIT ?"
-                ))?;
-                let nums = statement.query_map(params![now, Json(&in_use), SWEEP_ROWS], |row| row.get(0))?;
-                nums.collect::<rusqlite::Result<_>>().map(Json)
-            };
-            const THOSE: &str = "IN (SELECT value FROM json_each(?))";
-            let outputs = expired("NOT output_swept AND replay_expires_at")?;
-            connection.execute(&format!("DELETE FROM events WHERE run {THOSE}"), [&outputs])?;
-            connection.execute(
-                &format!("UPDATE runs SET output_swept = 1, workspace = NULL, folded_seq = events + 1 WHERE num {THOSE}"),
-                [&outputs],
-            )?;
-            connection.execute(&format!("DELETE FROM responses WHERE run {THOSE}"), [&outputs])?;
-            let identities = expired("identity_expires_at")?;
-            connection.execute(&format!("DELETE FROM runs WHERE num {THOSE}"), [&identities])?;
-            // It frees one page for each row that is read.
-            connection.prepare("PRAGMA incremental_vacuum(4096)")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
-            Ok(outputs.0.len().max(identities.0.len()) == SWEEP_ROWS)
-        })
-        .await
-    }
-
-    /// Those of `workspaces` that belong to no session and to no run whose output is kept.
-    pub async fn unused_workspaces(&self, workspaces: Vec<String>) -> Result<Vec<String>> {
-        let sql = "SELECT value FROM json_each(?)
-                   WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value AND (session IS NULL OR ended_at IS NULL))
-                     AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)
-                     AND value NOT IN (SELECT workspace FROM terminals)";
-        self.read(move |connection| {
-            connection.prepare(sql)?.query_map([Json(workspaces)], |row| row.get(0))?.collect()
-        })
-        .await
     }
 }
 

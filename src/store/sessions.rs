@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::json::Json;
 use super::threads::Durability::Synced;
 use super::{Dispatch, Result, RunNum, Store};
-use crate::turn::{Message, Profile, Timestamp};
+use crate::turn::{Message, Profile, Timestamp, clock};
 
 /// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
 const KEPT_MESSAGES: usize = 200;
@@ -99,14 +99,14 @@ impl Store {
 
     /// Those that clients named, latest used first.
     pub async fn sessions(&self, limit: usize) -> Result<Vec<Session>> {
-        let sql = "SELECT * FROM sessions WHERE NOT is_implicit ORDER BY last_used_at DESC, num DESC LIMIT ?";
+        let sql = "SELECT * FROM sessions WHERE NOT is_implicit ORDER BY idle_since DESC, num DESC LIMIT ?";
         self.read(move |connection| connection.prepare(sql)?.query_map([limit], session)?.collect()).await
     }
 
     /// The sessions whose last worker is among `workers`.
     pub async fn sessions_of_workers(&self, workers: Vec<String>) -> Result<Vec<Session>> {
         let sql =
-            "SELECT * FROM sessions WHERE worker IN (SELECT value FROM json_each(?)) ORDER BY last_used_at";
+            "SELECT * FROM sessions WHERE worker IN (SELECT value FROM json_each(?)) ORDER BY idle_since";
         self.read(move |connection| connection.prepare(sql)?.query_map([Json(workers)], session)?.collect())
             .await
     }
@@ -131,17 +131,17 @@ pub(super) fn record_use(
     let profile = used.profile.as_ref().map(Json);
     connection
         .prepare_cached(
-            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13)
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit, idle_since)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13, ?14)
              ON CONFLICT DO UPDATE
              SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
-                 cli_session = ?11, slot = ?12
+                 cli_session = ?11, slot = ?12, idle_since = ?14
              RETURNING num",
         )?
         .query_row(
             params![
                 name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
-                used.at, profile, used.cli_session, dispatch.slot, used.is_implicit,
+                used.at, profile, used.cli_session, dispatch.slot, used.is_implicit, used.at + clock::skew(),
             ],
             |row| row.get(0),
         )
@@ -178,10 +178,10 @@ pub(super) fn record_exchange(
     };
     let updated: Option<(i64, u64)> = connection
         .prepare_cached(
-            "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?
+            "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?, idle_since = ?
              WHERE num = (SELECT session FROM runs WHERE num = ?) RETURNING num, turns",
         )?
-        .query_row(params![at, run], |row| row.try_into())
+        .query_row(params![at, at + clock::skew(), run], |row| row.try_into())
         .optional()?;
     // Deleted while the turn ran.
     let Some((session, turns)) = updated else { return Ok(()) };
@@ -192,15 +192,25 @@ pub(super) fn record_exchange(
     for message in &messages[messages.len().saturating_sub(KEPT_MESSAGES)..] {
         insert.execute(params![session, Json(message)])?;
     }
+    forget_oldest(connection, session)
+}
+
+/// Not with a window function, which is slow enough to show in every turn.
+fn forget_oldest(connection: &Connection, session: i64) -> rusqlite::Result<()> {
+    let mut newest_first = connection
+        .prepare_cached("SELECT num, octet_length(message) FROM session_messages WHERE session = ? ORDER BY num DESC")?;
+    let (mut bytes, mut too_old) = (0, None);
+    for (count, row) in newest_first.query_map([session], |row| <(i64, usize)>::try_from(row))?.enumerate() {
+        let (num, length) = row?;
+        bytes += length;
+        if count == KEPT_MESSAGES || bytes > KEPT_BYTES {
+            too_old = Some(num);
+            break;
+        }
+    }
     connection
-        .prepare_cached(
-            "DELETE FROM session_messages WHERE session = ?1 AND num <= (
-               SELECT max(num) FROM (
-                 SELECT num, row_number() OVER newest AS count, sum(octet_length(message)) OVER newest AS bytes
-                 FROM session_messages WHERE session = ?1 WINDOW newest AS (ORDER BY num DESC))
-               WHERE count > ?2 OR bytes > ?3)",
-        )?
-        .execute(params![session, KEPT_MESSAGES, KEPT_BYTES])
+        .prepare_cached("DELETE FROM session_messages WHERE session = ? AND num <= ?")?
+        .execute(params![session, too_old])
         .map(drop)
 }
 

@@ -9,6 +9,7 @@ use super::json::Json;
 use super::threads::Durability::{Committed, Synced};
 use super::{Result, Store};
 use crate::turn::Timestamp;
+use crate::turn::clock::steady_now;
 use crate::turn::terminal::{Body, Notice, RequestId, State};
 
 const READ_BYTES: usize = 256 * 1024;
@@ -30,6 +31,7 @@ pub struct StoredTerminal {
     pub open_sends: Vec<OpenSend>,
     pub message_count: u64,
     pub last_error: Option<String>,
+    /// In steady time.
     pub active_at: Timestamp,
 }
 
@@ -90,7 +92,7 @@ impl Store {
             )?;
             update.notices.iter().try_fold(None, |_, notice| {
                 let turn = if let Body::Replace { turn, .. } = &notice.body { Some(turn) } else { None };
-                insert.query_row(params![crate::turn::now(), turn, Json(notice)], |row| row.get(0))
+                insert.query_row(params![steady_now(), turn, Json(notice)], |row| row.get(0))
             })
         })
         .await
@@ -109,7 +111,7 @@ impl Store {
         self.write(Committed, |connection| {
             let sql =
                 "INSERT INTO terminal_events (at, notice) SELECT ?, notice FROM waiting_sends ORDER BY num";
-            connection.execute(sql, [crate::turn::now()])?;
+            connection.execute(sql, [steady_now()])?;
             connection.execute("DELETE FROM waiting_sends", []).map(drop)
         })
         .await

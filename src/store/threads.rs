@@ -1,5 +1,7 @@
 //! The threads that own the connections, and the grouping of commits.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self as blocking, SyncSender};
 use std::time::Duration;
 use std::{io, thread};
@@ -8,6 +10,7 @@ use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Error, Result};
+use crate::turn::clock;
 
 const MAX_WAITING_JOBS: usize = 1024;
 const MAX_GROUP: usize = 256;
@@ -19,6 +22,8 @@ const LONG_LOG_PAGES: i64 = 16_384;
 pub struct Store {
     writes: mpsc::Sender<Write>,
     reads: mpsc::Sender<Read>,
+    log_grew: SyncSender<()>,
+    must_empty_log: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,6 +56,9 @@ impl Store {
         let (writes, mut waiting_writes) = mpsc::channel(MAX_WAITING_JOBS);
         let (reads, mut waiting_reads) = mpsc::channel::<Read>(MAX_WAITING_JOBS);
         let (log_grew, log_growth): (SyncSender<()>, _) = blocking::sync_channel(1);
+        let must_empty_log = Arc::new(AtomicBool::new(false));
+        let store =
+            Self { writes, reads, log_grew: log_grew.clone(), must_empty_log: Arc::clone(&must_empty_log) };
         let spawn = |name: &str| thread::Builder::new().name(name.into());
         spawn("store-write").spawn(move || {
             let mut group = Vec::new();
@@ -67,12 +75,18 @@ impl Store {
         spawn("store-checkpoint").spawn(move || {
             for () in log_growth {
                 thread::sleep(CHECKPOINT_PERIOD);
-                if let Err(error) = checkpoint(&checkpointer) {
+                if let Err(error) = checkpoint(&checkpointer, must_empty_log.swap(false, Ordering::Relaxed)) {
                     tracing::warn!("cannot checkpoint the database: {error}");
                 }
             }
         })?;
-        Ok(Self { writes, reads })
+        Ok(store)
+    }
+
+    /// Soon empties the log, which holds copies of rows that have been deleted.
+    pub fn empty_log(&self) {
+        self.must_empty_log.store(true, Ordering::Relaxed);
+        let _ = self.log_grew.try_send(());
     }
 
     /// Takes the write lock and reads a table, each on its own thread, and changes nothing.
@@ -144,6 +158,10 @@ fn commit(connection: &mut Connection, group: Vec<Write>) {
                 }
             }
         }
+        // With the steady times that were reckoned by it.
+        transaction
+            .prepare_cached("UPDATE bridge SET clock_skew = ?1 WHERE clock_skew != ?1")?
+            .execute([clock::skew()])?;
         Ok(transaction.commit()?)
     };
     match transact() {
@@ -158,12 +176,14 @@ fn commit(connection: &mut Connection, group: Vec<Write>) {
     }
 }
 
-fn checkpoint(connection: &Connection) -> rusqlite::Result<()> {
+fn checkpoint(connection: &Connection, must_empty: bool) -> rusqlite::Result<()> {
     let log_pages = |mode| {
         connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get::<_, i64>(1))
     };
-    if log_pages("PASSIVE")? > LONG_LOG_PAGES {
-        log_pages("RESTART")?;
+    // Only what is left after this holds up the writer.
+    let is_long = log_pages("PASSIVE")? > LONG_LOG_PAGES;
+    if must_empty || is_long {
+        log_pages(if must_empty { "TRUNCATE" } else { "RESTART" })?;
     }
     Ok(())
 }

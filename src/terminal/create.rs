@@ -8,7 +8,8 @@ use crate::harness::tui::{self, Family, Spec};
 use crate::pane::Settle;
 use crate::process::{self, Access, Tmux, TmuxOwner};
 use crate::store::StoredTerminal;
-use crate::turn::{new_key, now};
+use crate::turn::clock::steady_now;
+use crate::turn::new_key;
 
 #[derive(Default)]
 pub struct Creation {
@@ -114,7 +115,7 @@ impl Terminals {
                 workspace,
                 cli_session: resume,
                 pane: Some(pane),
-                active_at: now(),
+                active_at: steady_now(),
                 ..StoredTerminal::default()
             },
             session: asked.session,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::store::{self, EventPage, Store, TerminalUpdate, persist};
+use crate::turn::clock::steady_ago;
 use crate::turn::terminal::Notice;
-use crate::turn::{Timestamp, now};
 
 const MAX_EVENTS: u64 = 100_000;
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
@@ -68,8 +68,7 @@ impl Events {
     /// Never returns.
     pub async fn keep_sweeping(&self, retention: Duration) {
         loop {
-            let expiry = now().saturating_sub(retention.as_millis().try_into().unwrap_or(Timestamp::MAX));
-            if let Err(error) = self.store.sweep_terminal_events(expiry, MAX_EVENTS).await {
+            if let Err(error) = self.store.sweep_terminal_events(steady_ago(retention), MAX_EVENTS).await {
                 tracing::warn!("cannot clear out old terminal events: {error}");
             }
             tokio::time::sleep(SWEEP_PERIOD).await;

@@ -13,7 +13,7 @@ use super::story::Story;
 use super::{Asker, Creation, Job, Order, Queued, Terminals, listing};
 use crate::process::link::PATIENCE;
 use crate::store::{OpenSend, TerminalUpdate, persist};
-use crate::turn::now;
+use crate::turn::clock::steady_now;
 use crate::turn::terminal::link::{Numbered, Request};
 use crate::turn::terminal::{Body, Dump, Notice, RequestId, State, Status};
 
@@ -226,7 +226,7 @@ impl Session {
     fn time_until_reap(&self) -> Option<Duration> {
         let terminal = &self.listed()?.terminal;
         let is_at_work = matches!(terminal.state, State::Thinking | State::Responding);
-        let idle_for = Duration::from_millis((now() - terminal.active_at).try_into().unwrap_or(0));
+        let idle_for = Duration::from_millis((steady_now() - terminal.active_at).try_into().unwrap_or(0));
         Some(self.shared.settings.idle.limit().filter(|_| !is_at_work)?.saturating_sub(idle_for))
     }
 

@@ -4,9 +4,10 @@
 //! the turn's text.
 
 use crate::store::{OpenSend, StoredTerminal};
+use crate::turn::clock::steady_now;
 use crate::turn::terminal::link::{self, Numbered, Report};
 use crate::turn::terminal::{Body, ContextLeft, Ending, Notice, RequestId, State};
-use crate::turn::{Event, Failure, FailureKind, now};
+use crate::turn::{Event, Failure, FailureKind};
 
 pub struct Story {
     pub terminal: StoredTerminal,
@@ -66,7 +67,7 @@ impl Story {
         self.follow_text(number, &report);
 
         if number > self.terminal.reported {
-            (self.terminal.reported, self.terminal.active_at) = (number, now());
+            (self.terminal.reported, self.terminal.active_at) = (number, steady_now());
             return self.tell_of(report);
         }
         match report {

@@ -3,6 +3,7 @@
 //! These types are written to the database and sent over the worker link, so their serde form is a
 //! stored format. Add fields with `#[serde(default)]`; never rename or remove one.
 
+pub mod clock;
 mod cutoff;
 mod event;
 mod format;
@@ -15,10 +16,11 @@ mod relayed;
 pub mod terminal;
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use clock::{Timestamp, now};
 pub use cutoff::{Cutoff, Cutter};
 pub use event::Event;
 pub use format::Format;
@@ -135,14 +137,6 @@ pub enum Permissions {
     ReadOnly,
     #[default]
     Full,
-}
-
-/// Milliseconds since the Unix epoch.
-pub type Timestamp = i64;
-
-pub fn now() -> Timestamp {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    elapsed.as_millis().try_into().unwrap_or(Timestamp::MAX)
 }
 
 /// A fresh name for a run, worker or workspace: 24 hex digits.

@@ -11,12 +11,9 @@ use super::place::Place;
 use super::relay::Relay;
 use super::stamp::Stamp;
 use crate::config::Env;
-use crate::harness::{Driver, Exit, Launch, Start, Step, describe};
+use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, Start, Step, describe};
 use crate::process;
 use crate::turn::{Failure, FailureKind, Turn};
-
-/// A CLI echoes whole prompts and answers, images included, on one line.
-pub const MAX_LINE_BYTES: usize = 64 << 20;
 
 pub struct Cli {
     pub child: Child,
@@ -31,7 +28,7 @@ pub struct Cli {
     pub waiting: Option<Waiting>,
     launch: Launch,
     env: Env,
-    partial_line: Vec<u8>,
+    lines: Lines,
 }
 
 pub struct Waiting {
@@ -39,8 +36,6 @@ pub struct Waiting {
     pub guess: Turn,
     pub project: Stamp,
 }
-
-pub struct LineTooLong;
 
 impl Cli {
     pub fn spawn(
@@ -70,7 +65,7 @@ impl Cli {
             waiting: None,
             launch: launch.clone(),
             env,
-            partial_line: Vec::new(),
+            lines: Lines::default(),
         })
     }
 
@@ -83,7 +78,7 @@ impl Cli {
         inputs: &Inputs,
     ) -> Result<(), Failure> {
         self.child.stop();
-        self.partial_line.clear();
+        self.lines = Lines::default();
         let words = [&self.launch.command, args].concat();
         self.child = Child::spawn(serial, place, &words, &self.env, &self.launch.cwd, inputs)
             .map_err(|error| cannot_start(&self.launch, &error))?;
@@ -111,16 +106,7 @@ impl Cli {
 
     /// Feeds the driver each line that `output` completes.
     pub fn read(&mut self, output: &[u8], steps: &mut Vec<Step>) -> Result<(), LineTooLong> {
-        for piece in output.split_inclusive(|byte| *byte == b'\n') {
-            self.partial_line.extend_from_slice(piece);
-            if self.partial_line.len() > MAX_LINE_BYTES {
-                return Err(LineTooLong);
-            }
-            if piece.ends_with(b"\n") {
-                self.driver.read(&std::mem::take(&mut self.partial_line), steps);
-            }
-        }
-        Ok(())
+        self.lines.feed(output, &mut *self.driver, steps)
     }
 
     /// What the driver makes of the process's end. If nothing, how it ended, with its last words.

@@ -121,3 +121,23 @@ pub enum Report {
         left_running: bool,
     },
 }
+
+/// Under systemd, a daemon that has yet to be restarted starts workers of the new version.
+#[cfg(test)]
+#[test]
+fn a_worker_understands_every_released_daemon() {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "snake_case")]
+    #[expect(dead_code)]
+    enum Line {
+        Daemon(Command),
+        Worker(serde::de::IgnoredAny),
+    }
+
+    for release in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/formats")).unwrap()
+    {
+        for line in std::fs::read_to_string(release.unwrap().path().join("link.jsonl")).unwrap().lines() {
+            serde_json::from_str::<Line>(line).unwrap();
+        }
+    }
+}

@@ -11,8 +11,8 @@ use std::sync::mpsc::{self, SyncSender};
 
 use anyhow::{Context, Result};
 
-use super::cli::MAX_LINE_BYTES;
 use super::inputs::{Input, Inputs, spawn};
+use crate::harness::MAX_LINE_BYTES;
 use crate::process;
 
 const MAX_UNREAD_LINES: usize = 256;

@@ -96,7 +96,7 @@ fn a_killed_worker_takes_its_processes_with_it() {
 #[test]
 fn a_turn_is_not_sent_until_its_claim_is_stored() {
     let mut bridge = Bridge::start("");
-    let database = rusqlite::Connection::open(bridge.setup.state("bridge.sqlite")).unwrap();
+    let database = bridge.setup.database();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     let body = json!({ "model": "sh", "run_id": "r", "messages": [{ "role": "user", "content": "say a" }] })
         .to_string();
@@ -154,7 +154,7 @@ fn a_cancel_that_the_worker_never_heard_is_carried_out_after_a_crash() {
     let mut bridge = Bridge::start("");
     let detached = bridge.chat("sh", "detach; hold").run("r").stream().pid();
     bridge.crash();
-    let database = rusqlite::Connection::open(bridge.setup.state("bridge.sqlite")).unwrap();
+    let database = bridge.setup.database();
     database.execute("UPDATE runs SET cancel_requested_at = started_at", []).unwrap();
     bridge.restart();
     bridge.result("r").error(409, "run_cancelled");

@@ -74,7 +74,7 @@ fn no_reader_sees_an_event_before_it_is_committed() {
     let bridge = Bridge::start("[http]\nheartbeat_ms = 20");
     let mut stream = bridge.chat("sh", "say a; hold; say secret; hold").stream();
     stream.events(1);
-    let database = rusqlite::Connection::open(bridge.setup.state("bridge.sqlite")).unwrap();
+    let database = bridge.setup.database();
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     bridge.open_gate();
     // Each round of this takes a heartbeat, which an uncommitted event would have come before.
@@ -129,7 +129,7 @@ fn output_expires_and_is_swept_while_the_id_stays_bound() {
     call.after(0).send().error(410, "expired_replay_cursor");
     assert_eq!((&snapshot(&bridge, "r")["replay"]["expired"], bridge.prompts().len()), (&json!(true), 1));
 
-    let database = rusqlite::Connection::open(bridge.setup.state("bridge.sqlite")).unwrap();
+    let database = bridge.setup.database();
     eventually("it is all swept", || {
         let rows: u32 = database.query_row("SELECT count(*) FROM events", [], |row| row.get(0)).unwrap();
         let workspaces = std::fs::read_dir(bridge.setup.state("workspaces")).unwrap().count();

@@ -2,17 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{Bridge, Setup, installed};
-
-fn files_under(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().map(|entry| entry.unwrap().path());
-    let mut files = Vec::from_iter(entries.flat_map(|path| files_under(&path).into_iter().chain([path])));
-    files.sort();
-    files
-}
+use crate::support::{Bridge, Setup, files_under, installed};
 
 #[test]
 fn the_banner_names_each_harness_with_its_fix_and_its_curl_line_works() {

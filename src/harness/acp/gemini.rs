@@ -8,6 +8,7 @@ use crate::harness::probe::Next;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
     Description, Findings, Install, Login, Probe, Program, ProjectCode, Start, Startup, Supports, Toolbox,
+    Transcripts,
 };
 use crate::turn::{Failure, FailureKind, Transport};
 
@@ -22,6 +23,10 @@ pub const DESCRIPTION: Description = Description {
     account_is_a_home: true,
     state_dirs: &[".gemini"],
     read_at_start: &["oauth_creds.json", "settings.json", ".env", "GEMINI.md"],
+    transcripts: Transcripts {
+        mark: |id| format!("-{id:.8}.json"),
+        ..Transcripts::in_dirs(&["tmp", "history"])
+    },
     forgets_unfinished_turns: true,
     project_code,
     call_timeout: Duration::from_secs(600),

@@ -11,7 +11,9 @@ use super::{Quirks, SUPPORTS, probe_input, read_probe};
 use crate::harness::driver::kind_of_status;
 use crate::harness::json::Text;
 use crate::harness::toolbox::ToolNames;
-use crate::harness::{Description, Install, Probe, Program, SessionFile, Start, Startup, Step, Supports};
+use crate::harness::{
+    Description, Install, Probe, Program, SessionFile, Start, Startup, Step, Supports, Transcripts,
+};
 use crate::turn::{Failure, Timestamp, Usage};
 
 pub const DESCRIPTION: Description = Description {
@@ -21,6 +23,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("KIMI_CODE_HOME"),
     state_dirs: &[".kimi-code"],
     read_at_start: &["config.toml", "credentials", "mcp.json", "AGENTS.md"],
+    transcripts: Transcripts::in_dirs(&["sessions"]),
     max_result_bytes: 49_000,
     // Its list of tools to drop cannot tell a request's servers from the user's own.
     ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })

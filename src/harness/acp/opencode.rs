@@ -10,7 +10,8 @@ use crate::harness::probe::Next;
 use crate::harness::rpc::RpcError;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Supports, prompt,
+    Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Supports,
+    Transcripts, prompt,
 };
 use crate::turn::{Failure, FailureKind, Part, Turn, new_key};
 
@@ -21,6 +22,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "auth login",
     state_dirs: &[".config/opencode", ".local/share/opencode"],
     read_at_start: &["auth.json", "opencode.json", "opencode.jsonc", ".opencode/opencode.json"],
+    transcripts: Transcripts { delete_args: &["session", "delete", "--pure"], ..Transcripts::in_dirs(&[]) },
     fixed_at_start: Some(its_system_prompt),
     project_code: |_| PLUGINS,
     ..Description::of(

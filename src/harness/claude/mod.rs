@@ -15,7 +15,10 @@ pub(super) use driver::words;
 use super::json::part;
 use super::shield::Shield;
 use super::toolbox::ToolNames;
-use super::{Description, Findings, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox};
+use super::{
+    Description, Findings, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox,
+    Transcripts,
+};
 use crate::turn::{Effort, Endpoint, Failure, Format, McpServer, Turn};
 
 pub const DESCRIPTION: Description = Description {
@@ -30,6 +33,14 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("CLAUDE_CONFIG_DIR"),
     state_dirs: &[".claude"],
     read_at_start: &[".credentials.json", "settings.json", "settings.local.json", ".mcp.json", "CLAUDE.md"],
+    transcripts: Transcripts::in_dirs(&[
+        "projects",
+        "session-env",
+        "file-history",
+        "todos",
+        "tasks",
+        "debug",
+    ]),
     resumes_elsewhere: true,
     // The answer is a tool's input.
     takes_format: Format::is_for_an_object,

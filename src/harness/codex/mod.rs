@@ -14,6 +14,7 @@ use super::json::part;
 use super::rpc::{self, Envelope};
 use super::{
     Description, Findings, Images, Install, Limits, Login, Next, Probe, Program, Start, Startup, Supports,
+    Transcripts,
 };
 use crate::turn::{Failure, Transport};
 
@@ -24,6 +25,10 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],
     read_at_start: &["auth.json", "config.toml"],
+    transcripts: Transcripts {
+        delete_args: &["delete", "--force"],
+        ..Transcripts::in_dirs(&["shell_snapshots", "thread-writer-locks"])
+    },
     resumes_elsewhere: true,
     // It passes every schema on as a strict one, and its provider refuses those that are not.
     takes_format: |format| format.is_strict,

@@ -14,7 +14,7 @@ use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
     Description, Findings, Functions, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
-    Toolbox,
+    Toolbox, Transcripts,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
 
@@ -30,6 +30,7 @@ pub const DESCRIPTION: Description = Description {
     ],
     state_dirs: &[".factory"],
     read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
+    transcripts: Transcripts::in_dirs(&["sessions"]),
     fixed_at_start: Some(its_system_prompt),
     ..Description::of(Program::OnPath("droid"), startup, SUPPORTS)
 };

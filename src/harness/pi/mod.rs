@@ -11,7 +11,10 @@ use super::description::its_system_prompt;
 use super::functions::declare;
 use super::json::part;
 use super::toolbox::ToolNames;
-use super::{Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports};
+use super::{
+    Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
+    Transcripts,
+};
 use crate::config::Env;
 use crate::turn::{Endpoint, Failure, McpServer, Transport, Turn};
 
@@ -24,6 +27,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("PI_CODING_AGENT_DIR"),
     state_dirs: &[".pi/agent"],
     read_at_start: &["auth.json", "models.json", "settings.json", "AGENTS.md", "CLAUDE.md"],
+    transcripts: Transcripts::in_dirs(&["sessions"]),
     fixed_at_start: Some(|turn| Turn {
         model: turn.model.clone(),
         effort: turn.effort,

@@ -20,7 +20,7 @@ use super::reply::{self, Voice, Whole, as_json};
 use super::runs::identity_headers;
 use super::{Api, State};
 use crate::runs::{Reading, Run};
-use crate::turn::now;
+use crate::turn::clock::steady_now;
 use recall::Recalled;
 use voice::Responses;
 
@@ -62,7 +62,7 @@ pub async fn delete(api: State, Id(id): Id) -> Result<Json<Value>> {
     let (run, _) = find(&api, &id).await?;
     api.runs.cancel(&run).await?;
     run.ended().await;
-    api.sessions.store.delete_response(run.num, now()).await?;
+    api.sessions.store.delete_response(run.num, steady_now()).await?;
     Ok(Json(json!({ "id": id, "object": "response.deleted", "deleted": true })))
 }
 

@@ -8,13 +8,14 @@ mod steps;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::cli::{Cli, LineTooLong};
+use super::cli::Cli;
 use super::inputs::{Inputs, Serial};
 use super::link::{self, Job, Report};
 use super::place::{self, Place};
 use super::relay::Relay;
 use super::spool::Spool;
 use super::{Home, child};
+use crate::harness::LineTooLong;
 use crate::process::container::Container;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind, Outcome};

@@ -1,5 +1,5 @@
 use super::subject::Prepared;
-use crate::support::Dialogue;
+use crate::support::{Dialogue, eventually, files_under, holders_of};
 
 pub fn a_chat_is_resumed_and_an_edit_starts_afresh(prepared: Prepared) {
     let it = prepared.start();
@@ -12,4 +12,28 @@ pub fn a_chat_is_resumed_and_an_edit_starts_afresh(prepared: Prepared) {
 
     let again = edited.say("@@recall").send(it.chat(""));
     assert_eq!((again.answer(), again.resumed()), ("recall: MARK-one", false));
+}
+
+pub fn only_the_transcripts_of_implicit_sessions_expire(prepared: Prepared) {
+    let it = prepared.start_with("[runs]\nreplay_retention_ms = 0\n[workers]\nmax_idle = 0");
+    let (setup, project) = (&it.bridge.setup, it.dir("project"));
+    let is_kept = |text: &str| match it.cli.harness {
+        "opencode" => {
+            let database =
+                rusqlite::Connection::open(setup.path(".local/share/opencode/opencode.db")).unwrap();
+            database.prepare("SELECT 1 FROM part WHERE instr(data, ?)").unwrap().exists([text]).unwrap()
+        }
+        _ => holders_of(text, &setup.path(it.cli.sessions[0]))
+            .iter()
+            .any(|file| file.extension().unwrap() == "jsonl"),
+    };
+    it.turn("MARK-named").with("cwd", project.to_str()).send().answer();
+    it.chat("MARK-in-project").with("cwd", project.to_str()).send().answer();
+    it.chat("MARK-in-scratch").send().answer();
+    eventually("they have expired", || !is_kept("MARK-in-project") && !is_kept("MARK-in-scratch"));
+    assert!(is_kept("MARK-named"));
+    let leads_to_state = |path: &std::path::PathBuf| path.to_string_lossy().contains("workspaces");
+    eventually("no directory is left", || {
+        !files_under(&setup.path(it.cli.sessions[0])).iter().any(leads_to_state)
+    });
 }

@@ -28,6 +28,7 @@ macro_rules! suite {
                 functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
                 history::a_chat_is_resumed_and_an_edit_starts_afresh,
                 spares::a_spare_serves_a_new_conversation_as_a_new_process_would,
+                history::only_the_transcripts_of_implicit_sessions_expire,
                 pool::it_works_in_a_container_with_the_hosts_login,
                 mcp::each_transport_serves_one_turn_of_one_conversation,
                 mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over

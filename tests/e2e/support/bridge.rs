@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use tempfile::TempDir;
 
-use super::{Call, Client, Reply, eventually, processes, test_tool};
+use super::{Call, Client, Reply, eventually, installed, processes, test_tool};
 
 /// All that a daemon starts from. It serves `echo`, and `sh`, whose prompts are shell code.
 pub struct Setup {
@@ -79,6 +79,30 @@ impl Setup {
     /// Empty if there is no such file.
     pub fn read(&self, relative: impl AsRef<Path>) -> String {
         fs::read_to_string(self.path(relative)).unwrap_or_default()
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.state("bridge.sqlite")).unwrap()
+    }
+
+    pub fn with_tmux(self) -> Option<Self> {
+        let tools = installed("bin/tmux")?.parent()?.to_owned();
+        Some(self.env("PATH", format!("{}:/usr/bin:/bin", tools.display())).env("LANG", "C.UTF-8"))
+    }
+
+    /// With a system clock that [`set_clock`](Self::set_clock) moves.
+    pub fn with_own_clock(self) -> Option<Self> {
+        let mut faketime = Command::new(installed("bin/faketime")?);
+        let library = faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
+        self.set_clock(0);
+        let file = self.path("clock");
+        let setup =
+            self.env("LD_PRELOAD", String::from_utf8(library).unwrap().trim()).env("FAKETIME_NO_CACHE", "1");
+        Some(setup.env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
+    }
+
+    pub fn set_clock(&self, days_ahead: i32) {
+        fs::rename(self.write("next-clock", &format!("{days_ahead:+}d")), self.path("clock")).unwrap();
     }
 
     pub fn command(&self) -> Command {

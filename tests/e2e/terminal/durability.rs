@@ -50,7 +50,7 @@ fn events_wait_for_a_client_across_a_restart_and_can_be_replayed() {
     let cursor = client.wait_for_text("a")["seq"].as_u64().unwrap();
     drop(client);
     bridge.open_gate();
-    let database = rusqlite::Connection::open(bridge.setup.state("bridge.sqlite")).unwrap();
+    let database = bridge.setup.database();
     let ends = || {
         database.query_row(
             "SELECT count(*) FROM terminal_events WHERE notice LIKE '%\"ended\"%'",

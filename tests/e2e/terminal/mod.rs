@@ -9,14 +9,11 @@ mod tuis;
 
 use serde_json::{Value, json};
 
-use crate::support::{Bridge, Client, Model, Setup, installed};
+use crate::support::{Bridge, Client, Model, Setup};
 
 /// `settings` is a whole table or more.
 fn with_tmux(settings: &str) -> Option<Setup> {
-    let tools = installed("bin/tmux")?.parent()?.to_owned();
-    Some(
-        Setup::new(settings).env("PATH", format!("{}:/usr/bin:/bin", tools.display())).env("LANG", "C.UTF-8"),
-    )
+    Setup::new(settings).with_tmux()
 }
 
 /// What `create` needs for a plain shell.

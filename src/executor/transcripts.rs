@@ -1,0 +1,77 @@
+//! Deleting what a CLI has kept of sessions that only the bridge knew of.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use super::launch::find_command;
+use crate::harness::{Findings, Harness, Next, Probe};
+use crate::process::{self, blocking};
+use crate::turn::is_key;
+
+const DELETE_PATIENCE: Duration = Duration::from_secs(120);
+/// Such as `<project>/chats/<session>`.
+const DEEPEST: usize = 3;
+
+/// All that it keeps for these scratch directories.
+pub async fn delete_of_dirs(harness: &Arc<Harness>, mut names: Vec<String>) {
+    names.retain(|name| is_key(name));
+    delete_files(harness, names, 1).await;
+}
+
+pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) {
+    // Each is the CLI's own word. A short one would match other names, and an odd one could be taken for a flag.
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    ids.retain(|id| id.len() >= 24 && !id.starts_with('-') && id.bytes().all(is_plain));
+    let transcripts = &harness.description.transcripts;
+    if !transcripts.delete_args.is_empty() && harness.settings.pool.is_none() {
+        for id in &ids {
+            if let Err(error) = ask_to_delete(Arc::clone(harness), id).await {
+                tracing::warn!("cannot ask {} to delete its session {id}: {error}", harness.name());
+            }
+        }
+    }
+    delete_files(harness, ids.iter().map(|id| (transcripts.mark)(id)).collect(), DEEPEST).await;
+}
+
+/// It may well fail for a session that it never saved.
+async fn ask_to_delete(harness: Arc<Harness>, id: &str) -> io::Result<bool> {
+    let finder = Arc::clone(&harness);
+    let mut command =
+        process::command(&blocking(move || find_command(&finder).map_err(io::Error::other)).await?);
+    let default_env = harness.description.probes.iter().flat_map(|probe| probe.default_env).copied();
+    command.args(harness.description.transcripts.delete_args).arg(id);
+    command.envs(default_env).envs(&harness.settings.env).current_dir("/");
+    let just_wait = Probe::command(&[], |_, _| Next::More);
+    process::ask(command, "", &just_wait, &mut Findings::default(), DELETE_PATIENCE).await
+}
+
+async fn delete_files(harness: &Harness, marks: Vec<String>, depth: usize) {
+    let (state_dirs, dirs) =
+        (harness.description.state_dirs_in(&harness.settings.env), harness.description.transcripts.dirs);
+    if marks.is_empty() || dirs.is_empty() {
+        return;
+    }
+    let delete = move || {
+        for state_dir in state_dirs {
+            dirs.iter().for_each(|dir| delete_marked(&state_dir.join(dir), &marks, depth));
+        }
+    };
+    let _ = tokio::task::spawn_blocking(delete).await;
+}
+
+/// Follows no link.
+fn delete_marked(dir: &Path, marks: &[String], depth: usize) {
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let (path, is_dir) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        if marks.iter().any(|mark| entry.file_name().to_string_lossy().contains(mark)) {
+            let deleted = if is_dir { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+            if let Err(error) = deleted.or_else(|error| if path.exists() { Err(error) } else { Ok(()) }) {
+                tracing::warn!("cannot delete {}: {error}", path.display());
+            }
+        } else if is_dir && depth > 1 {
+            delete_marked(&path, marks, depth - 1);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Deleting what has expired. Times are steady ones.
+
+use rusqlite::{Connection, Row, params};
+
+use super::json::Json;
+use super::threads::Durability::Committed;
+use super::{Conversation, Result, RunNum, Store};
+use crate::turn::Timestamp;
+
+/// Small enough that a sweep does not hold up the writer.
+const SWEEP_ROWS: usize = 100;
+
+/// A session of a CLI's own, that no conversation will return to.
+#[derive(Clone)]
+pub struct Transcript {
+    pub harness: String,
+    pub cli_session: String,
+    /// The last one that had it open.
+    pub worker: String,
+}
+
+impl Store {
+    /// Deletes some of what has expired, sparing the runs in `in_use`. `true` if there may be more.
+    pub async fn sweep(&self, now: Timestamp, in_use: Vec<RunNum>) -> Result<bool> {
+        self.write(Committed, move |connection| {
+            let expired = |condition: &str| -> rusqlite::Result<Json<Vec<RunNum>>> {
+                let mut statement = connection.prepare_cached(&format!(
+                    "SELECT num FROM runs WHERE {condition} <= ? AND num NOT IN (SELECT value FROM json_each(?)) LIMIT ?"
+                ))?;
+                let nums = statement.query_map(params![now, Json(&in_use), SWEEP_ROWS], |row| row.get(0))?;
+                nums.collect::<rusqlite::Result<_>>().map(Json)
+            };
+            const THOSE: &str = "IN (SELECT value FROM json_each(?))";
+            let outputs = expired("NOT output_swept AND replay_expires_at")?;
+            connection.execute(&format!("DELETE FROM events WHERE run {THOSE}"), [&outputs])?;
+            connection.execute(
+                &format!("UPDATE runs SET output_swept = 1, workspace = NULL, folded_seq = events + 1 WHERE num {THOSE}"),
+                [&outputs],
+            )?;
+            connection.execute(&format!("DELETE FROM responses WHERE run {THOSE}"), [&outputs])?;
+            let identities = expired("identity_expires_at")?;
+            connection.execute(&format!("DELETE FROM runs WHERE num {THOSE}"), [&identities])?;
+            // It frees one page for each row that is read.
+            connection.prepare("PRAGMA incremental_vacuum(4096)")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
+            Ok(outputs.0.len().max(identities.0.len()) == SWEEP_ROWS)
+        })
+        .await
+    }
+
+    /// Those of `workspaces` that belong to no session and to no run whose output is kept.
+    pub async fn unused_workspaces(&self, workspaces: Vec<String>) -> Result<Vec<String>> {
+        let sql = "SELECT value FROM json_each(?)
+                   WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value AND (session IS NULL OR ended_at IS NULL))
+                     AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)
+                     AND value NOT IN (SELECT workspace FROM terminals)";
+        self.read(move |connection| {
+            connection.prepare(sql)?.query_map([Json(workspaces)], |row| row.get(0))?.collect()
+        })
+        .await
+    }
+
+    /// Deletes some of the named sessions, and all the reaped terminals, that were last used before `expiry`.
+    pub async fn expire_sessions(&self, expiry: Timestamp) -> Result<Vec<Conversation>> {
+        let sql = "DELETE FROM sessions WHERE num IN (
+                     SELECT num FROM sessions WHERE NOT is_implicit AND idle_since < ?
+                       AND name NOT IN (SELECT session_name FROM requests JOIN runs ON num = run WHERE session_name NOT NULL)
+                     LIMIT ?)
+                   RETURNING harness, name";
+        self.write(Committed, move |connection| {
+            connection.execute(
+                "DELETE FROM terminals WHERE is_reaped AND pane IS NULL AND active_at < ?",
+                [expiry],
+            )?;
+            let conversation = |row: &Row<'_>| Ok(Conversation { harness: row.get(0)?, name: row.get(1)? });
+            connection.prepare_cached(sql)?.query_map(params![expiry, SWEEP_ROWS], conversation)?.collect()
+        })
+        .await
+    }
+
+    /// Some of those whose session is gone, or that never had one.
+    pub async fn orphaned_transcripts(&self) -> Result<Vec<Transcript>> {
+        let sql = "SELECT harness, cli_session, worker FROM transcripts WHERE session IS NULL LIMIT ?";
+        self.read(move |connection| {
+            let transcript = |row: &Row<'_>| {
+                Ok(Transcript { harness: row.get(0)?, cli_session: row.get(1)?, worker: row.get(2)? })
+            };
+            connection.prepare_cached(sql)?.query_map([SWEEP_ROWS], transcript)?.collect()
+        })
+        .await
+    }
+
+    pub async fn forget_transcripts(&self, transcripts: Vec<Transcript>) -> Result<()> {
+        let sql = "DELETE FROM transcripts WHERE harness = ? AND cli_session = ?";
+        self.write(Committed, move |connection| {
+            let mut delete = connection.prepare_cached(sql)?;
+            transcripts.iter().try_for_each(|it| delete.execute([&it.harness, &it.cli_session]).map(drop))
+        })
+        .await
+    }
+}
+
+/// Does nothing for a session that a client named, whose transcript is the client's too.
+pub(super) fn note_transcript(
+    connection: &Connection,
+    run: RunNum,
+    cli_session: &str,
+) -> rusqlite::Result<()> {
+    connection
+        .prepare_cached(
+            "INSERT OR REPLACE INTO transcripts
+             SELECT harness, ?, worker, (SELECT num FROM sessions WHERE num = runs.session) FROM runs
+             WHERE num = ? AND session_name IS NULL AND worker NOT NULL",
+        )?
+        .execute(params![cli_session, run])
+        .map(drop)
+}

@@ -1,0 +1,190 @@
+//! When the machine, a CLI or a client misbehaves: a clear error, nothing lost, and recovery with no restart.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use serde_json::json;
+
+use crate::support::{Bridge, PATIENCE, Setup, Stream, eventually, installed, text_of};
+
+const HELD: &str = "say a; hold; say $(seq 3000)";
+
+/// A run that has ended, and one that is under way.
+fn begin_work(bridge: &Bridge) -> Stream {
+    bridge.chat("sh", "say old").run("old").send().answer();
+    let mut stream = bridge.chat("sh", HELD).run("held").stream();
+    stream.events(1);
+    stream
+}
+
+/// Call once the gate has been opened, and the fault is gone.
+fn assert_nothing_was_lost(bridge: &Bridge) {
+    assert_eq!(bridge.result("old").answer(), "old ");
+    assert_eq!(bridge.result("held").answer(), format!("a {}", rest_of_held()));
+    assert_eq!(bridge.chat("sh", "say new").run("refused").send().answer(), "new ");
+    assert_eq!(bridge.prompts(), ["say old", HELD, "say new"]);
+}
+
+fn rest_of_held() -> String {
+    (1..=3000).map(|number| format!("{number} ")).collect()
+}
+
+fn connect(bridge: &Bridge) -> TcpStream {
+    let stream = TcpStream::connect(&bridge.url["http://".len()..]).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream
+}
+
+fn post(stream: &mut TcpStream, length: usize, body: &str) {
+    let head = "POST /v1/chat/completions HTTP/1.1\r\nContent-Type: application/json\r\nConnection: close";
+    write!(stream, "{head}\r\nContent-Length: {length}\r\n\r\n{body}").unwrap();
+}
+
+#[test]
+fn a_full_disk() {
+    let Some(_in_a_namespace) = installed("") else { return };
+    let mut setup = Setup::new("[workers]\norphan_ms = 0");
+    let small_disk = r#"mkdir -p ~/.local; mount -t tmpfs -o size=16m tmpfs ~/.local; exec "$0" "$@""#;
+    setup.wrapper = ["/usr/bin/unshare", "--mount", "/bin/sh", "-ec", small_disk].to_vec().leak();
+    let bridge = setup.start();
+    let stream = begin_work(&bridge);
+    let ballast = PathBuf::from(format!(
+        "/proc/{}/root{}",
+        bridge.pid(),
+        bridge.setup.path(".local/ballast").display()
+    ));
+    let mut file = File::create(&ballast).unwrap();
+    assert_eq!(io::copy(&mut io::repeat(0), &mut file).unwrap_err().kind(), io::ErrorKind::StorageFull);
+
+    // Larger than any room that the database may have left in its files.
+    let refused = bridge.chat("sh", &"x".repeat(8 << 20)).run("refused").send();
+    assert!(refused.error(500, "server_error").contains("disk is full"));
+    // The failed write may have given some back.
+    io::copy(&mut io::repeat(0), &mut file).unwrap_err();
+    bridge.open_gate();
+    assert_eq!(bridge.result("old").answer(), "old ");
+    assert_eq!(bridge.get("/v1/runs/held?wait_ms=500").body["status"], "running");
+
+    file.set_len(0).unwrap();
+    assert_eq!(text_of(&stream.rest()), rest_of_held());
+    assert_nothing_was_lost(&bridge);
+}
+
+#[test]
+fn a_database_that_takes_no_writes() {
+    let bridge = Bridge::start("");
+    let stream = begin_work(&bridge);
+    let database = bridge.setup.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    bridge.open_gate();
+    assert!(bridge.chat("sh", "say no").run("refused").send().error(500, "server_error").contains("locked"));
+    assert_eq!(bridge.result("old").answer(), "old ");
+    drop(database);
+    assert_eq!(text_of(&stream.rest()), rest_of_held());
+    assert_nothing_was_lost(&bridge);
+}
+
+#[test]
+fn a_damaged_or_read_only_database_is_refused_as_it_is() {
+    let Some(_in_a_namespace) = installed("") else { return };
+    let mut bridge = Bridge::start("");
+    begin_work(&bridge);
+    bridge.crash();
+    bridge.open_gate();
+    bridge.setup.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    let path = bridge.setup.state("bridge.sqlite");
+    let sound = fs::read(&path).unwrap();
+    for spared in [0, 100, 8192] {
+        let damaged = [&sound[..spared], &vec![0x55; sound.len() - spared]].concat();
+        fs::write(&path, &damaged).unwrap();
+        let refusal = bridge.setup.refusal();
+        assert!(refusal.contains("is damaged") && refusal.contains("backup"), "{refusal}");
+        assert!(fs::read(&path).unwrap() == damaged);
+    }
+    fs::write(&path, sound).unwrap();
+
+    let read_only = r#"mount --bind -o ro ~/.local ~/.local; exec "$0" "$@""#;
+    bridge.setup.wrapper = ["/usr/bin/unshare", "--mount", "/bin/sh", "-ec", read_only].to_vec().leak();
+    let refusal = bridge.setup.refusal();
+    assert!(refusal.contains("Read-only file system"), "{refusal}");
+    bridge.setup.wrapper = &[];
+    bridge.restart();
+    assert_nothing_was_lost(&bridge);
+}
+
+#[test]
+fn no_file_descriptors_left() {
+    let bridge = Bridge::start("");
+    let stream = begin_work(&bridge);
+    let mut accepted = connect(&bridge);
+    accepted.write_all(b"HEAD /v1/sessions HTTP/1.1\r\n\r\n").unwrap();
+    BufReader::new(&accepted).lines().find(|line| line.as_ref().unwrap().is_empty()).unwrap().unwrap();
+    let (daemon, usual) = (Pid::from_raw(bridge.pid().cast_signed()), getrlimit(Resource::Nofile));
+    prlimit(daemon, Resource::Nofile, Rlimit { current: Some(3), ..usual }).unwrap();
+
+    let body =
+        json!({ "model": "sh", "run_id": "refused", "messages": [{ "role": "user", "content": "say no" }] });
+    post(&mut accepted, body.to_string().len(), &body.to_string());
+    let refusal = io::read_to_string(accepted).unwrap();
+    assert!(refusal.starts_with("HTTP/1.1 500") && refusal.contains("Too many open files"), "{refusal}");
+    let mut waiting = connect(&bridge);
+    waiting.write_all(b"GET /v1/runs/old HTTP/1.1\r\nConnection: close\r\n\r\n").unwrap();
+    eventually("it says so", || bridge.setup.read("log").contains("cannot accept a connection: Too many"));
+    bridge.open_gate();
+    assert_eq!(text_of(&stream.rest()), rest_of_held());
+
+    prlimit(daemon, Resource::Nofile, usual).unwrap();
+    assert!(io::read_to_string(waiting).unwrap().starts_with("HTTP/1.1 200"));
+    assert_nothing_was_lost(&bridge);
+}
+
+#[test]
+fn a_clock_that_jumps() {
+    let Some(setup) = Setup::new("").with_own_clock() else { return };
+    let mut bridge = setup.start();
+    bridge.chat("echo", "hi").session("s").send().answer();
+    begin_work(&bridge);
+    let hours_left = |bridge: &Bridge| {
+        let now = humantime::parse_rfc3339(bridge.get("/health").body["ts"].as_str().unwrap()).unwrap();
+        let now = now.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs_f64();
+        let expiry = bridge.get("/v1/runs/old").body["identityExpiresAt"].as_f64().unwrap() / 1000.0;
+        ((expiry - now) / 3600.0).round()
+    };
+    for days in [400, -400, 3000] {
+        bridge.setup.set_clock(days);
+        assert_eq!(bridge.chat("sh", "say old").run("old").send().answer(), "old ");
+        assert!(bridge.chat("echo", "hi").session("s").send().resumed());
+        assert_eq!(hours_left(&bridge), 24.0);
+    }
+    bridge.restart();
+    bridge.open_gate();
+    assert_nothing_was_lost(&bridge);
+    assert!(bridge.chat("echo", "hi").session("s").send().resumed());
+}
+
+#[test]
+fn a_cli_that_prints_a_huge_line_or_endless_noise() {
+    let bridge = Bridge::start("");
+    let huge = bridge.chat("sh", "head -c 100000000 /dev/zero; hold").session("s").send();
+    assert!(huge.error(502, "output_too_large").contains("line of over 64 MiB"));
+    for noise in ["yes", "yes >&2"] {
+        let call = bridge.chat("sh", noise).session("s").with("execution", json!({ "timeoutMs": 500 }));
+        call.send().error(504, "timeout");
+    }
+    assert_eq!(bridge.chat("sh", "say well").session("s").send().answer(), "well ");
+}
+
+#[test]
+fn a_client_that_never_finishes_its_request() {
+    let bridge = Bridge::start("[http]\nstalled_client_ms = 1000");
+    let [mut silent, mut in_head, mut in_body] = [(); 3].map(|()| connect(&bridge));
+    in_head.write_all(b"POST /v1/chat/completions HTTP/1.1\r\nContent-").unwrap();
+    post(&mut in_body, 100, "{");
+    let refusal = io::read_to_string(in_body).unwrap();
+    assert!(refusal.starts_with("HTTP/1.1 408") && refusal.contains("stalled_client_ms"), "{refusal}");
+    assert_eq!([silent.read(&mut [0]).unwrap(), in_head.read(&mut [0]).unwrap()], [0, 0]);
+    assert_eq!(bridge.get("/v1/runs").body["data"], json!([]));
+}

@@ -1,0 +1,78 @@
+//! Nothing grows for ever.
+
+use std::os::unix::fs::MetadataExt;
+
+use serde_json::json;
+
+use crate::support::{Bridge, Setup, eventually, files_under, holders_of, text_of};
+
+fn count(bridge: &Bridge, rows: &str) -> u32 {
+    bridge.setup.database().query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn disk_use_levels_off_over_180_days() {
+    let setup = Setup::new("[terminal]\nidle_ms = 1000").with_tmux().and_then(Setup::with_own_clock);
+    let Some(mut bridge) = setup.map(Setup::start) else { return };
+    let mut sizes = Vec::new();
+    for day in 0..180 {
+        let chat = || bridge.chat("sh", &format!("seq 3000 >notes; say {day} {}", "x".repeat(10_000)));
+        chat().send().answer();
+        chat().session(&format!("day-{day}")).send().answer();
+        chat().session("daily").send().answer();
+        if day % 15 == 0 {
+            let mut client = bridge.connect();
+            client.ask("create", json!({ "session": day, "cli": "sh" }), "ready");
+            client.tell("send", json!({ "session": day, "content": "seq 3000 | tee notes" }));
+            client.find(|event| event["event"] == "reaped");
+        }
+        bridge.power_off();
+        bridge.setup.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+        let files = files_under(&bridge.setup.state(""));
+        sizes.push(files.iter().flat_map(|path| path.metadata()).map(|file| file.size()).sum::<u64>());
+        bridge.setup.set_clock(day + 1);
+        bridge.restart();
+        eventually("what has expired is swept", || {
+            count(&bridge, "runs") == 0
+                && count(&bridge, "sessions") <= 90
+                && count(&bridge, "terminals") <= 6
+        });
+    }
+    let peak = |days: std::ops::Range<usize>| *sizes[days].iter().max().unwrap();
+    println!("bytes by day 30, 90, 135 and 180: {:?}", [0..30, 30..90, 90..135, 135..180].map(peak));
+    assert!(peak(90..135) > peak(0..30) * 2 && peak(135..180) < peak(90..135) * 21 / 20);
+    assert!(bridge.chat("sh", "say hi").session("daily").send().resumed());
+}
+
+#[test]
+fn a_session_expires_with_its_worker_and_directory_but_not_in_a_turn() {
+    let bridge = Bridge::start("[sessions]\nretention_ms = 1\n[runs]\nreplay_retention_ms = 0");
+    let mut held = bridge.chat("sh", "touch mine; say a; hold; say $(ls)").session("busy").stream();
+    held.events(1);
+    bridge.chat("sh", "touch theirs; say b").session("idle").send().answer();
+    let workspaces = bridge.setup.state("workspaces");
+    eventually("the idle one is gone", || files_under(&workspaces).len() == 2);
+    assert_eq!([count(&bridge, "sessions"), count(&bridge, "session_messages")], [1, 0]);
+    bridge.open_gate();
+    assert_eq!(text_of(&held.rest()), "mine ");
+    eventually("both are", || files_under(&workspaces).is_empty() && bridge.setup.worker_dirs().is_empty());
+}
+
+#[test]
+fn secrets_go_when_their_row_does() {
+    let bridge = Bridge::start("[runs]\nreplay_retention_ms = 1000");
+    let server = |secret| json!({ "command": "true", "env": { "TOKEN": secret } });
+    let call = bridge
+        .chat("sh", "say a; hold")
+        .session("s")
+        .with("mcp", json!({ "mcpServers": { "a": server("of-the-turn") } }));
+    let mut stream = call.with("agent_profile", json!({ "mcp": { "b": server("of-the-session") } })).stream();
+    stream.events(1);
+    let is_stored = |secret| !holders_of(secret, &bridge.setup.state("")).is_empty();
+    eventually("it is stored", || is_stored("of-the-turn"));
+    bridge.open_gate();
+    stream.rest();
+    eventually("the turn's is gone", || !is_stored("of-the-turn") && is_stored("of-the-session"));
+    bridge.call("DELETE", "/v1/sessions/s").send();
+    eventually("the session's is gone", || !is_stored("of-the-session"));
+}
