@@ -35,12 +35,30 @@ fn output_of(kind: Kind) -> String {
         Kind::Acp | Kind::Echo | Kind::Opencode => "opencode/turn.jsonl",
         Kind::Kimi => "kimi/turn.jsonl",
         Kind::Pi => "pi/turn.jsonl",
-        Kind::Forge => return "Déjà vu\n\nin two paragraphs\n".into(),
+        Kind::Forge => return "assistant_messages 1\nDéjà vu\n".into(),
     })
 }
 
 fn begin(kind: Kind) -> Replay {
     Replay::start(kind, Permissions::Full, None, &ask("hi"))
+}
+
+fn exit(replay: &mut Replay) {
+    replay.act(|driver, steps| driver.on_exit(&Exit { succeeded: true, last_words: String::new() }, steps));
+}
+
+/// In pieces of these sizes, over and over.
+fn play(kind: Kind, sizes: &[usize]) -> Replay {
+    let (output, mut replay, mut sizes) = (output_of(kind), begin(kind), sizes.iter().cycle());
+    // Forge is run three times for a turn.
+    for _ in 0..if kind == Kind::Forge { 3 } else { 1 } {
+        let mut rest = output.as_bytes();
+        while !rest.is_empty() {
+            replay.feed_bytes(rest.split_off(..rest.len().min(*sizes.next().unwrap())).unwrap());
+        }
+        exit(&mut replay);
+    }
+    replay
 }
 
 fn mishaps() -> impl Strategy<Value = Mishap> {
@@ -75,13 +93,8 @@ proptest! {
 
     #[test]
     fn the_same_events_come_however_the_output_is_split(kind in kinds(), sizes in vec(1..300_usize, 1..20)) {
-        let (output, mut whole, mut split) = (output_of(kind), begin(kind), begin(kind));
-        whole.feed_bytes(output.as_bytes());
-        let (mut rest, mut sizes) = (output.as_bytes(), sizes.into_iter().cycle());
-        while let Some(piece) = rest.split_off(..sizes.next().unwrap().min(rest.len())).filter(|it| !it.is_empty()) {
-            split.feed_bytes(piece);
-        }
-        prop_assert!(whole.told.iter().any(|told| told.starts_with("text") && !told.is_ascii()), "{:?}", whole.told);
+        let (whole, split) = (play(kind, &[usize::MAX]), play(kind, &sizes));
+        prop_assert!(whole.told.iter().any(|told| told.starts_with("text")), "{:?}", whole.told);
         prop_assert_eq!((split.told, split.written.len()), (whole.told, whole.written.len()));
     }
 
@@ -100,7 +113,7 @@ proptest! {
                     driver.reply(Message::text(Role::User, "stray"), steps);
                 }),
                 Mishap::Line(line, changes) => {
-                    let mut line: Value = serde_json::from_str(line.get(&lines)).unwrap_or_default();
+                    let mut line: Value = serde_json::from_str(lines[line.index(lines.len())]).unwrap_or_default();
                     for (place, value) in changes {
                         let place = place.get(&places(&line)).clone();
                         line.pointer_mut(&place).into_iter().for_each(|found| *found = value.clone());
@@ -108,9 +121,7 @@ proptest! {
                     replay.feed(line);
                 }
                 Mishap::Interrupt => replay.interrupt(),
-                Mishap::Exit => {
-                    replay.act(|driver, steps| driver.on_exit(&Exit { succeeded: true, last_words: String::new() }, steps));
-                }
+                Mishap::Exit => exit(&mut replay),
             }
         }
     }

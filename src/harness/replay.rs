@@ -82,6 +82,7 @@ impl Replay {
                 }
                 Step::Accepted | Step::Started | Step::CloseInput => continue,
                 Step::Retrying(failure) => format!("retrying {:?}", failure.kind),
+                Step::Run(_) => "run".into(),
                 Step::Session(_) => "session".into(),
                 Step::Event(Event::Text(text)) => format!("text {text}"),
                 Step::Event(Event::Reasoning(text)) => format!("reasoning {text}"),

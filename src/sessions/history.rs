@@ -24,6 +24,9 @@ pub fn split<'a>(messages: &'a [Message], kept: &[Message]) -> (&'a [Message], &
 
 /// The kept messages that the client did not resend, then those that it did.
 pub fn merge(mut kept: Vec<Message>, resent: &[Message]) -> Vec<Message> {
+    if resent.is_empty() {
+        return kept;
+    }
     let identity = |message: &Message| (message.role, to_keep(message).to_text().trim().to_owned());
     let mut unmatched: HashMap<_, usize> = HashMap::new();
     for message in resent {

@@ -1,6 +1,7 @@
 //! All SQL. One thread writes, one reads, and one moves the log into the database.
 
 mod backup;
+mod checkpoint;
 mod events;
 mod json;
 mod links;
@@ -22,7 +23,6 @@ pub use events::{Answer, Batch};
 pub use links::Reached;
 pub use open::Database;
 pub use responses::{KeptResponse, ResponseInput};
-pub use retention::Transcript;
 pub use runs::{Dispatch, Ending, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
 pub use sessions::{Conversation, Exchange, Session, SessionUse};
 pub use terminals::{EventPage, OpenSend, StoredTerminal, TerminalUpdate};

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use rusqlite_migration::{M, Migrations};
+use rustix::fs::Access;
 
 use super::{Store, backup};
 use crate::turn::clock;
@@ -33,6 +34,8 @@ impl Database {
     /// Refuses a database from a newer version, without writing to it.
     pub fn inspect(path: PathBuf) -> Result<Self> {
         if path.exists() {
+            // SQLite would not say why.
+            rustix::fs::access(&path, Access::WRITE_OK).map_err(|error| cannot_use(&path, error.into()))?;
             let version = read_version(&path).map_err(|error| cannot_use(&path, error.into()))?;
             let state_dir = path.parent().unwrap_or(&path).display();
             let way_back = match backup::newest_copy(&path) {
@@ -67,7 +70,7 @@ impl Database {
         Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
         // `secure_delete` takes a request's secrets out of the file with its row.
         writer.execute_batch(
-            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 16777216;
+            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 134217728;
              PRAGMA secure_delete = ON;",
         )?;
         clock::resume(writer.query_row("SELECT clock_skew FROM bridge", [], |row| row.get(0))?);

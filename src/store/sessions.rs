@@ -197,8 +197,9 @@ pub(super) fn record_exchange(
 
 /// Not with a window function, which is slow enough to show in every turn.
 fn forget_oldest(connection: &Connection, session: i64) -> rusqlite::Result<()> {
-    let mut newest_first = connection
-        .prepare_cached("SELECT num, octet_length(message) FROM session_messages WHERE session = ? ORDER BY num DESC")?;
+    let mut newest_first = connection.prepare_cached(
+        "SELECT num, octet_length(message) FROM session_messages WHERE session = ? ORDER BY num DESC",
+    )?;
     let (mut bytes, mut too_old) = (0, None);
     for (count, row) in newest_first.query_map([session], |row| <(i64, usize)>::try_from(row))?.enumerate() {
         let (num, length) = row?;

@@ -3,20 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self as blocking, SyncSender};
-use std::time::Duration;
 use std::{io, thread};
 
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
+use super::checkpoint::keep_checkpointing;
 use super::{Error, Result};
 use crate::turn::clock;
 
 const MAX_WAITING_JOBS: usize = 1024;
 const MAX_GROUP: usize = 256;
-const CHECKPOINT_PERIOD: Duration = Duration::from_millis(500);
-/// Under constant writing the log never gets to start over, so past this many pages the writer is held up.
-const LONG_LOG_PAGES: i64 = 16_384;
 
 #[derive(Clone)]
 pub struct Store {
@@ -72,14 +69,8 @@ impl Store {
                 read(&reader);
             }
         })?;
-        spawn("store-checkpoint").spawn(move || {
-            for () in log_growth {
-                thread::sleep(CHECKPOINT_PERIOD);
-                if let Err(error) = checkpoint(&checkpointer, must_empty_log.swap(false, Ordering::Relaxed)) {
-                    tracing::warn!("cannot checkpoint the database: {error}");
-                }
-            }
-        })?;
+        spawn("store-checkpoint")
+            .spawn(move || keep_checkpointing(&checkpointer, &log_growth, &must_empty_log))?;
         Ok(store)
     }
 
@@ -174,16 +165,4 @@ fn commit(connection: &mut Connection, group: Vec<Write>) {
             }
         }
     }
-}
-
-fn checkpoint(connection: &Connection, must_empty: bool) -> rusqlite::Result<()> {
-    let log_pages = |mode| {
-        connection.query_row(&format!("PRAGMA wal_checkpoint({mode})"), [], |row| row.get::<_, i64>(1))
-    };
-    // Only what is left after this holds up the writer.
-    let is_long = log_pages("PASSIVE")? > LONG_LOG_PAGES;
-    if must_empty || is_long {
-        log_pages(if must_empty { "TRUNCATE" } else { "RESTART" })?;
-    }
-    Ok(())
 }

@@ -144,7 +144,7 @@ fn no_file_descriptors_left() {
 #[test]
 fn a_clock_that_jumps() {
     let Some(setup) = Setup::new("").with_own_clock() else { return };
-    let mut bridge = setup.start();
+    let mut bridge = setup.env("FAKETIME_NO_CACHE", "1").start();
     bridge.chat("echo", "hi").session("s").send().answer();
     begin_work(&bridge);
     let hours_left = |bridge: &Bridge| {

@@ -59,7 +59,7 @@ fn check(release: &Path) {
             assert_covers(&serde_json::from_str(&heard).unwrap(), &line["daemon"], false, "a command");
         }
     }
-    assert_eq!([bridge.result("held").answer(), bridge.result("queued").answer()], ["a b ", "next "]);
+    assert_eq!([bridge.result("held").answer(), bridge.result("queued").answer()], ["a \n\nb ", "next "]);
     assert!(bridge.prompts().is_empty());
 
     let stored: Value = serde_json::from_str(&read("replies.json")).unwrap();

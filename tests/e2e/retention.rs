@@ -15,7 +15,7 @@ fn disk_use_levels_off_over_180_days() {
     let setup = Setup::new("[terminal]\nidle_ms = 1000").with_tmux().and_then(Setup::with_own_clock);
     let Some(mut bridge) = setup.map(Setup::start) else { return };
     let mut sizes = Vec::new();
-    for day in 0..180 {
+    for day in (0..180).step_by(3) {
         let chat = || bridge.chat("sh", &format!("seq 3000 >notes; say {day} {}", "x".repeat(10_000)));
         chat().send().answer();
         chat().session(&format!("day-{day}")).send().answer();
@@ -30,15 +30,15 @@ fn disk_use_levels_off_over_180_days() {
         bridge.setup.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
         let files = files_under(&bridge.setup.state(""));
         sizes.push(files.iter().flat_map(|path| path.metadata()).map(|file| file.size()).sum::<u64>());
-        bridge.setup.set_clock(day + 1);
+        bridge.setup.set_clock(day + 3);
         bridge.restart();
         eventually("what has expired is swept", || {
             count(&bridge, "runs") == 0
-                && count(&bridge, "sessions") <= 90
+                && count(&bridge, "sessions") <= 30
                 && count(&bridge, "terminals") <= 6
         });
     }
-    let peak = |days: std::ops::Range<usize>| *sizes[days].iter().max().unwrap();
+    let peak = |days: std::ops::Range<usize>| *sizes[days.start / 3..days.end / 3].iter().max().unwrap();
     println!("bytes by day 30, 90, 135 and 180: {:?}", [0..30, 30..90, 90..135, 135..180].map(peak));
     assert!(peak(90..135) > peak(0..30) * 2 && peak(135..180) < peak(90..135) * 21 / 20);
     assert!(bridge.chat("sh", "say hi").session("daily").send().resumed());

@@ -90,14 +90,13 @@ impl Setup {
         Some(self.env("PATH", format!("{}:/usr/bin:/bin", tools.display())).env("LANG", "C.UTF-8"))
     }
 
-    /// With a system clock that [`set_clock`](Self::set_clock) moves.
+    /// With a system clock that [`set_clock`](Self::set_clock) moves: for new processes, or with `FAKETIME_NO_CACHE`, for all.
     pub fn with_own_clock(self) -> Option<Self> {
         let mut faketime = Command::new(installed("bin/faketime")?);
         let library = faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
         self.set_clock(0);
         let file = self.path("clock");
-        let setup =
-            self.env("LD_PRELOAD", String::from_utf8(library).unwrap().trim()).env("FAKETIME_NO_CACHE", "1");
+        let setup = self.env("LD_PRELOAD", String::from_utf8(library).unwrap().trim());
         Some(setup.env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_DONT_FAKE_MONOTONIC", "1"))
     }
 
