@@ -1,4 +1,4 @@
-{ lib, makeBinaryWrapper, rustPlatform, tmux }:
+{ lib, installShellFiles, makeBinaryWrapper, rustPlatform, stdenv, tmux }:
 
 let
   manifest = (lib.importTOML ../Cargo.toml).package;
@@ -15,7 +15,7 @@ rustPlatform.buildRustPackage {
   };
   cargoLock.lockFile = ../Cargo.lock;
 
-  nativeBuildInputs = [ makeBinaryWrapper ];
+  nativeBuildInputs = [ installShellFiles makeBinaryWrapper ];
 
   # The other tests need a /usr/bin, and most of them a vendor's CLI.
   cargoTestFlags = [ "--lib" ];
@@ -29,6 +29,11 @@ rustPlatform.buildRustPackage {
       --replace-fail 'ExecStart=cli-bridge ' "ExecStart=$out/bin/cli-bridge "
     substituteInPlace $units/cli-bridge-tmux.service \
       --replace-fail 'ExecStart=tmux ' 'ExecStart=${lib.getExe tmux} '
+  '' + lib.optionalString (stdenv.buildPlatform.canExecute stdenv.hostPlatform) ''
+    $out/bin/cli-bridge man >cli-bridge.1
+    installManPage cli-bridge.1
+    installShellCompletion --cmd cli-bridge --bash <($out/bin/cli-bridge completions bash) \
+      --fish <($out/bin/cli-bridge completions fish) --zsh <($out/bin/cli-bridge completions zsh)
   '';
 
   meta = {

@@ -10,6 +10,7 @@ mod daemon;
 mod http;
 mod socket;
 
+mod checkup;
 mod runs;
 mod sessions;
 

@@ -84,7 +84,7 @@ fn fill(bridge: &mut Bridge) {
     let copy = |table: &str, changes: &[(&str, &str)]| {
         let statement = database.prepare(&format!("SELECT * FROM {table}")).unwrap();
         let value = |name| changes.iter().find(|change| change.0 == name).map_or(name, |change| change.1);
-        let values = Vec::from_iter(statement.column_names().into_iter().map(value)).join(",");
+        let values = Vec::from_iter(statement.column_names().map(value)).join(",");
         let numbers = format!(
             "WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < {STORED_RUNS})"
         );

@@ -1,28 +1,16 @@
 //! `cli-bridge attach`: puts a person in front of a terminal. It needs no daemon, only the state directory.
 
-use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-use crate::pane::{self, Address};
-use crate::worker;
+use crate::config::Settings;
+use crate::pane::Address;
 
-/// Only the system service's own account can look in it.
-const SYSTEM_STATE_DIR: &str = "/var/lib/cli-bridge";
-
-pub fn run(name: Option<&str>, state_dir: &Path) -> Result<()> {
-    let system = Some(Path::new(SYSTEM_STATE_DIR)).filter(|system| *system != state_dir);
-    let subdirectories = |name: &'static str| {
-        let dirs =
-            [state_dir].into_iter().chain(system).flat_map(move |state| fs::read_dir(state.join(name)));
-        dirs.flatten().flatten().map(|entry| entry.path())
-    };
-    let of_workers = subdirectories("workers").map(|dir| worker::Home(dir).terminal());
-    let mut terminals = Vec::from_iter(
-        subdirectories("terminals").chain(of_workers).filter_map(|dir| pane::Home(dir).address()),
-    );
+pub fn run(name: Option<&str>, settings: &Settings) -> Result<()> {
+    let state_dir = &settings.state_dir;
+    let mut terminals = Vec::from_iter(settings.likely_state_dirs().flat_map(Address::all_in));
     // Stable, so a socket client's terminal comes before an HTTP session of the same name.
     terminals.sort_by(|one, other| one.name.cmp(&other.name));
 

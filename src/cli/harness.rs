@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use rustix::fs::Access;
 
-use super::login;
+use super::{login, output};
 use crate::config::{BUILT_IN, Flags, Settings, Sources, canonical_name};
 use crate::daemon;
 use crate::harness::{Install, describe};
@@ -38,17 +38,9 @@ pub fn run(action: Action) -> Result<()> {
 
 fn list(sources: Sources) -> Result<()> {
     let settings = Settings::load(&Flags { sources, ..Flags::default() })?;
-    let header = ["HARNESS", "STATE", "VERSION", "MODELS", "DETAIL"].map(String::from);
     let verdicts = daemon::probe_harnesses(settings)?;
-    let rows = Vec::from_iter(
-        [header].into_iter().chain(verdicts.iter().map(|verdict| row(&Backend::of(verdict, 0)))),
-    );
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
-    for row in &rows {
-        let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-        writeln!(io::stdout(), "{}", String::from_iter(cells).trim_end())?;
-    }
-    Ok(())
+    let rows = verdicts.iter().map(|verdict| row(&Backend::of(verdict, 0)));
+    Ok(output::table(["HARNESS", "STATE", "VERSION", "MODELS", "DETAIL"], rows)?)
 }
 
 fn row(backend: &Backend<'_>) -> [String; 5] {

@@ -1,10 +1,14 @@
 //! The command line.
 
 mod attach;
+mod client;
 mod echo_agent;
+mod exit;
 mod harness;
 mod install;
 mod login;
+mod manual;
+mod output;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -32,6 +36,8 @@ struct Arguments {
 enum Command {
     /// Run the daemon
     Serve(Flags),
+    #[command(flatten)]
+    Client(client::Command),
     /// Sit down at a terminal; Ctrl-B D leaves it running
     Attach {
         /// A session of the terminal protocol, or of the harness claude-tui
@@ -54,6 +60,10 @@ enum Command {
     },
     /// After a rollback, put back the copy of the database from before the upgrade
     RestoreDatabase(Sources),
+    /// Print a shell's completions, as for `source <(cli-bridge completions bash)`
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, as for `cli-bridge man | man -l -`
+    Man,
     /// Own one CLI process (started by the daemon)
     Worker,
     #[command(hide = true)]
@@ -77,21 +87,21 @@ pub fn main() -> ExitCode {
     daemon::logging::start(matches!(command, Command::Worker | Command::Pane { .. }));
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            let _ = writeln!(io::stderr(), "cli-bridge: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => exit::report(&error),
     }
 }
 
-fn state_dir(sources: Sources) -> Result<PathBuf> {
-    Ok(Settings::load_without_secrets(&Flags { sources, ..Flags::default() })?.state_dir)
+fn settings(sources: Sources) -> Result<Settings> {
+    Settings::load_without_secrets(&Flags { sources, ..Flags::default() })
 }
 
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(flags) => daemon::run(&flags),
-        Command::Attach { name, sources } => attach::run(name.as_deref(), &state_dir(sources)?),
+        Command::Attach { name, sources } => attach::run(name.as_deref(), &settings(sources)?),
+        Command::Client(command) => client::run(command),
+        Command::Completions { shell } => Ok(io::stdout().write_all(&manual::completions(shell))?),
+        Command::Man => Ok(io::stdout().write_all(&manual::page()?)?),
         Command::Harness(action) => harness::run(action),
         Command::Install(options) => install::run(&options),
         Command::CheckConfig { file_only, sources } => {
@@ -106,7 +116,8 @@ fn run(command: Command) -> Result<()> {
         }
         Command::RestoreDatabase(sources) => {
             // A newer version's settings may be beyond this one too.
-            let dir = sources.state_dir.clone().map_or_else(|| state_dir(sources), Ok)?;
+            let dir =
+                sources.state_dir.clone().map_or_else(|| settings(sources).map(|it| it.state_dir), Ok)?;
             Ok(writeln!(io::stdout(), "{}", daemon::restore_database(dir)?)?)
         }
         Command::Worker => worker::run(),

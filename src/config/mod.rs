@@ -30,10 +30,14 @@ use variables::Meaning;
 /// What the units give in place of a secret whose file is gone. Left to fail, systemd would retry without end.
 pub const MISSING_CREDENTIAL: &str = "cli-bridge:missing";
 
+/// In the state directory: HTTP with no bearer, for whoever can enter that.
+pub const OWN_SOCKET: &str = "http.sock";
+const SYSTEM_STATE_DIR: &str = "/var/lib/cli-bridge";
+
 pub type Env = BTreeMap<String, String>;
 
 /// The flags of every subcommand that needs settings.
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args)]
 pub struct Sources {
     /// Settings file [default: cli-bridge/config.toml under $XDG_CONFIG_HOME, then /etc]
     #[arg(long, value_name = "FILE")]
@@ -66,6 +70,9 @@ pub struct Flags {
 
 pub struct Settings {
     pub state_dir: PathBuf,
+    state_dir_is_chosen: bool,
+    /// The settings file.
+    pub file: Option<PathBuf>,
     pub runtime_dir: Option<PathBuf>,
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
@@ -90,6 +97,8 @@ pub struct Settings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Secrets {
     Read,
+    /// If it can be read.
+    BearerAlone,
     Skipped,
 }
 
@@ -100,6 +109,18 @@ impl Settings {
 
     pub fn load_without_secrets(flags: &Flags) -> Result<Self> {
         Self::from_process(flags, Secrets::Skipped)
+    }
+
+    /// With the bearer that the daemon has, if this user may read it.
+    pub fn load_for_a_client(flags: &Flags) -> Result<Self> {
+        Self::from_process(flags, Secrets::BearerAlone)
+    }
+
+    /// Where the daemon's state may be. Only root and its own account can look in the system service's.
+    pub fn likely_state_dirs(&self) -> impl Iterator<Item = &Path> {
+        let system = Path::new(SYSTEM_STATE_DIR);
+        let system = Some(system).filter(|_| !self.state_dir_is_chosen && self.state_dir != system);
+        [self.state_dir.as_path()].into_iter().chain(system)
     }
 
     /// As a service will have them, whose variables and secrets are not this process's.
@@ -128,19 +149,28 @@ impl Settings {
         let dotenv_path = flags.sources.env_file.clone().or_else(|| paths.env_file());
         let dotenv = dotenv_path.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
 
-        let mut layers =
-            Layers::from_file(flags.sources.config.clone().or_else(|| paths.settings_file()).as_deref())?;
+        let settings_file = flags.sources.config.clone().or_else(|| paths.settings_file());
+        let mut layers = Layers::from_file(settings_file.as_deref())?;
         let mut variables = dotenv.clone();
         variables.extend(env.clone().into_iter().filter(|(_, value)| !value.is_empty()));
         layers.apply_variables(&variables)?;
         layers.apply_flags(flags)?;
         let mut file = layers.merge()?;
 
-        if secrets == Secrets::Skipped {
-            file.http.bearer_file = None;
+        if secrets != Secrets::Read {
             file.harnesses.values_mut().for_each(|harness| harness.env_files.clear());
         }
-        file.http.bearer = bearer(&file.http, &paths, &layers)?;
+        file.http.bearer = match secrets {
+            Secrets::Read => bearer(&file.http, paths.credential("bearer"), &paths, &layers)?,
+            Secrets::Skipped => {
+                bearer(&Http { bearer_file: None, ..file.http.clone() }, None, &paths, &layers)?
+            }
+            Secrets::BearerAlone => {
+                // The file that `cli-bridge install` makes a credential of.
+                let installed = settings_file.as_ref().map(|file| file.with_file_name("bearer"));
+                bearer(&file.http, installed, &paths, &layers).unwrap_or_default()
+            }
+        };
         let tables = upstreams::Tables {
             providers: file.providers,
             sandbox: file.sandbox,
@@ -158,9 +188,12 @@ impl Settings {
             secrets,
         };
         let upstreams = tables.resolve(&sources)?;
+        let state_dir_is_chosen = file.state_dir.is_some();
         let state_dir = match file.state_dir {
             Some(dir) => paths.of_setting(&dir),
             None if flags.stdio => PathBuf::new(),
+            // Such as a system timer's job, which has no HOME.
+            None if secrets == Secrets::BearerAlone => paths.state_dir().unwrap_or(SYSTEM_STATE_DIR.into()),
             None => paths.state_dir()?,
         };
         let shared = harnesses::Shared {
@@ -187,6 +220,8 @@ impl Settings {
             upstreams,
             cli_env: shared.env,
             state_dir,
+            state_dir_is_chosen,
+            file: settings_file,
             http: file.http,
             admission: file.admission,
             runs: file.runs,
@@ -198,10 +233,15 @@ impl Settings {
     }
 }
 
-fn bearer(http: &Http, paths: &Paths, layers: &Layers) -> Result<Option<Secret>> {
+fn bearer(
+    http: &Http,
+    credential: Option<PathBuf>,
+    paths: &Paths,
+    layers: &Layers,
+) -> Result<Option<Secret>> {
     let file_wins = layers.is_overridden("http.bearer_file") && !layers.is_overridden("http.bearer");
     let file = http.bearer_file.as_deref().map(|path| paths.of_setting(path));
-    let (token, source) = match (&http.bearer, file.or_else(|| paths.credential("bearer"))) {
+    let (token, source) = match (&http.bearer, file.or(credential)) {
         (Some(token), _) if !file_wins => (token.0.clone(), layers.describe("http.bearer")),
         (_, Some(path)) => (read_text(&path).context("http.bearer_file")?, path.display().to_string()),
         (_, None) => return Ok(None),

@@ -5,13 +5,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::executor::{Readiness, State, Verdict};
+use crate::executor::{Readiness, State};
 use crate::http::Listener;
 use crate::upstream::Upstreams;
 
 pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: usize) {
     let addresses = Vec::from_iter(http.iter().map(Listener::to_string)).join(" and ");
     say(&format!("cli-bridge {} listening on {addresses}", env!("CARGO_PKG_VERSION")));
+    if let Some(address) = http.iter().find_map(Listener::tcp_address) {
+        say(&format!("status page at http://{}/ui", reachable(address)));
+    }
     say(&format!("terminal protocol on {}", socket.display()));
     say(&format!("state in {}", state_dir.display()));
     if recovered > 0 {
@@ -30,7 +33,7 @@ pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, h
         .iter()
         .partition(|verdict| verdict.state == State::Missing && verdict.harness.settings.pool.is_none());
     for verdict in present {
-        say(&format!("  {}: {}", verdict.harness.name(), condition(verdict)));
+        say(&format!("  {}: {}", verdict.harness.name(), verdict.condition()));
     }
     if !missing.is_empty() {
         let names = Vec::from_iter(missing.iter().map(|verdict| verdict.harness.name())).join(", ");
@@ -39,10 +42,7 @@ pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, h
     let ready = verdicts.iter().filter(|verdict| verdict.state == State::Ready);
     let best = ready.min_by_key(|verdict| verdict.harness.description.diagnostic_note.is_some());
     let Some(model) = best.and_then(|verdict| verdict.model_ids().into_iter().next()) else { return };
-    let Some(mut address) = address else { return };
-    if address.ip().is_unspecified() {
-        address.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
+    let Some(address) = address.map(reachable) else { return };
     let bearer = if has_bearer { r#" -H "Authorization: Bearer $BRIDGE_BEARER""# } else { "" };
     say(&format!(
         r#"try it:
@@ -58,21 +58,8 @@ pub fn stopping(unfinished: usize) {
     }
 }
 
-fn condition(verdict: &Verdict) -> String {
-    if verdict.state != State::Ready {
-        return verdict.detail.clone().unwrap_or_default();
-    }
-    let login = verdict.login_method().map(|method| format!("login: {method}"));
-    let note = verdict.harness.description.diagnostic_note.map(String::from);
-    let pool = verdict
-        .harness
-        .settings
-        .pool
-        .as_ref()
-        .map(|pool| format!("in {} containers of {}", pool.size, pool.image));
-    let facts =
-        [Some("ready".into()), pool, verdict.findings.version.clone(), login, verdict.detail.clone(), note];
-    Vec::from_iter(facts.into_iter().flatten()).join(", ")
+fn reachable(address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }
 
 fn runs(count: usize) -> String {

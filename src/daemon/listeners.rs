@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
 
 use super::Inherited;
-use crate::{config, http, socket};
+use crate::{config, http, process, socket};
 
 const SOCKET_NAME: &str = "terminal.sock";
 
@@ -24,6 +24,14 @@ pub async fn for_http(inherited: &Inherited, settings: &config::Http) -> Result<
         listeners.push(http::Listener::Tcp(bind_http(settings).await?));
     }
     Ok(listeners)
+}
+
+/// It is left in place when the daemon stops, since only the holder of the state directory ever binds it.
+pub fn for_own_clients(state_dir: &Path) -> Result<http::Listener> {
+    let path = state_dir.join(config::OWN_SOCKET);
+    let listener =
+        process::bind_private(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+    Ok(http::Listener::Unix(listener))
 }
 
 pub fn for_terminals(

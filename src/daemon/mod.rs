@@ -18,6 +18,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub use listeners::resolve as http_addresses;
 
 use crate::cad::Renderer;
+use crate::checkup::{self, Check, Checkup};
 use crate::config::{self, Flags, Settings};
 use crate::executor::{Executor, Pools, Readiness, Verdict};
 use crate::harness::Catalog;
@@ -26,6 +27,7 @@ use crate::runs::Runs;
 use crate::sessions::Sessions;
 use crate::store::{self, Database, Store};
 use crate::terminal::{Events, Places, Terminals};
+use crate::turn::now;
 use crate::upstream::Upstreams;
 use crate::{process, socket};
 use inherited::Inherited;
@@ -66,15 +68,25 @@ pub fn probe_harnesses(settings: Settings) -> Result<Vec<Verdict>> {
     Ok(tokio::runtime::Runtime::new()?.block_on(readiness.fresh_verdicts()))
 }
 
+/// The checks that a daemon with these settings would make, run by this user. Nothing is started or changed.
+pub fn examine(settings: Settings) -> Result<Vec<Check>> {
+    check(&settings)?;
+    let mut checks = Checkup::new(&settings, state_dir::database_in(&settings.state_dir)).of_machine();
+    let upstreams = Upstreams::new(settings.upstreams.clone(), settings.health);
+    let listings = tokio::runtime::Runtime::new()?.block_on(upstreams.listings(true));
+    checks.extend(checkup::of_backends(&probe_harnesses(settings)?, &listings));
+    Ok(checks)
+}
+
 fn load_and_serve(flags: &Flags, inherited: &Inherited) -> Result<()> {
-    let settings = Settings::load(flags)?;
-    for warning in &settings.warnings {
-        tracing::warn!("{warning}");
-    }
+    let mut settings = Settings::load(flags)?;
     for dir in settings.workspaces.iter().filter(|_| settings.units.are_in_use()) {
         if let Err(why) = process::check_dir(dir, process::Access::Write) {
-            tracing::warn!("workspaces: {why}");
+            settings.warnings.push(format!("workspaces: {why}"));
         }
+    }
+    for warning in &settings.warnings {
+        tracing::warn!("{warning}");
     }
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let served = match flags.stdio {
@@ -91,6 +103,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
 
     // Whatever can refuse to start comes before anything is written.
     let guards = Guards::new(&settings.http)?;
+    let checkup = Checkup::new(&settings, state_dir::database_in(&settings.state_dir));
     let catalog = Arc::new(Catalog::new(settings.harnesses)?);
     let state = StateDir::lock(settings.state_dir)?;
     let database = Database::inspect(state.database())?;
@@ -103,6 +116,7 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     let http_listeners = listeners::for_http(inherited, &settings.http).await?;
     let chosen_socket = settings.terminal.socket.clone();
     let socket = listeners::for_terminals(inherited, chosen_socket, settings.runtime_dir, state.path())?;
+    let own_listener = [listeners::for_own_clients(state.path())?];
 
     let store = database.open()?;
     let (workers, worker_socket) = (state.subdirectory("workers")?, settings.units.worker_socket.clone());
@@ -142,25 +156,36 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     tokio::spawn(banner::harnesses(Arc::clone(&readiness), address, guards.has_bearer()));
     notify::ready(Arc::clone(&runs), Arc::clone(&terminals), store);
     let stalled = settings.http.stalled_client.get();
-    let api = Api {
+    let api = Arc::new(Api {
         runs: Arc::clone(&runs),
         sessions,
         catalog,
         readiness,
         upstreams,
         cad,
+        terminals: Arc::clone(&terminals),
+        checkup,
+        state_dir: state.path().to_owned(),
+        database: state.database(),
+        started_at: now(),
         settings: settings.http,
-    };
-    let http_server = http::Server::new(http::router(api, guards), stalled);
+    });
+    let http_server = http::Server::new(http::router(Arc::clone(&api), guards), stalled);
+    let own_server = http::Server::new(http::router(api, Guards::default()), stalled);
     let terminal_server = socket::Server::new(terminals, stalled);
     tokio::select! {
         () = http_server.serve(&http_listeners) => {}
+        () = own_server.serve(&own_listener) => {}
         () = terminal_server.serve(&socket) => {}
         () = stop.received() => {}
     }
     notify::stopping();
-    drop((http_listeners, socket));
-    tokio::join!(http_server.close(runs.finish_relays()), terminal_server.close());
+    drop((http_listeners, own_listener, socket));
+    tokio::join!(
+        http_server.close(runs.finish_relays()),
+        own_server.close(runs.finish_relays()),
+        terminal_server.close()
+    );
     banner::stopping(runs.close());
     state.hold_until_exit();
     Ok(())

@@ -18,6 +18,10 @@ pub struct StateDir {
     lock: File,
 }
 
+pub fn database_in(state_dir: &Path) -> PathBuf {
+    state_dir.join("bridge.sqlite")
+}
+
 impl StateDir {
     pub fn lock(path: PathBuf) -> Result<Self> {
         let unusable = || format!("cannot use {} as the state directory", path.display());
@@ -43,7 +47,7 @@ impl StateDir {
     }
 
     pub fn database(&self) -> PathBuf {
-        self.path.join("bridge.sqlite")
+        database_in(&self.path)
     }
 
     pub fn subdirectory(&self, name: &str) -> Result<PathBuf> {

@@ -80,6 +80,10 @@ impl Idle {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.state().parked.len()
+    }
+
     pub fn dismiss(&self, conversation: &Conversation) {
         let mut state = self.state();
         if let Some(parked) = state.remove(|parked| parked.conversation.as_ref() == Some(conversation)) {

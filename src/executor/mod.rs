@@ -44,6 +44,13 @@ pub struct Executor {
     pub pools: Pools,
 }
 
+pub struct Census {
+    /// Also those that are starting or leaving.
+    pub busy: usize,
+    pub idle: usize,
+    pub spare: usize,
+}
+
 /// Where new workers come from.
 #[derive(Clone)]
 struct Nursery {
@@ -141,6 +148,24 @@ impl Executor {
     /// The workers that have a directory, alive or not.
     pub async fn workers(&self) -> io::Result<Vec<String>> {
         keys_in(&self.nursery.dir).await
+    }
+
+    pub async fn census(&self) -> io::Result<Census> {
+        let all = self.workers().await?.len();
+        let (idle, spare) =
+            (self.idle.count(), self.spares.values().map(|spares| spares.count_ready()).sum());
+        Ok(Census { busy: all.saturating_sub(idle + spare), idle, spare })
+    }
+
+    /// Starts a worker, and ends it.
+    pub async fn try_a_worker(&self) -> io::Result<()> {
+        let nursery = self.nursery.clone();
+        // As a task, so that its files go even if the caller does.
+        tokio::spawn(async move {
+            nursery.spawn().await?.retire().await;
+            Ok(())
+        })
+        .await?
     }
 
     pub async fn reconnect(&self, name: &str) -> Worker {

@@ -63,6 +63,11 @@ impl Readiness {
         .await
     }
 
+    /// Starts no probe.
+    pub fn last_verdicts(&self) -> Vec<Verdict> {
+        self.harnesses.iter().map(|known| known.borrow().verdict()).collect()
+    }
+
     /// Probes every harness again, and waits for the answers.
     pub async fn fresh_verdicts(&self) -> Vec<Verdict> {
         join_all(self.harnesses.iter().map(async |known| {

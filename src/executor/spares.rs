@@ -70,6 +70,10 @@ impl Spares {
         Some(stock.ready.remove(found).1)
     }
 
+    pub fn count_ready(&self) -> usize {
+        self.stock().ready.iter().filter(|(_, worker)| worker.is_linked()).count()
+    }
+
     /// Call once a turn is under way, since a CLI that starts beside it would slow its first token.
     pub fn restock(&self) {
         self.restock.notify_one();

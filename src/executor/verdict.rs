@@ -61,6 +61,24 @@ impl Verdict {
         }
     }
 
+    /// In a line.
+    pub fn condition(&self) -> String {
+        if self.state != State::Ready {
+            return self.detail.clone().unwrap_or_default();
+        }
+        let login = self.login_method().map(|method| format!("login: {method}"));
+        let note = self.harness.description.diagnostic_note.map(String::from);
+        let pool = self
+            .harness
+            .settings
+            .pool
+            .as_ref()
+            .map(|pool| format!("in {} containers of {}", pool.size, pool.image));
+        let facts =
+            [Some("ready".into()), pool, self.findings.version.clone(), login, self.detail.clone(), note];
+        Vec::from_iter(facts.into_iter().flatten()).join(", ")
+    }
+
     /// With the command, if it was found. Blocks briefly.
     pub(super) fn by_looking(harness: Arc<Harness>) -> (Self, Option<Vec<String>>) {
         let (state, detail, command) = match find_command(&harness) {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::{Probe, Start, Startup, Toolbox};
 use crate::config::Env;
@@ -103,7 +104,7 @@ pub struct ProjectCode {
 }
 
 /// The table in `docs/harnesses.md` is checked against these, and the conformance tests follow them.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Supports {
     /// Otherwise text comes a message at a time.
     pub token_stream: bool,
@@ -120,7 +121,7 @@ pub struct Supports {
 }
 
 /// How a CLI is given a client's functions.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Functions {
     None,
@@ -130,7 +131,7 @@ pub enum Functions {
 }
 
 /// How finely a CLI's tools can be taken away, whatever its own settings say.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Limits {
     None,
@@ -141,7 +142,7 @@ pub enum Limits {
 }
 
 /// Which images a CLI can be given.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Images {
     None,
@@ -150,7 +151,7 @@ pub enum Images {
 }
 
 /// Where a turn's usage comes from.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Counting {
     Reported,

@@ -7,10 +7,11 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::de::DeserializeOwned;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::task::spawn_blocking;
+use utoipa::ToSchema;
 
 use super::State;
 use super::error::{ApiError, Result};
@@ -24,16 +25,35 @@ const MAX_IMAGE_SIDE: u32 = 4096;
 const DEFAULT_IMAGE_SIZE: [u32; 2] = [800, 600];
 const DEFAULT_OUTPUTS: [Output; 2] = [Output::Stl, Output::Png];
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = CadOutput)]
 enum Output {
     Stl,
     Png,
     Glb,
 }
 
-#[derive(Serialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
+#[schema(as = RenderRequest)]
+struct Order {
+    /// OpenSCAD source.
+    #[schema(value_type = String, required, example = "cube(10);")]
+    code: Option<String>,
+    outputs: Option<Vec<Output>>,
+    /// Width and height.
+    image_size: Option<Vec<f64>>,
+    #[schema(value_type = Option<Object>)]
+    defines: Option<Map<String, Value>>,
+    #[serde(flatten)]
+    #[schema(value_type = HashMap<String, Value>)]
+    unknown: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Render)]
 struct Reply {
     ok: bool,
     #[serde(flatten)]
@@ -44,13 +64,20 @@ struct Reply {
     echoes: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(untagged)]
+#[schema(as = RenderOutcome)]
 enum Outcome {
     Made { artifacts: BTreeMap<Output, String> },
     Failed { error: String, code: &'static str },
 }
 
+/// Render OpenSCAD source
+#[utoipa::path(
+    post, path = "/cad/render",
+    request_body = Order,
+    responses((status = 200, body = Reply), (status = 422, body = Reply), (status = 504, body = Reply), (status = 404), (status = 503)),
+)]
 pub async fn render(api: State, body: JsonBytes) -> Result<Response> {
     let started = Instant::now();
     if !api.cad.is_enabled() {
@@ -69,22 +96,16 @@ pub async fn render(api: State, body: JsonBytes) -> Result<Response> {
 
 /// Also returns a warning about the fields that mean nothing here, if there are any.
 fn parse(body: &[u8]) -> Result<(Request, Option<String>)> {
-    let mut fields: Map<String, Value> = extract::object(body)?;
+    let order: Order = extract::typed(&extract::object(body)?)?;
     let request = Request {
-        source: source(take(&mut fields, "code")?)?,
-        formats: formats(take(&mut fields, "outputs")?)?,
-        image_size: image_size(take(&mut fields, "imageSize")?)?,
-        defines: defines(take(&mut fields, "defines")?.unwrap_or_default())?,
+        source: source(order.code)?,
+        formats: formats(order.outputs)?,
+        image_size: image_size(order.image_size)?,
+        defines: defines(order.defines.unwrap_or_default())?,
     };
-    let unknown = Vec::from_iter(fields.keys().map(String::as_str)).join(", ");
+    let unknown = Vec::from_iter(order.unknown.keys().map(String::as_str)).join(", ");
     let warning = format!("only code, outputs, imageSize and defines are read; ignored: {unknown:.200}");
-    Ok((request, (!fields.is_empty()).then_some(warning)))
-}
-
-/// `null` counts as absent.
-fn take<T: DeserializeOwned>(fields: &mut Map<String, Value>, name: &str) -> Result<Option<T>> {
-    serde_json::from_value(fields.remove(name).unwrap_or_default())
-        .map_err(|error| ApiError::invalid_param(name, format!("{:.200}", error.to_string())))
+    Ok((request, (!order.unknown.is_empty()).then_some(warning)))
 }
 
 fn source(code: Option<String>) -> Result<String> {

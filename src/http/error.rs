@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tokio::task::JoinError;
+use utoipa::ToSchema;
 
 use crate::executor::pool::Occupancy;
 use crate::runs::{Load, Overload, Refusal, Snapshot};
@@ -32,19 +33,21 @@ pub struct ApiError {
     pub may_retry: bool,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct ErrorBody {
     message: String,
     #[serde(rename = "type")]
     kind: &'static str,
     param: Option<String>,
     pub code: &'static str,
+    #[schema(value_type = HashMap<String, Value>)]
     #[serde(flatten)]
     details: Map<String, Value>,
 }
 
-#[derive(Serialize)]
-struct Envelope<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
+pub struct Envelope<'a> {
     error: &'a ErrorBody,
 }
 
@@ -172,6 +175,12 @@ impl From<JoinError> for ApiError {
     }
 }
 
+impl From<std::io::Error> for ApiError {
+    fn from(error: std::io::Error) -> Self {
+        Failure::new(FailureKind::Internal, error.to_string()).into()
+    }
+}
+
 impl From<Failure> for ApiError {
     fn from(Failure { kind, message, retry_at, relayed }: Failure) -> Self {
         let (status, code) = match kind {
@@ -246,7 +255,7 @@ fn overloaded(overload: Overload, load: Load) -> ApiError {
         Overload::QueueFull => ("queue_full", "the bridge is busy and its queue is full"),
         Overload::QueueTimeout => ("queue_timeout", "the bridge stayed busy for too long"),
     };
-    ApiError::busy(reason, message).with("admission", admission(load))
+    ApiError::busy(reason, message).with("admission", json!(Admission::from(load)))
 }
 
 fn saturated(pool: Occupancy) -> ApiError {
@@ -264,6 +273,17 @@ fn saturated(pool: Occupancy) -> ApiError {
     error.with_retry_soon()
 }
 
-pub fn admission(Load { active, queued, max_active, max_queue }: Load) -> Value {
-    json!({ "active": active, "queued": queued, "maxActive": max_active, "maxQueue": max_queue })
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Admission {
+    active: u32,
+    queued: u32,
+    max_active: u32,
+    max_queue: u32,
+}
+
+impl From<Load> for Admission {
+    fn from(Load { active, queued, max_active, max_queue }: Load) -> Self {
+        Self { active, queued, max_active, max_queue }
+    }
 }

@@ -172,8 +172,3 @@ pub fn cursor(headers: &HeaderMap) -> Result<Option<u64>> {
     });
     either(names, [one?, other?])
 }
-
-/// A page's size, as lists take it.
-pub fn page_size(limit: Option<i64>) -> usize {
-    limit.and_then(|limit| limit.clamp(1, 500).try_into().ok()).unwrap_or(50)
-}

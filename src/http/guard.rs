@@ -19,6 +19,7 @@ use crate::config;
 
 const OWN_HOSTS: [&str; 2] = ["localhost", "host.docker.internal"];
 
+#[derive(Default)]
 pub struct Guards {
     /// Hashed, so that a comparison does not even give away the length.
     bearer: Option<[u8; 32]>,
@@ -103,11 +104,16 @@ pub async fn check_host_and_origin(
 }
 
 pub async fn check_bearer(State(guards): State<Arc<Guards>>, request: Request, next: Next) -> Response {
-    if request.uri().path() == "/health" || guards.admits_credentials(request.headers()) {
+    if is_public(request.uri().path()) || guards.admits_credentials(request.headers()) {
         return next.run(request).await;
     }
     let error = ApiError::new(StatusCode::UNAUTHORIZED, "invalid_authentication_error", "Unauthorized");
     ([(WWW_AUTHENTICATE, "Bearer")], error).into_response()
+}
+
+/// The status page's files hold no data, and it asks for the bearer itself.
+fn is_public(path: &str) -> bool {
+    path == "/health" || path == "/ui" || path.starts_with("/ui/")
 }
 
 /// Without the port.

@@ -4,11 +4,12 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use utoipa::{IntoParams, ToSchema};
 
 use super::State;
-use super::error;
+use super::error::Admission;
 use super::extract::Query;
 use crate::config::backend_name;
 use crate::executor::pool::Occupancy;
@@ -17,8 +18,10 @@ use crate::harness::Supports;
 use crate::turn::{Timestamp, now};
 use crate::upstream::{Listing, Trouble};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Freshness {
+    /// `1` waits for new probes.
     force: Option<String>,
 }
 
@@ -33,14 +36,14 @@ impl Freshness {
 }
 
 /// Why a harness is unavailable.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Missing,
     LoggedOut,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Backend<'a> {
     name: &'a str,
     pub harness: &'a str,
@@ -64,7 +67,7 @@ pub struct Backend<'a> {
     cached: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PoolLoad {
     executor: &'static str,
     size: usize,
@@ -72,7 +75,25 @@ struct PoolLoad {
     queued: usize,
 }
 
-pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCode, Json<Value>) {
+#[derive(Serialize, ToSchema)]
+struct Health<'a> {
+    /// `ok` or `degraded`.
+    status: &'static str,
+    cached_verdicts: bool,
+    oldest_probed_at: Option<String>,
+    backends: Vec<Backend<'a>>,
+    admission: Admission,
+    ts: String,
+}
+
+/// What can be served right now
+#[utoipa::path(
+    get, path = "/health",
+    params(Freshness),
+    security(()),
+    responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable")),
+)]
+pub async fn health(api: State, Query(freshness): Query<Freshness>) -> Response {
     let asked_at = now();
     let (verdicts, listings) = freshness.findings(&api).await;
     let mut backends = Vec::from_iter(verdicts.iter().map(|verdict| {
@@ -88,15 +109,15 @@ pub async fn health(api: State, Query(freshness): Query<Freshness>) -> (StatusCo
     backends.extend(listings.iter().map(|listing| Backend::of_upstream(listing, asked_at)));
     let is_ok =
         backends.iter().any(|backend| !backend.diagnostic && matches!(backend.state, "ready" | "checking"));
-    let report = json!({
-        "status": if is_ok { "ok" } else { "degraded" },
-        "cached_verdicts": backends.iter().any(|backend| backend.cached),
-        "oldest_probed_at": verdicts.iter().map(|verdict| verdict.probed_at).min().map(iso_time),
-        "backends": backends,
-        "admission": error::admission(api.runs.load()),
-        "ts": iso_time(now()),
-    });
-    (if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(report))
+    let report = Health {
+        status: if is_ok { "ok" } else { "degraded" },
+        cached_verdicts: backends.iter().any(|backend| backend.cached),
+        oldest_probed_at: verdicts.iter().map(|verdict| verdict.probed_at).min().map(iso_time),
+        backends,
+        admission: api.runs.load().into(),
+        ts: iso_time(now()),
+    };
+    (if is_ok { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, Json(report)).into_response()
 }
 
 impl<'a> Backend<'a> {

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
+use utoipa::ToSchema;
 
 use super::State;
 use super::error::{self, ApiError, Result};
@@ -26,8 +27,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 /// Each holds a request's body, and a connection to the upstream.
 static UNDER_WAY: Semaphore = Semaphore::const_new(32);
 
-/// All that is read of the body.
-#[derive(Deserialize)]
+/// Any other field is passed on unread.
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ImageRequest)]
 struct Order {
     prompt: String,
     model: Option<String>,
@@ -35,6 +37,12 @@ struct Order {
     n: Option<u64>,
 }
 
+/// Have an upstream make images
+#[utoipa::path(
+    post, path = "/v1/images/generations",
+    request_body = Order,
+    responses((status = 200, description = "The upstream's reply, whose errors are passed on too"), (status = 502), (status = 503), (status = 504), (status = 508)),
+)]
 pub async fn generate(api: State, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     if Client::is_own(&headers) {
         return Err(ApiError::calls_itself());

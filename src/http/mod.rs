@@ -1,6 +1,7 @@
 //! The HTTP API. Its JSON shapes stop here; `docs/http-api.md` describes them.
 
 mod ask;
+mod backup;
 mod cad;
 mod chat;
 mod error;
@@ -8,34 +9,45 @@ mod extract;
 mod guard;
 mod health;
 mod images;
+mod list;
 mod messages;
+mod metrics;
 mod models;
+mod openapi;
 mod profiles;
 mod reply;
 mod responses;
 mod runs;
 mod server;
 mod sessions;
+mod status;
+mod terminals;
+mod ui;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::Router;
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
+use axum::response::Redirect;
 use axum::routing::{delete, get, post};
-use axum::{Json, Router};
-use serde_json::{Value, json};
 use tower_http::timeout::RequestBodyTimeoutLayer;
 
+pub use extract::MAX_BODY_MIB;
 pub use guard::Guards;
-pub use health::{Backend, Reason};
+pub use health::{Backend, Reason, iso_time};
 pub use server::{Listener, Server};
 
 use crate::cad::Renderer;
+use crate::checkup::Checkup;
 use crate::config;
 use crate::executor::Readiness;
 use crate::harness::Catalog;
 use crate::runs::Runs;
 use crate::sessions::Sessions;
+use crate::terminal::Terminals;
+use crate::turn::Timestamp;
 use crate::upstream::Upstreams;
 use error::ApiError;
 
@@ -47,6 +59,11 @@ pub struct Api {
     pub readiness: Arc<Readiness>,
     pub upstreams: Arc<Upstreams>,
     pub cad: Renderer,
+    pub terminals: Arc<Terminals>,
+    pub checkup: Checkup,
+    pub state_dir: PathBuf,
+    pub database: PathBuf,
+    pub started_at: Timestamp,
     pub settings: config::Http,
 }
 
@@ -58,12 +75,19 @@ impl Api {
 
 type State = axum::extract::State<Arc<Api>>;
 
-pub fn router(api: Api, guards: Guards) -> Router {
+pub fn router(api: Arc<Api>, guards: Guards) -> Router {
     let guards = Arc::new(guards);
     Router::new()
-        .route("/", get(index))
+        .route("/", get(status::index))
         .route("/cad/render", post(cad::render))
         .route("/health", get(health::health))
+        .route("/metrics", get(metrics::scrape))
+        .route("/openapi.json", get(openapi::document))
+        .route("/ui", get(ui::page))
+        .route("/ui/", get(async || Redirect::permanent("../ui")))
+        .route("/ui/{id}", get(ui::file))
+        .route("/v1/backup", post(backup::take))
+        .route("/v1/checks", post(status::checks))
         .route("/v1/chat/completions", post(chat::complete))
         .route("/v1/images/generations", post(images::generate))
         .route("/v1/messages", post(messages::create))
@@ -80,8 +104,11 @@ pub fn router(api: Api, guards: Guards) -> Router {
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
         .route("/v1/runs/{id}/events", get(runs::events))
         .route("/v1/runs/{id}/result", get(runs::result))
-        .route("/v1/sessions", get(sessions::list))
+        .route("/v1/sessions", get(sessions::list).post(sessions::import))
         .route("/v1/sessions/{*id}", delete(sessions::delete))
+        .route("/v1/status", get(status::status))
+        .route("/v1/terminals", get(terminals::list))
+        .route("/v1/usage", get(status::usage))
         .fallback(unknown_path)
         .method_not_allowed_fallback(wrong_method)
         .layer(RequestBodyTimeoutLayer::new(api.settings.stalled_client.get()))
@@ -90,17 +117,7 @@ pub fn router(api: Api, guards: Guards) -> Router {
         .layer(guards.cors())
         .layer(from_fn_with_state(guards, guard::check_host_and_origin))
         .layer(from_fn(messages::reshape_errors))
-        .with_state(Arc::new(api))
-}
-
-async fn index(api: State) -> Json<Value> {
-    Json(json!({
-        "name": env!("CARGO_PKG_NAME"),
-        "version": env!("CARGO_PKG_VERSION"),
-        "scheme": "<harness>/<model>",
-        "backends": Vec::from_iter(api.catalog.all().iter().map(|harness| config::backend_name(harness.name())).chain(api.upstreams.names())),
-        "endpoints": ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/images/generations", "/v1/models", "/v1/profiles", "/v1/runs", "/v1/sessions", "/cad/render", "/health"],
-    }))
+        .with_state(api)
 }
 
 async fn unknown_path(method: Method, uri: Uri) -> ApiError {

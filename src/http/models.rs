@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use axum::Json;
 use serde::Serialize;
-use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use super::State;
 use super::error::{ApiError, Result};
 use super::extract::{Id, Query};
 use super::health::Freshness;
+use super::list::List;
 use crate::config::{PROVIDERS, ROUTER_PREFIX, SANDBOX, Upstream, backend_name, key_variable};
 use crate::harness::{Catalog, Harness};
 use crate::upstream::Upstreams;
@@ -60,7 +61,7 @@ impl<'a> Target<'a> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Model {
     id: String,
     object: &'static str,
@@ -89,7 +90,9 @@ impl Model {
     }
 }
 
-pub async fn list(api: State, Query(freshness): Query<Freshness>) -> Json<Value> {
+/// List the models
+#[utoipa::path(get, path = "/v1/models", params(Freshness), responses((status = 200, body = List<Model>)))]
+pub async fn list(api: State, Query(freshness): Query<Freshness>) -> Json<List<Model>> {
     let (verdicts, listings) = freshness.findings(&api).await;
     let usable = verdicts.iter().filter(|verdict| verdict.is_worth_trying());
     let of_harnesses = usable.flat_map(|verdict| {
@@ -98,10 +101,16 @@ pub async fn list(api: State, Query(freshness): Query<Freshness>) -> Json<Value>
     let of_upstreams = listings.iter().flat_map(|listing| {
         listing.models.iter().map(|model| Model::new(format!("{}/{model}", listing.name), &listing.name))
     });
-    Json(json!({ "object": "list", "data": Vec::from_iter(of_harnesses.chain(of_upstreams)) }))
+    Json(of_harnesses.chain(of_upstreams).collect())
 }
 
+/// Show a model
+///
 /// Any id that would be routed, listed or not: only the CLI or provider knows which models it takes.
+#[utoipa::path(
+    get, path = "/v1/models/{id}", params(("id" = String, Path)),
+    responses((status = 200, body = Model), (status = 404)),
+)]
 pub async fn show(api: State, Id(id): Id) -> Result<Json<Model>> {
     Ok(Json(match Target::of(&api.catalog, &api.upstreams, &id)?.0 {
         Target::Harness(harness) => Model::of_harness(id, harness),

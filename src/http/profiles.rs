@@ -4,30 +4,56 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use axum::Json;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use super::State;
 use super::error::{ApiError, Result};
 use super::extract::Id;
 use super::health::iso_time;
+use super::list::List;
 use super::sessions::without_secrets;
 use crate::turn::{Failure, FailureKind};
 use crate::upstream::sandbox::{Profile, Profiles};
 
-pub async fn list(api: State) -> Json<Value> {
-    let describe = |Profile { id, document, loaded_at }| {
-        let [name, description, tags] = ["name", "description", "tags"].map(|key| document.get(key));
-        json!({ "id": id, "name": name, "description": description, "tags": tags, "loadedAt": iso_time(loaded_at) })
-    };
-    Json(
-        json!({ "object": "list", "data": Vec::from_iter(api.upstreams.profiles.list().await.into_iter().map(describe)) }),
-    )
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProfileSummary {
+    id: String,
+    name: Value,
+    description: Value,
+    tags: Value,
+    loaded_at: String,
 }
 
-pub async fn show(api: State, Id(id): Id) -> Result<Json<Value>> {
+#[derive(Serialize, ToSchema)]
+pub struct WholeProfile {
+    id: String,
+    #[schema(value_type = Object)]
+    profile: Map<String, Value>,
+}
+
+/// List the sandbox's profiles
+#[utoipa::path(get, path = "/v1/profiles", responses((status = 200, body = List<ProfileSummary>)))]
+pub async fn list(api: State) -> Json<List<ProfileSummary>> {
+    let summarise = |Profile { id, mut document, loaded_at }| {
+        let [name, description, tags] =
+            ["name", "description", "tags"].map(|key| document.remove(key).unwrap_or_default());
+        ProfileSummary { id, name, description, tags, loaded_at: iso_time(loaded_at) }
+    };
+    Json(api.upstreams.profiles.list().await.into_iter().map(summarise).collect())
+}
+
+/// Show a profile
+#[utoipa::path(
+    get, path = "/v1/profiles/{id}", params(("id" = String, Path)),
+    responses((status = 200, body = WholeProfile), (status = 404)),
+)]
+pub async fn show(api: State, Id(id): Id) -> Result<Json<WholeProfile>> {
     let upstreams = Arc::clone(&api.upstreams);
     let profile = tokio::task::spawn_blocking(move || find(&upstreams.profiles, &id)).await??;
-    Ok(Json(json!({ "id": profile.id, "profile": without_secrets(profile.document) })))
+    Ok(Json(WholeProfile { id: profile.id, profile: without_secrets(profile.document) }))
 }
 
 /// Blocks.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::tui::Spec;
 use crate::process::{self, Access, Tmux};
+use crate::worker;
 
 /// In the environment of the CLI and all it starts, with the host's directory as its value. Hooks find the
 /// host by it, and the daemon finds what a killed host has left.
@@ -36,6 +37,23 @@ pub struct Address {
     pub name: String,
     pub tmux: Tmux,
     pub pane: String,
+}
+
+impl Address {
+    /// Of each terminal that runs with this state directory, a socket client's first. Blocks.
+    pub fn all_in(state_dir: &Path) -> Vec<Self> {
+        let subdirectories = |name| {
+            fs::read_dir(state_dir.join(name)).into_iter().flatten().flatten().map(|entry| entry.path())
+        };
+        let of_workers = subdirectories("workers").map(|dir| worker::Home(dir).terminal());
+        subdirectories("terminals").chain(of_workers).filter_map(|dir| Home(dir).address()).collect()
+    }
+
+    /// Blocks.
+    pub fn screen(&self) -> io::Result<String> {
+        let capture = self.tmux.capture(&self.pane, ".", false)?;
+        Ok(capture.split_once('\n').unwrap_or_default().1.trim_end().into())
+    }
 }
 
 impl Home {
@@ -69,7 +87,7 @@ impl Home {
     }
 
     /// `None` unless a host lives here.
-    pub fn address(&self) -> Option<Address> {
+    fn address(&self) -> Option<Address> {
         self.call_back().ok()?;
         serde_json::from_slice(&fs::read(self.0.join("address")).ok()?).ok()
     }

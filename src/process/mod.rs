@@ -3,6 +3,7 @@
 pub mod container;
 mod dir;
 pub mod link;
+mod listen;
 mod probe;
 pub mod shell;
 mod table;
@@ -21,6 +22,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 
 pub use dir::{Access, check_dir};
+pub use listen::bind_private;
 pub use probe::ask;
 pub use table::{Process, Ticks, descendants, kill_all, kill_all_by, kill_marked, members_of, signal};
 pub use tmux::{Tmux, TmuxOwner};

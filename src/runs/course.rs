@@ -12,7 +12,7 @@ use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
 use crate::sessions::{Plan, links};
-use crate::store::{Ending, Exchange, Reached, Update, persist};
+use crate::store::{Ending, Exchange, Reached, RunHead, Update, persist};
 use crate::turn::{Failure, FailureKind, Links, Outcome, Request, clock, now};
 use crate::upstream::{Call, Feed};
 use crate::worker::link::{Job, Report};
@@ -271,7 +271,10 @@ impl Course {
 
     fn publish(&self, update: Update) {
         if self.run.state.borrow().progress.events == 0 && update.batch.last_seq() > 0 {
-            self.runs.executor.restock(&self.run.head.harness);
+            let RunHead { harness, started_at, .. } = &self.run.head;
+            self.runs.executor.restock(harness);
+            let seconds = (now() - started_at).max(0) as f64 / 1000.0;
+            self.runs.first_token_seconds.get_or_create(&[("harness", harness.clone())]).observe(seconds);
         }
         self.run.state.send_modify(|state| {
             let progress = &mut state.progress;

@@ -16,6 +16,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
 use tokio_util::task::TaskTracker;
 
 pub use admission::{Load, Overload};
@@ -37,7 +39,11 @@ use submit::Claim;
 use unread::Unread;
 use weak_map::WeakMap;
 
+const FIRST_TOKEN_BUCKETS: [f64; 12] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
+
 pub struct Runs {
+    /// From a run's acceptance to its first event, by harness.
+    pub first_token_seconds: Family<[(&'static str, String); 1], Histogram>,
     store: Store,
     executor: Arc<Executor>,
     sessions: Arc<Sessions>,
@@ -83,6 +89,7 @@ impl Runs {
         admission: config::Admission,
     ) -> Self {
         Self {
+            first_token_seconds: Family::new_with_constructor(|| Histogram::new(FIRST_TOKEN_BUCKETS)),
             store: sessions.store.clone(),
             executor: Arc::clone(&sessions.executor),
             sessions,
@@ -148,6 +155,10 @@ impl Runs {
 
     pub fn load(&self) -> Load {
         self.admission.load()
+    }
+
+    pub fn upstream_load(&self) -> Load {
+        self.upstream_admission.load()
     }
 
     /// Call before dropping the connections, which is then no client's doing. Returns how many runs go on.

@@ -2,15 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::Mode;
-use tokio::net::{UnixListener, UnixSocket, UnixStream};
+use tokio::net::{UnixListener, UnixStream};
 
 use crate::process;
-
-const BACKLOG: u32 = 1024;
 
 /// Removes its files when dropped, unless they are systemd's.
 pub struct Listener {
@@ -27,28 +24,8 @@ impl Listener {
         Ok(Self { listener: UnixListener::from_std(listener)?, path, is_inherited: true })
     }
 
-    /// Takes the place of a socket that nothing listens on, and of nothing else.
     pub fn bind(path: PathBuf) -> io::Result<Self> {
-        process::make_private_dir(path.parent().unwrap_or(Path::new("/")))?;
-        let socket = UnixSocket::new_stream()?;
-        // The file gets the socket's mode, so it is never open to others.
-        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
-        process::with_short_path(&path, |address| {
-            match (fs::symlink_metadata(&address), std::os::unix::net::UnixStream::connect(&address)) {
-                (_, Ok(_)) => {
-                    return Err(io::Error::new(io::ErrorKind::AddrInUse, "another program listens there"));
-                }
-                (Ok(file), _) if !file.file_type().is_socket() => {
-                    return Err(io::Error::other("it is not a socket"));
-                }
-                (_, Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => {
-                    fs::remove_file(&address)?
-                }
-                _ => {}
-            }
-            socket.bind(address)
-        })?;
-        let listener = Self { listener: socket.listen(BACKLOG)?, path, is_inherited: false };
+        let listener = Self { listener: process::bind_private(&path)?, path, is_inherited: false };
         if let Some(pid_file) = listener.pid_file() {
             let _ = fs::remove_file(&pid_file);
             write!(

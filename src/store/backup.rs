@@ -1,4 +1,4 @@
-//! The copy that is made before a migration, and putting it back after a rollback.
+//! Copies of the database: for a backup, and before a migration, to be put back after a rollback.
 
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
@@ -7,14 +7,26 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-use super::open::{LATEST_SCHEMA, read_version};
+use super::open::{LATEST_SCHEMA, connect, read_version};
 
 pub fn copy(connection: &Connection, database: &Path, schema: usize) -> Result<()> {
     let partial = beside(database, ".partial");
-    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
-    connection.execute("VACUUM INTO ?", [partial.to_str().context("its path is not UTF-8")?])?;
-    file.sync_all()?;
+    write_copy(connection, &partial)?.sync_all()?;
     Ok(fs::rename(partial, copy_of(database, schema))?)
+}
+
+/// The database at one moment, in a file with no name. Take one at a time. Blocks.
+pub fn snapshot(database: &Path) -> Result<File> {
+    let partial = beside(database, ".partial");
+    let copy = write_copy(&connect(database)?, &partial);
+    let removed = fs::remove_file(partial);
+    copy.and_then(|copy| Ok(removed.map(|()| copy)?))
+}
+
+fn write_copy(connection: &Connection, path: &Path) -> Result<File> {
+    let file = File::options().read(true).write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    connection.execute("VACUUM INTO ?", [path.to_str().context("its path is not UTF-8")?])?;
+    Ok(file)
 }
 
 /// Only renames, so that nothing is lost and the files keep their owner. Returns what it did.
@@ -43,7 +55,7 @@ fn copy_of(database: &Path, schema: usize) -> PathBuf {
     beside(database, &format!(".schema-{schema}"))
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()

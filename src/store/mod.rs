@@ -3,6 +3,7 @@
 mod backup;
 mod checkpoint;
 mod events;
+mod file;
 mod json;
 mod links;
 mod open;
@@ -14,19 +15,22 @@ mod terminals;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use backup::restore;
+pub use backup::{restore, snapshot};
 pub use events::{Answer, Batch};
+pub use file::{Size, verify};
 pub use links::Reached;
 pub use open::Database;
 pub use responses::{KeptResponse, ResponseInput};
 pub use runs::{Dispatch, Ending, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
-pub use sessions::{Conversation, Exchange, Session, SessionUse};
+pub use sessions::{Conversation, Exchange, Imported, Session, SessionUse};
 pub use terminals::{EventPage, OpenSend, StoredTerminal, TerminalUpdate};
 pub use threads::Store;
+pub use usage::Totals;
 
 use crate::turn::{Failure, FailureKind};
 

@@ -23,6 +23,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0005_routes.sql")),
     M::up(include_str!("../../migrations/0006_links_and_responses.sql")),
     M::up(include_str!("../../migrations/0007_retention.sql")),
+    M::up(include_str!("../../migrations/0008_usage.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
@@ -81,7 +82,7 @@ impl Database {
     }
 }
 
-fn cannot_use(path: &Path, error: anyhow::Error) -> anyhow::Error {
+pub(super) fn cannot_use(path: &Path, error: anyhow::Error) -> anyhow::Error {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
     error.context(match code {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => format!(
@@ -100,7 +101,7 @@ pub(super) fn read_version(path: &Path) -> rusqlite::Result<usize> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))
 }
 
-fn connect(path: &Path) -> rusqlite::Result<Connection> {
+pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     connection.busy_timeout(Duration::from_secs(5))?;
     connection.set_prepared_statement_cache_capacity(64);

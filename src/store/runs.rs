@@ -8,7 +8,7 @@ use super::json::Json;
 use super::threads::Durability::{Committed, Synced};
 use super::{
     Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
-    responses, retention, sessions,
+    responses, retention, sessions, usage,
 };
 use crate::turn::{Outcome, Request, Route, Status, Timestamp, clock};
 
@@ -188,6 +188,7 @@ impl Store {
                 connection.prepare_cached("DELETE FROM requests WHERE run = ?")?.execute([run])? > 0;
             if is_first_end {
                 record_end(connection, run, end, update.batch.last_seq())?;
+                usage::count(connection, run)?;
                 sessions::record_exchange(connection, run, exchange, end.at)?;
                 update.reached.iter().try_for_each(|reached| links::record(connection, run, reached))?;
             }

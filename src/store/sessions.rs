@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::json::Json;
 use super::threads::Durability::Synced;
 use super::{Dispatch, Result, RunNum, Store};
-use crate::turn::{Message, Profile, Timestamp, clock};
+use crate::turn::{Message, Profile, Timestamp, clock, new_key};
 
 /// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
 const KEPT_MESSAGES: usize = 200;
@@ -47,6 +47,17 @@ pub struct SessionUse {
     pub system_seen: bool,
     pub model: String,
     pub at: Timestamp,
+}
+
+/// A session that another bridge began.
+pub struct Imported {
+    pub conversation: Conversation,
+    pub cli_session: String,
+    pub cwd: Option<String>,
+    pub model: String,
+    pub turns: u32,
+    pub created_at: Timestamp,
+    pub last_used_at: Timestamp,
 }
 
 /// What a finished turn leaves in its session.
@@ -109,6 +120,33 @@ impl Store {
             "SELECT * FROM sessions WHERE worker IN (SELECT value FROM json_each(?)) ORDER BY idle_since";
         self.read(move |connection| connection.prepare(sql)?.query_map([Json(workers)], session)?.collect())
             .await
+    }
+
+    /// Says of each whether it was new. Their retention counts from now.
+    pub async fn import_sessions(&self, sessions: Vec<Imported>) -> Result<Vec<bool>> {
+        let sql = "INSERT INTO sessions (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, workspace, idle_since, worker, system_seen)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', 0) ON CONFLICT DO NOTHING";
+        self.write(Synced, move |connection| {
+            let (mut insert, now) = (connection.prepare(sql)?, clock::steady_now());
+            let add = |it: &Imported| {
+                let Conversation { harness, name } = &it.conversation;
+                let values = params![
+                    name,
+                    harness,
+                    it.cli_session,
+                    it.cwd,
+                    it.model,
+                    it.turns,
+                    it.created_at,
+                    it.last_used_at,
+                    new_key(),
+                    now,
+                ];
+                Ok(insert.execute(values)? > 0)
+            };
+            sessions.iter().map(add).collect()
+        })
+        .await
     }
 
     /// On every harness, unless one is named.

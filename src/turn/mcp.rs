@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 /// By name: letters, digits, `-` and `_`.
 pub type McpServers = BTreeMap<String, McpServer>;
@@ -25,7 +26,7 @@ pub enum Endpoint {
     Sse { url: String, headers: BTreeMap<String, String> },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Transport {
     Stdio,

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use base64::prelude::*;
 
-use crate::support::{Bridge, Model, PIXEL, Setup, installed, test_tool};
+use crate::support::{Bridge, Model, PIXEL, Setup, installed, passes, test_tool};
 
 const KEY: &str = "sesame";
 
@@ -35,13 +35,6 @@ fn python(script: &str, model: &Model, bridge: &Bridge) -> Option<Command> {
     let mut command = client("python/bin/python", model, bridge)?;
     command.arg(test_tool(&format!("clients/{script}")));
     Some(command)
-}
-
-#[track_caller]
-fn passes(command: &mut Command) {
-    let output = command.output().unwrap();
-    let [said, complained] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-    assert!(output.status.success(), "{said}{complained}");
 }
 
 #[test]

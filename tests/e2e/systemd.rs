@@ -97,6 +97,26 @@ fn turns_of_both_kinds_survive_a_restart_a_kill_and_an_upgrade() {
 }
 
 #[test]
+fn its_clients_need_no_flags() {
+    let Some((guest, _model)) =
+        install("--run-as me", "", "(umask 077; echo sesame >/etc/cli-bridge/bearer)")
+    else {
+        return;
+    };
+    for (who, dir) in [("", "/root"), (AS_ME, "/home/me")] {
+        guest.run("systemctl stop cli-bridge.service");
+        assert_eq!(guest.run(&format!("{who} cli-bridge ask claude @@say hello </dev/null")), "hello");
+        let report = guest.run(&format!("{who} cli-bridge doctor"));
+        assert!(report.contains("one started and answered"), "{report}");
+        guest.run(&format!(
+            "{who} cli-bridge status && {who} cli-bridge backup {dir}/copy && test -s {dir}/copy"
+        ));
+    }
+    let refusal = guest.attempt("setpriv --reuid nobody env HOME=/nowhere cli-bridge status").unwrap_err();
+    assert!(refusal.contains("wants its bearer"), "{refusal}");
+}
+
+#[test]
 fn no_request_fails_across_ten_restarts() {
     let Some((guest, _model)) = install("", "", "") else { return };
     let is_over = AtomicBool::new(false);

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use clap_complete::Shell;
 
+use super::{manual, output};
 use crate::config::{Flags, Settings, Sources};
 use crate::process::Tmux;
 use units::{Account, DAEMON, Plan, SOCKETS, Scope, TMUX};
@@ -71,6 +73,17 @@ pub fn run(options: &Options) -> Result<()> {
     };
 
     write(&places.binary, &fs::read("/proc/self/exe")?, 0o755)?;
+    let share = places.binary.ancestors().nth(2).unwrap_or(Path::new("/")).join("share");
+    for (file, text) in [
+        ("man/man1/cli-bridge.1", manual::page()?),
+        ("bash-completion/completions/cli-bridge", manual::completions(Shell::Bash)),
+        ("zsh/site-functions/_cli-bridge", manual::completions(Shell::Zsh)),
+        ("fish/vendor_completions.d/cli-bridge.fish", manual::completions(Shell::Fish)),
+    ] {
+        if let Err(error) = write(&share.join(file), &text, 0o644) {
+            output::note(format_args!("{error:#}"));
+        }
+    }
     let mut changed = Vec::new();
     for (name, text) in plan.files() {
         let path = places.units_dir.join(&name);

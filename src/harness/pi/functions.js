@@ -1,5 +1,6 @@
 // A pi extension that gives it `functions`, which the bridge defines above this line, along with `DIALOG`.
 // A call asks for its result as if from a person, since a dialog is the one request that pi passes on.
+/* global functions, DIALOG */
 export default (pi) => {
   for (const { name, description, inputSchema } of functions) {
     pi.registerTool({

@@ -1,4 +1,5 @@
 // A pi extension that lends it `servers`, which the bridge defines above this line.
+/* global servers */
 import { createMcpExtension } from "@earendil-works/pi-coding-agent";
 
 export default (pi) => {

@@ -7,6 +7,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
+use utoipa::openapi::{Array, Object, OneOfBuilder, Ref, Type};
+use utoipa::{PartialSchema, ToSchema};
 
 use crate::turn::{Image, Message, Part, Role};
 
@@ -67,6 +69,17 @@ pub fn image(source: String, media_type: Option<&str>) -> Result<Part> {
         return Err("an image's data is not valid base64");
     }
     Ok(Part::Image(Image::Base64 { media_type: media_type.to_owned(), data }))
+}
+
+impl<T: ToSchema> TextOr<T> {
+    /// `T` must be among the document's components.
+    pub fn schema() -> OneOfBuilder {
+        OneOfBuilder::new().item(String::schema()).item(Array::new(Ref::from_schema_name(T::name())))
+    }
+
+    pub fn schema_or_null() -> OneOfBuilder {
+        Self::schema().item(Object::with_type(Type::Null))
+    }
 }
 
 impl<T> Default for TextOr<T> {

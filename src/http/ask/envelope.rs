@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 use super::{mcp, profile, refuse_unsupported};
 use crate::http::error::{ApiError, Result};
@@ -25,7 +26,7 @@ const METADATA_FROM_HEADERS: &[(&str, &str)] = &[
 ];
 const OTHER_NAMES: &[(&str, &str)] = &[("session_id", "resume_id"), ("effort", "reasoning_effort")];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Mode {
     Byob,
@@ -34,43 +35,52 @@ pub enum Mode {
 }
 
 /// Where a request goes, and the bridge's own fields.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = BridgeFields)]
 pub struct Envelope {
+    /// `<harness>/<model>`.
+    #[schema(example = "echo/fast")]
     pub model: String,
     #[serde(default)]
     pub stream: bool,
+    /// Makes a repeat of this request attach to the same run.
     pub run_id: Option<String>,
     pub session_id: Option<String>,
+    /// An absolute path where the agent works.
     pub cwd: Option<String>,
+    #[schema(required = false)]
     pub mode: Mode,
     #[serde(default)]
     pub mcp: mcp::Config,
+    #[schema(value_type = Option<Object>)]
     pub agent_profile: Option<Map<String, Value>>,
     #[serde(default)]
     pub execution: Execution,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Execution {
     kind: Option<ExecutionKind>,
     jail: Option<Jail>,
     net_jail: Option<Jail>,
+    #[schema(value_type = Option<u64>, minimum = 1)]
     timeout_ms: Option<NonZeroU64>,
+    #[schema(value_type = Option<u64>, minimum = 1)]
     ttl_seconds: Option<NonZeroU64>,
     repo_url: Option<String>,
     git_ref: Option<String>,
     capability: Option<String>,
 }
 
-#[derive(PartialEq, Eq, Deserialize)]
+#[derive(PartialEq, Eq, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 enum ExecutionKind {
     Host,
     Sandbox,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct Jail {
     mode: Option<String>,
 }
@@ -134,14 +144,8 @@ impl Envelope {
     }
 
     pub fn check(&self) -> Result<()> {
-        for (field, name) in [("model", Some(&self.model)), ("session_id", self.session_id.as_ref())] {
-            if name
-                .is_some_and(|name| name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control))
-            {
-                let problem = format!("must be one line of at most {MAX_NAME_CHARS} characters");
-                return Err(ApiError::invalid_param(field, problem));
-            }
-        }
+        check_name("model", &self.model)?;
+        self.session_id.iter().try_for_each(|name| check_name("session_id", name))?;
         if self.cwd.as_ref().is_some_and(|cwd| !cwd.starts_with('/')) {
             return Err(ApiError::invalid_param("cwd", "must be an absolute path on the bridge's machine"));
         }
@@ -158,6 +162,16 @@ impl Envelope {
             ("execution.capability", capability.is_some(), "a choice of sandbox"),
         ])
     }
+}
+
+pub fn check_name(field: &str, name: &str) -> Result<()> {
+    if name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control) {
+        return Err(ApiError::invalid_param(
+            field,
+            format!("must be one line of at most {MAX_NAME_CHARS} characters"),
+        ));
+    }
+    Ok(())
 }
 
 pub fn run_id(in_body: Option<&str>, headers: &HeaderMap) -> Result<Option<String>> {

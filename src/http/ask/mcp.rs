@@ -8,6 +8,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::header;
@@ -18,10 +19,12 @@ const MAX_SERVERS: usize = 64;
 /// Providers allow 64 characters for a tool's name, of which this is a part.
 const MAX_NAME_BYTES: usize = 48;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schema(as = McpConfig)]
 pub struct Config {
     #[serde(default)]
+    #[schema(value_type = HashMap<String, Entry>)]
     pub mcp_servers: Servers,
 }
 
@@ -33,8 +36,9 @@ pub struct Servers(pub BTreeMap<String, Option<McpServer>>);
 #[serde(try_from = "Entry")]
 struct Checked(Option<McpServer>);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a server with a `command` or a `url`")]
+#[schema(as = McpServer)]
 struct Entry {
     #[serde(rename = "type", alias = "transport")]
     kind: Option<String>,
@@ -45,13 +49,18 @@ struct Entry {
     headers: Option<BTreeMap<String, String>>,
     enabled: Option<bool>,
     disabled: Option<bool>,
+    #[schema(value_type = Option<u64>, minimum = 1)]
     timeout: Option<NonZeroU64>,
     // Common in configurations made for other programs, and of no consequence here.
+    #[schema(value_type = Value)]
     description: IgnoredAny,
+    #[schema(value_type = Value)]
     metadata: IgnoredAny,
     #[serde(rename = "autoApprove")]
+    #[schema(value_type = Value)]
     auto_approve: IgnoredAny,
     #[serde(rename = "alwaysAllow")]
+    #[schema(value_type = Value)]
     always_allow: IgnoredAny,
 }
 

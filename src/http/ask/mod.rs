@@ -14,9 +14,10 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 pub use content::{Conversation, TextOr, image};
-pub use envelope::Mode;
+pub use envelope::{Mode, check_name};
 
 use super::error::{ApiError, Result};
 use super::extract::{self, header};
@@ -64,10 +65,20 @@ pub struct Backends {
 }
 
 /// The bridge's own fields that only an agent reads.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct AgentOptions {
     effort: Option<Effort>,
     builtin_tools: Option<bool>,
+}
+
+/// What the body of a request has in every dialect.
+#[derive(Deserialize, ToSchema)]
+#[expect(dead_code, reason = "its parts are read one by one")]
+pub struct CommonFields {
+    #[serde(flatten)]
+    envelope: Envelope,
+    #[serde(flatten)]
+    options: AgentOptions,
 }
 
 impl Ask {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::text_at;
@@ -26,8 +27,8 @@ pub struct Offer {
     pub calling: Calling,
 }
 
-/// One of a request's `tools`, but for its schema.
-#[derive(Deserialize)]
+/// A function. The JSON Schema of its arguments, `parameters` or `input_schema`, is kept as it was written.
+#[derive(Deserialize, ToSchema)]
 pub struct Declaration {
     pub name: String,
     pub description: Option<String>,
@@ -42,7 +43,7 @@ pub struct Choice {
     pub calling: Calling,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FormatKind {
     Text,

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use serde_json::json;
+use utoipa::ToSchema;
 
 use super::{Heading, ToolCall, UsageBody, finish_reason};
 use crate::http::error::ErrorBody;
@@ -10,8 +11,9 @@ use crate::http::reply::Whole;
 use crate::store::Answer;
 use crate::turn::Outcome;
 
-#[derive(Serialize)]
-struct Completion<'a> {
+#[derive(Serialize, ToSchema)]
+#[schema(as = ChatCompletion)]
+pub struct Completion<'a> {
     #[serde(flatten)]
     heading: Heading,
     choices: [Choice<'a>; 1],
@@ -21,14 +23,16 @@ struct Completion<'a> {
     error: Option<Box<ErrorBody>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = ChatChoice)]
 struct Choice<'a> {
     index: u8,
     message: Message<'a>,
     finish_reason: &'static str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = ChatAnswer)]
 struct Message<'a> {
     role: &'static str,
     content: Option<&'a str>,

@@ -1,26 +1,29 @@
 //! OpenAI's messages, in the many forms that clients write them.
 
 use serde::Deserialize;
+use utoipa::ToSchema;
 
 use crate::http::ask::{Conversation, TextOr, image};
 use crate::http::error::{ApiError, Result};
 use crate::turn::{self, FunctionCall, Part};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(expecting = "a message such as {\"role\": \"user\", \"content\": \"hi\"}")]
+#[schema(as = ChatMessage)]
 pub struct Message {
     role: Role,
     #[serde(default)]
+    #[schema(schema_with = TextOr::<ContentPart>::schema_or_null)]
     content: TextOr<ContentPart>,
     tool_calls: Option<Vec<ToolCall>>,
     tool_call_id: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
-    #[serde(alias = "developer")]
     System,
+    Developer,
     User,
     Assistant,
     #[serde(alias = "function")]
@@ -28,7 +31,7 @@ pub enum Role {
 }
 
 /// Of a chat message, or of a response's input.
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum ContentPart {
     #[serde(alias = "input_text", alias = "output_text", alias = "reasoning_text")]
@@ -49,21 +52,23 @@ pub enum ContentPart {
     },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "image_url must be a URL, or an object with a url")]
 pub enum ImageUrl {
     Bare(String),
     Wrapped { url: String },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ResentToolCall)]
 struct ToolCall {
     #[serde(default)]
     id: String,
     function: Function,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ResentFunction)]
 struct Function {
     name: String,
     #[serde(default)]
@@ -89,7 +94,7 @@ pub fn convert(messages: Vec<Message>) -> Result<(Option<String>, Vec<turn::Mess
             }
             (Role::Tool, Some(call)) => turn::Message::result(call, false, parts),
             (Role::Tool, None) => turn::Message::new(turn::Role::Tool, parts),
-            (Role::System, _) => {
+            (Role::System | Role::Developer, _) => {
                 conversation.instruct(&parts).map_err(invalid)?;
                 continue;
             }

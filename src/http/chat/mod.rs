@@ -11,15 +11,24 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use serde::Serialize;
 use tokio::time::Instant;
+use utoipa::ToSchema;
 
 pub use chunks::Chat;
+pub use completion::Completion;
 
 use super::error::Result;
 use super::extract::JsonBytes;
+use super::openapi::TurnFailures;
 use super::{State, reply};
 use crate::store::RunHead;
 use crate::turn::{Finish, FunctionCall, Usage};
 
+/// Start a run as a chat completion, or attach to the run with this id
+#[utoipa::path(
+    post, path = "/v1/chat/completions",
+    request_body = request::Body,
+    responses((status = 200, content((Completion = "application/json"), ("text/event-stream"))), TurnFailures),
+)]
 pub async fn complete(api: State, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     let (arrival, backends) = (Instant::now(), api.backends());
     let ask = body.parse_with(move |body| request::parse(&backends, &headers, body)).await?;
@@ -27,7 +36,8 @@ pub async fn complete(api: State, headers: HeaderMap, body: JsonBytes) -> Result
 }
 
 /// The fields that open a completion and each of its chunks. They are the same at every reading.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = ChatHeading)]
 struct Heading {
     id: String,
     object: &'static str,
@@ -46,7 +56,8 @@ impl Heading {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Usage)]
 pub struct UsageBody {
     prompt_tokens: u64,
     completion_tokens: u64,
@@ -58,7 +69,7 @@ pub struct UsageBody {
     estimated: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct PromptTokens {
     cached_tokens: u64,
 }
@@ -76,7 +87,7 @@ impl From<&Usage> for UsageBody {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct ToolCall<'a> {
     /// In a stream.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -87,7 +98,7 @@ struct ToolCall<'a> {
     function: Invocation<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 struct Invocation<'a> {
     name: &'a str,
     arguments: &'a str,

@@ -3,6 +3,7 @@
 use axum::http::HeaderMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use utoipa::ToSchema;
 
 use super::messages::{self, Message};
 use crate::http::ask::options::{self, Choice, Declaration, FormatKind};
@@ -10,8 +11,9 @@ use crate::http::ask::{Ask, Backends, Dialect, Prompt, refuse_unsupported};
 use crate::http::error::Result;
 use crate::http::extract;
 
-#[derive(Deserialize)]
-struct Body {
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ChatRequest)]
+pub struct Body {
     messages: Vec<Message>,
     stop: Option<Stop>,
     max_tokens: Option<f64>,
@@ -24,7 +26,9 @@ struct Body {
 
     n: Option<u64>,
     #[serde(default)]
+    #[schema(ignore, value_type = Option<Object>)]
     functions: Vec<IgnoredAny>,
+    #[schema(ignore, value_type = Option<Object>)]
     web_search_options: Option<IgnoredAny>,
     #[serde(default)]
     modalities: Vec<String>,
@@ -32,33 +36,35 @@ struct Body {
     logprobs: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "must be a string, or a list of them")]
 enum Stop {
     One(String),
     Many(Vec<String>),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ChatTool)]
 struct Tool {
     function: Declaration,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "must be auto, none or required, or name a function or the allowed tools")]
+#[schema(as = ChatToolChoice)]
 enum ToolChoice {
     Mode(String),
     Named(Tool),
     Allowed { allowed_tools: AllowedTools },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct AllowedTools {
     mode: String,
     tools: Vec<Tool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct ResponseFormat {
     #[serde(rename = "type")]
     kind: FormatKind,
@@ -66,7 +72,7 @@ struct ResponseFormat {
     json_schema: SchemaOptions,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 struct SchemaOptions {
     strict: Option<bool>,
 }

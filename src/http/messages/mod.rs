@@ -10,16 +10,27 @@ use axum::http::header::CONTENT_LENGTH;
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::Response;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use utoipa::ToSchema;
+
+pub use request::Block as InputBlock;
 
 use super::ask::{Ask, Dialect};
 use super::error::{ErrorBody, Result};
 use super::extract::{self, JsonBytes};
+use super::openapi::TurnFailures;
 use super::{State, reply};
 use crate::turn::{Usage, prompt_chars};
 use voice::{Anthropic, Wishes};
 
+/// Start a run as one of Anthropic's messages
+#[utoipa::path(
+    post, path = "/v1/messages",
+    request_body = request::Body,
+    responses((status = 200, content((voice::Message = "application/json"), ("text/event-stream"))), TurnFailures),
+)]
 pub async fn create(api: State, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     let (arrival, backends) = (Instant::now(), api.backends());
     let parse = move |bytes: &[u8]| {
@@ -36,12 +47,24 @@ pub async fn create(api: State, headers: HeaderMap, body: JsonBytes) -> Result<R
     reply::run(&api, ask, arrival, |run| Anthropic::new(run, wishes)).await
 }
 
-pub async fn count_tokens(body: JsonBytes) -> Result<Json<Value>> {
+#[derive(Serialize, ToSchema)]
+pub struct TokenCount {
+    input_tokens: u64,
+    estimated: bool,
+}
+
+/// Estimate a request's tokens
+#[utoipa::path(
+    post, path = "/v1/messages/count_tokens",
+    request_body = request::Body,
+    responses((status = 200, body = TokenCount)),
+)]
+pub async fn count_tokens(body: JsonBytes) -> Result<Json<TokenCount>> {
     body.parse_with(|bytes| {
         let prompt = extract::typed::<request::Body>(&extract::object(bytes)?)?.into_prompt(bytes)?;
         let functions = prompt.offer.functions;
         let usage = Usage::estimate(prompt_chars(prompt.system.as_deref(), &prompt.messages, &functions), 0);
-        Ok(Json(json!({ "input_tokens": usage.input_tokens, "estimated": true })))
+        Ok(Json(TokenCount { input_tokens: usage.input_tokens, estimated: true }))
     })
     .await
 }

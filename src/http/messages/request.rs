@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use crate::http::ask::options::{self, Choice, Declaration, FormatKind};
 use crate::http::ask::{Conversation, Prompt, TextOr, image, refuse_unsupported};
@@ -10,9 +11,11 @@ use crate::http::chat::messages::Role;
 use crate::http::error::{ApiError, Result};
 use crate::turn::{self, Effort, FunctionCall, Part};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = MessageRequest)]
 pub struct Body {
     #[serde(default)]
+    #[schema(schema_with = TextOr::<Block>::schema)]
     system: TextOr<Block>,
     messages: Vec<Message>,
     max_tokens: Option<f64>,
@@ -24,21 +27,28 @@ pub struct Body {
     /// The older place for `output_config.format`.
     output_format: Option<OutputFormat>,
 
+    #[schema(ignore, value_type = Option<Object>)]
     mcp_servers: Option<Vec<IgnoredAny>>,
+    #[schema(ignore, value_type = Option<Object>)]
     container: Option<IgnoredAny>,
+    #[schema(ignore, value_type = Option<Object>)]
     compaction: Option<IgnoredAny>,
+    #[schema(ignore, value_type = Option<Object>)]
     thread: Option<IgnoredAny>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = InputMessage)]
 struct Message {
     role: Role,
+    #[schema(schema_with = TextOr::<Block>::schema)]
     content: TextOr<Block>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Block {
+#[schema(as = InputBlock)]
+pub enum Block {
     Text {
         text: String,
     },
@@ -53,6 +63,7 @@ enum Block {
     ToolResult {
         tool_use_id: String,
         #[serde(default)]
+        #[schema(schema_with = TextOr::<Block>::schema)]
         content: TextOr<Block>,
         is_error: Option<bool>,
     },
@@ -60,14 +71,16 @@ enum Block {
     Thinking,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Source {
+#[schema(as = ImageSource)]
+pub enum Source {
     Base64 { media_type: String, data: String },
     Url { url: String },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = MessageTool)]
 struct Tool {
     #[serde(rename = "type")]
     kind: Option<String>,
@@ -75,7 +88,8 @@ struct Tool {
     declaration: Declaration,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
+#[schema(as = MessageToolChoice)]
 struct ToolChoice {
     #[serde(rename = "type")]
     kind: String,
@@ -83,20 +97,20 @@ struct ToolChoice {
     disable_parallel_tool_use: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct Thinking {
     #[serde(rename = "type")]
     kind: String,
     budget_tokens: Option<u64>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 struct OutputConfig {
     effort: Option<Effort>,
     format: Option<OutputFormat>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct OutputFormat {
     #[serde(rename = "type")]
     kind: FormatKind,
@@ -197,7 +211,7 @@ impl Message {
             }
         }
         match self.role {
-            Role::System => conversation.instruct(&parts)?,
+            Role::System | Role::Developer => conversation.instruct(&parts)?,
             Role::Assistant => conversation
                 .extend_answer(turn::Message { calls, ..turn::Message::new(turn::Role::Assistant, parts) }),
             Role::User | Role::Tool => conversation

@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use crate::http::error::ApiError;
 use crate::http::extract::raw;
@@ -26,8 +27,8 @@ pub struct Anthropic {
     open_block: Option<Block<'static>>,
 }
 
-#[derive(Serialize)]
-struct Message<'a> {
+#[derive(Serialize, ToSchema)]
+pub struct Message<'a> {
     id: &'a str,
     #[serde(rename = "type")]
     kind: &'static str,
@@ -39,8 +40,9 @@ struct Message<'a> {
     usage: Tokens,
 }
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schema(as = OutputBlock)]
 enum Block<'a> {
     Text {
         text: &'a str,
@@ -53,17 +55,20 @@ enum Block<'a> {
     ToolUse {
         id: &'a str,
         name: &'a str,
+        #[schema(value_type = Value)]
         input: &'a RawValue,
     },
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = MessageStop)]
 struct Stop<'a> {
     stop_reason: Option<&'static str>,
     stop_sequence: Option<&'a str>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, ToSchema)]
+#[schema(as = MessageUsage)]
 struct Tokens {
     /// Less the cached ones.
     input_tokens: u64,

@@ -10,12 +10,16 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use tokio::time::Instant;
+use utoipa::{IntoParams, ToSchema};
+
+pub use request::Item as InputItem;
 
 use super::error::{ApiError, Result};
 use super::extract::{Id, JsonBytes, Query};
+use super::openapi::TurnFailures;
 use super::reply::{self, Voice, Whole, as_json};
 use super::runs::identity_headers;
 use super::{Api, State};
@@ -24,6 +28,12 @@ use crate::turn::clock::steady_now;
 use recall::Recalled;
 use voice::Responses;
 
+/// Start a run as a response
+#[utoipa::path(
+    post, path = "/v1/responses",
+    request_body = request::Body,
+    responses((status = 200, content((object::Response = "application/json"), ("text/event-stream"))), TurnFailures),
+)]
 pub async fn create(api: State, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     let (arrival, backends) = (Instant::now(), api.backends());
     let recalled = Recalled::load(&api, body.clone()).await?;
@@ -32,13 +42,19 @@ pub async fn create(api: State, headers: HeaderMap, body: JsonBytes) -> Result<R
     reply::run(&api, ask, arrival, |run| Responses::new(run, settings, None)).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct ShowQuery {
     #[serde(default)]
     stream: bool,
     starting_after: Option<u64>,
 }
 
+/// Read a response, whole or as a stream
+#[utoipa::path(
+    get, path = "/v1/responses/{id}", params(("id" = String, Path), ShowQuery),
+    responses((status = 200, content((object::Response = "application/json"), ("text/event-stream"))), (status = 404), (status = 410)),
+)]
 pub async fn show(api: State, Id(id): Id, Query(query): Query<ShowQuery>) -> Result<Response> {
     let (run, settings) = find(&api, &id).await?;
     if !query.stream {
@@ -51,6 +67,11 @@ pub async fn show(api: State, Id(id): Id, Query(query): Query<ShowQuery>) -> Res
     Ok((headers, reply::stream(reader, voice, api.settings.heartbeat.get())).into_response())
 }
 
+/// Cancel a response
+#[utoipa::path(
+    post, path = "/v1/responses/{id}/cancel", params(("id" = String, Path)),
+    responses((status = 200, body = object::Response), (status = 404), (status = 410)),
+)]
 pub async fn cancel(api: State, Id(id): Id) -> Result<Response> {
     let (run, settings) = find(&api, &id).await?;
     api.runs.cancel(&run).await?;
@@ -58,12 +79,24 @@ pub async fn cancel(api: State, Id(id): Id) -> Result<Response> {
     as_it_stands(&api, run, settings).await
 }
 
-pub async fn delete(api: State, Id(id): Id) -> Result<Json<Value>> {
+#[derive(Serialize, ToSchema)]
+pub struct DeletedResponse {
+    id: String,
+    object: &'static str,
+    deleted: bool,
+}
+
+/// Cancel a response, and delete its output
+#[utoipa::path(
+    delete, path = "/v1/responses/{id}", params(("id" = String, Path)),
+    responses((status = 200, body = DeletedResponse), (status = 404)),
+)]
+pub async fn delete(api: State, Id(id): Id) -> Result<Json<DeletedResponse>> {
     let (run, _) = find(&api, &id).await?;
     api.runs.cancel(&run).await?;
     run.ended().await;
     api.sessions.store.delete_response(run.num, steady_now()).await?;
-    Ok(Json(json!({ "id": id, "object": "response.deleted", "deleted": true })))
+    Ok(Json(DeletedResponse { id, object: "response.deleted", deleted: true }))
 }
 
 async fn as_it_stands(api: &Api, run: Arc<Run>, settings: Map<String, Value>) -> Result<Response> {

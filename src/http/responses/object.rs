@@ -1,7 +1,8 @@
 //! A response and the items of its output.
 
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, ErrorBody};
 use crate::store::RunHead;
@@ -15,21 +16,23 @@ pub enum ItemId {
     Call(usize),
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schema(as = OutputItem)]
 pub enum Item {
     Reasoning { id: String, summary: Vec<Text> },
     Message { id: String, role: &'static str, status: &'static str, content: Vec<Text> },
     FunctionCall { id: String, status: &'static str, call_id: String, name: String, arguments: String },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 #[serde(tag = "type")]
+#[schema(as = OutputText)]
 pub enum Text {
     #[serde(rename = "summary_text")]
     Summary { text: String },
     #[serde(rename = "output_text")]
-    Output { text: String, annotations: [(); 0], logprobs: [(); 0] },
+    Output { text: String, annotations: [u8; 0], logprobs: [u8; 0] },
 }
 
 /// What every form of one response has in common.
@@ -38,7 +41,7 @@ pub struct Heading {
     pub settings: Map<String, Value>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Response<'a> {
     id: String,
     object: &'static str,
@@ -46,11 +49,40 @@ pub struct Response<'a> {
     model: &'a str,
     pub status: &'static str,
     output: &'a [Item],
-    usage: Option<Value>,
+    usage: Option<Tokens>,
     error: Option<Box<ErrorBody>>,
-    incomplete_details: Option<Value>,
+    incomplete_details: Option<Incomplete>,
     #[serde(flatten)]
+    #[schema(value_type = HashMap<String, Value>)]
     settings: &'a Map<String, Value>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Incomplete {
+    reason: &'static str,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = ResponseUsage)]
+struct Tokens {
+    input_tokens: u64,
+    input_tokens_details: InputDetails,
+    output_tokens: u64,
+    output_tokens_details: OutputDetails,
+    total_tokens: u64,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    estimated: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+struct InputDetails {
+    cached_tokens: u64,
+    cache_write_tokens: u64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct OutputDetails {
+    reasoning_tokens: u64,
 }
 
 impl ItemId {
@@ -125,7 +157,7 @@ impl Heading {
                 .filter(|outcome| **outcome != Outcome::Cancelled)
                 .and_then(ApiError::of_outcome)
                 .map(|error| error.body),
-            incomplete_details: finish.and_then(why_incomplete).map(|reason| json!({ "reason": reason })),
+            incomplete_details: finish.and_then(why_incomplete).map(|reason| Incomplete { reason }),
             settings: &self.settings,
         }
     }
@@ -154,16 +186,13 @@ fn why_incomplete(finish: Finish) -> Option<&'static str> {
     }
 }
 
-fn tokens(usage: &Usage) -> Value {
-    let mut tokens = json!({
-        "input_tokens": usage.input_tokens,
-        "input_tokens_details": { "cached_tokens": usage.cached_tokens, "cache_write_tokens": 0 },
-        "output_tokens": usage.output_tokens,
-        "output_tokens_details": { "reasoning_tokens": 0 },
-        "total_tokens": usage.input_tokens.saturating_add(usage.output_tokens),
-    });
-    if usage.estimated {
-        tokens["estimated"] = true.into();
+fn tokens(&Usage { input_tokens, cached_tokens, output_tokens, estimated, .. }: &Usage) -> Tokens {
+    Tokens {
+        input_tokens,
+        input_tokens_details: InputDetails { cached_tokens, cache_write_tokens: 0 },
+        output_tokens,
+        output_tokens_details: OutputDetails { reasoning_tokens: 0 },
+        total_tokens: input_tokens.saturating_add(output_tokens),
+        estimated,
     }
-    tokens
 }

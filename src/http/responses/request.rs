@@ -4,6 +4,7 @@ use axum::http::HeaderMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
 
 use super::recall::Recalled;
 use crate::http::ask::options::{self, Choice, Declaration, FormatKind};
@@ -14,9 +15,11 @@ use crate::http::extract;
 use crate::store::{KeptResponse, ResponseInput};
 use crate::turn::{self, Effort, FunctionCall, Message};
 
-#[derive(Deserialize)]
-struct Body {
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ResponseRequest)]
+pub struct Body {
     #[serde(default)]
+    #[schema(schema_with = TextOr::<Item>::schema)]
     input: TextOr<Item>,
     instructions: Option<String>,
     max_output_tokens: Option<f64>,
@@ -31,29 +34,34 @@ struct Body {
     #[serde(default)]
     background: bool,
     store: Option<bool>,
+    #[expect(dead_code, reason = "`Recalled` has read it")]
+    previous_response_id: Option<String>,
 
+    #[schema(ignore, value_type = Option<Object>)]
     conversation: Option<IgnoredAny>,
+    #[schema(ignore, value_type = Option<Object>)]
     prompt: Option<IgnoredAny>,
     #[serde(default)]
     top_logprobs: u64,
 }
 
 /// Any item of the input. A message need not say its type, so no tag can tell them apart.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default, Deserialize, ToSchema)]
+#[schema(as = InputItem)]
 pub struct Item {
     #[serde(rename = "type")]
     kind: Option<ItemKind>,
     id: Option<String>,
     role: Option<Role>,
-    #[serde(alias = "output")]
+    #[serde(default, alias = "output")]
+    #[schema(schema_with = TextOr::<ContentPart>::schema_or_null)]
     content: TextOr<ContentPart>,
     call_id: Option<String>,
     name: Option<String>,
     arguments: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 enum ItemKind {
     Message,
@@ -63,31 +71,33 @@ enum ItemKind {
     ItemReference,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 struct TextOptions {
     format: Option<TextFormat>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 struct TextFormat {
     #[serde(rename = "type")]
     kind: FormatKind,
     strict: Option<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, ToSchema)]
 struct ReasoningOptions {
     effort: Option<Effort>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schema(as = ResponseTool)]
 enum Tool {
     Function(Declaration),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "must be auto, none or required, or name a function or the allowed tools")]
+#[schema(as = ResponseToolChoice)]
 enum ToolChoice {
     Mode(String),
     Named(Tool),
@@ -236,7 +246,7 @@ impl Item {
                 conversation.messages.push(Message::result(call?, false, parts))
             }
             (ItemKind::ItemReference, _) => return Err("needs an id"),
-            (ItemKind::Message, Some(Role::System)) => conversation.instruct(&parts)?,
+            (ItemKind::Message, Some(Role::System | Role::Developer)) => conversation.instruct(&parts)?,
             (ItemKind::Message, Some(Role::User)) => {
                 conversation.messages.push(Message::new(turn::Role::User, parts))
             }

@@ -4,12 +4,14 @@ pub mod link;
 mod notice;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::Failure;
 pub use notice::{Body, Dump, Listing, Notice, RequestId, Status};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = TerminalState)]
 pub enum State {
     #[default]
     Starting,

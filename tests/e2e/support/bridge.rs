@@ -112,6 +112,13 @@ impl Setup {
         command
     }
 
+    /// So that a restart keeps its address, and a client that finds no daemon tries no other test's.
+    pub fn with_own_port(mut self) -> Self {
+        let (port, state) = (super::own_port(), self.state(""));
+        self.port = port;
+        self.env("BRIDGE_PORT", port.to_string()).env("BRIDGE_DATA_DIR", state)
+    }
+
     /// What a daemon that must not start says.
     pub fn refusal(&self) -> String {
         let output = self.command().args(["serve", "--port", "0"]).output().unwrap();

@@ -52,6 +52,15 @@ pub fn own_port() -> u16 {
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
+/// Returns what it printed.
+#[track_caller]
+pub fn passes(command: &mut std::process::Command) -> String {
+    let output = command.output().unwrap();
+    let [said, complained] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(output.status.success(), "{said}{complained}");
+    said.into()
+}
+
 pub fn test_tool(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/tools").join(name)
 }

@@ -1,0 +1,9 @@
+const globals = require("globals");
+
+module.exports = [
+  require("@eslint/js").configs.recommended,
+  { files: ["src/http/ui/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["src/harness/**/*.js", "tests/**/*.cjs"], languageOptions: { globals: globals.node } },
+  // It hands functions to the page.
+  { files: ["tests/tools/clients/status_page.cjs"], languageOptions: { globals: globals.browser } },
+];

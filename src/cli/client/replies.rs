@@ -1,0 +1,131 @@
+//! What the client reads of the daemon's replies. The two may be of different versions, so it is no more than it shows.
+
+use std::io;
+
+use reqwest::StatusCode;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::cli::exit::Exit;
+use crate::cli::output;
+use crate::turn::{Status, Timestamp};
+
+pub struct Reply<T> {
+    pub body: T,
+    /// All of it, for `--json`.
+    pub json: Value,
+}
+
+#[derive(Deserialize)]
+pub struct List<T> {
+    pub data: Vec<T>,
+    #[serde(default)]
+    pub has_more: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub id: String,
+    pub model: String,
+    pub session_id: Option<String>,
+    pub status: Status,
+    pub state: String,
+    pub queued: bool,
+    pub error: Option<Error>,
+    pub usage: Option<Usage>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+pub struct Usage {
+    pub prompt_tokens: u64,
+    pub completion_tokens: u64,
+    pub cost: Option<f64>,
+    #[serde(default)]
+    pub estimated: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Envelope {
+    pub error: Error,
+}
+
+/// The bridge's own, or a provider's.
+#[derive(Clone, Deserialize)]
+pub struct Error {
+    pub message: String,
+    #[serde(default)]
+    pub code: Value,
+}
+
+/// A run's `/result`, whether it succeeded or not.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum RunResult {
+    Done { choices: (Choice,) },
+    Failed { error: Partial },
+}
+
+#[derive(Deserialize)]
+pub struct Choice {
+    message: Content,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Content {
+    pub content: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Partial {
+    partial_content: Option<String>,
+}
+
+impl<T: DeserializeOwned> Reply<T> {
+    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
+        let json: Value = serde_json::from_slice(bytes)?;
+        Ok(Self { body: T::deserialize(&json)?, json })
+    }
+
+    pub fn print(&self, as_json: bool, for_people: impl FnOnce(&T) -> io::Result<()>) -> io::Result<()> {
+        if as_json { output::line(&self.json) } else { for_people(&self.body) }
+    }
+}
+
+impl Run {
+    pub fn condition(&self) -> &str {
+        match self.status {
+            Status::Running if self.state == "cancelling" => &self.state,
+            Status::Running if self.queued => "queued",
+            status => status.as_str(),
+        }
+    }
+}
+
+impl RunResult {
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Done { choices: (choice,) } => choice.message.content.as_deref(),
+            Self::Failed { error } => error.partial_content.as_deref(),
+        }
+        .unwrap_or_default()
+    }
+}
+
+impl Error {
+    pub fn into_error(self, status: Option<StatusCode>) -> anyhow::Error {
+        let exit = match (self.code.as_str(), status.map(|status| status.as_u16())) {
+            (Some("run_interrupted"), _) => Exit::Interrupted,
+            (Some("run_cancelled"), _) => Exit::Cancelled,
+            (Some("timeout"), _) => Exit::TimedOut,
+            (Some("admission_rejected" | "executor_saturated"), _) => Exit::Unavailable,
+            (Some("rate_limit_error"), _) | (_, Some(429)) => Exit::RateLimited,
+            (Some("invalid_request_error" | "not_found_error"), _) | (_, Some(400..500)) => Exit::Refused,
+            _ => Exit::Failed,
+        };
+        exit.with(self.message)
+    }
+}

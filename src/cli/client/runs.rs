@@ -1,0 +1,174 @@
+//! `cli-bridge runs`.
+
+use std::io;
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use reqwest::Method;
+use serde::Deserialize;
+
+use super::daemon::Daemon;
+use super::follow::{Follower, WAIT_MS};
+use super::replies::{List, Reply, Run, RunResult, Usage};
+use super::{Common, WithCommon};
+use crate::cli::output::{self, ago, or_dash, span};
+use crate::turn::{Status, now};
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List runs, newest first
+    List(WithCommon<Filter>),
+    /// Show a run, with its answer if it has ended
+    Show(WithCommon<Named>),
+    /// Print a run's answer as it comes, and exit as `ask` does; Ctrl-C leaves it running
+    Follow(WithCommon<Named>),
+    /// Cancel a run, and wait until all that it started is dead
+    Cancel(WithCommon<Named>),
+}
+
+#[derive(Args)]
+pub struct Filter {
+    /// Only those with this status
+    #[arg(long, value_parser = ["running", "done", "error", "cancelled"])]
+    status: Option<String>,
+    /// Only those of this harness
+    #[arg(long, value_name = "NAME")]
+    harness: Option<String>,
+    /// Only those of this session
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+    /// Only those older than this run
+    #[arg(long, value_name = "ID")]
+    after: Option<String>,
+    /// How many
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=500))]
+    limit: u16,
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The run's id
+    #[arg(value_parser = super::daemon::parse_name)]
+    id: String,
+}
+
+#[derive(Deserialize)]
+pub struct Cancellation {
+    pub cancelled: bool,
+    run: Run,
+}
+
+pub async fn run(action: Action) -> Result<()> {
+    match action {
+        Action::List(WithCommon { own, common }) => list(own, &common).await,
+        Action::Show(WithCommon { own, common }) => show(&own.id, &common).await,
+        Action::Follow(WithCommon { own, common }) => {
+            let daemon = common.daemon()?;
+            let open = || daemon.request(Method::GET, &["v1", "runs", &own.id, "events"], &[]);
+            Follower::new(&daemon, &own.id, common.json).follow(open).await
+        }
+        Action::Cancel(WithCommon { own, common }) => {
+            let reply = cancel(&common.daemon()?, &own.id).await?;
+            reply.print(common.json, |it| match it.run.status {
+                Status::Done | Status::Error => output::line(format!("it had ended: {}", it.run.condition())),
+                Status::Running | Status::Cancelled => output::line(it.run.condition()),
+            })?;
+            ensure!(reply.body.run.status != Status::Running, "it has yet to stop");
+            Ok(())
+        }
+    }
+}
+
+pub async fn cancel(daemon: &Daemon, id: &str) -> Result<Reply<Cancellation>> {
+    let wait = [("wait_ms", Some(WAIT_MS.to_string()))];
+    daemon.fetch(daemon.request(Method::POST, &["v1", "runs", id, "cancel"], &wait)).await
+}
+
+pub fn table(runs: &[Run]) -> io::Result<()> {
+    let row = |run: &Run| {
+        let tokens = run.usage.as_ref().map(|it| it.prompt_tokens.saturating_add(it.completion_tokens));
+        let error = run.error.as_ref().filter(|_| run.status == Status::Error);
+        [
+            run.id.clone(),
+            run.condition().into(),
+            run.model.clone(),
+            or_dash(run.session_id.as_ref()),
+            ago(run.started_at),
+            took(run),
+            or_dash(tokens),
+            error.map(|error| shortened(&error.message)).unwrap_or_default(),
+        ]
+    };
+    output::table(
+        ["RUN", "STATUS", "MODEL", "SESSION", "STARTED", "TOOK", "TOKENS", "ERROR"],
+        runs.iter().map(row),
+    )
+}
+
+async fn list(filter: Filter, common: &Common) -> Result<()> {
+    let query = [
+        ("status", filter.status),
+        ("harness", filter.harness),
+        ("session_id", filter.session),
+        ("after", filter.after),
+        ("limit", Some(filter.limit.to_string())),
+    ];
+    let page = common.daemon()?.get::<List<Run>>(&["v1", "runs"], &query).await?;
+    Ok(page.print(common.json, |page| {
+        table(&page.data)?;
+        if let Some(last) = page.data.last().filter(|_| page.has_more) {
+            output::note(format_args!("there are more; add --after {}", last.id));
+        }
+        Ok(())
+    })?)
+}
+
+async fn show(id: &str, common: &Common) -> Result<()> {
+    let daemon = common.daemon()?;
+    let Reply { body: run, json } = daemon.get::<Run>(&["v1", "runs", id], &[]).await?;
+    if common.json {
+        return Ok(output::line(json)?);
+    }
+    let facts = [
+        ("run", Some(run.id.clone())),
+        ("status", Some(run.condition().into())),
+        ("model", Some(run.model.clone())),
+        ("session", run.session_id.clone()),
+        ("started", Some(format!("{} ({})", crate::http::iso_time(run.started_at), ago(run.started_at)))),
+        ("took", Some(took(&run))),
+        ("tokens", run.usage.as_ref().map(tokens)),
+        (
+            "error",
+            run.error.as_ref().map(|it| format!("{}: {}", it.code.as_str().unwrap_or_default(), it.message)),
+        ),
+    ];
+    output::table([""; 2], facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))?;
+    if run.status == Status::Running {
+        return Ok(());
+    }
+    let response = daemon.send(daemon.request(Method::GET, &["v1", "runs", id, "result"], &[])).await?;
+    if response.status() == reqwest::StatusCode::GONE {
+        output::note("its output has expired");
+    } else if let Ok(result) = daemon.read::<RunResult>(response).await
+        && !result.body.text().is_empty()
+    {
+        output::words(&format!("\n{}\n", result.body.text().trim_end_matches('\n')))?;
+    }
+    Ok(())
+}
+
+fn took(run: &Run) -> String {
+    span(run.ended_at.unwrap_or(now()).saturating_sub(run.started_at))
+}
+
+fn tokens(usage: &Usage) -> String {
+    let cost = usage.cost.map(|cost| format!(", ${cost:.4}")).unwrap_or_default();
+    let estimated = if usage.estimated { " (estimated)" } else { "" };
+    format!("{} in, {} out{estimated}{cost}", usage.prompt_tokens, usage.completion_tokens)
+}
+
+/// `show` has all of it.
+fn shortened(message: &str) -> String {
+    const MOST_CHARS: usize = 100;
+    if message.chars().count() > MOST_CHARS { format!("{message:.MOST_CHARS$}…") } else { message.into() }
+}

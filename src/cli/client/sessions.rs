@@ -1,0 +1,137 @@
+//! `cli-bridge sessions`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Subcommand;
+use reqwest::Method;
+use serde::Deserialize;
+
+use super::Common;
+use super::replies::List;
+use crate::cli::exit::Exit;
+use crate::cli::output::{self, ago, or_dash};
+use crate::http::MAX_BODY_MIB;
+use crate::turn::Timestamp;
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// List sessions, latest used first
+    List {
+        /// How many
+        #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=500))]
+        limit: u16,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Forget a session, and delete its scratch directory
+    Delete {
+        /// The session's name
+        #[arg(value_parser = super::daemon::parse_name)]
+        name: String,
+        /// Only on this harness [default: on every one]
+        #[arg(long, value_name = "NAME")]
+        harness: Option<String>,
+        #[command(flatten)]
+        common: Common,
+    },
+    /// Take over another bridge's sessions, from its reply to `GET /v1/sessions?limit=500`
+    Import {
+        /// A file with that JSON, or - for standard input
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        #[command(flatten)]
+        common: Common,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Session {
+    external_id: String,
+    harness: String,
+    turns: u64,
+    last_used_at: Timestamp,
+    cwd: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Deletion {
+    deleted: usize,
+}
+
+#[derive(Deserialize)]
+struct Import {
+    imported: usize,
+    existing: usize,
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Skipped {
+    external_id: String,
+    backend: String,
+    reason: String,
+}
+
+pub async fn run(action: Action) -> Result<()> {
+    match action {
+        Action::List { limit, common } => list(limit, &common).await,
+        Action::Delete { name, harness, common } => delete(&name, harness, &common).await,
+        Action::Import { file, common } => import(&file, &common).await,
+    }
+}
+
+async fn list(limit: u16, common: &Common) -> Result<()> {
+    let query = [("limit", Some(limit.to_string()))];
+    let sessions = common.daemon()?.get::<List<Session>>(&["v1", "sessions"], &query).await?;
+    let row = |it: &Session| {
+        [
+            it.external_id.clone(),
+            it.harness.clone(),
+            it.turns.to_string(),
+            ago(it.last_used_at),
+            or_dash(it.cwd.as_ref()),
+        ]
+    };
+    sessions.print(common.json, |list| {
+        output::table(["SESSION", "HARNESS", "TURNS", "USED", "CWD"], list.data.iter().map(row))
+    })?;
+    if sessions.body.data.len() == usize::from(limit) {
+        output::note(format_args!("these are the latest {limit}; there may be more"));
+    }
+    Ok(())
+}
+
+async fn delete(name: &str, harness: Option<String>, common: &Common) -> Result<()> {
+    let daemon = common.daemon()?;
+    let request = daemon.request(Method::DELETE, &["v1", "sessions", name], &[("backend", harness)]);
+    let reply = daemon.fetch::<Deletion>(request).await?;
+    if reply.body.deleted == 0 {
+        return Err(Exit::Refused.with(format!("there is no such session as {name:?}")));
+    }
+    Ok(reply.print(common.json, |it| output::line(format!("deleted {}", it.deleted)))?)
+}
+
+async fn import(file: &Path, common: &Common) -> Result<()> {
+    let (daemon, mut export) = (common.daemon()?, Vec::new());
+    let mut read = || {
+        let source: Box<dyn Read> =
+            if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
+        // The daemon refuses what is cut short here.
+        source.take((MAX_BODY_MIB << 20) as u64 + 1).read_to_end(&mut export)
+    };
+    read().with_context(|| format!("cannot read {}", file.display()))?;
+    let reply = daemon.fetch::<Import>(daemon.post_json(&["v1", "sessions"], export)).await?;
+    reply.print(common.json, |Import { imported, existing, skipped }| {
+        output::line(format!("imported {imported}; {existing} were here already"))?;
+        let row =
+            |it: &Skipped| ["skipped".into(), it.external_id.clone(), it.backend.clone(), it.reason.clone()];
+        output::table([""; 4], skipped.iter().map(row))
+    })?;
+    ensure!(reply.body.skipped.is_empty(), "{} could not be imported", reply.body.skipped.len());
+    Ok(())
+}

@@ -1,0 +1,165 @@
+//! `cli-bridge status`.
+
+use std::io;
+
+use anyhow::{Result, ensure};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::replies::{List, Run};
+use super::{Common, runs};
+use crate::cli::output::{self, or_dash, span};
+use crate::turn::{Timestamp, now};
+
+const DAYS: u16 = 7;
+const MOST_RUNNING: u16 = 50;
+const MOST_FAILURES: u16 = 5;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    version: String,
+    started_at: Timestamp,
+    admission: Load,
+    upstream_admission: Load,
+    workers: Workers,
+    store: Store,
+}
+
+#[derive(Deserialize)]
+struct Load {
+    active: u64,
+    queued: u64,
+}
+
+#[derive(Deserialize)]
+struct Workers {
+    busy: u64,
+    idle: u64,
+    spare: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Store {
+    bytes: u64,
+    free_bytes: u64,
+}
+
+#[derive(Deserialize)]
+struct Health {
+    status: String,
+    backends: Vec<Backend>,
+}
+
+#[derive(Deserialize)]
+struct Backend {
+    harness: String,
+    state: String,
+    reason: Option<String>,
+    detail: Option<String>,
+    pool: Option<Pool>,
+}
+
+#[derive(Deserialize)]
+struct Pool {
+    size: u64,
+    busy: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Usage {
+    harness: String,
+    outcome: String,
+    runs: u64,
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
+pub async fn run(common: &Common) -> Result<()> {
+    let daemon = common.daemon()?;
+    let with = async |status: &str, limit: u16| {
+        daemon
+            .get::<List<Run>>(
+                &["v1", "runs"],
+                &[("status", Some(status.into())), ("limit", Some(limit.to_string()))],
+            )
+            .await
+    };
+    let status = daemon.get::<Status>(&["v1", "status"], &[]).await?;
+    // It answers 503 with the same body.
+    let health =
+        daemon.read::<Health>(daemon.send(daemon.request(Method::GET, &["health"], &[])).await?).await?;
+    let usage = daemon.get::<List<Usage>>(&["v1", "usage"], &[("days", Some(DAYS.to_string()))]).await?;
+    let (running, failed) = (with("running", MOST_RUNNING).await?, with("error", MOST_FAILURES).await?);
+    if common.json {
+        let [usage, running, failed] = [&usage.json, &running.json, &failed.json].map(|list| &list["data"]);
+        output::line(
+            json!({ "daemon": status.json, "health": health.json, "usage": usage, "running": running, "failed": failed }),
+        )?;
+    } else {
+        print_daemon(&status.body, &daemon.address)?;
+        print_harnesses(&health.body.backends, &usage.body.data)?;
+        for (title, list) in [("Running", &running.body), ("Latest failures", &failed.body)] {
+            if !list.data.is_empty() {
+                output::line(format!(
+                    "\n{title}{}",
+                    if list.has_more { " (`cli-bridge runs list` has more)" } else { "" }
+                ))?;
+                runs::table(&list.data)?;
+            }
+        }
+    }
+    ensure!(health.body.status == "ok", "only echo can answer; `cli-bridge doctor` says what to do");
+    Ok(())
+}
+
+fn print_daemon(status: &Status, address: &str) -> io::Result<()> {
+    let Status { version, started_at, admission: clis, upstream_admission: upstreams, workers, store } =
+        status;
+    let mebibytes = |bytes: u64| bytes.div_ceil(1 << 20);
+    let facts = [
+        ("daemon", format!("{version} at {address}, up {}", span(now() - started_at))),
+        (
+            "runs",
+            format!("{} active, {} queued", clis.active + upstreams.active, clis.queued + upstreams.queued),
+        ),
+        ("workers", format!("{} busy, {} idle, {} spare", workers.busy, workers.idle, workers.spare)),
+        ("store", format!("{} MiB, with {} MiB free", mebibytes(store.bytes), mebibytes(store.free_bytes))),
+    ];
+    output::table([""; 2], facts.map(|(name, value)| [name.into(), value]))
+}
+
+fn print_harnesses(backends: &[Backend], usage: &[Usage]) -> io::Result<()> {
+    let sum = |backend: &Backend, count: fn(&Usage) -> u64| -> u64 {
+        usage.iter().filter(|it| it.harness == backend.harness).map(count).sum()
+    };
+    let is_absent = |it: &&Backend| {
+        it.reason.as_deref() == Some("missing") && it.pool.is_none() && sum(it, |it| it.runs) == 0
+    };
+    let (absent, present): (Vec<_>, Vec<_>) = backends.iter().partition(is_absent);
+    let row = |it: &Backend| {
+        let failed = sum(it, |day| if matches!(&*day.outcome, "done" | "cancelled") { 0 } else { day.runs });
+        [
+            it.harness.clone(),
+            it.reason.as_ref().unwrap_or(&it.state).replace('_', " "),
+            or_dash(it.pool.as_ref().map(|pool| format!("{}/{}", pool.busy, pool.size))),
+            sum(it, |day| day.runs).to_string(),
+            failed.to_string(),
+            sum(it, |day| day.input_tokens).to_string(),
+            sum(it, |day| day.output_tokens).to_string(),
+            it.detail.clone().filter(|_| it.state != "ready").unwrap_or_default(),
+        ]
+    };
+    output::line(format!("\nHarnesses, and their use in {DAYS} days"))?;
+    output::table(
+        ["HARNESS", "STATE", "SLOTS", "RUNS", "FAILED", "TOKENS IN", "OUT", "DETAIL"],
+        present.into_iter().map(row),
+    )?;
+    match Vec::from_iter(absent.iter().map(|it| it.harness.as_str())).join(", ") {
+        names if names.is_empty() => Ok(()),
+        names => output::line(format!("missing: {names}")),
+    }
+}

@@ -1,0 +1,97 @@
+// Keeps the page current while it can be seen, and asks for the bearer when the daemon does.
+
+import { Refusal, call, hasBearer, send, setBearer } from "./api.js";
+import { showFigures, showHarnesses, showRuns, showSessions, showTerminals } from "./board.js";
+import { badge, find, show } from "./dom.js";
+import { offerModels, startPrompt } from "./prompt.js";
+import { DAYS, showUsage } from "./usage.js";
+import { openLinked, refreshViewer, startViewer } from "./viewer.js";
+
+const REFRESH_MS = 2000;
+const RUNS_A_PAGE = 10;
+
+const login = find("#login");
+/** The `after` of each page of runs but the first, up to the one shown. */
+let pages = [];
+let lastRun = null;
+/** The harnesses' states when the models were listed. */
+let offeredFor = null;
+let timer = null;
+let round = 0;
+
+async function refresh() {
+  const own = ++round;
+  clearTimeout(timer);
+  try {
+    const state = await load();
+    if (own === round) await draw(state);
+  } catch (error) {
+    if (own !== round) return;
+    if (error.wantsBearer) return askForBearer();
+    // The run at the edge of a page can expire.
+    if (error.error?.param === "after") pages = [];
+    const problem = error instanceof Refusal ? error.message : "the daemon does not answer";
+    show(find("#connection"), badge(`${problem}; trying again`, "bad"));
+  }
+  if (own === round && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+async function load() {
+  // Alone, so that a wrong bearer is tried only once.
+  const status = await call("v1/status");
+  const query = { limit: RUNS_A_PAGE, status: find("#run-filter").value, after: pages.at(-1) };
+  const [runs, usage, sessions, terminals, health] = await Promise.all([
+    call(`v1/runs?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`),
+    call(`v1/usage?days=${DAYS}`),
+    call("v1/sessions"),
+    call("v1/terminals"),
+    // It answers 503 with the same body.
+    send("health").then((response) => response.json()),
+    refreshViewer(),
+  ]);
+  return { status, runs, usage: usage.data, sessions: sessions.data, terminals: terminals.data, health };
+}
+
+async function draw({ status, runs, usage, sessions, terminals, health }) {
+  const [now, wasHidden] = [Date.parse(health.ts), find("#board").hidden];
+  [login.hidden, find("#board").hidden] = [true, false];
+  show(find("#connection"), health.status === "ok" ? badge("ready", "good") : badge("only echo can answer", "busy"));
+  showFigures(status, usage, now);
+  showRuns(runs.data);
+  lastRun = runs.last_id;
+  [find("#newer-runs").hidden, find("#older-runs").hidden] = [!pages.length, !runs.has_more];
+  showUsage(usage, now);
+  showHarnesses(health.backends);
+  showSessions(sessions);
+  showTerminals(terminals);
+  if (wasHidden) openLinked(refresh);
+  const states = health.backends.map((it) => `${it.state} ${it.models}`).join();
+  if (states !== offeredFor) await offerModels();
+  offeredFor = states;
+}
+
+function askForBearer() {
+  [login.hidden, find("#board").hidden] = [false, true];
+  show(find("#connection"));
+  show(find("#login .problem"), hasBearer() ? "That is not the bearer." : "");
+  login.elements.bearer.focus();
+}
+
+function turnTo(cursors) {
+  pages = cursors;
+  refresh();
+}
+
+login.addEventListener("submit", (event) => {
+  event.preventDefault();
+  setBearer(login.elements.bearer.value);
+  login.reset();
+  refresh();
+});
+find("#run-filter").addEventListener("change", () => turnTo([]));
+find("#older-runs").addEventListener("click", () => turnTo([...new Set([...pages, lastRun])]));
+find("#newer-runs").addEventListener("click", () => turnTo(pages.slice(0, -1)));
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+startViewer(refresh);
+startPrompt(refresh);
+refresh();

@@ -1,0 +1,55 @@
+//! `/ui`: the status page. It is a client of the API like any other.
+
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::response::{IntoResponse, Response};
+
+use super::error::{ApiError, Result};
+use super::extract::Id;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!($name))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "api.js",
+    "board.js",
+    "dom.js",
+    "icon.svg",
+    "main.js",
+    "output.js",
+    "prompt.js",
+    "style.css",
+    "usage.js",
+    "viewer.js",
+    "words.js"
+];
+
+pub async fn page() -> Response {
+    reply("text/html; charset=utf-8", include_str!("index.html"))
+}
+
+pub async fn file(Id(name): Id) -> Result<Response> {
+    let found = FILES.iter().find(|(known, _)| *known == name);
+    let (_, text) =
+        found.ok_or_else(|| ApiError::not_found("the status page has no such file; it is at /ui"))?;
+    let media_type = match name.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok(reply(media_type, text))
+}
+
+fn reply(media_type: &'static str, text: &'static str) -> Response {
+    let headers = [
+        (CONTENT_TYPE, media_type),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // An upgrade changes the files and not their names.
+        (CACHE_CONTROL, "no-cache"),
+    ];
+    (headers, text).into_response()
+}

@@ -1,0 +1,158 @@
+//! `ask`, and the nightly job that the manual builds on it.
+
+use rustix::process::Signal;
+
+use super::*;
+use crate::support::{is_alive, signal};
+
+#[test]
+fn a_prompt_comes_from_arguments_and_standard_input_and_stays_text() {
+    let bridge = start("");
+    let ask = |args: &[&str], input: &[u8]| {
+        run_with_input(&bridge.setup, &[&["ask", "echo"], args].concat(), input)
+    };
+    assert_eq!(ask(&["two", "words"], b"").ok(), "two words\n");
+    assert_eq!(ask(&[], "\u{feff}é \x1b[2J $(id)\r\n".as_bytes()).ok(), "é \x1b[2J $(id)\r\n");
+    assert_eq!(ask(&["review:"], b"a diff\n").ok(), "review:\n\na diff\n");
+    assert_eq!(ask(&["--", "--help"], b"").ok(), "--help\n");
+    assert_eq!(ask(&["--json", "-"], b"hi").json()["choices"][0]["message"]["content"], "hi");
+    ask(&[], b" \n").fails(2, "there is no prompt");
+    ask(&[], b"\xff").fails(2, "not UTF-8");
+    ask(&[], &vec![b'x'; 33 << 20]).fails(2, "limit of 32 MiB");
+    ask(&["hi", "--timeout", "soon"], b"").fails(2, "--timeout");
+}
+
+#[test]
+fn a_session_keeps_its_directory_and_a_run_id_runs_once() {
+    let bridge = start("");
+    bridge.setup.write("project/file", "");
+    let ask = |args: &[&str]| run(&bridge.setup, &[&["ask", "sh", "--session", "a/b c"], args].concat());
+    for _ in 0..2 {
+        assert_eq!(ask(&["say $(ls)", "--cwd", "project", "--run-id", "r"]).ok(), "file \n");
+    }
+    ask(&["say other", "--run-id", "r"]).fails(2, "belongs to a different request");
+    assert_eq!(ask(&["say $(ls) again"]).ok(), "file again \n");
+    assert_eq!(bridge.prompts().len(), 2);
+}
+
+#[test]
+fn it_rides_through_a_crash_and_a_stop_by_either_way_in() {
+    let mut bridge = start("");
+    let url = bridge.url.clone();
+    for way in [&[][..], &["--url", &url]] {
+        let mut client = Client::start(
+            &bridge.setup,
+            &[&["ask", "sh", "say a; hold; say b; hold; say c"], way].concat(),
+            b"",
+        );
+        client.word();
+        bridge.restart();
+        bridge.open_gate();
+        client.word();
+        bridge.stop(Signal::TERM);
+        bridge.open_gate();
+        bridge.restart();
+        assert_eq!(client.end().ok(), "a b c \n");
+    }
+    assert_eq!(bridge.prompts().len(), 2);
+}
+
+#[test]
+fn ctrl_c_cancels_what_ask_began_but_not_what_is_followed() {
+    let bridge = start("");
+    let mut asker = Client::start(&bridge.setup, &["ask", "sh", "detach; hold", "--run-id", "r"], b"");
+    let started = asker.word().parse().unwrap();
+    let mut follower = Client::start(&bridge.setup, &["runs", "follow", "r"], b"");
+    follower.word();
+    signal(follower.child.id(), Signal::INT);
+    follower.child.wait().unwrap();
+    assert_eq!(bridge.get("/v1/runs/r").body["cancelRequestedAt"], Value::Null);
+
+    signal(asker.child.id(), Signal::INT);
+    asker.end().fails(130, "the run was cancelled");
+    assert!(!is_alive(started));
+    assert_eq!(bridge.get("/v1/runs/r").body["status"], "cancelled");
+}
+
+#[test]
+fn each_kind_of_failure_has_its_exit_code_and_keeps_the_output_so_far() {
+    let mut bridge = start("[admission]\nmax_active = 1\nmax_queue = 0");
+    let ask = |args: &[&str]| run(&bridge.setup, &[&["ask"], args].concat());
+    assert_eq!(ask(&["sh", "say part; exit 3"]).fails(1, "exited"), "part \n");
+    ask(&["nothing/known", "hi"]).fails(2, "no backend matches");
+    ask(&["claude", "hi"]).fails(1, "claude");
+    ask(&["sh", "hold", "--timeout", "200ms"]).fails(124, "");
+
+    let mut client = Client::start(&bridge.setup, &["ask", "sh", "say part; hold", "--run-id", "r"], b"");
+    client.word();
+    ask(&["echo", "hi"]).fails(5, "nothing was started");
+    bridge.power_off();
+    bridge.restart();
+    assert_eq!(client.end().fails(3, ""), "part \n");
+    assert_eq!(run(&bridge.setup, &["runs", "follow", "r"]).fails(3, ""), "part \n");
+    assert!(run(&bridge.setup, &["runs", "follow", "r", "--json"]).fails(3, "").contains("run_interrupted"));
+    bridge.crash();
+    run(&bridge.setup, &["ask", "echo", "hi"]).fails(5, "no daemon answers");
+}
+
+#[test]
+fn an_answer_is_whole_when_its_first_events_are_no_longer_kept() {
+    let bridge = start("[runs]\nmax_replay_deltas = 2");
+    bridge.chat("sh", "say a b c d e").run("r").send().answer();
+    assert_eq!(run(&bridge.setup, &["runs", "follow", "r"]).ok(), "a b c d e \n");
+}
+
+#[test]
+fn by_its_port_it_needs_the_bearer_which_it_takes_from_the_settings() {
+    let bridge = start("[http]\nbearer = 'sesame'");
+    let url = format!("{}/v1/", bridge.url);
+    assert_eq!(run(&bridge.setup, &["ask", "echo", "hi", "--url", &url]).ok(), "hi\n");
+    let stranger = Setup::new("").with_own_port();
+    run(&stranger, &["ask", "echo", "hi", "--url", &url]).fails(2, "BRIDGE_BEARER");
+    let elsewhere = stranger.env("BRIDGE_BEARER", "sesame").env("BRIDGE_PORT", bridge.setup.port.to_string());
+    assert_eq!(run(&elsewhere, &["ask", "echo", "hi"]).ok(), "hi\n");
+}
+
+#[test]
+fn the_manuals_nightly_job_retries_only_what_is_safe() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("").with_own_port()) else { return };
+    let mut bridge = setup.start();
+    run(&bridge.setup, &["ask", "claude", "@@limit 3600"]).fails(4, "");
+
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/command-line.md")).unwrap();
+    let recipe = manual.split("```").find_map(|block| block.strip_prefix("sh\n#!/bin/sh\n")).unwrap();
+    // Its clock stands still, and its pauses are only noted.
+    let script = bridge
+        .setup
+        .write("nightly", &format!("date() {{ echo $DAY; }}\nsleep() {{ echo $1 >>pauses; }}\n{recipe}"));
+    let path = format!("{}:/usr/bin:/bin", bridge.setup.binary.parent().unwrap().display());
+    bridge.setup.wrapper = &["sh", "-c", r#"exec sh "$@""#];
+    let project = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
+    let mut job = bridge.setup.command();
+    job.arg(script).arg(&project).env("PATH", path).stdout(Stdio::piped()).stderr(Stdio::piped());
+    bridge.setup.wrapper = &[];
+    let mut night = |day: &str, task: &str| {
+        std::fs::write(project.join("nightly.md"), task).unwrap();
+        Client { child: job.env("DAY", day).spawn().unwrap(), output: Vec::new() }
+    };
+
+    let before = model.requests().len();
+    for _ in 0..2 {
+        assert_eq!(night("1", "@@say all well").end().ok(), "all well\n");
+    }
+    assert_eq!(model.requests().len(), before + 1);
+
+    let mut interrupted = night("2", "@@hold");
+    interrupted.word();
+    bridge.power_off();
+    bridge.restart();
+    interrupted.end().fails(3, "");
+    night("2", "@@hold").end().fails(3, "");
+    assert_eq!((model.requests().len(), bridge.setup.read("pauses")), (before + 2, String::new()));
+
+    night("3", "@@limit 3600").end().fails(4, "");
+    assert_eq!(bridge.get("/v1/runs/nightly-3-3").body["error"]["code"], "rate_limit_error");
+    assert_eq!(bridge.setup.read("pauses").lines().count(), 2);
+}
