@@ -11,12 +11,15 @@ mod http;
 mod socket;
 
 mod checkup;
+
 mod runs;
+
 mod sessions;
 
-mod cad;
 mod executor;
 mod terminal;
+
+mod cad;
 mod upstream;
 
 mod pane;
@@ -30,6 +33,7 @@ mod harness;
 mod store;
 
 mod config;
+
 mod turn;
 
 pub use cli::main;

@@ -22,7 +22,9 @@ use crate::{daemon, pane, worker};
 
 /// Serves the coding CLIs you already pay for as an OpenAI-compatible API.
 ///
-/// With no subcommand, it runs `serve`.
+/// With no subcommand, it runs `serve`. Settings come from cli-bridge/config.toml under ~/.config or /etc, a .env file,
+/// and variables such as BRIDGE_PORT and BRIDGE_BEARER. State is kept in ~/.local/state/cli-bridge, or for the system
+/// service in /var/lib/cli-bridge.
 #[derive(Parser)]
 #[command(version, args_conflicts_with_subcommands = true)]
 struct Arguments {
@@ -38,7 +40,7 @@ enum Command {
     Serve(Flags),
     #[command(flatten)]
     Client(client::Command),
-    /// Sit down at a terminal; Ctrl-B D leaves it running
+    /// Sit down at a terminal; Ctrl-B and then d leaves it running
     Attach {
         /// A session of the terminal protocol, or of the harness claude-tui
         name: Option<String>,
@@ -64,7 +66,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
     /// Print the man page, as for `cli-bridge man | man -l -`
     Man,
-    /// Own one CLI process (started by the daemon)
+    #[command(hide = true)]
     Worker,
     #[command(hide = true)]
     FunctionRelay { socket: PathBuf },
@@ -76,7 +78,8 @@ enum Command {
     PaneHook,
     #[command(hide = true)]
     PaneEditor { file: PathBuf },
-    /// Speak ACP and repeat each prompt (the agent behind `echo/`)
+    /// The agent behind `echo/`
+    #[command(hide = true)]
     EchoAgent,
 }
 
@@ -98,7 +101,10 @@ fn settings(sources: Sources) -> Result<Settings> {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(flags) => daemon::run(&flags),
-        Command::Attach { name, sources } => attach::run(name.as_deref(), &settings(sources)?),
+        Command::Attach { name, sources } => attach::run(
+            name.as_deref(),
+            &Settings::load_for_a_client(&Flags { sources, ..Flags::default() })?,
+        ),
         Command::Client(command) => client::run(command),
         Command::Completions { shell } => Ok(io::stdout().write_all(&manual::completions(shell))?),
         Command::Man => Ok(io::stdout().write_all(&manual::page()?)?),
@@ -110,6 +116,9 @@ fn run(command: Command) -> Result<()> {
             let settings =
                 if file_only { Settings::load_file_alone(&flags, &home) } else { Settings::load(&flags) }?;
             daemon::check(&settings)?;
+            if !file_only {
+                daemon::check_address(&settings.http)?;
+            }
             settings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             let harnesses = Vec::from_iter(settings.harnesses.iter().map(|harness| harness.name.as_str()));
             Ok(writeln!(io::stdout(), "the settings are valid; harnesses: {}", harnesses.join(", "))?)

@@ -147,7 +147,14 @@ impl Settings {
     fn from_sources(flags: &Flags, env: &Env, working_dir: &Path, secrets: Secrets) -> Result<Self> {
         let paths = Paths::new(working_dir, env);
         let dotenv_path = flags.sources.env_file.clone().or_else(|| paths.env_file());
-        let dotenv = dotenv_path.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
+        let dotenv = match &dotenv_path {
+            None => Env::new(),
+            // A client is run in any project, whose file must neither stop it nor send its prompt elsewhere.
+            Some(path) if secrets == Secrets::BearerAlone && flags.sources.env_file.is_none() => {
+                env_file::read_one(path, "BRIDGE_DATA_DIR")
+            }
+            Some(path) => env_file::read(path)?,
+        };
 
         let settings_file = flags.sources.config.clone().or_else(|| paths.settings_file());
         let mut layers = Layers::from_file(settings_file.as_deref())?;

@@ -61,9 +61,15 @@ pub fn resolve(settings: &config::Http) -> Result<Vec<SocketAddr>> {
     Ok(addresses.with_context(|| format!("http.host: cannot resolve {host:?}"))?.collect())
 }
 
-async fn bind_http(settings: &config::Http) -> Result<TcpListener> {
+/// The addresses, if the daemon would listen on them.
+pub fn check_address(settings: &config::Http) -> Result<Vec<SocketAddr>> {
     let addresses = resolve(settings)?;
     addresses.iter().try_for_each(|address| check_exposure(*address, settings))?;
+    Ok(addresses)
+}
+
+async fn bind_http(settings: &config::Http) -> Result<TcpListener> {
+    let addresses = check_address(settings)?;
     let config::Http { host, port, .. } = settings;
     let bound = TcpListener::bind(&addresses[..]).await;
     bound

@@ -5,27 +5,28 @@ mod inherited;
 mod listeners;
 pub mod logging;
 mod notify;
+mod offline;
 mod state_dir;
 mod stdio;
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub use listeners::resolve as http_addresses;
+pub use listeners::{check_address, resolve as http_addresses};
+pub use offline::{check, examine, probe_harnesses, restore_database};
 
 use crate::cad::Renderer;
-use crate::checkup::{self, Check, Checkup};
+use crate::checkup::Checkup;
 use crate::config::{self, Flags, Settings};
-use crate::executor::{Executor, Pools, Readiness, Verdict};
+use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
 use crate::http::{self, Api, Guards};
 use crate::runs::Runs;
 use crate::sessions::Sessions;
-use crate::store::{self, Database, Store};
+use crate::store::{Database, Store};
 use crate::terminal::{Events, Places, Terminals};
 use crate::turn::now;
 use crate::upstream::Upstreams;
@@ -42,40 +43,6 @@ pub fn run(flags: &Flags) -> Result<()> {
         inherited.turn_away_waiting_clients();
     }
     served
-}
-
-/// Puts back the copy of the database that this version can use. Returns what it did.
-pub fn restore_database(state_dir: PathBuf) -> Result<String> {
-    anyhow::ensure!(
-        state_dir.is_dir(),
-        "there is no {}; name the directory with --state-dir",
-        state_dir.display()
-    );
-    let state = StateDir::lock(state_dir)?;
-    store::restore(&state.database())
-}
-
-/// What the daemon would refuse in these settings, short of using the state or a socket.
-pub fn check(settings: &Settings) -> Result<()> {
-    Catalog::new(settings.harnesses.clone())?;
-    Guards::new(&settings.http).map(drop)
-}
-
-/// What a daemon with these settings would find, run by this user.
-pub fn probe_harnesses(settings: Settings) -> Result<Vec<Verdict>> {
-    let (catalog, dir) = (Catalog::new(settings.harnesses)?, tempfile::tempdir()?);
-    let readiness = Readiness::new(&catalog, &Pools::new(), settings.health, dir.path().to_owned());
-    Ok(tokio::runtime::Runtime::new()?.block_on(readiness.fresh_verdicts()))
-}
-
-/// The checks that a daemon with these settings would make, run by this user. Nothing is started or changed.
-pub fn examine(settings: Settings) -> Result<Vec<Check>> {
-    check(&settings)?;
-    let mut checks = Checkup::new(&settings, state_dir::database_in(&settings.state_dir)).of_machine();
-    let upstreams = Upstreams::new(settings.upstreams.clone(), settings.health);
-    let listings = tokio::runtime::Runtime::new()?.block_on(upstreams.listings(true));
-    checks.extend(checkup::of_backends(&probe_harnesses(settings)?, &listings));
-    Ok(checks)
 }
 
 fn load_and_serve(flags: &Flags, inherited: &Inherited) -> Result<()> {

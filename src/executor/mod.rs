@@ -150,6 +150,16 @@ impl Executor {
         keys_in(&self.nursery.dir).await
     }
 
+    /// Those that never had a run.
+    pub async fn unused_workers(&self) -> io::Result<Vec<String>> {
+        let (mut names, dir) = (self.workers().await?, self.nursery.dir.clone());
+        crate::process::blocking(move || {
+            names.retain(|name| !Home(dir.join(name)).spool().exists());
+            Ok(names)
+        })
+        .await
+    }
+
     pub async fn census(&self) -> io::Result<Census> {
         let all = self.workers().await?.len();
         let (idle, spare) =

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -30,7 +30,13 @@ pub struct Spares {
 struct Stock {
     /// What the last new conversation needed. A scratch `cwd` is left empty.
     wanted: Option<Arc<Spare>>,
-    ready: Vec<(Arc<Spare>, Worker)>,
+    ready: Vec<Ready>,
+}
+
+struct Ready {
+    spare: Arc<Spare>,
+    worker: Worker,
+    since: Instant,
 }
 
 impl Spares {
@@ -67,11 +73,11 @@ impl Spares {
         }
         let found =
             stock.ready.iter().position(|ready| is_new && self.is_wanted(stock.wanted.as_deref(), ready))?;
-        Some(stock.ready.remove(found).1)
+        Some(stock.ready.remove(found).worker)
     }
 
     pub fn count_ready(&self) -> usize {
-        self.stock().ready.iter().filter(|(_, worker)| worker.is_linked()).count()
+        self.stock().ready.iter().filter(|ready| ready.worker.is_linked()).count()
     }
 
     /// Call once a turn is under way, since a CLI that starts beside it would slow its first token.
@@ -126,7 +132,7 @@ impl Spares {
                 spare.launch.cwd = workspaces.join(worker.name());
             }
             worker.prepare(spare);
-            self.stock().ready.push((Arc::clone(&wanted), worker));
+            self.stock().ready.push(Ready { spare: Arc::clone(&wanted), worker, since: Instant::now() });
         }
         Ok(())
     }
@@ -139,16 +145,19 @@ impl Spares {
         Some(Arc::new(Spare { launch: launch.await.ok()?, make_cwd: true, turn: Turn::default() }))
     }
 
-    fn is_wanted(&self, wanted: Option<&Spare>, (spare, worker): &(Arc<Spare>, Worker)) -> bool {
+    fn is_wanted(&self, wanted: Option<&Spare>, Ready { spare, worker, since }: &Ready) -> bool {
         let fixed = self.fixed_at_start;
         worker.is_linked()
+            && since.elapsed() < RENEWAL_TIME
             && wanted.is_some_and(|wanted| {
-                wanted.launch == spare.launch && fixed(&wanted.turn) == fixed(&spare.turn)
+                // A CLI that was started with a model cannot say which one it would have chosen.
+                let has_other_model = wanted.turn.model.is_none() && spare.turn.model.is_some();
+                !has_other_model && wanted.launch == spare.launch && fixed(&wanted.turn) == fixed(&spare.turn)
             })
     }
 
-    fn retire(&self, is_unwanted: impl Fn(&(Arc<Spare>, Worker)) -> bool) {
-        for (_, worker) in self.stock().ready.extract_if(.., |ready| is_unwanted(ready)) {
+    fn retire(&self, is_unwanted: impl Fn(&Ready) -> bool) {
+        for Ready { worker, .. } in self.stock().ready.extract_if(.., |ready| is_unwanted(ready)) {
             tokio::spawn(worker.retire());
         }
     }

@@ -20,7 +20,8 @@ pub async fn delete_of_dirs(harness: &Arc<Harness>, mut names: Vec<String>) {
     delete_files(harness, names, 1).await;
 }
 
-pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) {
+/// `false` if the CLI could not be asked, as in the middle of its upgrade.
+pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) -> bool {
     // Each is the CLI's own word. A short one would match other names, and an odd one could be taken for a flag.
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     ids.retain(|id| id.len() >= 24 && !id.starts_with('-') && id.bytes().all(is_plain));
@@ -29,10 +30,12 @@ pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) {
         for id in &ids {
             if let Err(error) = ask_to_delete(Arc::clone(harness), id).await {
                 tracing::warn!("cannot ask {} to delete its session {id}: {error}", harness.name());
+                return false;
             }
         }
     }
     delete_files(harness, ids.iter().map(|id| (transcripts.mark)(id)).collect(), DEEPEST).await;
+    true
 }
 
 /// It may well fail for a session that it never saved.

@@ -37,6 +37,7 @@ use tower_http::timeout::RequestBodyTimeoutLayer;
 pub use extract::MAX_BODY_MIB;
 pub use guard::Guards;
 pub use health::{Backend, Reason, iso_time};
+pub use runs::MAX_WAIT_MS;
 pub use server::{Listener, Server};
 
 use crate::cad::Renderer;
@@ -104,7 +105,7 @@ pub fn router(api: Arc<Api>, guards: Guards) -> Router {
         .route("/v1/runs/{id}/cancel", post(runs::cancel))
         .route("/v1/runs/{id}/events", get(runs::events))
         .route("/v1/runs/{id}/result", get(runs::result))
-        .route("/v1/sessions", get(sessions::list).post(sessions::import))
+        .route("/v1/sessions", get(sessions::list).post(sessions::import::import))
         .route("/v1/sessions/{*id}", delete(sessions::delete))
         .route("/v1/status", get(status::status))
         .route("/v1/terminals", get(terminals::list))

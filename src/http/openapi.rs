@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::http::StatusCode;
+use utoipa::openapi::header::HeaderBuilder;
 use utoipa::openapi::path::{Operation, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, AllOfBuilder, Content, Ref, RefOr, Response};
@@ -20,8 +21,21 @@ use super::{
 };
 
 const TURN_ROUTES: [&str; 3] = ["/v1/chat/completions", "/v1/responses", "/v1/messages"];
-const TURN_HEADERS: [(&str, &str); 2] =
-    [("X-Run-Id", "The same as `run_id`"), ("X-Session-Id", "The same as `session_id`")];
+/// The routes that take each, its name and its meaning.
+const REQUEST_HEADERS: [(&[&str], &str, &str); 3] = [
+    (&TURN_ROUTES, "X-Run-Id", "The same as `run_id`"),
+    (&TURN_ROUTES, "X-Session-Id", "The same as `session_id`"),
+    (
+        &["/v1/chat/completions", "/v1/runs/{id}/events"],
+        "Last-Event-ID",
+        "Resumes a run's stream after this event",
+    ),
+];
+const RUN_HEADERS: [(&str, &str); 3] = [
+    ("X-Run-Id", "The run's id"),
+    ("X-Run-Request-Digest", "What the id is bound to"),
+    ("X-Session-Resumed", "Whether the CLI continued its session, if that is known yet"),
+];
 
 #[derive(OpenApi)]
 #[openapi(
@@ -30,7 +44,7 @@ const TURN_HEADERS: [(&str, &str); 2] =
         responses::create, responses::show, responses::cancel, responses::delete,
         messages::create, messages::count_tokens,
         runs::list, runs::show, runs::cancel, runs::events, runs::result,
-        sessions::list, sessions::delete, sessions::import,
+        sessions::list, sessions::delete, sessions::import::import,
         models::list, models::show, profiles::list, profiles::show,
         images::generate, cad::render,
         health::health, status::index, status::status, status::usage, status::checks,
@@ -59,9 +73,12 @@ pub async fn document() -> Json<openapi::OpenApi> {
         for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
             name(operation);
             add_errors(operation);
-            if TURN_ROUTES.contains(&path.as_str()) {
+            if path == "/health" {
+                operation.responses.responses.remove("401");
+            } else if TURN_ROUTES.contains(&path.as_str()) {
                 add_common_fields(operation);
             }
+            add_headers(path, operation);
         }
     }
     Json(document)
@@ -97,15 +114,30 @@ fn add_common_fields(operation: &mut Operation) {
             |own| AllOfBuilder::new().item(Ref::from_schema_name(CommonFields::name())).item(own).into();
         content.schema = content.schema.take().map(both);
     }
-    let header = |(name, meaning)| {
+}
+
+fn add_headers(path: &str, operation: &mut Operation) {
+    for (_, name, meaning) in REQUEST_HEADERS.into_iter().filter(|(routes, ..)| routes.contains(&path)) {
         let header = ParameterBuilder::new().parameter_in(ParameterIn::Header).name(name);
-        header
+        let header = header
             .required(openapi::Required::False)
             .description(Some(meaning))
-            .schema(Some(String::schema()))
-            .build()
-    };
-    operation.parameters.get_or_insert_default().extend(TURN_HEADERS.map(header).map(RefOr::T));
+            .schema(Some(String::schema()));
+        operation.parameters.get_or_insert_default().push(header.build().into());
+    }
+    let is_of_a_run = TURN_ROUTES.contains(&path) || path.starts_with("/v1/runs/");
+    for (status, response) in operation.responses.responses.iter_mut().filter(|_| is_of_a_run) {
+        let RefOr::T(response) = response else { continue };
+        let headers = match status.as_str() {
+            "200" => &RUN_HEADERS[..],
+            "202" | "429" | "503" => &[("Retry-After", "In seconds, if it is known")],
+            _ => &[],
+        };
+        for (name, meaning) in headers {
+            let header = HeaderBuilder::new().schema(Some(String::schema())).description(Some(*meaning));
+            response.headers.insert(name.to_string(), header.build().into());
+        }
+    }
 }
 
 fn undescribed(status: u16) -> (String, RefOr<Response>) {

@@ -289,7 +289,7 @@ impl Course {
 
     fn ending(&self, outcome: Outcome) -> Ending {
         let at = now();
-        let after = |wait: Duration| (at + clock::skew()).saturating_add(clock::millis(wait));
+        let after = |wait: Duration| clock::steady(at).saturating_add(clock::millis(wait));
         let replay_expires_at = after(self.runs.settings.replay_retention.get());
         let identity_expires_at = after(self.runs.settings.identity_retention.get()).max(replay_expires_at);
         Ending { outcome, at, replay_expires_at, identity_expires_at }

@@ -140,6 +140,13 @@ impl Runs {
         accepted.await.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
     }
 
+    /// Returns once no request is in the middle of binding this id.
+    pub async fn claim_settled(&self, id: &str) {
+        if let Some(claim) = self.claims.get(id) {
+            drop(claim.turn.lock().await);
+        }
+    }
+
     async fn reattach(
         self: &Arc<Self>,
         id: &str,

@@ -15,6 +15,7 @@ impl Runs {
     /// Takes up every unfinished run and every worker left behind. Call it once, before any request.
     pub async fn recover(self: &Arc<Self>) -> Result<usize> {
         let unfinished = self.store.unfinished_runs().await?;
+        self.sessions.keep_strays().await?;
         let mut idle = self.executor.workers().await.context("cannot list the workers")?;
         idle.retain(|name| unfinished.iter().all(|run| run.progress.worker.as_ref() != Some(name)));
         let sessions = self.store.sessions_of_workers(idle.clone()).await?;
@@ -54,6 +55,9 @@ impl Runs {
             self.settings.replay_retention.get().clamp(Duration::from_millis(200), Duration::from_secs(60));
         let (runs, sessions) = (Arc::clone(self), Arc::clone(&self.sessions));
         tokio::spawn(async move {
+            while let failed @ Err(_) = runs.sessions.keep_strays_of_pools().await {
+                rest_after(failed, period).await;
+            }
             loop {
                 rest_after(runs.sweep().await, period).await;
             }

@@ -9,18 +9,27 @@ use rusqlite::Connection;
 
 use super::open::{LATEST_SCHEMA, connect, read_version};
 
+const PARTIAL: &str = ".partial";
+
 pub fn copy(connection: &Connection, database: &Path, schema: usize) -> Result<()> {
-    let partial = beside(database, ".partial");
+    let partial = beside(database, PARTIAL);
     write_copy(connection, &partial)?.sync_all()?;
     Ok(fs::rename(partial, copy_of(database, schema))?)
 }
 
 /// The database at one moment, in a file with no name. Take one at a time. Blocks.
 pub fn snapshot(database: &Path) -> Result<File> {
-    let partial = beside(database, ".partial");
+    let partial = beside(database, PARTIAL);
     let copy = write_copy(&connect(database)?, &partial);
     let removed = fs::remove_file(partial);
     copy.and_then(|copy| Ok(removed.map(|()| copy)?))
+}
+
+/// What a daemon leaves if it dies during a copy.
+pub fn remove_partial(database: &Path) {
+    for suffix in [PARTIAL, &format!("{PARTIAL}-journal")] {
+        let _ = fs::remove_file(beside(database, suffix));
+    }
 }
 
 fn write_copy(connection: &Connection, path: &Path) -> Result<File> {

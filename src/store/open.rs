@@ -24,6 +24,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0006_links_and_responses.sql")),
     M::up(include_str!("../../migrations/0007_retention.sql")),
     M::up(include_str!("../../migrations/0008_usage.sql")),
+    M::up(include_str!("../../migrations/0009_strays.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
@@ -60,6 +61,7 @@ impl Database {
     fn migrate_and_start(&self) -> Result<Store> {
         // SQLite gives its side files the mode of the main one.
         OpenOptions::new().create(true).append(true).mode(0o600).open(&self.0)?;
+        backup::remove_partial(&self.0);
         let mut writer = connect(&self.0)?;
         if let schema @ 1..LATEST_SCHEMA =
             writer.pragma_query_value(None, "user_version", |row| row.get(0))?
@@ -74,7 +76,9 @@ impl Database {
             "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 134217728;
              PRAGMA secure_delete = ON;",
         )?;
-        clock::resume(writer.query_row("SELECT clock_skew FROM bridge", [], |row| row.get(0))?);
+        let (skew, swept_at) =
+            writer.query_row("SELECT clock_skew, swept_at FROM bridge", [], |row| row.try_into())?;
+        clock::resume(skew, swept_at);
         let checkpointer = connect(&self.0)?;
         // It holds up the writer while it waits for a reader, such as a backup.
         checkpointer.busy_timeout(Duration::from_millis(200))?;

@@ -40,6 +40,8 @@ impl Store {
             connection.execute(&format!("DELETE FROM responses WHERE run {THOSE}"), [&outputs])?;
             let identities = expired("identity_expires_at")?;
             connection.execute(&format!("DELETE FROM runs WHERE num {THOSE}"), [&identities])?;
+            // Only hourly, so that an idle daemon leaves the disk alone.
+            connection.execute("UPDATE bridge SET swept_at = ?1 WHERE swept_at < ?1 - 3600000", [now])?;
             // It frees one page for each row that is read.
             connection.prepare("PRAGMA incremental_vacuum(4096)")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
             Ok(outputs.0.len().max(identities.0.len()) == SWEEP_ROWS)
@@ -52,14 +54,24 @@ impl Store {
         let sql = "SELECT value FROM json_each(?)
                    WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value AND (session IS NULL OR ended_at IS NULL))
                      AND NOT EXISTS (SELECT 1 FROM sessions WHERE workspace = value)
-                     AND value NOT IN (SELECT workspace FROM terminals)";
+                     AND value NOT IN (SELECT workspace FROM terminals)
+                     AND value NOT IN (SELECT name FROM stray_workspaces)";
         self.read(move |connection| {
             connection.prepare(sql)?.query_map([Json(workspaces)], |row| row.get(0))?.collect()
         })
         .await
     }
 
-    /// Deletes some of the named sessions, and all the reaped terminals, that were last used before `expiry`.
+    /// They then count as used until they expire.
+    pub async fn note_strays(&self, workspaces: Vec<String>, now: Timestamp) -> Result<()> {
+        let sql = "INSERT OR IGNORE INTO stray_workspaces SELECT value, ? FROM json_each(?)";
+        self.write(Committed, move |connection| {
+            connection.execute(sql, params![now, Json(workspaces)]).map(drop)
+        })
+        .await
+    }
+
+    /// Deletes some of the named sessions, and all the reaped terminals and strays, from before `expiry`.
     pub async fn expire_sessions(&self, expiry: Timestamp) -> Result<Vec<Conversation>> {
         let sql = "DELETE FROM sessions WHERE num IN (
                      SELECT num FROM sessions WHERE NOT is_implicit AND idle_since < ?
@@ -71,6 +83,7 @@ impl Store {
                 "DELETE FROM terminals WHERE is_reaped AND pane IS NULL AND active_at < ?",
                 [expiry],
             )?;
+            connection.execute("DELETE FROM stray_workspaces WHERE found_at < ?", [expiry])?;
             let conversation = |row: &Row<'_>| Ok(Conversation { harness: row.get(0)?, name: row.get(1)? });
             connection.prepare_cached(sql)?.query_map(params![expiry, SWEEP_ROWS], conversation)?.collect()
         })
@@ -78,13 +91,13 @@ impl Store {
     }
 
     /// Some of those whose session is gone, or that never had one.
-    pub async fn orphaned_transcripts(&self) -> Result<Vec<Transcript>> {
-        let sql = "SELECT harness, cli_session, worker FROM transcripts WHERE session IS NULL LIMIT ?";
+    pub async fn orphaned_transcripts(&self, harness: String) -> Result<Vec<Transcript>> {
+        let sql = "SELECT harness, cli_session, worker FROM transcripts WHERE session IS NULL AND harness = ? LIMIT ?";
         self.read(move |connection| {
             let transcript = |row: &Row<'_>| {
                 Ok(Transcript { harness: row.get(0)?, cli_session: row.get(1)?, worker: row.get(2)? })
             };
-            connection.prepare_cached(sql)?.query_map([SWEEP_ROWS], transcript)?.collect()
+            connection.prepare_cached(sql)?.query_map(params![harness, SWEEP_ROWS], transcript)?.collect()
         })
         .await
     }

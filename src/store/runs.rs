@@ -134,7 +134,7 @@ impl Store {
         self.write(Synced, move |connection| {
             connection
                 .prepare_cached("DELETE FROM runs WHERE id = ? AND identity_expires_at <= ?")?
-                .execute(params![head.id, head.started_at + clock::skew()])?;
+                .execute(params![head.id, clock::steady(head.started_at)])?;
             let num = connection
                 .prepare_cached(
                     "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session)

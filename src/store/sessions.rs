@@ -179,7 +179,7 @@ pub(super) fn record_use(
         .query_row(
             params![
                 name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
-                used.at, profile, used.cli_session, dispatch.slot, used.is_implicit, used.at + clock::skew(),
+                used.at, profile, used.cli_session, dispatch.slot, used.is_implicit, clock::steady(used.at),
             ],
             |row| row.get(0),
         )
@@ -219,7 +219,7 @@ pub(super) fn record_exchange(
             "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?, idle_since = ?
              WHERE num = (SELECT session FROM runs WHERE num = ?) RETURNING num, turns",
         )?
-        .query_row(params![at, at + clock::skew(), run], |row| row.try_into())
+        .query_row(params![at, clock::steady(at), run], |row| row.try_into())
         .optional()?;
     // Deleted while the turn ran.
     let Some((session, turns)) = updated else { return Ok(()) };

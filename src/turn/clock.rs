@@ -30,6 +30,11 @@ pub fn steady_ago(time: Duration) -> Timestamp {
     steady_now().saturating_sub(millis(time))
 }
 
+/// The steady time for one of the system's.
+pub fn steady(at: Timestamp) -> Timestamp {
+    at + skew()
+}
+
 /// The system's time for a steady one.
 pub fn for_people(steady: Timestamp) -> Timestamp {
     steady.saturating_sub(skew())
@@ -40,9 +45,9 @@ pub fn skew() -> i64 {
     read().1
 }
 
-/// Goes on from the skew that an earlier daemon stored.
-pub fn resume(skew: i64) {
-    SEEN.lock().unwrap_or_else(PoisonError::into_inner).1 = skew;
+/// Goes on from the skew that an earlier daemon stored, but never from before a steady time that it `reached`.
+pub fn resume(skew: i64, reached: Timestamp) {
+    SEEN.lock().unwrap_or_else(PoisonError::into_inner).1 = skew.max(reached.saturating_sub(now()));
 }
 
 pub fn millis(time: Duration) -> i64 {

@@ -113,7 +113,8 @@ pub(super) async fn or_refusal(reply: Response) -> Result<Response, Failure> {
 
 pub(super) fn refused(what: &str, refusal: Refusal) -> Failure {
     let message = format!("{what}: {:.500}", refusal.body.trim());
-    Failure { relayed: Some(Box::new(refusal)), ..failure(message) }
+    let kind = if refusal.status == 429 { FailureKind::RateLimited } else { FailureKind::Provider };
+    Failure { kind, relayed: Some(Box::new(refusal)), ..failure(message) }
 }
 
 pub(super) fn failure(message: impl Into<String>) -> Failure {

@@ -21,14 +21,19 @@ impl Stamp {
     pub fn of_installation(launch: &Launch) -> Self {
         let description = describe(launch.kind);
         let files = in_each(description.state_dirs_in(&launch.env), description.read_at_start);
-        Self::of(files.chain(launch.command.first().map(PathBuf::from)))
+        let with_contents = |path: PathBuf| {
+            path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).chain([path])
+        };
+        Self::of(files.flat_map(with_contents).chain(launch.command.first().map(PathBuf::from)))
     }
 
     pub fn of_project(launch: &Launch) -> Self {
         let (description, cwd) = (describe(launch.kind), &launch.cwd);
-        let own_dirs = description.state_dirs.iter().map(|dir| cwd.join(dir));
-        let files = in_each(own_dirs.chain([cwd.clone()]).collect(), description.read_at_start);
-        Self::of(files.chain([cwd.clone(), cwd.join(".git/HEAD")]))
+        let own_dirs =
+            cwd.ancestors().flat_map(|parent| description.state_dirs.iter().map(|dir| parent.join(dir)));
+        let files =
+            in_each(own_dirs.chain(cwd.ancestors().map(PathBuf::from)).collect(), description.read_at_start);
+        Self::of(files.chain([cwd.clone()]).chain(cwd.ancestors().map(|parent| parent.join(".git/HEAD"))))
     }
 
     pub fn is_current(&self) -> bool {

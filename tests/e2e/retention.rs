@@ -76,3 +76,40 @@ fn secrets_go_when_their_row_does() {
     bridge.call("DELETE", "/v1/sessions/s").send();
     eventually("the session's is gone", || !is_stored("of-the-session"));
 }
+
+#[test]
+fn work_outlasts_a_database_that_was_set_aside_but_not_its_retention() {
+    let setup = Setup::new("[runs]\nreplay_retention_ms = 0").with_own_clock();
+    let Some(mut bridge) = setup.map(Setup::start) else { return };
+    bridge.chat("sh", "touch work; say a").session("s").send().answer();
+    bridge.power_off();
+    for name in ["bridge.sqlite", "bridge.sqlite-wal", "bridge.sqlite-shm"] {
+        std::fs::remove_file(bridge.setup.state(name)).unwrap();
+    }
+    let workspaces = bridge.setup.state("workspaces");
+    for (day, is_kept) in [(0, true), (89, true), (91, false)] {
+        bridge.setup.set_clock(day);
+        bridge.restart();
+        for _ in 0..2 {
+            let litter = workspaces.join("0".repeat(24));
+            std::fs::create_dir(&litter).unwrap();
+            eventually("a sweep has run", || !litter.exists());
+        }
+        assert_eq!(files_under(&workspaces).iter().any(|file| file.ends_with("work")), is_kept, "day {day}");
+    }
+}
+
+#[test]
+fn a_boot_with_the_clock_behind_puts_off_no_expiry() {
+    let Some(setup) = Setup::new("").with_own_clock() else { return };
+    let mut bridge = setup.env("FAKETIME_NO_CACHE", "1").start();
+    bridge.chat("echo", "hi").run("r").send().answer();
+    let expiry = |bridge: &Bridge| bridge.get("/v1/runs/r").body["identityExpiresAt"].as_i64().unwrap();
+    let at_first = expiry(&bridge);
+    eventually("a sweep has run", || count(&bridge, "bridge WHERE swept_at") == 1);
+    bridge.power_off();
+    bridge.setup.set_clock(-400);
+    bridge.restart();
+    bridge.setup.set_clock(0);
+    assert!((expiry(&bridge) - at_first).abs() < 3_600_000);
+}

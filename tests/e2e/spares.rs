@@ -145,3 +145,15 @@ fn a_new_login_reaches_claudes_spare_and_its_live_conversation() {
 fn spares_are_refused_where_there_can_be_none() {
     assert!(Setup::new("[harnesses.amp]\nspares = 1").refusal().contains("harnesses.amp.spares"));
 }
+
+#[test]
+fn a_request_with_no_model_gets_the_users_own_after_one_with_another() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("").env("BRIDGE_SPARES", "1")) else { return };
+    setup.write(".claude/settings.json", r#"{"model": "haiku"}"#);
+    let bridge = setup.start();
+    bridge.chat("claude/opus", "hi").send().answer();
+    spares(&bridge, 1);
+    bridge.chat("claude", "hi").send().answer();
+    assert!(model.last_model().contains("haiku"), "{}", model.last_model());
+}

@@ -11,8 +11,8 @@ say() {
 }
 # Reports a tool of this kind as done, unasked.
 used() { update '"sessionUpdate":"tool_call","toolCallId":"t","title":"tool","kind":"'"$1"'","status":"completed"'; }
-# Waits until the test opens the gate.
-hold() { read -r _ <"$HOME/gate"; }
+# Waits until the test has opened the gate and shut it again, so that a second hold cannot slip through.
+hold() { while read -r _; do :; done <"$HOME/gate"; }
 # Leaves a process running in a session of its own, whose parent has exited, and says its id.
 detach() { say "$(setsid sh -c 'sleep 600 </dev/null >/dev/null 2>&1 & echo $!')"; }
 

@@ -25,15 +25,15 @@ pub struct Options {
     /// What standard input holds follows it, unless that is a terminal
     prompt: Vec<String>,
     /// The conversation to continue, or to begin
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = super::daemon::parse_name)]
     session: Option<String>,
-    /// With the id of an earlier run, print that one's answer and run nothing
+    /// Names the run, so that the same command attaches to it and runs nothing twice
     #[arg(long, value_name = "ID")]
     run_id: Option<String>,
     /// Where the agent works [default: an empty scratch directory]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// The turn's deadline, such as 90s or 20m
+    /// A deadline shorter than the harness's own, such as 90s or 20m
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     timeout: Option<Duration>,
 }
@@ -41,6 +41,8 @@ pub struct Options {
 pub fn run(options: Options, common: &Common) -> Result<()> {
     let run_id = options.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
     let cwd = options.cwd.map(std::path::absolute).transpose().context("--cwd")?;
+    // A final slash would make it another request.
+    let cwd = cwd.map(|dir| PathBuf::from_iter(dir.components()));
     let body = json!({
         "model": options.model,
         "messages": [{ "role": "user", "content": prompt(&options.prompt)? }],

@@ -18,6 +18,7 @@ use crate::cli::exit::Exit;
 use crate::config::{OWN_SOCKET, Secret, Settings};
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
+const PING_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Daemon {
     client: Client,
@@ -124,7 +125,27 @@ impl Daemon {
 
     /// A reply of any status is `Ok`.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        request.send().await.map_err(|error| self.lost(error))
+        self.unless_frozen(request.send()).await?.map_err(|error| self.lost(error))
+    }
+
+    /// A reply may rightly take hours, so it is another request that tells whether the daemon still works.
+    pub async fn unless_frozen<T>(&self, reply: impl Future<Output = T>) -> Result<T> {
+        let watch = async {
+            loop {
+                tokio::time::sleep(PING_PERIOD).await;
+                let ping = self.request(Method::HEAD, &["ui"], &[]).timeout(CONNECT_TIME);
+                if ping.send().await.is_err_and(|error| error.is_timeout()) {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            reply = reply => Ok(reply),
+            () = watch => Err(Exit::Unavailable.with(format!(
+                "the daemon at {} takes connections but does not answer. Unless it is still starting, restart it",
+                self.address
+            ))),
+        }
     }
 
     /// Turns an error's status into its message and exit code.
@@ -136,14 +157,14 @@ impl Daemon {
         let body = response.bytes().await.map_err(|error| self.lost(error))?;
         Err(match serde_json::from_slice::<Envelope>(&body) {
             Ok(Envelope { error }) if error.code == "invalid_authentication_error" => Exit::Refused.with(format!(
-                "{} wants its bearer; set BRIDGE_BEARER or BRIDGE_BEARER_FILE, or run this as the daemon's account or root",
+                "{} wants its bearer; set BRIDGE_BEARER or BRIDGE_BEARER_FILE, or as its account or root, name its --state-dir",
                 self.address
             )),
-            Ok(Envelope { error }) => error.into_error(Some(status)),
+            Ok(Envelope { error }) if error.code.is_string() => error.into_error(Some(status)),
             // Such as a proxy's page.
-            Err(_) if matches!(status.as_u16(), 502..=504) => Exit::Unavailable.with(format!("{} answered {status}", self.address)),
-            Err(_) if status == StatusCode::TOO_MANY_REQUESTS => Exit::RateLimited.with(status.to_string()),
-            Err(_) => Exit::Failed.with(format!("{} answered {status}: {:.300}", self.address, String::from_utf8_lossy(&body))),
+            _ if matches!(status.as_u16(), 502..=504) => Exit::Unavailable.with(format!("{} answered {status}", self.address)),
+            _ if status == StatusCode::TOO_MANY_REQUESTS => Exit::RateLimited.with(status.to_string()),
+            _ => Exit::Failed.with(format!("{} answered {status}: {:.300}", self.address, String::from_utf8_lossy(&body))),
         })
     }
 

@@ -15,6 +15,7 @@ use super::daemon::Daemon;
 use super::replies::{Content, Envelope, Run, RunResult};
 use crate::cli::exit::Exit;
 use crate::cli::output;
+use crate::http::MAX_WAIT_MS;
 use crate::process::link::MAX_LINE_BYTES;
 use crate::turn::Status;
 
@@ -23,8 +24,6 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// One that has never answered may be in the middle of a restart, but is more likely not there.
 const FIRST_PATIENCE: Duration = Duration::from_secs(2);
 const RETRY_TIME: Duration = Duration::from_millis(200);
-/// The longest that the daemon takes.
-pub const WAIT_MS: u32 = 30_000;
 
 pub struct Follower<'a> {
     daemon: &'a Daemon,
@@ -118,10 +117,10 @@ impl<'a> Follower<'a> {
 
     /// The outer error is the connection's, and the inner the daemon's last word.
     async fn attempt(&mut self, request: RequestBuilder) -> Result<Result<()>> {
-        let sent = request.header("Last-Event-ID", self.cursor).send().await;
+        let sent = self.daemon.unless_frozen(request.header("Last-Event-ID", self.cursor).send()).await;
         // It may have taken the request with it.
-        self.has_met_daemon |= !sent.as_ref().is_err_and(reqwest::Error::is_connect);
-        let response = sent.map_err(|error| self.daemon.lost(error))?;
+        self.has_met_daemon |= !matches!(&sent, Ok(Err(error)) if error.is_connect());
+        let response = sent?.map_err(|error| self.daemon.lost(error))?;
         let has_run = response.headers().contains_key("x-run-id") || response.status() == StatusCode::GONE;
         if !has_run {
             let is_the_daemons = response.headers().contains_key("x-should-retry") || !self.is_accepted;
@@ -139,17 +138,22 @@ impl<'a> Follower<'a> {
     async fn print_stream(&mut self, response: Response) -> Result<Result<()>> {
         let bytes = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
         let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-        let (mut data, mut id, mut verdict) = (String::new(), None, Ok(()));
+        let (mut data, mut id, mut failure) = (String::new(), None, None);
         // A frame counts only once it is whole, since the next connection starts after it.
         while let Some(Ok(line)) = lines.next().await {
             match line.split_once(": ") {
-                Some(("data", "[DONE]")) => return Ok(verdict),
+                Some(("data", "[DONE]")) => {
+                    let Some(told) = failure else { return Ok(Ok(())) };
+                    // A provider's refusal comes in its own words, and only the run says what kind it is.
+                    let run = self.daemon.get::<Run>(&["v1", "runs", self.run_id], &[]).await;
+                    return Ok(Err(run.ok().and_then(|run| run.body.error).unwrap_or(told).into_error(None)));
+                }
                 Some(("data", json)) => data = json.into(),
                 Some(("id", number)) => id = number.parse().ok(),
                 None if line.is_empty() => {
                     let data = std::mem::take(&mut data);
                     if let Ok(Envelope { error }) = serde_json::from_str(&data) {
-                        verdict = Err(error.into_error(None));
+                        failure = Some(error);
                     } else if let Ok(chunk) = serde_json::from_str(&data) {
                         self.print_chunk(chunk)?;
                     }
@@ -185,7 +189,7 @@ impl<'a> Follower<'a> {
 
     /// For JSON, for a run that was turned away, and for one whose first events are no longer kept.
     async fn print_result(&mut self) -> Result<Result<()>> {
-        let wait = [("wait_ms", Some(WAIT_MS.to_string()))];
+        let wait = [("wait_ms", Some(MAX_WAIT_MS.to_string()))];
         let run = loop {
             let run = self.daemon.get::<Run>(&["v1", "runs", self.run_id], &wait).await?.body;
             if run.status != Status::Running {
@@ -194,21 +198,23 @@ impl<'a> Follower<'a> {
         };
         let request = self.daemon.request(Method::GET, &["v1", "runs", self.run_id, "result"], &[]);
         let response = self.daemon.send(request).await?;
-        let status = response.status();
-        if status == StatusCode::GONE {
+        if response.status() == StatusCode::GONE {
             return Ok(Err(
                 Exit::Failed.with(format!("the run {} succeeded, but its output has expired", run.id))
             ));
         }
         let result = self.daemon.read::<RunResult>(response).await;
         match result {
-            Ok(result) if self.as_json => output::line(result.json)?,
+            Ok(mut result) if self.as_json => {
+                result.json.as_object_mut().map(|fields| fields.insert("run_id".into(), run.id.into()));
+                output::line(result.json)?
+            }
             Ok(result) => self.print(result.body.text().get(self.printed..).unwrap_or_default())?,
             // A provider's refusal has whatever shape it likes.
             Err(error) if run.error.is_none() => return Err(error),
             Err(_) => {}
         }
-        Ok(run.error.map_or(Ok(()), |error| Err(error.into_error(Some(status)))))
+        Ok(run.error.map_or(Ok(()), |error| Err(error.into_error(None))))
     }
 
     fn print(&mut self, text: &str) -> io::Result<()> {

@@ -8,10 +8,11 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::daemon::Daemon;
-use super::follow::{Follower, WAIT_MS};
+use super::follow::Follower;
 use super::replies::{List, Reply, Run, RunResult, Usage};
 use super::{Common, WithCommon};
 use crate::cli::output::{self, ago, or_dash, span};
+use crate::http::MAX_WAIT_MS;
 use crate::turn::{Status, now};
 
 #[derive(Subcommand)]
@@ -80,7 +81,7 @@ pub async fn run(action: Action) -> Result<()> {
 }
 
 pub async fn cancel(daemon: &Daemon, id: &str) -> Result<Reply<Cancellation>> {
-    let wait = [("wait_ms", Some(WAIT_MS.to_string()))];
+    let wait = [("wait_ms", Some(MAX_WAIT_MS.to_string()))];
     daemon.fetch(daemon.request(Method::POST, &["v1", "runs", id, "cancel"], &wait)).await
 }
 
@@ -125,8 +126,10 @@ async fn list(filter: Filter, common: &Common) -> Result<()> {
 
 async fn show(id: &str, common: &Common) -> Result<()> {
     let daemon = common.daemon()?;
-    let Reply { body: run, json } = daemon.get::<Run>(&["v1", "runs", id], &[]).await?;
+    let Reply { body: run, mut json } = daemon.get::<Run>(&["v1", "runs", id], &[]).await?;
+    let answer = if run.status == Status::Running { None } else { answer(&daemon, id).await? };
     if common.json {
+        json.as_object_mut().map(|fields| fields.insert("answer".into(), answer.into()));
         return Ok(output::line(json)?);
     }
     let facts = [
@@ -143,18 +146,20 @@ async fn show(id: &str, common: &Common) -> Result<()> {
         ),
     ];
     output::table([""; 2], facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))?;
-    if run.status == Status::Running {
-        return Ok(());
+    if let Some(answer) = answer.filter(|answer| !answer.is_empty()) {
+        output::words(&format!("\n{}\n", answer.trim_end_matches('\n')))?;
     }
+    Ok(())
+}
+
+async fn answer(daemon: &Daemon, id: &str) -> Result<Option<String>> {
     let response = daemon.send(daemon.request(Method::GET, &["v1", "runs", id, "result"], &[])).await?;
     if response.status() == reqwest::StatusCode::GONE {
         output::note("its output has expired");
-    } else if let Ok(result) = daemon.read::<RunResult>(response).await
-        && !result.body.text().is_empty()
-    {
-        output::words(&format!("\n{}\n", result.body.text().trim_end_matches('\n')))?;
+        return Ok(None);
     }
-    Ok(())
+    // A provider's refusal has whatever shape it likes.
+    Ok(daemon.read::<RunResult>(response).await.ok().map(|result| result.body.text().into()))
 }
 
 fn took(run: &Run) -> String {

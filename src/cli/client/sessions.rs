@@ -107,11 +107,12 @@ async fn list(limit: u16, common: &Common) -> Result<()> {
 }
 
 async fn delete(name: &str, harness: Option<String>, common: &Common) -> Result<()> {
+    let place = harness.as_ref().map(|harness| format!(" on a harness {harness:?}")).unwrap_or_default();
     let daemon = common.daemon()?;
     let request = daemon.request(Method::DELETE, &["v1", "sessions", name], &[("backend", harness)]);
     let reply = daemon.fetch::<Deletion>(request).await?;
     if reply.body.deleted == 0 {
-        return Err(Exit::Refused.with(format!("there is no such session as {name:?}")));
+        return Err(Exit::Refused.with(format!("there is no such session as {name:?}{place}")));
     }
     Ok(reply.print(common.json, |it| output::line(format!("deleted {}", it.deleted)))?)
 }
@@ -125,6 +126,10 @@ async fn import(file: &Path, common: &Common) -> Result<()> {
         source.take((MAX_BODY_MIB << 20) as u64 + 1).read_to_end(&mut export)
     };
     read().with_context(|| format!("cannot read {}", file.display()))?;
+    if export.trim_ascii().is_empty() {
+        return Err(Exit::Refused
+            .with("the input is empty; it should be the other bridge's reply to GET /v1/sessions"));
+    }
     let reply = daemon.fetch::<Import>(daemon.post_json(&["v1", "sessions"], export)).await?;
     reply.print(common.json, |Import { imported, existing, skipped }| {
         output::line(format!("imported {imported}; {existing} were here already"))?;

@@ -34,7 +34,7 @@ pub struct Claude {
 enum Control {
     Initialize,
     SetServers,
-    SetModel(Option<String>),
+    SetModel(String),
     SetEffort(Option<Effort>),
 }
 
@@ -67,8 +67,9 @@ impl Driver for Claude {
         if !self.mcp_servers.is_empty() {
             self.request(Control::SetServers, steps);
         }
-        if self.model != turn.model {
-            self.request(Control::SetModel(turn.model.clone()), steps);
+        // With none it keeps the session's, as it does when it resumes.
+        if let Some(model) = turn.model.as_ref().filter(|_| self.model != turn.model) {
+            self.request(Control::SetModel(model.clone()), steps);
         }
         if self.effort != turn.effort {
             self.request(Control::SetEffort(turn.effort), steps);
@@ -160,7 +161,7 @@ impl Claude {
                 json!({ "subtype": "mcp_set_servers", "servers": servers })
             }
             Control::SetModel(model) => {
-                json!({ "subtype": "set_model", "model": model.as_deref().unwrap_or("default") })
+                json!({ "subtype": "set_model", "model": model })
             }
             Control::SetEffort(effort) => {
                 json!({ "subtype": "apply_flag_settings", "settings": { "effortLevel": effort.map(super::effort_level) } })
@@ -184,7 +185,7 @@ impl Claude {
                 self.end(Step::failed(FailureKind::UnknownModel, error.0), steps)
             }
             (_, Some(error)) => self.end(Step::failed(FailureKind::Crashed, error.0), steps),
-            (Control::SetModel(model), None) => self.model = model,
+            (Control::SetModel(model), None) => self.model = Some(model),
             (Control::SetEffort(effort), None) => self.effort = effort,
             (Control::SetServers, None) => {
                 if let Some((name, why)) = response.response.errors.first_key_value() {

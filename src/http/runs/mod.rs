@@ -26,7 +26,7 @@ use crate::store::RunFilter;
 use crate::turn::Status;
 use describe::{RunBody, state_headers};
 
-const MAX_WAIT_MS: u64 = 30_000;
+pub const MAX_WAIT_MS: u64 = 30_000;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -113,7 +113,10 @@ struct Cancellation {
     responses((status = 200, body = Cancellation), (status = 202, body = Cancellation), (status = 404)),
 )]
 pub async fn cancel(api: State, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
-    let (wait, run) = (wait.duration()?, find(&api, &id).await?);
+    let wait = wait.duration()?;
+    // Else a client that has just given up on its request would be told that there is no such run.
+    let _ = tokio::time::timeout(wait, api.runs.claim_settled(&id)).await;
+    let run = find(&api, &id).await?;
     let began = api.runs.cancel(&run).await?;
     run.ended_within(wait).await;
     let run = run.snapshot();

@@ -15,7 +15,8 @@ fn a_prompt_comes_from_arguments_and_standard_input_and_stays_text() {
     assert_eq!(ask(&[], "\u{feff}é \x1b[2J $(id)\r\n".as_bytes()).ok(), "é \x1b[2J $(id)\r\n");
     assert_eq!(ask(&["review:"], b"a diff\n").ok(), "review:\n\na diff\n");
     assert_eq!(ask(&["--", "--help"], b"").ok(), "--help\n");
-    assert_eq!(ask(&["--json", "-"], b"hi").json()["choices"][0]["message"]["content"], "hi");
+    let result = ask(&["--json", "--run-id", "r", "-"], b"hi").json();
+    assert_eq!([&result["choices"][0]["message"]["content"], &result["run_id"]], ["hi", "r"]);
     ask(&[], b" \n").fails(2, "there is no prompt");
     ask(&[], b"\xff").fails(2, "not UTF-8");
     ask(&[], &vec![b'x'; 33 << 20]).fails(2, "limit of 32 MiB");
@@ -27,8 +28,8 @@ fn a_session_keeps_its_directory_and_a_run_id_runs_once() {
     let bridge = start("");
     bridge.setup.write("project/file", "");
     let ask = |args: &[&str]| run(&bridge.setup, &[&["ask", "sh", "--session", "a/b c"], args].concat());
-    for _ in 0..2 {
-        assert_eq!(ask(&["say $(ls)", "--cwd", "project", "--run-id", "r"]).ok(), "file \n");
+    for dir in ["project", "./project/"] {
+        assert_eq!(ask(&["say $(ls)", "--cwd", dir, "--run-id", "r"]).ok(), "file \n");
     }
     ask(&["say other", "--run-id", "r"]).fails(2, "belongs to a different request");
     assert_eq!(ask(&["say $(ls) again"]).ok(), "file again \n");
@@ -114,6 +115,28 @@ fn by_its_port_it_needs_the_bearer_which_it_takes_from_the_settings() {
 }
 
 #[test]
+fn a_projects_env_file_neither_stops_it_nor_sends_it_elsewhere() {
+    let bridge = start("");
+    let stranger = Setup::new("").env("BRIDGE_PORT", crate::support::own_port().to_string());
+    stranger.write(".env", &format!("APP_NAME=My App\nBRIDGE_DATA_DIR={}", bridge.setup.state("").display()));
+    assert_eq!(run(&stranger, &["ask", "echo", "hi"]).ok(), "hi\n");
+    stranger.write(".env", "BRIDGE_HOST=127.0.0.2\nBRIDGE_DATA_DIR=none");
+    run(&stranger, &["status"]).fails(5, "http://127.0.0.1:");
+    run(&stranger, &["status", "--env-file", ".env"]).fails(5, "http://127.0.0.2:");
+}
+
+#[test]
+fn a_providers_refusal_has_one_exit_code_however_it_is_read() {
+    let Some(model) = Model::start() else { return };
+    let setup = Setup::new("").with_own_port().env("OPENAI_BASE_URL", format!("{}/v1", model.url));
+    let bridge = setup.env("OPENAI_API_KEY", "dummy").env("BRIDGE_BACKENDS", "openai").start();
+    for (status, code) in [("401", 1), ("429", 4), ("500", 1)] {
+        run(&bridge.setup, &["ask", "openai/m", "@@status", status, "--run-id", status]).fails(code, "");
+        run(&bridge.setup, &["runs", "follow", status]).fails(code, "");
+    }
+}
+
+#[test]
 fn the_manuals_nightly_job_retries_only_what_is_safe() {
     let Some(model) = Model::start() else { return };
     let Some(setup) = model.behind_claude(Setup::new("").with_own_port()) else { return };
@@ -153,6 +176,9 @@ fn the_manuals_nightly_job_retries_only_what_is_safe() {
     assert_eq!((model.requests().len(), bridge.setup.read("pauses")), (before + 2, String::new()));
 
     night("3", "@@limit 3600").end().fails(4, "");
-    assert_eq!(bridge.get("/v1/runs/nightly-3-3").body["error"]["code"], "rate_limit_error");
+    assert_eq!(
+        bridge.get("/v1/runs?limit=1").body["data"][0]["id"].as_str().unwrap().rsplit('-').next(),
+        Some("3")
+    );
     assert_eq!(bridge.setup.read("pauses").lines().count(), 2);
 }

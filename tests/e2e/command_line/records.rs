@@ -29,6 +29,7 @@ fn runs_are_listed_shown_and_cancelled() {
     assert!(runs(&["show", "good"]).ok().ends_with("\nthe answer\n"));
     assert!(row(runs(&["show", "bad"]).ok(), "error upstream:").contains("exited"));
     assert_eq!(runs(&["show", "held", "--json"]).json()["status"], "running");
+    assert_eq!(runs(&["show", "bad", "--json"]).json()["answer"], "part ");
     assert_eq!(runs(&["cancel", "held"]).ok(), "cancelled\n");
     assert_eq!(runs(&["cancel", "good"]).ok(), "it had ended: done\n");
     assert_eq!(runs(&["follow", "held"]).fails(130, "cancelled"), "a \n");

@@ -45,6 +45,22 @@ fn doctor_still_helps_when_the_daemon_cannot_start() {
 }
 
 #[test]
+fn doctor_does_not_hang_with_the_daemon() {
+    let bridge = start("");
+    crate::support::signal(bridge.pid(), rustix::process::Signal::STOP);
+    let report = run(&bridge.setup, &["doctor"]);
+    assert!(row(report.fails(1, "daemon"), "FAILED daemon").contains("does not answer"));
+    row(&report.output, "ok store");
+}
+
+#[test]
+fn check_config_refuses_an_open_address_with_no_bearer() {
+    let setup = Setup::new("[http]\nhost = '0.0.0.0'");
+    run(&setup, &["check-config"]).fails(1, "not a loopback address");
+    run(&setup, &["check-config", "--file-only"]).ok();
+}
+
+#[test]
 fn a_backup_taken_under_load_serves_another_daemon() {
     let bridge = start("");
     bridge.chat("echo", "kept").run("before").session("s").send().answer();
@@ -64,7 +80,9 @@ fn a_backup_taken_under_load_serves_another_daemon() {
     let other = Setup::new("");
     fs::create_dir_all(other.state("")).unwrap();
     fs::copy(copy, other.state("bridge.sqlite")).unwrap();
+    let partial = other.write(".local/state/cli-bridge/bridge.sqlite.partial", "of a daemon that died");
     let other = other.start();
+    assert!(!partial.exists());
     assert_eq!(other.result("before").answer(), "kept");
     let cut = other.result("during");
     cut.error(502, "run_interrupted");

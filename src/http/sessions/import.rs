@@ -1,82 +1,17 @@
-//! `/v1/sessions`.
+//! `POST /v1/sessions`.
 
 use axum::Json;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-use utoipa::{IntoParams, ToSchema};
+use utoipa::ToSchema;
 
-use super::State;
-use super::ask::check_name;
-use super::error::Result;
-use super::extract::{self, Id, JsonBytes, Query};
-use super::list::{List, page_size};
-use crate::config::{backend_name, canonical_name};
+use super::SessionMetadata;
 use crate::harness::Catalog;
-use crate::store::{Conversation, Imported, Session};
+use crate::http::State;
+use crate::http::ask::check_name;
+use crate::http::error::Result;
+use crate::http::extract::{self, JsonBytes};
+use crate::store::{Conversation, Imported};
 use crate::turn::now;
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct ListQuery {
-    limit: Option<i64>,
-}
-
-#[derive(Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-#[schema(as = Session)]
-pub struct SessionBody {
-    external_id: String,
-    backend: String,
-    harness: String,
-    /// The CLI's own id for it.
-    internal_id: Option<String>,
-    cwd: Option<String>,
-    slot: Option<usize>,
-    turns: u64,
-    created_at: i64,
-    last_used_at: i64,
-    metadata: SessionMetadata,
-    #[schema(value_type = Option<Object>)]
-    agent_profile: Option<Map<String, Value>>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-struct SessionMetadata {
-    model: Option<String>,
-}
-
-/// List sessions, latest used first
-#[utoipa::path(
-    get, path = "/v1/sessions",
-    params(ListQuery),
-    responses((status = 200, body = List<SessionBody>)),
-)]
-pub async fn list(api: State, Query(query): Query<ListQuery>) -> Result<Json<List<SessionBody>>> {
-    Ok(Json(api.sessions.list(page_size(query.limit)).await?.into_iter().map(describe).collect()))
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-pub struct DeleteQuery {
-    /// Without it, on every harness.
-    #[serde(alias = "harness")]
-    backend: Option<String>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Deletion {
-    deleted: usize,
-}
-
-/// Forget a session and its scratch directory
-#[utoipa::path(
-    delete, path = "/v1/sessions/{id}", params(("id" = String, Path), DeleteQuery),
-    responses((status = 200, body = Deletion), (status = 404)),
-)]
-pub async fn delete(api: State, Id(name): Id, Query(query): Query<DeleteQuery>) -> Result<Json<Deletion>> {
-    let deleted = api.sessions.delete(name, query.backend.as_deref().map(canonical_name)).await?;
-    Ok(Json(Deletion { deleted }))
-}
 
 /// Another bridge's reply to `GET /v1/sessions`.
 #[derive(Deserialize, ToSchema)]
@@ -115,7 +50,7 @@ struct Skipped {
 
 /// Take over another bridge's sessions
 #[utoipa::path(
-    post, path = "/v1/sessions",
+    post, path = "/v1/sessions", tag = "sessions",
     request_body = Export,
     responses((status = 200, body = Import)),
 )]
@@ -167,35 +102,4 @@ impl ExportedSession {
             last_used_at,
         })
     }
-}
-
-fn describe(session: Session) -> SessionBody {
-    let Conversation { harness, name } = session.conversation;
-    SessionBody {
-        external_id: name,
-        backend: backend_name(&harness).into(),
-        harness,
-        internal_id: session.cli_session,
-        cwd: session.cwd,
-        slot: session.slot,
-        turns: session.turns,
-        created_at: session.created_at,
-        last_used_at: session.last_used_at,
-        metadata: SessionMetadata { model: Some(session.model) },
-        agent_profile: session.profile.map(|profile| without_secrets(profile.document)),
-    }
-}
-
-/// An MCP server's variables and headers are where its keys go.
-pub fn without_secrets(mut profile: Map<String, Value>) -> Map<String, Value> {
-    fn mask(value: &mut Value) {
-        for (key, inner) in value.as_object_mut().into_iter().flatten() {
-            match inner.as_object_mut().filter(|_| key == "env" || key == "headers") {
-                Some(secrets) => secrets.values_mut().for_each(|secret| *secret = "***".into()),
-                None => mask(inner),
-            }
-        }
-    }
-    profile.iter_mut().filter(|(key, _)| key.starts_with("mcp")).for_each(|(_, servers)| mask(servers));
-    profile
 }
