@@ -18,6 +18,7 @@ use checker::History;
 
 const HTTP_CLIENTS: usize = 6;
 const SOCKET_CLIENTS: usize = 2;
+const KEEP_NOTHING: &str = "\n[sessions]\nretention_ms = 1\n[runs]\nreplay_retention_ms = 0";
 
 #[test]
 fn every_promise_holds_while_things_are_killed() {
@@ -101,9 +102,12 @@ fn assert_nothing_is_left(bridge: &mut Bridge) {
         bridge.setup.worker_dirs().is_empty() && bridge.setup.pane_dirs().is_empty()
     });
     bridge.crash();
-    let age =
-        "UPDATE runs SET replay_expires_at = 0, identity_expires_at = 0; UPDATE sessions SET idle_since = 0";
+    let age = "UPDATE runs SET replay_expires_at = 0, identity_expires_at = 0";
     bridge.setup.database().execute_batch(age).unwrap();
+    bridge.setup.write(
+        ".config/cli-bridge/config.toml",
+        &(bridge.setup.read(".config/cli-bridge/config.toml") + KEEP_NOTHING),
+    );
     bridge.restart();
     eventually("all has expired", || files_under(&bridge.setup.state("workspaces")).is_empty());
 }
