@@ -112,7 +112,8 @@ pub fn object<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
 pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T> {
     serde_path_to_error::deserialize(fields).map_err(|error| match error.path().to_string() {
         path if path == "." => ApiError::invalid(format!("invalid request: {}", error.inner())),
-        path => ApiError::invalid_param(path, error.inner()),
+        // It may quote the value.
+        path => ApiError::invalid_param(path, format!("{:.500}", error.inner().to_string())),
     })
 }
 

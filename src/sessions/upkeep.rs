@@ -46,8 +46,8 @@ impl Sessions {
         }
         // In this order: a directory is made after the row that refers to it, or else by a spare of its name.
         let mut present = keys_in(&self.workspaces).await?;
-        let workers = self.executor.workers().await?;
-        present.retain(|name| !workers.contains(name));
+        let spares = self.executor.unused_workers().await?;
+        present.retain(|name| !spares.contains(name));
         self.remove_unused(present).await?;
         for pool in self.executor.pools.values() {
             let unused = self.store.unused_workspaces(pool.scratch_dirs().await).await?;

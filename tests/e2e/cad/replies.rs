@@ -93,7 +93,7 @@ fn a_bad_request_is_told_which_field_is_wrong() {
         ("code", json!(7), "code", "expected a string"),
         ("code", json!("x".repeat((4 << 20) + 1)), "code", "4 MiB"),
         ("outputs", json!([]), "outputs", "at least one"),
-        ("outputs", json!(["step"]), "outputs", "`stl`, `png`, `glb`"),
+        ("outputs", json!(["step"]), "outputs[0]", "`stl`, `png`, `glb`"),
         ("imageSize", json!([4097, 1]), "imageSize", "1 to 4096"),
         ("imageSize", json!([1, 0]), "imageSize", "1 to 4096"),
         ("imageSize", json!([1.5, 1]), "imageSize", "whole number"),

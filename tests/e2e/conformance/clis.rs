@@ -249,6 +249,8 @@ pub fn pi(model: &Model) -> Cli {
         listed_model: "pi/mock/scripted",
         env: vec![("PI_OFFLINE", "1".into())],
         settings: vec![
+            // Its very first start makes this, which would look like a new login.
+            (".pi/agent/auth.json", "{}".into()),
             (".pi/agent/models.json", json!({ "providers": { "mock": provider } }).to_string()),
             (
                 ".pi/agent/settings.json",

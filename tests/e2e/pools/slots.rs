@@ -19,7 +19,10 @@ fn a_full_pool_queues_and_then_refuses_while_other_harnesses_work() {
     bridge.in_root(HOLD).stream().events(1);
     thread::scope(|scope| {
         let queued = scope.spawn(|| bridge.chat("sh", "say next").send());
-        eventually("it waits", || bridge.get("/health").text.contains(r#""queued":1,"size":1"#));
+        eventually("it waits", || {
+            let backends = bridge.get("/health").body["backends"].take();
+            backends.as_array().unwrap().iter().any(|it| it["pool"]["queued"] == 1 && it["pool"]["size"] == 1)
+        });
         let refused = bridge.chat("sh", "say late").run("late").send();
         refused.error(429, "executor_saturated");
         let facts =
