@@ -1,6 +1,6 @@
 //! Everything that can happen to a host, and the threads that wait for it.
 
-use std::io::{self, BufReader, Read};
+use std::io::{self, Read};
 use std::mem::MaybeUninit;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 
-use crate::turn::terminal::link::Command;
-use crate::worker::{receive, spawn};
+use crate::process::threads::{self, accept, spawn};
+use crate::turn::terminal::link::{Command, Hello};
 
 /// A hook's input holds a whole prompt.
 const MAX_CALLBACK_BYTES: u64 = 256 << 20;
@@ -54,37 +54,22 @@ pub fn watch_signals(inputs: Inputs) -> io::Result<()> {
 }
 
 pub fn watch_listeners([links, callbacks]: [UnixListener; 2], inputs: &Inputs) -> io::Result<()> {
-    accept(links, inputs.clone(), |link| Some(Input::Linked(link)))?;
-    accept(callbacks, inputs.clone(), |caller| {
-        let mut message = Vec::new();
-        caller.set_read_timeout(Some(CALLBACK_PATIENCE)).ok()?;
-        caller.set_write_timeout(Some(CALLBACK_PATIENCE)).ok()?;
-        (&caller).take(MAX_CALLBACK_BYTES).read_to_end(&mut message).ok()?;
-        Some(Input::Callback(message, caller))
-    })
+    let [of_links, of_callbacks] = [inputs.clone(), inputs.clone()];
+    accept(links, move |link| drop(of_links.send(Input::Linked(link))))?;
+    accept(callbacks, move |caller| drop(read_callback(caller).map(|input| of_callbacks.send(input))))
 }
 
-fn accept(listener: UnixListener, inputs: Inputs, read: fn(UnixStream) -> Option<Input>) -> io::Result<()> {
-    spawn(move || {
-        for stream in listener.incoming() {
-            match stream {
-                Ok(stream) => drop(read(stream).map(|input| inputs.send(input))),
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    thread::sleep(Duration::from_millis(100));
-                }
-            }
-        }
-    })
+fn read_callback(caller: UnixStream) -> io::Result<Input> {
+    let mut message = Vec::new();
+    caller.set_read_timeout(Some(CALLBACK_PATIENCE))?;
+    caller.set_write_timeout(Some(CALLBACK_PATIENCE))?;
+    (&caller).take(MAX_CALLBACK_BYTES).read_to_end(&mut message)?;
+    Ok(Input::Callback(message, caller))
 }
 
-pub fn watch_link(number: u64, link: Arc<UnixStream>, inputs: Inputs) -> io::Result<()> {
-    spawn(move || {
-        let mut lines = BufReader::new(&*link);
-        while let Ok(command) = receive(&mut lines) {
-            let _ = inputs.send(Input::Command(number, command));
-        }
-        let _ = inputs.send(Input::Unlinked(number));
+pub fn greet(number: u64, link: Arc<UnixStream>, hello: &Hello, inputs: Inputs) -> io::Result<()> {
+    threads::greet(link, hello, move |command| {
+        let _ = inputs.send(command.map_or(Input::Unlinked(number), |it| Input::Command(number, it)));
     })
 }
 

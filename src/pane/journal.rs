@@ -1,13 +1,11 @@
 //! The host's reports, and the link that they are copied to.
 
-use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::inputs::{self, Inputs};
-use crate::process;
 use crate::turn::terminal::link::{self, Hello, Numbered, Report};
 use crate::worker::Spool;
 
@@ -60,22 +58,9 @@ impl Journal {
         let link = Arc::new(link);
         let (host, tmux_server) = (rustix::process::getpid().as_raw_pid(), rustix::process::getppid());
         let tmux_server = tmux_server.map_or(host, |pid| pid.as_raw_pid());
-        let greet = || -> io::Result<()> {
-            let mut hello = Vec::new();
-            process::link::encode(
-                &Hello {
-                    version: link::VERSION,
-                    last_request,
-                    last_report: self.last_report,
-                    host,
-                    tmux_server,
-                },
-                &mut hello,
-            )?;
-            (&*link).write_all(&hello)?;
-            inputs::watch_link(self.links_opened, Arc::clone(&link), inputs.clone())
-        };
-        match greet() {
+        let hello =
+            Hello { version: link::VERSION, last_request, last_report: self.last_report, host, tmux_server };
+        match inputs::greet(self.links_opened, Arc::clone(&link), &hello, inputs.clone()) {
             Ok(()) => self.link = Some(link),
             Err(error) => tracing::warn!("cannot greet the daemon: {error}"),
         }

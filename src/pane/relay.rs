@@ -13,8 +13,8 @@ use anyhow::{Context, Result};
 
 use super::{Home, Settle};
 use crate::harness::tui::Spec;
+use crate::process::threads::receive;
 use crate::process::{self, Tmux, TmuxOwner};
-use crate::worker::receive;
 
 const HOST_PATIENCE: Duration = Duration::from_secs(30);
 

@@ -7,6 +7,7 @@ mod listen;
 mod probe;
 pub mod shell;
 mod table;
+pub mod threads;
 mod tmux;
 
 use std::fs::{DirBuilder, File};

@@ -62,13 +62,13 @@ impl Child {
         };
 
         let (lines, unwritten) = mpsc::sync_channel::<String>(MAX_UNREAD_LINES);
-        inputs::spawn(move || {
+        process::threads::spawn(move || {
             drop(unwritten.iter().try_for_each(|line| stdin.write_all((line + "\n").as_bytes())))
         })?;
         let stderr_tail = Arc::default();
         let (tail, (while_open, stderr_open)) = (Arc::clone(&stderr_tail), mpsc::sync_channel(0));
         let logged = inputs.clone();
-        inputs::spawn(move || {
+        process::threads::spawn(move || {
             follow_log(stderr, &tail, |line| drop(logged.send(Input::CliLog(serial, line))));
             drop(while_open);
         })?;

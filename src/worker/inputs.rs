@@ -1,19 +1,16 @@
 //! Everything that can happen to a worker, and the threads that wait for it.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
-use std::thread;
-use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::link::Command;
+use super::link::{Command, Hello};
 use super::relay::Relay;
-use crate::process::link::MAX_LINE_BYTES;
+use crate::process::threads::{self, accept, spawn};
 
 pub enum Input {
     /// A daemon connected.
@@ -33,10 +30,6 @@ pub type Serial = u64;
 
 pub type Inputs = SyncSender<Input>;
 
-pub fn spawn(job: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().spawn(job).map(drop)
-}
-
 pub fn watch_signals(inputs: Inputs) -> io::Result<()> {
     let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP])?;
     spawn(move || {
@@ -46,26 +39,12 @@ pub fn watch_signals(inputs: Inputs) -> io::Result<()> {
 }
 
 pub fn watch_listener(listener: UnixListener, inputs: Inputs) -> io::Result<()> {
-    spawn(move || {
-        for link in listener.incoming() {
-            match link {
-                Ok(link) => drop(inputs.send(Input::Linked(link))),
-                Err(error) => {
-                    tracing::warn!("cannot accept a daemon: {error}");
-                    thread::sleep(Duration::from_millis(100));
-                }
-            }
-        }
-    })
+    accept(listener, move |link| drop(inputs.send(Input::Linked(link))))
 }
 
-pub fn watch_link(serial: Serial, link: Arc<UnixStream>, inputs: Inputs) -> io::Result<()> {
-    spawn(move || {
-        let mut lines = BufReader::new(&*link);
-        while let Ok(command) = receive(&mut lines) {
-            let _ = inputs.send(Input::Command(serial, command));
-        }
-        let _ = inputs.send(Input::Unlinked(serial));
+pub fn greet(serial: Serial, link: Arc<UnixStream>, hello: &Hello, inputs: Inputs) -> io::Result<()> {
+    threads::greet(link, hello, move |command| {
+        let _ = inputs.send(command.map_or(Input::Unlinked(serial), |it| Input::Command(serial, it)));
     })
 }
 
@@ -77,11 +56,4 @@ pub fn watch_cli(serial: Serial, mut stdout: impl Read + Send + 'static, inputs:
         }
         let _ = inputs.send(Input::CliOutputClosed(serial));
     })
-}
-
-/// Reads one message. A line that the daemon died while sending is an error, like a closed link.
-pub fn receive<T: DeserializeOwned>(lines: &mut impl BufRead) -> io::Result<T> {
-    let mut line = Vec::new();
-    lines.take(MAX_LINE_BYTES as u64).read_until(b'\n', &mut line)?;
-    Ok(serde_json::from_slice(&line)?)
 }

@@ -15,7 +15,7 @@ mod stamp;
 mod transcript;
 
 use std::fs::{self, Permissions};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader};
 use std::net::Shutdown;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
@@ -27,12 +27,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::process;
+use crate::process::{self, threads};
 use crate::turn::Outcome;
 use conversation::Conversation;
 pub use home::Home;
 use inputs::{Input, Inputs, Serial};
-pub use inputs::{receive, spawn};
 use link::{Command, Hello, Settle};
 pub use spool::Spool;
 
@@ -47,7 +46,7 @@ pub fn run() -> Result<()> {
         .context("cannot become a subreaper")?;
 
     let first_link = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let settle: Settle = inputs::receive(&mut BufReader::new(&first_link))
+    let settle: Settle = threads::receive(&mut BufReader::new(&first_link))
         .context("this subcommand is for the daemon to start; try `cli-bridge serve`")?;
     let home = Home(settle.dir);
     let listener = process::with_short_path(&home.socket(), UnixListener::bind)
@@ -163,24 +162,15 @@ impl Worker {
         self.unlink();
         self.links_opened += 1;
         let stream = Arc::new(stream);
-        let greet = || -> io::Result<()> {
-            let mut hello = Vec::new();
-            let left_running = self.conversation.left_running;
-            process::link::encode(
-                &Hello {
-                    version: link::VERSION,
-                    pid: rustix::process::getpid().as_raw_pid(),
-                    run: self.run.clone(),
-                    left_running,
-                    awaits_results: self.conversation.awaits_results(),
-                    container: self.conversation.container().map(|container| container.name.clone()),
-                },
-                &mut hello,
-            )?;
-            (&*stream).write_all(&hello)?;
-            inputs::watch_link(self.links_opened, Arc::clone(&stream), self.inputs.clone())
+        let hello = Hello {
+            version: link::VERSION,
+            pid: rustix::process::getpid().as_raw_pid(),
+            run: self.run.clone(),
+            left_running: self.conversation.left_running,
+            awaits_results: self.conversation.awaits_results(),
+            container: self.conversation.container().map(|container| container.name.clone()),
         };
-        match greet() {
+        match inputs::greet(self.links_opened, Arc::clone(&stream), &hello, self.inputs.clone()) {
             Ok(()) => self.link = Some(Link { stream, following: false }),
             Err(error) => tracing::warn!("cannot greet a daemon: {error}"),
         }

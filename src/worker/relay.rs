@@ -11,9 +11,10 @@ use std::sync::mpsc::{self, SyncSender};
 
 use anyhow::{Context, Result};
 
-use super::inputs::{Input, Inputs, spawn};
+use super::inputs::{Input, Inputs};
 use crate::harness::MAX_LINE_BYTES;
 use crate::process;
+use crate::process::threads::{accept, spawn};
 
 const MAX_UNREAD_LINES: usize = 256;
 
@@ -32,9 +33,7 @@ impl Relay {
 pub fn listen(socket: &Path, inputs: Inputs) -> io::Result<Vec<String>> {
     let _ = fs::remove_file(socket);
     let listener = process::with_short_path(socket, UnixListener::bind)?;
-    spawn(move || {
-        listener.incoming().map_while(io::Result::ok).for_each(|link| drop(watch(link, inputs.clone())))
-    })?;
+    accept(listener, move |link| drop(watch(link, inputs.clone())))?;
     Ok(vec![process::own_executable_for_others(), "function-relay".into(), socket.display().to_string()])
 }
 

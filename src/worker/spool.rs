@@ -15,8 +15,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::inputs;
-use crate::process::link;
+use crate::process::{link, threads};
 
 const DISK_RETRY_TIME: Duration = Duration::from_millis(500);
 
@@ -94,7 +93,7 @@ impl Spool {
     /// Starts a thread that copies the file to `link` as it grows, and closes the link if it cannot.
     pub fn copy_to(&self, link: Arc<UnixStream>) -> io::Result<()> {
         let shared = Arc::clone(&self.shared);
-        inputs::spawn(move || {
+        threads::spawn(move || {
             if shared.copy(&link).is_err() {
                 let _ = link.shutdown(Shutdown::Both);
             }
