@@ -34,6 +34,7 @@ mod store;
 
 mod config;
 
+mod cached;
 mod turn;
 
 pub use cli::main;

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::{Instant, timeout};
+use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::pool::{Blueprint, Pool};
 use super::{Pools, State, Verdict};
+use crate::cached::Cached;
 use crate::config;
 use crate::harness::{Catalog, Harness};
 use crate::turn::{FailureKind, Outcome};
@@ -26,27 +28,25 @@ pub struct Readiness {
     settings: config::Health,
     /// An empty directory for the probes to run in.
     dir: PathBuf,
-    harnesses: Vec<watch::Sender<Knowledge>>,
+    harnesses: Vec<Arc<Knowledge>>,
 }
 
 struct Knowledge {
-    verdict: Verdict,
+    harness: Arc<Harness>,
     pool: Option<Arc<Pool>>,
-    renew_at: Instant,
-    probing: bool,
-    login_refused: bool,
+    probed: Cached<Verdict>,
+    login_refused: AtomicBool,
 }
 
 impl Readiness {
     /// Looks for each program, which blocks briefly, and starts no probe yet.
     pub fn new(catalog: &Catalog, pools: &Pools, settings: config::Health, dir: PathBuf) -> Self {
         let first_look = |harness: Arc<Harness>| {
-            watch::Sender::new(Knowledge {
+            Arc::new(Knowledge {
                 pool: pools.get(harness.name()).cloned(),
-                verdict: Verdict::by_looking(harness).0,
-                renew_at: Instant::now(),
-                probing: false,
-                login_refused: false,
+                probed: Cached::new(Verdict::by_looking(Arc::clone(&harness)).0),
+                login_refused: AtomicBool::new(false),
+                harness,
             })
         };
         Self { settings, dir, harnesses: catalog.all().iter().cloned().map(first_look).collect() }
@@ -54,66 +54,48 @@ impl Readiness {
 
     /// What is known, without waiting on a slow probe.
     pub async fn verdicts(&self) -> Vec<Verdict> {
-        join_all(self.harnesses.iter().map(async |known| {
-            let is_first = known.borrow().verdict.state == State::Checking;
-            self.renew(known, false);
-            let _ = timeout(if is_first { Duration::ZERO } else { BRIEF_WAIT }, settled(known)).await;
-            known.borrow().verdict()
+        join_all(self.harnesses.iter().map(|known| {
+            let is_first = known.probed.get().state == State::Checking;
+            self.renewed(known, false, if is_first { Duration::ZERO } else { BRIEF_WAIT })
         }))
         .await
     }
 
     /// Starts no probe.
     pub fn last_verdicts(&self) -> Vec<Verdict> {
-        self.harnesses.iter().map(|known| known.borrow().verdict()).collect()
+        self.harnesses.iter().map(|known| known.amend(known.probed.get())).collect()
     }
 
     /// Probes every harness again, and waits for the answers.
     pub async fn fresh_verdicts(&self) -> Vec<Verdict> {
-        join_all(self.harnesses.iter().map(async |known| {
-            self.renew(known, true);
-            settled(known).await;
-            known.borrow().verdict()
-        }))
-        .await
+        join_all(self.harnesses.iter().map(|known| self.renewed(known, true, Duration::MAX))).await
     }
 
     /// A probe sees only that a login exists; a turn shows whether it works.
     pub fn note(&self, harness: &str, outcome: &Outcome) {
-        let Some(known) =
-            self.harnesses.iter().find(|known| known.borrow().verdict.harness.name() == harness)
-        else {
-            return;
-        };
-        known.send_modify(|known| {
-            let is_news = match (outcome, outcome.failure_kind()) {
-                (Outcome::Done { .. }, _) => {
-                    known.login_refused = false;
-                    known.verdict.state != State::Ready
-                }
-                // A probe that found no login has said more than the turn does.
-                (_, Some(FailureKind::NotLoggedIn)) => {
-                    known.verdict.state != State::LoggedOut
-                        && !std::mem::replace(&mut known.login_refused, true)
-                }
-                (_, kind) => kind == Some(FailureKind::CliMissing),
-            };
-            if is_news {
-                known.renew_at = Instant::now();
+        let Some(known) = self.harnesses.iter().find(|known| known.harness.name() == harness) else { return };
+        let state = known.probed.get().state;
+        let is_news = match (outcome, outcome.failure_kind()) {
+            (Outcome::Done { .. }, _) => {
+                known.login_refused.store(false, Relaxed);
+                state != State::Ready
             }
-        });
+            // A probe that found no login has said more than the turn does.
+            (_, Some(FailureKind::NotLoggedIn)) => {
+                state != State::LoggedOut && !known.login_refused.swap(true, Relaxed)
+            }
+            (_, kind) => kind == Some(FailureKind::CliMissing),
+        };
+        if is_news {
+            known.probed.expire();
+        }
     }
 
-    fn renew(&self, known: &watch::Sender<Knowledge>, force: bool) {
-        let starts_probe = known.send_if_modified(|known| {
-            // A pool finds its own trouble, and a verdict from before that would hide its cure.
-            let is_overtaken = known.verdict.state == State::Ready && known.pool_trouble().is_some();
-            (force || is_overtaken || known.renew_at <= Instant::now())
-                && !std::mem::replace(&mut known.probing, true)
-        });
-        if starts_probe {
-            tokio::spawn(probe(known.clone(), self.settings, self.dir.clone()));
-        }
+    async fn renewed(&self, known: &Arc<Knowledge>, force: bool, patience: Duration) -> Verdict {
+        // A pool finds its own trouble, and a verdict from before that would hide its cure.
+        let is_overtaken = known.probed.get().state == State::Ready && known.pool_trouble().is_some();
+        known.probed.renew(force || is_overtaken, Arc::clone(known).probe(self.settings, self.dir.clone()));
+        known.amend(known.probed.get_within(patience).await)
     }
 }
 
@@ -122,53 +104,46 @@ impl Knowledge {
         self.pool.as_ref()?.trouble()
     }
 
-    fn verdict(&self) -> Verdict {
-        let verdict = self.verdict.clone();
+    /// Adds what has been seen outside the probes.
+    fn amend(&self, verdict: Verdict) -> Verdict {
         if let Some(trouble) = self.pool_trouble() {
             return verdict.troubled(State::Missing, trouble);
         }
-        if !self.login_refused {
+        if !self.login_refused.load(Relaxed) {
             return verdict;
         }
-        let detail = format!("not logged in (the last turn was refused), {}", verdict.harness.login_fix());
+        let detail = format!("not logged in (the last turn was refused), {}", self.harness.login_fix());
         verdict.troubled(State::LoginRefused, detail)
     }
-}
 
-async fn settled(known: &watch::Sender<Knowledge>) {
-    let _ = known.subscribe().wait_for(|known| !known.probing).await;
-}
-
-async fn probe(known: watch::Sender<Knowledge>, settings: config::Health, dir: PathBuf) {
-    let harness = Arc::clone(&known.borrow().verdict.harness);
-    let Ok((mut verdict, command)) = tokio::task::spawn_blocking(|| Verdict::by_looking(harness)).await
-    else {
-        return known.send_modify(|known| known.probing = false);
-    };
-    let mut took = Duration::ZERO;
-    if let Some(command) = command {
-        let (pool, harness, limit) =
-            (known.borrow().pool.clone(), Arc::clone(&verdict.harness), settings.probe_timeout.get());
-        let blueprint = match (pool, &harness.settings.pool) {
-            (Some(pool), _) => Some(pool.reconcile().await),
-            (None, Some(settings)) => Some(Blueprint::of(&harness, settings).await),
-            (None, None) => None,
+    async fn probe(self: Arc<Self>, settings: config::Health, dir: PathBuf) -> (Verdict, Duration) {
+        let harness = Arc::clone(&self.harness);
+        let Ok((mut verdict, command)) = tokio::task::spawn_blocking(|| Verdict::by_looking(harness)).await
+        else {
+            return (self.probed.get(), Duration::ZERO);
         };
-        let (_permit, began) = (PROBING.acquire().await, Instant::now());
-        verdict = match blueprint {
-            None => verdict.by_probing(&command, &dir, limit).await,
-            Some(Ok(blueprint)) => verdict.by_visiting(&command, &blueprint, limit).await,
-            Some(Err(why)) => verdict.troubled(State::Missing, why),
-        };
-        took = began.elapsed();
-    }
-    let life = match verdict.state {
-        State::Ready => settings.cache.get(),
-        _ => settings.cache.get().min(BAD_VERDICT_LIFE.max(took * 10)),
-    };
-    known.send_modify(|known| {
+        let mut took = Duration::ZERO;
+        if let Some(command) = command {
+            let blueprint = match (&self.pool, &self.harness.settings.pool) {
+                (Some(pool), _) => Some(pool.reconcile().await),
+                (None, Some(settings)) => Some(Blueprint::of(&self.harness, settings).await),
+                (None, None) => None,
+            };
+            let (_permit, began, limit) =
+                (PROBING.acquire().await, Instant::now(), settings.probe_timeout.get());
+            verdict = match blueprint {
+                None => verdict.by_probing(&command, &dir, limit).await,
+                Some(Ok(blueprint)) => verdict.by_visiting(&command, &blueprint, limit).await,
+                Some(Err(why)) => verdict.troubled(State::Missing, why),
+            };
+            took = began.elapsed();
+        }
         // When the probe sees the cause for itself, it will see the cure too.
-        known.login_refused &= verdict.state != State::LoggedOut;
-        (known.verdict, known.renew_at, known.probing) = (verdict, Instant::now() + life, false);
-    });
+        self.login_refused.fetch_and(verdict.state != State::LoggedOut, Relaxed);
+        let life = match verdict.state {
+            State::Ready => settings.cache.get(),
+            _ => settings.cache.get().min(BAD_VERDICT_LIFE.max(took * 10)),
+        };
+        (verdict, life)
+    }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
-use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::client::{self, Client};
+use crate::cached::Cached;
 use crate::config::{self, Upstream, key_variable};
 use crate::turn::{Timestamp, now};
 
@@ -35,8 +35,7 @@ pub enum Trouble {
 pub struct Lister {
     pub upstream: Arc<Upstream>,
     settings: config::Health,
-    /// With when to ask again, which is `None` while that is being done.
-    known: watch::Sender<(Listing, Option<Instant>)>,
+    known: Cached<Listing>,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,36 +61,26 @@ impl Listing {
 
 impl Lister {
     pub fn new(upstream: Upstream, settings: config::Health) -> Self {
-        let known = watch::Sender::new((Listing::of(&upstream, Vec::new()), Some(Instant::now())));
+        let known = Cached::new(Listing::of(&upstream, Vec::new()));
         Self { upstream: Arc::new(upstream), settings, known }
     }
 
     /// A provider whose models the settings name is never asked.
     pub async fn listing(&self, client: &Client, afresh: bool) -> Listing {
-        let is_due = |at: &mut Instant| self.upstream.models.is_none() && (afresh || *at <= Instant::now());
-        if self.known.send_if_modified(|(_, renew_at)| renew_at.take_if(is_due).is_some()) {
-            let (client, upstream, known, settings) =
-                (client.clone(), Arc::clone(&self.upstream), self.known.clone(), self.settings);
-            tokio::spawn(async move {
-                let asked = timeout(settings.probe_timeout.get(), ask(&client, &upstream)).await;
-                let (listing, life) =
-                    match asked.unwrap_or(Err((Trouble::Unreachable, "it gave no answer in time".into()))) {
-                        Ok(models) => (Listing::of(&upstream, models), settings.cache.get()),
-                        Err(trouble) => (
-                            Listing { trouble: Some(trouble), ..Listing::of(&upstream, Vec::new()) },
-                            BAD_LISTING_LIFE,
-                        ),
-                    };
-                known.send_replace((listing, Some(Instant::now() + life)));
-            });
+        if self.upstream.models.is_none() {
+            self.known.renew(afresh, list(client.clone(), Arc::clone(&self.upstream), self.settings));
         }
-        let mut changes = self.known.subscribe();
-        let _ = timeout(
-            if afresh { Duration::MAX } else { BRIEF_WAIT },
-            changes.wait_for(|(_, at)| at.is_some()),
-        )
-        .await;
-        self.known.borrow().0.clone()
+        self.known.get_within(if afresh { Duration::MAX } else { BRIEF_WAIT }).await
+    }
+}
+
+async fn list(client: Client, upstream: Arc<Upstream>, settings: config::Health) -> (Listing, Duration) {
+    let asked = timeout(settings.probe_timeout.get(), ask(&client, &upstream)).await;
+    match asked.unwrap_or(Err((Trouble::Unreachable, "it gave no answer in time".into()))) {
+        Ok(models) => (Listing::of(&upstream, models), settings.cache.get()),
+        Err(trouble) => {
+            (Listing { trouble: Some(trouble), ..Listing::of(&upstream, Vec::new()) }, BAD_LISTING_LIFE)
+        }
     }
 }
 
