@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
+use tokio::sync::Mutex;
 use tokio_util::task::TaskTracker;
 
 pub use admission::{Load, Overload};
@@ -58,6 +59,8 @@ pub struct Runs {
     /// By id. Every unfinished run is here.
     in_memory: WeakMap<String, Run>,
     claims: WeakMap<String, Claim>,
+    /// By name, the implicit sessions that a request is about to continue.
+    reservations: WeakMap<String, Mutex<()>>,
     lanes: WeakMap<Conversation, Lane>,
     unread: Unread,
     closing: AtomicBool,
@@ -105,6 +108,7 @@ impl Runs {
             relays: TaskTracker::new(),
             in_memory: WeakMap::default(),
             claims: WeakMap::default(),
+            reservations: WeakMap::default(),
             lanes: WeakMap::default(),
             unread: Unread::default(),
             closing: AtomicBool::new(false),

@@ -10,7 +10,7 @@ use super::lane::Entrance;
 use super::room::Room;
 use super::{Reader, Reading, Refusal, Run, Runs};
 use crate::harness::Harness;
-use crate::store::{KeptResponse, Progress, RunHead, StoredRun};
+use crate::store::{self, KeptResponse, Progress, RunHead, StoredRun};
 use crate::turn::{Failure, FailureKind, Links, Request, Route, new_key, now};
 use crate::upstream::Call;
 
@@ -95,9 +95,12 @@ impl Runs {
             return Err(Refusal::CursorAhead(None));
         }
 
-        let implicit_session = match submission.work.links() {
-            Some(links) => Some(self.sessions.implicit(links, submission.follows).await?),
-            None => None,
+        let (implicit_session, reservation) = match submission.work.links() {
+            Some(links) => match self.reserve_session(links, submission.follows).await? {
+                Some((name, reservation)) => (Some(name), Some(reservation)),
+                None => (Some(format!("chat-{}", new_key())), None),
+            },
+            None => (None, None),
         };
         let mut head = RunHead {
             implicit_session,
@@ -124,7 +127,7 @@ impl Runs {
         // From here on the client's leaving must not cut things short, so this runs as a task.
         let runs = Arc::clone(self);
         let accepted = tokio::spawn(async move {
-            let _claim_turn = claim_turn;
+            let _held = (claim_turn, reservation);
             let (course, stage) = match submission.work {
                 Work::Cli { harness, request } => {
                     runs.claim(head, &harness, *request, submission.response, entrance, room).await?
@@ -172,6 +175,24 @@ impl Runs {
             Some(overload) => Err(self.overloaded(overload, submission.work.route())),
             None => Ok(ClaimTurn { _claim: claim, overload }),
         }
+    }
+
+    /// The implicit session that a request continues, unless another was first. It is held only in memory until the
+    /// claim, so a request that is refused or lost leaves it to its retry.
+    async fn reserve_session(
+        &self,
+        links: &Links,
+        known: Option<String>,
+    ) -> store::Result<Option<(String, OwnedMutexGuard<()>)>> {
+        let Some(name) = self.sessions.continued_by(links, known.clone()).await? else { return Ok(None) };
+        let Ok(reservation) =
+            self.reservations.share(name.clone(), Mutex::new(()), |_| true).try_lock_owned()
+        else {
+            return Ok(None);
+        };
+        // Another request may have reserved and claimed it since the first look.
+        let still = self.sessions.continued_by(links, known).await?;
+        Ok(still.filter(|still| *still == name).map(|name| (name, reservation)))
     }
 
     /// Gives no room to a turn that is behind others of its conversation: it waits for that in the store.

@@ -12,7 +12,7 @@ use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
 use crate::harness::{Catalog, Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
-use crate::turn::{Failure, Links, Message, Part, Profile, Request, Turn, new_key, now};
+use crate::turn::{Failure, Links, Message, Part, Profile, Request, Turn, now};
 use crate::worker::link::Job;
 
 pub struct Sessions {
@@ -55,13 +55,12 @@ impl Plan {
 }
 
 impl Sessions {
-    /// The name of the implicit session that a request continues, or of a new one. `known` is the one it must be.
-    pub async fn implicit(&self, links: &Links, known: Option<String>) -> store::Result<String> {
-        let found = match links.resent.clone() {
-            Some(link) => self.store.take_tip(link, known).await?,
-            None => None,
-        };
-        Ok(found.unwrap_or_else(|| format!("chat-{}", new_key())))
+    /// The name of the implicit session that a request would continue. `known` is the one it must be.
+    pub async fn continued_by(&self, links: &Links, known: Option<String>) -> store::Result<Option<String>> {
+        match links.resent.clone() {
+            Some(link) => self.store.session_at(link, known).await,
+            None => Ok(None),
+        }
     }
 
     /// Changes nothing. Call it only when the conversation's earlier turns have ended.

@@ -2,7 +2,6 @@
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::threads::Durability::Committed;
 use super::{Result, RunNum, Store};
 use crate::turn::Link;
 
@@ -15,19 +14,26 @@ pub struct Reached {
 }
 
 impl Store {
-    /// The name of the session that stands at `link`, for the first request that asks.
+    /// The name of the session that stands at `link`, until a run is claimed in it.
     ///
     /// If another conversation has ever read the same, the request may be from either. Then only `known` will do.
-    pub async fn take_tip(&self, link: Link, known: Option<String>) -> Result<Option<String>> {
-        let sql = "UPDATE sessions SET tip = NULL
+    pub async fn session_at(&self, link: Link, known: Option<String>) -> Result<Option<String>> {
+        let sql = "SELECT name FROM sessions
                    WHERE tip = ?1 AND num IN (SELECT session FROM session_links WHERE link = ?1)
-                     AND coalesce(name = ?2, NOT EXISTS (SELECT 1 FROM session_links WHERE link = ?1 AND session != num))
-                   RETURNING name";
-        self.write(Committed, move |connection| {
+                     AND coalesce(name = ?2, NOT EXISTS (SELECT 1 FROM session_links WHERE link = ?1 AND session != num))";
+        self.read(move |connection| {
             connection.prepare_cached(sql)?.query_row(params![link, known], |row| row.get(0)).optional()
         })
         .await
     }
+}
+
+/// No history leads to the session until its new run has ended.
+pub(super) fn take_tip(connection: &Connection, name: &str, harness: &str) -> rusqlite::Result<()> {
+    connection
+        .prepare_cached("UPDATE sessions SET tip = NULL WHERE name = ? AND harness = ?")?
+        .execute([name, harness])
+        .map(drop)
 }
 
 pub(super) fn record(connection: &Connection, run: RunNum, reached: &Reached) -> rusqlite::Result<()> {

@@ -153,6 +153,7 @@ impl Store {
                     head.implicit_session
                 ])?;
             connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
+            head.implicit_session.iter().try_for_each(|name| links::take_tip(connection, name, &head.harness))?;
             response.map_or(Ok(()), |kept| responses::keep(connection, num, &kept))?;
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
             Ok(num)

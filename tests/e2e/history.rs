@@ -1,5 +1,9 @@
 //! Resuming a conversation that names no session.
 
+use std::io::Write;
+use std::net::TcpStream;
+use std::thread;
+
 use serde_json::json;
 
 use crate::support::{Bridge, Dialogue, Model, Setup, eventually};
@@ -62,4 +66,39 @@ fn an_implicit_session_goes_with_its_last_runs_output() {
     let workspace = bridge.setup.read("where");
     assert!(workspace.contains("workspaces"));
     eventually("its directory is gone", || !std::path::Path::new(workspace.trim()).exists());
+}
+
+#[test]
+fn a_request_that_is_refused_or_lost_in_the_queue_leaves_its_chat_to_its_retry() {
+    let mut bridge = Bridge::start("[admission]\nmax_active = 1\nmax_queue = 1\nqueue_timeout_ms = 0");
+    let mut chat = Dialogue::default();
+    chat.say("touch kept; say a").send(bridge.chat("sh", ""));
+    chat.say("say $(ls)");
+    let _active = bridge.chat("sh", "say b; hold").run("active").stream();
+    let body = json!({ "model": "sh", "messages": chat.0 }).to_string();
+    let mut queued = TcpStream::connect(bridge.url.trim_start_matches("http://")).unwrap();
+    let head = "POST /v1/chat/completions HTTP/1.1\r\nContent-Type: application/json";
+    write!(queued, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    eventually("it waits", || bridge.get("/health").body["admission"]["queued"] == 1);
+    bridge.restart();
+
+    let other = bridge.chat("sh", "say c");
+    let other = thread::spawn(|| other.send());
+    eventually("another waits", || bridge.get("/health").body["admission"]["queued"] == 1);
+    bridge.chat("sh", "").with("messages", &chat.0[..]).send().error(503, "admission_rejected");
+    bridge.open_gate();
+    other.join().unwrap().answer();
+    let retry = chat.send(bridge.chat("sh", ""));
+    assert_eq!((retry.answer(), retry.resumed()), ("kept ", true));
+}
+
+#[test]
+fn of_many_requests_that_extend_one_chat_at_once_only_one_continues_it() {
+    let bridge = Bridge::start("[admission]\nmax_active = 2");
+    let mut chat = Dialogue::default();
+    chat.say("touch kept; say a").send(bridge.chat("sh", ""));
+    chat.say("say found $(ls)");
+    let calls = [(); 10].map(|()| bridge.chat("sh", "").with("messages", &chat.0[..]));
+    let replies = calls.map(|call| thread::spawn(|| call.send())).map(|client| client.join().unwrap());
+    assert_eq!(replies.iter().filter(|reply| reply.answer() == "found kept ").count(), 1);
 }
