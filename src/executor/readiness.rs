@@ -141,7 +141,7 @@ impl Knowledge {
         // When the probe sees the cause for itself, it will see the cure too.
         self.login_refused.fetch_and(verdict.state != State::LoggedOut, Relaxed);
         let life = match verdict.state {
-            State::Ready => settings.cache.get(),
+            State::Ready if verdict.detail.is_none() => settings.cache.get(),
             _ => settings.cache.get().min(BAD_VERDICT_LIFE.max(took * 10)),
         };
         (verdict, life)

@@ -136,3 +136,10 @@ fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for
     assert_eq!(bridge.setup.read("starts").len(), 3);
     assert_eq!((ask().answer(), bridge.prompts().len()), ("hi ", 1));
 }
+
+#[test]
+fn a_cli_that_failed_to_list_its_models_is_soon_asked_again() {
+    let script = "[ $0 = models ] || exit 0; [ -e ~/asked ] && echo some/model || { touch ~/asked; exit 1; }";
+    let bridge = Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}']"));
+    eventually("they are listed", || bridge.get("/v1/models").text.contains("opencode/some/model"));
+}
