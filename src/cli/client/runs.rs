@@ -12,6 +12,7 @@ use super::follow::Follower;
 use super::replies::{List, Reply, Run, RunResult, Usage};
 use super::{Common, WithCommon};
 use crate::cli::output::{self, ago, or_dash, span};
+use crate::config::canonical_name;
 use crate::http::MAX_WAIT_MS;
 use crate::turn::{Status, now};
 
@@ -57,6 +58,11 @@ pub struct Named {
 pub struct Cancellation {
     pub cancelled: bool,
     run: Run,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    backends: Vec<String>,
 }
 
 pub async fn run(action: Action) -> Result<()> {
@@ -109,12 +115,21 @@ pub fn table(runs: &[Run]) -> io::Result<()> {
 async fn list(filter: Filter, common: &Common) -> Result<()> {
     let query = [
         ("status", filter.status),
-        ("harness", filter.harness),
+        ("harness", filter.harness.clone()),
         ("session_id", filter.session),
         ("after", filter.after),
         ("limit", Some(filter.limit.to_string())),
     ];
-    let page = common.daemon()?.get::<List<Run>>(&["v1", "runs"], &query).await?;
+    let daemon = common.daemon()?;
+    let page = daemon.get::<List<Run>>(&["v1", "runs"], &query).await?;
+    // No error, since runs outlast the harness that they ran on.
+    if let Some(asked) = filter.harness.filter(|_| page.body.data.is_empty()) {
+        let served = daemon.get::<Index>(&[], &[]).await?.body.backends;
+        let served = Vec::from_iter(served.iter().map(|name| canonical_name(name)));
+        if !served.contains(&canonical_name(&asked)) {
+            output::note(format_args!("no harness is named {asked}; there are {}", served.join(", ")));
+        }
+    }
     Ok(page.print(common.json, |page| {
         table(&page.data)?;
         if let Some(last) = page.data.last().filter(|_| page.has_more) {

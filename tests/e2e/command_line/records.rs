@@ -24,6 +24,8 @@ fn runs_are_listed_shown_and_cancelled() {
     assert_eq!(ids(&["--status", "running"]), json!(["held"]));
     assert_eq!(ids(&["--harness", "sh", "--after", "held"]), json!(["bad"]));
     assert_eq!(ids(&["--session", "s"]), json!(["good"]));
+    runs(&["list", "--harness", "ecco"]).fails(0, "no harness is named ecco");
+    assert_eq!(runs(&["list", "--harness", "Claude"]).errors, "");
     runs(&["list", "--limit", "1"]).fails(0, "--after held");
 
     assert!(runs(&["show", "good"]).ok().ends_with("\nthe answer\n"));
