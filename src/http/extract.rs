@@ -18,6 +18,8 @@ use tower_http::timeout::TimeoutError;
 use super::error::{ApiError, Result};
 
 pub const MAX_BODY_MIB: usize = 32;
+/// A whole body may take this many times as long as a pause in it.
+pub const STALLS_PER_BODY: u32 = 10;
 /// Once parsed, a value of a few bytes can take several hundred.
 const MAX_JSON_VALUES: usize = 200_000;
 
@@ -90,7 +92,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
         Bytes::from_request(request, state).await.map(Self).map_err(|error| match error.status() {
             StatusCode::PAYLOAD_TOO_LARGE => too_large(),
             _ if has_stalled(&error) => {
-                let message = "the body stopped coming for longer than http.stalled_client_ms";
+                let message = format!("the body paused for longer than http.stalled_client_ms, or took {STALLS_PER_BODY} times that");
                 ApiError::invalid(message).with_status(StatusCode::REQUEST_TIMEOUT)
             }
             _ => ApiError::invalid(error.body_text()),

@@ -79,6 +79,9 @@ struct PoolLoad {
 struct Health<'a> {
     /// `ok` or `degraded`.
     status: &'static str,
+    /// Why the database takes no writes, while it does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    store: Option<String>,
     cached_verdicts: bool,
     oldest_probed_at: Option<String>,
     backends: Vec<Backend<'a>>,
@@ -91,7 +94,7 @@ struct Health<'a> {
     get, path = "/health",
     params(Freshness),
     security(()),
-    responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable")),
+    responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable, or the database takes no writes")),
 )]
 pub async fn health(api: State, Query(freshness): Query<Freshness>) -> Response {
     let asked_at = now();
@@ -107,10 +110,14 @@ pub async fn health(api: State, Query(freshness): Query<Freshness>) -> Response 
         Backend { pool, ..Backend::of(verdict, asked_at) }
     }));
     backends.extend(listings.iter().map(|listing| Backend::of_upstream(listing, asked_at)));
-    let is_ok =
-        backends.iter().any(|backend| !backend.diagnostic && matches!(backend.state, "ready" | "checking"));
+    let store = api.sessions.store.trouble().map(|error| error.to_string());
+    let is_ok = store.is_none()
+        && backends
+            .iter()
+            .any(|backend| !backend.diagnostic && matches!(backend.state, "ready" | "checking"));
     let report = Health {
         status: if is_ok { "ok" } else { "degraded" },
+        store,
         cached_verdicts: backends.iter().any(|backend| backend.cached),
         oldest_probed_at: verdicts.iter().map(|verdict| verdict.probed_at).min().map(iso_time),
         backends,

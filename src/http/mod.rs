@@ -32,7 +32,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::Redirect;
 use axum::routing::{delete, get, post};
-use tower_http::timeout::RequestBodyTimeoutLayer;
+use tower_http::timeout::{RequestBodyDeadlineLayer, RequestBodyTimeoutLayer};
 
 pub use extract::MAX_BODY_MIB;
 pub use guard::Guards;
@@ -51,6 +51,7 @@ use crate::terminal::Terminals;
 use crate::turn::Timestamp;
 use crate::upstream::Upstreams;
 use error::ApiError;
+use extract::STALLS_PER_BODY;
 
 /// What the handlers work with.
 pub struct Api {
@@ -77,7 +78,7 @@ impl Api {
 type State = axum::extract::State<Arc<Api>>;
 
 pub fn router(api: Arc<Api>, guards: Guards) -> Router {
-    let guards = Arc::new(guards);
+    let (guards, stalled) = (Arc::new(guards), api.settings.stalled_client.get());
     Router::new()
         .route("/", get(status::index))
         .route("/cad/render", post(cad::render))
@@ -112,7 +113,8 @@ pub fn router(api: Arc<Api>, guards: Guards) -> Router {
         .route("/v1/usage", get(status::usage))
         .fallback(unknown_path)
         .method_not_allowed_fallback(wrong_method)
-        .layer(RequestBodyTimeoutLayer::new(api.settings.stalled_client.get()))
+        .layer(RequestBodyTimeoutLayer::new(stalled))
+        .layer(RequestBodyDeadlineLayer::new(stalled.saturating_mul(STALLS_PER_BODY)))
         .layer(from_fn_with_state(Arc::clone(&guards), guard::check_bearer))
         // Between the two, because a browser's preflight carries no bearer.
         .layer(guards.cors())

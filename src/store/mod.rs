@@ -15,6 +15,7 @@ mod terminals;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod trouble;
 mod usage;
 
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self as blocking, SyncSender};
 use std::{io, thread};
 
 use rusqlite::Connection;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::checkpoint::keep_checkpointing;
 use super::{Error, Result};
@@ -21,6 +21,7 @@ pub struct Store {
     reads: mpsc::Sender<Read>,
     log_grew: SyncSender<()>,
     must_empty_log: Arc<AtomicBool>,
+    pub(super) trouble: watch::Sender<Option<Error>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,8 +55,13 @@ impl Store {
         let (reads, mut waiting_reads) = mpsc::channel::<Read>(MAX_WAITING_JOBS);
         let (log_grew, log_growth): (SyncSender<()>, _) = blocking::sync_channel(1);
         let must_empty_log = Arc::new(AtomicBool::new(false));
-        let store =
-            Self { writes, reads, log_grew: log_grew.clone(), must_empty_log: Arc::clone(&must_empty_log) };
+        let store = Self {
+            writes,
+            reads,
+            log_grew: log_grew.clone(),
+            must_empty_log: Arc::clone(&must_empty_log),
+            trouble: watch::Sender::default(),
+        };
         let spawn = |name: &str| thread::Builder::new().name(name.into());
         spawn("store-write").spawn(move || {
             let mut group = Vec::new();
@@ -88,6 +94,15 @@ impl Store {
 
     /// Applies all of `change` or none of it, and returns once that is as durable as asked.
     pub(super) async fn write<T: Send + 'static>(
+        &self,
+        durability: Durability,
+        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.try_write(durability, change).await.inspect_err(|error| self.note_failure(error))
+    }
+
+    /// The same, but its failure is no news.
+    pub(super) async fn try_write<T: Send + 'static>(
         &self,
         durability: Durability,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,

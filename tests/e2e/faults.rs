@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::json;
@@ -26,6 +27,7 @@ fn assert_nothing_was_lost(bridge: &Bridge) {
     assert_eq!(bridge.result("held").answer(), format!("a {}", rest_of_held()));
     assert_eq!(bridge.chat("sh", "say new").run("refused").send().answer(), "new ");
     assert_eq!(bridge.prompts(), ["say old", HELD, "say new"]);
+    eventually("it is healthy", || bridge.get("/health").status == 200);
 }
 
 fn rest_of_held() -> String {
@@ -82,9 +84,28 @@ fn a_database_that_takes_no_writes() {
     bridge.open_gate();
     assert!(bridge.chat("sh", "say no").run("refused").send().error(500, "server_error").contains("locked"));
     assert_eq!(bridge.result("old").answer(), "old ");
+    let health = bridge.get("/health");
+    assert_eq!(
+        (health.status, &health.body["store"]),
+        (503, &json!("the database failed: database is locked"))
+    );
     drop(database);
     assert_eq!(text_of(&stream.rest()), rest_of_held());
     assert_nothing_was_lost(&bridge);
+}
+
+#[test]
+fn health_recovers_with_no_request_to_try_the_database() {
+    let bridge = Setup::new("").with_own_port().start();
+    let database = bridge.setup.database();
+    database.execute_batch("BEGIN IMMEDIATE").unwrap();
+    bridge.chat("sh", "say no").send().error(500, "server_error");
+    let status = bridge.setup.command().arg("status").output().unwrap();
+    assert!(
+        !status.status.success() && String::from_utf8_lossy(&status.stderr).contains("database is locked")
+    );
+    drop(database);
+    eventually("it is healthy", || bridge.get("/health").status == 200);
 }
 
 #[test]
@@ -187,4 +208,17 @@ fn a_client_that_never_finishes_its_request() {
     assert!(refusal.starts_with("HTTP/1.1 408") && refusal.contains("stalled_client_ms"), "{refusal}");
     assert_eq!([silent.read(&mut [0]).unwrap(), in_head.read(&mut [0]).unwrap()], [0, 0]);
     assert_eq!(bridge.get("/v1/runs").body["data"], json!([]));
+}
+
+#[test]
+fn a_client_that_sends_a_byte_now_and_then() {
+    let bridge = Bridge::start("[http]\nstalled_client_ms = 500");
+    let mut client = connect(&bridge);
+    post(&mut client, 1 << 20, "{");
+    client.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
+    let mut status = [0; 12];
+    eventually("it is answered", || {
+        client.write_all(b" ").and_then(|()| client.read_exact(&mut status)).is_ok()
+    });
+    assert_eq!(&status, b"HTTP/1.1 408");
 }

@@ -50,6 +50,7 @@ struct Store {
 #[derive(Deserialize)]
 struct Health {
     status: String,
+    store: Option<String>,
     backends: Vec<Backend>,
 }
 
@@ -112,7 +113,8 @@ pub async fn run(common: &Common) -> Result<()> {
             }
         }
     }
-    ensure!(health.body.status == "ok", "only echo can answer; `cli-bridge doctor` says what to do");
+    let trouble = health.body.store.as_deref().unwrap_or("only echo can answer");
+    ensure!(health.body.status == "ok", "{trouble}; `cli-bridge doctor` says what to do");
     Ok(())
 }
 

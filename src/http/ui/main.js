@@ -55,7 +55,8 @@ async function load() {
 async function draw({ status, runs, usage, sessions, terminals, health }) {
   const [now, wasHidden] = [Date.parse(health.ts), find("#board").hidden];
   [login.hidden, find("#board").hidden] = [true, false];
-  show(find("#connection"), health.status === "ok" ? badge("ready", "good") : badge("only echo can answer", "busy"));
+  const trouble = health.store ? badge(health.store, "bad") : badge("only echo can answer", "busy");
+  show(find("#connection"), health.status === "ok" ? badge("ready", "good") : trouble);
   showFigures(status, usage, now);
   showRuns(runs.data);
   lastRun = runs.last_id;
