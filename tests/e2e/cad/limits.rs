@@ -22,13 +22,24 @@ fn a_runaway_model_meets_the_limits_on_size_and_memory() {
 #[test]
 fn the_time_limit_ends_the_whole_tree_before_the_reply() {
     for without in [&[][..], &["bwrap"]] {
-        let Some(setup) = setup(UNCONFINED, without) else { return };
-        let bridge = setup.env("CAD_RENDER_TIMEOUT_MS", "8000").start();
-        let call = render(&bridge, ENDLESS, &["png"]);
-        let client = thread::spawn(|| call.send());
-        let tree = running_tree(&bridge);
-        assert!(failure(&client.join().unwrap(), 504, "timeout").contains("8000 ms"));
-        assert_eq!((tree.into_iter().find(|pid| is_alive(*pid)), job_dirs(&bridge)), (None, 0));
+        // On a slow machine a limit can pass before OpenSCAD has started, which would show nothing.
+        let mut tree = None;
+        for limit in ["2000", "8000", "32000"] {
+            let Some(setup) = setup(UNCONFINED, without) else { return };
+            let bridge = setup.env("CAD_RENDER_TIMEOUT_MS", limit).start();
+            let call = render(&bridge, ENDLESS, &["png"]);
+            let client = thread::spawn(|| call.send());
+            eventually("OpenSCAD is running, or never will", || {
+                tree = running_tree(&bridge);
+                tree.is_some() || client.is_finished()
+            });
+            assert!(failure(&client.join().unwrap(), 504, "timeout").contains(&format!("{limit} ms")));
+            assert_eq!((tree.iter().flatten().find(|pid| is_alive(**pid)), job_dirs(&bridge)), (None, 0));
+            if tree.is_some() {
+                break;
+            }
+        }
+        assert!(tree.is_some(), "OpenSCAD never started");
     }
 }
 

@@ -112,18 +112,14 @@ fn all_pids() -> impl Iterator<Item = u32> {
     fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// Waits for OpenSCAD to start, and returns every process of its render.
-fn running_tree(bridge: &Bridge) -> Vec<u32> {
+/// Every process of the render, once OpenSCAD has started.
+fn running_tree(bridge: &Bridge) -> Option<Vec<u32>> {
     // The daemon has other children, such as its probes.
     let branch_of = |pid: u32| {
         std::iter::successors(Some(pid), |it| parent_of(*it)).find(|it| parent_of(*it) == Some(bridge.pid()))
     };
-    let mut branch = None;
-    eventually("OpenSCAD is running", || {
-        branch = all_pids().filter(|pid| name_of(*pid) == "openscad").find_map(branch_of);
-        branch.is_some()
-    });
-    all_pids().filter(|pid| branch_of(*pid) == branch).collect()
+    let branch = all_pids().filter(|pid| name_of(*pid) == "openscad").find_map(branch_of)?;
+    Some(all_pids().filter(|pid| branch_of(*pid) == Some(branch)).collect())
 }
 
 /// Asks for an image that never comes. Dropping the connection is a client that leaves.
@@ -132,7 +128,8 @@ fn begin_endless(bridge: &Bridge) -> (TcpStream, Vec<u32>) {
     let mut client = TcpStream::connect(bridge.url.trim_start_matches("http://")).unwrap();
     let head = "POST /cad/render HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json";
     write!(client, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
-    let tree = running_tree(bridge);
+    eventually("OpenSCAD is running", || running_tree(bridge).is_some());
+    let tree = running_tree(bridge).unwrap();
     assert!(tree.iter().any(|pid| name_of(*pid) == "Xvfb"));
     (client, tree)
 }
