@@ -50,3 +50,18 @@ fn turns_of_a_conversation_run_one_at_a_time_in_order() {
     assert_eq!(later.map(|stream| text_of(&stream.rest())), ["1 ", "", "3 "]);
     assert_eq!(bridge.prompts(), ["say a; hold", "say apart", "say 1", "say 3"]);
 }
+
+#[test]
+fn a_cancel_waits_for_a_request_that_has_yet_to_bind_its_id() {
+    let bridge = Bridge::start("[admission]\nmax_active = 1\nqueue_timeout_ms = 0");
+    let _active = bridge.chat("sh", "say a; hold").stream();
+    let call = bridge.chat("sh", "sleep 600").run("r");
+    let queued = thread::spawn(|| call.send());
+    eventually("it waits", || bridge.get("/health").body["admission"]["queued"] == 1);
+    let cancel = bridge.call("POST", "/v1/runs/r/cancel?wait_ms=30000");
+    let cancel = thread::spawn(|| cancel.send());
+    assert_eq!(bridge.get("/v1/runs/r").status, 404);
+    bridge.open_gate();
+    assert_eq!(cancel.join().unwrap().body["cancelled"], true);
+    queued.join().unwrap().error(409, "run_cancelled");
+}

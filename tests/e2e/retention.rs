@@ -1,6 +1,6 @@
 //! Nothing grows for ever.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use serde_json::json;
 
@@ -112,4 +112,22 @@ fn a_boot_with_the_clock_behind_puts_off_no_expiry() {
     bridge.restart();
     bridge.setup.set_clock(0);
     assert!((expiry(&bridge) - at_first).abs() < 3_600_000);
+}
+
+#[test]
+fn a_transcript_is_deleted_once_its_cli_can_be_asked_to() {
+    let setup = Setup::new("[harnesses.opencode]\ncommand = ['~/opencode']\n[runs]\nreplay_retention_ms = 0");
+    let mut bridge = setup.start();
+    bridge.crash();
+    let id = format!("ses_{}", "a".repeat(24));
+    let orphan = "INSERT INTO transcripts VALUES ('opencode', ?, 'gone', NULL)";
+    bridge.setup.database().execute(orphan, [&id]).unwrap();
+    bridge.restart();
+    eventually("it has tried", || bridge.setup.read("log").contains("cannot ask opencode to delete"));
+
+    let staged = bridge.setup.write("staged", "#!/bin/sh\necho $* >>~/asked");
+    std::fs::set_permissions(&staged, std::fs::Permissions::from_mode(0o755)).unwrap();
+    std::fs::rename(staged, bridge.setup.path("opencode")).unwrap();
+    eventually("it is forgotten", || count(&bridge, "transcripts") == 0);
+    assert!(bridge.setup.read("asked").contains(&format!("session delete --pure {id}")));
 }

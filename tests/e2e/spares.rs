@@ -157,3 +157,17 @@ fn a_request_with_no_model_gets_the_users_own_after_one_with_another() {
     bridge.chat("claude", "hi").send().answer();
     assert!(model.last_model().contains("haiku"), "{}", model.last_model());
 }
+
+#[test]
+fn a_spare_is_not_used_once_the_instructions_above_its_directory_have_changed() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("").env("BRIDGE_SPARES", "1")) else { return };
+    let dir = setup.write("project/part/file", "").parent().unwrap().to_owned();
+    let bridge = setup.start();
+    let ask = || bridge.chat("claude", "hi").with("cwd", dir.to_str()).send();
+    ask().answer();
+    let spare = spares(&bridge, 1)[0];
+    bridge.setup.write("project/CLAUDE.md", "MARK-rule");
+    ask().answer();
+    assert!(model.has_seen("MARK-rule") && !is_alive(spare));
+}
