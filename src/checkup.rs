@@ -101,8 +101,8 @@ fn of_file(database: &Path) -> Check {
     let sound = Database::inspect(database.to_owned()).and_then(|_| store::verify(database));
     match sound.and_then(|()| Ok(Size::of(database)?)) {
         Err(error) => check(Grade::Failed, format!("{error:#}")),
-        Ok(Size { free_bytes: free @ ..LITTLE_ROOM, .. }) => {
-            let grade = if free < 1 << 20 { Grade::Failed } else { Grade::Warning };
+        Ok(size @ Size { free_bytes: free @ ..LITTLE_ROOM, .. }) => {
+            let grade = if size.is_disk_full() { Grade::Failed } else { Grade::Warning };
             check(
                 grade,
                 format!("the disk of {shown} has {} MiB left; make room, or lower a retention", free >> 20),

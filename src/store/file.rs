@@ -17,6 +17,10 @@ pub struct Size {
 }
 
 impl Size {
+    pub fn is_disk_full(&self) -> bool {
+        self.free_bytes < 1 << 20
+    }
+
     pub fn of(database: &Path) -> io::Result<Self> {
         let (disk, log) = (rustix::fs::statvfs(database)?, beside(database, "-wal").metadata());
         Ok(Self {

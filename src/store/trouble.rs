@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use rusqlite::Connection;
 use rusqlite::ErrorCode::{CannotOpen, DatabaseBusy, DiskFull, ReadOnly, SystemIoFailure};
 
 use super::open::LATEST_SCHEMA;
-use super::threads::Durability::Committed;
-use super::{Error, Store};
+use super::threads::Durability::Synced;
+use super::{Error, Size, Store};
 
 const TRIAL_PERIOD: Duration = Duration::from_secs(1);
 
@@ -17,7 +18,7 @@ impl Store {
     }
 
     pub(super) fn note_failure(&self, error: &Error) {
-        let is_any_writes = match error {
+        let befalls_any_write = match error {
             Error::Sqlite(error) => {
                 matches!(
                     error.sqlite_error_code(),
@@ -26,7 +27,7 @@ impl Store {
             }
             Error::Stopped => true,
         };
-        if is_any_writes && self.trouble.send_replace(Some(error.clone())).is_none() {
+        if befalls_any_write && self.trouble.send_replace(Some(error.clone())).is_none() {
             tokio::spawn(self.clone().await_recovery());
         }
     }
@@ -35,14 +36,18 @@ impl Store {
     async fn await_recovery(self) {
         loop {
             tokio::time::sleep(TRIAL_PERIOD).await;
-            // Unlike an update that changes nothing, this always writes a page.
-            let trial = self.try_write(Committed, |connection| {
-                connection.pragma_update(None, "user_version", LATEST_SCHEMA)
-            });
-            if trial.await.is_ok() {
+            if let Ok(true) = self.try_write(Synced, is_usable).await {
                 self.trouble.send_replace(None);
                 return;
             }
         }
     }
+}
+
+fn is_usable(connection: &Connection) -> rusqlite::Result<bool> {
+    // Unlike an update that changes nothing, this always writes a page.
+    connection.pragma_update(None, "user_version", LATEST_SCHEMA)?;
+    // That page may fit in the log of a disk that has no room for a run.
+    let size = connection.path().and_then(|path| Size::of(path.as_ref()).ok());
+    Ok(!size.is_some_and(|size| size.is_disk_full()))
 }

@@ -62,10 +62,17 @@ fn a_full_disk() {
     assert_eq!(io::copy(&mut io::repeat(0), &mut file).unwrap_err().kind(), io::ErrorKind::StorageFull);
 
     // Larger than any room that the database may have left in its files.
-    let refused = bridge.chat("sh", &"x".repeat(8 << 20)).run("refused").send();
+    let too_large = || bridge.chat("sh", &"x".repeat(8 << 20)).run("refused");
+    let refused = too_large().send();
     assert!(refused.error(500, "server_error").contains("disk is full"));
-    // The failed write may have given some back.
-    io::copy(&mut io::repeat(0), &mut file).unwrap_err();
+    eventually("it is unhealthy", || {
+        // The failed write may have given some back.
+        io::copy(&mut io::repeat(0), &mut file).unwrap_err();
+        bridge.get("/health").body["store"].as_str().is_some_and(|why| why.contains("disk is full")) || {
+            too_large().send().error(500, "server_error");
+            false
+        }
+    });
     bridge.open_gate();
     assert_eq!(bridge.result("old").answer(), "old ");
     assert_eq!(bridge.get("/v1/runs/held?wait_ms=500").body["status"], "running");
@@ -218,7 +225,9 @@ fn a_client_that_sends_a_byte_now_and_then() {
     client.set_read_timeout(Some(Duration::from_millis(20))).unwrap();
     let mut status = [0; 12];
     eventually("it is answered", || {
-        client.write_all(b" ").and_then(|()| client.read_exact(&mut status)).is_ok()
+        // It may have closed by now, with its answer still to be read.
+        let _ = client.write_all(b" ");
+        client.read_exact(&mut status).is_ok()
     });
     assert_eq!(&status, b"HTTP/1.1 408");
 }
