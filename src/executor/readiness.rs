@@ -140,8 +140,11 @@ impl Knowledge {
         }
         // When the probe sees the cause for itself, it will see the cure too.
         self.login_refused.fetch_and(verdict.state != State::LoggedOut, Relaxed);
+        // A question that fails once may have lost a race. One that fails again is beyond this CLI.
         let life = match verdict.state {
-            State::Ready if verdict.detail.is_none() => settings.cache.get(),
+            State::Ready if verdict.detail.is_none() || verdict.detail == self.probed.get().detail => {
+                settings.cache.get()
+            }
             _ => settings.cache.get().min(BAD_VERDICT_LIFE.max(took * 10)),
         };
         (verdict, life)
