@@ -15,8 +15,8 @@ impl Conversation {
             return;
         }
         let mut steps = Vec::new();
+        let project = if spare.make_cwd { Stamp::default() } else { Stamp::of_project(&spare.launch) };
         if let Ok(mut cli) = self.spawn_cli(&spare.launch, spare.make_cwd, None, &spare.turn) {
-            let project = if spare.make_cwd { Stamp::default() } else { Stamp::of_project(&spare.launch) };
             cli.waiting = Some(Waiting { guess: spare.turn.clone(), project });
             cli.driver.warm_up(&mut steps);
             self.cli = Some(cli);
