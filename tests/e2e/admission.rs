@@ -1,6 +1,7 @@
 //! How many turns run at once, and in what order.
 
 use std::thread;
+use std::time::Instant;
 
 use serde_json::json;
 
@@ -58,9 +59,11 @@ fn a_cancel_waits_for_a_request_that_has_yet_to_bind_its_id() {
     let call = bridge.chat("sh", "sleep 600").run("r");
     let queued = thread::spawn(|| call.send());
     eventually("it waits", || bridge.get("/health").body["admission"]["queued"] == 1);
+    let began = Instant::now();
+    bridge.call("POST", "/v1/runs/r/cancel?wait_ms=300").send().error(404, "not_found_error");
+    assert!(began.elapsed().as_millis() >= 300, "it did not wait");
     let cancel = bridge.call("POST", "/v1/runs/r/cancel?wait_ms=30000");
     let cancel = thread::spawn(|| cancel.send());
-    assert_eq!(bridge.get("/v1/runs/r").status, 404);
     bridge.open_gate();
     assert_eq!(cancel.join().unwrap().body["cancelled"], true);
     queued.join().unwrap().error(409, "run_cancelled");
