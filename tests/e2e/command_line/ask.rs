@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::{is_alive, signal};
+use crate::support::{eventually, is_alive, signal};
 
 #[test]
 fn a_prompt_comes_from_arguments_and_standard_input_and_stays_text() {
@@ -66,7 +66,7 @@ fn ctrl_c_cancels_what_ask_began_but_not_what_is_followed() {
     let mut follower = Client::start(&bridge.setup, &["runs", "follow", "r"], b"");
     follower.word();
     signal(follower.child.id(), Signal::INT);
-    follower.child.wait().unwrap();
+    eventually("it has left", || follower.child.try_wait().unwrap().is_some());
     assert_eq!(bridge.get("/v1/runs/r").body["cancelRequestedAt"], Value::Null);
 
     signal(asker.child.id(), Signal::INT);

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Lines};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{Arc, Once};
 
 use rustix::fs::{CWD, Mode};
 use rustix::process::Signal;
@@ -105,6 +106,7 @@ impl Setup {
     }
 
     pub fn command(&self) -> Command {
+        let_ctrl_c_through();
         let words = Vec::from_iter(self.wrapper.iter().map(OsStr::new).chain([self.binary.as_os_str()]));
         let mut command = Command::new(words[0]);
         command.args(&words[1..]);
@@ -224,6 +226,14 @@ impl Setup {
             self.processes().into_iter().inspect(|pid| processes::signal(*pid, Signal::KILL)).count() == 0
         });
     }
+}
+
+/// A shell's background job ignores SIGINT, and so would all that it starts. A handler is not passed on.
+fn let_ctrl_c_through() {
+    static HANDLED: Once = Once::new();
+    HANDLED.call_once(|| {
+        signal_hook::flag::register_conditional_default(Signal::INT.as_raw(), Arc::new(true.into())).unwrap();
+    });
 }
 
 fn mark(worker_dir: &Path) -> String {
