@@ -1,7 +1,5 @@
 //! Resuming a conversation that names no session.
 
-use std::io::Write;
-use std::net::TcpStream;
 use std::thread;
 
 use serde_json::json;
@@ -76,9 +74,7 @@ fn a_request_that_is_refused_or_lost_in_the_queue_leaves_its_chat_to_its_retry()
     chat.say("say $(ls)");
     let _active = bridge.chat("sh", "say b; hold").run("active").stream();
     let body = json!({ "model": "sh", "messages": chat.0 }).to_string();
-    let mut queued = TcpStream::connect(bridge.url.trim_start_matches("http://")).unwrap();
-    let head = "POST /v1/chat/completions HTTP/1.1\r\nContent-Type: application/json";
-    write!(queued, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    let _queued = bridge.begin_post("/v1/chat/completions", &body);
     eventually("it waits", || bridge.get("/health").body["admission"]["queued"] == 1);
     bridge.restart();
 

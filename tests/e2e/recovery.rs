@@ -1,8 +1,5 @@
 //! What survives the daemon.
 
-use std::io::Write;
-use std::net::TcpStream;
-
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -100,9 +97,7 @@ fn a_turn_is_not_sent_until_its_claim_is_stored() {
     database.execute_batch("BEGIN IMMEDIATE").unwrap();
     let body = json!({ "model": "sh", "run_id": "r", "messages": [{ "role": "user", "content": "say a" }] })
         .to_string();
-    let mut client = TcpStream::connect(&bridge.url["http://".len()..]).unwrap();
-    let head = "POST /v1/chat/completions HTTP/1.1\r\nContent-Type: application/json";
-    write!(client, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    let _client = bridge.begin_post("/v1/chat/completions", &body);
     eventually("its worker is up", || {
         bridge.setup.worker_dirs().iter().any(|dir| dir.join("socket").exists())
     });

@@ -1,6 +1,6 @@
 //! Nothing grows for ever.
 
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 
 use serde_json::json;
 
@@ -125,9 +125,7 @@ fn a_transcript_is_deleted_once_its_cli_can_be_asked_to() {
     bridge.restart();
     eventually("it has tried", || bridge.setup.read("log").contains("cannot ask opencode to delete"));
 
-    let staged = bridge.setup.write("staged", "#!/bin/sh\necho $* >>~/asked");
-    std::fs::set_permissions(&staged, std::fs::Permissions::from_mode(0o755)).unwrap();
-    std::fs::rename(staged, bridge.setup.path("opencode")).unwrap();
+    bridge.setup.install("opencode", "#!/bin/sh\necho $* >>~/asked");
     eventually("it is forgotten", || count(&bridge, "transcripts") == 0);
     assert!(bridge.setup.read("asked").contains(&format!("session delete --pure {id}")));
 }

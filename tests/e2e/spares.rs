@@ -1,7 +1,6 @@
 //! CLIs that start ahead of their conversations.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 
@@ -108,9 +107,7 @@ fn an_upgrade_reaches_spares_and_live_conversations() {
     let setup = Setup::new("[harnesses.own]\nkind = 'acp'\ncommand = ['~/agent']\nspares = 1");
     let install = |setup: &Setup, version| {
         let script = format!("#!/bin/sh\nV={version} exec {}", test_tool("shell_agent.sh").display());
-        let staged = setup.write("staged", &script);
-        fs::set_permissions(&staged, fs::Permissions::from_mode(0o755)).unwrap();
-        fs::rename(staged, setup.path("agent")).unwrap();
+        setup.install("agent", &script);
     };
     install(&setup, 1);
     let bridge = setup.start();

@@ -5,7 +5,6 @@ mod replies;
 mod sandbox;
 
 use std::fs;
-use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -125,9 +124,7 @@ fn running_tree(bridge: &Bridge) -> Option<Vec<u32>> {
 /// Asks for an image that never comes. Dropping the connection is a client that leaves.
 fn begin_endless(bridge: &Bridge) -> (TcpStream, Vec<u32>) {
     let body = json!({ "code": ENDLESS, "outputs": ["png"] }).to_string();
-    let mut client = TcpStream::connect(bridge.url.trim_start_matches("http://")).unwrap();
-    let head = "POST /cad/render HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json";
-    write!(client, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    let client = bridge.begin_post("/cad/render", &body);
     eventually("OpenSCAD is running", || running_tree(bridge).is_some());
     let tree = running_tree(bridge).unwrap();
     assert!(tree.iter().any(|pid| name_of(*pid) == "Xvfb"));

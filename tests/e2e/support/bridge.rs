@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Once};
@@ -75,6 +77,13 @@ impl Setup {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text).unwrap();
         path
+    }
+
+    /// In one step, as a package manager does.
+    pub fn install(&self, relative: &str, script: &str) {
+        let staged = self.write("staged", script);
+        fs::set_permissions(&staged, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::rename(staged, self.path(relative)).unwrap();
     }
 
     /// Empty if there is no such file.
@@ -300,6 +309,14 @@ impl Bridge {
 
     pub fn call(&self, method: &str, path: &str) -> Call {
         Call::new(method, format!("{}{path}", self.url))
+    }
+
+    /// Does not wait for the reply. Dropping the connection is a client that leaves.
+    pub fn begin_post(&self, path: &str, body: &str) -> TcpStream {
+        let mut client = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json");
+        write!(client, "{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+        client
     }
 
     pub fn connect(&self) -> Client {
