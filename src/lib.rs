@@ -35,6 +35,7 @@ mod store;
 mod config;
 
 mod cached;
+mod tls;
 mod turn;
 
 pub use cli::main;

@@ -70,7 +70,7 @@ fn build() -> Result<reqwest::Client, String> {
     let user_agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
     // A redirect would turn a POST into a GET, or take the prompt somewhere that nobody chose.
     let builder = || {
-        reqwest::Client::builder()
+        crate::tls::client_builder()
             .redirect(Policy::none())
             .connect_timeout(CONNECT_TIME)
             .user_agent(user_agent)

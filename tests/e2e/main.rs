@@ -1,5 +1,8 @@
 //! Tests of the real binary. Those with a vendor's CLI or SDK need `scripts/test`; the rest need only Rust.
 
+#[macro_use]
+extern crate e2e_macros;
+
 mod acp_agent;
 mod admission;
 mod amp;
@@ -27,6 +30,7 @@ mod profiles;
 mod recovery;
 mod responses;
 mod retention;
+mod runner;
 mod runs;
 mod spares;
 mod startup;
@@ -37,3 +41,7 @@ mod terminal;
 mod upstreams;
 mod without_usr;
 mod workers;
+
+fn main() -> std::process::ExitCode {
+    runner::run(Vec::new())
+}

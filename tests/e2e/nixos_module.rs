@@ -1,19 +1,15 @@
 //! The NixOS module, evaluated with nixpkgs' `lib`, which `NIXPKGS_LIB` names.
 
-use std::io::Write;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{Setup, test_tool};
+use crate::support::{Setup, test_tool, unavailable};
 
 /// `options` is the inside of `services.cli-bridge`; `rest` is the rest of the machine.
 fn evaluate(options: &str, rest: &str) -> Option<Result<Value, String>> {
     let Ok(lib) = std::env::var("NIXPKGS_LIB") else {
-        let name = std::thread::current().name().unwrap().to_owned();
-        let _ =
-            writeln!(std::io::stderr(), "skipped {name}: set NIXPKGS_LIB to the lib directory of a nixpkgs");
-        return None;
+        return unavailable("set NIXPKGS_LIB to the lib directory of a nixpkgs");
     };
     let setup = Setup::new("");
     let machine =

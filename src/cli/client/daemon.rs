@@ -193,7 +193,7 @@ fn wake(address: &str) -> io::Result<()> {
 }
 
 fn builder(base: &Url) -> ClientBuilder {
-    let builder = Client::builder().no_proxy().connect_timeout(CONNECT_TIME);
+    let builder = crate::tls::client_builder().no_proxy().connect_timeout(CONNECT_TIME);
     // Reading the system's certificates would take longer than all the rest.
     if base.scheme() == "https" { builder } else { builder.tls_certs_only([]) }
 }

@@ -8,7 +8,7 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 use super::checker::{History, Job, Log, Reading};
-use crate::support::{Bridge, PATIENCE, text_of};
+use crate::support::{Bridge, http_client, text_of};
 
 pub fn act(
     url: &str,
@@ -16,7 +16,7 @@ pub fn act(
     mut random: Rng,
     goes_on: &(impl Fn() -> bool + Sync),
 ) -> Vec<(Job, Log)> {
-    let client = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
+    let client = http_client();
     let ids = (0..).map(|count| format!("run-{number}-{count}")).take_while(|_| goes_on());
     ids.map(|id| see_through(&client, url, id, &mut random, goes_on)).collect()
 }

@@ -87,7 +87,7 @@ impl Call {
     }
 
     pub fn open(self) -> Response {
-        let client = Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
+        let client = http_client();
         let mut request = client.request(self.method, self.url);
         if let Some(body) = self.raw_body.or(self.fields.is_object().then(|| self.fields.to_string().into()))
         {
@@ -205,4 +205,10 @@ impl Frame {
 
 pub fn text_of(frames: &[Frame]) -> String {
     frames.iter().filter_map(|frame| frame.delta()["content"].as_str()).collect()
+}
+
+pub fn http_client() -> Client {
+    #[expect(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap()
 }

@@ -12,13 +12,13 @@ mod processes;
 mod socket;
 mod stand_in;
 
-use std::io::Write;
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use bridge::{Bridge, Setup};
-pub use client::{Call, Reply, Stream, text_of};
+pub use client::{Call, Reply, Stream, http_client, text_of};
 pub use dialogue::{Dialogue, function};
 pub use engine::{Engine, IMAGE, POOL};
 pub use files::{files_under, holders_of};
@@ -76,9 +76,21 @@ pub fn installed(program: &str) -> Option<PathBuf> {
     }
 }
 
-fn skip<T>(why: &str) -> Option<T> {
+thread_local!(static SKIPPED: Cell<Option<String>> = const { Cell::new(None) });
+
+/// For what `.ci/run` installs, so that there it is a failure.
+pub fn skip<T>(why: &str) -> Option<T> {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
-    // Past the test runner, which would swallow it.
-    let _ = writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap());
+    unavailable(why)
+}
+
+/// Counts this test as skipped. It must then return.
+pub fn unavailable<T>(why: &str) -> Option<T> {
+    SKIPPED.set(Some(why.into()));
     None
+}
+
+/// Why this thread's test was skipped, if it was.
+pub fn take_skip() -> Option<String> {
+    SKIPPED.take()
 }
