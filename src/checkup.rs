@@ -9,6 +9,7 @@ use utoipa::ToSchema;
 use crate::config::Settings;
 use crate::executor::{Executor, State, Verdict};
 use crate::harness::Needs;
+use crate::platform::{self, Platform, Software};
 use crate::process::{self, Tmux};
 use crate::store::{self, Database, Size, Store};
 use crate::upstream::Listing;
@@ -88,7 +89,10 @@ impl Checkup {
             Ok(output) if output.status.success() => {
                 check(Grade::Ok, String::from_utf8_lossy(&output.stdout).trim().into())
             }
-            _ => check(Grade::Failed, format!("`{program} -V` failed; install tmux again")),
+            _ => {
+                let fix = Platform::current().install_fix(Software::Tmux);
+                check(Grade::Failed, format!("`{program} -V` failed; remove it, and {fix}"))
+            }
         }
     }
 }
@@ -143,7 +147,11 @@ pub fn of_backends(verdicts: &[Verdict], upstreams: &[Listing]) -> Vec<Check> {
         Some((_, detail)) => Check::new(&listing.name, Grade::Failed, detail),
     }));
     if checks.iter().all(|check| check.grade == Grade::Absent) {
-        let fix = "only echo can answer; get a CLI, as with `cli-bridge harness install claude`";
+        let example = match Platform::current().is_declarative() {
+            true => format!("{} = {{ }};", platform::harness_option("claude")),
+            false => "cli-bridge harness install claude".into(),
+        };
+        let fix = format!("only echo can answer; get a CLI, as with `{example}`");
         checks.push(Check::new("harnesses", Grade::Failed, fix));
     }
     checks

@@ -35,6 +35,7 @@ mod store;
 mod config;
 
 mod cached;
+mod platform;
 mod tls;
 mod turn;
 

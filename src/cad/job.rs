@@ -15,6 +15,7 @@ use super::scratch::{SOURCE_FILE, Scratch};
 use super::tree::{SHELL, Tree};
 use super::{Artifacts, Failure, Flaw, Format, Lack, Report, Request, glb, stl, verdict};
 use crate::config;
+use crate::platform::{Platform, Software};
 use crate::process::blocking;
 
 const MAX_ARTIFACT_BYTES: usize = 10_000_000;
@@ -81,7 +82,8 @@ impl Job {
         let (programs, path, dir) = (programs.clone(), self.path.clone(), self.scratch.dir.clone());
         let problem = match blocking(move || Ok(Sandbox::plan(&programs, path.as_ref(), &dir))).await? {
             None => {
-                "`bwrap` is not on the bridge's PATH. Install it, as with `apt install bubblewrap`".into()
+                let fix = Platform::current().install_fix(Software::Bubblewrap);
+                format!("`bwrap` is not on the bridge's PATH; {fix}")
             }
             Some(sandbox) => {
                 let mut log = Log::default();

@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use super::{Failure, Lack};
+use crate::platform::{Platform, Software};
 use crate::process;
 
-pub const DISPLAY_FIX: &str = "Install Xvfb and Mesa, as with `apt install xvfb xauth libgl1-mesa-dri`, or \
-                               leave \"png\" out of `outputs`";
+pub fn display_fix() -> String {
+    format!("{}, or leave \"png\" out of `outputs`", Platform::current().install_fix(Software::Display))
+}
 
 /// Each with its symbolic links resolved, since a link may lie where the sandbox cannot see.
 #[derive(Clone)]
@@ -21,13 +23,17 @@ impl Programs {
     /// Blocks.
     pub fn find(path: Option<&String>, needs_display: bool) -> Result<Self, Failure> {
         let find = |name| process::find(name, path)?.canonicalize().ok();
-        let require = |name, lack, fix| {
+        let require = |name, lack, fix: String| {
             find(name)
-                .ok_or_else(|| Failure::Host(lack, format!("`{name}` is not on the bridge's PATH. {fix}")))
+                .ok_or_else(|| Failure::Host(lack, format!("`{name}` is not on the bridge's PATH; {fix}")))
         };
         Ok(Self {
-            openscad: require("openscad", Lack::OpenScad, "Install it, as with `apt install openscad`")?,
-            xvfb_run: needs_display.then(|| require("xvfb-run", Lack::Display, DISPLAY_FIX)).transpose()?,
+            openscad: require(
+                "openscad",
+                Lack::OpenScad,
+                Platform::current().install_fix(Software::OpenScad),
+            )?,
+            xvfb_run: needs_display.then(|| require("xvfb-run", Lack::Display, display_fix())).transpose()?,
             bwrap: find("bwrap"),
         })
     }

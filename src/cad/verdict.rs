@@ -6,9 +6,10 @@ use std::process::ExitStatus;
 use rustix::process::Signal;
 
 use super::log::Log;
-use super::programs::DISPLAY_FIX;
+use super::programs::display_fix;
 use super::tree::MAX_MEMORY_GIB;
 use super::{Failure, Flaw, Lack};
+use crate::platform::{Platform, Software};
 
 /// A shell's exit codes for a program that it could not start, and its offset for one that was killed.
 const CANNOT_START: [i32; 2] = [126, 127];
@@ -32,10 +33,13 @@ pub fn judge(status: ExitStatus, log: &Log) -> Result<(), Failure> {
     } else if !log.errors.is_empty() {
         Failure::Model(Flaw::Invalid, said)
     } else if log.remarks.mention(NO_DISPLAY) {
-        Failure::Host(Lack::Display, format!("OpenSCAD got no display to draw on: {said}\n{DISPLAY_FIX}"))
+        Failure::Host(
+            Lack::Display,
+            format!("OpenSCAD got no display to draw on: {said}\nTo get one, {}", display_fix()),
+        )
     } else if CANNOT_START.contains(&code) || log.remarks.mention(&["bwrap: "]) {
-        let fix = "The sandbox shows only software in /usr and /nix/store, so install OpenSCAD from your \
-                   distribution's packages, as with `apt install openscad`";
+        let fix = Platform::current().install_fix(Software::OpenScad);
+        let fix = format!("The sandbox shows only software in /usr and /nix/store, so {fix}");
         Failure::Host(Lack::OpenScad, format!("OpenSCAD could not start: {said}\n{fix}"))
     } else if code > KILLED_BY {
         let ending = format!("OpenSCAD was killed by signal {}\n{said}", code - KILLED_BY);

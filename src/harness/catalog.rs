@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 
 use super::{Description, Install, Limits, Needs, Program, Toolbox, describe};
 use crate::config::{self, canonical_name};
+use crate::platform::{self, Platform};
 use crate::turn::Permissions;
 
 pub struct Harness {
@@ -68,11 +69,39 @@ impl Harness {
 
     /// What to do when the program cannot be found.
     pub fn install_fix(&self) -> String {
+        if Platform::current().is_declarative() {
+            let option = platform::harness_option(self.name());
+            let is_built_in = config::BUILT_IN.iter().any(|(name, _)| *name == self.name());
+            return match self.description.install {
+                // nixpkgs has each CLI that npm has.
+                Install::Npm(_) if is_built_in && self.settings.command.is_none() => {
+                    format!("set `{option} = {{ }};`")
+                }
+                Install::See(url) => format!("see {url}, and set `{option}.package`"),
+                Install::Npm(_) | Install::Unknown => format!("set `{option}.package`"),
+            };
+        }
         let setting = format!("set harnesses.{}.command", self.name());
         match self.description.install {
             Install::Npm(package) => format!("run `npm install -g {package}`, or {setting}"),
             Install::See(url) => format!("see {url}, or {setting}"),
             Install::Unknown => format!("install it, or {setting}"),
+        }
+    }
+
+    /// How to get a newer CLI.
+    pub fn upgrade_fix(&self) -> String {
+        let (option, is_declarative) =
+            (platform::harness_option(self.name()), Platform::current().is_declarative());
+        match (&self.settings.pool, &self.description.install) {
+            (Some(_), _) if is_declarative => {
+                format!("set `{option}.pool.image` to an image with a newer one")
+            }
+            (Some(pool), _) => format!("build the image {} again with a newer one", pool.image),
+            (None, _) if is_declarative => format!("set `{option}.package` to a newer one"),
+            (None, Install::Npm(package)) => format!("run `npm install -g {package}@latest`"),
+            (None, Install::See(url)) => format!("see {url} for a newer one"),
+            (None, Install::Unknown) => "install a newer one".into(),
         }
     }
 }

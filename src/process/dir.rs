@@ -6,6 +6,8 @@ use std::{fs, io};
 
 use rustix::fs::Access as Mode;
 
+use crate::platform::Platform;
+
 /// Under the systemd units, the file system is read-only and `/tmp` is private.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -27,8 +29,9 @@ pub fn check_dir(dir: &Path, access: Access) -> Result<(), String> {
             Access::Unconfined => problem,
             Access::Read | Access::Write => format!(
                 "{problem}. The service can write only to its home and to the directories in the `workspaces` \
-                 setting, if its user may. After adding one, run `nixos-rebuild switch` or `cli-bridge install`; \
-                 after making one afresh, restart cli-bridge.service. For terminals, restart cli-bridge-tmux.service"
+                 setting, if its user may. After adding one, run `{}`; \
+                 after making one afresh, restart cli-bridge.service. For terminals, restart cli-bridge-tmux.service",
+                Platform::current().apply_command()
             ),
         }
     })

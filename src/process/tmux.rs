@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::platform::{Platform, Software};
+
 const COLUMNS: &str = "200";
 const ROWS: &str = "50";
 const SCROLLBACK_LINES: &str = "50000";
@@ -36,8 +38,8 @@ pub enum TmuxOwner {
 
 impl Tmux {
     pub fn find_program(path: Option<&String>) -> io::Result<PathBuf> {
-        super::find("tmux", path)
-            .ok_or(io::Error::other("`tmux` not found; install it, as with `apt install tmux`"))
+        let fix = || Platform::current().install_fix(Software::Tmux);
+        super::find("tmux", path).ok_or_else(|| io::Error::other(format!("`tmux` not found; {}", fix())))
     }
 
     /// The very program that a running server was started from. After an upgrade it still runs, and the

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::layout::{self, Layout};
 use crate::config::{self, Executor};
 use crate::harness::Harness;
+use crate::platform::{Platform, Software};
 use crate::process::container::{Container, Engine, OWN_DIR};
 use crate::process::{self, shell::quote};
 use crate::turn::new_key;
@@ -251,14 +252,15 @@ fn mount(kind: &str, source: &str, target: &Path) -> String {
 
 /// Blocks.
 fn find_engine(harness: &Harness, settings: &config::Pool) -> Result<Engine, String> {
-    let programs: &[&str] =
+    let programs: &[&'static str] =
         if settings.executor == Executor::Podman { &["podman"] } else { &["docker", "podman"] };
     let mut env = harness.settings.env.clone();
     let found: Option<PathBuf> = programs.iter().find_map(|program| process::find(program, env.get("PATH")));
     let found = found.ok_or_else(|| {
         format!(
-            "`{}` not found; install it, or set harnesses.{}.executor to \"host\"",
+            "`{}` not found; {}, or set harnesses.{}.executor to \"host\"",
             programs[0],
+            Platform::current().install_fix(Software::Engine(programs[0])),
             harness.name()
         )
     })?;
