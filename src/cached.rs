@@ -41,6 +41,12 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
         }
     }
 
+    /// Replaces the value, which is then stale.
+    pub fn guess(&self, value: T) {
+        self.0.send_modify(|entry| entry.value = value);
+        self.expire();
+    }
+
     pub fn expire(&self) {
         self.0.send_modify(|entry| entry.stale_at = entry.stale_at.map(|_| Instant::now()));
     }

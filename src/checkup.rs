@@ -167,7 +167,9 @@ fn of_harness(verdict: &Verdict) -> Check {
         State::Ready if verdict.detail.is_none() => Grade::Ok,
         State::Ready | State::Checking | State::Slow => Grade::Warning,
         State::Missing if !is_asked_for => Grade::Absent,
-        State::Missing | State::LoggedOut | State::LoginRefused | State::Broken => Grade::Failed,
+        State::Missing | State::TooOld | State::LoggedOut | State::LoginRefused | State::Broken => {
+            Grade::Failed
+        }
     };
     Check::new(harness.name(), grade, verdict.condition())
 }

@@ -46,6 +46,7 @@ fn list(sources: Sources) -> Result<()> {
 fn row(backend: &Backend<'_>) -> [String; 5] {
     let state = match backend.reason {
         Some(Reason::Missing) => "missing",
+        Some(Reason::TooOld) => "too old",
         Some(Reason::LoggedOut) => "logged out",
         None => backend.state,
     };

@@ -1,10 +1,12 @@
 //! The daemon's side of workers: starting them, keeping idle ones, and finding them after a restart.
 
 mod idle;
+mod installed;
 mod launch;
 pub mod pool;
 mod project_code;
 mod readiness;
+mod site;
 mod spares;
 pub mod transcripts;
 mod verdict;
@@ -96,10 +98,15 @@ impl Executor {
     }
 
     /// Call once, after earlier daemons' workers have been listed. A spare's scratch directory has its name.
-    pub fn keep_spares(&self, workspaces: &Path) {
+    pub fn keep_spares(&self, workspaces: &Path, readiness: &Arc<Readiness>) {
         for spares in self.spares.values() {
             let (nursery, idle_time) = (self.nursery.clone(), self.settings.idle.get());
-            tokio::spawn(Arc::clone(spares).keep_stocked(nursery, workspaces.to_owned(), idle_time));
+            tokio::spawn(Arc::clone(spares).keep_stocked(
+                nursery,
+                Arc::clone(readiness),
+                workspaces.to_owned(),
+                idle_time,
+            ));
         }
     }
 

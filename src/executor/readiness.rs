@@ -9,12 +9,15 @@ use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::installed::Installed;
 use super::pool::{Blueprint, Pool};
+use super::site::Site;
 use super::{Pools, State, Verdict};
 use crate::cached::Cached;
 use crate::config;
-use crate::harness::{Catalog, Harness};
-use crate::turn::{FailureKind, Outcome};
+use crate::harness::{Catalog, Harness, Launch};
+use crate::process::container::Container;
+use crate::turn::{Failure, FailureKind, Outcome};
 
 /// How long a caller waits for a stale verdict to be renewed before it makes do with the old one.
 const BRIEF_WAIT: Duration = Duration::from_millis(400);
@@ -35,6 +38,7 @@ struct Knowledge {
     harness: Arc<Harness>,
     pool: Option<Arc<Pool>>,
     probed: Cached<Verdict>,
+    installed: Installed,
     login_refused: AtomicBool,
 }
 
@@ -45,6 +49,7 @@ impl Readiness {
             Arc::new(Knowledge {
                 pool: pools.get(harness.name()).cloned(),
                 probed: Cached::new(Verdict::by_looking(Arc::clone(&harness)).0),
+                installed: Installed::new(),
                 login_refused: AtomicBool::new(false),
                 harness,
             })
@@ -71,9 +76,29 @@ impl Readiness {
         join_all(self.harnesses.iter().map(|known| self.renewed(known, true, Duration::MAX))).await
     }
 
+    /// Tells `launch` the version of its CLI, or refuses it for that. `container` comes with the id of its image.
+    pub async fn fit(
+        &self,
+        harness: &str,
+        launch: &mut Launch,
+        container: Option<(Container, String)>,
+    ) -> Result<(), Failure> {
+        let Some(known) = self.find(harness).filter(|known| known.harness.description.oldest.is_some())
+        else {
+            return Ok(());
+        };
+        let site = Site { container, ..known.site(launch.command.clone(), self.settings, self.dir.clone()) };
+        let version = known.installed.version(&site).await;
+        let verdict = known.probed.get();
+        if verdict.state != State::Checking && verdict.findings.version_number() != version {
+            known.probed.expire();
+        }
+        known.harness.fit(launch, version)
+    }
+
     /// A probe sees only that a login exists; a turn shows whether it works.
     pub fn note(&self, harness: &str, outcome: &Outcome) {
-        let Some(known) = self.harnesses.iter().find(|known| known.harness.name() == harness) else { return };
+        let Some(known) = self.find(harness) else { return };
         let state = known.probed.get().state;
         let is_news = match (outcome, outcome.failure_kind()) {
             (Outcome::Done { .. }, _) => {
@@ -84,11 +109,20 @@ impl Readiness {
             (_, Some(FailureKind::NotLoggedIn)) => {
                 state != State::LoggedOut && !known.login_refused.swap(true, Relaxed)
             }
+            // It may have been given the arguments of another version.
+            (_, Some(FailureKind::Crashed)) => {
+                known.installed.forget();
+                false
+            }
             (_, kind) => kind == Some(FailureKind::CliMissing),
         };
         if is_news {
             known.probed.expire();
         }
+    }
+
+    fn find(&self, harness: &str) -> Option<&Arc<Knowledge>> {
+        self.harnesses.iter().find(|known| known.harness.name() == harness)
     }
 
     async fn renewed(&self, known: &Arc<Knowledge>, force: bool, patience: Duration) -> Verdict {
@@ -100,6 +134,11 @@ impl Readiness {
 }
 
 impl Knowledge {
+    fn site(&self, command: Vec<String>, settings: config::Health, dir: PathBuf) -> Site {
+        let (harness, time_limit) = (Arc::clone(&self.harness), settings.probe_timeout.get());
+        Site { harness, command, container: None, dir, time_limit }
+    }
+
     fn pool_trouble(&self) -> Option<String> {
         self.pool.as_ref()?.trouble()
     }
@@ -129,11 +168,11 @@ impl Knowledge {
                 (None, Some(settings)) => Some(Blueprint::of(&self.harness, settings).await),
                 (None, None) => None,
             };
-            let (_permit, began, limit) =
-                (PROBING.acquire().await, Instant::now(), settings.probe_timeout.get());
+            let (_permit, began) = (PROBING.acquire().await, Instant::now());
+            let site = self.site(command, settings, dir);
             verdict = match blueprint {
-                None => verdict.by_probing(&command, &dir, limit).await,
-                Some(Ok(blueprint)) => verdict.by_visiting(&command, &blueprint, limit).await,
+                None => verdict.by_probing(site, &self.installed).await,
+                Some(Ok(blueprint)) => verdict.by_visiting(site, &self.installed, &blueprint).await,
                 Some(Err(why)) => verdict.troubled(State::Missing, why),
             };
             took = began.elapsed();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::{Nursery, Worker, launch};
+use super::{Nursery, Readiness, Worker, launch};
 use crate::harness::{Harness, Toolbox};
 use crate::turn::Turn;
 use crate::worker::link::{Job, Spare};
@@ -89,6 +89,7 @@ impl Spares {
     pub(super) async fn keep_stocked(
         self: Arc<Self>,
         nursery: Nursery,
+        readiness: Arc<Readiness>,
         workspaces: PathBuf,
         idle_time: Duration,
     ) {
@@ -97,7 +98,7 @@ impl Spares {
             if !is_standing {
                 self.restock.notified().await;
             } else if self.stock().wanted.is_none() {
-                let plain = self.plain(nursery.is_confined()).await;
+                let plain = self.plain(nursery.is_confined(), &readiness).await;
                 let mut stock = self.stock();
                 stock.wanted = stock.wanted.take().or(plain);
             }
@@ -138,11 +139,13 @@ impl Spares {
     }
 
     /// For a request that names nothing but the harness.
-    async fn plain(&self, is_confined: bool) -> Option<Arc<Spare>> {
+    async fn plain(&self, is_confined: bool, readiness: &Readiness) -> Option<Arc<Spare>> {
         let (tools, is_one_off) = (Toolbox::default(), !self.harness.settings.resume_by_history);
         let launch =
             launch(&self.harness, PathBuf::new(), false, is_confined, tools, NAME.into(), is_one_off);
-        Some(Arc::new(Spare { launch: launch.await.ok()?, make_cwd: true, turn: Turn::default() }))
+        let mut launch = launch.await.ok()?;
+        readiness.fit(self.harness.name(), &mut launch, None).await.ok()?;
+        Some(Arc::new(Spare { launch, make_cwd: true, turn: Turn::default() }))
     }
 
     fn is_wanted(&self, wanted: Option<&Spare>, Ready { spare, worker, since }: &Ready) -> bool {

@@ -39,15 +39,14 @@ pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) -> bo
 }
 
 /// It may well fail for a session that it never saved.
-async fn ask_to_delete(harness: Arc<Harness>, id: &str) -> io::Result<bool> {
+async fn ask_to_delete(harness: Arc<Harness>, id: &str) -> io::Result<()> {
     let finder = Arc::clone(&harness);
     let mut command =
         process::command(&blocking(move || find_command(&finder).map_err(io::Error::other)).await?);
-    let default_env = harness.description.probes.iter().flat_map(|probe| probe.default_env).copied();
     command.args(harness.description.transcripts.delete_args).arg(id);
-    command.envs(default_env).envs(&harness.settings.env).current_dir("/");
+    command.envs(harness.description.with_default_env(harness.settings.env.clone())).current_dir("/");
     let just_wait = Probe::command(&[], |_, _| Next::More);
-    process::ask(command, "", &just_wait, &mut Findings::default(), DELETE_PATIENCE).await
+    process::ask(command, "", &just_wait, &mut Findings::default(), DELETE_PATIENCE).await.map(drop)
 }
 
 async fn delete_files(harness: &Harness, marks: Vec<String>, depth: usize) {

@@ -2,8 +2,6 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::path::Path;
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +9,13 @@ use axum::http::Uri;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::installed::Installed;
 use super::launch::find_command;
-use super::pool::{self, Blueprint};
+use super::pool::Blueprint;
+use super::site::{Site, Trouble};
 use super::transcripts;
 use crate::config;
 use crate::harness::{Findings, Harness, Login, Probe};
-use crate::process;
-use crate::process::container::{self, OWN_DIR};
 use crate::turn::{Timestamp, now};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +24,7 @@ pub enum State {
     Checking,
     Ready,
     Missing,
+    TooOld,
     LoggedOut,
     /// The CLI has a login, but the provider refused it in the last turn.
     LoginRefused,
@@ -41,6 +40,8 @@ pub struct Verdict {
     pub findings: Arc<Findings>,
     /// What is wrong, and the fix.
     pub detail: Option<String>,
+    /// The end of a failed probe's standard error. It can quote the CLI's settings, so it is not for everyone.
+    pub last_words: String,
     pub probed_at: Timestamp,
 }
 
@@ -64,7 +65,9 @@ impl Verdict {
     /// In a line.
     pub fn condition(&self) -> String {
         if self.state != State::Ready {
-            return self.detail.clone().unwrap_or_default();
+            let said = Vec::from_iter(self.last_words.split_whitespace()).join(" ");
+            let parts = [self.detail.clone(), Some(said).filter(|said| !said.is_empty())];
+            return Vec::from_iter(parts.into_iter().flatten()).join(": ");
         }
         let login = self.login_method().map(|method| format!("login: {method}"));
         let note = self.harness.description.diagnostic_note.map(String::from);
@@ -83,92 +86,97 @@ impl Verdict {
     pub(super) fn by_looking(harness: Arc<Harness>) -> (Self, Option<Vec<String>>) {
         let (state, detail, command) = match find_command(&harness) {
             Err(detail) => (State::Missing, Some(detail), None),
-            Ok(_) if harness.description.probes.is_empty() && harness.settings.pool.is_none() => {
+            Ok(_) if !harness.description.has_probes() && harness.settings.pool.is_none() => {
                 (State::Ready, None, None)
             }
             Ok(command) => (State::Checking, None, Some(command)),
         };
-        (Self { harness, state, findings: Arc::default(), detail, probed_at: now() }, command)
+        (
+            Self {
+                harness,
+                state,
+                findings: Arc::default(),
+                detail,
+                last_words: String::new(),
+                probed_at: now(),
+            },
+            command,
+        )
     }
 
-    pub(super) async fn by_probing(self, words: &[String], dir: &Path, limit: Duration) -> Self {
-        let harness = Arc::clone(&self.harness);
-        let start = |probe: &Probe| {
-            let mut command = process::command(words);
-            command
-                .envs(probe.default_env.iter().copied())
-                .envs(&harness.settings.env)
-                .env("PWD", dir)
-                .current_dir(dir);
-            (command, String::new())
-        };
-        let verdict = self.by_asking(start, dir, limit).await;
+    pub(super) async fn by_probing(self, site: Site, installed: &Installed) -> Self {
+        let verdict = self.by_asking(&site, installed).await;
         // Some CLIs tell of their models only in a session.
-        let name = dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        transcripts::delete_of_dirs(&harness, vec![name]).await;
+        let name = site.dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        transcripts::delete_of_dirs(&site.harness, vec![name]).await;
         verdict
     }
 
     /// In a container with the login of the pool's first slot.
-    pub(super) async fn by_visiting(self, words: &[String], blueprint: &Blueprint, limit: Duration) -> Self {
-        if self.harness.description.probes.is_empty() {
+    pub(super) async fn by_visiting(self, site: Site, installed: &Installed, blueprint: &Blueprint) -> Self {
+        if !self.harness.description.has_probes() {
             return Self { state: State::Ready, ..self };
         }
         let visitor = match blueprint.start_visitor(0).await {
             Ok(visitor) => visitor,
             Err(why) => return self.troubled(State::Missing, why),
         };
-        let (env, dir) = (pool::cli_env(&self.harness, blueprint.settings()), Path::new(OWN_DIR));
-        let start = |probe: &Probe| {
-            let env =
-                probe.default_env.iter().copied().chain(env.iter().map(|(name, value)| (&**name, &**value)));
-            (visitor.exec(words), container::entry(env, dir) + "\n")
-        };
-        let verdict = self.by_asking(start, dir, limit).await;
+        let site = Site { container: Some((visitor.clone(), blueprint.image_id().into())), ..site };
+        let verdict = self.by_asking(&site, installed).await;
         let _ = blueprint.remove(&visitor.name).await;
         verdict
     }
 
     pub(super) fn troubled(self, state: State, detail: String) -> Self {
-        Self { state, detail: Some(detail), ..self }
+        Self { state, detail: Some(detail), last_words: String::new(), ..self }
     }
 
-    /// `start` gives a probe's command, and what that is sent before the probe's own input.
-    async fn by_asking(
-        self,
-        start: impl Fn(&Probe) -> (Command, String),
-        dir: &Path,
-        limit: Duration,
-    ) -> Self {
-        let harness = Arc::clone(&self.harness);
-        let mut findings = Findings { dir: dir.display().to_string(), ..Findings::default() };
-        let (mut state, mut detail) = (State::Ready, None);
-        for (number, probe) in harness.description.probes.iter().enumerate() {
-            let (command, first_input) = start(probe);
-            let asked = format!("`{} {}`", harness.program(), probe.args.first().unwrap_or(&""));
-            let (trouble, why) = match process::ask(command, &first_input, probe, &mut findings, limit).await
-            {
-                Ok(true) => continue,
-                Ok(false) => (State::Broken, format!("{asked} failed; run it to see why")),
-                Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                    (State::Slow, format!("{asked} gave {error}"))
-                }
-                Err(error) => (State::Broken, format!("cannot run {asked}: {error}")),
-            };
-            // A CLI that has answered once is sound, though it may be too old for a later question.
-            (state, detail) = (if number == 0 { trouble } else { State::Ready }, Some(why));
-            break;
-        }
-        if findings.login == Login::Missing {
-            (state, detail) = (State::LoggedOut, Some(format!("not logged in, {}", harness.login_fix())));
-        }
+    async fn by_asking(self, site: &Site, installed: &Installed) -> Self {
+        let harness = &site.harness;
+        let mut findings = Findings { dir: site.cwd().display().to_string(), ..Findings::default() };
+        let asked = ask_all(site, installed, &mut findings).await;
+        let is_logged_out = findings.login == Login::Missing;
+        let known = Self { findings: Arc::new(findings), probed_at: now(), ..self };
         if let Some(url) = harness.proxy()
-            && let Err(error) = reach(url, harness.settings.pool.as_ref(), limit).await
+            && let Err(error) = reach(url, harness.settings.pool.as_ref(), site.time_limit).await
         {
-            (state, detail) = (State::Broken, Some(format!("cannot reach its proxy: {error}")));
+            return known.troubled(State::Broken, format!("cannot reach its proxy: {error}"));
         }
-        Self { state, detail, findings: Arc::new(findings), probed_at: now(), ..self }
+        match asked {
+            _ if is_logged_out => {
+                known.troubled(State::LoggedOut, format!("not logged in, {}", harness.login_fix()))
+            }
+            Ok(detail) => Self { state: State::Ready, detail, ..known },
+            Err(Trouble { state, detail, last_words }) => {
+                Self { last_words, ..known.troubled(state, detail) }
+            }
+        }
     }
+}
+
+/// A CLI that starts as for a turn is ready, even if it fails another question. Returns how it failed that.
+async fn ask_all(
+    site: &Site,
+    installed: &Installed,
+    findings: &mut Findings,
+) -> Result<Option<String>, Trouble> {
+    let description = site.harness.description;
+    if description.oldest.is_some() {
+        findings.version = installed.ask_afresh(site).await?;
+    }
+    let (version, mut detail) = (findings.version_number(), None);
+    if let Some(detail) = site.harness.too_old(version) {
+        return Err(Trouble { state: State::TooOld, detail, last_words: String::new() });
+    }
+    let is_understood = |probe: &&Probe| probe.since.zip(version).is_none_or(|(since, own)| own >= since);
+    for probe in description.probes.iter().filter(is_understood) {
+        match site.ask(probe, findings).await {
+            Ok(_) => {}
+            Err(trouble) if probe.as_for_a_turn.is_some() => return Err(trouble),
+            Err(trouble) => detail = Some(trouble.detail),
+        }
+    }
+    Ok(detail)
 }
 
 async fn reach(url: &str, pool: Option<&config::Pool>, limit: Duration) -> io::Result<()> {

@@ -12,13 +12,14 @@ use super::json::{Text, part};
 use super::shield::Shield;
 use super::{
     Counting, Description, Driver, Exit, Findings, Install, Login, Next, Probe, Program, Start, Startup,
-    Step, Supports, prompt,
+    Step, Supports, Version, prompt,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, Finish, Transport, Turn, Usage};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@ampcode/cli"),
-    probes: &[Probe::VERSION, Probe { reads_stderr: true, ..Probe::command(&["usage"], read_login) }],
+    oldest: Some(Version(0, 0, 0)),
+    probes: &[Probe { reads_stderr: true, ..Probe::command(&["usage"], read_login) }],
     models: &["medium", "low", "high", "ultra"],
     login_args: "login",
     state_dirs: &[".config/amp", ".local/share/amp"],

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Description, Install, Limits, Needs, Program, Toolbox, describe};
+use super::{Description, Install, Launch, Limits, Needs, Program, Toolbox, Version, describe};
 use crate::config::{self, canonical_name};
 use crate::platform::{self, Platform};
-use crate::turn::Permissions;
+use crate::turn::{Failure, FailureKind, Permissions};
 
 pub struct Harness {
     pub settings: config::Harness,
@@ -50,6 +50,35 @@ impl Harness {
     pub fn grant(&self, asked: Toolbox) -> Result<Toolbox, String> {
         let granted = asked.granted(self.settings.permissions, &self.description.supports);
         granted.map_err(|why| format!("{}: {why}", self.name()))
+    }
+
+    /// Why this version of its CLI is not served, with the fix.
+    pub fn too_old(&self, version: Option<Version>) -> Option<String> {
+        let (version, oldest) =
+            version.zip(self.description.oldest).filter(|(version, oldest)| version < oldest)?;
+        Some(format!(
+            "`{}` is version {version}, and the bridge needs {oldest} or later; {}",
+            self.program(),
+            self.upgrade_fix()
+        ))
+    }
+
+    /// Refuses a launch that asks what this version of the CLI cannot do.
+    pub fn fit(&self, launch: &mut Launch, version: Option<Version>) -> Result<(), Failure> {
+        let name = self.name();
+        if let Some(why) = self.too_old(version) {
+            return Err(Failure::new(FailureKind::CliTooOld, format!("{name}: {why}")));
+        }
+        let Some(number) = version else { return Ok(()) };
+        let refuse = |why| {
+            let message =
+                format!("{name}: in version {number}, {why}. A newer one can: {}", self.upgrade_fix());
+            Failure::new(FailureKind::InvalidRequest, message)
+        };
+        let granted =
+            launch.tools.clone().granted(self.settings.permissions, self.description.supports_at(version));
+        (launch.version, launch.tools) = (version, granted.map_err(refuse)?);
+        Ok(())
     }
 
     /// What to do when the CLI is logged out.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Probe, Start, Startup, Toolbox};
+use super::{Probe, Start, Startup, Toolbox, Version};
 use crate::config::Env;
 use crate::turn::{Failure, Format, Image, McpServer, Message, Part, Transport, Turn};
 
@@ -18,9 +18,13 @@ pub struct Description {
     pub program: Program,
     pub install: Install,
     pub needs: Needs,
+    /// The oldest version that is served. With none, it is not asked for its version.
+    pub oldest: Option<Version>,
 
+    /// Used where the harness's environment is silent.
+    pub default_env: &'static [(&'static str, &'static str)],
     pub startup: fn(&Start<'_>) -> Result<Startup, Failure>,
-    /// Asked in turn. With none, being installed counts as ready.
+    /// Asked in turn, after its version. With neither, being installed counts as ready.
     pub probes: &'static [Probe],
     /// Listed until a probe finds some.
     pub models: &'static [&'static str],
@@ -38,6 +42,8 @@ pub struct Description {
     pub fixed_at_start: Option<fn(&Turn) -> Turn>,
     pub transcripts: Transcripts,
     pub supports: Supports,
+    /// In place of `supports` before each of these versions, oldest first.
+    pub supports_before: &'static [(Version, Supports)],
     /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
     pub resumes_elsewhere: bool,
     /// Whether it drops a turn that was stopped or failed from its session, prompt and all.
@@ -182,6 +188,8 @@ impl Description {
             program,
             install: Install::Unknown,
             needs: Needs::Nothing,
+            oldest: None,
+            default_env: &[],
             startup,
             probes: &[],
             models: &[],
@@ -193,6 +201,7 @@ impl Description {
             transcripts: Transcripts::in_dirs(&[]),
             fixed_at_start: Some(|_| Turn::default()),
             supports,
+            supports_before: &[],
             resumes_elsewhere: false,
             forgets_unfinished_turns: false,
             project_code: |_| &[],
@@ -201,6 +210,24 @@ impl Description {
             max_result_bytes: MAX_RESULT_BYTES,
             diagnostic_note: None,
         }
+    }
+
+    pub fn has_probes(&self) -> bool {
+        self.oldest.is_some() || !self.probes.is_empty()
+    }
+
+    /// An unknown version counts as the newest.
+    pub fn supports_at(&self, version: Option<Version>) -> &Supports {
+        let older = self.supports_before.iter().find(|(end, _)| version.is_some_and(|it| it < *end));
+        older.map_or(&self.supports, |(_, supports)| supports)
+    }
+
+    pub fn with_default_env(&self, env: Env) -> Env {
+        self.default_env
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string()))
+            .chain(env)
+            .collect()
     }
 
     /// Whether the model would get all of it as a tool's result, which has no room for an image's URL.

@@ -4,12 +4,13 @@
 //! Written from its source. It has never met the real CLI.
 
 use super::driver::{kind_of_status, mentions_status};
-use super::{Description, Driver, Exit, Install, Probe, Program, Start, Startup, Step, Supports, prompt};
+use super::{Description, Driver, Exit, Install, Program, Start, Startup, Step, Supports, Version, prompt};
 use crate::turn::{Event, Failure, FailureKind, Finish, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::See("https://forgecode.dev"),
-    probes: &[Probe::VERSION],
+    oldest: Some(Version(0, 0, 0)),
+    default_env: DEFAULT_ENV,
     login_args: "provider login",
     account_variable: Some("FORGE_CONFIG"),
     state_dirs: &[".forge"],
@@ -31,7 +32,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         stage: Some(if start.resume.is_some() { Stage::CountBefore } else { Stage::Turn }),
         ..Forge::default()
     };
-    let mut startup = Startup { args: forge.args(), default_env: DEFAULT_ENV, ..Startup::new(&[], forge) };
+    let mut startup = Startup { args: forge.args(), ..Startup::new(&[], forge) };
     if let Some(model) = &start.turn.model {
         // A model's own id may hold a slash, so the provider is parted from it by an `@`.
         let (provider, model) =

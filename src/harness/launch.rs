@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, ProjectCode, Toolbox, describe};
+use super::{Driver, ProjectCode, Toolbox, Version, describe};
 use crate::config::{Env, Kind};
 use crate::turn::{Failure, Turn};
 
@@ -13,6 +13,9 @@ use crate::turn::{Failure, Turn};
 pub struct Launch {
     pub kind: Kind,
     pub command: Vec<String>,
+    /// Of the CLI that `command` starts, if it says.
+    #[serde(default)]
+    pub version: Option<Version>,
     pub env: Env,
     pub cwd: PathBuf,
     pub tools: Toolbox,
@@ -39,8 +42,6 @@ pub struct Start<'a> {
 pub struct Startup {
     /// Added to the launch's command.
     pub args: Vec<String>,
-    /// Used where the launch's environment is silent.
-    pub default_env: &'static [(&'static str, &'static str)],
     /// Beats the launch's environment.
     pub env: Env,
     /// To be written first.
@@ -51,11 +52,16 @@ pub struct Startup {
 }
 
 impl Launch {
-    /// Whether one process can serve for both. Its name is only a label.
+    /// Whether one process can serve for both. Its name is only a label, and a process keeps the version that it has.
     pub fn is_like(&self, other: &Self) -> bool {
-        let Self { kind, command, env, cwd, tools, name: _, is_one_off } = self;
+        let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off } = self;
         (kind, command, env, cwd, tools, is_one_off)
             == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools, &other.is_one_off)
+    }
+
+    /// Whether its CLI lacks what came in this version. An unknown version counts as the newest.
+    pub(super) fn is_before(&self, version: Version) -> bool {
+        self.version.is_some_and(|own| own < version)
     }
 
     /// What its CLI would run from a project, although its tools are limited.
@@ -74,12 +80,19 @@ impl Startup {
     pub(super) fn new(args: &[&str], driver: impl Driver + 'static) -> Self {
         Self {
             args: args.iter().map(ToString::to_string).collect(),
-            default_env: &[],
             env: Env::new(),
             files: Vec::new(),
             is_in_terminal: false,
             driver: Box::new(driver),
         }
+    }
+
+    pub fn whole_env(&self, launch: &Launch) -> Env {
+        describe(launch.kind)
+            .with_default_env(launch.env.clone())
+            .into_iter()
+            .chain(self.env.clone())
+            .collect()
     }
 
     /// Returns its path. A file keeps a prompt or a secret out of the arguments, which every user can read.

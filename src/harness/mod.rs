@@ -29,6 +29,7 @@ mod shield;
 mod tests;
 mod toolbox;
 pub mod tui;
+mod version;
 
 pub use catalog::{Catalog, Harness};
 pub use description::{
@@ -42,6 +43,7 @@ pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 pub use probe::{Findings, Login, Next, Probe};
 pub use prompt::flatten;
 pub use toolbox::Toolbox;
+pub use version::Version;
 
 use crate::config::Kind;
 

@@ -2,11 +2,17 @@
 
 use serde_json::Value;
 
+use super::{Start, Startup, Version};
+use crate::turn::Failure;
+
 /// One run of a CLI.
+#[derive(Clone, Copy)]
 pub struct Probe {
+    /// Starts it as for a turn, with `args` added. A CLI that fails such a probe is not ready.
+    pub as_for_a_turn: Option<fn(&Start<'_>) -> Result<Startup, Failure>>,
     pub args: &'static [&'static str],
-    /// Used where the harness's environment is silent.
-    pub default_env: &'static [(&'static str, &'static str)],
+    /// An older CLI is not asked.
+    pub since: Option<Version>,
     /// The first lines of its input, which stays open if there are any.
     pub input: fn() -> Vec<Value>,
     /// In place of its standard output.
@@ -18,7 +24,7 @@ pub struct Probe {
 pub enum Next {
     More,
     Send(Value),
-    /// A probe that never says so must end by itself, and succeed.
+    /// A probe with input must come to this. Any other may end by itself, and succeed.
     Enough,
 }
 
@@ -26,6 +32,7 @@ pub enum Next {
 pub struct Findings {
     /// The empty directory that the probes run in.
     pub dir: String,
+    /// As the CLI prints it.
     pub version: Option<String>,
     pub login: Login,
     pub models: Vec<String>,
@@ -40,13 +47,30 @@ pub enum Login {
     Present(Option<String>),
 }
 
+impl Findings {
+    pub fn version_number(&self) -> Option<Version> {
+        Version::find_in(self.version.as_deref()?)
+    }
+}
+
 impl Probe {
+    /// A launcher may print lines of its own first.
     pub const VERSION: Self = Self::command(&["--version"], |line, findings| {
-        findings.version.get_or_insert(line.trim().to_owned());
+        if findings.version.is_none() || Version::find_in(line).is_some() {
+            findings.version = Some(line.trim().to_owned());
+        }
         Next::More
     });
 
     pub const fn command(args: &'static [&'static str], read: fn(&str, &mut Findings) -> Next) -> Self {
-        Self { args, default_env: &[], input: Vec::new, reads_stderr: false, read }
+        Self { as_for_a_turn: None, args, since: None, input: Vec::new, reads_stderr: false, read }
+    }
+
+    pub const fn turn(
+        startup: fn(&Start<'_>) -> Result<Startup, Failure>,
+        input: fn() -> Vec<Value>,
+        read: fn(&str, &mut Findings) -> Next,
+    ) -> Self {
+        Self { as_for_a_turn: Some(startup), input, ..Self::command(&[], read) }
     }
 }

@@ -31,6 +31,7 @@ impl Replay {
         let launch = Launch {
             kind,
             command: vec![],
+            version: None,
             env: [("CLAUDISH_URL".into(), "http://proxy".into())].into(),
             cwd: "/project".into(),
             tools: Toolbox { permissions, ..Toolbox::default() },

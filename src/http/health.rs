@@ -40,6 +40,7 @@ impl Freshness {
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Missing,
+    TooOld,
     LoggedOut,
 }
 
@@ -152,7 +153,7 @@ impl<'a> Backend<'a> {
     }
 
     pub fn of(verdict: &'a Verdict, asked_at: Timestamp) -> Self {
-        use executor::State::{Broken, Checking, LoggedOut, LoginRefused, Missing, Ready, Slow};
+        use executor::State::{Broken, Checking, LoggedOut, LoginRefused, Missing, Ready, Slow, TooOld};
 
         let note = verdict.harness.description.diagnostic_note;
         Self {
@@ -161,16 +162,17 @@ impl<'a> Backend<'a> {
             state: match verdict.state {
                 Checking => "checking",
                 Ready => "ready",
-                Missing | LoggedOut | LoginRefused => "unavailable",
+                Missing | TooOld | LoggedOut | LoginRefused => "unavailable",
                 Slow | Broken => "error",
             },
             reason: match verdict.state {
                 Missing => Some(Reason::Missing),
+                TooOld => Some(Reason::TooOld),
                 LoggedOut | LoginRefused => Some(Reason::LoggedOut),
                 Checking | Ready | Slow | Broken => None,
             },
             models: if verdict.is_worth_trying() { verdict.model_ids().len() } else { 0 },
-            supports: Some(&verdict.harness.description.supports),
+            supports: Some(verdict.harness.description.supports_at(verdict.findings.version_number())),
             version: verdict.findings.version.as_deref(),
             login_method: verdict.login_method(),
             detail: verdict.detail.as_deref().or(note),

@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use super::files::Disk;
 use super::home::write_private;
 use super::{Home, MARK, callback};
-use crate::harness::tui::{Family, Invocation, Route, Spec, Start, Tracker, Version};
-use crate::harness::{Findings, Probe};
+use crate::harness::tui::{Family, Invocation, Route, Spec, Start, Tracker};
+use crate::harness::{Findings, Probe, Version};
 use crate::process;
 
 const VERSION_PATIENCE: Duration = Duration::from_secs(10);
@@ -109,5 +109,5 @@ fn ask_version(spec: &Spec) -> Option<Version> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
     let mut findings = Findings::default();
     runtime.block_on(process::ask(command, "", &Probe::VERSION, &mut findings, VERSION_PATIENCE)).ok()?;
-    Version::find(&findings.version?)
+    findings.version_number()
 }

@@ -85,10 +85,18 @@ impl Container {
     }
 }
 
-/// The line for [`Container::exec`], without its newline.
-pub fn entry<'a>(env: impl IntoIterator<Item = (&'a str, &'a str)>, cwd: &Path) -> String {
+/// The line for [`Container::exec`], without its newline. It first writes `files`.
+pub fn entry<'a>(
+    env: impl IntoIterator<Item = (&'a str, &'a str)>,
+    cwd: &Path,
+    files: &[(PathBuf, String)],
+) -> String {
     let exports =
         env.into_iter().map(|(name, value)| format!(" && export {}", quote(&format!("{name}={value}"))));
-    format!("cd {}{}", quote(&cwd.to_string_lossy()), String::from_iter(exports))
+    let writes = files.iter().map(|(path, text)| {
+        let [dir, path] = [path.parent().unwrap_or(path), path].map(|path| quote(&path.to_string_lossy()));
+        format!(" && mkdir -p {dir} && printf %s {} >{path}", quote(text))
+    });
+    format!("cd {}{}", quote(&cwd.to_string_lossy()), String::from_iter(writes.chain(exports)))
         .replace('\n', "'\"$newline\"'")
 }

@@ -24,7 +24,7 @@ use rustix::process::Signal;
 
 pub use dir::{Access, check_dir, remove_tree};
 pub use listen::bind_private;
-pub use probe::ask;
+pub use probe::{Reply, ask};
 pub use table::{Process, Ticks, descendants, kill_all, kill_all_by, kill_marked, members_of, signal};
 pub use tmux::{Tmux, TmuxOwner};
 

@@ -10,32 +10,50 @@ use tokio::time::timeout;
 use crate::harness::{Findings, Next, Probe};
 
 const MAX_OUTPUT_BYTES: u64 = 4 << 20;
+const LAST_WORDS_BYTES: usize = 500;
 /// A CLI that is killed while it saves its state may leave a lock behind.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// So that a turn that starts meanwhile goes first.
 const NICENESS: i32 = 5;
 
-/// Returns whether the probe succeeded, and leaves nothing of its process group behind.
+pub struct Reply {
+    pub succeeded: bool,
+    /// The end of its standard error, unless the probe read that.
+    pub last_words: String,
+}
+
+/// Leaves nothing of its process group behind.
 pub async fn ask(
     mut command: Command,
     first_input: &str,
     probe: &Probe,
     findings: &mut Findings,
     limit: Duration,
-) -> io::Result<bool> {
+) -> io::Result<Reply> {
     super::tie_to_parent(&mut command);
     let mut command = tokio::process::Command::from(command);
-    let pipe_if = |is_read| if is_read { Stdio::piped() } else { Stdio::null() };
-    command.args(probe.args).stdin(Stdio::piped());
-    command.stdout(pipe_if(!probe.reads_stderr)).stderr(pipe_if(probe.reads_stderr));
+    command.args(probe.args).stdin(Stdio::piped()).stderr(Stdio::piped());
+    command.stdout(if probe.reads_stderr { Stdio::null() } else { Stdio::piped() });
     let mut child = command.spawn()?;
     let group = KillGroup(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     let _ = group.0.map(|group| rustix::process::setpriority_pgrp(Some(group), NICENESS));
 
+    let stderr = child.stderr.take_if(|_| !probe.reads_stderr);
+    let last_words = tokio::spawn(async { Some(tail(stderr?).await) });
+
     let late = |_| io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {} ms", limit.as_millis()));
-    let succeeded = timeout(limit, converse(&mut child, first_input, probe, findings)).await.map_err(late)?;
+    let succeeded =
+        timeout(limit, converse(&mut child, first_input, probe, findings)).await.map_err(late)??;
     let _ = timeout(EXIT_PATIENCE, child.wait()).await;
-    succeeded
+    drop(group);
+    let last_words = timeout(EXIT_PATIENCE, last_words).await.ok().and_then(Result::ok).flatten();
+    Ok(Reply { succeeded, last_words: last_words.unwrap_or_default() })
+}
+
+async fn tail(stream: impl AsyncRead + Unpin) -> String {
+    let mut bytes = Vec::new();
+    let _ = stream.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
+    String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(LAST_WORDS_BYTES)..]).trim().to_owned()
 }
 
 async fn converse(
@@ -60,7 +78,9 @@ async fn converse(
             let text = String::from_iter(unsent.drain(..).map(|message| format!("{message}\n")));
             let _ = input.write_all(text.as_bytes()).await;
         }
-        let Some(line) = lines.next_segment().await? else { return Ok(child.wait().await?.success()) };
+        let Some(line) = lines.next_segment().await? else {
+            return Ok(input.is_none() && child.wait().await?.success());
+        };
         match (probe.read)(&String::from_utf8_lossy(&line), findings) {
             Next::More => {}
             Next::Send(message) => unsent.push(message),

@@ -84,10 +84,11 @@ impl Runs {
         if room.seat.is_none() {
             room.seat = self.wait_for_seat(head).await;
         }
-        match &mut room.seat {
-            Some(seat) => seat.host(job).await,
-            None => Ok(()),
-        }
+        let image = match &mut room.seat {
+            Some(seat) => Some(seat.host(job).await?),
+            None => None,
+        };
+        self.readiness.fit(&job.harness, &mut job.launch, job.container.clone().zip(image)).await
     }
 
     pub(super) async fn lease(

@@ -45,7 +45,7 @@ impl Runs {
         for pool in self.executor.pools.values() {
             tokio::spawn(Arc::clone(pool).keep_reconciling());
         }
-        self.executor.keep_spares(&self.sessions.workspaces);
+        self.executor.keep_spares(&self.sessions.workspaces, &self.readiness);
         Ok(count)
     }
 

@@ -52,6 +52,7 @@ pub enum FailureKind {
     InvalidRequest,
     UnknownModel,
     CliMissing,
+    CliTooOld,
     NotLoggedIn,
     RateLimited,
     /// The model's provider answered with an error.

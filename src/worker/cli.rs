@@ -49,8 +49,7 @@ impl Cli {
         let (launch, startup) = (start.launch, start.startup()?);
         place.prepare(launch, make_cwd, &startup.files)?;
 
-        let defaults = startup.default_env.iter().map(|(name, value)| (name.to_string(), value.to_string()));
-        let env = defaults.chain(launch.env.clone()).chain(startup.env).collect();
+        let env = startup.whole_env(launch);
         let terminal =
             [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
         let words =

@@ -34,6 +34,7 @@ pub use home::Home;
 use inputs::{Input, Inputs, Serial};
 use link::{Command, Hello, Settle};
 pub use spool::Spool;
+pub use stamp::Stamp;
 
 const MAX_WAITING_INPUTS: usize = 16;
 

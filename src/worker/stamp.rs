@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::harness::{Launch, describe};
 
 /// Taken from the files' metadata: the bridge never reads a login.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq)]
 pub struct Stamp(Vec<(PathBuf, Option<Version>)>);
 
 /// A package manager may give every release the same time, but not the same inode.
@@ -25,6 +25,11 @@ impl Stamp {
             path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).chain([path])
         };
         Self::of(files.flat_map(with_contents).chain(launch.command.first().map(PathBuf::from)))
+    }
+
+    /// An interpreter's script is among its arguments.
+    pub fn of_command(words: &[String]) -> Self {
+        Self::of(words.iter().map(PathBuf::from).filter(|path| path.is_absolute()))
     }
 
     pub fn of_project(launch: &Launch) -> Self {

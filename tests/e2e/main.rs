@@ -43,5 +43,5 @@ mod without_usr;
 mod workers;
 
 fn main() -> std::process::ExitCode {
-    runner::run(Vec::new())
+    runner::run(conformance::trials())
 }

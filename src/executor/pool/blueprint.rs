@@ -65,8 +65,8 @@ impl Blueprint {
         matches!(now, Ok(Ok(layout)) if layout == self.layout)
     }
 
-    pub fn settings(&self) -> &config::Pool {
-        &self.settings
+    pub fn image_id(&self) -> &str {
+        &self.image_id
     }
 
     pub fn usable(&self) -> Result<(), String> {

@@ -121,13 +121,13 @@ impl Pool {
         }
     }
 
-    /// For the holder of its seat.
-    pub(super) async fn container_of(&self, slot: &Slot) -> Result<Container, String> {
+    /// For the holder of its seat. With the id of its image.
+    pub(super) async fn container_of(&self, slot: &Slot) -> Result<(Container, String), String> {
         let furnish = async {
             let _upkeep = slot.upkeep.lock().await;
             let blueprint = self.blueprint(self.trouble().is_some()).await?;
             self.renew(slot.number, true, &blueprint).await?;
-            Ok(blueprint.container(self.settings.container_name(slot.number)))
+            Ok((blueprint.container(self.settings.container_name(slot.number)), blueprint.image_id().into()))
         };
         let late =
             format!("its engine gave no container in {} s; see that it is running", FURNISH_TIME.as_secs());

@@ -47,7 +47,7 @@ pub struct Seat {
     slot: Arc<Slot>,
     turn: Option<OwnedSemaphorePermit>,
     /// As it was a moment ago, or why there is none.
-    container: Option<Result<Container, String>>,
+    container: Option<Result<(Container, String), String>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -160,17 +160,17 @@ impl Seat {
         self.container = None;
     }
 
-    /// Points `job` at the slot's container.
-    pub async fn host(&mut self, job: &mut Job) -> Result<(), Failure> {
+    /// Points `job` at the slot's container, and returns the id of its image.
+    pub async fn host(&mut self, job: &mut Job) -> Result<String, Failure> {
         let container = match self.container.take() {
             Some(known) => known,
             None => self.pool.container_of(&self.slot).await,
         };
-        let container = container
+        let (container, image) = container
             .map_err(|why| Failure::new(FailureKind::CliMissing, format!("{}: {why}", job.harness)))?;
         job.container = Some(container);
         job.login_fix = self.pool.harness.login_fix_in(self.number());
-        Ok(())
+        Ok(image)
     }
 }
 

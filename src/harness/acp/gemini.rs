@@ -8,17 +8,15 @@ use crate::harness::probe::Next;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
     Description, Findings, Install, Login, Probe, Program, ProjectCode, Start, Startup, Supports, Toolbox,
-    Transcripts,
+    Transcripts, Version,
 };
 use crate::turn::{Failure, FailureKind, Transport};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@google/gemini-cli"),
-    probes: &[Probe {
-        default_env: DEFAULT_ENV,
-        input: probe_input,
-        ..Probe::command(&["--acp"], read_login)
-    }],
+    oldest: Some(Version(0, 42, 0)),
+    default_env: DEFAULT_ENV,
+    probes: &[Probe::turn(startup, probe_input, read_login)],
     account_variable: Some("GEMINI_CLI_HOME"),
     account_is_a_home: true,
     state_dirs: &[".gemini"],
@@ -60,8 +58,7 @@ const OTHER_TOOLS: &str = "activate_skill get_internal_docs invoke_agent list_ba
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
-    let mut startup =
-        Startup { default_env: DEFAULT_ENV, ..Startup::new(&["--acp"], Acp::new(start, Gemini)) };
+    let mut startup = Startup::new(&["--acp"], Acp::new(start, Gemini));
     startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(tools));
     if tools.has_servers() {
         // The only place where it tells of a server that did not start.

@@ -12,13 +12,15 @@ use crate::harness::driver::kind_of_status;
 use crate::harness::json::Text;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Install, Probe, Program, SessionFile, Start, Startup, Step, Supports, Transcripts,
+    Description, Install, Probe, Program, SessionFile, Start, Startup, Step, Supports, Transcripts, Version,
 };
 use crate::turn::{Failure, Timestamp, Usage};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@moonshot-ai/kimi-code"),
-    probes: &[Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(&["acp"], read_probe) }],
+    oldest: Some(Version(0, 10, 0)),
+    default_env: DEFAULT_ENV,
+    probes: &[Probe::turn(startup, probe_input, read_probe)],
     login_args: "login",
     account_variable: Some("KIMI_CODE_HOME"),
     state_dirs: &[".kimi-code"],
@@ -58,7 +60,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let disabled = Vec::from_iter(UNATTENDED.split(' ').chain(denied));
     let home = DESCRIPTION.state_dirs_in(&start.launch.env).pop().unwrap_or_default();
     let kimi = Kimi { sessions: home.join("sessions"), disabled };
-    let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(&["acp"], Acp::new(start, kimi)) };
+    let mut startup = Startup::new(&["acp"], Acp::new(start, kimi));
     if tools.has_servers() {
         startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
     }

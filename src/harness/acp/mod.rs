@@ -147,9 +147,7 @@ fn probe_input() -> Vec<Value> {
 fn read_probe(line: &str, findings: &mut Findings) -> Next {
     let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else { return Next::More };
     match (part(message.id), message.response()) {
-        (Some("initialize"), Ok(result)) => {
-            findings.version =
-                part::<output::Initialized>(result).and_then(|agent| agent.agent_info?.version);
+        (Some("initialize"), Ok(_)) => {
             Next::Send(rpc::request("new", "session/new", json!({ "cwd": findings.dir, "mcpServers": [] })))
         }
         (Some("new"), Ok(result)) => {

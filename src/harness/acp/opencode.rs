@@ -3,22 +3,24 @@
 use serde_json::{Map, Value, json};
 
 use super::driver::Acp;
-use super::{Quirks, SUPPORTS, output};
+use super::{Quirks, SUPPORTS, output, probe_input};
 use crate::harness::description::{MAX_RESULT_BYTES, its_system_prompt};
 use crate::harness::driver::mentions_status;
 use crate::harness::probe::Next;
-use crate::harness::rpc::RpcError;
+use crate::harness::rpc::{Envelope, RpcError};
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
     Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Supports,
-    Transcripts, prompt,
+    Transcripts, Version, prompt,
 };
 use crate::turn::{Failure, FailureKind, Part, Turn, new_key};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("opencode-ai"),
+    oldest: Some(Version(1, 15, 0)),
+    default_env: DEFAULT_ENV,
     // Its free models need no login, so it is never logged out.
-    probes: &[Probe::VERSION, Probe { default_env: DEFAULT_ENV, ..Probe::command(&["models"], read_model) }],
+    probes: &[Probe::turn(startup, probe_input, read_initialized), Probe::command(&["models"], read_model)],
     login_args: "auth login",
     state_dirs: &[".config/opencode", ".local/share/opencode"],
     read_at_start: &["auth.json", "opencode.json", "opencode.jsonc", ".opencode/opencode.json"],
@@ -61,7 +63,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let (tools, system) = (&start.launch.tools, &start.turn.system);
 
     let opencode = Opencode { system: system.clone(), is_limited: tools.is_limited() };
-    let mut startup = Startup { default_env: DEFAULT_ENV, ..Startup::new(ARGS, Acp::new(start, opencode)) };
+    let mut startup = Startup::new(ARGS, Acp::new(start, opencode));
     // It also serves its whole API on a port, by default to anyone.
     startup.set("OPENCODE_SERVER_PASSWORD", new_key());
 
@@ -102,6 +104,14 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         return Err(Failure::new(FailureKind::Internal, why));
     }
     Ok(startup)
+}
+
+/// A session would start the user's plugins and MCP servers.
+fn read_initialized(line: &str, _: &mut Findings) -> Next {
+    match serde_json::from_str(line) {
+        Ok(Envelope { method: None, result: Some(_), .. }) => Next::Enough,
+        _ => Next::More,
+    }
 }
 
 fn read_model(line: &str, findings: &mut Findings) -> Next {

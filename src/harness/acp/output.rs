@@ -30,12 +30,6 @@ pub fn failure(error: RpcError<'_>) -> Failure {
 #[serde(default, rename_all = "camelCase")]
 pub struct Initialized {
     pub agent_capabilities: Capabilities,
-    pub agent_info: Option<AgentInfo>,
-}
-
-#[derive(Deserialize)]
-pub struct AgentInfo {
-    pub version: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::{PROBE_ARGS, probe_input, read_models};
 use crate::config::Env;
-use crate::harness::{Description, Images, Needs, Probe, Start, Startup, Supports};
+use crate::harness::{Description, Findings, Images, Needs, Probe, Start, Startup, Supports};
 use crate::turn::{Failure, FailureKind};
 
 const URL: &str = "CLAUDISH_URL";
@@ -12,7 +13,10 @@ pub const DESCRIPTION: Description = Description {
     needs: Needs::Proxy { variable: URL, fix: "run `claudish serve`, and set it to that address" },
     startup,
     // The login is the proxy's, and so are the models.
-    probes: &[Probe::VERSION],
+    probes: &[Probe {
+        args: PROBE_ARGS,
+        ..Probe::turn(startup, probe_input, |line, _| read_models(line, &mut Findings::default()))
+    }],
     models: &[],
     supports: Supports { images: Images::Inline, ..Supports::EVERYTHING },
     ..super::DESCRIPTION

@@ -10,13 +10,18 @@ use super::output::{
 use crate::harness::driver::schema_slot;
 use crate::harness::json::{Text, part};
 use crate::harness::second_try::SecondTry;
-use crate::harness::{Driver, FUNCTION_SERVER, Step, Toolbox, prompt};
+use crate::harness::{Driver, FUNCTION_SERVER, Launch, Step, Toolbox, prompt};
 use crate::turn::{
     self, Effort, Event, FailureKind, Format, Function, Image, Part, Permissions, Timestamp, Turn,
 };
 
+/// A provider refuses a blank block.
+const END_OF_PROMPT: &str = "[end of message]";
+
 pub struct Claude {
     tools: Toolbox,
+    /// It acts on a `/command` or an `@file` whatever it is told.
+    interprets_prompts: bool,
     /// Until they are sent. As a request and not a file, so that it says which of them failed.
     mcp_servers: Map<String, Value>,
     /// Fixed by the first `initialize`.
@@ -75,8 +80,13 @@ impl Driver for Claude {
             self.request(Control::SetEffort(turn.effort), steps);
         }
         let prompt_id = uuid::Uuid::new_v4().to_string();
-        let content: Vec<Value> =
-            prompt::flatten(None, &turn.messages).into_iter().map(content_block).collect();
+        let mut parts = prompt::flatten(None, &turn.messages);
+        // It looks for them in the last block alone, so one more keeps the user's text as it was written.
+        let would_act = |text: &str| text.trim_start().starts_with('/') || text.contains('@');
+        if self.interprets_prompts && parts.iter().filter_map(Part::as_text).any(would_act) {
+            parts.push(Part::Text(END_OF_PROMPT.into()));
+        }
+        let content = Vec::from_iter(parts.into_iter().map(content_block));
         // `client_composed` keeps `/command` and `@file` as plain text.
         let unsent = json!({
             "type": "user",
@@ -126,9 +136,10 @@ impl Driver for Claude {
 }
 
 impl Claude {
-    pub fn new(tools: Toolbox, mcp_servers: Map<String, Value>, first: &Turn) -> Self {
+    pub fn new(launch: &Launch, mcp_servers: Map<String, Value>, first: &Turn) -> Self {
         Self {
-            tools,
+            tools: launch.tools.clone(),
+            interprets_prompts: launch.is_before(super::COMPOSED_PROMPTS),
             mcp_servers,
             system: None,
             format: None,

@@ -16,17 +16,18 @@ use super::json::part;
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
-    Description, Findings, Install, Login, Next, Probe, Program, Start, Startup, Supports, Toolbox,
-    Transcripts,
+    Description, Findings, Install, Launch, Login, Next, Probe, Program, Start, Startup, Supports,
+    Transcripts, Version,
 };
 use crate::turn::{Effort, Endpoint, Failure, Format, McpServer, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@anthropic-ai/claude-code"),
+    oldest: Some(Version(2, 1, 148)),
+    default_env: DEFAULT_ENV,
     probes: &[
-        Probe::VERSION,
         Probe::command(&["auth", "status"], read_login),
-        Probe { input: probe_input, ..Probe::command(PROBE_ARGS, read_models) },
+        Probe { args: PROBE_ARGS, ..Probe::turn(startup, probe_input, read_models) },
     ],
     models: &["sonnet", "opus", "haiku"],
     login_args: "auth login",
@@ -47,16 +48,14 @@ pub const DESCRIPTION: Description = Description {
     ..Description::of(Program::OnPath("claude"), startup, Supports::EVERYTHING)
 };
 
+/// The first version that remembers a session's system prompt.
+const PROMPT_SNAPSHOTS: Version = Version(2, 1, 257);
+/// The first that is known to heed `client_composed`.
+const COMPOSED_PROMPTS: Version = Version(2, 1, 257);
+
 /// With no hook, MCP server or transcript.
-const PROBE_ARGS: &[&str] = &[
-    "--print",
-    "--verbose",
-    "--input-format=stream-json",
-    "--output-format=stream-json",
-    "--strict-mcp-config",
-    "--no-session-persistence",
-    r#"--settings={"disableAllHooks":true}"#,
-];
+const PROBE_ARGS: &[&str] =
+    &["--strict-mcp-config", "--no-session-persistence", r#"--settings={"disableAllHooks":true}"#];
 
 const TOOLS: ToolNames = ToolNames {
     read: &["Read", "Grep", "Glob"],
@@ -83,7 +82,7 @@ const UNATTENDED: &str = "--disallowed-tools=AskUserQuestion,EnterPlanMode,ExitP
 /// A project's hooks and MCP servers are commands too, and so are the user's own servers.
 const NO_COMMANDS: [&str; 2] = ["--setting-sources=user", "--strict-mcp-config"];
 
-pub(super) const DEFAULT_ENV: &[(&str, &str)] = &[
+const DEFAULT_ENV: &[(&str, &str)] = &[
     // The model that was asked for, or an error.
     ("CLAUDE_CODE_NO_MODEL_FALLBACK", "1"),
     // With its own ten retries, a 401 or 429 takes three minutes to report.
@@ -97,9 +96,9 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let mut shield = Shield::default();
     let servers =
         launch.tools.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server, &mut shield)));
-    let driver = driver::Claude::new(launch.tools.clone(), Map::from_iter(servers), turn);
-    let mut startup = Startup { default_env: DEFAULT_ENV, env: shield.env, ..Startup::new(ARGS, driver) };
-    startup.args.extend(shared_args(&launch.tools, turn));
+    let driver = driver::Claude::new(launch, Map::from_iter(servers), turn);
+    let mut startup = Startup { env: shield.env, ..Startup::new(ARGS, driver) };
+    startup.args.extend(shared_args(launch, turn));
     if launch.tools.has_functions() {
         // Otherwise it may give up a call after five minutes of silence.
         startup.set("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", 0);
@@ -114,10 +113,11 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
 }
 
 /// For a turn that nobody attends, in a terminal or not.
-pub(super) fn shared_args(tools: &Toolbox, turn: &Turn) -> Vec<String> {
+pub(super) fn shared_args(launch: &Launch, turn: &Turn) -> Vec<String> {
     // Otherwise a resumed session silently keeps its first system prompt.
-    let mut args = vec!["--system-prompt-snapshot=off".into()];
-    match tools.allow_list(&TOOLS) {
+    let mut args =
+        Vec::from_iter((!launch.is_before(PROMPT_SNAPSHOTS)).then(|| "--system-prompt-snapshot=off".into()));
+    match launch.tools.allow_list(&TOOLS) {
         None => args.push(UNATTENDED.into()),
         Some(allowed) => {
             args.extend(NO_COMMANDS.map(String::from));

@@ -201,6 +201,7 @@ pub fn failure_kind(complaint: Option<&str>, status: Option<u16>) -> FailureKind
 impl TurnResult {
     pub fn is_lost_session(&self) -> bool {
         self.startup_failure_reason.as_ref().is_some_and(|reason| reason.starts_with("resume_"))
+            || self.errors.iter().any(|error| error.0.starts_with("No conversation found with session ID"))
     }
 
     pub fn finish(&self) -> Finish {

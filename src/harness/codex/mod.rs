@@ -14,13 +14,14 @@ use super::json::part;
 use super::rpc::{self, Envelope};
 use super::{
     Description, Findings, Images, Install, Limits, Login, Next, Probe, Program, Start, Startup, Supports,
-    Transcripts,
+    Transcripts, Version,
 };
 use crate::turn::{Failure, Transport};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@openai/codex"),
-    probes: &[Probe::VERSION, Probe { input: probe_input, ..Probe::command(&["app-server"], read_probe) }],
+    oldest: Some(Version(0, 133, 0)),
+    probes: &[Probe::turn(startup, probe_input, read_probe)],
     login_args: "login",
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],

@@ -14,19 +14,20 @@ use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
     Description, Findings, Functions, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
-    Toolbox, Transcripts,
+    Toolbox, Transcripts, Version,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("droid"),
+    oldest: Some(Version(0, 117, 0)),
+    default_env: DEFAULT_ENV,
     probes: &[
-        Probe { default_env: DEFAULT_ENV, ..Probe::VERSION },
         Probe {
-            default_env: DEFAULT_ENV,
+            since: Some(Version(0, 215, 0)),
             ..Probe::command(&["doctor", "--auth", "--json", "--timeout=1000"], read_login)
         },
-        Probe { default_env: DEFAULT_ENV, input: probe_input, ..Probe::command(ARGS, read_models) },
+        Probe::turn(startup, probe_input, read_models),
     ],
     state_dirs: &[".factory"],
     read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
@@ -82,7 +83,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         }
     }));
     let driver = driver::Droid::new(start, servers);
-    let mut startup = Startup { default_env: DEFAULT_ENV, env: shield.env, ..Startup::new(ARGS, driver) };
+    let mut startup = Startup { env: shield.env, ..Startup::new(ARGS, driver) };
     // As a setting of the session it would be lost on resuming. What limits it is the list of tools.
     startup.args.push("--skip-permissions-unsafe".into());
     if let Some(system) = &start.turn.system {

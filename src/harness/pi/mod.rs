@@ -13,17 +13,15 @@ use super::json::part;
 use super::toolbox::ToolNames;
 use super::{
     Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
-    Transcripts,
+    Transcripts, Version,
 };
 use crate::config::Env;
 use crate::turn::{Endpoint, Failure, McpServer, Transport, Turn};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@earendil-works/pi-coding-agent"),
-    probes: &[
-        Probe::VERSION,
-        Probe { input: probe_input, ..Probe::command(&["--mode", "rpc", "--no-session"], read_probe) },
-    ],
+    oldest: Some(Version(0, 75, 4)),
+    probes: &[Probe::turn(startup, probe_input, read_probe)],
     account_variable: Some("PI_CODING_AGENT_DIR"),
     state_dirs: &[".pi/agent"],
     read_at_start: &["auth.json", "models.json", "settings.json", "AGENTS.md", "CLAUDE.md"],

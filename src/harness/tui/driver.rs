@@ -29,21 +29,19 @@ pub const DESCRIPTION: Description = Description {
 };
 
 fn startup(&Start { launch, resume, turn, .. }: &Start<'_>) -> Result<Startup, Failure> {
-    let mut args = claude::shared_args(&launch.tools, turn);
+    let mut args = claude::shared_args(launch, turn);
     // Its own default would put a second model in charge of permissions.
     args.push("--permission-mode=default".into());
     args.extend(turn.effort.map(|effort| format!("--effort={}", claude::effort_level(effort))));
+    let mut env = DESCRIPTION.with_default_env(launch.env.clone());
     // Thinking up a title takes a second call of the model.
-    let defaults = claude::DEFAULT_ENV
-        .iter()
-        .chain(&[("CLAUDE_CODE_DISABLE_TERMINAL_TITLE", "1")])
-        .map(|(name, value)| (name.to_string(), value.to_string()));
+    env.entry("CLAUDE_CODE_DISABLE_TERMINAL_TITLE".into()).or_insert("1".into());
     let spec = Spec {
         name: launch.name.clone(),
         parser: "claude-code".into(),
         command: launch.command.clone(),
         args,
-        env: defaults.chain(launch.env.clone()).collect(),
+        env,
         // As without a terminal, a key in the environment is used.
         chosen_variables: vec!["ANTHROPIC_API_KEY".into()],
         make_cwd: false,

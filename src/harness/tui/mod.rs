@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use driver::DESCRIPTION;
 pub use generic::prompt_pattern;
-pub use registry::{Family, Version};
+pub use registry::Family;
 pub use screen::Screen;
 pub use tracker::{Action, Pace, Tracker};
 

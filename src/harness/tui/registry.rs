@@ -1,9 +1,9 @@
 //! Which parser serves which CLI, at which version.
 
-use std::fmt;
 use std::path::Path;
 
 use super::{Invocation, Start, claude, codex, gemini, generic};
+use crate::harness::Version;
 
 type Starter = fn(&Start<'_>) -> Result<Invocation, String>;
 
@@ -15,13 +15,13 @@ pub struct Family {
     parsers: &'static [(Version, Starter)],
 }
 
-const ANY: Version = Version([0; 3]);
+const ANY: Version = Version(0, 0, 0);
 
 const FAMILIES: &[Family] = &[
     Family {
         name: "claude-code",
         program: "claude",
-        parsers: &[(Version([2, 1, 152]), claude::start), (ANY, claude::start_without_display_hook)],
+        parsers: &[(Version(2, 1, 152), claude::start), (ANY, claude::start_without_display_hook)],
     },
     Family { name: "codex", program: "codex", parsers: &[(ANY, codex::start)] },
     Family { name: "gemini", program: "gemini", parsers: &[(ANY, gemini::start)] },
@@ -51,25 +51,5 @@ impl Family {
         let serving =
             self.parsers.iter().find(|(oldest, _)| version.is_none_or(|version| version >= *oldest));
         serving.ok_or_else(|| format!("no {} parser serves this version", self.name))?.1(start)
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version([u32; 3]);
-
-impl Version {
-    /// The first `1.2.3` in `text`.
-    pub fn find(text: &str) -> Option<Self> {
-        text.split(|c: char| !c.is_ascii_digit() && c != '.').find_map(|word| {
-            let numbers: Option<Vec<u32>> = word.split('.').map(|number| number.parse().ok()).collect();
-            numbers?.try_into().ok().map(Self)
-        })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [major, minor, patch] = self.0;
-        write!(f, "{major}.{minor}.{patch}")
     }
 }

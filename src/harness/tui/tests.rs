@@ -30,7 +30,7 @@ impl Files for Project {
 fn start(parser: &str, version: &str) -> Invocation {
     let start =
         Start { spec: &Spec::default(), dir: Path::new("/pane"), hook_command: "hook", files: &Project };
-    Family::named(parser).unwrap().start(Version::find(version), &start).unwrap()
+    Family::named(parser).unwrap().start(crate::harness::Version::find_in(version), &start).unwrap()
 }
 
 fn screen(text: &str) -> Screen {

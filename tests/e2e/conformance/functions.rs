@@ -13,7 +13,7 @@ fn echo(name: &str, arguments: Value) -> Value {
 
 pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     let mut it = prepared.start();
-    if it.supports["functions"] == "none" {
+    if it.supports("functions") == "none" {
         assert!(
             offer(&it)
                 .asking(it.cli.harness, "hi")
@@ -26,7 +26,7 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     let mut chat = Dialogue::default();
     let mut reply =
         chat.say(r#"@@tools [["first",{"n":1}],["second",{"n":2}],["first",{"n":3}]]"#).send(offer(&it));
-    if it.supports["functions"] == "in_band" {
+    if it.supports("functions") == "in_band" {
         assert_eq!(reply.calls(), ["first", "second", "first"]);
         assert_eq!(reply.body["usage"]["total_tokens"], 18);
     }
@@ -44,7 +44,7 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     assert!(results.is_sorted() && results[0].is_some(), "{}", reply.body);
     assert_eq!(it.model.requests().len(), 2);
     assert!(
-        it.supports["functions"] != "in_band" || reply.body["usage"]["total_tokens"] == 18,
+        it.supports("functions") != "in_band" || reply.body["usage"]["total_tokens"] == 18,
         "{}",
         reply.body
     );
@@ -76,7 +76,7 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
 
 pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) {
     let it = prepared.start();
-    if it.supports["functions"] == "none" {
+    if it.supports("functions") == "none" {
         return;
     }
     let mut chat = Dialogue::default();

@@ -18,7 +18,7 @@ impl Subject {
     }
 
     fn has_transport(&self, transport: &str) -> bool {
-        self.supports["mcp"].as_array().unwrap().contains(&transport.into())
+        self.supports("mcp").as_array().unwrap().contains(&transport.into())
     }
 }
 
@@ -76,7 +76,7 @@ pub fn a_server_that_is_dead_slow_or_forbidden_is_not_passed_over(prepared: Prep
     let mut hasty = http.entry("token");
     hasty["timeout"] = 4000.into();
     let stalled = it.call_every("stall", "s", lending(json!({ "http": hasty })));
-    match it.supports["mcp_timeout"] == true {
+    match it.supports("mcp_timeout") == true {
         true => assert!(stalled.answer().to_lowercase().contains("timed out"), "{}", stalled.answer()),
         false => assert!(stalled.error(400, "invalid_request_error").contains("timeout")),
     }
@@ -86,7 +86,7 @@ pub fn a_server_that_is_dead_slow_or_forbidden_is_not_passed_over(prepared: Prep
     let command = safely(json!({ "stdio": stdio.entry("token") }))(it.chat("hi")).send();
     assert!(command.error(400, "invalid_request_error").contains("a stdio server is a command"));
     let remote = it.call_every("reveal", "safe", safely(json!({ "http": http.entry("safe") })));
-    match it.supports["mcp_with_limits"] == true {
+    match it.supports("mcp_with_limits") == true {
         true => assert!(remote.answer().contains("<safe>"), "{}", remote.answer()),
         false => assert!(remote.error(400, "invalid_request_error").contains("full permissions")),
     }

@@ -11,38 +11,79 @@ mod subject;
 mod tools;
 mod turns;
 
-macro_rules! suite {
-    ($($cli:ident),*) => {$(
-        mod $cli {
-            suite!($cli:
-                turns::a_conversation_outlives_the_daemon_and_the_worker,
-                turns::a_prompt_reaches_the_model_as_it_was_meant,
-                turns::a_providers_refusal_is_the_right_error_after_few_tries,
-                turns::a_lost_session_is_rebuilt,
-                turns::logged_out_is_told_from_missing,
-                tools::a_shell_tool_runs_in_the_sessions_directory,
-                tools::lower_permissions_hold_whatever_the_settings_allow,
-                tools::a_cancel_leaves_no_process_and_the_session_usable,
-                format::a_structured_answer_fits_its_schema_or_fails,
-                functions::a_turn_waits_for_its_results_through_a_restart,
-                functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
-                history::a_chat_is_resumed_and_an_edit_starts_afresh,
-                spares::a_spare_serves_a_new_conversation_as_a_new_process_would,
-                history::only_the_transcripts_of_implicit_sessions_expire,
-                pool::it_works_in_a_container_with_the_hosts_login,
-                mcp::each_transport_serves_one_turn_of_one_conversation,
-                mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over
-            );
-        }
-    )*};
-    ($cli:ident: $($file:ident::$test:ident),*) => {$(
-        #[test]
-        fn $test() {
-            if let Some(subject) = super::subject::Subject::prepare(super::clis::$cli) {
-                super::$file::$test(subject);
-            }
-        }
-    )*};
+use libtest_mimic::Trial;
+
+use crate::runner::trial;
+use crate::support::{Model, Release};
+use clis::Cli;
+use subject::{Prepared, Subject};
+
+/// On which CLIs a case runs outside the long tier. Each has every one that the next has.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reach {
+    /// It tries the bridge more than a driver, so Claude Code alone.
+    One,
+    /// Claude Code and Codex.
+    Main,
+    /// Their oldest versions too.
+    Oldest,
+    /// And every CLI, as pinned.
+    All,
 }
 
-suite!(claude, claudish, codex, codex_with_a_catalogue_model, factory, gemini, kimi, opencode, pi);
+macro_rules! named {
+    ($($reach:ident: $file:ident::$name:ident),* $(,)?) => { &[$((Reach::$reach, stringify!($name), $file::$name)),*] };
+}
+
+type Named<F> = (Reach, &'static str, F);
+
+const CASES: &[Named<fn(Prepared)>] = named![
+    All: turns::a_conversation_outlives_the_daemon_and_the_worker,
+    Oldest: turns::a_prompt_reaches_the_model_as_it_was_meant,
+    Main: turns::a_providers_refusal_is_the_right_error_after_few_tries,
+    Main: turns::a_lost_session_is_rebuilt,
+    Main: turns::logged_out_is_told_from_missing,
+    Oldest: tools::a_shell_tool_runs_in_the_sessions_directory,
+    Oldest: tools::lower_permissions_hold_whatever_the_settings_allow,
+    Oldest: tools::a_cancel_leaves_no_process_and_the_session_usable,
+    Main: format::a_structured_answer_fits_its_schema_or_fails,
+    Oldest: functions::a_turn_waits_for_its_results_through_a_restart,
+    Main: functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
+    One: history::a_chat_is_resumed_and_an_edit_starts_afresh,
+    Main: history::only_the_transcripts_of_implicit_sessions_expire,
+    Main: spares::a_spare_serves_a_new_conversation_as_a_new_process_would,
+    One: pool::it_works_in_a_container_with_the_hosts_login,
+    Main: mcp::each_transport_serves_one_turn_of_one_conversation,
+    Main: mcp::a_server_that_is_dead_slow_or_forbidden_is_not_passed_over,
+];
+
+/// With the least reach that includes each.
+const CLIS: &[Named<fn(&Model) -> Cli>] = named![
+    One: clis::claude,
+    All: clis::claudish,
+    Main: clis::codex,
+    All: clis::codex_with_a_catalogue_model,
+    All: clis::factory,
+    All: clis::gemini,
+    All: clis::kimi,
+    All: clis::opencode,
+    All: clis::pi,
+];
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = Vec::new();
+    for release in Release::under_test() {
+        for &(needed, cli_name, cli) in CLIS {
+            for &(reach, case_name, case) in CASES {
+                let is_long = match release {
+                    Release::Pinned => reach < needed,
+                    Release::Oldest => reach < Reach::Oldest || needed == Reach::All,
+                    Release::Latest => false,
+                };
+                let name = format!("conformance::{}::{cli_name}::{case_name}", release.name());
+                trials.push(trial(name, is_long, move || Subject::prepare(cli, release).map_or((), case)));
+            }
+        }
+    }
+    trials
+}

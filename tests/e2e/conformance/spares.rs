@@ -27,7 +27,7 @@ pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepar
     let resumed = it.turn("@@recall").send();
     assert!(resumed.resumed() && resumed.answer().contains("MARK-second"));
 
-    if it.supports["functions"] != "none" {
+    if it.supports("functions") != "none" {
         let offer = || -> Call { it.chat("").with("tools", json!([function("own")])) };
         eventually("one spare is waiting", || it.bridge.setup.spares().len() == 1);
         let old = it.bridge.setup.spares();

@@ -5,20 +5,20 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::clis::Cli;
-use crate::support::{Bridge, Call, Engine, Model, POOL, Setup, installed};
+use crate::support::{Bridge, Call, Engine, Model, POOL, Release, Setup, eventually, installed};
 
 pub struct Prepared {
     cli: Cli,
     model: Model,
     setup: Setup,
+    release: Release,
 }
 
 pub struct Subject {
     pub cli: Cli,
     pub bridge: Bridge,
     pub model: Model,
-    /// What it declares, from `/health`.
-    pub supports: Value,
+    pub release: Release,
 }
 
 impl Prepared {
@@ -41,7 +41,7 @@ impl Prepared {
 
     /// In a pool of one container. Its `~/work` is the workspace root, where the engine also shows it the CLIs.
     pub fn start_in(mut self, engine: &Engine) -> Subject {
-        let [node, modules] = ["bin/node", "node_modules"].map(|name| installed(name).unwrap());
+        let [node, modules] = ["bin/node", &self.release.modules()].map(|name| installed(name).unwrap());
         // The program comes along for its libraries.
         engine.import(&[
             node,
@@ -67,25 +67,31 @@ impl Prepared {
     }
 
     pub fn start(self) -> Subject {
-        let Self { mut cli, model, setup } = self;
+        let Self { mut cli, model, setup, release } = self;
         for (path, text) in &mut cli.settings {
             *text = text.replace("{home}/", &setup.path("").display().to_string());
             setup.write(path, text);
         }
         let bridge = cli.env.iter().fold(setup, |setup, (name, value)| setup.env(name, value)).start();
-        let supports = bridge.get("/health").body["backends"][0]["supports"].take();
-        Subject { cli, bridge, model, supports }
+        Subject { cli, bridge, model, release }
     }
 }
 
 impl Subject {
-    pub fn prepare(describe: fn(&Model) -> Cli) -> Option<Prepared> {
+    pub fn prepare(describe: fn(&Model) -> Cli, release: Release) -> Option<Prepared> {
         let model = Model::start()?;
         let cli = describe(&model);
-        let [program, node] = [&format!("node_modules/.bin/{}", cli.program), "bin/node"].map(installed);
+        let [program, node] = [release.program(cli.program), installed("bin/node")];
         let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
         let setup = Setup::new("[health]\nprobe_timeout_ms = 120000").env("PATH", path).env("CLAUDE_BIN", "");
-        Some(Prepared { setup: setup.env("BRIDGE_BACKENDS", cli.harness), cli, model })
+        Some(Prepared { setup: setup.env("BRIDGE_BACKENDS", cli.harness), cli, model, release })
+    }
+
+    /// What `/health` declares of it, once it knows the version.
+    pub fn supports(&self, what: &str) -> Value {
+        let health = || self.bridge.get("/health").body["backends"][0].take();
+        eventually("it has been probed", || health()["state"] != "checking");
+        health()["supports"][what].take()
     }
 
     /// With no session.

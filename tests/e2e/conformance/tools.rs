@@ -34,7 +34,7 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
     assert!(!it.model.last_tools().iter().any(waits_or_schedules), "{:?}", it.model.last_tools());
 
     let usage = &frames.last().unwrap().data["usage"];
-    match it.supports["usage"] == "reported" {
+    match it.supports("usage") == "reported" {
         true => assert_eq!([&usage["prompt_tokens"], &usage["completion_tokens"]], [22, 14]),
         false => assert_eq!(usage["estimated"], true),
     }

@@ -69,7 +69,7 @@ pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
     };
     with_image(&format!("data:image/png;base64,{PIXEL}")).answer();
     assert!(it.model.was_shown_an_image());
-    if it.supports["images"] == "inline" {
+    if it.supports("images") == "inline" {
         assert!(
             with_image("https://example.com/a.png").error(400, "invalid_request_error").contains("data: URL")
         );
@@ -78,7 +78,7 @@ pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
     for effort in ["low", "high"] {
         it.turn("hi").with("effort", effort).send().answer();
         let is_told = it.model.last_request().to_string().contains(&format!(r#"effort":"{effort}""#));
-        assert_eq!(is_told, it.supports["effort"] == true, "{effort}");
+        assert_eq!(is_told, it.supports("effort") == true, "{effort}");
     }
 }
 

@@ -9,6 +9,7 @@ mod mcp;
 mod model;
 mod person;
 mod processes;
+mod release;
 mod socket;
 mod stand_in;
 
@@ -26,6 +27,7 @@ pub use guest::Guest;
 pub use mcp::McpServer;
 pub use model::{HELD_TEXT, Model};
 pub use processes::{is_alive, listening_ports, parent_of, signal, with_variable};
+pub use release::Release;
 pub use socket::{Client, kinds};
 pub use stand_in::{Exchange, StandIn};
 

@@ -12,7 +12,8 @@ mod turn;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::{Activity, Files, Parser, Route, Screen, Version, View, Whereabouts};
+use super::{Activity, Files, Parser, Route, Screen, View, Whereabouts};
+use crate::harness::Version;
 use crate::turn::terminal::link::{Report, Request};
 use crate::turn::terminal::{Ending, Question, State};
 use crate::turn::{Failure, FailureKind};
@@ -290,7 +291,7 @@ impl Tracker {
     fn finish_startup(&mut self, now: Instant) {
         let Some(startup) = &mut self.startup else { return };
         // Only a banner that is drawn by now can be the CLI's own.
-        startup.version = startup.version.or_else(|| Version::find(&self.screen.text()));
+        startup.version = startup.version.or_else(|| Version::find_in(&self.screen.text()));
         if self.state != State::Starting || now - startup.began > STARTUP_TIME {
             let ready =
                 Report::Ready { resumed: startup.resumed, version: startup.version.map(|v| v.to_string()) };

@@ -1,0 +1,44 @@
+//! The sets of vendors' CLIs that `scripts/test-tools` installs.
+
+use std::path::PathBuf;
+
+use super::installed;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Release {
+    Pinned,
+    /// The oldest that the bridge serves.
+    Oldest,
+    /// The newest on npm.
+    Latest,
+}
+
+impl Release {
+    /// `scripts/test --latest` sets the variable.
+    pub fn under_test() -> Vec<Self> {
+        match std::env::var_os("CLI_BRIDGE_TEST_LATEST") {
+            Some(_) => vec![Self::Latest],
+            None => vec![Self::Pinned, Self::Oldest],
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pinned => "pinned",
+            Self::Oldest => "oldest",
+            Self::Latest => "latest",
+        }
+    }
+
+    /// Relative to the tests' tools.
+    pub fn modules(self) -> String {
+        match self {
+            Self::Pinned => "node_modules".into(),
+            Self::Oldest | Self::Latest => format!("{}/node_modules", self.name()),
+        }
+    }
+
+    pub fn program(self, name: &str) -> Option<PathBuf> {
+        installed(&format!("{}/.bin/{name}", self.modules()))
+    }
+}
