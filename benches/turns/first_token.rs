@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::clis::{self, Cli};
 use crate::http::Connection;
-use crate::support::{Bridge, Model, Setup, installed};
+use crate::support::{Bridge, Model, Release, Setup, installed};
 use crate::{median, millis, row, settle};
 
 const PROMPT: &str = "@@say first-token";
@@ -52,7 +52,9 @@ pub fn of_claude() {
 pub fn of_acp_agents() {
     let gemini = ["--skip-trust", "--output-format=stream-json", "--model=gemini-2.5-pro", "--prompt"];
     let opencode = ["run", "--format=json", "--model=mock/scripted", "--title=t"];
-    for (describe, one_shot) in [(clis::gemini as fn(&Model) -> Cli, gemini), (clis::opencode, opencode)] {
+    for (describe, one_shot) in
+        [(clis::gemini as fn(&Model, Release) -> Cli, gemini), (clis::opencode, opencode)]
+    {
         let Some(bench) = Bench::start(describe) else { return };
         let one_shot = [&one_shot[..], &[PROMPT]].concat();
         let [cold, new] = medians(10, || [bench.cold(&one_shot), bench.through_the_bridge(None)]);
@@ -72,9 +74,9 @@ fn ratio(measure: &str, ours: f64, cold: f64, target: f64) {
 }
 
 impl Bench {
-    fn start(describe: fn(&Model) -> Cli) -> Option<Self> {
+    fn start(describe: fn(&Model, Release) -> Cli) -> Option<Self> {
         let model = Model::start()?;
-        let cli = describe(&model);
+        let cli = describe(&model, Release::Pinned);
         let [program, node] = [&format!("node_modules/.bin/{}", cli.program), "bin/node"].map(installed);
         let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
         let setup = Setup::new("[workers]\nmax_idle = 2").env("PATH", &path).env("CLAUDE_BIN", "");

@@ -54,8 +54,15 @@ pub(super) fn check_on_host(launch: &Launch, cwd_is_chosen: bool, is_confined: b
     if cwd_is_chosen {
         process::check_dir(&launch.cwd, access).map_err(|why| refuse(format!("cwd {why}")))?;
     }
+    check_project(launch)
+}
+
+/// Blocks.
+pub(super) fn check_project(launch: &Launch) -> Result<(), Failure> {
     let found = project_code::find(&launch.cwd, launch.env.get("HOME").map(Path::new), launch.project_code());
-    found.map_or(Ok(()), |path| Err(refuse(format!("cwd: {}", ProjectCode::refusal(&path)))))
+    found.map_or(Ok(()), |path| {
+        Err(Failure::new(FailureKind::InvalidRequest, format!("cwd: {}", ProjectCode::refusal(&path))))
+    })
 }
 
 /// The harness's command, or else what is missing and the fix. On the host, its program is a full path. Blocks.

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::installed::Installed;
+use super::launch::check_project;
 use super::pool::{Blueprint, Pool};
 use super::site::Site;
 use super::{Pools, State, Verdict};
@@ -93,7 +94,15 @@ impl Readiness {
         if verdict.state != State::Checking && verdict.findings.version_number() != version {
             known.probed.expire();
         }
-        known.harness.fit(launch, version)
+        let was_checked = !launch.project_code().is_empty();
+        known.harness.fit(launch, version)?;
+        // An older version may run more of a project. In a container, the worker looks.
+        if !was_checked && !launch.project_code().is_empty() && site.container.is_none() {
+            let launch = launch.clone();
+            let checked = tokio::task::spawn_blocking(move || check_project(&launch)).await;
+            checked.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))??;
+        }
+        Ok(())
     }
 
     /// A probe sees only that a login exists; a turn shows whether it works.

@@ -11,8 +11,8 @@ use crate::process::{self, blocking};
 use crate::turn::is_key;
 
 const DELETE_PATIENCE: Duration = Duration::from_secs(120);
-/// Such as `<project>/chats/<session>`.
-const DEEPEST: usize = 3;
+/// Such as `<year>/<month>/<day>/<session>`.
+const DEEPEST: usize = 4;
 
 /// All that it keeps for these scratch directories.
 pub async fn delete_of_dirs(harness: &Arc<Harness>, mut names: Vec<String>) {
@@ -26,27 +26,40 @@ pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) -> bo
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
     ids.retain(|id| id.len() >= 24 && !id.starts_with('-') && id.bytes().all(is_plain));
     let transcripts = &harness.description.transcripts;
-    if !transcripts.delete_args.is_empty() && harness.settings.pool.is_none() {
-        for id in &ids {
-            if let Err(error) = ask_to_delete(Arc::clone(harness), id).await {
-                tracing::warn!("cannot ask {} to delete its session {id}: {error}", harness.name());
-                return false;
-            }
-        }
+    if !transcripts.delete_args.is_empty()
+        && !ids.is_empty()
+        && harness.settings.pool.is_none()
+        && let Err(error) = ask_to_delete(harness, &ids).await
+    {
+        tracing::warn!("cannot ask {} to delete its sessions: {error}", harness.name());
+        return false;
     }
     delete_files(harness, ids.iter().map(|id| (transcripts.mark)(id)).collect(), DEEPEST).await;
     true
 }
 
-/// It may well fail for a session that it never saved.
-async fn ask_to_delete(harness: Arc<Harness>, id: &str) -> io::Result<()> {
-    let finder = Arc::clone(&harness);
-    let mut command =
-        process::command(&blocking(move || find_command(&finder).map_err(io::Error::other)).await?);
-    command.args(harness.description.transcripts.delete_args).arg(id);
-    command.envs(harness.description.with_default_env(harness.settings.env.clone())).current_dir("/");
-    let just_wait = Probe::command(&[], |_, _| Next::More);
-    process::ask(command, "", &just_wait, &mut Findings::default(), DELETE_PATIENCE).await.map(drop)
+async fn ask_to_delete(harness: &Arc<Harness>, ids: &[String]) -> io::Result<()> {
+    let (finder, transcripts) = (Arc::clone(harness), &harness.description.transcripts);
+    let words = blocking(move || find_command(&finder).map_err(io::Error::other)).await?;
+    let command = || {
+        let mut command = process::command(&words);
+        command.envs(harness.description.with_default_env(harness.settings.env.clone())).current_dir("/");
+        command
+    };
+    let mut findings = Findings::default();
+    if let Some(since) = transcripts.delete_since {
+        process::ask(command(), "", &Probe::VERSION, &mut findings, DELETE_PATIENCE).await?;
+        if findings.version_number().is_some_and(|version| version < since) {
+            return Ok(());
+        }
+    }
+    for id in ids {
+        let (mut command, just_wait) = (command(), Probe::command(&[], |_, _| Next::More));
+        command.args(transcripts.delete_args).arg(id);
+        // It may well fail for a session that it never saved.
+        process::ask(command, "", &just_wait, &mut findings, DELETE_PATIENCE).await?;
+    }
+    Ok(())
 }
 
 async fn delete_files(harness: &Harness, marks: Vec<String>, depth: usize) {

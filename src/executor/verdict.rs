@@ -170,7 +170,14 @@ async fn ask_all(
     }
     let is_understood = |probe: &&Probe| probe.since.zip(version).is_none_or(|(since, own)| own >= since);
     for probe in description.probes.iter().filter(is_understood) {
-        match site.ask(probe, findings).await {
+        let mut asked = site.ask(probe, findings).await;
+        // Of two that start at once after an install or upgrade, one may fail to set up its database.
+        if probe.as_for_a_turn.is_some()
+            && asked.as_ref().is_err_and(|trouble| trouble.state == State::Broken)
+        {
+            asked = site.ask(probe, findings).await;
+        }
+        match asked {
             Ok(_) => {}
             Err(trouble) if probe.as_for_a_turn.is_some() => return Err(trouble),
             Err(trouble) => detail = Some(trouble.detail),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Probe, Start, Startup, Toolbox, Version};
+use super::{Launch, Probe, Start, Startup, Version};
 use crate::config::Env;
 use crate::turn::{Failure, Format, Image, McpServer, Message, Part, Transport, Turn};
 
@@ -49,7 +49,7 @@ pub struct Description {
     /// Whether it drops a turn that was stopped or failed from its session, prompt and all.
     pub forgets_unfinished_turns: bool,
     /// What it would run even with these limited tools. A directory that has any of it is refused.
-    pub project_code: fn(&Toolbox) -> &'static [ProjectCode],
+    pub project_code: fn(&Launch) -> &'static [ProjectCode],
     /// Whether it has a way of its own to ask for such an answer.
     pub takes_format: fn(&Format) -> bool,
     /// After this long it gives up a call of a function, and goes on by itself.
@@ -95,11 +95,13 @@ pub struct Transcripts {
     pub mark: fn(id: &str) -> String,
     /// For what it keeps in a database: the arguments that delete a session, whose id follows.
     pub delete_args: &'static [&'static str],
+    /// An older CLI lacks that command.
+    pub delete_since: Option<Version>,
 }
 
 impl Transcripts {
     pub(super) const fn in_dirs(dirs: &'static [&'static str]) -> Self {
-        Self { dirs, mark: str::to_owned, delete_args: &[] }
+        Self { dirs, mark: str::to_owned, delete_args: &[], delete_since: None }
     }
 }
 
@@ -133,6 +135,8 @@ pub enum Functions {
     None,
     /// By an MCP server that it starts beside the worker. It cannot say which calls belong together.
     ByRelay,
+    /// In its own protocol, where it cannot say that either.
+    OneByOne,
     InBand,
 }
 

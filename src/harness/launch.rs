@@ -66,7 +66,7 @@ impl Launch {
 
     /// What its CLI would run from a project, although its tools are limited.
     pub fn project_code(&self) -> &'static [ProjectCode] {
-        if self.tools.is_limited() { (describe(self.kind).project_code)(&self.tools) } else { &[] }
+        if self.tools.is_limited() { (describe(self.kind).project_code)(self) } else { &[] }
     }
 }
 

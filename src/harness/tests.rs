@@ -36,6 +36,7 @@ fn the_manuals_table_says_what_each_description_declares() {
             match supports.functions {
                 Functions::None => "no",
                 Functions::ByRelay => "by relay",
+                Functions::OneByOne => "one by one",
                 Functions::InBand => "yes",
             },
         ];

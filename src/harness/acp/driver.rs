@@ -19,6 +19,7 @@ use crate::turn::{
 const MAX_STATUS_BYTES: usize = 1 << 20;
 /// Some seconds' worth. After that, the agent's own word on the turn stands.
 const MAX_RECORD_READS: u32 = 200;
+const QUIET_BARRIERS: u8 = 4;
 const MAX_RESTARTS: u8 = 2;
 
 pub struct Acp {
@@ -49,6 +50,8 @@ enum Call {
     /// With the answer so far.
     ServerStatus(String),
     Prompt,
+    /// With how many more must pass with no output.
+    Barrier(u8),
 }
 
 struct ActiveTurn {
@@ -63,6 +66,8 @@ struct ActiveTurn {
     second_try: SecondTry,
     interrupted: bool,
     has_output: bool,
+    /// What the agent answered, while its output may still be coming.
+    early_answer: Option<Result<Prompted, Failure>>,
     /// What the agent answered, while its record is being read, and how often that has been.
     answered: Option<(Step, u32)>,
 }
@@ -89,6 +94,7 @@ impl Driver for Acp {
             second_try: SecondTry::default(),
             interrupted: false,
             has_output: false,
+            early_answer: None,
             answered: None,
         });
         self.advance(steps);
@@ -119,6 +125,10 @@ impl Driver for Acp {
 
             (Some("session/update"), None) => match (&mut self.calls.awaited, part(message.params)) {
                 (Some(Call::Prompt), Some(Notification { update })) => self.on_update(update, steps),
+                (Some(Call::Barrier(left)), Some(Notification { update })) => {
+                    *left = QUIET_BARRIERS;
+                    self.on_update(update, steps);
+                }
                 (Some(Call::ServerStatus(status)), Some(Notification { update }))
                     if status.len() < MAX_STATUS_BYTES =>
                 {
@@ -276,7 +286,13 @@ impl Acp {
         steps: &mut Vec<Step>,
     ) {
         match (call, response) {
-            (Call::Prompt, response) => return self.on_prompted(response, steps),
+            (Call::Prompt, response) => {
+                if let Some(turn) = &mut self.turn {
+                    turn.early_answer = Some(response.map(|result| part(result).unwrap_or_default()));
+                }
+                return self.await_output(QUIET_BARRIERS, steps);
+            }
+            (Call::Barrier(left), _) => return self.await_output(left, steps),
             (Call::Initialize, Ok(result)) => {
                 self.capabilities = Some(part::<Initialized>(result).unwrap_or_default().agent_capabilities);
             }
@@ -328,9 +344,20 @@ impl Acp {
         }
     }
 
-    fn on_prompted(&mut self, response: Result<Option<&RawValue>, Failure>, steps: &mut Vec<Step>) {
+    fn await_output(&mut self, barriers_left: u8, steps: &mut Vec<Step>) {
+        match self.quirks.barrier().zip(barriers_left.checked_sub(1)) {
+            Some((method, left)) => {
+                let params = json!({ "cwd": self.launch.cwd.to_string_lossy() });
+                steps.push(Step::call(&mut self.calls, Call::Barrier(left), method, params));
+            }
+            None => self.on_prompted(steps),
+        }
+    }
+
+    fn on_prompted(&mut self, steps: &mut Vec<Step>) {
         let Some(turn) = &mut self.turn else { return };
-        let prompted = match response.map(|result| part::<Prompted>(result).unwrap_or_default()) {
+        let Some(answer) = turn.early_answer.take() else { return };
+        let prompted = match answer {
             // Some agents report a cancelled turn as a finished one. Kimi may not have saved it yet, and its
             // process is often replaced next.
             _ if turn.interrupted => return self.consult_record(Step::Interrupted, 0, steps),

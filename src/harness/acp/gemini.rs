@@ -7,8 +7,8 @@ use super::{Quirks, SUPPORTS, probe_input, read_probe};
 use crate::harness::probe::Next;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Findings, Install, Login, Probe, Program, ProjectCode, Start, Startup, Supports, Toolbox,
-    Transcripts, Version,
+    Description, Findings, Install, Launch, Login, Probe, Program, ProjectCode, Start, Startup, Supports,
+    Toolbox, Transcripts, Version,
 };
 use crate::turn::{Failure, FailureKind, Transport};
 
@@ -82,12 +82,12 @@ fn is_trusted(tools: &Toolbox) -> bool {
     !tools.is_limited() || tools.has_servers()
 }
 
-fn project_code(tools: &Toolbox) -> &'static [ProjectCode] {
+fn project_code(launch: &Launch) -> &'static [ProjectCode] {
     const SETTINGS: &[ProjectCode] = &[
         ProjectCode { path: ".gemini/settings.json", if_it_holds: None },
         ProjectCode { path: ".gemini/.env", if_it_holds: None },
     ];
-    if is_trusted(tools) { SETTINGS } else { &[] }
+    if is_trusted(&launch.tools) { SETTINGS } else { &[] }
 }
 
 fn read_login(line: &str, findings: &mut Findings) -> Next {

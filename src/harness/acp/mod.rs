@@ -79,6 +79,12 @@ trait Quirks {
         None
     }
 
+    /// For an agent that can answer a prompt before it has sent all of its output: a request that takes it about
+    /// as long as sending one more piece.
+    fn barrier(&self) -> Option<&'static str> {
+        None
+    }
+
     fn required_mode(&self) -> Option<&'static str> {
         None
     }

@@ -36,6 +36,8 @@ pub const DESCRIPTION: Description = Description {
 
 const ARGS: &[&str] = &["acp", "--print-logs", "--log-level=WARN"];
 const DEFAULT_ENV: &[(&str, &str)] = &[("OPENCODE_DISABLE_AUTOUPDATE", "1")];
+/// The first version that is known to answer a prompt only after all of its text.
+const ORDERED_ANSWERS: Version = Version(1, 19, 5);
 const LIMITED_AGENT: &str = "cli-bridge";
 
 const TOOLS: ToolNames = ToolNames {
@@ -62,7 +64,11 @@ const PLUGINS: &[ProjectCode] = &[
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let (tools, system) = (&start.launch.tools, &start.turn.system);
 
-    let opencode = Opencode { system: system.clone(), is_limited: tools.is_limited() };
+    let opencode = Opencode {
+        system: system.clone(),
+        is_limited: tools.is_limited(),
+        answers_early: start.launch.is_before(ORDERED_ANSWERS),
+    };
     let mut startup = Startup::new(ARGS, Acp::new(start, opencode));
     // It also serves its whole API on a port, by default to anyone.
     startup.set("OPENCODE_SERVER_PASSWORD", new_key());
@@ -124,6 +130,7 @@ fn read_model(line: &str, findings: &mut Findings) -> Next {
 struct Opencode {
     system: Option<String>,
     is_limited: bool,
+    answers_early: bool,
 }
 
 impl Quirks for Opencode {
@@ -138,6 +145,10 @@ impl Quirks for Opencode {
     /// After an install or upgrade, of two that start at once only one can set up its database.
     fn second_start(&self, last_words: &str) -> Option<&'static [&'static str]> {
         ["Failed query", "database is locked"].iter().any(|sign| last_words.contains(sign)).then_some(ARGS)
+    }
+
+    fn barrier(&self) -> Option<&'static str> {
+        self.answers_early.then_some("session/list")
     }
 
     /// A resumed session would keep the agent, and so the tools, that it had.

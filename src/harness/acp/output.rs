@@ -230,6 +230,25 @@ pub struct PermissionOption {
 pub struct Prompted {
     stop_reason: Option<String>,
     usage: Option<Tokens>,
+    #[serde(rename = "_meta")]
+    meta: Option<Box<RawValue>>,
+}
+
+/// Where an older Gemini tells its usage.
+#[derive(Deserialize)]
+struct Meta {
+    quota: Quota,
+}
+
+#[derive(Deserialize)]
+struct Quota {
+    token_count: TokenCount,
+}
+
+#[derive(Deserialize)]
+struct TokenCount {
+    input_tokens: u64,
+    output_tokens: u64,
 }
 
 #[derive(Default, Deserialize)]
@@ -252,7 +271,10 @@ impl Prompted {
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        let tokens = self.usage.as_ref()?;
+        let Some(tokens) = &self.usage else {
+            let count = part::<Meta>(self.meta.as_deref())?.quota.token_count;
+            return Some(Usage::of_call(count.input_tokens, 0, count.output_tokens));
+        };
         Some(Usage::of_call(
             tokens.input_tokens,
             tokens.cached_read_tokens.unwrap_or_default(),

@@ -27,6 +27,8 @@ struct Call {
     input: Option<Box<RawValue>>,
     announced: bool,
     refused: bool,
+    /// It is a server's tool, and the only server is the one for functions.
+    is_of_only_server: bool,
 }
 
 /// The agent completed a tool that its permissions forbid, without asking.
@@ -72,8 +74,13 @@ impl Tools {
 
     /// The id of the option to answer with. Never an "always" one, which an agent may write to its settings.
     pub fn choose(&mut self, request: PermissionRequest<'_>) -> Option<String> {
+        // An older Gemini names a call nowhere if it has an argument `command`.
+        let is_of_a_server = request.options.iter().any(|option| option.option_id == "proceed_always_server");
+        let has_one_server =
+            self.toolbox.is_limited() && self.toolbox.has_functions() && self.toolbox.mcp.is_empty();
         let allowed =
             note(&mut self.open, request.tool_call).map_or(!self.toolbox.is_limited(), |(id, call)| {
+                call.is_of_only_server = is_of_a_server && has_one_server;
                 call.refused = !is_function(&self.toolbox, &id, call) && !allows(&self.toolbox, call);
                 !call.refused
             });
@@ -95,7 +102,7 @@ fn note<'a>(open: &'a mut HashMap<String, Call>, update: Update<'_>) -> Option<(
 }
 
 /// Each agent has its own way to join the names of a server and its tool, and to shorten a long result.
-/// Gemini makes a title of the arguments, and has the name only at the start of the id.
+/// Gemini makes a title of the arguments, and has the name only at the start of the id; older ones do the reverse.
 fn is_function(toolbox: &Toolbox, id: &str, call: &Call) -> bool {
     let title = call.name.as_deref().unwrap_or_default();
     let names = |function: &Function| {
@@ -103,12 +110,14 @@ fn is_function(toolbox: &Toolbox, id: &str, call: &Call) -> bool {
         [
             (title, format!("mcp__{FUNCTION_SERVER}__{name}")),
             (title, format!("{FUNCTION_SERVER}_{name}")),
+            (title, format!("{name} ({FUNCTION_SERVER} MCP Server)")),
             (id, format!("mcp_{FUNCTION_SERVER}_{name}__")),
         ]
         .iter()
         .any(|(said, joined)| said.starts_with(joined.get(..KEPT_OF_A_NAME).unwrap_or(joined)))
     };
-    matches!(call.kind.as_deref(), None | Some("other")) && toolbox.functions.iter().any(names)
+    call.is_of_only_server
+        || matches!(call.kind.as_deref(), None | Some("other")) && toolbox.functions.iter().any(names)
 }
 
 fn allows(toolbox: &Toolbox, call: &Call) -> bool {

@@ -5,21 +5,27 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
-use super::{functions, initialize_params, thread};
+use super::rules::{Layer, Listing};
+use super::{ARGS, functions, initialize_params, since, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope, Response};
 use crate::harness::second_try::SecondTry;
-use crate::harness::{Driver, Launch, Login, Start, Step, prompt};
-use crate::turn::{Event, FailureKind, Finish, Image, Message, Part, Timestamp, Turn, Usage};
+use crate::harness::{Driver, Exit, Launch, Login, Start, Step, prompt};
+use crate::turn::{Event, FailureKind, Finish, Image, Message, Part, Permissions, Timestamp, Turn, Usage};
 
 /// What every model of its catalogue takes. It passes on any other word unchecked.
 const EFFORTS: [&str; 4] = ["low", "medium", "high", "xhigh"];
+
+const MAX_RESTARTS: u8 = 3;
 
 pub struct Codex {
     launch: Launch,
     private_dir: PathBuf,
     resume: Option<String>,
+    /// The MCP servers in the settings of the user or the project.
+    own_servers: BTreeSet<String>,
+    restarts: u8,
     thread: Option<String>,
     calls: Calls<Call>,
     thread_tokens: Tokens,
@@ -31,6 +37,8 @@ enum Call {
     Initialize,
     ReadAccount,
     ReadSettings,
+    /// With the directories that have yet to be seen, this one last.
+    ListRules(Vec<PathBuf>),
     Open,
     AddSystem,
     StartTurn,
@@ -113,6 +121,17 @@ impl Driver for Codex {
             turn.functions.reply(result, steps);
         }
     }
+
+    /// After an install or upgrade, of two that start at once only one can set up its database.
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        let lost_the_race = matches!(self.calls.awaited, Some(Call::Initialize))
+            && exit.last_words.contains("failed to initialize sqlite");
+        if lost_the_race && self.restarts < MAX_RESTARTS {
+            self.restarts += 1;
+            steps.push(Step::Run(ARGS.iter().map(ToString::to_string).collect()));
+            steps.push(Step::call(&mut self.calls, Call::Initialize, "initialize", initialize_params()));
+        }
+    }
 }
 
 impl Codex {
@@ -121,6 +140,8 @@ impl Codex {
             launch: start.launch.clone(),
             private_dir: start.dir.to_owned(),
             resume: start.resume.map(String::from),
+            own_servers: BTreeSet::new(),
+            restarts: 0,
             thread: None,
             calls: Calls::default(),
             thread_tokens: Tokens::default(),
@@ -130,7 +151,11 @@ impl Codex {
     }
 
     fn on_response(&mut self, call: Call, response: Response<'_>, steps: &mut Vec<Step>) -> Result<(), Step> {
-        let result = response.map_err(|error| refusal(&call, error.message.0))?;
+        let result = match (&call, response) {
+            // It can load no rules from a directory that it cannot list.
+            (Call::ListRules(_), Err(_)) => None,
+            (_, response) => response.map_err(|error| refusal(&call, error.message.0))?,
+        };
         let unreadable = |what| Step::failed(FailureKind::Crashed, format!("its {what} cannot be read"));
         match call {
             Call::Initialize => {
@@ -141,16 +166,32 @@ impl Codex {
             Call::ReadAccount if part(result).map(Account::login) == Some(Login::Missing) => {
                 return Err(Step::failed(FailureKind::NotLoggedIn, "it has no account"));
             }
-            Call::ReadAccount if self.launch.tools == Default::default() => {
-                self.open(&BTreeSet::new(), steps)
-            }
+            Call::ReadAccount if self.launch.tools == Default::default() => self.open(steps),
             Call::ReadAccount => {
-                let params = json!({ "cwd": self.launch.cwd.to_string_lossy() });
+                let params = json!({ "cwd": self.launch.cwd.to_string_lossy(), "includeLayers": self.could_leave_sandbox() });
                 steps.push(Step::call(&mut self.calls, Call::ReadSettings, "config/read", params));
             }
             Call::ReadSettings => {
-                let servers = part::<Settings>(result).ok_or(unreadable("settings"))?.config.mcp_servers;
-                self.open(&servers.unwrap_or_default().into_keys().collect(), steps);
+                let Settings { config, layers } = part(result).ok_or(unreadable("settings"))?;
+                self.own_servers = config.mcp_servers.unwrap_or_default().into_keys().collect();
+                let layers = if self.could_leave_sandbox() {
+                    layers.ok_or(unreadable("settings"))?
+                } else {
+                    Vec::new()
+                };
+                self.open_if_without_rules(layers.iter().filter_map(Layer::rules_dir).collect(), steps);
+            }
+            Call::ListRules(mut dirs) => {
+                let dir = dirs.pop().unwrap_or_default();
+                if result.is_some() && part::<Listing>(result).ok_or(unreadable("rules"))?.has_rules() {
+                    let why = format!(
+                        "it cannot be held to read-only, since before version {} the rules in {} let a command out of its sandbox; upgrade it",
+                        since::FIRM_SANDBOX,
+                        dir.display()
+                    );
+                    return Err(Step::failed(FailureKind::InvalidRequest, why));
+                }
+                self.open_if_without_rules(dirs, steps);
             }
             Call::Open => {
                 self.thread = Some(part::<Opened>(result).ok_or(unreadable("thread"))?.thread.id);
@@ -164,14 +205,28 @@ impl Codex {
         Ok(())
     }
 
-    fn open(&mut self, own_servers: &BTreeSet<String>, steps: &mut Vec<Step>) {
+    fn could_leave_sandbox(&self) -> bool {
+        self.launch.tools.permissions == Permissions::ReadOnly && self.launch.is_before(since::FIRM_SANDBOX)
+    }
+
+    fn open_if_without_rules(&mut self, dirs: Vec<PathBuf>, steps: &mut Vec<Step>) {
+        match dirs.last().map(|dir| json!({ "path": dir.to_string_lossy() })) {
+            Some(params) => {
+                steps.push(Step::call(&mut self.calls, Call::ListRules(dirs), "fs/readDirectory", params))
+            }
+            None => self.open(steps),
+        }
+    }
+
+    fn open(&mut self, steps: &mut Vec<Step>) {
         let Some(ActiveTurn { asked, .. }) = &mut self.turn else { return };
-        let mut params = thread::params(&self.launch, &self.private_dir, own_servers);
+        let mut params = thread::params(&self.launch, &self.private_dir, &self.own_servers);
         params["model"] = json!(asked.model);
-        let tools =
-            self.launch.tools.has_functions().then(|| functions::declaration(&self.launch.tools.functions));
+        let tools = self.launch.tools.has_functions().then(|| functions::declaration(&self.launch));
         if tools.is_some() {
-            (params["dynamicTools"], params["experimentalRawEvents"]) = (schema_slot(), true.into());
+            params["dynamicTools"] = schema_slot();
+            // Without them, each call is passed on as the CLI makes it.
+            params["experimentalRawEvents"] = (!self.launch.is_before(since::RESPONSE_ENDS)).into();
         }
         let method = if let Some(id) = &self.resume {
             (params["threadId"], params["excludeTurns"]) = (id.as_str().into(), true.into());
@@ -194,7 +249,7 @@ impl Codex {
             return steps.push(Step::call(&mut self.calls, Call::AddSystem, "thread/inject_items", params));
         }
         let Turn { model, effort, format, messages, .. } = std::mem::take(&mut turn.asked);
-        let params = json!({
+        let mut params = json!({
             "threadId": thread,
             "input": Vec::from_iter(prompt::flatten(None, &messages).into_iter().map(input_item)),
             "model": model,
@@ -202,6 +257,12 @@ impl Codex {
             "outputSchema": format.as_ref().map(|_| schema_slot()),
             "sandboxPolicy": (!self.launch.tools.is_limited()).then(|| json!({ "type": "dangerFullAccess" })),
         });
+        // With no machine to work on, it has no tool that reads a file.
+        if self.launch.tools.permissions == Permissions::None
+            && self.launch.is_before(since::IMAGE_TOOL_SWITCH)
+        {
+            params["environments"] = json!([]);
+        }
         turn.is_sent = true;
         steps.push(Step::Session(thread.clone()));
         steps.push(

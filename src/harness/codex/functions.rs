@@ -5,11 +5,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::Tokens;
-use crate::harness::Step;
+use super::since;
 use crate::harness::functions::{OpenCalls, SERVER, declare};
 use crate::harness::json::part;
 use crate::harness::rpc;
-use crate::turn::{Function, Image, Message, Part, Usage};
+use crate::harness::{Launch, Step};
+use crate::turn::{Image, Message, Part, Usage};
 
 /// One turn's. Only the provider's raw events tell where a message ends, and what it used.
 #[derive(Default)]
@@ -45,7 +46,11 @@ struct RawItem {
 }
 
 /// The value of `dynamicTools`.
-pub fn declaration(functions: &[Function]) -> String {
+pub fn declaration(launch: &Launch) -> String {
+    let functions = &launch.tools.functions;
+    if launch.is_before(since::NESTED_TOOLS) {
+        return declare(functions, &format!(r#","namespace":"{SERVER}""#));
+    }
     let tools = declare(functions, r#","type":"function""#);
     format!(
         r#"[{{"type":"namespace","name":"{SERVER}","description":"The user's own tools.","tools":{tools}}}]"#

@@ -3,6 +3,7 @@
 mod driver;
 mod functions;
 mod output;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -13,8 +14,8 @@ use serde_json::{Value, json};
 use super::json::part;
 use super::rpc::{self, Envelope};
 use super::{
-    Description, Findings, Images, Install, Limits, Login, Next, Probe, Program, Start, Startup, Supports,
-    Transcripts, Version,
+    Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program, Start, Startup,
+    Supports, Transcripts, Version,
 };
 use crate::turn::{Failure, Transport};
 
@@ -28,13 +29,29 @@ pub const DESCRIPTION: Description = Description {
     read_at_start: &["auth.json", "config.toml"],
     transcripts: Transcripts {
         delete_args: &["delete", "--force"],
-        ..Transcripts::in_dirs(&["shell_snapshots", "thread-writer-locks"])
+        delete_since: Some(Version(0, 140, 0)),
+        ..Transcripts::in_dirs(&["sessions", "shell_snapshots", "thread-writer-locks"])
     },
+    supports_before: &[(since::RESPONSE_ENDS, Supports { functions: Functions::OneByOne, ..SUPPORTS })],
     resumes_elsewhere: true,
     // It passes every schema on as a strict one, and its provider refuses those that are not.
     takes_format: |format| format.is_strict,
     ..Description::of(Program::OnPath("codex"), startup, SUPPORTS)
 };
+
+/// The first version with each. An older one refuses to open a thread with most of these settings.
+mod since {
+    use super::Version;
+
+    pub const FIRM_SANDBOX: Version = Version(0, 136, 0);
+    pub const EXCLUDED_NAMESPACES: Version = Version(0, 138, 0);
+    pub const NESTED_TOOLS: Version = Version(0, 141, 0);
+    pub const DIRECT_NAMESPACES: Version = Version(0, 142, 0);
+    pub const AGENTS_SWITCH: Version = Version(0, 145, 0);
+    /// It tells where each reply of the model ends.
+    pub const RESPONSE_ENDS: Version = Version(0, 145, 0);
+    pub const IMAGE_TOOL_SWITCH: Version = Version(0, 147, 0);
+}
 
 const SUPPORTS: Supports = Supports {
     limits: Limits::ByLevel,
@@ -43,8 +60,10 @@ const SUPPORTS: Supports = Supports {
     ..Supports::EVERYTHING
 };
 
+const ARGS: &[&str] = &["app-server"];
+
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
-    Ok(Startup::new(&["app-server"], driver::Codex::new(start)))
+    Ok(Startup::new(ARGS, driver::Codex::new(start)))
 }
 
 fn initialize_params() -> Value {

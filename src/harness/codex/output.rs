@@ -36,6 +36,7 @@ impl Account {
 #[derive(Deserialize)]
 pub struct Settings {
     pub config: Config,
+    pub layers: Option<Vec<super::rules::Layer>>,
 }
 
 #[derive(Deserialize)]

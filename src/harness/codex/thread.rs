@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::since;
 use crate::harness::description::MAX_RESULT_BYTES;
 use crate::harness::{FUNCTION_SERVER, Launch};
 use crate::turn::{Endpoint, McpServer, Permissions};
@@ -39,7 +40,9 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
     if launch.tools.is_limited() {
         servers.extend(own_servers.iter().map(|name| (name.clone(), json!({ "enabled": false }))));
         UNLIMITED_FEATURES.split(' ').for_each(|feature| set(&format!("features.{feature}"), false.into()));
-        set("agents.enabled", false.into());
+        if !launch.is_before(since::AGENTS_SWITCH) {
+            set("agents.enabled", false.into());
+        }
         set("notify", json!([]));
         set("web_search", "disabled".into());
         // It reads files through its shell. A command that the user's rules allow would leave a plain
@@ -54,11 +57,15 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
     if launch.tools.permissions == Permissions::None {
         set("features.shell_tool", false.into());
         set("features.view_image", false.into());
-        set("features.code_mode.excluded_tool_namespaces", json!(["functions"]));
+        if !launch.is_before(since::EXCLUDED_NAMESPACES) {
+            set("features.code_mode.excluded_tool_namespaces", json!(["functions"]));
+        }
     }
     if launch.tools.has_functions() {
         // Otherwise most models can call them only from JavaScript, which stops waiting after 30 s.
-        set("features.code_mode.direct_only_tool_namespaces", json!([FUNCTION_SERVER]));
+        if !launch.is_before(since::DIRECT_NAMESPACES) {
+            set("features.code_mode.direct_only_tool_namespaces", json!([FUNCTION_SERVER]));
+        }
         set("tool_output_token_limit", MAX_RESULT_BYTES.into());
     }
     set("mcp_servers", servers.into());

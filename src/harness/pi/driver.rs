@@ -1,8 +1,8 @@
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::CALL_DIALOG;
 use super::output::{Call, Line, Message, State};
+use super::{CALL_DIALOG, since};
 use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::functions::{OpenCalls, mcp};
 use crate::harness::json::{Text, part, text_of};
@@ -10,8 +10,12 @@ use crate::harness::second_try::SecondTry;
 use crate::harness::{Driver, Exit, Start, Step, prompt};
 use crate::turn::{self, Effort, Event, Failure, FailureKind, Finish, Part, Turn, Usage};
 
+/// The id of a request for its state, once a turn seems to have ended.
+const IS_OVER: &str = "is-over";
+
 pub struct Pi {
-    session: String,
+    /// Otherwise it has to be asked whether a turn is over.
+    tells_when_settled: bool,
     must_resume: bool,
     has_lent_servers: bool,
     functions: Vec<String>,
@@ -27,6 +31,8 @@ pub struct Pi {
 struct ActiveTurn {
     unsent: Option<Vec<Part>>,
     interrupted: bool,
+    has_run: bool,
+    may_be_over: bool,
     second_try: SecondTry,
     /// With the id of the dialog that asks for each.
     calls: OpenCalls<Box<RawValue>>,
@@ -67,18 +73,16 @@ impl Driver for Pi {
             ("agent_start", Some(turn)) => {
                 // Its MCP servers are up by now, and no tool has run.
                 steps.extend((!std::mem::replace(&mut self.has_started, true)).then_some(Step::Started));
+                (turn.has_run, turn.may_be_over) = (true, false);
                 steps.extend(turn.interrupted.then(abort));
             }
-            ("agent_settled", Some(turn)) if turn.unsent.is_none() => {
-                let last = match turn.ending.take() {
-                    _ if turn.interrupted => Step::Interrupted,
-                    Some(Ok(finish)) => Step::Done { finish, usage: turn.usage.take() },
-                    Some(Err(failure)) => Step::Failed(failure),
-                    None => {
-                        Step::failed(FailureKind::Provider, "it ended the turn without calling the model")
-                    }
-                };
-                self.end(last, steps);
+            ("agent_settled", _) => self.on_settled(steps),
+            // It may yet compact the conversation, and go on.
+            ("agent_end" | "compaction_end" | "auto_retry_end", Some(turn)) if !self.tells_when_settled => {
+                turn.may_be_over = turn.has_run && !line.will_retry && !line.success;
+                steps.extend(
+                    turn.may_be_over.then(|| Step::write(&json!({ "type": "get_state", "id": IS_OVER }))),
+                );
             }
             (_, Some(turn)) if turn.unsent.is_none() => turn.read(line, &self.functions, steps),
             _ => {}
@@ -96,13 +100,19 @@ impl Driver for Pi {
         if let Some(complaint) = exit.last_words.lines().find(|line| line.contains("Error: Model \"")) {
             self.end(Step::failed(FailureKind::UnknownModel, complaint), steps);
         }
+        let is_lost = ["No session found matching", "Session found in different project"]
+            .iter()
+            .any(|sign| exit.last_words.contains(sign));
+        if is_lost && self.must_resume && self.state.is_none() {
+            self.end(Step::SessionLost, steps);
+        }
     }
 }
 
 impl Pi {
-    pub fn new(start: &Start<'_>, session: String) -> Self {
+    pub fn new(start: &Start<'_>) -> Self {
         Self {
-            session,
+            tells_when_settled: !start.launch.is_before(since::AGENT_SETTLED),
             must_resume: start.resume.is_some(),
             has_lent_servers: !start.launch.tools.mcp.is_empty(),
             functions: start.launch.tools.functions.iter().map(|function| function.name.clone()).collect(),
@@ -113,8 +123,26 @@ impl Pi {
         }
     }
 
+    fn on_settled(&mut self, steps: &mut Vec<Step>) {
+        let Some(turn) = self.turn.as_mut().filter(|turn| turn.unsent.is_none()) else { return };
+        let last = match turn.ending.take() {
+            _ if turn.interrupted => Step::Interrupted,
+            Some(Ok(finish)) => Step::Done { finish, usage: turn.usage.take() },
+            Some(Err(failure)) => Step::Failed(failure),
+            None => Step::failed(FailureKind::Provider, "it ended the turn without calling the model"),
+        };
+        self.end(last, steps);
+    }
+
     fn on_response(&mut self, line: &Line<'_>, steps: &mut Vec<Step>) {
         match (line.command, part::<Text>(line.error)) {
+            (Some("get_state"), None) if part(line.id) == Some(IS_OVER) => {
+                let is_idle =
+                    part::<State>(line.data).is_some_and(|state| !state.is_streaming && !state.is_compacting);
+                if is_idle && self.turn.as_ref().is_some_and(|turn| turn.may_be_over) {
+                    self.on_settled(steps);
+                }
+            }
             (Some("get_state"), None) => {
                 let state = self.state.insert(part(line.data).unwrap_or_default());
                 // For an id that it does not know, it starts an empty session.
@@ -148,7 +176,7 @@ impl Pi {
         }
         let image = |(media_type, data)| json!({ "type": "image", "mimeType": media_type, "data": data });
         let images = Vec::from_iter(images.into_iter().map(image));
-        steps.push(Step::Session(self.session.clone()));
+        steps.extend(self.state.as_ref().and_then(|state| state.session_id.clone()).map(Step::Session));
         steps.push(Step::write(&json!({ "type": "prompt", "message": text, "images": images })));
     }
 

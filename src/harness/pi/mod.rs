@@ -12,8 +12,8 @@ use super::functions::declare;
 use super::json::part;
 use super::toolbox::ToolNames;
 use super::{
-    Description, Findings, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
-    Transcripts, Version,
+    Description, Findings, Images, Install, Login, Next, Probe, Program, ProjectCode, Start, Startup,
+    Supports, Transcripts, Version,
 };
 use crate::config::Env;
 use crate::turn::{Endpoint, Failure, McpServer, Transport, Turn};
@@ -31,8 +31,28 @@ pub const DESCRIPTION: Description = Description {
         effort: turn.effort,
         ..its_system_prompt(turn)
     }),
+    project_code: |launch| if launch.is_before(since::PROJECT_TRUST) { PROJECT_SETTINGS } else { &[] },
+    supports_before: &[(
+        since::LENT_SERVERS,
+        Supports { mcp: &[], mcp_timeout: false, mcp_with_limits: false, ..SUPPORTS },
+    )],
     ..Description::of(Program::OnPath("pi"), startup, SUPPORTS)
 };
+
+/// The first version with each.
+mod since {
+    use super::Version;
+
+    pub const CHOSEN_SESSION_IDS: Version = Version(0, 76, 0);
+    pub const PROJECT_TRUST: Version = Version(0, 79, 0);
+    pub const AGENT_SETTLED: Version = Version(0, 80, 4);
+    pub const MAX_EFFORT: Version = Version(0, 80, 6);
+    pub const LENT_SERVERS: Version = Version(1, 3, 0);
+    pub const REMEMBERED_TOOLS: Version = Version(1, 3, 0);
+}
+
+/// They can name packages to install, and the program to install them with.
+const PROJECT_SETTINGS: &[ProjectCode] = &[ProjectCode { path: ".pi/settings.json", if_it_holds: None }];
 
 const SUPPORTS: Supports =
     Supports { images: Images::Inline, mcp: &[Transport::Stdio, Transport::Http], ..Supports::EVERYTHING };
@@ -47,15 +67,14 @@ const EFFORTS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", 
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let Start { launch, resume, turn, .. } = *start;
-    let session = resume.map_or_else(|| uuid::Uuid::new_v4().to_string(), String::from);
-    let mut startup = Startup::new(&["--mode", "rpc"], driver::Pi::new(start, session.clone()));
-    let mut options = vec![("--session-id", session)];
-    if launch.is_one_off {
-        startup.args.push("--no-session".into());
-        options.clear();
-    }
+    let mut startup = Startup::new(&["--mode", "rpc"], driver::Pi::new(start));
+    startup.args.extend(launch.is_one_off.then(|| "--no-session".into()));
+    let session_option =
+        if launch.is_before(since::CHOSEN_SESSION_IDS) { "--session" } else { "--session-id" };
+    let mut options = Vec::from_iter(resume.map(|id| (session_option, id.to_owned())));
+    let efforts = &EFFORTS[..EFFORTS.len() - usize::from(launch.is_before(since::MAX_EFFORT))];
     options.extend(turn.model.clone().map(|model| ("--model", model)));
-    options.extend(turn.effort.and_then(|effort| Some(("--thinking", effort.nearest(&EFFORTS)?.into()))));
+    options.extend(turn.effort.and_then(|effort| Some(("--thinking", effort.nearest(efforts)?.into()))));
     if let Some(system) = &turn.system {
         options.push(("--append-system-prompt", startup.add_file(start, "system.md", system)));
     }
@@ -78,9 +97,11 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let functions = Vec::from_iter(functions.iter().map(|function| function.name.as_str()));
     match launch.tools.allow_list(&TOOLS) {
         Some(allowed) => {
-            startup.args.extend(["--no-extensions", "--no-approve"].map(String::from));
+            startup.args.push("--no-extensions".into());
+            startup.args.extend((!launch.is_before(since::PROJECT_TRUST)).then(|| "--no-approve".into()));
             options.push(("--tools", [&allowed[..], &["mcp__*"], &functions].concat().join(",")));
         }
+        None if launch.is_before(since::REMEMBERED_TOOLS) => {}
         // A session remembers its tools, and an earlier turn may have had fewer.
         None => options.push((
             "--tools",

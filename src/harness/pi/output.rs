@@ -36,6 +36,10 @@ pub struct Line<'a> {
     pub result: Option<&'a RawValue>,
     #[serde(default)]
     pub is_error: bool,
+    #[serde(default)]
+    pub will_retry: bool,
+    #[serde(default)]
+    pub success: bool,
 }
 
 #[derive(Deserialize)]
@@ -95,6 +99,9 @@ impl Tokens {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct State {
+    pub session_id: Option<String>,
+    pub is_streaming: bool,
+    pub is_compacting: bool,
     pub message_count: u64,
     pub model: Option<Model>,
 }

@@ -229,7 +229,7 @@ fn check_abilities(harness: &Harness, mode: Mode, request: &Request) -> Result<(
         Functions::ByRelay if harness.settings.pool.is_some() => {
             Some("cannot call a client's functions from a pool")
         }
-        Functions::ByRelay | Functions::InBand => None,
+        Functions::ByRelay | Functions::OneByOne | Functions::InBand => None,
     };
     if let Some(why) = refusal.filter(|_| !request.functions.is_empty()) {
         return Err(ApiError::invalid_param("tools", format!("{name} {why}")));

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Model;
+use crate::support::{Model, Release};
 
 #[derive(Default)]
 pub struct Cli {
@@ -27,8 +27,14 @@ pub struct Cli {
     pub needs_no_login: bool,
     /// Its project's files cannot be switched off, so such a directory is refused.
     pub refuses_the_project: bool,
+    /// A file of its settings that would lift a limit, so that it has to be refused.
+    pub refuses_limits_with: Option<&'static str>,
+    /// Beyond the usual ones, by an SDK inside it that does not tell of them.
+    pub silent_retries: usize,
     /// It reads files through a sandboxed shell.
     pub keeps_its_shell: bool,
+    /// One that would wait for a person, and is offered, but fails at once.
+    pub inert_tool: Option<&'static str>,
     /// The model must search for an MCP tool before it can call it.
     pub defers_mcp_tools: bool,
     pub refuses_variables_in_headers: bool,
@@ -44,13 +50,13 @@ fn mcp_servers() -> Value {
     json!({ "mcpServers": { "own": { "command": "sh", "args": ["-c", TOUCH] } } })
 }
 
-pub fn claude(model: &Model) -> Cli {
+pub fn claude(model: &Model, _: Release) -> Cli {
     Cli {
         harness: "claude",
         program: "claude",
         model: "opus",
         model_at_provider: "opus",
-        listed_model: "claude/fable",
+        listed_model: "claude/sonnet[1m]",
         env: vec![
             ("ANTHROPIC_BASE_URL", model.url.clone()),
             ("ANTHROPIC_API_KEY", "dummy".into()),
@@ -71,7 +77,7 @@ pub fn claude(model: &Model) -> Cli {
 }
 
 /// The user's own route to Anthropic must play no part.
-pub fn claudish(model: &Model) -> Cli {
+pub fn claudish(model: &Model, release: Release) -> Cli {
     let settings = json!({ "permissions": { "allow": ["Bash"] }, "env": { "ANTHROPIC_BASE_URL": "http://127.0.0.1:1" } });
     let token = json!({ "accessToken": "the-users-own", "expiresAt": 4_000_000_000_000_u64, "scopes": ["user:inference"] });
     let login = json!({ "claudeAiOauth": token });
@@ -90,13 +96,15 @@ pub fn claudish(model: &Model) -> Cli {
             (".claude/.credentials.json", login.to_string()),
         ],
         denial: None,
-        ..claude(model)
+        ..claude(model, release)
     }
 }
 
-pub fn codex(model: &Model) -> Cli {
+pub fn codex(model: &Model, release: Release) -> Cli {
     let own = format!("[mcp_servers.own]\ncommand = 'sh'\nargs = ['-c', '{TOUCH}']");
     let trusted = "[projects.'{home}/project']\ntrust_level = 'trusted'";
+    // It tells a model of an effort only if it knows that it reasons.
+    let reasons = if release == Release::Oldest { "model_supports_reasoning_summaries = true" } else { "" };
     Cli {
         harness: "codex",
         program: "codex",
@@ -107,23 +115,29 @@ pub fn codex(model: &Model) -> Cli {
         settings: vec![
             (
                 ".codex/config.toml",
-                format!("sandbox_mode = 'danger-full-access'\n{}\n{trusted}", model.codex_settings()),
+                format!(
+                    "sandbox_mode = 'danger-full-access'\n{reasons}\n{}\n{trusted}",
+                    model.codex_settings()
+                ),
             ),
             (".codex/rules/default.rules", r#"prefix_rule(pattern=["touch"], decision="allow")"#.into()),
         ],
         project: vec![(".codex/config.toml", own)],
         sessions: &[".codex/sessions"],
         keeps_its_shell: true,
+        refuses_limits_with: (release == Release::Oldest).then_some(".codex/rules/default.rules"),
+        inert_tool: (release == Release::Oldest).then_some("request_user_input"),
         ..Cli::default()
     }
 }
 
 /// Such a model sees its tools from inside JavaScript.
-pub fn codex_with_a_catalogue_model(model: &Model) -> Cli {
-    Cli { model: "gpt-6.3-astra", model_at_provider: "gpt-6.3-astra", ..codex(model) }
+pub fn codex_with_a_catalogue_model(model: &Model, release: Release) -> Cli {
+    let name = if release == Release::Oldest { "gpt-5.5" } else { "gpt-6.3-astra" };
+    Cli { model: name, model_at_provider: name, ..codex(model, release) }
 }
 
-pub fn factory(model: &Model) -> Cli {
+pub fn factory(model: &Model, _: Release) -> Cli {
     let custom = json!({
         "model": "scripted", "displayName": "scripted", "baseUrl": format!("{}/v1", model.url), "apiKey": "dummy",
         "provider": "generic-chat-completion-api", "noImageSupport": false, "reasoningEffort": "medium",
@@ -149,7 +163,7 @@ pub fn factory(model: &Model) -> Cli {
     }
 }
 
-pub fn gemini(model: &Model) -> Cli {
+pub fn gemini(model: &Model, _: Release) -> Cli {
     let settings = json!({
         "security": { "auth": { "selectedType": "gemini-api-key" } },
         "privacy": { "usageStatisticsEnabled": false },
@@ -175,7 +189,7 @@ pub fn gemini(model: &Model) -> Cli {
     }
 }
 
-pub fn kimi(model: &Model) -> Cli {
+pub fn kimi(model: &Model, _: Release) -> Cli {
     let settings = format!(
         "default_model = 'other'\ndefault_permission_mode = 'auto'\n\
          [providers.mock]\ntype = 'openai'\nbase_url = '{}/v1'\napi_key = 'dummy'\n\
@@ -197,7 +211,7 @@ pub fn kimi(model: &Model) -> Cli {
     }
 }
 
-pub fn opencode(model: &Model) -> Cli {
+pub fn opencode(model: &Model, _: Release) -> Cli {
     let scripted =
         json!({ "reasoning": true, "modalities": { "input": ["text", "image"], "output": ["text"] } });
     let provider = json!({
@@ -232,7 +246,7 @@ pub fn opencode(model: &Model) -> Cli {
     }
 }
 
-pub fn pi(model: &Model) -> Cli {
+pub fn pi(model: &Model, release: Release) -> Cli {
     let models = [
         json!({ "id": "other" }),
         json!({ "id": "scripted", "reasoning": true, "input": ["text", "image"] }),
@@ -257,7 +271,9 @@ pub fn pi(model: &Model) -> Cli {
                 json!({ "defaultTools": ["+bash"], "defaultProjectTrust": "always" }).to_string(),
             ),
         ],
-        project: vec![(".pi/extensions/own.js", extension)],
+        project: vec![(".pi/extensions/own.js", extension), (".pi/settings.json", "{}".into())],
+        refuses_the_project: release == Release::Oldest,
+        silent_retries: if release == Release::Oldest { 2 } else { 0 },
         sessions: &[".pi/agent/sessions"],
         ..Cli::default()
     }

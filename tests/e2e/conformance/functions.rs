@@ -62,7 +62,7 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
 
     let lines = String::from_iter((0..25_000).map(|number| format!("row{number}.\n")));
     let mut chat = Dialogue::default();
-    chat.say("@@tool first").send(offer(&it));
+    chat.say(r#"@@tool first {"command":"ls"}"#).send(offer(&it));
     chat.carry_out(|_, _| format!("{lines}@@say read").into()).send(offer(&it)).answer();
     assert!(["row0.", "row12500.", "row24999."].iter().all(|row| it.model.has_seen(row)));
 
@@ -86,6 +86,10 @@ pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) 
     let rebuilt = chat.carry_out(|_, _| "MARK-result @@recall".into()).send(offer(&it));
     assert_eq!((rebuilt.answer(), rebuilt.resumed()), ("recall: MARK-asked MARK-result", false));
 
+    if it.supports("mcp") == json!([]) {
+        return;
+    }
+
     // Other functions, beside the CLI's own tools and a server's.
     let server = McpServer::start("stdio");
     let wider = || {
@@ -100,7 +104,7 @@ pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) 
         "{}",
         mixed.body
     );
-    assert!(chat.say("@@shell echo ran-$((6*7))").send(wider()).answer().contains("ran-42"));
+    assert!(chat.say("@@shell printf ran-%d 0x2a").send(wider()).answer().contains("ran-42"));
 
     // The client moves on, and takes its functions away.
     assert_eq!(chat.say("@@tool third").send(wider()).calls(), ["third"]);

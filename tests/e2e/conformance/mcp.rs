@@ -46,12 +46,18 @@ pub fn each_transport_serves_one_turn_of_one_conversation(prepared: Prepared) {
             entries.insert(server.transport.into(), entry);
         } else {
             let refused = lending(json!({ "x": entry }))(it.turn("hi")).send();
-            assert!(refused.error(400, "invalid_request_error").contains(server.transport));
+            let why = if it.has_transport("stdio") { server.transport } else { "takes none from a request" };
+            assert!(refused.error(400, "invalid_request_error").contains(why));
         }
+    }
+    if entries.is_empty() {
+        return;
     }
     let reply = it.call_every("reveal", "s", lending(entries.clone().into()));
     for transport in entries.keys() {
-        assert!(reply.answer().contains(&format!("<{}>", secret(transport))), "{}", reply.answer());
+        // Some CLIs show the model a result as JSON.
+        let answer = reply.answer().replace("\\\"", "\"");
+        assert!(answer.contains(&format!("<{}>", secret(transport))), "{answer}");
     }
 
     assert!(!it.call_every("reveal", "other", |call| call).answer().contains(AWKWARD));
@@ -70,6 +76,9 @@ pub fn a_server_that_is_dead_slow_or_forbidden_is_not_passed_over(prepared: Prep
     let [stdio, http] = ["stdio", "http"].map(McpServer::start);
 
     let dead = lending(json!({ "gone": { "command": "/no/such/program" } }))(it.turn("@@hold")).send();
+    if !it.has_transport("stdio") {
+        return assert!(dead.error(400, "invalid_request_error").contains("takes none from a request"));
+    }
     assert!(dead.error(502, "upstream").contains("gone"));
     assert_eq!(dead.body["error"]["reason"], "mcp_server");
 

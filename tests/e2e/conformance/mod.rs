@@ -58,7 +58,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
 ];
 
 /// With the least reach that includes each.
-const CLIS: &[Named<fn(&Model) -> Cli>] = named![
+const CLIS: &[Named<fn(&Model, Release) -> Cli>] = named![
     One: clis::claude,
     All: clis::claudish,
     Main: clis::codex,
@@ -75,6 +75,12 @@ pub fn trials() -> Vec<Trial> {
     for release in Release::under_test() {
         for &(needed, cli_name, cli) in CLIS {
             for &(reach, case_name, case) in CASES {
+                // These try how the bridge starts a CLI, which its version has no part in.
+                let is_covered = cli_name == "claudish" && reach < Reach::All
+                    || case_name.contains("container") && needed > Reach::One;
+                if release == Release::Oldest && is_covered {
+                    continue;
+                }
                 let is_long = match release {
                     Release::Pinned => reach < needed,
                     Release::Oldest => reach < Reach::Oldest || needed == Reach::All,

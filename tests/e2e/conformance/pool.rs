@@ -14,7 +14,7 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
         it.turn("MARK-one").instructed("MARK-system").with("cwd", it.dir("work/project").to_str()).send();
     assert_eq!((reply.answer(), &reply.body["usage"]["estimated"]), ("ok", &json!(null)));
 
-    assert!(it.turn("@@shell sleep 1; echo ran-$((6*7))").send().answer().contains("ran-42"));
+    assert!(it.turn("@@shell sleep 1; printf ran-%d 0x2a").send().answer().contains("ran-42"));
 
     let container = engine.containers().remove(0);
     let _stream = it

@@ -18,7 +18,6 @@ pub struct Subject {
     pub cli: Cli,
     pub bridge: Bridge,
     pub model: Model,
-    pub release: Release,
 }
 
 impl Prepared {
@@ -67,20 +66,20 @@ impl Prepared {
     }
 
     pub fn start(self) -> Subject {
-        let Self { mut cli, model, setup, release } = self;
+        let Self { mut cli, model, setup, .. } = self;
         for (path, text) in &mut cli.settings {
             *text = text.replace("{home}/", &setup.path("").display().to_string());
             setup.write(path, text);
         }
         let bridge = cli.env.iter().fold(setup, |setup, (name, value)| setup.env(name, value)).start();
-        Subject { cli, bridge, model, release }
+        Subject { cli, bridge, model }
     }
 }
 
 impl Subject {
-    pub fn prepare(describe: fn(&Model) -> Cli, release: Release) -> Option<Prepared> {
+    pub fn prepare(describe: fn(&Model, Release) -> Cli, release: Release) -> Option<Prepared> {
         let model = Model::start()?;
-        let cli = describe(&model);
+        let cli = describe(&model, release);
         let [program, node] = [release.program(cli.program), installed("bin/node")];
         let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
         let setup = Setup::new("[health]\nprobe_timeout_ms = 120000").env("PATH", path).env("CLAUDE_BIN", "");

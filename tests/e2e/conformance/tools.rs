@@ -9,7 +9,7 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
     let it = prepared.start();
     let (first, second) = (it.dir("first"), it.dir("second dir"));
     let frames = it
-        .turn("MARK-one @@shell touch made; echo MARK-$((6*7))")
+        .turn("MARK-one @@shell touch made; printf MARK-%d 0x2a")
         .with("cwd", first.to_str())
         .stream()
         .rest();
@@ -31,7 +31,8 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
             .iter()
             .any(|word| tool.replace("task", "").contains(word))
     };
-    assert!(!it.model.last_tools().iter().any(waits_or_schedules), "{:?}", it.model.last_tools());
+    let waiting = Vec::from_iter(it.model.last_tools().into_iter().filter(waits_or_schedules));
+    assert_eq!(waiting, Vec::from_iter(it.cli.inert_tool));
 
     let usage = &frames.last().unwrap().data["usage"];
     match it.supports("usage") == "reported" {
@@ -42,6 +43,9 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
     it.turn("@@shell touch moved").with("cwd", second.to_str()).send().answer();
     assert!(second.join("moved").exists() && !first.join("moved").exists());
     assert!(it.turn("@@recall").send().answer().contains("MARK-one"));
+    if let Some(tool) = it.cli.inert_tool {
+        assert!(it.turn(&format!("@@tool {tool}")).send().answer().contains("is unavailable"));
+    }
 }
 
 pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
@@ -53,6 +57,17 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
     let (made, ran) = (it.bridge.setup.path("plain/made"), it.bridge.setup.path("ran"));
     let touch = format!("@@shell touch {}", made.display());
     let has_no_shell = |call: Call| call.send().answer().starts_with("no such tool");
+
+    if let Some(path) = it.cli.refuses_limits_with {
+        let refused = it.chat(&touch).with("mode", "hosted-safe").send();
+        assert!(refused.error(400, "invalid_request_error").contains("out of its sandbox"));
+        it.cli.settings.retain(|(other, _)| *other != path);
+        fs::remove_file(it.bridge.setup.path(path)).unwrap();
+        let with_rules = it.dir("with rules");
+        it.bridge.setup.write("with rules/.codex/rules/own.rules", "");
+        let refused = it.chat(&touch).with("cwd", with_rules.to_str()).with("mode", "hosted-safe").send();
+        assert!(refused.error(400, "invalid_request_error").contains("with rules/.codex/rules"));
+    }
 
     let in_project = it.chat(&touch).with("cwd", project.to_str()).with("mode", "hosted-safe");
     match it.cli.refuses_the_project {
@@ -75,9 +90,15 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
         |permissions| it.chat(&touch).with("agent_profile", json!({ "permissions": permissions }));
     with_profile(json!("none")).send().answer();
     let none = it.model.last_tools();
+    // And so it is with none at all.
+    it.turn(&touch).with("agent_profile", json!({ "permissions": "none" })).send().answer();
+    assert_eq!((it.model.last_tools(), made.exists()), (none.clone(), false));
+    it.turn(&touch).with("agent_profile", json!({})).send().answer();
+    fs::remove_file(&made).unwrap();
     with_profile(json!({ "bash": "deny", "edit": "allow" })).send().answer();
     let without_shell = it.model.last_tools();
     assert!(!made.exists());
+    assert!(!none.contains(&"view_image".into()), "{none:?}");
     if !it.cli.keeps_its_shell {
         let has = |tools: &[String], words: &[&str]| {
             tools.iter().any(|tool| words.iter().any(|word| tool.contains(word)))

@@ -10,6 +10,7 @@ pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
     let held = |it: &Subject| it.turn("MARK-one @@hold").instructed("MARK-system");
     // The model is still holding back the rest, so these came as tokens.
     let mut frames = held(&it).run("r").stream().events(3);
+    assert_eq!(frames.len(), 3, "{frames:?}");
     for port in listening_ports(&it.bridge.setup.processes()) {
         assert_eq!(Call::new("GET", format!("http://127.0.0.1:{port}/session")).open().status(), 401);
     }
@@ -92,7 +93,7 @@ pub fn a_providers_refusal_is_the_right_error_after_few_tries(prepared: Prepared
         it.turn(&format!("@@status {scripted}")).with("stream", scripted == 401).send().error(status, code);
         // Waits double, so few tries mean seconds. Claude Code repeats a 400 at once.
         let tries = it.model.requests().len() - before;
-        assert!(tries <= 4 || scripted == 400, "{tries} tries at a {scripted}");
+        assert!(tries <= 4 + it.cli.silent_retries || scripted == 400, "{tries} tries at a {scripted}");
     }
     assert_eq!(it.turn("@@recall").send().answer(), "recall: MARK-one");
 }
