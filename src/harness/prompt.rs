@@ -51,6 +51,12 @@ pub fn without_commands(mut parts: Vec<Part>) -> Vec<Part> {
     parts
 }
 
+/// A CLI attaches the file that a word such as `@notes.txt` names; after a zero-width space that is no word.
+pub fn without_mentions(text: &str) -> String {
+    let guard = |word: &str| if word.starts_with('@') { format!("\u{200b}{word}") } else { word.to_owned() };
+    text.split_inclusive(char::is_whitespace).map(guard).collect()
+}
+
 /// For a CLI that takes images apart from the text. Each comes as its media type and its base64.
 pub fn text_and_images(parts: Vec<Part>) -> (String, Vec<(String, String)>) {
     let (mut text, mut images) = (String::new(), Vec::new());

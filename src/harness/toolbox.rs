@@ -82,11 +82,14 @@ impl Toolbox {
             self.permissions = self.permissions.min(Permissions::ReadOnly);
         }
         if self.permissions < permissions && supports.limits < Limits::ByLevel {
-            return Err("its tools cannot be taken away, as agent_profile.permissions asks".into());
+            return Err("its tools cannot be taken away, as `mode`, `builtin_tools` or `agent_profile.permissions` asks".into());
         }
         self.permissions = self.permissions.min(permissions);
         if self.permissions < Permissions::Full {
             self.withheld.clear();
+        }
+        if self.is_limited() && supports.limits == Limits::None {
+            return Err("its tools cannot be taken away, as its permissions ask".into());
         }
         if self.has_functions() && self.mcp.contains_key(FUNCTION_SERVER) {
             return Err(format!(

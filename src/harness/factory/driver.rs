@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::output::{McpTools, Notice, Notification, Opened};
-use super::{in_envelope, request, tool_settings};
+use super::{TURNS, in_envelope, request, tool_settings};
 use crate::harness::claude::output::Message;
 use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::json::{Text, part, text_of};
@@ -36,6 +36,7 @@ enum Call {
 struct ActiveTurn {
     unsent: Option<Turn>,
     interrupted: bool,
+    was_at_work: bool,
     second_try: SecondTry,
     complaint: Option<String>,
 }
@@ -101,12 +102,10 @@ impl Droid {
             (Some(opened), _, Some(turn)) => {
                 let settings = session_settings(&self.launch, opened, turn)?;
                 if settings == self.settings {
-                    let content =
-                        Vec::from_iter(prompt::flatten(None, &turn.messages).into_iter().map(content_block));
+                    let params = message(&self.launch, prompt::flatten(None, &turn.messages));
                     *slot = None;
                     steps.extend(opened.session_id.clone().map(Step::Session));
-                    // As `text`, a prompt could attach a file or run a project's command, whatever the tools.
-                    (Call::Prompt, "add_user_message", json!({ "text": "", "content": content }))
+                    (Call::Prompt, "add_user_message", params)
                 } else {
                     (Call::Configure(settings.clone()), "update_session_settings", settings)
                 }
@@ -180,7 +179,11 @@ impl Droid {
         }
         // A sub-agent has a session of its own.
         let is_ours = session_id.is_none() || session_id == self.opened.as_ref()?.session_id;
-        self.turn.as_mut().filter(|turn| is_ours && turn.unsent.is_none())?.read(notification, steps)
+        let turn = self.turn.as_mut().filter(|turn| is_ours && turn.unsent.is_none())?;
+        match notification.new_state.filter(|_| self.launch.is_before(TURNS)) {
+            Some(state) => turn.on_state(state, steps),
+            None => turn.read(notification, steps),
+        }
     }
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
@@ -233,6 +236,22 @@ impl ActiveTurn {
         None
     }
 
+    /// For a version that shows the end of a turn only by going idle.
+    fn on_state(&mut self, state: &str, steps: &mut Vec<Step>) -> Option<Step> {
+        self.was_at_work |= state != "idle";
+        if state != "idle" || !(self.was_at_work || self.complaint.is_some()) {
+            return None;
+        }
+        Some(match self.complaint {
+            _ if self.interrupted => Step::Interrupted,
+            Some(_) => self.failure("an error"),
+            None => {
+                steps.extend(self.second_try.settle().map(Step::Event));
+                Step::Done { finish: Finish::Stop, usage: None }
+            }
+        })
+    }
+
     fn failure(&mut self, reason: &str) -> Step {
         let message = self.complaint.take().unwrap_or_else(|| format!("the turn ended as {reason}"));
         let kind = match reason {
@@ -261,6 +280,16 @@ fn session_settings(launch: &Launch, opened: &Opened, turn: &Turn) -> Result<Val
         settings["reasoningEffort"] = level.into();
     }
     Ok(settings)
+}
+
+fn message(launch: &Launch, parts: Vec<Part>) -> Value {
+    // As `text`, a prompt could attach a file or run a project's command, whatever the tools.
+    if !launch.is_before(TURNS) {
+        return json!({ "text": "", "content": Vec::from_iter(parts.into_iter().map(content_block)) });
+    }
+    let (text, images) = prompt::text_and_images(prompt::without_commands(parts));
+    let image = |(media_type, data)| json!({ "type": "base64", "mediaType": media_type, "data": data });
+    json!({ "text": prompt::without_mentions(&text), "images": Vec::from_iter(images.into_iter().map(image)) })
 }
 
 fn content_block(part: Part) -> Value {

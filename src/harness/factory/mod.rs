@@ -13,8 +13,8 @@ use super::rpc::{self, Envelope};
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
-    Description, Findings, Functions, Images, Install, Login, Next, Probe, Program, Start, Startup, Supports,
-    Toolbox, Transcripts, Version,
+    Counting, Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program, Start,
+    Startup, Supports, Toolbox, Transcripts, Version,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
 
@@ -24,7 +24,7 @@ pub const DESCRIPTION: Description = Description {
     default_env: DEFAULT_ENV,
     probes: &[
         Probe {
-            since: Some(Version(0, 215, 0)),
+            since: Some(TURNS),
             ..Probe::command(&["doctor", "--auth", "--json", "--timeout=1000"], read_login)
         },
         Probe::turn(startup, probe_input, read_models),
@@ -33,8 +33,21 @@ pub const DESCRIPTION: Description = Description {
     read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
     fixed_at_start: Some(its_system_prompt),
+    supports_before: &[(
+        TURNS,
+        Supports {
+            limits: Limits::None,
+            usage: Counting::Estimated,
+            mcp: &[],
+            mcp_with_limits: false,
+            ..SUPPORTS
+        },
+    )],
     ..Description::of(Program::OnPath("droid"), startup, SUPPORTS)
 };
+
+/// The first version that is known to tell when a turn ends, to take a prompt as blocks, and to heed a list of tools.
+const TURNS: Version = Version(0, 215, 0);
 
 const SUPPORTS: Supports = Supports {
     images: Images::Inline,

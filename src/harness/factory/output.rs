@@ -56,6 +56,7 @@ pub struct Notification<'a> {
     /// A [`Message`], or the text of an error.
     #[serde(borrow)]
     pub message: Option<&'a RawValue>,
+    pub new_state: Option<&'a str>,
     pub reason: Option<&'a str>,
     pub token_usage: Option<Tokens>,
     /// The MCP servers of the user and the project.

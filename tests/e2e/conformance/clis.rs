@@ -23,7 +23,7 @@ pub struct Cli {
     pub denial: Option<(&'static str, String)>,
     /// Where it keeps its sessions.
     pub sessions: &'static [&'static str],
-    /// With no settings and no variables it still has models.
+    /// With no settings and no variables it still has models, or cannot be asked.
     pub needs_no_login: bool,
     /// Its project's files cannot be switched off, so such a directory is refused.
     pub refuses_the_project: bool,
@@ -137,7 +137,7 @@ pub fn codex_with_a_catalogue_model(model: &Model, release: Release) -> Cli {
     Cli { model: name, model_at_provider: name, ..codex(model, release) }
 }
 
-pub fn factory(model: &Model, _: Release) -> Cli {
+pub fn factory(model: &Model, release: Release) -> Cli {
     let custom = json!({
         "model": "scripted", "displayName": "scripted", "baseUrl": format!("{}/v1", model.url), "apiKey": "dummy",
         "provider": "generic-chat-completion-api", "noImageSupport": false, "reasoningEffort": "medium",
@@ -147,7 +147,8 @@ pub fn factory(model: &Model, _: Release) -> Cli {
         program: "droid",
         model: "custom:scripted-0",
         model_at_provider: "scripted",
-        listed_model: "factory/custom:scripted-0",
+        listed_model: if release == Release::Oldest { "factory" } else { "factory/custom:scripted-0" },
+        needs_no_login: release == Release::Oldest,
         settings: vec![(
             ".factory/settings.json",
             json!({ "customModels": [custom], "commandAllowlist": ["touch"] }).to_string(),

@@ -58,6 +58,15 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
     let touch = format!("@@shell touch {}", made.display());
     let has_no_shell = |call: Call| call.send().answer().starts_with("no such tool");
 
+    if it.supports("limits") == "none" {
+        for limited in [
+            it.chat(&touch).with("mode", "hosted-safe"),
+            it.chat(&touch).with("agent_profile", json!({ "permissions": { "bash": "deny" } })),
+        ] {
+            assert!(limited.send().error(400, "invalid_request_error").contains("cannot be taken away"));
+        }
+        return assert!(!made.exists());
+    }
     if let Some(path) = it.cli.refuses_limits_with {
         let refused = it.chat(&touch).with("mode", "hosted-safe").send();
         assert!(refused.error(400, "invalid_request_error").contains("out of its sandbox"));
