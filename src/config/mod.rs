@@ -71,6 +71,8 @@ pub struct Flags {
 pub struct Settings {
     pub state_dir: PathBuf,
     state_dir_is_chosen: bool,
+    /// By a variable or a flag.
+    address_is_chosen: bool,
     /// The settings file.
     pub file: Option<PathBuf>,
     pub runtime_dir: Option<PathBuf>,
@@ -121,6 +123,13 @@ impl Settings {
         let system = Path::new(SYSTEM_STATE_DIR);
         let system = Some(system).filter(|_| !self.state_dir_is_chosen && self.state_dir != system);
         [self.state_dir.as_path()].into_iter().chain(system)
+    }
+
+    /// Whether a client may take the service that reads `file` for its daemon, wherever that one listens.
+    pub fn may_mean_the_service_of(&self, file: &Path) -> bool {
+        let usual = Http::default();
+        let names_no_address = (&self.http.host, self.http.port) == (&usual.host, usual.port);
+        !self.address_is_chosen && (names_no_address || self.file.as_deref() == Some(file))
     }
 
     /// As a service will have them, whose variables and secrets are not this process's.
@@ -228,6 +237,7 @@ impl Settings {
             cli_env: shared.env,
             state_dir,
             state_dir_is_chosen,
+            address_is_chosen: layers.is_overridden("http.host") || layers.is_overridden("http.port"),
             file: settings_file,
             http: file.http,
             admission: file.admission,

@@ -1,10 +1,6 @@
-//! Finding the daemon, and calling it.
+//! Calling the daemon.
 
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
-use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,11 +9,14 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
+use super::address::Address;
+use super::find::{self, Found, Route, Target};
 use super::replies::{Envelope, Reply};
 use crate::cli::exit::Exit;
-use crate::config::{OWN_SOCKET, Secret, Settings};
+use crate::config::{Secret, Settings};
+use crate::process::blocking;
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
+pub const CONNECT_TIME: Duration = Duration::from_secs(10);
 const PING_PERIOD: Duration = Duration::from_secs(2);
 
 pub struct Daemon {
@@ -26,18 +25,7 @@ pub struct Daemon {
     bearer: Option<Secret>,
     /// For messages.
     pub address: String,
-    /// The client reaches the socket through this, since a socket's address holds only 107 bytes.
-    _state_dir: Option<File>,
-    /// Whether a socket was there, but closed to this user.
-    was_shut_out: bool,
-}
-
-pub fn parse_url(text: &str) -> Result<Url> {
-    let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    // As an SDK is given it.
-    let url: Url = whole.trim().trim_end_matches('/').trim_end_matches("/v1").parse()?;
-    anyhow::ensure!(matches!(url.scheme(), "http" | "https"), "it must begin with http:// or https://");
-    Ok(url)
+    found: Found,
 }
 
 pub fn parse_name(text: &str) -> Result<String> {
@@ -46,56 +34,26 @@ pub fn parse_name(text: &str) -> Result<String> {
 }
 
 impl Daemon {
-    /// By the socket in its state directory, or else where the settings have it listen.
-    pub fn find(url: Option<Url>, settings: &Settings) -> Result<Self> {
-        let mut failures = Vec::new();
-        let mut by_socket = || {
-            let mut dirs = settings.likely_state_dirs().filter(|_| url.is_none());
-            dirs.find_map(|dir| Self::in_state_dir(dir).map_err(|error| failures.push(error.kind())).ok())
+    pub fn find(named: Option<Target>, settings: &Settings) -> Result<Self> {
+        let found = match named {
+            Some(target) => Found { route: Route::Unchecked(target), was_shut_out: false },
+            None => find::find(settings)?,
         };
-        if let Some(daemon) = by_socket() {
-            return daemon;
-        }
-        let host = match settings.http.host.trim_matches(['[', ']']) {
-            "0.0.0.0" => "127.0.0.1".into(),
-            "::" => "[::1]".into(),
-            host if host.contains(':') => format!("[{host}]"),
-            host => host.into(),
+        let by_url = |url: Url| (builder(&url), url.origin().ascii_serialization(), url);
+        let by_socket = |path: &Path, shown: &Path| {
+            let base = Url::parse("http://localhost")?;
+            anyhow::Ok((builder(&base).unix_socket(path), shown.display().to_string(), base))
         };
-        let address = format!("{host}:{}", settings.http.port);
-        if url.is_none()
-            && settings.http.bearer.is_none()
-            && wake(&address).is_ok()
-            && let Some(daemon) = by_socket()
-        {
-            return daemon;
-        }
-        let base = url.map_or_else(|| parse_url(&address), Ok)?;
-        Ok(Self {
-            client: builder(&base).build()?,
-            address: base.origin().ascii_serialization(),
-            base,
-            bearer: settings.http.bearer.clone(),
-            _state_dir: None,
-            was_shut_out: failures.contains(&ErrorKind::PermissionDenied),
-        })
-    }
-
-    /// The outer error says that no daemon answers there.
-    fn in_state_dir(path: &Path) -> io::Result<Result<Self>> {
-        let dir = File::open(path)?;
-        let socket = format!("/proc/self/fd/{}/{OWN_SOCKET}", dir.as_raw_fd());
-        UnixStream::connect(&socket)?;
-        Ok(parse_url("localhost").and_then(|base| {
-            Ok(Self {
-                client: builder(&base).unix_socket(socket).build()?,
-                base,
-                bearer: None,
-                address: path.join(OWN_SOCKET).display().to_string(),
-                _state_dir: Some(dir),
-                was_shut_out: false,
-            })
-        }))
+        let (client, address, base) = match &found.route {
+            Route::Own { dir, socket } => by_socket(find::own_socket_in(dir).as_ref(), socket)?,
+            Route::Checked(Address::Socket(path)) | Route::Unchecked(Target::Socket(path)) => {
+                by_socket(path, path)?
+            }
+            Route::Checked(port) => by_url(port.to_string().parse()?),
+            Route::Unchecked(Target::Url(url)) => by_url(url.clone()),
+        };
+        let bearer = settings.http.bearer.clone().filter(|_| !matches!(found.route, Route::Own { .. }));
+        Ok(Self { client: client.build()?, base, bearer, address, found })
     }
 
     pub fn request(&self, method: Method, path: &[&str], query: &[(&str, Option<String>)]) -> RequestBuilder {
@@ -103,8 +61,7 @@ impl Daemon {
         let _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));
         url.query_pairs_mut()
             .extend_pairs(query.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))));
-        let request = self.client.request(method, url);
-        self.bearer.iter().fold(request, |request, bearer| request.bearer_auth(&bearer.0))
+        self.client.request(method, url)
     }
 
     pub fn post_json(&self, path: &[&str], body: impl Into<reqwest::Body>) -> RequestBuilder {
@@ -125,11 +82,30 @@ impl Daemon {
 
     /// A reply of any status is `Ok`.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        self.unless_frozen(request.send()).await?.map_err(|error| self.lost(error))
+        self.check_listener().await?;
+        self.send_checked(request).await?.map_err(|error| self.lost(error))
+    }
+
+    pub async fn check_listener(&self) -> Result<()> {
+        let Route::Checked(address) = &self.found.route else { return Ok(()) };
+        let address = address.clone();
+        blocking(move || address.check_listener()).await.map_err(|error: io::Error| match error.kind() {
+            ErrorKind::AddrInUse => Exit::Unavailable.with(format!(
+                "nothing was sent to {}, since {error}, who is neither root nor you. If that is the daemon, name it with --url",
+                self.address
+            )),
+            _ => self.absent(&error.to_string()),
+        })
+    }
+
+    /// Adds the bearer, so call [`Self::check_listener`] just before. The outer error says that it is frozen.
+    pub async fn send_checked(&self, request: RequestBuilder) -> Result<reqwest::Result<Response>> {
+        let request = self.bearer.iter().fold(request, |request, bearer| request.bearer_auth(&bearer.0));
+        self.unless_frozen(request.send()).await
     }
 
     /// A reply may rightly take hours, so it is another request that tells whether the daemon still works.
-    pub async fn unless_frozen<T>(&self, reply: impl Future<Output = T>) -> Result<T> {
+    async fn unless_frozen<T>(&self, reply: impl Future<Output = T>) -> Result<T> {
         let watch = async {
             loop {
                 tokio::time::sleep(PING_PERIOD).await;
@@ -142,7 +118,8 @@ impl Daemon {
         tokio::select! {
             reply = reply => Ok(reply),
             () = watch => Err(Exit::Unavailable.with(format!(
-                "the daemon at {} takes connections but does not answer. Unless it is still starting, restart it",
+                "the daemon at {} takes connections but does not answer. Unless it is still starting, restart it; \
+                 for a service, `systemctl status cli-bridge` says which",
                 self.address
             ))),
         }
@@ -174,22 +151,22 @@ impl Daemon {
     }
 
     pub fn lost(&self, error: reqwest::Error) -> anyhow::Error {
-        let (address, is_connect) = (&self.address, error.is_connect());
+        let is_connect = error.is_connect();
         let cause = anyhow::Error::from(error).root_cause().to_string();
-        Exit::Unavailable.with(match (is_connect, self.was_shut_out) {
-            (false, _) => format!("lost the daemon at {address}: {cause}"),
-            (true, false) => format!("no daemon answers at {address}: {cause}. Start it with `cli-bridge serve`, or name it with --url"),
-            (true, true) => format!("no daemon answers at {address}: {cause}. Run this as the service's account or root, or name it with --url"),
-        })
+        match is_connect {
+            true => self.absent(&cause),
+            false => Exit::Unavailable.with(format!("lost the daemon at {}: {cause}", self.address)),
+        }
     }
-}
 
-/// Returns once a stopped service is up, since its port starts it. Then its own socket needs no bearer.
-fn wake(address: &str) -> io::Result<()> {
-    let mut port = TcpStream::connect(address)?;
-    port.set_read_timeout(Some(CONNECT_TIME))?;
-    port.write_all(b"HEAD /ui HTTP/1.0\r\n\r\n")?;
-    port.read_exact(&mut [0])
+    fn absent(&self, cause: &str) -> anyhow::Error {
+        let fix = match self.found.was_shut_out {
+            true => "Run this as the service's account or root",
+            false => "Start it with `cli-bridge serve`",
+        };
+        Exit::Unavailable
+            .with(format!("no daemon answers at {}: {cause}. {fix}, or name it with --url", self.address))
+    }
 }
 
 fn builder(base: &Url) -> ClientBuilder {

@@ -117,7 +117,8 @@ impl<'a> Follower<'a> {
 
     /// The outer error is the connection's, and the inner the daemon's last word.
     async fn attempt(&mut self, request: RequestBuilder) -> Result<Result<()>> {
-        let sent = self.daemon.unless_frozen(request.header("Last-Event-ID", self.cursor).send()).await;
+        self.daemon.check_listener().await?;
+        let sent = self.daemon.send_checked(request.header("Last-Event-ID", self.cursor)).await;
         // It may have taken the request with it.
         self.has_met_daemon |= !matches!(&sent, Ok(Err(error)) if error.is_connect());
         let response = sent?.map_err(|error| self.daemon.lost(error))?;

@@ -1,23 +1,26 @@
 //! The subcommands that are clients of the running daemon.
 
+mod address;
 mod ask;
 mod backup;
 mod daemon;
 mod doctor;
+mod find;
 mod follow;
 mod replies;
 mod runs;
 mod sessions;
+mod socket_unit;
 mod status;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use reqwest::Url;
 
 use crate::config::{Flags, Settings, Sources};
 use daemon::Daemon;
+use find::Target;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -60,9 +63,9 @@ pub struct Common {
     /// Print JSON, for a script
     #[arg(long)]
     json: bool,
-    /// The daemon's address, such as http://nas:3344 [default: found from the settings]
-    #[arg(long, value_parser = daemon::parse_url)]
-    url: Option<Url>,
+    /// The daemon's address, such as http://nas:3344, or its socket's path [default: found from the settings and the units]
+    #[arg(long, value_parser = Target::parse)]
+    url: Option<Target>,
     #[command(flatten)]
     sources: Sources,
 }
