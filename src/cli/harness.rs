@@ -13,6 +13,7 @@ use crate::config::{BUILT_IN, Flags, Settings, Sources, canonical_name};
 use crate::daemon;
 use crate::harness::{Install, describe};
 use crate::http::{Backend, Reason};
+use crate::platform::{self, Platform};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -20,7 +21,7 @@ pub enum Action {
     List(Sources),
     /// Log a CLI in, as this user
     Login(login::Options),
-    /// Install or upgrade the vendors' own packages, with npm
+    /// Install or upgrade the vendors' own packages, with npm. Under Nix, say which options do that
     Install {
         /// Harnesses, such as `claude codex`, or `all`
         #[arg(required = true, value_name = "NAME")]
@@ -69,6 +70,18 @@ fn install(names: &[String]) -> Result<()> {
     {
         let known = Vec::from_iter(installable().map(|(name, _)| *name)).join(", ");
         bail!("there is nothing to install for {unknown:?}; name any of {known}, or all");
+    }
+    if Platform::current().is_declarative() {
+        let is_wanted = |name: &str| wanted.iter().any(|wanted| wanted == name || wanted == "all");
+        let line = |(name, kind): &(&str, _)| match describe(*kind).install {
+            Install::Npm(_) => format!("\n  {} = {{ }};", platform::harness_option(name)),
+            _ => format!("\n  {}.package = <a package of your own>;", platform::harness_option(name)),
+        };
+        bail!(
+            "nothing was installed, since the CLIs here come from a Nix configuration. Add this to it, and run `{}`:{}",
+            Platform::current().apply_command(),
+            String::from_iter(installable().filter(|(name, _)| is_wanted(name)).map(line))
+        );
     }
     let (mut tried, mut failed) = (Vec::new(), Vec::new());
     for (name, kind) in installable() {

@@ -52,6 +52,12 @@ enum Command {
     Harness(harness::Action),
     /// Install this binary as a systemd service and start it, or upgrade that service
     Install(install::Options),
+    /// Stop and remove the service that `install` set up. Its settings and state are kept
+    Uninstall {
+        /// The one under `systemctl --user`
+        #[arg(long)]
+        user: bool,
+    },
     /// Say whether the daemon would take these settings
     CheckConfig {
         /// Check the file alone: read no variables, and none of the secrets that it names
@@ -67,7 +73,10 @@ enum Command {
     /// Print the man page, as for `cli-bridge man | man -l -`
     Man,
     #[command(hide = true)]
-    Worker,
+    Worker {
+        /// Only there to be seen in the process table
+        mark: Option<String>,
+    },
     #[command(hide = true)]
     FunctionRelay { socket: PathBuf },
     #[command(hide = true)]
@@ -87,7 +96,7 @@ enum Command {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
-    daemon::logging::start(matches!(command, Command::Worker | Command::Pane { .. }));
+    daemon::logging::start(matches!(command, Command::Worker { .. } | Command::Pane { .. }));
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => exit::report(&error),
@@ -110,6 +119,7 @@ fn run(command: Command) -> Result<()> {
         Command::Man => Ok(io::stdout().write_all(&manual::page()?)?),
         Command::Harness(action) => harness::run(action),
         Command::Install(options) => install::run(&options),
+        Command::Uninstall { user } => install::undo(user),
         Command::CheckConfig { file_only, sources } => {
             let (flags, home) =
                 (Flags { sources, ..Flags::default() }, std::env::home_dir().unwrap_or("/".into()));
@@ -129,7 +139,7 @@ fn run(command: Command) -> Result<()> {
                 sources.state_dir.clone().map_or_else(|| settings(sources).map(|it| it.state_dir), Ok)?;
             Ok(writeln!(io::stdout(), "{}", daemon::restore_database(dir)?)?)
         }
-        Command::Worker => worker::run(),
+        Command::Worker { .. } => worker::run(),
         Command::FunctionRelay { socket } => worker::relay::run(&socket),
         Command::Pane { dir } => pane::run(dir),
         Command::PaneRelay { dir } => pane::relay(dir),

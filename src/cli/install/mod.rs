@@ -1,9 +1,11 @@
-//! `cli-bridge install`: sets the bridge up as a systemd service, or upgrades one.
+//! `cli-bridge install` and `uninstall`: set the bridge up as a systemd service, upgrade it, or remove it.
 
+mod files;
+mod nix;
+mod systemctl;
 mod units;
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -12,11 +14,22 @@ use clap_complete::Shell;
 
 use super::{manual, output};
 use crate::config::{Flags, Settings, Sources};
+use crate::platform::{self, Platform};
 use crate::process::Tmux;
-use units::{Account, DAEMON, Plan, SOCKETS, Scope, TMUX};
+use files::write;
+use nix::{Needs, Roots};
+use systemctl::output_of;
+use units::{Account, DAEMON, Plan, Scope};
 
 const SYSTEM_SETTINGS_DIR: &str = "/etc/cli-bridge";
 const DEFAULT_ACCOUNT: &str = "cli-bridge";
+/// Below `share`: the man page, and each shell's completions.
+const MANUALS: [(&str, Option<Shell>); 4] = [
+    ("man/man1/cli-bridge.1", None),
+    ("bash-completion/completions/cli-bridge", Some(Shell::Bash)),
+    ("zsh/site-functions/_cli-bridge", Some(Shell::Zsh)),
+    ("fish/vendor_completions.d/cli-bridge.fish", Some(Shell::Fish)),
+];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,10 +46,11 @@ struct Places {
     binary: PathBuf,
     settings_dir: PathBuf,
     units_dir: PathBuf,
+    roots: Roots,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let places = Places::of(options)?;
+    let places = Places::of(options.user, true)?;
     let settings_file = places.settings_dir.join("config.toml");
     if !settings_file.exists() {
         write(
@@ -72,18 +86,21 @@ pub fn run(options: &Options) -> Result<()> {
         account,
     };
 
-    write(&places.binary, &fs::read("/proc/self/exe")?, 0o755)?;
-    let share = places.binary.ancestors().nth(2).unwrap_or(Path::new("/")).join("share");
-    for (file, text) in [
-        ("man/man1/cli-bridge.1", manual::page()?),
-        ("bash-completion/completions/cli-bridge", manual::completions(Shell::Bash)),
-        ("zsh/site-functions/_cli-bridge", manual::completions(Shell::Zsh)),
-        ("fish/vendor_completions.d/cli-bridge.fish", manual::completions(Shell::Fish)),
-    ] {
-        if let Err(error) = write(&share.join(file), &text, 0o644) {
+    let search_path = std::env::split_paths(&plan.account.path);
+    let needs = Needs::of_this_program_and(search_path.chain([plan.tmux.to_owned()]))?;
+    places.roots.add(&needs)?;
+    match nix::own_launcher() {
+        Some(launcher) => files::link(&places.binary, &launcher)?,
+        None => write(&places.binary, &fs::read("/proc/self/exe")?, 0o755)?,
+    }
+    for (file, shell) in MANUALS {
+        let text = shell.map(manual::completions).map_or_else(manual::page, Ok)?;
+        if let Err(error) = write(&places.share().join(file), &text, 0o644) {
             output::note(format_args!("{error:#}"));
         }
     }
+    // Every user's command line reads this to find the service.
+    files::make_public_dir(&places.units_dir.join(format!("{}.d", units::SOCKETS[0])))?;
     let mut changed = Vec::new();
     for (name, text) in plan.files() {
         let path = places.units_dir.join(&name);
@@ -92,7 +109,8 @@ pub fn run(options: &Options) -> Result<()> {
         }
         write(&path, text.as_bytes(), 0o644)?;
     }
-    activate(places.scope, &changed)?;
+    systemctl::activate(places.scope, &changed)?;
+    places.roots.retire_all_but(&needs, || systemctl::survivors(places.scope))?;
     println!(
         "cli-bridge is running as {}; its settings are in {}",
         plan.account.name,
@@ -104,18 +122,63 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Removes what `run` put in place, but for the settings and the account.
+pub fn undo(is_for_user: bool) -> Result<()> {
+    let places = Places::of(is_for_user, false)?;
+    let drop_in = places.units_dir.join(units::drop_in(DAEMON));
+    ensure!(drop_in.exists(), "`cli-bridge install` has put no service in {}", places.units_dir.display());
+    systemctl::deactivate(places.scope)?;
+    for unit in units::names() {
+        files::remove(&places.units_dir.join(unit))?;
+        files::remove(&places.units_dir.join(units::drop_in(unit)))?;
+        // It stays if it holds the operator's own changes.
+        let _ = fs::remove_dir(places.units_dir.join(format!("{unit}.d")));
+    }
+    for (file, _) in MANUALS {
+        if let Err(error) = files::remove(&places.share().join(file)) {
+            output::note(format_args!("{error:#}"));
+        }
+    }
+    files::remove(&places.binary)?;
+    places.roots.remove()?;
+    systemctl::reload(places.scope)?;
+    println!(
+        "cli-bridge is removed; its state is kept, as are its settings in {}",
+        places.settings_dir.display()
+    );
+    Ok(())
+}
+
 impl Places {
-    fn of(options: &Options) -> Result<Self> {
-        if !options.user {
+    /// `enable` is the value to suggest, where a Nix module is in charge of the units.
+    fn of(is_for_user: bool, enable: bool) -> Result<Self> {
+        let (platform, option) = (Platform::current(), platform::option("enable"));
+        ensure!(
+            platform != if is_for_user { Platform::HomeManager } else { Platform::NixOs },
+            "the units here come from a Nix configuration; set `{option} = {enable};` there, and run `{}`",
+            platform.apply_command()
+        );
+        if !is_for_user {
             ensure!(rustix::process::geteuid().is_root(), "a system service needs root; use sudo, or --user");
             let [binary, settings_dir, units_dir] =
                 ["/usr/local/bin/cli-bridge", SYSTEM_SETTINGS_DIR, "/etc/systemd/system"].map(PathBuf::from);
-            return Ok(Self { scope: Scope::System, binary, settings_dir, units_dir });
+            return Ok(Self {
+                scope: Scope::System,
+                binary,
+                settings_dir,
+                units_dir,
+                roots: Roots::of_system(),
+            });
         }
         let home = std::env::home_dir().context("HOME is not set")?;
         let config = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
         let (binary, settings_dir) = (home.join(".local/bin/cli-bridge"), config.join("cli-bridge"));
-        Ok(Self { scope: Scope::User, binary, settings_dir, units_dir: config.join("systemd/user") })
+        let (units_dir, roots) = (config.join("systemd/user"), Roots::of_user(&home));
+        Ok(Self { scope: Scope::User, binary, settings_dir, units_dir, roots })
+    }
+
+    fn share(&self) -> PathBuf {
+        self.binary.ancestors().nth(2).unwrap_or(Path::new("/")).join("share")
     }
 }
 
@@ -142,51 +205,4 @@ fn account(options: &Options, places: &Places) -> Result<Account> {
         }
     };
     Ok(Account { name: name.into(), home: home.into(), path })
-}
-
-/// Leaves sockets open and terminals running, unless what they are has changed.
-fn activate(scope: Scope, changed: &[String]) -> Result<()> {
-    let systemctl = |verb: &str, units: &[&str]| {
-        output_of(
-            Command::new("systemctl").args((scope == Scope::User).then_some("--user")).arg(verb).args(units),
-        )
-    };
-    let has_changed = |unit: &str| changed.contains(&units::drop_in(unit));
-    systemctl("daemon-reload", &[])?;
-    if has_changed(SOCKETS[2]) {
-        // Only the account can have changed, and the old one's processes would lose their files.
-        systemctl("stop", &["cli-bridge*"])?;
-    } else if SOCKETS.into_iter().any(has_changed) {
-        systemctl("stop", &[DAEMON, SOCKETS[0], SOCKETS[1]])?;
-    }
-    systemctl("enable", &[DAEMON, SOCKETS[0], SOCKETS[1]])?;
-    let log =
-        if scope == Scope::User { "journalctl --user -u cli-bridge" } else { "journalctl -u cli-bridge" };
-    systemctl("restart", &[DAEMON])
-        .with_context(|| format!("the service did not start; `{log}` says why"))?;
-    if has_changed(TMUX) && !has_changed(SOCKETS[2]) {
-        println!("terminals get the new workspaces once {TMUX} is restarted, which ends those that are open");
-    }
-    Ok(())
-}
-
-/// By renaming, so that a running program keeps its file.
-fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let replace = || -> std::io::Result<()> {
-        let dir = path.parent().unwrap_or(Path::new("/"));
-        fs::create_dir_all(dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(dir)?;
-        std::io::Write::write_all(&mut file, bytes)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        Ok(file.into_temp_path().persist(path)?)
-    };
-    replace().with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn output_of(command: &mut Command) -> Result<String> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().with_context(|| format!("cannot run {program}"))?;
-    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
 }

@@ -48,6 +48,10 @@ pub struct Plan<'a> {
     pub account: Account,
 }
 
+pub fn names() -> impl Iterator<Item = &'static str> {
+    UNITS.into_iter().map(|(name, _)| name)
+}
+
 pub fn drop_in(unit: &str) -> String {
     format!("{unit}.d/50-install.conf")
 }
@@ -72,10 +76,15 @@ impl Plan<'_> {
     }
 
     fn localise(&self, unit: &str) -> String {
-        let target = if self.scope == Scope::User { "default.target" } else { "multi-user.target" };
+        let unit = match self.scope {
+            Scope::System => unit.into(),
+            // With `+`, the pause is also made when the sandbox cannot be set up. For the system, that means root.
+            Scope::User => unit
+                .replace("multi-user.target", "default.target")
+                .replace("ExecStopPost=-", "ExecStopPost=-+"),
+        };
         unit.replace("ExecStart=cli-bridge ", &format!("ExecStart={} ", quote(self.binary.display())))
             .replace("ExecStart=tmux ", &format!("ExecStart={} ", quote(self.tmux.display())))
-            .replace("multi-user.target", target)
     }
 
     fn for_service(&self, name: &str) -> Vec<String> {

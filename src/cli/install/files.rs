@@ -1,0 +1,44 @@
+//! Putting files in place. Each replaces the old one by a rename, so that a running program keeps its own.
+
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+pub fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    replace(path, |dir| {
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(bytes)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        Ok(file.into_temp_path())
+    })
+}
+
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    replace(path, |dir| {
+        Ok(tempfile::Builder::new().make_in(dir, |new| symlink(target, new))?.into_temp_path())
+    })
+}
+
+/// One that every user can read, whatever the umask.
+pub fn make_public_dir(dir: &Path) -> Result<()> {
+    let made = fs::create_dir_all(dir).and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o755)));
+    made.with_context(|| format!("cannot make {}", dir.display()))
+}
+
+/// If it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        removed => removed.with_context(|| format!("cannot remove {}", path.display())),
+    }
+}
+
+fn replace(path: &Path, make_in: impl FnOnce(&Path) -> io::Result<tempfile::TempPath>) -> Result<()> {
+    let dir = path.parent().unwrap_or(Path::new("/"));
+    let replaced = fs::create_dir_all(dir).and_then(|()| Ok(make_in(dir)?.persist(path)?));
+    replaced.with_context(|| format!("cannot write {}", path.display()))
+}

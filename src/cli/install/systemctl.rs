@@ -1,0 +1,57 @@
+//! What the installer has systemd do.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::units::{self, DAEMON, SOCKETS, Scope, TMUX};
+
+const ENABLED: [&str; 3] = [DAEMON, SOCKETS[0], SOCKETS[1]];
+
+/// Leaves sockets open and terminals running, unless what they are has changed.
+pub fn activate(scope: Scope, changed: &[String]) -> Result<()> {
+    let has_changed = |unit: &str| changed.contains(&units::drop_in(unit));
+    systemctl(scope, "enable", &[&["--no-reload"], &ENABLED[..]].concat())?;
+    reload(scope)?;
+    if has_changed(SOCKETS[2]) {
+        // Only the account can have changed, and the old one's processes would lose their files.
+        systemctl(scope, "stop", &["cli-bridge*"])?;
+    } else if SOCKETS.into_iter().any(has_changed) {
+        systemctl(scope, "stop", &ENABLED)?;
+    }
+    let log =
+        if scope == Scope::User { "journalctl --user -u cli-bridge" } else { "journalctl -u cli-bridge" };
+    systemctl(scope, "restart", &[DAEMON])
+        .with_context(|| format!("the service did not start; `{log}` says why"))?;
+    if has_changed(TMUX) && !has_changed(SOCKETS[2]) {
+        println!("terminals get the new workspaces once {TMUX} is restarted, which ends those that are open");
+    }
+    Ok(())
+}
+
+/// Ends every turn and terminal.
+pub fn deactivate(scope: Scope) -> Result<()> {
+    systemctl(scope, "stop", &["cli-bridge*"])?;
+    systemctl(scope, "disable", &ENABLED).map(drop)
+}
+
+pub fn reload(scope: Scope) -> Result<()> {
+    systemctl(scope, "daemon-reload", &[]).map(drop)
+}
+
+/// The invocation ids of the units that an upgrade leaves running: the workers and tmux.
+pub fn survivors(scope: Scope) -> Result<Vec<String>> {
+    let ids = systemctl(scope, "show", &["--value", "--property=InvocationID", TMUX, "cli-bridge-worker@*"])?;
+    Ok(ids.split_whitespace().map(String::from).collect())
+}
+
+fn systemctl(scope: Scope, verb: &str, args: &[&str]) -> Result<String> {
+    output_of(Command::new("systemctl").args((scope == Scope::User).then_some("--user")).arg(verb).args(args))
+}
+
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command.output().with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
