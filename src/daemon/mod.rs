@@ -36,6 +36,7 @@ use state_dir::StateDir;
 
 /// Serves until SIGTERM or Ctrl-C.
 pub fn run(flags: &Flags) -> Result<()> {
+    process::forbid_inspection().context("cannot protect the daemon's memory")?;
     let mut inherited = Inherited::default();
     let served = inherited.take_from_environment().and_then(|()| load_and_serve(flags, &inherited));
     if let Err(error) = &served {

@@ -185,6 +185,8 @@ fn start_process(home: &Home, name: &str) -> io::Result<StdStream> {
     let log = OpenOptions::new().create(true).append(true).mode(0o600).open(home.log())?;
     let (ours, theirs) = StdStream::pair()?;
     let mut command = tokio::process::Command::from(process::command(&process::own_command("worker")));
+    // No other process may read a worker's environment, so it is found by its argument.
+    command.arg(format!("{MARK}={name}"));
     command.env(MARK, name).current_dir("/").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(log);
     let mut child = command.spawn()?;
     tokio::spawn(async move { child.wait().await });

@@ -61,9 +61,9 @@ impl Home {
     pub fn open(&self, session: &str, window: &str, settle: &Settle) -> io::Result<()> {
         process::make_private_dir(&self.0)?;
         write_private(&self.settle(), &serde_json::to_vec(settle)?)?;
-        // From another user namespace, as under `systemctl --user`, this process's own file is out of reach.
+        // The state directory may be on a file system that runs no programs.
         let script = r#"[ -x "$0" ] && exec "$0" pane "$2"; exec "$1" pane "$2""#;
-        let (own, installed) = (process::own_executable_for_others(), process::installed_executable());
+        let (own, installed) = (process::own_executable_on_disk(&self.0)?, process::installed_executable());
         let command =
             ["/bin/sh".into(), "-c".into(), script.into(), own, installed, self.0.display().to_string()];
         settle.tmux.open_window(session, window, &command)

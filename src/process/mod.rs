@@ -14,13 +14,13 @@ use std::fs::{DirBuilder, File};
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use rustix::process::Signal;
+use rustix::process::{DumpableBehavior, Signal};
 
 pub use dir::{Access, check_dir, remove_tree};
 pub use listen::bind_private;
@@ -36,9 +36,31 @@ pub fn own_command(subcommand: &str) -> Vec<String> {
     vec![OWN_EXECUTABLE.into(), subcommand.into()]
 }
 
-/// The same for another process to run, as long as this one lives.
+/// Keeps this user's other processes, such as an agent's debugger, from this one's memory, environment and files.
+/// A program that it starts is not affected.
+pub fn forbid_inspection() -> io::Result<()> {
+    Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// This very program, for another process to run as long as this one lives. Not after [`forbid_inspection`].
 pub fn own_executable_for_others() -> String {
     format!("/proc/{}/exe", std::process::id())
+}
+
+/// This very program, for another process to run soon: the installed file, or once an upgrade has replaced or
+/// deleted that, a copy in `dir`. Blocks.
+pub fn own_executable_on_disk(dir: &Path) -> io::Result<String> {
+    let (installed, copy) = (installed_executable(), dir.join(env!("CARGO_PKG_NAME")));
+    let identity = |path: &str| std::fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    if identity(&installed) == identity(OWN_EXECUTABLE) {
+        return Ok(installed);
+    }
+    if !copy.exists() {
+        let partial = copy.with_extension("partial");
+        std::fs::copy(OWN_EXECUTABLE, &partial)?;
+        std::fs::rename(partial, &copy)?;
+    }
+    Ok(copy.display().to_string())
 }
 
 /// Where this program was installed. An upgrade may have put another version there.

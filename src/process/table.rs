@@ -63,12 +63,13 @@ pub fn members_of(group: Pid) -> Vec<Process> {
     pids().filter_map(read).filter(|process| process.group == Some(group)).collect()
 }
 
-/// Kills every process that was started with `name=value` in its environment.
+/// Kills every process that was started with `name=value` in its environment, or as an argument.
 pub fn kill_marked(name: &str, value: &str) {
     let mark = format!("{name}={value}");
     let has_mark = |pid: Pid| {
-        let environment = fs::read(format!("/proc/{}/environ", pid.as_raw_nonzero())).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes())
+        let read = |file| fs::read(format!("/proc/{}/{file}", pid.as_raw_nonzero()));
+        let mut lists = ["environ", "cmdline"].into_iter().flat_map(read);
+        lists.any(|list| list.split(|byte| *byte == 0).any(|entry| entry == mark.as_bytes()))
     };
     // A dying process loses its environment before it lets go of its files.
     let mut seen = HashSet::new();

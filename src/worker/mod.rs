@@ -40,6 +40,7 @@ const MAX_WAITING_INPUTS: usize = 16;
 
 /// Serves the daemon at the other end of standard input, then any that connects later.
 pub fn run() -> Result<()> {
+    process::forbid_inspection().context("cannot protect the worker's memory")?;
     // Out of the daemon's session, so that Ctrl-C and a closed terminal pass it by.
     let _ = rustix::process::setsid();
     let _ = rustix::thread::set_name(c"bridge-worker");

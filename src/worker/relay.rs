@@ -11,6 +11,7 @@ use std::sync::mpsc::{self, SyncSender};
 
 use anyhow::{Context, Result};
 
+use super::Home;
 use super::inputs::{Input, Inputs};
 use crate::harness::MAX_LINE_BYTES;
 use crate::process;
@@ -29,12 +30,17 @@ impl Relay {
     }
 }
 
-/// Listens for as long as the worker lives. Returns the command.
-pub fn listen(socket: &Path, inputs: Inputs) -> io::Result<Vec<String>> {
+/// Listens for as long as the worker lives.
+pub fn listen(socket: &Path, inputs: Inputs) -> io::Result<()> {
     let _ = fs::remove_file(socket);
     let listener = process::with_short_path(socket, UnixListener::bind)?;
-    accept(listener, move |link| drop(watch(link, inputs.clone())))?;
-    Ok(vec![process::own_executable_for_others(), "function-relay".into(), socket.display().to_string()])
+    accept(listener, move |link| drop(watch(link, inputs.clone())))
+}
+
+/// For a CLI that is about to start.
+pub fn command(home: &Home) -> io::Result<Vec<String>> {
+    let program = process::own_executable_on_disk(&home.0)?;
+    Ok(vec![program, "function-relay".into(), home.relay().display().to_string()])
 }
 
 fn watch(link: UnixStream, inputs: Inputs) -> io::Result<()> {

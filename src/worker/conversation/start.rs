@@ -57,10 +57,14 @@ impl Conversation {
     ) -> Result<Cli, Failure> {
         let needs_relay =
             launch.tools.has_functions() && describe(launch.kind).supports.functions == Functions::ByRelay;
-        if needs_relay && self.relay_command.is_empty() {
-            self.relay_command = relay::listen(&self.home.relay(), self.inputs.clone()).map_err(|error| {
-                Failure::new(FailureKind::Internal, format!("cannot serve its functions: {error}"))
-            })?;
+        let no_relay =
+            |error| Failure::new(FailureKind::Internal, format!("cannot serve its functions: {error}"));
+        if needs_relay {
+            let command = relay::command(&self.home).map_err(no_relay)?;
+            if self.relay_command.is_empty() {
+                relay::listen(&self.home.relay(), self.inputs.clone()).map_err(no_relay)?;
+            }
+            self.relay_command = command;
         }
         self.clis_started += 1;
         self.processes_started += 1;

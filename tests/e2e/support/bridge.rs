@@ -168,7 +168,10 @@ impl Setup {
 
     /// The workers, and all that they started.
     pub fn processes(&self) -> Vec<u32> {
-        processes::with_variable(&Vec::from_iter(self.worker_dirs().iter().map(|dir| mark(dir))))
+        let marks = Vec::from_iter(self.worker_dirs().iter().map(|dir| mark(dir)));
+        // Only root can read a worker's environment.
+        let found = processes::with_variable(&marks).into_iter().chain(processes::with_argument(&marks));
+        std::collections::BTreeSet::from_iter(found).into_iter().collect()
     }
 
     pub fn workers(&self) -> Vec<u32> {
