@@ -57,7 +57,7 @@ impl Inherited {
         !self.http_tcp.is_empty() || !self.http_unix.is_empty()
     }
 
-    /// For a daemon that cannot start: a waiting connection would make systemd start it again at once.
+    /// For a daemon that cannot start: they would otherwise wait for as long as it fails.
     pub fn turn_away_waiting_clients(&self) {
         fn drain<T>(accept: impl Fn() -> io::Result<T>) {
             while accept().is_ok() {}

@@ -1,5 +1,6 @@
 //! Start-up and shutdown: the only place that wires the parts together.
 
+mod back_off;
 mod banner;
 mod inherited;
 mod listeners;
@@ -31,17 +32,24 @@ use crate::terminal::{Events, Places, Terminals};
 use crate::turn::now;
 use crate::upstream::Upstreams;
 use crate::{process, socket};
+use back_off::BackOff;
 use inherited::Inherited;
 use state_dir::StateDir;
 
 /// Serves until SIGTERM or Ctrl-C.
 pub fn run(flags: &Flags) -> Result<()> {
     process::forbid_inspection().context("cannot protect the daemon's memory")?;
+    // Many that serve standard input may share a runtime directory.
+    let back_off = if flags.stdio { None } else { BackOff::wait() };
     let mut inherited = Inherited::default();
     let served = inherited.take_from_environment().and_then(|()| load_and_serve(flags, &inherited));
-    if let Err(error) = &served {
-        notify::refused(&format!("{error:#}"));
+    let refusal = served.as_ref().err().map(|error| format!("{error:#}"));
+    if let Some(why) = &refusal {
+        notify::refused(why);
         inherited.turn_away_waiting_clients();
+    }
+    if let Some(back_off) = back_off {
+        back_off.end(refusal);
     }
     served
 }
