@@ -125,14 +125,7 @@ fn it_works_under_the_system_units() {
 fn it_works_under_the_user_units() {
     let Some(guest) = installed("bin/openscad").and_then(|_| Guest::boot()) else { return };
     guest.write("/home/me/.config/cli-bridge/config.toml", &format!("[http]\nport = {}", guest.port));
-    // What logind would start, having made /run/systemd/unit-root for its own sandbox.
-    let manager = "[Service]\nType=notify\nUser=me\nDelegate=yes\nRuntimeDirectory=user/1000\n\
-                   Environment=XDG_RUNTIME_DIR=/run/user/1000\nExecStart=/usr/lib/systemd/systemd --user";
-    guest.write("/etc/systemd/system/manager.service", manager);
-    guest.run(
-        "chown -R me: /home/me && mkdir -p /run/systemd/unit-root && systemctl start manager &&
-         setpriv --reuid me --regid me --clear-groups \
-         env HOME=/home/me XDG_RUNTIME_DIR=/run/user/1000 /opt/cli-bridge install --user",
-    );
+    guest.start_user_manager();
+    guest.run(&format!("{} /opt/cli-bridge install --user", crate::support::AS_ME));
     assert_renders_in_a_sandbox(&guest, "/home/me");
 }

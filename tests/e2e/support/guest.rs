@@ -10,6 +10,9 @@ use tempfile::TempDir;
 use super::cell::Cell;
 use super::{Call, Client, Model, Reply, eventually, installed, own_port, test_tool};
 
+/// Put before a command, it runs that as `me`.
+pub const AS_ME: &str =
+    "setpriv --reuid me --regid me --clear-groups env HOME=/home/me XDG_RUNTIME_DIR=/run/user/1000";
 const CLIS: &str = "/opt/tools/node_modules/.bin";
 
 pub struct Guest {
@@ -53,6 +56,14 @@ impl Guest {
         self.write("/home/me/.claude.json", &json!({ "hasCompletedOnboarding": true }).to_string());
         self.write("/home/me/.codex/config.toml", &model.codex_settings());
         self.run("chown -R me: /home/me");
+    }
+
+    /// What logind would start for `me`, having made `unit-root` for its own sandbox.
+    pub fn start_user_manager(&self) {
+        let manager = "[Service]\nType=notify\nUser=me\nDelegate=yes\nRuntimeDirectory=user/1000\n\
+                       Environment=XDG_RUNTIME_DIR=/run/user/1000\nExecStart=/usr/lib/systemd/systemd --user";
+        self.write("/etc/systemd/system/manager.service", manager);
+        self.run("chown -R me: /home/me && mkdir -p /run/systemd/unit-root && systemctl start manager");
     }
 
     /// Cuts the power, and boots again.

@@ -23,7 +23,7 @@ pub use client::{Call, Reply, Stream, http_client, text_of};
 pub use dialogue::{Dialogue, function};
 pub use engine::{Engine, IMAGE, POOL};
 pub use files::{files_under, holders_of};
-pub use guest::Guest;
+pub use guest::{AS_ME, Guest};
 pub use mcp::McpServer;
 pub use model::{HELD_TEXT, Model};
 pub use processes::{is_alive, listening_ports, parent_of, signal, with_variable};
