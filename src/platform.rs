@@ -59,6 +59,19 @@ impl Platform {
         }
     }
 
+    /// The options that get `cli`, such as "a newer one", into a harness's pool. `None` if there is no module.
+    pub fn image_fix(self, harness: &str, cli: &str) -> Option<String> {
+        let option = harness_option(harness);
+        let own_image = format!("`{option}.pool.image` to an image with {cli}");
+        match self {
+            Self::NixOs => {
+                Some(format!("set `{option}.package` to {cli}, for the module's image, or {own_image}"))
+            }
+            Self::HomeManager => Some(format!("set {own_image}")),
+            Self::Other => None,
+        }
+    }
+
     /// What to do about missing software, as in "tmux not found; …".
     pub fn install_fix(self, software: Software) -> String {
         let apt = |packages| format!("install it, as with `apt install {packages}`");

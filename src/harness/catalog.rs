@@ -120,14 +120,14 @@ impl Harness {
 
     /// How to get a newer CLI.
     pub fn upgrade_fix(&self) -> String {
-        let (option, is_declarative) =
-            (platform::harness_option(self.name()), Platform::current().is_declarative());
+        let platform = Platform::current();
         match (&self.settings.pool, &self.description.install) {
-            (Some(_), _) if is_declarative => {
-                format!("set `{option}.pool.image` to an image with a newer one")
+            (Some(pool), _) => platform
+                .image_fix(self.name(), "a newer one")
+                .unwrap_or_else(|| format!("build the image {} again with a newer one", pool.image)),
+            (None, _) if platform.is_declarative() => {
+                format!("set `{}.package` to a newer one", platform::harness_option(self.name()))
             }
-            (Some(pool), _) => format!("build the image {} again with a newer one", pool.image),
-            (None, _) if is_declarative => format!("set `{option}.package` to a newer one"),
             (None, Install::Npm(package)) => format!("run `npm install -g {package}@latest`"),
             (None, Install::See(url)) => format!("see {url} for a newer one"),
             (None, Install::Unknown) => "install a newer one".into(),

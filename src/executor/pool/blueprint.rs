@@ -46,7 +46,7 @@ impl Blueprint {
         let look =
             move || Ok(find_engine(&of, &pool).and_then(|engine| Ok((engine, Layout::new(&of, &pool)?))));
         let (engine, layout) = process::blocking(look).await.map_err(|error| error.to_string())??;
-        let image_id = find_image(&engine, settings).await?;
+        let image_id = find_image(&engine, harness, settings).await?;
         let mut blueprint =
             Self { engine, settings: settings.clone(), layout, image_id, user: String::new(), lack: None };
         match earlier
@@ -165,9 +165,9 @@ impl Blueprint {
         self.user = self.settings.user.clone().unwrap_or(owner);
         self.lack = lines.next().is_none().then(|| {
             let (program, image, name) = (harness.program(), &self.settings.image, harness.name());
-            format!(
-                "`{program}` not found in the image {image}; build it in, or set harnesses.{name}.command"
-            )
+            let fix = Platform::current().image_fix(name, "the CLI");
+            let fix = fix.unwrap_or_else(|| format!("build it in, or set harnesses.{name}.command"));
+            format!("`{program}` not found in the image {image}; {fix}")
         });
         Ok(())
     }
@@ -272,16 +272,18 @@ fn find_engine(harness: &Harness, settings: &config::Pool) -> Result<Engine, Str
     Ok(Engine { program: found.display().to_string(), env })
 }
 
-async fn find_image(engine: &Engine, settings: &config::Pool) -> Result<String, String> {
+async fn find_image(engine: &Engine, harness: &Harness, settings: &config::Pool) -> Result<String, String> {
     let (name, image) = (engine.name(), &settings.image);
     if let Ok(id) = engine.run(&["image", "inspect", "--format={{.Id}}", image]).await {
         return Ok(id);
     }
     engine.run(&["ps", "--quiet"]).await.map_err(|said| unreachable_engine(engine, &said))?;
-    Err(format!(
-        "there is no image {image}; run `{name} build -f docker/Dockerfile.cli-runtime -t {image} .`, pull it, or \
-         change pool.image"
-    ))
+    let fix = Platform::current().image_fix(harness.name(), "the CLI").unwrap_or_else(|| {
+        format!(
+            "run `{name} build -f docker/Dockerfile.cli-runtime -t {image} .`, pull it, or change pool.image"
+        )
+    });
+    Err(format!("there is no image {image}; {fix}"))
 }
 
 fn unreachable_engine(engine: &Engine, said: &str) -> String {

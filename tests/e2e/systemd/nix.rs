@@ -81,7 +81,7 @@ fn on_nixos_and_under_home_manager_hints_name_the_modules_options() {
     let settings = "[harnesses.2nd]\nkind = 'codex'\n[harnesses.pi]\nexecutor = 'podman'";
     guest.write("/etc/cli-bridge/config.toml", &format!("{settings}\n[http]\nport = {}", guest.port));
     let refusal = |who: &str, command: &str| {
-        guest.attempt(&format!("{who} PATH=/nowhere /opt/cli-bridge {command}")).unwrap_err()
+        guest.attempt(&format!("{who} PATH=/var/programs /opt/cli-bridge {command}")).unwrap_err()
     };
     let assert_says = |said: String, parts: &[&str]| {
         assert!(parts.iter().all(|part| said.contains(part)), "{said}");
@@ -108,6 +108,11 @@ fn on_nixos_and_under_home_manager_hints_name_the_modules_options() {
     let as_root = "env HOME=/root";
     assert_says(refusal(as_root, "doctor"), &hints);
     assert_says(refusal(as_root, "harness login pi"), &["`virtualisation.podman.enable = true;`"]);
+    guest.run("mkdir /var/programs; printf '#!/bin/sh\\n[ $1 = ps ]' >/var/programs/podman; chmod +x /var/programs/podman");
+    assert_says(
+        refusal(as_root, "harness login pi"),
+        &["no image", "`services.cli-bridge.harnesses.pi.package`"],
+    );
     assert_says(refusal(as_root, "harness install codex"), &["`nixos-rebuild switch`", to_add]);
     assert_says(
         refusal(as_root, "install"),
@@ -115,8 +120,7 @@ fn on_nixos_and_under_home_manager_hints_name_the_modules_options() {
     );
     assert_says(refusal(as_root, "uninstall"), &["`services.cli-bridge.enable = false;`"]);
 
-    let serve =
-        "[Service]\nType=notify\nEnvironment=PATH=/nowhere HOME=/home/me\nExecStart=/opt/cli-bridge serve";
+    let serve = "[Service]\nType=notify\nEnvironment=PATH=/var/programs HOME=/home/me\nExecStart=/opt/cli-bridge serve";
     guest.write("/etc/systemd/system/by-hand.service", serve);
     guest.run("systemctl start by-hand");
     let render = guest.call("POST", "/cad/render").with("code", "cube(1);").send();
