@@ -97,7 +97,11 @@ fn wreak_havoc(bridge: &mut Bridge, random: &mut Rng) {
 
 fn assert_nothing_is_left(bridge: &mut Bridge) {
     let home = format!("HOME={}", bridge.setup.path("").components().as_path().display());
-    eventually("only the daemon is left", || with_variable(std::slice::from_ref(&home)) == [bridge.pid()]);
+    // Only root can read the daemon's own environment.
+    let is_daemon = |pid: &u32| *pid == bridge.pid();
+    eventually("only the daemon is left", || {
+        with_variable(std::slice::from_ref(&home)).iter().all(is_daemon)
+    });
     eventually("their files are gone", || {
         bridge.setup.worker_dirs().is_empty() && bridge.setup.pane_dirs().is_empty()
     });

@@ -29,12 +29,19 @@ fn is_answered(mut client: TcpStream) -> bool {
     reply.contains("echo/fast")
 }
 
-/// For one that has announced its second pause, and so has made its first, of a second.
-fn assert_backed_off(guest: &Guest) {
-    let log = guest.run("journalctl -u cli-bridge -o short-monotonic --grep 'in a row'");
-    let time_of = |line: &str| line[1..].split_once(']')?.0.trim().parse::<f64>().ok();
-    let pauses = Vec::from_iter(log.lines().filter_map(time_of));
-    assert!(pauses.len() >= 2 && pauses[1] - pauses[0] >= 0.5, "{log}");
+/// The journal's line for each of the daemon's own pauses, which starts with its time.
+fn pauses(guest: &Guest) -> Vec<String> {
+    let log = guest.run("journalctl -u cli-bridge -o short-monotonic");
+    log.lines().filter(|line| line.contains("in a row")).map(String::from).collect()
+}
+
+/// Its first pause is of a second.
+fn await_back_off(guest: &Guest) {
+    eventually("it has paused twice", || pauses(guest).len() >= 2);
+    let pauses = pauses(guest);
+    let time_of = |line: &str| line[1..].split_once(']').unwrap().0.trim().parse::<f64>().unwrap();
+    assert!(time_of(&pauses[1]) - time_of(&pauses[0]) >= 0.5, "{pauses:?}");
+    assert!(pauses[1].ends_with("3 starts in a row have failed; trying again in 2 s"), "{pauses:?}");
     assert_eq!(property(guest, "cli-bridge.socket", "ActiveState"), "active");
 }
 
@@ -54,8 +61,8 @@ fn a_daemon_that_refuses_to_start_says_why_backs_off_and_recovers_by_itself() {
 
     let mut turned_away = TcpStream::connect(("127.0.0.1", guest.port)).unwrap();
     assert_eq!(turned_away.read(&mut [0]).unwrap(), 0);
-    let status = await_status(&guest, "3 starts in a row have failed; trying again in 2 s");
-    assert_backed_off(&guest);
+    await_back_off(&guest);
+    let status = await_status(&guest, "starts in a row have failed");
     guest.run(status.split('`').nth(1).unwrap());
     eventually("it is back, with no connection", || is_active(&guest));
     assert_eq!(guest.result("r").answer(), "kept");
@@ -70,20 +77,22 @@ fn one_crash_costs_no_pause_and_crashes_at_start_do_though_a_client_waits() {
         assert!(!is_unit_pausing(&guest));
         property(&guest, "cli-bridge", "MainPID") != first && is_active(&guest)
     });
-    assert_eq!(guest.run("journalctl -u cli-bridge -o cat | grep -c 'in a row' || true"), "0");
+    assert_eq!(pauses(&guest), [""; 0]);
 
     // The kernel kills it when it binds its own socket. The limit on cores keeps that quick.
     let crash = "/etc/systemd/system/cli-bridge.service.d/crash.conf";
     guest.write(crash, "[Service]\nSystemCallFilter=~bind:kill\nLimitCORE=0");
     guest.attempt("systemctl daemon-reload; systemctl restart cli-bridge").unwrap_err();
     let client = waiting_client(&guest);
-    await_status(&guest, "it crashed, or was killed (3 starts in a row have failed");
-    assert_backed_off(&guest);
+    await_back_off(&guest);
+    await_status(&guest, "it crashed, or was killed (");
 
-    // A restart by hand starts the count again.
-    let last_pause = || guest.run("journalctl -u cli-bridge -o cat | grep 'in a row' | tail -1");
-    guest.attempt("systemctl restart cli-bridge").unwrap_err();
-    eventually("it has counted from the start", || last_pause().starts_with("2 starts"));
+    eventually("a restart by hand, during a pause, has started the count again", || {
+        let before = pauses(&guest).len();
+        guest.attempt("systemctl restart cli-bridge").unwrap_err();
+        eventually("it pauses again", || pauses(&guest).len() > before);
+        pauses(&guest)[before].contains(" 2 starts")
+    });
 
     guest.run(&format!("rm {crash}; systemctl daemon-reload"));
     assert!(is_answered(client));
