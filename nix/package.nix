@@ -15,6 +15,10 @@ rustPlatform.buildRustPackage {
   };
   cargoLock.lockFile = ../Cargo.lock;
 
+  buildType = "dist";
+  # The tests need no optimiser, and would take as long again with it.
+  checkType = "debug";
+
   nativeBuildInputs = [ installShellFiles makeBinaryWrapper ];
 
   # The other tests need a /usr/bin, and most of them a vendor's CLI.
