@@ -26,6 +26,7 @@
       overlays.default = final: _prev: { cli-bridge = final.callPackage ./nix/package.nix { }; };
 
       nixosModules.default = import ./nixos-module;
+      homeModules.default = import ./nix/home-module.nix;
 
       devShells = forEachSystem (pkgs: package: {
         default = pkgs.mkShell {

@@ -23,7 +23,7 @@ mod harness_command;
 mod history;
 mod messages;
 mod monitoring;
-mod nixos_module;
+mod nix;
 mod openapi;
 mod pools;
 mod profiles;

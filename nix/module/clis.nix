@@ -1,0 +1,32 @@
+# Which package of nixpkgs a harness runs.
+{ config, lib, pkgs }:
+
+let
+  # By kind.
+  attributes = {
+    acp = null;
+    amp = "amp-cli";
+    claude = "claude-code";
+    claude-tui = "claude-code";
+    claudish = "claude-code";
+    codex = "codex";
+    factory = "droid";
+    forge = null;
+    gemini = "gemini-cli";
+    kimi = "kimi-code";
+    opencode = "opencode";
+    pi = "pi-coding-agent";
+  };
+  kindOf = name: harness: if harness.kind == null then name else harness.kind;
+  followsClaude = name: lib.elem name [ "claude-tui" "claudish" ] && config.services.cli-bridge.harnesses ? claude;
+in
+rec {
+  kinds = lib.attrNames attributes;
+
+  isPooled = harness: !lib.elem harness.executor [ null "host" ];
+  needsOwnCli = name: harness: harness.enable && attributes ? ${kindOf name harness} && !followsClaude name;
+  runsOnHost = name: harness: needsOwnCli name harness && !isPooled harness;
+
+  attributeOf = name: harness: attributes.${kindOf name harness};
+  fromNixpkgs = name: harness: lib.mapNullable (attribute: pkgs.${attribute} or null) (attributeOf name harness);
+}
