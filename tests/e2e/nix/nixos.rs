@@ -98,7 +98,10 @@ fn agents_have_a_login_shells_variables_its_nix_and_its_proxy() {
            environment.variables.ANTHROPIC_BASE_URL = "{proxy}";
            services.cli-bridge.environment.CHOSEN = "100% \"$mine\"";"#
     ));
-    guest.run("mkdir /nix/var/nix/daemon-socket; systemctl start nix-daemon.socket");
+    let units = "/run/systemd/system/test-nix";
+    guest.write(&format!("{units}.socket"), "[Socket]\nListenStream=/nix/var/nix/daemon-socket/socket");
+    guest.write(&format!("{units}.service"), "[Service]\nExecStart=/usr/bin/nix-daemon");
+    guest.run("systemctl start test-nix.socket");
 
     let variables = r#"echo "$IN_HOME $CHOSEN $no_proxy $https_proxy""#;
     let expected = format!(r#"/home/me/x 100% "$mine" .corp,localhost,127.0.0.1,::1 {proxy}"#);
