@@ -150,7 +150,8 @@ fn the_timer_keeps_private_backups_and_a_failure_deletes_none() {
     guest.attempt("systemctl start cli-bridge-backup").unwrap_err();
     assert_eq!(listing(), before);
 
-    guest.run("mv /etc/secrets/away /etc/secrets/bearer; systemctl start cli-bridge-backup");
+    guest.run("mv /etc/secrets/away /etc/secrets/bearer; systemctl restart cli-bridge.service");
+    guest.run("systemctl stop cli-bridge.service; systemctl start cli-bridge-backup");
     let after = listing();
     let new = after.lines().next().unwrap();
     assert!(new != old && after == format!("{new}\n{future}\nnotes"), "{after}");

@@ -2,14 +2,15 @@
 { lib, clis, isAllowed }:
 
 let
-  runCommand = name: attributes: script: derivation {
-    inherit name script;
-    system = builtins.currentSystem;
-    builder = "/bin/bash";
-    # Nix kills a builder that has closed its output, as coreutils do. With `exit`, the shell holds it to the end.
-    args = [ "-ec" ''eval "$script"; exit'' ];
-    PATH = "/usr/bin";
-  } // attributes;
+  runCommand = name: attributes: script: derivation
+    {
+      inherit name script;
+      system = builtins.currentSystem;
+      builder = "/bin/bash";
+      # Nix kills a builder that has closed its output, as coreutils do. With `exit`, the shell holds it to the end.
+      args = [ "-ec" ''eval "$script"; exit'' ];
+      PATH = "/usr/bin";
+    } // attributes;
 
   write = name: destination: mode: text: runCommand name { inherit text; }
     ''printf %s ${lib.escapeShellArg text} >text; install -D -m ${mode} text "$out${destination}"'';
@@ -89,7 +90,7 @@ let
         imageTag = builtins.hashString "md5" arguments;
       in
       writeShellScript "stream-${name}" "PATH=/usr/bin exec bash ${./stream_image.sh} ${name}:${imageTag} ${arguments}"
-      // { inherit imageTag; imageName = name; };
+        // { inherit imageTag; imageName = name; };
   };
 in
 pkgs
