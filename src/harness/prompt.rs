@@ -51,10 +51,10 @@ pub fn without_commands(mut parts: Vec<Part>) -> Vec<Part> {
     parts
 }
 
-/// A CLI attaches the file that a word such as `@notes.txt` names; after a zero-width space that is no word.
+/// A CLI attaches the file that `@notes.txt` names; with a zero-width space after the `@` it names none.
 pub fn without_mentions(text: &str) -> String {
-    let guard = |word: &str| if word.starts_with('@') { format!("\u{200b}{word}") } else { word.to_owned() };
-    text.split_inclusive(char::is_whitespace).map(guard).collect()
+    // After two of them, it looks for a file whose name starts with the second.
+    Vec::from_iter(text.split("@@").map(|piece| piece.replace('@', "@\u{200b}"))).join("@@")
 }
 
 /// For a CLI that takes images apart from the text. Each comes as its media type and its base64.

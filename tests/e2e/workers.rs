@@ -126,7 +126,7 @@ fn an_acp_agent_that_oversteps_its_permissions_is_stopped() {
 
 #[test]
 fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for_ever() {
-    let script = "case $1 in acp) ;; *) exit ;; esac; echo >>~/starts; [ $(wc -l <~/starts) = 5 ] && exec $0; \
+    let script = "case $1$PWD in acp*/probes/*) exec $0 ;; acp*) ;; *) exit ;; esac; echo >>~/starts; [ $(wc -l <~/starts) = 5 ] && exec $0; \
                   echo Error: Failed query: CREATE TABLE >&2; exit 1";
     let agent = crate::support::test_tool("shell_agent.sh");
     let bridge =
@@ -139,7 +139,10 @@ fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for
 
 #[test]
 fn a_cli_that_failed_to_list_its_models_is_soon_asked_again() {
-    let script = "[ $0 = models ] || exit 0; [ -e ~/asked ] && echo some/model || { touch ~/asked; exit 1; }";
-    let bridge = Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}']"));
+    let script = "[ $1 = acp ] && exec $0; [ $1 = models ] || exit 0; \
+                  [ -e ~/asked ] && echo some/model || { touch ~/asked; exit 1; }";
+    let agent = crate::support::test_tool("shell_agent.sh");
+    let bridge =
+        Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}', {agent:?}]"));
     eventually("they are listed", || bridge.get("/v1/models").text.contains("opencode/some/model"));
 }

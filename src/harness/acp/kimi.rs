@@ -18,7 +18,7 @@ use crate::turn::{Failure, Timestamp, Usage};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@moonshot-ai/kimi-code"),
-    oldest: Some(Version(0, 10, 0)),
+    oldest: Some(Version(0, 33, 0)),
     default_env: DEFAULT_ENV,
     probes: &[Probe::turn(startup, probe_input, read_probe)],
     login_args: "login",

@@ -35,6 +35,8 @@ pub struct Cli {
     pub keeps_its_shell: bool,
     /// One that would wait for a person, and is offered, but fails at once.
     pub inert_tool: Option<&'static str>,
+    /// It shows a command's output to the model alone.
+    pub hides_shell_output: bool,
     /// The model must search for an MCP tool before it can call it.
     pub defers_mcp_tools: bool,
     pub refuses_variables_in_headers: bool,
@@ -149,6 +151,7 @@ pub fn factory(model: &Model, release: Release) -> Cli {
         model_at_provider: "scripted",
         listed_model: if release == Release::Oldest { "factory" } else { "factory/custom:scripted-0" },
         needs_no_login: release == Release::Oldest,
+        silent_retries: if release == Release::Oldest { 8 } else { 0 },
         settings: vec![(
             ".factory/settings.json",
             json!({ "customModels": [custom], "commandAllowlist": ["touch"] }).to_string(),
@@ -159,12 +162,12 @@ pub fn factory(model: &Model, release: Release) -> Cli {
         ],
         sessions: &[".factory/sessions"],
         defers_mcp_tools: true,
-        refuses_variables_in_headers: true,
+        refuses_variables_in_headers: release != Release::Oldest,
         ..Cli::default()
     }
 }
 
-pub fn gemini(model: &Model, _: Release) -> Cli {
+pub fn gemini(model: &Model, release: Release) -> Cli {
     let settings = json!({
         "security": { "auth": { "selectedType": "gemini-api-key" } },
         "privacy": { "usageStatisticsEnabled": false },
@@ -186,11 +189,12 @@ pub fn gemini(model: &Model, _: Release) -> Cli {
             "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'\npriority = 999".into(),
         )),
         sessions: &[".gemini/tmp"],
+        hides_shell_output: release == Release::Oldest,
         ..Cli::default()
     }
 }
 
-pub fn kimi(model: &Model, _: Release) -> Cli {
+pub fn kimi(model: &Model, release: Release) -> Cli {
     let settings = format!(
         "default_model = 'other'\ndefault_permission_mode = 'auto'\n\
          [providers.mock]\ntype = 'openai'\nbase_url = '{}/v1'\napi_key = 'dummy'\n\
@@ -208,6 +212,7 @@ pub fn kimi(model: &Model, _: Release) -> Cli {
         env: vec![("KIMI_DISABLE_TELEMETRY", "1".into())],
         settings: vec![(".kimi-code/config.toml", settings)],
         sessions: &[".kimi-code/sessions"],
+        silent_retries: if release == Release::Oldest { 5 } else { 0 },
         ..Cli::default()
     }
 }

@@ -53,7 +53,8 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     let mut next = chat.clone();
     let frames = offer(&it).with("messages", next.say("@@tool second").0.clone()).stream().rest();
     assert!(frames.iter().all(|frame| frame.data["bridge"].is_null()), "{frames:?}");
-    next.0.push(json!({ "role": "assistant", "tool_calls": frames[0].delta()["tool_calls"] }));
+    let calls = frames.iter().find_map(|frame| frame.delta().get("tool_calls"));
+    next.0.push(json!({ "role": "assistant", "tool_calls": calls }));
     let picture = json!({ "type": "image_url", "image_url": format!("data:image/png;base64,{PIXEL}") });
     let long = json!([{ "type": "text", "text": format!("{}the-end", "word ".repeat(6000)) }, picture]);
     assert!(next.carry_out(|_, _| long.clone()).send(offer(&it)).resumed());

@@ -22,7 +22,8 @@ pub fn a_shell_tool_runs_in_the_sessions_directory(prepared: Prepared) {
     };
     assert!(used.to_string().contains("touch made") && used["id"] == result["id"], "{used}");
     assert!(
-        result["output"].as_str().unwrap().contains("MARK-42") && result["is_error"] == false,
+        result["output"].as_str().unwrap().contains("MARK-42") != it.cli.hides_shell_output
+            && result["is_error"] == false,
         "{result}"
     );
 
