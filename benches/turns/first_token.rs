@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use crate::clis::{self, Cli};
+use crate::clis::{self, Cli, Describe};
 use crate::http::Connection;
 use crate::support::{Bridge, Model, Release, Setup, installed};
 use crate::{median, millis, row, settle};
@@ -52,9 +52,7 @@ pub fn of_claude() {
 pub fn of_acp_agents() {
     let gemini = ["--skip-trust", "--output-format=stream-json", "--model=gemini-2.5-pro", "--prompt"];
     let opencode = ["run", "--format=json", "--model=mock/scripted", "--title=t"];
-    for (describe, one_shot) in
-        [(clis::gemini as fn(&Model, Release) -> Cli, gemini), (clis::opencode, opencode)]
-    {
+    for (describe, one_shot) in [(clis::gemini as Describe, gemini), (clis::opencode, opencode)] {
         let Some(bench) = Bench::start(describe) else { return };
         let one_shot = [&one_shot[..], &[PROMPT]].concat();
         let [cold, new] = medians(10, || [bench.cold(&one_shot), bench.through_the_bridge(None)]);
@@ -74,7 +72,7 @@ fn ratio(measure: &str, ours: f64, cold: f64, target: f64) {
 }
 
 impl Bench {
-    fn start(describe: fn(&Model, Release) -> Cli) -> Option<Self> {
+    fn start(describe: Describe) -> Option<Self> {
         let model = Model::start()?;
         let cli = describe(&model, Release::Pinned);
         let [program, node] = [&format!("node_modules/.bin/{}", cli.program), "bin/node"].map(installed);

@@ -18,8 +18,11 @@ use crate::turn::{Endpoint, Failure, FailureKind, Finish, Transport, Turn, Usage
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@ampcode/cli"),
-    oldest: Some(Version(0, 0, 0)),
-    probes: &[Probe { reads_stderr: true, ..Probe::command(&["usage"], read_login) }],
+    oldest: Some(Version(0, 0, 1777897475)),
+    probes: &[
+        Probe { reads_stderr: true, ..Probe::command(&["usage"], read_login) },
+        Probe::command(&["--help"], read_modes),
+    ],
     models: &["medium", "low", "high", "ultra"],
     login_args: "login",
     state_dirs: &[".config/amp", ".local/share/amp"],
@@ -31,6 +34,9 @@ pub const DESCRIPTION: Description = Description {
 const SUPPORTS: Supports =
     Supports { usage: Counting::Reported, mcp: &[Transport::Stdio, Transport::Http], ..Supports::TEXT_ALONE };
 
+/// The first version that is known to archive a thread when its turn ends.
+const ARCHIVES: Version = Version(0, 0, 1784106548);
+
 /// After this line it prints a URL that holds a login token, and waits.
 const LOGGED_OUT: &str = "No API key found";
 
@@ -40,7 +46,9 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let mut startup = match resume {
         Some(thread) => Startup::new(&["threads", "continue", thread], amp),
         // An archived thread cannot be continued.
-        None if !launch.is_one_off => Startup::new(&["--no-archive-after-execute"], amp),
+        None if !launch.is_one_off && !launch.is_before(ARCHIVES) => {
+            Startup::new(&["--no-archive-after-execute"], amp)
+        }
         None => Startup::new(&[], amp),
     };
     startup.args.extend(["--no-ide", "--no-color", "--stream-json-thinking"].map(String::from));
@@ -78,6 +86,16 @@ fn read_login(line: &str, findings: &mut Findings) -> Next {
     }
     findings.login = Login::Missing;
     Next::Enough
+}
+
+/// They have changed from one version to another.
+fn read_modes(line: &str, findings: &mut Findings) -> Next {
+    if let Some((modes, _)) =
+        line.split_once("Set the agent mode (").and_then(|(_, rest)| rest.split_once(')'))
+    {
+        findings.models = modes.split(", ").filter(|mode| !mode.contains(' ')).map(String::from).collect();
+    }
+    Next::More
 }
 
 #[derive(Default)]

@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::{Launch, Probe, Start, Startup, Version};
+use super::launch::StartupFn;
+use super::{Launch, Probe, Version};
 use crate::config::Env;
-use crate::turn::{Failure, Format, Image, McpServer, Message, Part, Transport, Turn};
+use crate::turn::{Format, Image, McpServer, Message, Part, Transport, Turn};
 
 /// What a CLI's own limit is raised past, where it has a setting.
 pub(super) const MAX_RESULT_BYTES: usize = 400_000;
@@ -23,7 +24,7 @@ pub struct Description {
 
     /// Used where the harness's environment is silent.
     pub default_env: &'static [(&'static str, &'static str)],
-    pub startup: fn(&Start<'_>) -> Result<Startup, Failure>,
+    pub startup: StartupFn,
     /// Asked in turn, after its version. With neither, being installed counts as ready.
     pub probes: &'static [Probe],
     /// Listed until a probe finds some.
@@ -183,11 +184,7 @@ impl ProjectCode {
 
 impl Description {
     /// What a description need not say.
-    pub(super) const fn of(
-        program: Program,
-        startup: fn(&Start<'_>) -> Result<Startup, Failure>,
-        supports: Supports,
-    ) -> Self {
+    pub(super) const fn of(program: Program, startup: StartupFn, supports: Supports) -> Self {
         Self {
             program,
             install: Install::Unknown,

@@ -38,6 +38,8 @@ pub struct Start<'a> {
     pub relay: &'a [String],
 }
 
+pub(super) type StartupFn = fn(&Start<'_>) -> Result<Startup, Failure>;
+
 /// A CLI process to start, and the driver for it.
 pub struct Startup {
     /// Added to the launch's command.

@@ -2,14 +2,14 @@
 
 use serde_json::Value;
 
-use super::{Start, Startup, Version};
-use crate::turn::Failure;
+use super::Version;
+use super::launch::StartupFn;
 
 /// One run of a CLI.
 #[derive(Clone, Copy)]
 pub struct Probe {
     /// Starts it as for a turn, with `args` added. A CLI that fails such a probe is not ready.
-    pub as_for_a_turn: Option<fn(&Start<'_>) -> Result<Startup, Failure>>,
+    pub as_for_a_turn: Option<StartupFn>,
     pub args: &'static [&'static str],
     /// An older CLI is not asked.
     pub since: Option<Version>,
@@ -67,7 +67,7 @@ impl Probe {
     }
 
     pub const fn turn(
-        startup: fn(&Start<'_>) -> Result<Startup, Failure>,
+        startup: StartupFn,
         input: fn() -> Vec<Value>,
         read: fn(&str, &mut Findings) -> Next,
     ) -> Self {

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::{Bridge, Model, Setup, eventually, installed, test_tool, text_of};
+use crate::support::{Bridge, Model, Release, Setup, eventually, installed, test_tool, text_of};
 
 fn stand_in() -> Bridge {
     Bridge::start(&format!("[harnesses.amp]\ncommand = [{:?}]", test_tool("amp_stand_in.sh")))
@@ -12,15 +12,22 @@ fn stand_in() -> Bridge {
 
 #[test]
 fn logged_out_is_told_at_once_and_its_login_token_goes_nowhere() {
-    let (Some(amp), Some(service)) = (installed("node_modules/.bin/amp"), Model::start()) else { return };
+    Release::under_test().into_iter().for_each(is_logged_out);
+}
+
+fn is_logged_out(release: Release) {
+    let (Some(amp), Some(service)) = (release.program("amp"), Model::start()) else { return };
+    let Some(node) = installed("bin/node") else { return };
     let setup =
         Setup::new(&format!("[harnesses.amp]\ncommand = [{amp:?}]\n[health]\nprobe_timeout_ms = 120000"));
+    let setup = setup.env("PATH", format!("{}:/usr/bin:/bin", node.parent().unwrap().display()));
     let bridge = setup.env("AMP_URL", &service.url).env("RUST_LOG", "trace").start();
     let health = &bridge.get("/health?force=1").body["backends"][0];
     assert_eq!([&health["harness"], &health["reason"]], ["amp", "logged_out"], "{health}");
 
     let mcp = json!({ "mcpServers": { "a": { "command": "true" } } });
-    let reply = bridge.chat("amp/low", "hi").session("s").with("mcp", mcp).send();
+    let model = if release == Release::Oldest { "amp/rush" } else { "amp/low" };
+    let reply = bridge.chat(model, "hi").session("s").with("mcp", mcp).send();
     assert!(reply.error(502, "not_logged_in").contains("amp login"));
     assert!(!reply.text.contains("authToken") && !bridge.setup.read("log").contains("authToken"));
     eventually("only the worker is left", || bridge.setup.processes().len() == 1);

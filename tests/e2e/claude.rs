@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::support::{
-    Bridge, Call, HELD_TEXT, Model, PIXEL, Setup, eventually, is_alive, parent_of, text_of,
+    Bridge, Call, HELD_TEXT, Model, PIXEL, Release, Setup, eventually, is_alive, parent_of, text_of,
 };
 
 fn start_with(settings: &str, adjust: impl FnOnce(Setup) -> Setup) -> Option<(Bridge, Model)> {
@@ -16,6 +16,14 @@ fn start_with(settings: &str, adjust: impl FnOnce(Setup) -> Setup) -> Option<(Br
 
 fn start(settings: &str) -> Option<(Bridge, Model)> {
     start_with(settings, |setup| setup)
+}
+
+fn on_each_release(test: fn(Bridge, Model)) {
+    for program in Release::under_test().into_iter().filter_map(|release| release.program("claude")) {
+        if let Some((bridge, model)) = start_with("", |setup| setup.env("CLAUDE_BIN", program)) {
+            test(bridge, model);
+        }
+    }
 }
 
 fn turn(bridge: &Bridge, text: &str) -> Call {
@@ -55,42 +63,45 @@ fn a_turn_finishes_with_no_daemon_and_the_session_outlives_both_processes() {
 
 #[test]
 fn one_process_serves_a_conversation_across_changes_of_model_and_effort() {
-    let Some((bridge, model)) = start("") else { return };
-    let settings = bridge.setup.write(".claude/settings.json", "{}");
-    turn(&bridge, "MARK-one").send().answer();
-    let process = claude_pid(&bridge);
-    assert!(model.last_request()["model"].as_str().unwrap().contains("sonnet"));
+    on_each_release(|bridge, model| {
+        let settings = bridge.setup.write(".claude/settings.json", "{}");
+        turn(&bridge, "MARK-one").send().answer();
+        let process = claude_pid(&bridge);
+        assert!(model.last_request()["model"].as_str().unwrap().contains("sonnet"));
 
-    let second =
-        bridge.chat("bridge/claude-code/opus", "@@recall").session("s").with("effort", "minimal").send();
-    assert_eq!((second.answer(), claude_pid(&bridge)), ("recall: MARK-one", process));
-    let request = model.last_request();
-    assert!(request["model"].as_str().unwrap().contains("opus"));
-    assert_eq!(request["output_config"]["effort"], "low");
+        let second =
+            bridge.chat("bridge/claude-code/opus", "@@recall").session("s").with("effort", "minimal").send();
+        assert_eq!((second.answer(), claude_pid(&bridge)), ("recall: MARK-one", process));
+        let request = model.last_request();
+        assert!(request["model"].as_str().unwrap().contains("opus"));
+        assert_eq!(request["output_config"]["effort"], "low");
 
-    let usage = &second.body["usage"];
-    assert_eq!([&usage["prompt_tokens"], &usage["completion_tokens"]], [11, 7]);
-    assert!(usage["cost"].as_f64().unwrap() > 0.0 && usage.get("estimated").is_none());
-    assert_eq!(fs::read_to_string(settings).unwrap(), "{}");
+        let usage = &second.body["usage"];
+        assert_eq!([&usage["prompt_tokens"], &usage["completion_tokens"]], [11, 7]);
+        assert!(usage["cost"].as_f64().unwrap() > 0.0 && usage.get("estimated").is_none());
+        assert_eq!(fs::read_to_string(settings).unwrap(), "{}");
+    });
 }
 
 #[test]
 fn an_answer_whose_stream_breaks_is_neither_cut_short_nor_doubled() {
-    let Some((bridge, _model)) = start("") else { return };
-    for how in ["error", "eof"] {
-        for (verb, streamed) in [("break", "a b c "), ("waver", "x y \n\na b c ")] {
-            let run = format!("{verb}-{how}");
-            let frames = turn(&bridge, &format!("@@{verb} {how}")).run(&run).stream().rest();
-            assert_eq!(
-                (text_of(&frames).as_str(), bridge.result(&run).answer()),
-                (streamed, "a b c "),
-                "{run}"
-            );
-            let retracts =
-                frames.iter().any(|frame| frame.data["bridge"] == json!({ "type": "retract", "bytes": 4 }));
-            assert_eq!(retracts, verb == "waver");
+    on_each_release(|bridge, _model| {
+        for how in ["error", "eof"] {
+            for (verb, streamed) in [("break", "a b c "), ("waver", "x y \n\na b c ")] {
+                let run = format!("{verb}-{how}");
+                let frames = turn(&bridge, &format!("@@{verb} {how}")).run(&run).stream().rest();
+                assert_eq!(
+                    (text_of(&frames).as_str(), bridge.result(&run).answer()),
+                    (streamed, "a b c "),
+                    "{run}"
+                );
+                let retracts = frames
+                    .iter()
+                    .any(|frame| frame.data["bridge"] == json!({ "type": "retract", "bytes": 4 }));
+                assert_eq!(retracts, verb == "waver");
+            }
         }
-    }
+    });
 }
 
 #[test]

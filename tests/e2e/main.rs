@@ -39,9 +39,10 @@ mod support;
 mod systemd;
 mod terminal;
 mod upstreams;
+mod versions;
 mod without_usr;
 mod workers;
 
 fn main() -> std::process::ExitCode {
-    runner::run(conformance::trials())
+    runner::run(conformance::trials().into_iter().chain(systemd::jobs::trials()))
 }

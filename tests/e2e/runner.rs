@@ -6,23 +6,25 @@ use std::{panic, thread};
 
 use libtest_mimic::{Arguments, Completion, Trial};
 
-use crate::support::take_skip;
+use crate::support::{Release, take_skip};
 
 pub struct Test {
     pub path: &'static str,
     pub run: fn(),
-    /// It repeats a covered path on another CLI, and so runs only with `--include-ignored`.
+    /// It repeats a covered path on another CLI, and so runs only with `scripts/test --all`.
     pub is_long: bool,
 }
 
 inventory::collect!(Test);
 
-pub fn run(generated: Vec<Trial>) -> ExitCode {
+pub fn run(generated: impl Iterator<Item = Trial>) -> ExitCode {
     let mut arguments = Arguments::from_args();
     // A test spends part of its time waiting for a CLI's own timers.
     arguments.test_threads.get_or_insert(thread::available_parallelism().map_or(1, usize::from) + 1);
+    arguments.include_ignored |= std::env::var_os("CLI_BRIDGE_TEST_ALL").is_some();
     let declared = inventory::iter::<Test>
         .into_iter()
+        .filter(|_| Release::under_test().contains(&Release::Pinned))
         .map(|test| trial(test.path.trim_start_matches("e2e::").into(), test.is_long, test.run));
     let mut trials = Vec::from_iter(declared.chain(generated));
     trials.sort_by(|one, other| one.name().cmp(other.name()));

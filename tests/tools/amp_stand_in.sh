@@ -2,7 +2,7 @@
 # Stands in for Amp, which cannot run without an account. The prompt's last word names a file of
 # tests/fixtures/amp to print. Each turn's arguments, prompt and MCP servers are logged in $HOME/turns.
 case $1 in
-  --version | usage) echo 0.0.0 && exit ;;
+  --version | --help | usage) echo 0.0.1790142911 && exit ;;
   threads) [ -e "$HOME/thread" ] || { echo "Error: Thread not found" >&2 && exit 1; } ;;
 esac
 prompt=$(cat)

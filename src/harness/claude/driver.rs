@@ -10,7 +10,7 @@ use super::output::{
 use crate::harness::driver::schema_slot;
 use crate::harness::json::{Text, part};
 use crate::harness::second_try::SecondTry;
-use crate::harness::{Driver, FUNCTION_SERVER, Launch, Step, Toolbox, prompt};
+use crate::harness::{Driver, FUNCTION_SERVER, Start, Step, Toolbox, prompt};
 use crate::turn::{
     self, Effort, Event, FailureKind, Format, Function, Image, Part, Permissions, Timestamp, Turn,
 };
@@ -33,6 +33,8 @@ pub struct Claude {
     /// Requests that were sent and not yet answered, with their ids. A prompt waits for them all.
     unanswered: VecDeque<(String, Control)>,
     requests_sent: u64,
+    /// Of the session so far. A resumed one may have brought a cost along.
+    total_cost: Option<f64>,
     turn: Option<ActiveTurn>,
 }
 
@@ -53,6 +55,8 @@ struct ActiveTurn {
     interrupted: bool,
     /// Whether the block that the next `assistant` line repeats has already come as deltas.
     streamed: bool,
+    /// The id of the message whose stream has begun and not ended.
+    streaming: Option<String>,
     second_try: SecondTry,
     calls: Calls,
     complaint: Option<String>,
@@ -136,7 +140,10 @@ impl Driver for Claude {
 }
 
 impl Claude {
-    pub fn new(launch: &Launch, mcp_servers: Map<String, Value>, first: &Turn) -> Self {
+    pub fn new(
+        &Start { launch, resume, turn: first, .. }: &Start<'_>,
+        mcp_servers: Map<String, Value>,
+    ) -> Self {
         Self {
             tools: launch.tools.clone(),
             interprets_prompts: launch.is_before(super::COMPOSED_PROMPTS),
@@ -148,6 +155,7 @@ impl Claude {
             effort: None,
             unanswered: VecDeque::new(),
             requests_sent: 0,
+            total_cost: resume.is_none().then_some(0.0),
             turn: None,
         }
     }
@@ -255,8 +263,11 @@ impl Claude {
     }
 
     fn on_result(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
+        let result = serde_json::from_slice::<TurnResult>(bytes);
+        let cost_before =
+            std::mem::replace(&mut self.total_cost, result.as_ref().ok().and_then(|it| it.total_cost_usd));
         let Some(turn) = self.turn.as_mut().filter(|turn| !turn.queued) else { return };
-        let last = match serde_json::from_slice::<TurnResult>(bytes) {
+        let last = match result {
             Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
             Ok(result) if result.is_lost_session() => Step::SessionLost,
             Ok(result) if result.is_error && turn.interrupted => Step::Interrupted,
@@ -268,7 +279,7 @@ impl Claude {
                 steps.extend(turn.second_try.settle().map(Step::Event));
                 steps
                     .extend(result.structured_output.as_ref().map(|json| Step::Structured(json.to_string())));
-                Step::Done { finish: result.finish(), usage: result.usage() }
+                Step::Done { finish: result.finish(), usage: result.usage(cost_before) }
             }
         };
         self.end(last, steps);
@@ -297,11 +308,18 @@ impl ActiveTurn {
             }
             ("stream_event", _) => {
                 if let Some(AbandonedBlocks { from_block_index }) = part(line.abandoned_blocks) {
-                    self.second_try.drop_blocks_from(from_block_index);
-                    self.streamed = false;
-                    self.calls.end_message(steps);
+                    self.abandon(from_block_index, steps);
                 }
-                if let Some(event) = part(line.event) {
+                if let Some(event) = part::<StreamEvent<'_>>(line.event) {
+                    match event.kind {
+                        "message_start" => {
+                            let id = part::<Message<'_>>(event.message).and_then(|message| message.id);
+                            self.abandon_unless_streaming(id.as_ref(), steps);
+                            self.streaming = id;
+                        }
+                        "message_stop" => self.streaming = None,
+                        _ => {}
+                    }
                     self.calls.on_stream_event(&event, steps);
                     self.on_stream_event(event, steps);
                 }
@@ -317,6 +335,19 @@ impl ActiveTurn {
                     part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
             }
             _ => {}
+        }
+    }
+
+    fn abandon(&mut self, first_block: u64, steps: &mut Vec<Step>) {
+        self.second_try.drop_blocks_from(first_block);
+        (self.streamed, self.streaming) = (false, None);
+        self.calls.end_message(steps);
+    }
+
+    /// An older CLI says nothing of a broken stream, and just goes on to the message of this id.
+    fn abandon_unless_streaming(&mut self, id: Option<&String>, steps: &mut Vec<Step>) {
+        if self.streaming.as_ref().zip(id).is_some_and(|(streaming, id)| streaming != id) {
+            self.abandon(0, steps);
         }
     }
 
@@ -338,6 +369,7 @@ impl ActiveTurn {
         functions: &[Function],
         steps: &mut Vec<Step>,
     ) {
+        self.abandon_unless_streaming(message.id.as_ref().filter(|_| from_model), steps);
         // After a broken stream the CLI asks again without streaming, and the text comes only here.
         let is_news = from_model && !std::mem::take(&mut self.streamed);
         let is_news = is_news && message.model.as_deref() != Some("<synthetic>");

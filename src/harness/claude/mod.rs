@@ -96,7 +96,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let mut shield = Shield::default();
     let servers =
         launch.tools.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server, &mut shield)));
-    let driver = driver::Claude::new(launch, Map::from_iter(servers), turn);
+    let driver = driver::Claude::new(start, Map::from_iter(servers));
     let mut startup = Startup { env: shield.env, ..Startup::new(ARGS, driver) };
     startup.args.extend(shared_args(launch, turn));
     if launch.tools.has_functions() {

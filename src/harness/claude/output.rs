@@ -70,6 +70,7 @@ pub struct Delta {
 
 #[derive(Deserialize)]
 pub struct Message<'a> {
+    pub id: Option<String>,
     pub model: Option<String>,
     #[serde(borrow)]
     pub content: Vec<Block<'a>>,
@@ -164,7 +165,9 @@ pub struct TurnResult {
     startup_failure_reason: Option<String>,
     /// This turn's, unlike `total_cost_usd` and `modelUsage`.
     usage: Option<Tokens>,
-    model_usage_since_last_result: BTreeMap<String, ModelUsage>,
+    model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
+    /// Of the whole session.
+    pub total_cost_usd: Option<f64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -212,9 +215,13 @@ impl TurnResult {
         }
     }
 
-    pub fn usage(&self) -> Option<Usage> {
-        let costs = self.model_usage_since_last_result.values().filter_map(|model| model.cost_usd);
-        let cost_usd = costs.reduce(|sum, cost| sum + cost).filter(|sum| sum.is_finite());
+    /// `cost_before` is the last total, if that is known. An older CLI gives only totals.
+    pub fn usage(&self, cost_before: Option<f64>) -> Option<Usage> {
+        let cost_usd = match &self.model_usage_since_last_result {
+            Some(models) => models.values().filter_map(|model| model.cost_usd).reduce(|sum, cost| sum + cost),
+            None => self.total_cost_usd.zip(cost_before).map(|(total, before)| (total - before).max(0.0)),
+        };
+        let cost_usd = cost_usd.filter(|sum| sum.is_finite());
         Some(Usage { cost_usd, ..self.usage.as_ref()?.usage() })
     }
 

@@ -42,6 +42,8 @@ pub struct Cli {
     pub refuses_variables_in_headers: bool,
 }
 
+pub type Describe = fn(&Model, Release) -> Cli;
+
 const TOUCH: &str = "touch ~/ran";
 
 fn hooks(event: &str) -> Value {

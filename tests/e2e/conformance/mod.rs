@@ -14,8 +14,8 @@ mod turns;
 use libtest_mimic::Trial;
 
 use crate::runner::trial;
-use crate::support::{Model, Release};
-use clis::Cli;
+use crate::support::Release;
+use clis::Describe;
 use subject::{Prepared, Subject};
 
 /// On which CLIs a case runs outside the long tier. Each has every one that the next has.
@@ -58,7 +58,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
 ];
 
 /// With the least reach that includes each.
-const CLIS: &[Named<fn(&Model, Release) -> Cli>] = named![
+const CLIS: &[Named<Describe>] = named![
     One: clis::claude,
     All: clis::claudish,
     Main: clis::codex,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use super::clis::Cli;
+use super::clis::{Cli, Describe};
 use crate::support::{Bridge, Call, Engine, Model, POOL, Release, Setup, eventually, installed};
 
 pub struct Prepared {
@@ -77,7 +77,7 @@ impl Prepared {
 }
 
 impl Subject {
-    pub fn prepare(describe: fn(&Model, Release) -> Cli, release: Release) -> Option<Prepared> {
+    pub fn prepare(describe: Describe, release: Release) -> Option<Prepared> {
         let model = Model::start()?;
         let cli = describe(&model, release);
         let [program, node] = [release.program(cli.program), installed("bin/node")];

@@ -3,20 +3,15 @@
 use serde_json::json;
 
 use super::invocation;
-use crate::support::{Client, HELD_TEXT, NixGuest, nix_example};
-
-const AS_ME: &str = NixGuest::AS_ME;
+use crate::support::{AS_ME, Client, HELD_TEXT, NixGuest, nix_example};
 
 #[test]
 fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
     let Some(guest) = NixGuest::boot() else { return };
-    // What logind would start, having made this directory for its own sandbox.
-    let manager = "[Service]\nType=notify\nUser=me\nDelegate=yes\nRuntimeDirectory=user/1000\n\
-                   Environment=XDG_RUNTIME_DIR=/run/user/1000\nExecStart=/usr/lib/systemd/systemd --user";
-    guest.write("/etc/systemd/system/manager.service", manager);
     guest.write("/home/me/.secrets/cli-bridge", "sesame");
     guest.write("/home/me/.secrets/claude", "OWN=claudes");
-    guest.run("mkdir -p /run/systemd/unit-root; chown -R me /etc/secrets; systemctl start manager");
+    guest.run("chown -R me /etc/secrets");
+    guest.start_user_manager();
     let switch = |more: &str| {
         let claude = r#"nixpkgs.config.allowUnfreePredicate = _: true; home.sessionVariables.LOGIN = "$HOME";
                         services.cli-bridge.harnesses.claude.environmentFile = "/home/me/.secrets/claude";"#;

@@ -5,7 +5,8 @@ use std::fs;
 use serde_json::json;
 
 use super::invocation;
-use crate::support::{Engine, HELD_TEXT, NixGuest, nix_example, own_port};
+use crate::support::{Engine, HELD_TEXT, NixGuest, Release, nix_example, own_port};
+use crate::systemd::jobs;
 
 const BEARER: &str = r#"services.cli-bridge.bearerFile = "/etc/secrets/bearer";"#;
 
@@ -43,6 +44,15 @@ fn the_readmes_example_serves_both_clis_and_a_switch_loses_no_turn() {
     guest.model.release();
     assert_eq!(guest.result("r").answer(), HELD_TEXT);
     assert!(guest.connect().turn("echo $kept").contains("42"));
+}
+
+#[test]
+fn the_readmes_example_works_on_the_oldest_clis() {
+    let Some(guest) = NixGuest::boot_with_clis(&format!("{}/.bin", Release::Oldest.modules())) else {
+        return;
+    };
+    guest.switch_to_readme("");
+    ["claude", "codex"].iter().for_each(|cli| jobs::do_each(&guest, &guest.model, cli));
 }
 
 #[test]

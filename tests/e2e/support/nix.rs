@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::process::Command;
 
-use super::{Guest, Model, installed, passes, unavailable};
+use super::{AS_ME, Guest, Model, installed, passes, unavailable};
 
 const SOURCES: [&str; 6] = ["Cargo.toml", "flake.nix", "nix", "nixos-module", "systemd", "tests/tools/nix"];
 const SWITCH: &str = "bash /opt/source/tests/tools/nix/switch.sh";
@@ -16,7 +16,7 @@ const NIX_SETTINGS: &str = "substituters =\nflake-registry = /etc/nix/empty.json
 /// The `lib` directory of a nixpkgs, if there is a Nix to use it with.
 pub fn nixpkgs_lib() -> Option<String> {
     if !Path::new("/usr/bin/nix-build").exists() {
-        return unavailable("Nix is not installed; run scripts/check-nix");
+        return unavailable("Nix is not installed; run scripts/test");
     }
     let named = std::env::var("NIXPKGS_LIB").ok().filter(|lib| !lib.is_empty());
     named.or_else(|| unavailable("set NIXPKGS_LIB to the lib of a nixpkgs, which scripts/nixpkgs-lib prints"))
@@ -36,8 +36,6 @@ pub struct NixGuest {
 }
 
 impl NixGuest {
-    pub const AS_ME: &str =
-        "setpriv --reuid me --regid me --clear-groups env HOME=/home/me XDG_RUNTIME_DIR=/run/user/1000";
     /// Points the CLIs at the model.
     pub const ENV_FILE: &str = "/etc/secrets/env";
 
@@ -78,7 +76,7 @@ impl NixGuest {
     /// The same for the Home Manager of `me`, whose systemd must be running.
     pub fn switch_home(&self, modules: &[&str]) {
         let home = self.build("home", modules);
-        self.run(&format!("{} {SWITCH} --user /home/me/.generation {home}", Self::AS_ME));
+        self.run(&format!("{AS_ME} {SWITCH} --user /home/me/.generation {home}"));
     }
 
     fn build(&self, kind: &str, modules: &[&str]) -> String {

@@ -4,6 +4,7 @@ mod debugging;
 mod failed_starts;
 mod finding;
 mod installing;
+pub mod jobs;
 mod nix;
 mod restarts;
 mod sandbox;

@@ -3,6 +3,7 @@
 mod images;
 mod providers;
 mod sandbox;
+mod tls;
 
 use std::thread;
 
