@@ -19,8 +19,10 @@ jobs:
           node-version: 24
       # Codex's sandbox and the user units need user namespaces.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      # As a step of its own, so that a failed download does not just skip the Nix modules' tests.
+      - run: lib=$(scripts/nixpkgs-lib) && echo "NIXPKGS_LIB=$lib" >>"$GITHUB_ENV"
       # Booting systemd needs root.
-      - run: sudo env "PATH=$PATH" "CARGO_HOME=$HOME/.cargo" "RUSTUP_HOME=$HOME/.rustup" .ci/run
+      - run: sudo env "NIXPKGS_LIB=$NIXPKGS_LIB" "PATH=$PATH" "CARGO_HOME=$HOME/.cargo" "RUSTUP_HOME=$HOME/.rustup" .ci/run
 
   flake:
     runs-on: ubuntu-24.04

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::notify;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A daemon that lasted this long had started, whatever ended it.
+/// A daemon that served this long had started, whatever ended it.
 const HEALTHY_LIFE: Duration = Duration::from_secs(30);
 
 /// The note of this start, in the unit's runtime directory. Only a start that fails leaves it behind.
@@ -27,7 +27,7 @@ struct Start {
     /// How many in a row had failed before it.
     failures: u32,
     /// On the monotonic clock.
-    at: Duration,
+    ready_at: Option<Duration>,
     refusal: Option<String>,
 }
 
@@ -54,9 +54,14 @@ impl BackOff {
             notify::refused(&format!("{why} ({next})"));
             std::thread::sleep(pause);
         }
-        let this = Self { file, start: Start { failures, at: now(), refusal: None } };
+        let this = Self { file, start: Start { failures, ready_at: None, refusal: None } };
         this.save();
         Some(this)
+    }
+
+    pub fn note_ready(&mut self) {
+        self.start.ready_at = Some(now());
+        self.save();
     }
 
     /// With no refusal, the daemon was told to stop.
@@ -78,7 +83,8 @@ impl BackOff {
 impl Start {
     /// With itself, given that it has just failed.
     fn failures_by(&self, now: Duration) -> u32 {
-        if now.saturating_sub(self.at) < HEALTHY_LIFE { self.failures.saturating_add(1) } else { 1 }
+        let ran_well = self.ready_at.is_some_and(|at| now.saturating_sub(at) >= HEALTHY_LIFE);
+        if ran_well { 1 } else { self.failures.saturating_add(1) }
     }
 }
 
@@ -103,7 +109,8 @@ mod tests {
 
     #[test]
     fn a_daemon_that_has_run_well_starts_a_new_count() {
-        let start = Start { failures: 6, at: Duration::from_secs(100), refusal: None };
+        let start = Start { failures: 6, ready_at: Some(Duration::from_secs(100)), refusal: None };
         assert_eq!([101, 129, 130].map(|now| start.failures_by(Duration::from_secs(now))), [7, 7, 1]);
+        assert_eq!(Start { ready_at: None, ..start }.failures_by(Duration::MAX), 7);
     }
 }

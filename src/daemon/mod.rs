@@ -40,9 +40,10 @@ use state_dir::StateDir;
 pub fn run(flags: &Flags) -> Result<()> {
     process::forbid_inspection().context("cannot protect the daemon's memory")?;
     // Many that serve standard input may share a runtime directory.
-    let back_off = if flags.stdio { None } else { BackOff::wait() };
+    let mut back_off = if flags.stdio { None } else { BackOff::wait() };
     let mut inherited = Inherited::default();
-    let served = inherited.take_from_environment().and_then(|()| load_and_serve(flags, &inherited));
+    let served =
+        inherited.take_from_environment().and_then(|()| load_and_serve(flags, &inherited, back_off.as_mut()));
     let refusal = served.as_ref().err().map(|error| format!("{error:#}"));
     if let Some(why) = &refusal {
         notify::refused(why);
@@ -54,7 +55,7 @@ pub fn run(flags: &Flags) -> Result<()> {
     served
 }
 
-fn load_and_serve(flags: &Flags, inherited: &Inherited) -> Result<()> {
+fn load_and_serve(flags: &Flags, inherited: &Inherited, back_off: Option<&mut BackOff>) -> Result<()> {
     let mut settings = Settings::load(flags)?;
     for dir in settings.workspaces.iter().filter(|_| settings.units.are_in_use()) {
         if let Err(why) = process::check_dir(dir, process::Access::Write) {
@@ -67,14 +68,14 @@ fn load_and_serve(flags: &Flags, inherited: &Inherited) -> Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let served = match flags.stdio {
         true => runtime.block_on(stdio::serve(settings)),
-        false => runtime.block_on(serve(settings, inherited)),
+        false => runtime.block_on(serve(settings, inherited, back_off)),
     };
     // Nothing needs finishing: whatever was accepted is in the store, and its worker goes on.
     runtime.shutdown_background();
     served
 }
 
-async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
+async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut BackOff>) -> Result<()> {
     let mut stop = StopSignals::listen()?;
 
     // Whatever can refuse to start comes before anything is written.
@@ -130,6 +131,9 @@ async fn serve(settings: Settings, inherited: &Inherited) -> Result<()> {
     banner::upstreams(&upstreams);
     let address = http_listeners.iter().find_map(http::Listener::tcp_address);
     tokio::spawn(banner::harnesses(Arc::clone(&readiness), address, guards.has_bearer()));
+    if let Some(back_off) = back_off {
+        back_off.note_ready();
+    }
     notify::ready(Arc::clone(&runs), Arc::clone(&terminals), store);
     let stalled = settings.http.stalled_client.get();
     let api = Arc::new(Api {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::State;
 use super::site::{Site, Trouble};
 use crate::cached::Cached;
 use crate::harness::{Findings, Probe, Version};
@@ -33,20 +34,22 @@ impl Installed {
         Self(Cached::new(None))
     }
 
-    /// For a turn, which waits only if the CLI has been replaced, or was too old.
-    pub async fn version(&self, site: &Site) -> Option<Version> {
-        let number = |known: &Known| Version::find_in(known.answer.as_ref().ok()?.as_deref()?);
+    /// For a turn, which waits only if the CLI has been replaced, was too old, or failed to answer.
+    pub async fn version(&self, site: &Site) -> Result<Option<Version>, Trouble> {
+        let number = |answer: Option<String>| Version::find_in(&answer?);
         let build = Build::of(site).await;
-        let is_usable =
-            |known: &Arc<Known>| known.build == build && site.harness.too_old(number(known)).is_none();
-        let Some(known) = self.0.get().filter(is_usable) else {
-            return Version::find_in(&self.ask_afresh(site).await.ok()??);
-        };
-        // In a container it would run beside the turn, which kills what it does not know.
-        if site.container.is_none() {
-            self.0.renew(false, ask(site.clone()));
+        let known =
+            self.0.get().filter(|known| known.build == build).map(|known| known.answer.clone().map(number));
+        match known {
+            Some(Ok(version)) if site.harness.too_old(version).is_none() => {
+                // In a container it would run beside the turn, which kills what it does not know.
+                if site.container.is_none() {
+                    self.0.renew(false, ask(site.clone()));
+                }
+                Ok(version)
+            }
+            _ => self.ask_afresh(site).await.map(number),
         }
-        number(&known)
     }
 
     pub async fn ask_afresh(&self, site: &Site) -> Answer {
@@ -58,7 +61,11 @@ impl Installed {
                 return known.answer.clone();
             }
         }
-        Ok(None)
+        Err(Trouble {
+            state: State::Broken,
+            detail: "it is being replaced".into(),
+            last_words: String::new(),
+        })
     }
 
     /// The next turn asks again.

@@ -89,7 +89,17 @@ impl Readiness {
             return Ok(());
         };
         let site = Site { container, ..known.site(launch.command.clone(), self.settings, self.dir.clone()) };
-        let version = known.installed.version(&site).await;
+        let version = match known.installed.version(&site).await {
+            // Some versions would ignore the limit.
+            Err(trouble) if launch.tools.is_limited() => {
+                let why = format!(
+                    "{harness}: its tools cannot be limited while its version is unknown: {}",
+                    trouble.detail
+                );
+                return Err(Failure::new(FailureKind::CliMissing, why));
+            }
+            version => version.unwrap_or_default(),
+        };
         let verdict = known.probed.get();
         if verdict.state != State::Checking && verdict.findings.version_number() != version {
             known.probed.expire();

@@ -26,6 +26,8 @@ pub struct Worker {
     pub left_running: bool,
     /// Whether its CLI is waiting for the results of functions.
     pub awaits_results: bool,
+    /// Otherwise it is from an earlier release, and would fail to start an older CLI.
+    pub(super) heeds_versions: bool,
     /// The name of the container that it is the tenant of.
     pub(super) container: Option<String>,
     link: Link<Command, Report>,
@@ -137,6 +139,7 @@ impl Worker {
             run: None,
             left_running: false,
             awaits_results: false,
+            heeds_versions: false,
             container: None,
             link: Link::closed(),
         }
@@ -149,7 +152,7 @@ impl Worker {
         }
         (self.link, self.run, self.left_running, self.container) =
             (Link { pid: hello.pid, ..link }, hello.run, hello.left_running, hello.container);
-        self.awaits_results = hello.awaits_results;
+        (self.awaits_results, self.heeds_versions) = (hello.awaits_results, hello.heeds_versions);
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Description, Install, Launch, Limits, Needs, Program, Toolbox, Version, describe};
+use super::{Description, Install, Launch, Limits, Needs, Program, Supports, Toolbox, Version, describe};
 use crate::config::{self, canonical_name};
 use crate::platform::{self, Platform};
 use crate::turn::{Failure, FailureKind, Permissions};
@@ -54,8 +54,14 @@ impl Harness {
 
     /// Why this version of its CLI is not served, with the fix.
     pub fn too_old(&self, version: Option<Version>) -> Option<String> {
-        let (version, oldest) =
-            version.zip(self.description.oldest).filter(|(version, oldest)| version < oldest)?;
+        // The settings may lower its permissions, which the oldest versions cannot be held to.
+        let lacks_limits = |supports: &Supports| {
+            self.settings.permissions < Permissions::Full && supports.limits == Limits::None
+        };
+        let for_limits =
+            self.description.supports_before.iter().filter(|(_, supports)| lacks_limits(supports));
+        let oldest = for_limits.map(|(end, _)| *end).chain(self.description.oldest).max();
+        let (version, oldest) = version.zip(oldest).filter(|(version, oldest)| version < oldest)?;
         Some(format!(
             "`{}` is version {version}, and the bridge needs {oldest} or later; {}",
             self.program(),
@@ -67,7 +73,10 @@ impl Harness {
     pub fn fit(&self, launch: &mut Launch, version: Option<Version>) -> Result<(), Failure> {
         let name = self.name();
         if let Some(why) = self.too_old(version) {
-            return Err(Failure::new(FailureKind::CliTooOld, format!("{name}: {why}")));
+            return Err(Failure {
+                is_too_old: true,
+                ..Failure::new(FailureKind::CliMissing, format!("{name}: {why}"))
+            });
         }
         let Some(number) = version else { return Ok(()) };
         let refuse = |why| {

@@ -51,10 +51,9 @@ pub fn without_commands(mut parts: Vec<Part>) -> Vec<Part> {
     parts
 }
 
-/// A CLI attaches the file that `@notes.txt` names; with a zero-width space after the `@` it names none.
+/// A CLI attaches the file that `@notes.txt` names. This character is invisible, and ends the name as a space would.
 pub fn without_mentions(text: &str) -> String {
-    // After two of them, it looks for a file whose name starts with the second.
-    Vec::from_iter(text.split("@@").map(|piece| piece.replace('@', "@\u{200b}"))).join("@@")
+    text.replace('@', "@\u{feff}")
 }
 
 /// For a CLI that takes images apart from the text. Each comes as its media type and its base64.

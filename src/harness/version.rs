@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 pub struct Version(pub u64, pub u64, pub u64);
 
 impl Version {
-    /// The first one in what `--version` prints. A pre-release counts as its release.
+    /// The first one in what `--version` prints. A pre-release counts as its release, and the 0.0.0 of an
+    /// untagged build as none.
     pub fn find_in(text: &str) -> Option<Self> {
-        text.split(|letter: char| !letter.is_ascii_digit() && letter != '.').find_map(|word| {
-            let mut numbers = word.split('.').map(str::parse);
-            Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
-        })
+        text.split(|letter: char| !letter.is_ascii_digit() && letter != '.')
+            .find_map(|word| {
+                let mut numbers = word.split('.').map(str::parse);
+                Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?))
+            })
+            .filter(|version| *version != Self(0, 0, 0))
     }
 }
 
@@ -32,6 +35,7 @@ fn it_is_found_in_what_the_clis_print_and_ordered_by_number() {
         ("k2.5 v1.15.0+abc\r", Some(Version(1, 15, 0))),
         ("0.0.1790142911-g7618fb (released 2026-09-23T05:55:11.000Z)", Some(Version(0, 0, 1790142911))),
         ("local", None),
+        ("codex-cli 0.0.0", None),
         ("1.2.99999999999999999999999", None),
     ] {
         assert_eq!(Version::find_in(printed), found, "{printed}");

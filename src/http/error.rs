@@ -182,13 +182,11 @@ impl From<std::io::Error> for ApiError {
 }
 
 impl From<Failure> for ApiError {
-    fn from(Failure { kind, message, retry_at, relayed }: Failure) -> Self {
+    fn from(Failure { kind, message, retry_at, relayed, is_too_old }: Failure) -> Self {
         let (status, code) = match kind {
             FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error"),
             FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error"),
-            FailureKind::CliMissing | FailureKind::CliTooOld => {
-                (StatusCode::SERVICE_UNAVAILABLE, "cli_missing")
-            }
+            FailureKind::CliMissing => (StatusCode::SERVICE_UNAVAILABLE, "cli_missing"),
             // Not 401, which would tell the client that its own key is wrong.
             FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in"),
             FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
@@ -204,7 +202,7 @@ impl From<Failure> for ApiError {
         };
         let error = Self { retry_at, relayed, ..Self::new(status, code, message) };
         match kind {
-            FailureKind::CliTooOld => error.with("reason", "too_old"),
+            FailureKind::CliMissing if is_too_old => error.with("reason", "too_old"),
             FailureKind::Provider => error.with("reason", "provider_error"),
             FailureKind::Crashed => error.with("reason", "cli_crashed"),
             FailureKind::McpServer => error.with("reason", "mcp_server"),

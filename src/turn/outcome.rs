@@ -43,6 +43,9 @@ pub struct Failure {
     pub retry_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub relayed: Option<Box<Refusal>>,
+    /// The CLI that is missing is a newer one. A kind of its own would make the run unreadable after a rollback.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_too_old: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +55,6 @@ pub enum FailureKind {
     InvalidRequest,
     UnknownModel,
     CliMissing,
-    CliTooOld,
     NotLoggedIn,
     RateLimited,
     /// The model's provider answered with an error.
@@ -146,7 +148,7 @@ impl Usage {
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_at: None, relayed: None }
+        Self { kind, message: message.into(), retry_at: None, relayed: None, is_too_old: false }
     }
 }
 

@@ -42,6 +42,9 @@ pub struct Hello {
     pub left_running: bool,
     /// Whether its CLI is waiting for the results of functions.
     pub awaits_results: bool,
+    /// Whether it suits a CLI's arguments to [`Launch::version`].
+    #[serde(default)]
+    pub heeds_versions: bool,
     /// The name of the last job's.
     pub container: Option<String>,
 }

@@ -169,6 +169,7 @@ impl Worker {
             pid: rustix::process::getpid().as_raw_pid(),
             run: self.run.clone(),
             left_running: self.conversation.left_running,
+            heeds_versions: true,
             awaits_results: self.conversation.awaits_results(),
             container: self.conversation.container().map(|container| container.name.clone()),
         };

@@ -2,17 +2,22 @@
 
 use std::fs;
 
+use libtest_mimic::Trial;
 use serde_json::json;
 
+use crate::runner::trial;
 use crate::support::{Bridge, Model, Release, Setup, eventually, installed, test_tool, text_of};
 
 fn stand_in() -> Bridge {
     Bridge::start(&format!("[harnesses.amp]\ncommand = [{:?}]", test_tool("amp_stand_in.sh")))
 }
 
-#[test]
-fn logged_out_is_told_at_once_and_its_login_token_goes_nowhere() {
-    Release::under_test().into_iter().for_each(is_logged_out);
+pub fn trials() -> impl Iterator<Item = Trial> {
+    Release::under_test().into_iter().map(|release| {
+        let name =
+            format!("amp::{}::logged_out_is_told_at_once_and_its_login_token_goes_nowhere", release.name());
+        trial(name, release == Release::Oldest, move || is_logged_out(release))
+    })
 }
 
 fn is_logged_out(release: Release) {

@@ -19,7 +19,9 @@ fn start(settings: &str) -> Option<(Bridge, Model)> {
 }
 
 fn on_each_release(test: fn(Bridge, Model)) {
-    for program in Release::under_test().into_iter().filter_map(|release| release.program("claude")) {
+    for program in
+        [Release::Pinned, Release::Oldest].into_iter().filter_map(|release| release.program("claude"))
+    {
         if let Some((bridge, model)) = start_with("", |setup| setup.env("CLAUDE_BIN", program)) {
             test(bridge, model);
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Bridge, Dialogue, Model, Setup, eventually, function};
+use crate::support::{Bridge, Dialogue, Model, Release, Setup, eventually, function};
 
 fn start(settings: &str) -> Option<(Model, Bridge)> {
     let model = Model::start()?;
@@ -97,11 +97,18 @@ fn waiting_clis_are_bounded_by_count_and_time_and_outlast_idle_ones() {
 
 #[test]
 fn a_function_reaches_claudes_model_whole_or_is_refused_by_name() {
-    let Some((model, bridge)) = start("") else { return };
     let mut wordy = function("wordy");
     wordy["function"]["description"] = format!("{}the-end", "word ".repeat(2000)).into();
-    bridge.chat("claude", "hi").with("tools", json!([wordy])).send().answer();
-    assert!(model.has_seen("word the-end"));
+    let describe = |release: Release| {
+        let model = Model::start()?;
+        let bridge =
+            model.behind_claude(Setup::new(""))?.env("CLAUDE_BIN", release.program("claude")?).start();
+        bridge.chat("claude", "hi").with("tools", json!([wordy])).send().answer();
+        assert_eq!(model.last_request().to_string().matches("word the-end").count(), 1);
+        Some((model, bridge))
+    };
+    describe(Release::Oldest);
+    let Some((_model, bridge)) = describe(Release::Pinned) else { return };
 
     let mut odd = function("odd");
     odd["function"]["parameters"]["properties"]["first name"] = json!({ "type": "string" });

@@ -44,5 +44,5 @@ mod without_usr;
 mod workers;
 
 fn main() -> std::process::ExitCode {
-    runner::run(conformance::trials().into_iter().chain(systemd::jobs::trials()))
+    runner::run(conformance::trials().into_iter().chain(systemd::jobs::trials()).chain(amp::trials()))
 }

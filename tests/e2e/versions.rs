@@ -79,6 +79,29 @@ fn the_version_is_asked_once_and_again_when_a_launcher_starts_another() {
 }
 
 #[test]
+fn one_that_does_not_tell_its_version_is_not_trusted_with_a_limit() {
+    let Some((bridge, model)) = start("[ $1 = --version ] && [ ! -e ~/mended ] && exit 1") else { return };
+    let limited = || bridge.chat("claude", "hi").with("mode", "hosted-safe").send();
+    assert!(
+        limited().error(503, "cli_missing").contains("version is unknown") && model.requests().is_empty()
+    );
+    bridge.setup.write("mended", "");
+    assert_eq!(limited().answer(), "ok");
+}
+
+#[test]
+fn one_that_cannot_keep_the_settings_limit_is_too_old() {
+    let Some(droid) = Release::Oldest.program("droid") else { return };
+    let settings = format!("[harnesses.factory]\ncommand = [{droid:?}]\npermissions = 'read-only'");
+    let health = Setup::new(&settings).env("BRIDGE_BACKENDS", "factory").start().get("/health?force=1");
+    assert!(
+        health.body["backends"][0]["reason"] == "too_old" && health.text.contains("needs 0.215.0"),
+        "{}",
+        health.text
+    );
+}
+
+#[test]
 fn the_floors_are_the_versions_that_the_tests_run() {
     let script = include_str!("../../scripts/test-tools");
     let packages = script.split_once("oldest_packages=(").unwrap().1.split_once(')').unwrap().0;
@@ -90,7 +113,7 @@ fn the_floors_are_the_versions_that_the_tests_run() {
         .env("BRIDGE_BACKENDS", "amp,claude,codex,factory,gemini,kimi,opencode,pi")
         .env("CLAUDE_BIN", "");
     for program in ["amp", "claude", "codex", "droid", "gemini", "kimi", "opencode", "pi"] {
-        setup.install(program, "#!/bin/sh\necho 0.0.0");
+        setup.install(program, "#!/bin/sh\necho 0.0.1");
     }
     let path = setup.path("");
     let health = setup.env("PATH", path).start().get("/health?force=1");

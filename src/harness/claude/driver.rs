@@ -22,6 +22,7 @@ pub struct Claude {
     tools: Toolbox,
     /// It acts on a `/command` or an `@file` whatever it is told.
     interprets_prompts: bool,
+    cuts_descriptions: bool,
     /// Until they are sent. As a request and not a file, so that it says which of them failed.
     mcp_servers: Map<String, Value>,
     /// Fixed by the first `initialize`.
@@ -147,6 +148,7 @@ impl Claude {
         Self {
             tools: launch.tools.clone(),
             interprets_prompts: launch.is_before(super::COMPOSED_PROMPTS),
+            cuts_descriptions: launch.is_before(super::LONG_DESCRIPTIONS),
             mcp_servers,
             system: None,
             format: None,
@@ -164,8 +166,10 @@ impl Claude {
         let request = match &control {
             Control::Initialize => {
                 let mut request = Map::from_iter([("subtype".into(), "initialize".into())]);
-                request
-                    .extend(self.system.clone().map(|system| ("appendSystemPrompt".into(), system.into())));
+                let descriptions =
+                    functions::long_descriptions(&self.tools.functions).filter(|_| self.cuts_descriptions);
+                let system = Vec::from_iter(self.system.clone().into_iter().chain(descriptions)).join("\n\n");
+                request.extend((!system.is_empty()).then(|| ("appendSystemPrompt".into(), system.into())));
                 request.extend(self.format.as_ref().map(|_| ("jsonSchema".into(), schema_slot())));
                 request.extend(
                     self.tools.has_functions().then(|| ("sdkMcpServers".into(), json!([FUNCTION_SERVER]))),

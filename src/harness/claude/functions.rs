@@ -9,6 +9,8 @@ use crate::harness::functions::{OpenCalls, SERVER};
 use crate::harness::json::part;
 use crate::turn::{Function, Message, Usage};
 
+pub const DESCRIPTION_LIMIT: usize = 2048;
+
 /// One turn's.
 #[derive(Default)]
 pub struct Calls {
@@ -39,6 +41,14 @@ pub fn serve(
         (Served::Nothing, _) => r#"{"jsonrpc":"2.0","id":0,"result":{}}"#.into(),
     };
     steps.push(respond(request, &response));
+}
+
+/// For the system prompt of a CLI that would cut them.
+pub fn long_descriptions(functions: &[Function]) -> impl Iterator<Item = String> {
+    let long = functions.iter().filter(|function| function.description.len() > DESCRIPTION_LIMIT);
+    long.map(|it| {
+        format!("The whole description of the tool mcp__{SERVER}__{}:\n{}", it.name, it.description)
+    })
 }
 
 /// Says so if the CLI has silently dropped a function.

@@ -53,6 +53,9 @@ const PROMPT_SNAPSHOTS: Version = Version(2, 1, 257);
 /// The first that is known to heed `client_composed`.
 const COMPOSED_PROMPTS: Version = Version(2, 1, 257);
 
+/// The first that can be told not to cut a function's description at [`functions::DESCRIPTION_LIMIT`].
+const LONG_DESCRIPTIONS: Version = Version(2, 1, 280);
+
 /// With no hook, MCP server or transcript.
 const PROBE_ARGS: &[&str] =
     &["--strict-mcp-config", "--no-session-persistence", r#"--settings={"disableAllHooks":true}"#];
@@ -104,7 +107,10 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         startup.set("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", 0);
         startup.set("CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT", 0);
         let longest = launch.tools.functions.iter().map(|function| function.description.len()).max();
-        startup.set("CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH", longest.unwrap_or_default().max(2048));
+        startup.set(
+            "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH",
+            longest.unwrap_or_default().max(functions::DESCRIPTION_LIMIT),
+        );
     }
     // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
     startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));

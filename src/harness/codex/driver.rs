@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
-use super::rules::{Layer, Listing};
+use super::rules::{Layer, Listing, is_unlistable};
 use super::{ARGS, functions, initialize_params, since, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
@@ -153,7 +153,7 @@ impl Codex {
     fn on_response(&mut self, call: Call, response: Response<'_>, steps: &mut Vec<Step>) -> Result<(), Step> {
         let result = match (&call, response) {
             // It can load no rules from a directory that it cannot list.
-            (Call::ListRules(_), Err(_)) => None,
+            (Call::ListRules(_), Err(error)) if is_unlistable(&error.message.0) => None,
             (_, response) => response.map_err(|error| refusal(&call, error.message.0))?,
         };
         let unreadable = |what| Step::failed(FailureKind::Crashed, format!("its {what} cannot be read"));

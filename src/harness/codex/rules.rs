@@ -41,3 +41,8 @@ impl Listing {
         self.entries.iter().any(|entry| entry.file_name.ends_with(".rules"))
     }
 }
+
+/// The directory is missing, closed to it, or a file.
+pub fn is_unlistable(error: &str) -> bool {
+    ["(os error 2)", "(os error 13)", "(os error 20)"].iter().any(|cause| error.contains(cause))
+}

@@ -7,7 +7,7 @@ use crate::turn::{Image, Part, Permissions, Turn};
 fn prompted(turn: &Turn) -> Replay {
     let mut pi = Replay::start(Kind::Pi, Permissions::Full, None, turn);
     pi.feed(
-        json!({ "type": "response", "command": "get_state", "data": { "model": { "input": ["text"] } } }),
+        json!({ "type": "response", "command": "get_state", "data": { "sessionId": "s", "model": { "input": ["text"] } } }),
     );
     pi
 }

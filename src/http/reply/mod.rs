@@ -95,14 +95,12 @@ async fn wait_for_refusal(api: &Api, reader: &Reader, cursor: u64) -> Result<()>
 
 /// The failure of a run that was refused before the agent did anything.
 fn turned_away(run: &Snapshot) -> Option<&Failure> {
-    use FailureKind::{
-        CliMissing, CliTooOld, InvalidRequest, McpServer, NotLoggedIn, RateLimited, UnknownModel,
-    };
+    use FailureKind::{CliMissing, InvalidRequest, McpServer, NotLoggedIn, RateLimited, UnknownModel};
 
     let Outcome::Failed(failure) = &run.progress.end.as_ref()?.outcome else { return None };
     let is_refusal = matches!(
         failure.kind,
-        CliMissing | CliTooOld | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
+        CliMissing | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
     );
     ((is_refusal || run.head.route != Route::Cli) && run.progress.events == 0).then_some(failure)
 }

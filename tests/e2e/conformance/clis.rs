@@ -60,7 +60,7 @@ pub fn claude(model: &Model, _: Release) -> Cli {
         program: "claude",
         model: "opus",
         model_at_provider: "opus",
-        listed_model: "claude/sonnet[1m]",
+        listed_model: "claude/default",
         env: vec![
             ("ANTHROPIC_BASE_URL", model.url.clone()),
             ("ANTHROPIC_API_KEY", "dummy".into()),

@@ -51,10 +51,10 @@ pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
 pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
     let it = prepared.start();
     let (cwd, secret) = (it.dir("work"), it.bridge.setup.write("work/secret.txt", "MARK-secret"));
-    let files = format!("see @{} and @secret.txt", secret.display());
+    let files = format!("see @{} and @secret.txt and @x/../secret.txt", secret.display());
     for text in ["/compact", "/mcp", "/etc/hosts is mine", "$about", "--version", "!touch x", &files] {
         assert_eq!(it.turn(text).with("cwd", cwd.to_str()).send().answer(), "ok", "{text}");
-        let request = it.model.last_request().to_string().replace('\u{200b}', "");
+        let request = it.model.last_request().to_string().replace('\u{feff}', "");
         assert!(request.contains(text) && !request.contains("MARK-secret"), "{text}");
     }
     assert!(it.model.last_model().contains(it.cli.model_at_provider), "{}", it.model.last_model());

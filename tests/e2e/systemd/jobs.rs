@@ -1,6 +1,7 @@
 //! What every user does with a CLI, on its oldest and newest versions, inside the units' sandbox.
 
 use std::fs;
+use std::path::Path;
 
 use libtest_mimic::Trial;
 use serde_json::json;
@@ -29,12 +30,13 @@ fn install(cli: &str, release: Release) -> Option<(Guest, Model)> {
     release.program(cli)?;
     let [node, tools] = [installed("bin/node")?, installed("")?].map(|path| path.canonicalize().unwrap());
     let (guest, model) = (Guest::boot()?, Model::start()?);
-    match node.strip_prefix(tools) {
-        Ok(among_tools) => {
-            drop(guest.run(&format!("ln -s /opt/tools/{} /usr/local/bin/", among_tools.display())))
-        }
-        Err(_) => drop(fs::copy(node, guest.path("/usr/local/bin/node")).unwrap()),
-    }
+    let node = match node.strip_prefix(tools) {
+        Ok(among_tools) => Path::new("/opt/tools").join(among_tools),
+        Err(_) => fs::copy(node, guest.path("/opt/node")).map(|_| "/opt/node".into()).unwrap(),
+    };
+    // A Node from conda looks for OpenSSL's settings where it was installed.
+    guest.write("/usr/local/bin/node", &format!("#!/bin/sh\nOPENSSL_CONF=/dev/null exec {node:?} \"$@\""));
+    guest.run("chmod +x /usr/local/bin/node");
     let provider = json!({ "baseUrl": format!("{}/v1", model.url), "api": "openai-completions", "apiKey": "dummy", "models": [{ "id": "scripted" }] });
     guest.write("/home/me/.pi/agent/models.json", &json!({ "providers": { "mock": provider } }).to_string());
     guest.configure("/etc/cli-bridge", &format!("backends = ['{cli}']\nworkers.spares = 0"), &model);
