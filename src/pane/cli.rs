@@ -36,9 +36,14 @@ impl Cli {
         let own = process::own_executable_for_others();
         let family = Family::named(&spec.parser)?;
         let version = family.needs_version().then(|| ask_version(spec)).flatten();
-        let start =
-            Start { spec, dir: &home.0, hook_command: &format!("{own} pane-hook"), files: &Disk(spec) };
-        let Invocation { parser, args, files, resumes } = family.start(version, &start)?;
+        let start = Start {
+            spec,
+            version,
+            dir: &home.0,
+            hook_command: &format!("{own} pane-hook"),
+            files: &Disk(spec),
+        };
+        let Invocation { parser, args, files, resumes } = family.start(&start)?;
 
         let mut command = process::command(&spec.command);
         command.args(args).current_dir(&spec.cwd).envs(std::env::var_os("TERM").map(|term| ("TERM", term)));

@@ -5,19 +5,37 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::screen::InputBox;
 use super::{
-    Activity, Files, Invocation, Parser, Route, Screen, Signal, Start, View, Whereabouts, dialog, screen,
-    text,
+    Activity, ClearKey, Files, Invocation, Parser, Route, Screen, Signal, Start, View, Whereabouts, dialog,
+    screen, text,
 };
+use crate::harness::Version;
 use crate::harness::json::{Text, part, text_of};
 use crate::turn::terminal::{Ending, Question, Tokens};
 use crate::turn::{Event, Failure, FailureKind};
 
 /// With its status line turned off, only stillness shows that it has started.
 const STARTED_TIME: Duration = Duration::from_secs(3);
+/// For an error to be drawn, once the rollout has the end of its turn.
+const ERROR_TIME: Duration = Duration::from_millis(300);
+
+/// The first version that is known to have each.
+mod since {
+    use super::Version;
+
+    pub const RECORDED_ERRORS: Version = Version(0, 145, 0);
+    pub const SHARED_SERVER: Version = Version(0, 156, 0);
+    /// Before, a `!` starts a shell line even after a space.
+    pub const LITERAL_BANG: Version = Version(0, 177, 3);
+}
 
 #[derive(Default)]
 struct Codex {
+    records_errors: bool,
+    takes_bang_as_text: bool,
+    /// As the rollout has it.
+    is_in_turn: bool,
     has_started: bool,
     model: Option<String>,
     /// The session's total when a call was last counted. An aborted turn repeats it.
@@ -29,13 +47,25 @@ pub fn start(start: &Start<'_>) -> Result<Invocation, String> {
     let dir = serde_json::Value::from(spec.cwd.to_string_lossy());
     let mut args = vec!["-c".into(), format!(r#"projects={{{dir}={{trust_level="trusted"}}}}"#)];
     // Otherwise it installs and starts a shared server, which outlives the terminal.
-    if !spec.has_option(&["--no-daemon"]) {
+    if !start.is_before(since::SHARED_SERVER) && !spec.has_option(&["--no-daemon"]) {
         args.push("--no-daemon".into());
     }
     let resume = spec.resume.as_ref().filter(|_| !spec.has_option(&["resume", "fork"]));
     args.extend(resume.into_iter().flat_map(|id| ["resume".into(), id.clone()]));
     args.extend(spec.args.iter().cloned());
-    Ok(Invocation { parser: Box::<Codex>::default(), args, resumes: resume.is_some(), files: Vec::new() })
+    // Where a wrong guess would run a command or hide a failure, a version that is not known counts as old.
+    let surely_has = |first| start.version.is_some_and(|version| version >= first);
+    let parser = Codex {
+        records_errors: surely_has(since::RECORDED_ERRORS),
+        takes_bang_as_text: surely_has(since::LITERAL_BANG),
+        ..Codex::default()
+    };
+    Ok(Invocation { parser: Box::new(parser), args, resumes: resume.is_some(), files: Vec::new() })
+}
+
+/// Older versions draw no rules around it.
+fn input_box(screen: &Screen) -> Option<InputBox<'_>> {
+    screen.bare_input_box('›').or_else(|| screen.input_box('›'))
 }
 
 impl Parser for Codex {
@@ -48,11 +78,16 @@ impl Parser for Codex {
                 &lines[lines[..cursor].iter().rposition(is_history).map_or(0, |row| row + 1)..],
             );
         }
-        let Some(input) = screen.input_box('›') else { return dialog::view_of_strange(screen, still) };
+        let Some(input) = input_box(screen) else { return dialog::view_of_strange(screen, still) };
         // The box is drawn before it can be used; the status line comes after.
-        self.has_started |= input.footer.len() > 1 || still >= STARTED_TIME;
+        let is_bare = screen.bare_input_box('›').is_some();
+        let has_status_line = input.footer.len() > 1 || (is_bare && screen::contains(input.footer, " · "));
+        self.has_started |= has_status_line || still >= STARTED_TIME;
         let is_spinning = screen.title.starts_with(|c| ('\u{2800}'..='\u{28ff}').contains(&c));
-        let activity = match is_spinning || screen::contains(input.footer, "esc to interrupt") {
+        // Under a bare box, nothing shows that text is streaming.
+        let is_working =
+            if is_bare { self.is_in_turn } else { screen::contains(input.footer, "esc to interrupt") };
+        let activity = match is_spinning || is_working {
             _ if !self.has_started => Activity::Unknown,
             true => Activity::Busy,
             false => Activity::Idle,
@@ -61,7 +96,7 @@ impl Parser for Codex {
     }
 
     fn reply_on(&self, screen: &Screen, _: &Screen) -> String {
-        let above = screen.input_box('›').map_or(&[][..], |input| input.above);
+        let above = input_box(screen).map_or(&[][..], |input| input.above);
         let is_progress =
             |line: &String| line.contains("esc to interrupt") || line.starts_with("  Worked for ");
         screen::last_reply(
@@ -73,15 +108,20 @@ impl Parser for Codex {
 
     fn prepare(&mut self, text: &str, _: &dyn Files) -> String {
         // After a space, `/` and `!` are text. It trims the space.
+        if !self.takes_bang_as_text && text::visible(text).trim_start().starts_with('!') {
+            return text::submittable(&format!(" \\{}", text.trim_start()));
+        }
         text::submittable(&format!(" {text}"))
     }
 
     fn route(&self) -> Route {
-        Route::Paste { clear_key: Some("C-c") }
+        Route::Paste { clear_key: Some(ClearKey { name: "C-c", may_exit: true }) }
     }
 
     fn consent(&self, question: &Question) -> Option<&'static str> {
-        question.text.contains("Trust this folder?").then_some("Trust")
+        [("Trust this folder?", "Trust"), ("Do you trust the contents of this directory?", "Yes")]
+            .into_iter()
+            .find_map(|(asked, answer)| question.text.contains(asked).then_some(answer))
     }
 
     fn transcript(&self, _: bool) -> Whereabouts {
@@ -99,6 +139,12 @@ impl Parser for Codex {
         let call_id = payload.call_id.unwrap_or_default();
         match (kind, payload.kind) {
             ("turn_context", _) => self.model = payload.model,
+            ("event_msg", "task_started") => self.is_in_turn = true,
+            // Older versions write these two in place of items.
+            ("event_msg", "user_message") => signals.push(Signal::Prompt(text_of(payload.message))),
+            ("event_msg", "agent_message") => {
+                signals.push(Signal::Event(Event::Text(text_of(payload.message))))
+            }
             ("event_msg", "item_completed") => {
                 signals.extend(part::<Item<'_>>(payload.item).and_then(Item::signal))
             }
@@ -114,14 +160,36 @@ impl Parser for Codex {
                 signals.push(Signal::Event(Event::tool_result(call_id, text_of(payload.output), false)));
             }
             ("event_msg", "token_count") => self.count(part(payload.info), signals),
-            ("event_msg", "turn_aborted") => signals.push(Signal::Ended(Ending::Interrupted)),
+            ("event_msg", "turn_aborted") => {
+                self.is_in_turn = false;
+                signals.push(Signal::Ended(Ending::Interrupted));
+            }
             ("event_msg", "task_complete") => {
-                let failure =
-                    |error: Error| Ending::Failed(Failure::new(FailureKind::Provider, error.message.0));
-                signals.push(Signal::Ended(part(payload.error).map_or(Ending::Done, failure)));
+                self.is_in_turn = false;
+                let failed = |message: String| Ending::Failed(Failure::new(FailureKind::Provider, message));
+                signals.push(match part::<Error>(payload.error) {
+                    Some(error) => Signal::Ended(failed(error.message.0)),
+                    None if self.records_errors || payload.last_agent_message.is_some() => {
+                        Signal::Ended(Ending::Done)
+                    }
+                    // The missing message is the only trace of an error.
+                    None => Signal::Closing(failed("the turn ended with no reply".into()), ERROR_TIME),
+                });
             }
             _ => {}
         }
+    }
+
+    fn error_on(&self, screen: &Screen) -> Option<String> {
+        let above = input_box(screen).filter(|_| !self.records_errors)?.above;
+        let lines = &above[above.iter().rposition(|line| line.starts_with(['›', '■']))?..];
+        // Its lines are wrapped with no indent.
+        let paragraph = lines.iter().map(|line| line.trim()).take_while(|line| !line.is_empty());
+        Vec::from_iter(paragraph).join(" ").strip_prefix("■ ").map(String::from)
+    }
+
+    fn on_turn_ended(&mut self) {
+        self.is_in_turn = false;
     }
 }
 
@@ -168,6 +236,10 @@ struct Payload<'a> {
     call_id: Option<String>,
     #[serde(borrow)]
     source: Option<&'a RawValue>,
+    #[serde(borrow)]
+    message: Option<&'a RawValue>,
+    #[serde(borrow)]
+    last_agent_message: Option<&'a RawValue>,
     #[serde(borrow)]
     item: Option<&'a RawValue>,
     #[serde(borrow)]

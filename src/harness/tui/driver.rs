@@ -82,6 +82,7 @@ struct ActiveTurn {
     send: u64,
     /// Until then, reports are of a turn that someone typed into the pane.
     has_begun: bool,
+    has_text: bool,
     preview: String,
     /// What the client has of the block being previewed.
     told: String,
@@ -150,7 +151,8 @@ impl Tui {
             Report::Reply(..) => {}
             Report::Ended { send: ended, ending, tokens, .. } if ended.is_some() && ended == send => {
                 steps.extend(self.turn.iter_mut().flat_map(|turn| turn.held_back.drain(..)).map(Step::Event));
-                self.end(last_step(ending, &tokens), steps);
+                let has_text = self.turn.as_ref().is_some_and(|turn| turn.has_text);
+                self.end(last_step(ending, has_text, &tokens), steps);
             }
             other => self.turn.iter_mut().for_each(|turn| turn.on_report(&other, steps)),
         }
@@ -192,6 +194,7 @@ impl ActiveTurn {
             Report::Event(Event::Text(block)) => {
                 let told = std::mem::take(&mut self.told);
                 self.preview.clear();
+                self.has_text = true;
                 let (retract, news) = match block.strip_prefix(&told) {
                     Some(rest) => (None, rest),
                     None => (Some(Event::Retract(told.len())), block.as_str()),
@@ -207,8 +210,12 @@ impl ActiveTurn {
     }
 }
 
-fn last_step(ending: Ending, tokens: &Tokens) -> Step {
+fn last_step(ending: Ending, has_text: bool, tokens: &Tokens) -> Step {
     match ending {
+        // With no hooks, this is how an error looks.
+        Ending::Quiet if !has_text => {
+            Step::failed(FailureKind::Crashed, "it went quiet with no reply on its screen")
+        }
         Ending::Done | Ending::Quiet => {
             let usage = Usage {
                 input_tokens: tokens.whole_input(),

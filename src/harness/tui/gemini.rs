@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Activity, Files, Invocation, Parser, Route, Screen, Signal, Start, View, Whereabouts, dialog, screen,
-    text,
+    Activity, ClearKey, Files, Invocation, Parser, Route, Screen, Signal, Start, View, Whereabouts, dialog,
+    screen, text,
 };
 use crate::harness::json::{Text, part, text_of};
 use crate::turn::terminal::{Ending, Tokens};
@@ -129,7 +129,7 @@ impl Parser for Gemini {
     }
 
     fn route(&self) -> Route {
-        Route::Paste { clear_key: Some("C-c") }
+        Route::Paste { clear_key: Some(ClearKey { name: "C-c", may_exit: false }) }
     }
 
     /// `/clear` and `/resume` move to another file without a word, so then it is found by what was typed.

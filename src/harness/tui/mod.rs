@@ -27,6 +27,7 @@ pub use registry::Family;
 pub use screen::Screen;
 pub use tracker::{Action, Pace, Tracker};
 
+use super::Version;
 use crate::config::Env;
 use crate::turn::terminal::{Ending, Question, Tokens};
 use crate::turn::{Event, Permissions};
@@ -62,6 +63,8 @@ pub struct Unattended {
 /// What a parser starts from.
 pub struct Start<'a> {
     pub spec: &'a Spec,
+    /// The CLI's, if it was asked and said.
+    pub version: Option<Version>,
     /// Where the invocation's files will be.
     pub dir: &'a Path,
     /// A shell command that hands its input to [`Parser::on_hook`].
@@ -135,6 +138,11 @@ pub trait Parser {
         None
     }
 
+    /// What the screen says of a turn that failed, where the transcript does not say why.
+    fn error_on(&self, _: &Screen) -> Option<String> {
+        None
+    }
+
     fn on_turn_ended(&mut self) {}
 }
 
@@ -163,9 +171,16 @@ pub enum Route {
     /// Ctrl-G, with the bridge as the editor. This replaces any draft.
     Editor,
     /// Into an input box, which `clear_key` empties.
-    Paste { clear_key: Option<&'static str> },
+    Paste { clear_key: Option<ClearKey> },
     /// To a program that reads lines and whose output scrolls.
     Line,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ClearKey {
+    pub name: &'static str,
+    /// Whether one press on an empty box can make the CLI exit.
+    pub may_exit: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -204,6 +219,13 @@ pub enum Signal {
     /// The turn ends like this, if no event follows and the CLI stays idle for so long.
     Closing(Ending, Duration),
     Ended(Ending),
+}
+
+impl Start<'_> {
+    /// A version that is not known counts as the newest.
+    fn is_before(&self, first: Version) -> bool {
+        self.version.is_some_and(|version| version < first)
+    }
 }
 
 impl View {

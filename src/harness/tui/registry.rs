@@ -1,34 +1,40 @@
-//! Which parser serves which CLI, at which version.
+//! Which parser serves which CLI, and from which version.
 
 use std::path::Path;
 
 use super::{Invocation, Start, claude, codex, gemini, generic};
-use crate::harness::Version;
+use crate::harness::{self, Version};
 
 type Starter = fn(&Start<'_>) -> Result<Invocation, String>;
 
-/// The parsers of one CLI.
+/// The parser of one CLI.
 pub struct Family {
     pub name: &'static str,
     program: &'static str,
-    /// Newest first, each with the oldest version that it serves.
-    parsers: &'static [(Version, Starter)],
+    /// With none, the CLI is not asked for its version.
+    oldest: Option<Version>,
+    start: Starter,
 }
-
-const ANY: Version = Version(0, 0, 0);
 
 const FAMILIES: &[Family] = &[
     Family {
         name: "claude-code",
         program: "claude",
-        parsers: &[(Version(2, 1, 152), claude::start), (ANY, claude::start_without_display_hook)],
+        oldest: harness::claude::DESCRIPTION.oldest,
+        start: claude::start,
     },
-    Family { name: "codex", program: "codex", parsers: &[(ANY, codex::start)] },
-    Family { name: "gemini", program: "gemini", parsers: &[(ANY, gemini::start)] },
+    Family {
+        name: "codex",
+        program: "codex",
+        oldest: harness::codex::DESCRIPTION.oldest,
+        start: codex::start,
+    },
+    // It takes seconds to tell its version, and all that are served start alike.
+    Family { name: "gemini", program: "gemini", oldest: None, start: gemini::start },
     GENERIC,
 ];
 
-const GENERIC: Family = Family { name: "generic", program: "", parsers: &[(ANY, generic::start)] };
+const GENERIC: Family = Family { name: "generic", program: "", oldest: None, start: generic::start };
 
 impl Family {
     pub fn named(name: &str) -> Result<&'static Self, String> {
@@ -41,15 +47,17 @@ impl Family {
         FAMILIES.iter().find(|family| name == family.program || name == family.name).unwrap_or(&GENERIC)
     }
 
-    /// Asking a CLI for its version can take seconds, so it is done only where there is a choice.
     pub fn needs_version(&self) -> bool {
-        self.parsers.len() > 1
+        self.oldest.is_some()
     }
 
-    /// A version that is not known counts as the newest.
-    pub fn start(&self, version: Option<Version>, start: &Start<'_>) -> Result<Invocation, String> {
-        let serving =
-            self.parsers.iter().find(|(oldest, _)| version.is_none_or(|version| version >= *oldest));
-        serving.ok_or_else(|| format!("no {} parser serves this version", self.name))?.1(start)
+    pub fn start(&self, start: &Start<'_>) -> Result<Invocation, String> {
+        match start.version.zip(self.oldest) {
+            Some((version, oldest)) if version < oldest => Err(format!(
+                "`{}` is version {version}, and the bridge needs {oldest} or later; upgrade it",
+                self.program
+            )),
+            _ => (self.start)(start),
+        }
     }
 }

@@ -13,7 +13,7 @@ pub struct Screen {
     pub status: Option<String>,
 }
 
-/// An input box between two rules.
+/// An input box, with what is drawn above and below it.
 pub struct InputBox<'a> {
     pub above: &'a [String],
     pub has_draft: bool,
@@ -44,6 +44,22 @@ impl Screen {
             None => return None,
         };
         Some(InputBox { above: &lines[..top], has_draft, footer: &lines[bottom + 1..] })
+    }
+
+    /// A box with no rules: the lowest line that starts with `marker`, if all below it is indented. A blank
+    /// line parts it from its footer.
+    pub fn bare_input_box(&self, marker: char) -> Option<InputBox<'_>> {
+        let lines = self.drawn();
+        let top = lines.iter().rposition(|line| !line.is_empty() && !line.starts_with("  "))?;
+        let first_row = lines[top].strip_prefix(marker)?;
+        let bottom = (top..lines.len()).rfind(|row| lines[*row].is_empty()).unwrap_or(lines.len());
+        let has_draft =
+            lines[top + 1..bottom].iter().any(|row| !row.is_empty()) || self.is_typed(first_row, top, 2);
+        Some(InputBox {
+            above: &lines[..top],
+            has_draft,
+            footer: lines.get(bottom + 1..).unwrap_or_default(),
+        })
     }
 
     /// Tells typed text from a hint, which the cursor sits in front of.

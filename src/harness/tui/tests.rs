@@ -28,9 +28,13 @@ impl Files for Project {
 }
 
 fn start(parser: &str, version: &str) -> Invocation {
-    let start =
-        Start { spec: &Spec::default(), dir: Path::new("/pane"), hook_command: "hook", files: &Project };
-    Family::named(parser).unwrap().start(crate::harness::Version::find_in(version), &start).unwrap()
+    try_start(parser, version).unwrap()
+}
+
+fn try_start(parser: &str, version: &str) -> Result<Invocation, String> {
+    let (spec, version) = (&Spec::default(), crate::harness::Version::find_in(version));
+    let start = Start { spec, version, dir: Path::new("/pane"), hook_command: "hook", files: &Project };
+    Family::named(parser).unwrap().start(&start)
 }
 
 fn screen(text: &str) -> Screen {
@@ -185,6 +189,43 @@ fn the_parser_follows_the_program_and_its_version() {
 }
 
 #[test]
+fn codex_gets_only_what_its_version_takes() {
+    for (version, has_flag, typed) in
+        [("0.155.1", false, " \\!ls "), ("0.156.0", true, " \\!ls "), ("0.177.3", true, " !ls ")]
+    {
+        let Invocation { mut parser, args, .. } = start("codex", version);
+        assert_eq!(args.contains(&"--no-daemon".into()), has_flag, "{version}");
+        assert_eq!(parser.prepare("!ls", &Project), typed, "{version}");
+    }
+}
+
+#[test]
+fn a_cli_that_is_too_old_is_refused_with_both_versions() {
+    for (parser, version, oldest) in [("claude", "2.1.147", "2.1.148"), ("codex", "0.132.0", "0.133.0")] {
+        let why = try_start(parser, version).err().unwrap();
+        assert!(why.contains(version) && why.contains(oldest), "{why}");
+        assert!(try_start(parser, oldest).is_ok());
+    }
+}
+
+#[test]
+fn a_dialog_that_lingers_once_it_is_accepted_is_no_question() {
+    let ticked = "────\n Trust?\n ❯ 1. Yes, I trust this folder ✔\n   2. No, exit\n\n Enter to confirm";
+    let view = |text: &str| start("claude", "2.1.148").parser.view(&screen(text), Duration::ZERO).activity;
+    assert_eq!(view(ticked), Activity::Unknown);
+    assert!(matches!(view(&ticked.replace(" ✔", "")), Activity::Dialog(_)));
+}
+
+#[test]
+fn an_old_codex_in_shell_mode_has_no_input_box() {
+    let view = |last: &str| {
+        let text = format!("› hi\n\n• ok\n\n{last}\n\n  scripted default · ~/p");
+        start("codex", "0.133.0").parser.view(&screen(&text), Duration::ZERO).activity
+    };
+    assert_eq!([view("›"), view("! ls")], [Activity::Idle, Activity::Unknown]);
+}
+
+#[test]
 fn only_what_a_cli_would_act_on_is_escaped() {
     for (parser, text, typed) in [
         ("claude", " /clear now", "\\/clear now "),
@@ -200,7 +241,8 @@ fn only_what_a_cli_would_act_on_is_escaped() {
         ),
         ("claude", "\u{200b}@src @agent-x @server:file://a", "\u{200b}\\@src \\@agent-x \\@server:file://a "),
         ("gemini", "a@Notes, (@src) @* a@b.c", "a\\@Notes, (\\@src) \\@* a@b.c "),
-        ("codex", "!ls\n", " !ls "),
+        ("codex", "\n!ls\n", " \\!ls "),
+        ("codex", "/new !", " /new ! "),
     ] {
         assert_eq!(start(parser, "").parser.prepare(text, &Project), typed, "{parser}");
     }

@@ -2,12 +2,13 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Call, Setup, installed, test_tool};
+use super::{Call, Release, Setup, installed, test_tool};
 
 /// The whole reply to `@@hold`.
 pub const HELD_TEXT: &str = "- w0\n- w1\n- w2\n- w3\n- w4\n- w5\n- w6\n- w7\n- w8\n- w9\n";
@@ -30,9 +31,7 @@ impl Model {
 
     /// The real claude, with a dummy key for this model.
     pub fn behind_claude(&self, setup: Setup) -> Option<Setup> {
-        let [clis, tools] = ["node_modules/.bin/claude", "bin/tmux"]
-            .map(|program| Some(installed(program)?.parent()?.to_owned()));
-        let path = format!("{}:{}:/usr/bin:/bin", clis?.display(), tools?.display());
+        let path = path_with(&Release::Pinned.program("claude")?)?;
         let setup = setup
             .env("PATH", path)
             .env("CLAUDE_BIN", "")
@@ -62,6 +61,12 @@ impl Model {
                 .env("GOOGLE_GEMINI_BASE_URL", &self.url)
                 .env("GEMINI_CLI_NO_RELAUNCH", "true"),
         )
+    }
+
+    /// The same, with the CLIs of `release`.
+    pub fn behind_tuis_of(&self, release: Release, setup: Setup) -> Option<Setup> {
+        let path = path_with(&release.program("claude")?)?;
+        Some(self.behind_tuis(setup)?.env("PATH", path))
     }
 
     pub fn codex_settings(&self) -> String {
@@ -119,6 +124,11 @@ impl Model {
     pub fn last_request(&self) -> Value {
         self.requests().pop().unwrap()
     }
+}
+
+/// A `PATH` with tmux, and with `cli` and those beside it.
+fn path_with(cli: &Path) -> Option<String> {
+    Some(format!("{}:{}:/usr/bin:/bin", cli.parent()?.display(), installed("bin/tmux")?.parent()?.display()))
 }
 
 impl Drop for Model {

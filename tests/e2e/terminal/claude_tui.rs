@@ -2,28 +2,52 @@
 
 use serde_json::json;
 
-use crate::support::{Bridge, Call, HELD_TEXT, Model, Setup, eventually, is_alive, text_of};
+use crate::support::{Bridge, Call, HELD_TEXT, Model, Release, Setup, eventually, is_alive, text_of};
 
-fn start(settings: &str) -> Option<(Bridge, Model)> {
+/// Each case runs on the pinned CLI, and in the given tier on the oldest.
+macro_rules! cases {
+    ($($test:ident: #[$tier:meta];)*) => {
+        $(mod $test {
+            use crate::support::Release;
+
+            #[test]
+            fn pinned() { super::$test(Release::Pinned) }
+            #[$tier]
+            fn oldest() { super::$test(Release::Oldest) }
+        })*
+    };
+}
+
+cases! {
+    a_turn_is_a_durable_run_and_its_session_outlives_a_reboot: #[test(long)];
+    tools_run_unasked_and_a_person_can_join_in: #[test(long)];
+    a_cancel_kills_what_the_turn_started_and_the_session_goes_on: #[test(long)];
+    a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process: #[test(long)];
+    the_limits_set_on_claude_hold_for_its_terminal_too: #[test];
+}
+
+fn start(release: Release, settings: &str) -> Option<(Bridge, Model)> {
     let model = Model::start()?;
-    Some((model.behind_tuis(Setup::new(settings))?.start(), model))
+    Some((model.behind_tuis_of(release, Setup::new(settings))?.start(), model))
 }
 
 fn turn(bridge: &Bridge, text: &str) -> Call {
     bridge.chat("claude-tui/sonnet", text).session("s")
 }
 
-#[test]
-fn a_turn_is_a_durable_run_and_its_session_outlives_a_reboot() {
-    let Some((mut bridge, model)) = start("") else { return };
+fn a_turn_is_a_durable_run_and_its_session_outlives_a_reboot(release: Release) {
+    let Some((mut bridge, model)) = start(release, "") else { return };
     let first = |bridge: &Bridge| {
         let messages = json!([{ "role": "system", "content": "MARK-system" }, { "role": "user", "content": "MARK-one @@hold" }]);
         turn(bridge, "").with("messages", messages).run("r")
     };
-    let mut frames = first(&bridge).stream().events(1);
+    // The oldest has no exact text until a block is whole.
+    let streamed = u8::from(release != Release::Oldest);
+    let mut frames = first(&bridge).stream().events(streamed.into());
+    eventually("the model is asked", || !model.requests().is_empty());
     bridge.restart();
     model.release();
-    frames.extend(first(&bridge).after(1).stream().rest());
+    frames.extend(first(&bridge).after(streamed.into()).stream().rest());
     assert_eq!((text_of(&frames).as_str(), model.requests().len()), (HELD_TEXT, 1));
     assert_eq!(frames.last().unwrap().data["usage"]["total_tokens"], 18);
     assert!(model.last_request()["model"].as_str().unwrap().contains("sonnet"));
@@ -43,9 +67,8 @@ fn a_turn_is_a_durable_run_and_its_session_outlives_a_reboot() {
     }
 }
 
-#[test]
-fn tools_run_unasked_and_a_person_can_join_in() {
-    let Some((bridge, _model)) = start("") else { return };
+fn tools_run_unasked_and_a_person_can_join_in(release: Release) {
+    let Some((bridge, _model)) = start(release, "") else { return };
     let frames = turn(&bridge, "@@narrate touch made; echo ran").stream().rest();
     assert_eq!(text_of(&frames), "Checking.\n\nresult: ran");
     let activity = Vec::from_iter(frames.iter().filter_map(|frame| frame.data["bridge"]["type"].as_str()));
@@ -62,9 +85,8 @@ fn tools_run_unasked_and_a_person_can_join_in() {
     );
 }
 
-#[test]
-fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on() {
-    let Some((bridge, _model)) = start("") else { return };
+fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on(release: Release) {
+    let Some((bridge, _model)) = start(release, "") else { return };
     turn(&bridge, "MARK-one").send().answer();
     let command = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $! >$HOME/pid'; sleep 600";
     turn(&bridge, command).run("r").stream().events(1);
@@ -74,9 +96,10 @@ fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on() {
     assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-one");
 }
 
-#[test]
-fn a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process() {
-    let Some((bridge, _model)) = start("[harnesses.claude-tui]\nresume_by_history = false") else { return };
+fn a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process(release: Release) {
+    let Some((bridge, _model)) = start(release, "[harnesses.claude-tui]\nresume_by_history = false") else {
+        return;
+    };
     assert!(bridge.chat("claude-tui", "@@status 400").send().error(502, "upstream").contains("scripted 400"));
     assert_eq!(bridge.chat("claude-tui", "@@shell echo hi").send().answer(), "result: hi");
     eventually("the workers have left", || bridge.setup.worker_dirs().is_empty());
@@ -91,9 +114,17 @@ fn a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process() {
     );
 }
 
-#[test]
-fn the_limits_set_on_claude_hold_for_its_terminal_too() {
-    let Some((bridge, _model)) = start("[harnesses.claude]\npermissions = 'read-only'") else { return };
+#[test(long)]
+fn with_no_hooks_an_error_is_still_no_answer() {
+    let Some((bridge, _model)) = start(Release::Oldest, "") else { return };
+    bridge.setup.write(".claude/settings.json", r#"{"disableAllHooks":true}"#);
+    assert!(turn(&bridge, "@@status 400").send().error(502, "upstream").contains("no reply"));
+}
+
+fn the_limits_set_on_claude_hold_for_its_terminal_too(release: Release) {
+    let Some((bridge, _model)) = start(release, "[harnesses.claude]\npermissions = 'read-only'") else {
+        return;
+    };
     let answer = turn(&bridge, "@@shell touch made").send();
     assert!(
         answer.answer().starts_with("no such tool among:") && answer.answer().contains("Read"),

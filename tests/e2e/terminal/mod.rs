@@ -9,7 +9,7 @@ mod tuis;
 
 use serde_json::{Value, json};
 
-use crate::support::{Bridge, Client, Model, Setup};
+use crate::support::{Bridge, Client, Model, Release, Setup};
 
 /// `settings` is a whole table or more.
 fn with_tmux(settings: &str) -> Option<Setup> {
@@ -41,8 +41,12 @@ fn tui(bridge: &Bridge, cli: &str) -> Value {
 }
 
 fn start_tui(cli: &str, settings: &str) -> Option<(Bridge, Client, Model)> {
+    start_tui_of(Release::Pinned, cli, settings)
+}
+
+fn start_tui_of(release: Release, cli: &str, settings: &str) -> Option<(Bridge, Client, Model)> {
     let model = Model::start()?;
-    let bridge = model.behind_tuis(Setup::new(settings))?.start();
+    let bridge = model.behind_tuis_of(release, Setup::new(settings))?.start();
     let mut client = bridge.connect();
     assert_eq!(client.ask("create", tui(&bridge, cli), "ready")["state"], "idle");
     Some((bridge, client, model))

@@ -3,30 +3,42 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use super::{start_tui, tui};
-use crate::support::{HELD_TEXT, Model, PIXEL, eventually, is_alive, kinds, signal};
+use super::{start_tui, start_tui_of, tui};
+use crate::support::{HELD_TEXT, Model, PIXEL, Release, eventually, is_alive, kinds, signal};
 
-macro_rules! for_each_cli {
-    ($($test:ident),* $(,)?) => {
+/// Each case, with the CLIs that it runs on in the default tier and in the long one.
+macro_rules! cases {
+    ($($test:ident: [$($usual:ident),*], long [$($long:ident),*];)*) => {
         $(mod $test {
-            #[test]
-            fn claude() { super::$test("claude") }
-            #[test]
-            fn codex() { super::$test("codex") }
-            #[test]
-            fn gemini() { super::$test("gemini") }
+            $(#[test]
+            fn $usual() { super::run(super::$test, stringify!($usual)) })*
+            $(#[test(long)]
+            fn $long() { super::run(super::$test, stringify!($long)) })*
         })*
     };
 }
 
-for_each_cli!(
-    a_reply_is_the_models_own_markdown,
-    a_prompt_arrives_as_typed_and_never_as_an_order,
-    a_tool_asks_a_question_and_is_reported,
-    each_send_has_one_end,
-    a_turn_survives_a_crash_and_the_conversation_a_reboot,
-    a_turn_typed_into_the_pane_is_reported,
-);
+cases! {
+    a_reply_is_the_models_own_markdown:
+        [claude, codex, gemini, oldest_claude, oldest_codex], long [oldest_gemini];
+    a_prompt_arrives_as_typed_and_never_as_an_order:
+        [claude, codex], long [gemini, oldest_claude, oldest_codex];
+    a_tool_asks_a_question_and_is_reported:
+        [claude, codex], long [gemini, oldest_claude, oldest_codex, oldest_gemini];
+    each_send_has_one_end:
+        [claude, codex], long [gemini, oldest_claude, oldest_codex];
+    a_turn_survives_a_crash_and_the_conversation_a_reboot:
+        [claude, codex], long [gemini, oldest_claude, oldest_codex];
+    a_turn_typed_into_the_pane_is_reported:
+        [claude, codex], long [gemini, oldest_claude, oldest_codex];
+}
+
+fn run(case: fn(Release, &str), name: &str) {
+    match name.strip_prefix("oldest_") {
+        Some(cli) => case(Release::Oldest, cli),
+        None => case(Release::Pinned, name),
+    }
+}
 
 /// Gemini's transcript has a message without the space around it.
 fn as_kept<'a>(cli: &str, text: &'a str) -> &'a str {
@@ -43,8 +55,8 @@ fn was_sent(model: &Model, text: &str) -> bool {
     model.requests().iter().any(|request| request.to_string().contains(&format!(":{}", json!(text))))
 }
 
-fn a_reply_is_the_models_own_markdown(cli: &str) {
-    let Some((_bridge, mut client, _model)) = start_tui(cli, "") else { return };
+fn a_reply_is_the_models_own_markdown(release: Release, cli: &str) {
+    let Some((_bridge, mut client, _model)) = start_tui_of(release, cli, "") else { return };
     let rows = String::from_iter((0..300).map(|row| format!("| **{row}** | `a\tb` | 日本語 🦀 |\n")));
     let markdown = format!(
         "# Title\n\n{}\n\n```rust\n    fn main() {{}}\n```\n\n{rows}\n❯ 1. Yes\n● end  \n",
@@ -72,15 +84,17 @@ fn a_reply_is_the_models_own_markdown(cli: &str) {
     );
 }
 
-fn a_prompt_arrives_as_typed_and_never_as_an_order(cli: &str) {
-    let Some((bridge, mut client, model)) = start_tui(cli, "") else { return };
+fn a_prompt_arrives_as_typed_and_never_as_an_order(release: Release, cli: &str) {
+    let Some((bridge, mut client, model)) = start_tui_of(release, cli, "") else { return };
     let long = String::from_iter(
         (0..600).map(|line| format!("{line}\t\"ü\" $HOME `x` a@b.c {}\n\n", words(line, 25))),
     ) + "end";
     assert!(long.len() > 100_000);
-    for text in
-        [&long, "!touch made", "C-c", "/etc/hosts is a file", "ends in \\", "use @nowhere and $skill", "?"]
-    {
+    // The oldest Codex has no way to take this one as it is.
+    let guard = if (release, cli) == (Release::Oldest, "codex") { "\\" } else { "" };
+    assert_eq!(client.turn("!touch made"), "ok");
+    assert!(was_sent(&model, &format!("{guard}!touch made")));
+    for text in [&long, "C-c", "/etc/hosts is a file", "ends in \\", "use @nowhere and $skill", "?"] {
         assert_eq!(client.turn(text), "ok");
         assert!(was_sent(&model, text), "{text:.40}");
     }
@@ -107,9 +121,9 @@ fn a_prompt_arrives_as_typed_and_never_as_an_order(cli: &str) {
     assert!(!bridge.setup.path("project/made").exists());
 }
 
-fn a_tool_asks_a_question_and_is_reported(cli: &str) {
-    let Some((bridge, mut client, _model)) = start_tui(cli, "") else { return };
-    let command = "touch made; echo ran-$((6*7))";
+fn a_tool_asks_a_question_and_is_reported(release: Release, cli: &str) {
+    let Some((bridge, mut client, _model)) = start_tui_of(release, cli, "") else { return };
+    let command = "touch made; printf ran-%d 0x2a";
     if cli == "codex" {
         client.ask("kill", json!({}), "killed");
         let mut sandboxed = tui(&bridge, cli);
@@ -145,14 +159,15 @@ fn a_tool_asks_a_question_and_is_reported(cli: &str) {
     assert!(bridge.setup.path("project/made").exists());
 }
 
-fn each_send_has_one_end(cli: &str) {
-    let Some((bridge, mut client, _model)) = start_tui(cli, "") else { return };
+fn each_send_has_one_end(release: Release, cli: &str) {
+    let Some((bridge, mut client, _model)) = start_tui_of(release, cli, "") else { return };
     client.send("@@status 400");
     assert!(client.expect("error")["message"].as_str().unwrap().contains("scripted 400"));
 
     client.send("@@hold");
     client.wait_for_text("w3");
-    client.press(&["Escape"]);
+    // The oldest Codex does not hear Escape while text streams.
+    client.press(&[if (release, cli) == (Release::Oldest, "codex") { "C-c" } else { "Escape" }]);
     assert_eq!(client.expect("complete")["reason"], "interrupted");
 
     client.send("@@say one");
@@ -174,8 +189,8 @@ fn each_send_has_one_end(cli: &str) {
     assert!(!processes.into_iter().any(is_alive));
 }
 
-fn a_turn_survives_a_crash_and_the_conversation_a_reboot(cli: &str) {
-    let Some((mut bridge, mut client, model)) = start_tui(cli, "") else { return };
+fn a_turn_survives_a_crash_and_the_conversation_a_reboot(release: Release, cli: &str) {
+    let Some((mut bridge, mut client, model)) = start_tui_of(release, cli, "") else { return };
     client.turn("MARK-one");
     let held = |model: &Model| {
         model.requests().iter().filter(|request| request.to_string().contains("@@hold")).count()
@@ -198,8 +213,8 @@ fn a_turn_survives_a_crash_and_the_conversation_a_reboot(cli: &str) {
     assert_eq!(client.ends(), 1, "the old turns are not told again");
 }
 
-fn a_turn_typed_into_the_pane_is_reported(cli: &str) {
-    let Some((bridge, mut client, _model)) = start_tui(cli, "") else { return };
+fn a_turn_typed_into_the_pane_is_reported(release: Release, cli: &str) {
+    let Some((bridge, mut client, _model)) = start_tui_of(release, cli, "") else { return };
     let type_in = |text: &str| {
         bridge.setup.tmux(&["set-buffer", text, ";", "paste-buffer", "-p", "-t", "s"]);
         eventually("it is in the box", || {
@@ -230,7 +245,7 @@ fn a_turn_typed_into_the_pane_is_reported(cli: &str) {
     assert_eq!(client.turn("MARK-new @@recall").trim(), "recall: MARK-new");
 }
 
-#[test]
+#[test(long)]
 fn two_cleared_geminis_that_are_sent_the_same_do_not_swap_replies() {
     let Some((bridge, mut client, _model)) = start_tui("gemini", "") else { return };
     let mut other = tui(&bridge, "gemini");

@@ -13,9 +13,13 @@ use super::{
     Activity, Files, Invocation, Parser, Route, Screen, Signal, Start, View, Whereabouts, dialog, screen,
     text,
 };
+use crate::harness::Version;
 use crate::turn::Permissions;
 use crate::turn::terminal::Question;
 use story::Story;
+
+/// The first version with `MessageDisplay`.
+const DISPLAY_HOOK: Version = Version(2, 1, 152);
 
 /// Each of these, alone, makes it exit.
 const EXIT_WORDS: &[&str] = &["exit", "quit", ":q", ":q!", ":wq", ":wq!"];
@@ -28,29 +32,25 @@ struct Claude {
 }
 
 pub fn start(start: &Start<'_>) -> Result<Invocation, String> {
-    Claude::start(start, true)
+    let spec = start.spec;
+    let bypasses =
+        |arg: &String| arg.ends_with("dangerously-skip-permissions") || arg.ends_with("bypassPermissions");
+    let has_display_hook = !start.is_before(DISPLAY_HOOK);
+    let parser = Claude {
+        has_display_hook,
+        was_given_key: spec.chosen_variables.iter().any(|name| name == "ANTHROPIC_API_KEY"),
+        was_told_to_bypass: spec.command.iter().chain(&spec.args).any(bypasses),
+        story: Story::new(spec.unattended.as_ref().is_some_and(|run| run.permissions == Permissions::Full)),
+    };
+    invocation::build(start, has_display_hook, Box::new(parser))
 }
 
-pub fn start_without_display_hook(start: &Start<'_>) -> Result<Invocation, String> {
-    Claude::start(start, false)
-}
-
-impl Claude {
-    fn start(start: &Start<'_>, has_display_hook: bool) -> Result<Invocation, String> {
-        let spec = start.spec;
-        let bypasses = |arg: &String| {
-            arg.ends_with("dangerously-skip-permissions") || arg.ends_with("bypassPermissions")
-        };
-        let parser = Self {
-            has_display_hook,
-            was_given_key: spec.chosen_variables.iter().any(|name| name == "ANTHROPIC_API_KEY"),
-            was_told_to_bypass: spec.command.iter().chain(&spec.args).any(bypasses),
-            story: Story::new(
-                spec.unattended.as_ref().is_some_and(|run| run.permissions == Permissions::Full),
-            ),
-        };
-        invocation::build(start, has_display_hook, Box::new(parser))
-    }
+/// An older version leaves a start-up dialog on the screen while it loads, with a tick on the answer.
+fn is_accepted(question: &Question) -> bool {
+    question
+        .options
+        .iter()
+        .any(|option| option.selected && option.label.starts_with("Yes") && option.label.ends_with('✔'))
 }
 
 impl Parser for Claude {
@@ -70,7 +70,11 @@ impl Parser for Claude {
                 screen::is_rule(&lines[*row])
                     && !lines.get(row + 1).is_some_and(|next| dialog::is_later_option(next))
             };
-            return dialog::view(&lines[(0..lines.len()).rfind(is_top).unwrap_or(0)..]);
+            let view = dialog::view(&lines[(0..lines.len()).rfind(is_top).unwrap_or(0)..]);
+            return match &view.activity {
+                Activity::Dialog(shown) if is_accepted(shown) => dialog::view_of_strange(screen, still),
+                _ => view,
+            };
         }
         let Some(input) = input else { return dialog::view_of_strange(screen, still) };
         // The footer's hint is left out where there is no room. Outside a turn, background tasks count as busy.

@@ -222,7 +222,11 @@ impl Tracker {
             _ => turn.verdict(&self.view.activity, settled, settled.min(now - self.still_since)),
         };
         self.preview_from_screen(ending == Some(Ending::Quiet));
-        if let Some(ending) = ending {
+        if let Some(mut ending) = ending {
+            if let (Ending::Failed(failure), Some(error)) = (&mut ending, self.parser.error_on(&self.screen))
+            {
+                failure.message = error;
+            }
             self.end_turn(ending);
         }
     }

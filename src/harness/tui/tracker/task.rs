@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Action;
-use crate::harness::tui::{Activity, Route, View, text};
+use crate::harness::tui::{Activity, ClearKey, Route, View, text};
 use crate::turn::terminal::Question;
 
 const KEY_PAUSE: Duration = Duration::from_millis(100);
@@ -137,7 +137,10 @@ impl Task {
             (Stage::Placing, Route::Editor) if self.presses < EDITOR_TRIES => act(actions, press("C-g")),
             (Stage::Placing, Route::Paste { clear_key: Some(key) }) if view.has_draft => {
                 // A second one, on an empty box, may mean exit.
-                if waited > EDITOR_REPEAT_TIME { act(actions, press(key)) } else { Poll::Pending }
+                if waited > EDITOR_REPEAT_TIME {
+                    clear(actions, key);
+                }
+                Poll::Pending
             }
             (Stage::Placing, _) => {
                 (*stage, self.presses) = (Stage::Placed(None), 0);
@@ -147,7 +150,7 @@ impl Task {
             (Stage::Placed(None), Route::Paste { clear_key: Some(key) })
                 if !view.has_draft && waited > PASTE_REPEAT_TIME && self.presses == 1 =>
             {
-                actions.push(press(key));
+                clear(actions, key);
                 paste(actions, text, *is_raw)
             }
             (Stage::Placed(None), _) => {
@@ -205,6 +208,12 @@ fn paste(actions: &mut Vec<Action>, text: &str, is_raw: bool) -> Progress {
     // With one more word it is no path, and that word is then deleted.
     actions.push(Action::Paste(format!("{text}~")));
     act(actions, press("BSpace"))
+}
+
+fn clear(actions: &mut Vec<Action>, key: ClearKey) {
+    // A screen that is half drawn can show a draft where there is none.
+    actions.extend(key.may_exit.then(|| Action::Paste("x".into())));
+    actions.push(press(key.name));
 }
 
 fn press(key: &str) -> Action {
