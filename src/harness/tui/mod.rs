@@ -110,6 +110,11 @@ pub trait Parser {
         None
     }
 
+    /// Whether a dialog that shows now may be one that a hook is about to answer.
+    fn may_answer_by_hook(&self) -> bool {
+        false
+    }
+
     /// `is_lost` means that a turn is under way and the transcript being read has nothing of it.
     fn transcript(&self, _is_lost: bool) -> Whereabouts {
         Whereabouts::Unknown

@@ -217,6 +217,22 @@ fn a_dialog_that_lingers_once_it_is_accepted_is_no_question() {
 }
 
 #[test]
+fn a_dialog_that_a_hook_may_answer_is_a_question_only_if_it_stays() {
+    let unattended = super::Unattended { permissions: crate::turn::Permissions::Full, system: None };
+    let spec = &Spec { unattended: Some(unattended), ..Spec::default() };
+    let start = Start { spec, version: None, dir: Path::new("/pane"), hook_command: "hook", files: &Project };
+    let began = Instant::now();
+    let mut tracker = Tracker::new(super::claude::start(&start).unwrap().parser, false, None, began);
+    tracker.on_hook(br#"{"hook_event_name":"UserPromptSubmit"}"#, began);
+    let is_asked = [0, 2, 11].map(|seconds| {
+        let dialog = screen(&recording("claude/tui-permission-dialog.txt"));
+        tracker.on_screen(dialog, &Project, began + Duration::from_secs(seconds));
+        tracker.take_actions().iter().any(|action| matches!(action, Action::Report(Report::Question(_))))
+    });
+    assert_eq!(is_asked, [false, false, true]);
+}
+
+#[test]
 fn an_old_codex_in_shell_mode_has_no_input_box() {
     let view = |last: &str| {
         let text = format!("› hi\n\n• ok\n\n{last}\n\n  scripted default · ~/p");

@@ -123,6 +123,11 @@ impl Parser for Claude {
         (is_trust || is_key || is_bypass).then_some("Yes")
     }
 
+    /// An older version draws the dialog while the hook runs.
+    fn may_answer_by_hook(&self) -> bool {
+        self.story.grants_permissions && self.story.is_open()
+    }
+
     fn transcript(&self, _: bool) -> Whereabouts {
         self.story.transcript.clone().map_or(Whereabouts::Unknown, Whereabouts::At)
     }

@@ -29,7 +29,7 @@ const NOT_PROMPTS: &[&str] = &["<command-", "<local-command-", "<bash-"];
 #[derive(Default)]
 pub struct Story {
     pub transcript: Option<PathBuf>,
-    grants_permissions: bool,
+    pub grants_permissions: bool,
     /// The size of the context, as the last call and the last status line had it.
     context_tokens: u64,
     shown_context_tokens: Option<u64>,

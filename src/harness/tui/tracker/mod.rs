@@ -26,6 +26,8 @@ const STARTUP_TIME: Duration = Duration::from_secs(60);
 const DIALOG_TIME: Duration = Duration::from_millis(250);
 /// One with no options may be only a notice that passes by itself.
 const PANEL_TIME: Duration = Duration::from_secs(1);
+/// For a hook to start and answer, on a busy machine.
+const HOOK_TIME: Duration = Duration::from_secs(10);
 const BUSY_TIME: Duration = Duration::from_secs(1);
 const LOST_TRANSCRIPT_TIME: Duration = Duration::from_secs(1);
 /// tmux drops a tenth of a full scrollback at a time.
@@ -253,9 +255,12 @@ impl Tracker {
             _ => return self.question = None,
         };
         let is_told = self.question.as_ref().is_some_and(|told| told.is_same(shown));
-        if is_told
-            || now - self.activity_since < if shown.options.is_empty() { PANEL_TIME } else { DIALOG_TIME }
-            || self.task.as_ref().is_some_and(Task::is_choice)
+        let patience = match shown.options.is_empty() {
+            _ if self.parser.may_answer_by_hook() => HOOK_TIME,
+            true => PANEL_TIME,
+            false => DIALOG_TIME,
+        };
+        if is_told || now - self.activity_since < patience || self.task.as_ref().is_some_and(Task::is_choice)
         {
             return;
         }
