@@ -233,3 +233,9 @@ fn last_step(ending: Ending, has_text: bool, tokens: &Tokens) -> Step {
 fn write(message: &impl Serialize) -> Step {
     Step::Write(serde_json::to_string(message).unwrap_or_default())
 }
+
+#[test]
+fn a_still_screen_is_an_answer_only_if_it_has_text() {
+    let step = |has_text| last_step(Ending::Quiet, has_text, &Tokens::default());
+    assert!(matches!([step(true), step(false)], [Step::Done { .. }, Step::Failed(_)]));
+}

@@ -114,13 +114,6 @@ fn a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process(rel
     );
 }
 
-#[test(long)]
-fn with_no_hooks_an_error_is_still_no_answer() {
-    let Some((bridge, _model)) = start(Release::Oldest, "") else { return };
-    bridge.setup.write(".claude/settings.json", r#"{"disableAllHooks":true}"#);
-    assert!(turn(&bridge, "@@status 400").send().error(502, "upstream").contains("no reply"));
-}
-
 fn the_limits_set_on_claude_hold_for_its_terminal_too(release: Release) {
     let Some((bridge, _model)) = start(release, "[harnesses.claude]\npermissions = 'read-only'") else {
         return;
