@@ -233,6 +233,19 @@ fn a_dialog_that_a_hook_may_answer_is_a_question_only_if_it_stays() {
 }
 
 #[test]
+fn pieces_that_name_no_prompt_are_shown_unless_their_turn_is_over() {
+    let mut terminal = Terminal::new("claude", &recording("claude/tui-done.txt"));
+    let piece = |turn: &str| json!({ "turn_id": turn, "message_id": turn, "index": 0, "delta": turn });
+    let prompt = |id: &str| json!({ "type": "user", "promptId": id, "message": { "content": "hi" } });
+    terminal.record(prompt("p1"));
+    assert_eq!(terminal.hook("MessageDisplay", piece("one")), ["preview one"]);
+    terminal.record(json!({ "type": "system", "subtype": "turn_duration" }));
+    terminal.record(prompt("p2"));
+    assert!(terminal.hook("MessageDisplay", piece("one")).is_empty());
+    assert_eq!(terminal.hook("MessageDisplay", piece("two")), ["preview two"]);
+}
+
+#[test]
 fn an_old_codex_in_shell_mode_has_no_input_box() {
     let view = |last: &str| {
         let text = format!("› hi\n\n• ok\n\n{last}\n\n  scripted default · ~/p");

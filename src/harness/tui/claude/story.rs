@@ -34,12 +34,16 @@ pub struct Story {
     context_tokens: u64,
     shown_context_tokens: Option<u64>,
     turn: Option<Turn>,
+    /// Tells late pieces in an older version, whose hooks name no prompt.
+    past_turn_id: Option<String>,
 }
 
 #[derive(Default)]
 struct Turn {
     /// Tells its pieces from late ones of the turn before.
     prompt_id: Option<String>,
+    /// As its pieces have it.
+    id: Option<String>,
     displayed: Displayed,
     is_recorded: bool,
     last_block: String,
@@ -60,7 +64,7 @@ impl Story {
     }
 
     pub fn close(&mut self) {
-        self.turn = None;
+        self.past_turn_id = self.turn.take().and_then(|turn| turn.id).or(self.past_turn_id.take());
     }
 
     pub fn on_hook(&mut self, payload: &[u8], signals: &mut Vec<Signal>) -> &'static str {
@@ -77,12 +81,20 @@ impl Story {
                 signals.push(Signal::Submitted(hook.prompt.0));
             }
             "MessageDisplay" => {
-                let is_its_turn = |turn: &&mut Turn| {
-                    !turn.is_caught_up() && (turn.prompt_id.is_none() || turn.prompt_id == hook.prompt_id)
+                let is_late = hook.turn_id.is_some() && hook.turn_id == self.past_turn_id;
+                let is_its_turn = |turn: &&mut Turn| match (&turn.prompt_id, &hook.prompt_id) {
+                    _ if turn.is_caught_up() => false,
+                    (Some(own), Some(named)) => own == named,
+                    _ => !is_late,
                 };
+                if let Some(turn) = self.turn.as_mut().filter(|_| !is_late) {
+                    turn.id.clone_from(&hook.turn_id);
+                }
                 if let Some(turn) = self.turn.as_mut().filter(is_its_turn) {
                     turn.displayed.add(&hook.message_id, hook.index, hook.delta.0);
                     signals.push(Signal::Preview(turn.displayed.preview().into()));
+                } else if self.turn.is_none() {
+                    self.past_turn_id = hook.turn_id;
                 }
             }
             "Stop" => {
@@ -142,7 +154,7 @@ impl Story {
                 .as_ref()
                 .is_some_and(|turn| turn.is_recorded && (turn.last_words.is_some() || turn.is_cut_short))
             {
-                self.turn = None;
+                self.close();
             }
             let turn = self.turn.get_or_insert_default();
             (turn.is_recorded, turn.prompt_id) = (true, prompt_id);
@@ -226,6 +238,7 @@ struct Hook {
     /// Set in the hooks of a sub-agent.
     agent_id: Option<String>,
     prompt_id: Option<String>,
+    turn_id: Option<String>,
     prompt: Text,
     message_id: String,
     index: u64,
