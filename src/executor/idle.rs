@@ -54,8 +54,7 @@ impl Idle {
 
     pub fn park(self: &Arc<Self>, worker: Worker, conversation: Option<Conversation>) {
         let mut state = self.state();
-        let has_more_to_do = conversation.is_some() && (worker.heeds_versions || worker.awaits_results);
-        if !worker.is_linked() || !(has_more_to_do || worker.left_running) {
+        if !worker.is_linked() || (conversation.is_none() && !worker.left_running) {
             return drop(state.retire(worker, conversation));
         }
         // Those in the middle of a turn have limits of their own, so that passing chats cannot push them out.

@@ -129,10 +129,13 @@ impl Executor {
         job: &Job,
         can_move: bool,
     ) -> io::Result<Worker> {
-        let own = match conversation {
+        let mut own = match conversation {
             Some(conversation) => self.idle.take(conversation).await,
             None => None,
         };
+        if let Some(outdated) = own.take_if(|worker| worker.should_make_way_for(job)) {
+            outdated.retire().await;
+        }
         if let Some(container) = &job.container {
             self.idle.evict(&container.name).await;
         }

@@ -26,8 +26,7 @@ pub struct Worker {
     pub left_running: bool,
     /// Whether its CLI is waiting for the results of functions.
     pub awaits_results: bool,
-    /// Otherwise it is from an earlier release, and would fail to start an older CLI.
-    pub(super) heeds_versions: bool,
+    heeds_versions: bool,
     /// The name of the container that it is the tenant of.
     pub(super) container: Option<String>,
     link: Link<Command, Report>,
@@ -73,6 +72,11 @@ impl Worker {
 
     pub fn name(&self) -> String {
         self.home.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// One from an earlier release would fail to start an older CLI. It stays only for what would be lost with it.
+    pub(super) fn should_make_way_for(&self, job: &Job) -> bool {
+        job.launch.version.is_some() && !self.heeds_versions && !self.awaits_results && !self.left_running
     }
 
     pub fn is_linked(&self) -> bool {

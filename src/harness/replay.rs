@@ -28,10 +28,20 @@ pub fn recording(name: &str) -> String {
 
 impl Replay {
     pub fn start(kind: Kind, permissions: Permissions, resume: Option<&str>, turn: &Turn) -> Self {
+        Self::of_version(None, kind, permissions, resume, turn)
+    }
+
+    pub fn of_version(
+        version: Option<super::Version>,
+        kind: Kind,
+        permissions: Permissions,
+        resume: Option<&str>,
+        turn: &Turn,
+    ) -> Self {
         let launch = Launch {
             kind,
             command: vec![],
-            version: None,
+            version,
             env: [("CLAUDISH_URL".into(), "http://proxy".into())].into(),
             cwd: "/project".into(),
             tools: Toolbox { permissions, ..Toolbox::default() },

@@ -37,6 +37,8 @@ pub struct Acp {
     /// It is opening its session ahead of its first turn.
     is_warming_up: bool,
     has_prompted: bool,
+    /// Then one that it also tells of as a thought is the same.
+    has_logged_a_retry: bool,
     restarts: u8,
     turn: Option<ActiveTurn>,
 }
@@ -66,6 +68,7 @@ struct ActiveTurn {
     second_try: SecondTry,
     interrupted: bool,
     has_output: bool,
+    logged_failure: Option<Failure>,
     /// What the agent answered, while its output may still be coming.
     early_answer: Option<Result<Prompted, Failure>>,
     /// What the agent answered, while its record is being read, and how often that has been.
@@ -94,6 +97,7 @@ impl Driver for Acp {
             second_try: SecondTry::default(),
             interrupted: false,
             has_output: false,
+            logged_failure: None,
             early_answer: None,
             answered: None,
         });
@@ -174,7 +178,12 @@ impl Driver for Acp {
     }
 
     fn on_log(&mut self, line: &str, steps: &mut Vec<Step>) {
-        steps.extend(self.quirks.logged_retry(line).map(Step::Retrying));
+        let retry = self.quirks.logged_retry(line);
+        self.has_logged_a_retry |= retry.is_some();
+        steps.extend(retry.map(Step::Retrying));
+        if let Some((turn, failure)) = self.turn.as_mut().zip(self.quirks.logged_failure(line)) {
+            turn.logged_failure = Some(failure);
+        }
         self.check_server(line, steps);
     }
 
@@ -217,6 +226,7 @@ impl Acp {
             servers,
             is_warming_up: false,
             has_prompted: false,
+            has_logged_a_retry: false,
             restarts: 0,
             turn: None,
         }
@@ -364,6 +374,11 @@ impl Acp {
             Err(failure) => return self.end(Step::Failed(failure), steps),
             Ok(prompted) => prompted,
         };
+        // After some failures it goes on, as when it compacts a conversation that is too long.
+        let used_nothing = prompted.usage().is_none_or(|usage| usage.output_tokens == 0);
+        if let Some(failure) = turn.logged_failure.take().filter(|_| used_nothing) {
+            return self.end(Step::Failed(failure), steps);
+        }
         steps.extend(turn.second_try.settle().map(Step::Event));
         let counts_last_call = describe(self.launch.kind).supports.usage == Counting::ReportedWithoutTools;
         let usage: Option<Usage> = prompted.usage().filter(|_| !(counts_last_call && turn.tools.were_used));
@@ -399,7 +414,9 @@ impl Acp {
         match (update.session_update, update.chunk_text()) {
             ("agent_message_chunk", Some(text)) => turn.second_try.tell(0, Event::Text(text), steps),
             ("agent_thought_chunk", Some(thought)) => match self.quirks.retry_notice(&thought) {
-                Some(failure) => return steps.push(Step::Retrying(failure)),
+                Some(failure) => {
+                    return steps.extend((!self.has_logged_a_retry).then_some(Step::Retrying(failure)));
+                }
                 None => steps.push(Step::Event(Event::Reasoning(thought))),
             },
             ("tool_call" | "tool_call_update", _) => {

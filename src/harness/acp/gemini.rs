@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::driver::Acp;
 use super::{Quirks, SUPPORTS, probe_input, read_probe};
+use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::probe::Next;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
@@ -35,6 +36,9 @@ pub const DESCRIPTION: Description = Description {
     )
 };
 
+/// The first version that is known to tell of a retry as a thought.
+const RETRY_NOTICES: Version = Version(0, 72, 0);
+
 const DEFAULT_ENV: &[(&str, &str)] = &[
     // Otherwise it starts a second process, which takes as long again.
     ("GEMINI_CLI_NO_RELAUNCH", "true"),
@@ -57,11 +61,11 @@ const OTHER_TOOLS: &str = "activate_skill get_internal_docs invoke_agent list_ba
                            tracker_visualize update_topic write_todos";
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
-    let tools = &start.launch.tools;
-    let mut startup = Startup::new(&["--acp"], Acp::new(start, Gemini));
+    let (tools, logs_retries) = (&start.launch.tools, start.launch.is_before(RETRY_NOTICES));
+    let mut startup = Startup::new(&["--acp"], Acp::new(start, Gemini { logs_retries }));
     startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(tools));
-    if tools.has_servers() {
-        // The only place where it tells of a server that did not start.
+    if tools.has_servers() || logs_retries {
+        // The only place where it tells of a server that did not start, and an older one of a retry.
         startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
     }
     // Only denials: a rule that allows a tool would outrank the user's own that denies it.
@@ -91,14 +95,17 @@ fn project_code(launch: &Launch) -> &'static [ProjectCode] {
 }
 
 fn read_login(line: &str, findings: &mut Findings) -> Next {
-    if !Gemini.is_login_prompt(line) {
+    if !Gemini::default().is_login_prompt(line) {
         return read_probe(line, findings);
     }
     findings.login = Login::Missing;
     Next::Enough
 }
 
-struct Gemini;
+#[derive(Default)]
+struct Gemini {
+    logs_retries: bool,
+}
 
 impl Quirks for Gemini {
     fn escape(&self, value: &str, transport: Transport) -> String {
@@ -121,6 +128,14 @@ impl Quirks for Gemini {
         let bare = reply.replace([' ', '\\'], "");
         let is_limit = bare.contains(r#""code":429"#) || bare.contains("RESOURCE_EXHAUSTED");
         Some(Failure::new(if is_limit { FailureKind::RateLimited } else { FailureKind::Provider }, reply))
+    }
+
+    fn logged_retry(&self, line: &str) -> Option<Failure> {
+        let (_, said) =
+            line.split_once("] [WARN] Attempt ").filter(|_| self.logs_retries)?.1.split_once(" failed")?;
+        let status =
+            said.strip_prefix(" with status ").or(said.strip_prefix(" with ")).and_then(leading_status);
+        Some(Failure::new(kind_of_status(status), format!("a call of the model failed{}", said.trim_end())))
     }
 
     fn is_login_prompt(&self, line: &str) -> bool {

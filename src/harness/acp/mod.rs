@@ -107,6 +107,11 @@ trait Quirks {
         None
     }
 
+    /// For an agent that answers a failed turn as a finished one that used no tokens: why a call was given up.
+    fn logged_failure(&self, _line: &str) -> Option<Failure> {
+        None
+    }
+
     /// A prompt that the agent answers itself, with a line for each MCP server that may say `pending`.
     fn server_status_command(&self) -> Option<&'static str> {
         None

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::driver::Acp;
 use super::{Quirks, SUPPORTS, output, probe_input};
 use crate::harness::description::{MAX_RESULT_BYTES, its_system_prompt};
-use crate::harness::driver::mentions_status;
+use crate::harness::driver::{kind_of_status, leading_status, mentions_status};
 use crate::harness::probe::Next;
 use crate::harness::rpc::{Envelope, RpcError};
 use crate::harness::toolbox::ToolNames;
@@ -13,7 +13,7 @@ use crate::harness::{
     Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Supports,
     Transcripts, Version, prompt,
 };
-use crate::turn::{Failure, FailureKind, Part, Turn, new_key};
+use crate::turn::{Failure, FailureKind, Part, Transport, Turn, new_key};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("opencode-ai"),
@@ -35,8 +35,10 @@ pub const DESCRIPTION: Description = Description {
 };
 
 const ARGS: &[&str] = &["acp", "--print-logs", "--log-level=WARN"];
+/// An older version tells of a remote server that it cannot reach only at this level.
+const VERBOSE_ARGS: &[&str] = &["acp", "--print-logs", "--log-level=DEBUG"];
 const DEFAULT_ENV: &[(&str, &str)] = &[("OPENCODE_DISABLE_AUTOUPDATE", "1")];
-/// The first version that is known to answer a prompt only after all of its text.
+/// The first version that is known to answer a prompt only after all of its text, and to log in today's format.
 const ORDERED_ANSWERS: Version = Version(1, 19, 5);
 const LIMITED_AGENT: &str = "cli-bridge";
 
@@ -64,12 +66,12 @@ const PLUGINS: &[ProjectCode] = &[
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let (tools, system) = (&start.launch.tools, &start.turn.system);
 
-    let opencode = Opencode {
-        system: system.clone(),
-        is_limited: tools.is_limited(),
-        answers_early: start.launch.is_before(ORDERED_ANSWERS),
-    };
-    let mut startup = Startup::new(ARGS, Acp::new(start, opencode));
+    let is_old = start.launch.is_before(ORDERED_ANSWERS);
+    let has_remote_server = tools.mcp.values().any(|server| server.transport() != Transport::Stdio);
+    let args = if is_old && has_remote_server { VERBOSE_ARGS } else { ARGS };
+    let opencode =
+        Opencode { args, system: system.clone(), is_limited: tools.is_limited(), answers_early: is_old };
+    let mut startup = Startup::new(args, Acp::new(start, opencode));
     // It also serves its whole API on a port, by default to anyone.
     startup.set("OPENCODE_SERVER_PASSWORD", new_key());
 
@@ -128,6 +130,7 @@ fn read_model(line: &str, findings: &mut Findings) -> Next {
 }
 
 struct Opencode {
+    args: &'static [&'static str],
     system: Option<String>,
     is_limited: bool,
     answers_early: bool,
@@ -144,7 +147,10 @@ impl Quirks for Opencode {
 
     /// After an install or upgrade, of two that start at once only one can set up its database.
     fn second_start(&self, last_words: &str) -> Option<&'static [&'static str]> {
-        ["Failed query", "database is locked"].iter().any(|sign| last_words.contains(sign)).then_some(ARGS)
+        ["Failed query", "database is locked"]
+            .iter()
+            .any(|sign| last_words.contains(sign))
+            .then_some(self.args)
     }
 
     fn barrier(&self) -> Option<&'static str> {
@@ -165,11 +171,36 @@ impl Quirks for Opencode {
     }
 
     fn dead_server<'a>(&self, logged: &'a str) -> Option<(&'a str, &'a str)> {
-        let (name, _) = logged.split_once(r#" message="server unavailable" key="#)?.1.split_once(' ')?;
+        // An older version tries a remote server over HTTP, and last over SSE.
+        let in_older_log = || {
+            let is_last_try = logged.starts_with("DEBUG") && logged.contains(" transport=SSE ");
+            logged.split_once(" service=mcp key=").filter(|_| match logged.trim_end() {
+                line if is_last_try => line.ends_with("transport connection failed"),
+                line => line.starts_with("ERROR") && line.ends_with("local mcp startup failed"),
+            })
+        };
+        let (_, rest) = logged.split_once(r#" message="server unavailable" key="#).or_else(in_older_log)?;
+        let (name, _) = rest.split_once(' ')?;
         Some((name, "it is unavailable"))
     }
 
+    fn logged_failure(&self, line: &str) -> Option<Failure> {
+        let (_, fields) = line.strip_prefix("ERROR ")?.split_once(" service=session.processor ")?;
+        Some(from_words(fields.split_once(" error=")?.1.split(" stack=").next()?.trim()))
+    }
+
     fn logged_retry(&self, line: &str) -> Option<Failure> {
+        // An older version logs the whole request before the reply, so this is the last piece of a long line.
+        if let Some(error) = line.trim_end().strip_suffix("} stream error") {
+            let after = |key| error.rsplit_once(key).map(|(_, rest)| rest);
+            let said = after(r#""message":""#)
+                .and_then(|rest| rest.split('"').next())
+                .unwrap_or("a call of the model failed");
+            return Some(match after(r#""statusCode":"#).and_then(leading_status) {
+                Some(status) => Failure::new(kind_of_status(Some(status)), said),
+                None => from_words(said),
+            });
+        }
         let is_failed_call = line.contains(r#" message="stream error" "#) && line.contains(" small=false ");
         let (_, said) = line.split_once(" error.error=").filter(|_| is_failed_call)?;
         Some(from_words(said.trim().trim_matches('"')))

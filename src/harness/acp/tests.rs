@@ -145,3 +145,30 @@ fn gemini_at_its_login_prompt_is_logged_out() {
     gemini.feed("\u{1b}[2JPlease visit the following URL to authorize the application:");
     assert_eq!(gemini.told, ["NotLoggedIn"]);
 }
+
+#[test]
+fn an_older_opencode_is_read_past_its_answer_and_its_log_tells_of_a_failure() {
+    for (output_tokens, end) in [(1, "Stop 0+1"), (0, "Provider")] {
+        let oldest = super::opencode::DESCRIPTION.oldest;
+        let mut agent = Replay::of_version(oldest, Kind::Opencode, Permissions::Full, None, &ask("hi"));
+        let answer = |agent: &mut Replay, result| {
+            agent.feed(json!({ "id": agent.last_written()["id"], "result": result }))
+        };
+        answer(&mut agent, json!({}));
+        answer(&mut agent, json!({ "sessionId": "s" }));
+        answer(&mut agent, json!({ "stopReason": "end_turn", "usage": { "outputTokens": output_tokens } }));
+        agent.act(|driver, steps| {
+            driver.on_log("ERROR now service=session.processor id=1 error=broke stack=x", steps)
+        });
+        for text in ["a", "b"] {
+            (0..3).for_each(|_| answer(&mut agent, json!({})));
+            let update = json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": text } });
+            agent.feed(
+                json!({ "method": "session/update", "params": { "sessionId": "s", "update": update } }),
+            );
+        }
+        (0..5).for_each(|_| answer(&mut agent, json!({})));
+        assert_eq!(agent.told[agent.told.len() - 1], end);
+        assert!(agent.told.concat().replace("text ", "").contains("ab"), "{:?}", agent.told);
+    }
+}

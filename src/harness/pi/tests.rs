@@ -44,3 +44,20 @@ fn an_image_for_a_model_that_takes_none_is_refused() {
         .push(Part::Image(Image::Base64 { media_type: "image/png".into(), data: "AA==".into() }));
     assert_eq!(prompted(&turn).told, ["InvalidRequest"]);
 }
+
+#[test]
+fn an_older_one_is_not_done_while_it_retries_or_compacts() {
+    let mut pi = Replay::of_version(super::DESCRIPTION.oldest, Kind::Pi, Permissions::Full, None, &ask("hi"));
+    pi.feed(json!({ "type": "response", "command": "get_state", "data": { "sessionId": "s" } }));
+    let mut run = |stop_reason, will_retry, is_compacting| {
+        pi.feed(json!({ "type": "agent_start" }));
+        call("a", stop_reason).iter().for_each(|line| pi.feed(line));
+        pi.feed(json!({ "type": "agent_end", "willRetry": will_retry }));
+        let state = json!({ "isCompacting": is_compacting });
+        pi.feed(json!({ "type": "response", "command": "get_state", "id": "is-over", "data": state }));
+    };
+    run("error", true, false);
+    run("error", false, true);
+    run("stop", false, false);
+    assert_eq!(pi.told, ["session", "text a", "Stop 9+3"]);
+}

@@ -29,7 +29,7 @@ pub struct Cli {
     pub refuses_the_project: bool,
     /// A file of its settings that would lift a limit, so that it has to be refused.
     pub refuses_limits_with: Option<&'static str>,
-    /// Beyond the usual ones, by an SDK inside it that does not tell of them.
+    /// Beyond the usual ones: by an SDK inside it, or for a title.
     pub silent_retries: usize,
     /// It reads files through a sandboxed shell.
     pub keeps_its_shell: bool,
@@ -153,7 +153,7 @@ pub fn factory(model: &Model, release: Release) -> Cli {
         model_at_provider: "scripted",
         listed_model: if release == Release::Oldest { "factory" } else { "factory/custom:scripted-0" },
         needs_no_login: release == Release::Oldest,
-        silent_retries: if release == Release::Oldest { 8 } else { 0 },
+        silent_retries: if release == Release::Oldest { 9 } else { 0 },
         settings: vec![(
             ".factory/settings.json",
             json!({ "customModels": [custom], "commandAllowlist": ["touch"] }).to_string(),
@@ -182,7 +182,7 @@ pub fn gemini(model: &Model, release: Release) -> Cli {
         program: "gemini",
         model: "gemini-2.5-pro",
         model_at_provider: "gemini-2.5-pro",
-        listed_model: "gemini/auto",
+        listed_model: if release == Release::Oldest { "gemini/auto-gemini-3" } else { "gemini/auto" },
         env: vec![("GEMINI_API_KEY", "dummy".into()), ("GOOGLE_GEMINI_BASE_URL", model.url.clone())],
         settings: vec![(".gemini/settings.json", settings.to_string())],
         project: vec![(".gemini/settings.json", project.to_string())],

@@ -46,8 +46,8 @@ pub fn each_transport_serves_one_turn_of_one_conversation(prepared: Prepared) {
             entries.insert(server.transport.into(), entry);
         } else {
             let refused = lending(json!({ "x": entry }))(it.turn("hi")).send();
-            let why = if it.has_transport("stdio") { server.transport } else { "takes none from a request" };
-            assert!(refused.error(400, "invalid_request_error").contains(why));
+            let why = refused.error(400, "invalid_request_error");
+            assert!(why.contains(server.transport) || why.contains("takes none from a request"), "{why}");
         }
     }
     if entries.is_empty() {
@@ -72,7 +72,7 @@ pub fn each_transport_serves_one_turn_of_one_conversation(prepared: Prepared) {
 }
 
 pub fn a_server_that_is_dead_slow_or_forbidden_is_not_passed_over(prepared: Prepared) {
-    let it = prepared.start();
+    let mut it = prepared.start();
     let [stdio, http] = ["stdio", "http"].map(McpServer::start);
 
     let dead = lending(json!({ "gone": { "command": "/no/such/program" } }))(it.turn("@@hold")).send();
@@ -82,6 +82,11 @@ pub fn a_server_that_is_dead_slow_or_forbidden_is_not_passed_over(prepared: Prep
     assert!(dead.error(502, "upstream").contains("gone"));
     assert_eq!(dead.body["error"]["reason"], "mcp_server");
 
+    let far =
+        lending(json!({ "far": { "type": "http", "url": "http://127.0.0.1:1/mcp" } }))(it.turn("@@hold"))
+            .send();
+    assert!(far.error(502, "upstream").contains("far"));
+
     let mut hasty = http.entry("token");
     hasty["timeout"] = 4000.into();
     let stalled = it.call_every("stall", "s", lending(json!({ "http": hasty })));
@@ -90,6 +95,7 @@ pub fn a_server_that_is_dead_slow_or_forbidden_is_not_passed_over(prepared: Prep
         false => assert!(stalled.error(400, "invalid_request_error").contains("timeout")),
     }
 
+    it.remove_what_lifts_limits();
     let safely =
         |servers: Value| move |call: Call| lending(servers.clone())(call).with("mode", "hosted-safe");
     let command = safely(json!({ "stdio": stdio.entry("token") }))(it.chat("hi")).send();

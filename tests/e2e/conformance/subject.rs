@@ -93,6 +93,13 @@ impl Subject {
         health()["supports"][what].take()
     }
 
+    pub fn remove_what_lifts_limits(&mut self) {
+        if let Some(path) = self.cli.refuses_limits_with {
+            self.cli.settings.retain(|(other, _)| *other != path);
+            std::fs::remove_file(self.bridge.setup.path(path)).unwrap();
+        }
+    }
+
     /// With no session.
     pub fn chat(&self, text: &str) -> Call {
         self.bridge.chat(&format!("{}/{}", self.cli.harness, self.cli.model), text)

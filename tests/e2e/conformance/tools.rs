@@ -68,11 +68,10 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
         }
         return assert!(!made.exists());
     }
-    if let Some(path) = it.cli.refuses_limits_with {
+    if it.cli.refuses_limits_with.is_some() {
         let refused = it.chat(&touch).with("mode", "hosted-safe").send();
         assert!(refused.error(400, "invalid_request_error").contains("out of its sandbox"));
-        it.cli.settings.retain(|(other, _)| *other != path);
-        fs::remove_file(it.bridge.setup.path(path)).unwrap();
+        it.remove_what_lifts_limits();
         let with_rules = it.dir("with rules");
         it.bridge.setup.write("with rules/.codex/rules/own.rules", "");
         let refused = it.chat(&touch).with("cwd", with_rules.to_str()).with("mode", "hosted-safe").send();
