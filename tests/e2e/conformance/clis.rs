@@ -173,6 +173,8 @@ pub fn gemini(model: &Model, release: Release) -> Cli {
     let settings = json!({
         "security": { "auth": { "selectedType": "gemini-api-key" } },
         "privacy": { "usageStatisticsEnabled": false },
+        // An older one's own clean-up can take a session that began as the minute changed for an empty one.
+        "general": { "sessionRetention": { "enabled": release != Release::Oldest } },
         "tools": { "allowed": ["run_shell_command"] },
     });
     let mut project = hooks("BeforeModel");

@@ -101,7 +101,12 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
     let none = it.model.last_tools();
     // And so it is with none at all.
     it.turn(&touch).with("agent_profile", json!({ "permissions": "none" })).send().answer();
-    assert_eq!((it.model.last_tools(), made.exists()), (none.clone(), false));
+    assert!(!made.exists());
+    // A model of Codex's catalogue is told of its tools in its history, where they stay, though they are gone.
+    if it.model.last_tools() != none {
+        let spawn = it.turn(r#"@@tool spawn_agent {"task_name":"a","message":"hi"}"#).send();
+        assert!(spawn.answer().contains("unsupported call"), "{}", spawn.body);
+    }
     it.turn(&touch).with("agent_profile", json!({})).send().answer();
     fs::remove_file(&made).unwrap();
     with_profile(json!({ "bash": "deny", "edit": "allow" })).send().answer();
