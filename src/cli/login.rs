@@ -95,7 +95,7 @@ async fn in_slot(
 fn attach(visitor: &Container, env: &config::Env, words: &[String]) -> io::Result<Command> {
     let save = ["sh", "-c", &format!("export -p >{OWN_DIR}/env")].map(String::from);
     let mut saving = visitor.exec(&save).stdin(Stdio::piped()).spawn()?;
-    let entry = container::entry(env.iter().map(|(name, value)| (&**name, &**value)), Path::new("/"), &[]);
+    let entry = container::entry(env, Path::new("/"), &[]);
     saving.stdin.take().map(|mut stdin| writeln!(stdin, "{entry}")).transpose()?;
     saving.wait()?;
 

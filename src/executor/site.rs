@@ -67,8 +67,7 @@ impl Site {
         let words = [self.command.clone(), args].concat();
         let (command, first_input) = match &self.container {
             Some((container, _)) => {
-                let env = env.iter().map(|(name, value)| (&**name, &**value));
-                (container.exec(&words), container::entry(env, self.cwd(), &files) + "\n")
+                (container.exec(&words), container::entry(&env, self.cwd(), &files) + "\n")
             }
             None => {
                 let write = move |(path, text)| {

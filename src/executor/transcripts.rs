@@ -49,7 +49,7 @@ async fn ask_to_delete(harness: &Arc<Harness>, ids: &[String]) -> io::Result<()>
     let mut findings = Findings::default();
     if let Some(since) = transcripts.delete_since {
         process::ask(command(), "", &Probe::VERSION, &mut findings, DELETE_PATIENCE).await?;
-        if findings.version_number().is_some_and(|version| version < since) {
+        if since.is_after(findings.version_number()) {
             return Ok(());
         }
     }

@@ -168,7 +168,7 @@ async fn ask_all(
     if let Some(detail) = site.harness.too_old(version) {
         return Err(Trouble { state: State::TooOld, detail, last_words: String::new() });
     }
-    let is_understood = |probe: &&Probe| probe.since.zip(version).is_none_or(|(since, own)| own >= since);
+    let is_understood = |probe: &&Probe| !probe.since.is_some_and(|since| since.is_after(version));
     for probe in description.probes.iter().filter(is_understood) {
         let mut asked = site.ask(probe, findings).await;
         // Of two that start at once after an install or upgrade, one may fail to set up its database.

@@ -84,8 +84,8 @@ impl Harness {
                 format!("{name}: in version {number}, {why}. A newer one can: {}", self.upgrade_fix());
             Failure::new(FailureKind::InvalidRequest, message)
         };
-        let granted =
-            launch.tools.clone().granted(self.settings.permissions, self.description.supports_at(version));
+        let granted = std::mem::take(&mut launch.tools)
+            .granted(self.settings.permissions, self.description.supports_at(version));
         (launch.version, launch.tools) = (version, granted.map_err(refuse)?);
         Ok(())
     }

@@ -219,7 +219,7 @@ impl Description {
 
     /// An unknown version counts as the newest.
     pub fn supports_at(&self, version: Option<Version>) -> &Supports {
-        let older = self.supports_before.iter().find(|(end, _)| version.is_some_and(|it| it < *end));
+        let older = self.supports_before.iter().find(|(end, _)| end.is_after(version));
         older.map_or(&self.supports, |(_, supports)| supports)
     }
 

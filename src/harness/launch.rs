@@ -61,9 +61,9 @@ impl Launch {
             == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools, &other.is_one_off)
     }
 
-    /// Whether its CLI lacks what came in this version. An unknown version counts as the newest.
+    /// Whether its CLI lacks what came in this version.
     pub(super) fn is_before(&self, version: Version) -> bool {
-        self.version.is_some_and(|own| own < version)
+        version.is_after(self.version)
     }
 
     /// What its CLI would run from a project, although its tools are limited.

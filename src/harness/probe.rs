@@ -6,7 +6,6 @@ use super::Version;
 use super::launch::StartupFn;
 
 /// One run of a CLI.
-#[derive(Clone, Copy)]
 pub struct Probe {
     /// Starts it as for a turn, with `args` added. A CLI that fails such a probe is not ready.
     pub as_for_a_turn: Option<StartupFn>,

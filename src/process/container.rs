@@ -86,13 +86,8 @@ impl Container {
 }
 
 /// The line for [`Container::exec`], without its newline. It first writes `files`.
-pub fn entry<'a>(
-    env: impl IntoIterator<Item = (&'a str, &'a str)>,
-    cwd: &Path,
-    files: &[(PathBuf, String)],
-) -> String {
-    let exports =
-        env.into_iter().map(|(name, value)| format!(" && export {}", quote(&format!("{name}={value}"))));
+pub fn entry(env: &Env, cwd: &Path, files: &[(PathBuf, String)]) -> String {
+    let exports = env.iter().map(|(name, value)| format!(" && export {}", quote(&format!("{name}={value}"))));
     let writes = files.iter().map(|(path, text)| {
         let [dir, path] = [path.parent().unwrap_or(path), path].map(|path| quote(&path.to_string_lossy()));
         format!(" && mkdir -p {dir} && printf %s {} >{path}", quote(text))

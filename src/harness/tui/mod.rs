@@ -229,7 +229,7 @@ pub enum Signal {
 impl Start<'_> {
     /// A version that is not known counts as the newest.
     fn is_before(&self, first: Version) -> bool {
-        self.version.is_some_and(|version| version < first)
+        first.is_after(self.version)
     }
 }
 

@@ -150,8 +150,7 @@ impl Place for Tenancy {
 
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started> {
         let mut child = super::spawn(self.container.exec(words))?;
-        let entry =
-            container::entry(env.iter().map(|(name, value)| (name.as_str(), value.as_str())), cwd, &[]);
+        let entry = container::entry(env, cwd, &[]);
         let told = child.stdin.as_mut().map(|stdin| writeln!(stdin, "{entry} && echo $$"));
         match told.and_then(Result::ok).and_then(|()| read_pid(&mut child)) {
             // The engine gives each command a session of its own.
