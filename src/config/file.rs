@@ -104,9 +104,11 @@ pub struct Runs {
     pub max_output_bytes: NonZeroU64,
     pub max_replay_deltas: NonZeroU32,
     #[serde(rename = "replay_retention_ms")]
-    pub replay_retention: Millis,
+    replay_retention: Option<Millis>,
+    #[serde(rename = "result_retention_ms")]
+    result_retention: Option<Millis>,
     #[serde(rename = "identity_retention_ms")]
-    pub identity_retention: Millis,
+    identity_retention: Option<Millis>,
 }
 
 impl Default for Runs {
@@ -115,9 +117,36 @@ impl Default for Runs {
             timeout: Millis(HOUR),
             max_output_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
             max_replay_deltas: const { NonZeroU32::new(10_000).unwrap() },
-            replay_retention: Millis(24 * HOUR),
-            identity_retention: Millis(24 * HOUR),
+            replay_retention: None,
+            result_retention: None,
+            identity_retention: None,
         }
+    }
+}
+
+/// How long an ended run keeps its events, its answer and its id. Each is at least as long as the one before.
+#[derive(Debug, Clone, Copy)]
+pub struct Retention {
+    pub replay: Duration,
+    pub result: Duration,
+    pub identity: Duration,
+}
+
+impl Runs {
+    /// `is_stored` is `false` for a request that said `store: false`.
+    pub fn retention(&self, is_stored: bool) -> Retention {
+        let (day, month) = (Millis(24 * HOUR), Millis(30 * 24 * HOUR).get());
+        let [replay, identity] =
+            [self.replay_retention, self.identity_retention].map(|it| it.unwrap_or(day).get());
+        // Whoever limits how long output or ids are kept does not expect answers to outlast that limit.
+        let result = match (self.result_retention.or(self.replay_retention), self.identity_retention) {
+            (Some(result), _) => result.get(),
+            (None, Some(_)) => identity.clamp(replay, month),
+            (None, None) => month,
+        };
+        let replay = replay.min(result);
+        let result = if is_stored { result } else { replay };
+        Retention { replay, result, identity: identity.max(result) }
     }
 }
 

@@ -185,3 +185,31 @@ fn the_default_executor_does_not_part_claudes_heirs_from_it() {
     assert!(settings.harness("claudish").pool.is_some());
     assert!(settings.harnesses.iter().all(|harness| harness.kind != Kind::ClaudeTui));
 }
+
+#[test]
+fn results_last_30_days_unless_a_setting_or_the_request_says_less() {
+    const HOUR_MS: u128 = 3_600_000;
+    for (set, is_stored, expected) in [
+        (&[][..], true, [24, 720, 720]),
+        (&[], false, [24, 24, 24]),
+        (&[("REPLAY", 1)], true, [1, 1, 24]),
+        (&[("REPLAY", 2000)], true, [2000, 2000, 2000]),
+        (&[("IDENTITY", 1)], true, [24, 24, 24]),
+        (&[("IDENTITY", 48)], true, [24, 48, 48]),
+        (&[("IDENTITY", 2000)], true, [24, 720, 2000]),
+        (&[("RESULT", 1)], true, [1, 1, 24]),
+        (&[("REPLAY", 1), ("RESULT", 48)], true, [1, 48, 48]),
+    ] {
+        let line =
+            |(what, hours): &(&str, u128)| format!("BRIDGE_RUN_{what}_RETENTION_MS={}\n", hours * HOUR_MS);
+        let kept = Settings::of("", &String::from_iter(set.iter().map(line)), &[])
+            .unwrap()
+            .runs
+            .retention(is_stored);
+        assert_eq!(
+            [kept.replay, kept.result, kept.identity].map(|it| it.as_millis() / HOUR_MS),
+            expected,
+            "{set:?}"
+        );
+    }
+}

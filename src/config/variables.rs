@@ -18,6 +18,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("CLI_TIMEOUT_MS", "runs.timeout_ms"),
     ("BRIDGE_RUN_MAX_REPLAY_DELTAS", "runs.max_replay_deltas"),
     ("BRIDGE_RUN_REPLAY_RETENTION_MS", "runs.replay_retention_ms"),
+    ("BRIDGE_RUN_RESULT_RETENTION_MS", "runs.result_retention_ms"),
     ("BRIDGE_RUN_IDENTITY_RETENTION_MS", "runs.identity_retention_ms"),
     ("BRIDGE_SPARES", "workers.spares"),
     ("BRIDGE_POOL_MEMORY", "pools.memory"),

@@ -238,7 +238,7 @@ impl From<Refusal> for ApiError {
                 bad_cursor("the request has a cursor, but there is no run with its id")
             }
             Refusal::Expired(run) => {
-                let message = match run.output_expired() {
+                let message = match run.result_expired() {
                     true => "the run's output has expired",
                     false => "those events are no longer kept; the run's /result has the whole answer",
                 };

@@ -290,9 +290,14 @@ impl Course {
     fn ending(&self, outcome: Outcome) -> Ending {
         let at = now();
         let after = |wait: Duration| clock::steady(at).saturating_add(clock::millis(wait));
-        let replay_expires_at = after(self.runs.settings.replay_retention.get());
-        let identity_expires_at = after(self.runs.settings.identity_retention.get()).max(replay_expires_at);
-        Ending { outcome, at, replay_expires_at, identity_expires_at }
+        let kept = self.runs.settings.retention(self.run.head.is_stored);
+        Ending {
+            outcome,
+            at,
+            replay_expires_at: after(kept.replay),
+            result_expires_at: after(kept.result),
+            identity_expires_at: after(kept.identity),
+        }
     }
 
     async fn load_request(&self) -> Arc<Request> {

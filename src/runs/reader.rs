@@ -43,12 +43,12 @@ impl Reader {
                 return Err(Refusal::CursorAhead(Some(Box::new(snapshot))));
             }
             Reading::EventsAfter(cursor)
-                if snapshot.output_expired() || cursor < snapshot.first_available_seq() - 1 =>
+                if snapshot.replay_expired() || cursor < snapshot.first_available_seq() - 1 =>
             {
                 return Err(Refusal::Expired(Box::new(snapshot)));
             }
             Reading::EventsAfter(cursor) => Some(cursor),
-            Reading::Answer if snapshot.output_expired() && snapshot.status() == Status::Done => {
+            Reading::Answer if snapshot.result_expired() && snapshot.status() == Status::Done => {
                 return Err(Refusal::Expired(Box::new(snapshot)));
             }
             Reading::Answer => None,

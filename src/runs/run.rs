@@ -115,15 +115,19 @@ impl Snapshot {
         self.progress.events + u64::from(self.progress.end.is_some())
     }
 
-    pub fn output_expired(&self) -> bool {
-        // Swept output stays expired even if the clock is set back.
+    pub fn replay_expired(&self) -> bool {
+        // Swept events stay expired even if the clock is set back.
         let is_swept = self.progress.folded > self.progress.events;
         self.progress.end.as_ref().is_some_and(|end| is_swept || end.replay_expires_at <= steady_now())
     }
 
+    pub fn result_expired(&self) -> bool {
+        self.progress.end.as_ref().is_some_and(|end| end.result_expires_at <= steady_now())
+    }
+
     /// The first event that a new reader can get.
     pub fn first_available_seq(&self) -> u64 {
-        let last_gone = match self.output_expired() {
+        let last_gone = match self.replay_expired() {
             true => self.last_seq(),
             false => self.last_seq().saturating_sub(self.max_replay).max(self.progress.folded),
         };

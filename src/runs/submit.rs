@@ -27,6 +27,8 @@ pub struct Submission {
     pub follows: Option<String>,
     /// Its client means to leave, so that is no reason to cancel it.
     pub is_background: bool,
+    /// `false` if it said `store: false`.
+    pub is_stored: bool,
     pub response: Option<KeptResponse>,
     pub work: Work,
 }
@@ -114,6 +116,7 @@ impl Runs {
             harness: submission.work.name().to_owned(),
             model: submission.model,
             session_name: submission.session_name,
+            is_stored: submission.is_stored,
             started_at: 0,
         };
         let (entrance, room) = self.admit(&head).await.map_err(|overload| {

@@ -52,7 +52,7 @@ impl Runs {
     /// Expiry itself does not wait for this: it only frees the space.
     pub fn keep_sweeping(self: &Arc<Self>) {
         let period =
-            self.settings.replay_retention.get().clamp(Duration::from_millis(200), Duration::from_secs(60));
+            self.settings.retention(true).replay.clamp(Duration::from_millis(200), Duration::from_secs(60));
         let (runs, sessions) = (Arc::clone(self), Arc::clone(&self.sessions));
         tokio::spawn(async move {
             while let failed @ Err(_) = runs.sessions.keep_strays_of_pools().await {

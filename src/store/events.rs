@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rusqlite::{Connection, params};
+use serde_json::value::RawValue;
 
 use super::json::Json;
 use super::{Result, RunNum, Store};
@@ -10,6 +11,9 @@ use crate::turn::{Chunks, Event, FunctionCall};
 
 /// Enough to keep a fast reader busy, and little to hold for a slow one.
 const READ_BYTES: usize = 256 * 1024;
+
+/// Past every event, and still an integer to SQLite.
+pub(super) const LAST_SEQ: u64 = i64::MAX.cast_unsigned();
 
 /// Consecutive events.
 #[derive(Debug, Clone, Default)]
@@ -65,8 +69,7 @@ impl Store {
 
     /// All the text so far, folded or not.
     pub async fn answer(&self, run: RunNum) -> Result<Answer> {
-        let mut answer =
-            self.read(move |connection| join(connection, run, 0, i64::MAX.cast_unsigned())).await?;
+        let mut answer = self.read(move |connection| join(connection, run, 0, LAST_SEQ)).await?;
         answer.text.push_str(answer.chunks.text());
         Ok(answer)
     }
@@ -89,10 +92,12 @@ pub(super) fn fold(connection: &Connection, run: RunNum, limit: u64) -> rusqlite
         )?
         .query_row(params![run, limit], |row| row.try_into())?;
     let Some(last) = last.filter(|last| *last > after) else { return Ok(()) };
-    let Answer { text, reasoning, retracted, chunks, calls, .. } = join(connection, run, after, last)?;
+    let Answer { text, reasoning, retracted, chunks, calls, completion } =
+        join(connection, run, after, last)?;
     let mut folded = vec![Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)];
     folded.extend(calls.into_iter().enumerate().map(|(index, call)| Event::Call(index, call)));
     folded.extend((!chunks.is_empty()).then(|| Event::Chunk(chunks.to_raw())));
+    folded.extend(completion.and_then(|whole| RawValue::from_string(whole).ok()).map(Event::Completion));
     connection
         .prepare_cached("DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?")?
         .execute(params![run, after, last])?;

@@ -7,6 +7,7 @@ mod file;
 mod json;
 mod links;
 mod open;
+mod response_items;
 mod responses;
 mod retention;
 mod runs;

@@ -15,7 +15,7 @@ use super::{Store, backup};
 use crate::turn::clock;
 
 /// A released migration is never edited; a change to the schema is a new file.
-const MIGRATIONS: &[M<'_>] = &[
+pub(super) const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0001_runs_and_sessions.sql")),
     M::up(include_str!("../../migrations/0002_terminals.sql")),
     M::up(include_str!("../../migrations/0003_profiles.sql")),
@@ -25,6 +25,7 @@ const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0007_retention.sql")),
     M::up(include_str!("../../migrations/0008_usage.sql")),
     M::up(include_str!("../../migrations/0009_strays.sql")),
+    M::up(include_str!("../../migrations/0010_results.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
@@ -70,11 +71,11 @@ impl Database {
         }
         // `auto_vacuum` gives swept pages back to the disk, and must precede the first table.
         writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
+        // `secure_delete` takes a secret out of the file with its row, in a migration too.
+        writer.execute_batch("PRAGMA secure_delete = ON")?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
-        // `secure_delete` takes a request's secrets out of the file with its row.
         writer.execute_batch(
-            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 134217728;
-             PRAGMA secure_delete = ON;",
+            "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 134217728;",
         )?;
         let (skew, swept_at) =
             writer.query_row("SELECT clock_skew, swept_at FROM bridge", [], |row| row.try_into())?;

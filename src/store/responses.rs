@@ -1,13 +1,11 @@
 //! What `/v1/responses` keeps of a request, so that its run can be retrieved and built on.
 
 use rusqlite::{Connection, OptionalExtension, params};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::json::Json;
 use super::threads::Durability::Synced;
-use super::{Result, RunNum, Store};
+use super::{Conversation, Result, RunNum, Store, response_items, retention};
 use crate::turn::{Message, Timestamp};
 
 pub struct KeptResponse {
@@ -17,47 +15,62 @@ pub struct KeptResponse {
 }
 
 /// That of the responses before it included.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct ResponseInput {
-    pub system: Option<String>,
+    pub system: Vec<String>,
     pub messages: Vec<Message>,
 }
 
 impl Store {
     pub async fn response_settings(&self, run: RunNum) -> Result<Option<Map<String, Value>>> {
-        self.of_response("SELECT settings FROM responses WHERE run = ?", run).await
-    }
-
-    pub async fn response_input(&self, run: RunNum) -> Result<Option<ResponseInput>> {
-        self.of_response("SELECT input FROM responses WHERE run = ?", run).await
-    }
-
-    /// The output of its run, which must have ended, expires `at` the same time.
-    pub async fn delete_response(&self, run: RunNum, at: Timestamp) -> Result<()> {
-        self.write(Synced, move |connection| {
-            connection.execute("DELETE FROM responses WHERE run = ?", [run])?;
-            connection
-                .execute("UPDATE runs SET replay_expires_at = ? WHERE num = ?", params![at, run])
-                .map(drop)
+        let sql = "SELECT settings FROM responses WHERE run = ?";
+        self.read(move |connection| {
+            connection.query_row(sql, [run], |row| Ok(row.get::<_, Json<_>>(0)?.0)).optional()
         })
         .await
     }
 
-    async fn of_response<T: DeserializeOwned + Send + 'static>(
-        &self,
-        sql: &'static str,
-        run: RunNum,
-    ) -> Result<Option<T>> {
+    pub async fn response_input(&self, run: RunNum) -> Result<Option<ResponseInput>> {
+        let sql = "SELECT system, messages FROM responses WHERE run = ?";
         self.read(move |connection| {
-            connection.query_row(sql, [run], |row| Ok(row.get::<_, Json<_>>(0)?.0)).optional()
+            let input = |row: &rusqlite::Row<'_>| {
+                Ok(ResponseInput {
+                    system: response_items::read(connection, row.get(0)?)?,
+                    messages: response_items::read(connection, row.get(1)?)?,
+                })
+            };
+            connection.query_row(sql, [run], input).optional()
+        })
+        .await
+    }
+
+    /// The output of its run, which must have ended, expires `at` the same time.
+    /// Returns the implicit session that ended with it, if one did.
+    pub async fn delete_response(&self, run: RunNum, at: Timestamp) -> Result<Option<Conversation>> {
+        let sql = "UPDATE runs SET replay_expires_at = ?1, result_expires_at = ?1 WHERE num = ?2";
+        self.write(Synced, move |connection| {
+            connection.execute(sql, params![at, run])?;
+            delete(connection, run)?;
+            retention::release_session(connection, run)
         })
         .await
     }
 }
 
 pub(super) fn keep(connection: &Connection, run: RunNum, kept: &KeptResponse) -> rusqlite::Result<()> {
+    let system = response_items::insert(connection, &kept.input.system)?;
+    let messages = response_items::insert(connection, &kept.input.messages)?;
     connection
-        .prepare_cached("INSERT INTO responses VALUES (?, ?, ?)")?
-        .execute(params![run, Json(&kept.settings), Json(&kept.input)])
+        .prepare_cached("INSERT INTO responses (run, settings, system, messages) VALUES (?, ?, ?, ?)")?
+        .execute(params![run, Json(&kept.settings), system, messages])
         .map(drop)
+}
+
+/// Its messages stay for as long as a later response has them too.
+pub(super) fn delete(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
+    let lists = connection
+        .prepare_cached("DELETE FROM responses WHERE run = ? RETURNING system, messages")?
+        .query_row([run], |row| Ok([row.get(0)?, row.get(1)?]))
+        .optional()?;
+    lists.into_iter().flatten().try_for_each(|list| response_items::delete_unused(connection, list))
 }

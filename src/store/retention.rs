@@ -1,14 +1,16 @@
 //! Deleting what has expired. Times are steady ones.
 
-use rusqlite::{Connection, Row, params};
+use rusqlite::{Connection, OptionalExtension, Row, params};
 
 use super::json::Json;
 use super::threads::Durability::Committed;
-use super::{Conversation, Result, RunNum, Store};
+use super::{Conversation, Result, RunNum, Store, events, responses};
 use crate::turn::Timestamp;
 
 /// Small enough that a sweep does not hold up the writer.
 const SWEEP_ROWS: usize = 100;
+
+type Expire = fn(&Connection, RunNum) -> rusqlite::Result<()>;
 
 /// A session of a CLI's own, that no conversation will return to.
 #[derive(Clone)]
@@ -23,33 +25,32 @@ impl Store {
     /// Deletes some of what has expired, sparing the runs in `in_use`. `true` if there may be more.
     pub async fn sweep(&self, now: Timestamp, in_use: Vec<RunNum>) -> Result<bool> {
         self.write(Committed, move |connection| {
-            let expired = |condition: &str| -> rusqlite::Result<Json<Vec<RunNum>>> {
-                let mut statement = connection.prepare_cached(&format!(
-                    "SELECT num FROM runs WHERE {condition} <= ? AND num NOT IN (SELECT value FROM json_each(?)) LIMIT ?"
-                ))?;
-                let nums = statement.query_map(params![now, Json(&in_use), SWEEP_ROWS], |row| row.get(0))?;
-                nums.collect::<rusqlite::Result<_>>().map(Json)
-            };
-            const THOSE: &str = "IN (SELECT value FROM json_each(?))";
-            let outputs = expired("NOT output_swept AND replay_expires_at")?;
-            connection.execute(&format!("DELETE FROM events WHERE run {THOSE}"), [&outputs])?;
-            connection.execute(
-                &format!("UPDATE runs SET output_swept = 1, workspace = NULL, folded_seq = events + 1 WHERE num {THOSE}"),
-                [&outputs],
-            )?;
-            connection.execute(&format!("DELETE FROM responses WHERE run {THOSE}"), [&outputs])?;
-            let identities = expired("identity_expires_at")?;
-            connection.execute(&format!("DELETE FROM runs WHERE num {THOSE}"), [&identities])?;
+            let steps: [(_, Expire); 3] = [
+                ("identity_expires_at", delete_run),
+                ("NOT result_swept AND result_expires_at", delete_result),
+                ("NOT output_swept AND replay_expires_at", fold_events),
+            ];
+            let mut has_more = false;
+            for (condition, expire) in steps {
+                let runs: Vec<RunNum> = connection
+                    .prepare_cached(&format!(
+                        "SELECT num FROM runs WHERE {condition} <= ? AND num NOT IN (SELECT value FROM json_each(?)) LIMIT ?"
+                    ))?
+                    .query_map(params![now, Json(&in_use), SWEEP_ROWS], |row| row.get(0))?
+                    .collect::<rusqlite::Result<_>>()?;
+                has_more |= runs.len() == SWEEP_ROWS;
+                runs.into_iter().try_for_each(|run| expire(connection, run))?;
+            }
             // Only hourly, so that an idle daemon leaves the disk alone.
             connection.execute("UPDATE bridge SET swept_at = ?1 WHERE swept_at < ?1 - 3600000", [now])?;
             // It frees one page for each row that is read.
             connection.prepare("PRAGMA incremental_vacuum(4096)")?.query_map([], |_| Ok(()))?.try_for_each(|page| page)?;
-            Ok(outputs.0.len().max(identities.0.len()) == SWEEP_ROWS)
+            Ok(has_more)
         })
         .await
     }
 
-    /// Those of `workspaces` that belong to no session and to no run whose output is kept.
+    /// Those of `workspaces` that belong to no session and to no run that still needs one.
     pub async fn unused_workspaces(&self, workspaces: Vec<String>) -> Result<Vec<String>> {
         let sql = "SELECT value FROM json_each(?)
                    WHERE NOT EXISTS (SELECT 1 FROM runs WHERE workspace = value AND (session IS NULL OR ended_at IS NULL))
@@ -110,6 +111,62 @@ impl Store {
         })
         .await
     }
+}
+
+pub(super) fn delete_run(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
+    responses::delete(connection, run)?;
+    release_session(connection, run)?;
+    connection.prepare_cached("DELETE FROM runs WHERE num = ?")?.execute([run]).map(drop)
+}
+
+fn delete_result(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
+    let sql = "UPDATE runs SET output_swept = 1, result_swept = 1, folded_seq = events + 1 WHERE num = ?";
+    connection.prepare_cached(sql)?.execute([run])?;
+    connection.prepare_cached("DELETE FROM events WHERE run = ?")?.execute([run])?;
+    responses::delete(connection, run)?;
+    release_session(connection, run).map(drop)
+}
+
+/// Only the answer stays, and the session if a stored response can still lead into it.
+fn fold_events(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
+    events::fold(connection, run, events::LAST_SEQ)?;
+    connection
+        .prepare_cached("UPDATE runs SET output_swept = 1, folded_seq = events + 1 WHERE num = ?")?
+        .execute([run])?;
+    if !connection.prepare_cached("SELECT 1 FROM responses WHERE run = ?")?.exists([run])? {
+        release_session(connection, run)?;
+    }
+    Ok(())
+}
+
+/// Gives up a run's hold on its scratch directory and implicit session. Returns the session if it cannot go on.
+///
+/// The directory stays until every run of the session has let go. The CLI's transcript goes with the latest of
+/// them, because it holds that run's text and no request could resume it from an earlier one.
+pub(super) fn release_session(
+    connection: &Connection,
+    run: RunNum,
+) -> rusqlite::Result<Option<Conversation>> {
+    let left = connection
+        .prepare_cached(
+            "SELECT sessions.num, harness, name FROM runs JOIN sessions USING (harness)
+             WHERE runs.num = ?1 AND name = implicit_session AND is_implicit
+               AND NOT EXISTS (SELECT 1 FROM runs WHERE implicit_session = name AND num > ?1)",
+        )?
+        .query_row([run], |row| <(i64, String, String)>::try_from(row))
+        .optional()?;
+    connection
+        .prepare_cached("UPDATE runs SET workspace = NULL, implicit_session = NULL WHERE num = ?")?
+        .execute([run])?;
+    let Some((session, harness, name)) = left else { return Ok(None) };
+    for sql in [
+        "UPDATE transcripts SET session = NULL WHERE session = ?",
+        "UPDATE sessions SET cli_session = NULL, tip = NULL, system = NULL WHERE num = ?",
+        "DELETE FROM sessions WHERE num = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE implicit_session = name)",
+    ] {
+        connection.prepare_cached(sql)?.execute([session])?;
+    }
+    Ok(Some(Conversation { harness, name }))
 }
 
 /// Does nothing for a session that a client named, whose transcript is the client's too.

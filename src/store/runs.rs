@@ -28,9 +28,11 @@ pub struct RunHead {
     /// As the client wrote it.
     pub model: String,
     pub session_name: Option<String>,
-    /// The bridge's own name for the session, if the client gave none.
+    /// The bridge's own name for the session, if the client gave none and the run still needs it.
     pub implicit_session: Option<String>,
     pub cancel_on_disconnect: bool,
+    /// `false` if the request said `store: false`. Its result then goes with its events.
+    pub is_stored: bool,
     pub started_at: Timestamp,
 }
 
@@ -53,8 +55,9 @@ pub struct Progress {
 pub struct Ending {
     pub outcome: Outcome,
     pub at: Timestamp,
-    /// In steady time, as is the next.
+    /// In steady time, as are the next two.
     pub replay_expires_at: Timestamp,
+    pub result_expires_at: Timestamp,
     pub identity_expires_at: Timestamp,
 }
 
@@ -132,13 +135,15 @@ impl Store {
         dispatch: Option<Dispatch>,
     ) -> Result<RunNum> {
         self.write(Synced, move |connection| {
-            connection
-                .prepare_cached("DELETE FROM runs WHERE id = ? AND identity_expires_at <= ?")?
-                .execute(params![head.id, clock::steady(head.started_at)])?;
+            let expired = connection
+                .prepare_cached("SELECT num FROM runs WHERE id = ? AND identity_expires_at <= ?")?
+                .query_row(params![head.id, clock::steady(head.started_at)], |row| row.get(0))
+                .optional()?;
+            expired.map_or(Ok(()), |run| retention::delete_run(connection, run))?;
             let num = connection
                 .prepare_cached(
-                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session, is_stored)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 )?
                 .insert(params![
                     head.id,
@@ -150,7 +155,8 @@ impl Store {
                     head.cancel_on_disconnect,
                     head.started_at,
                     Json(head.route),
-                    head.implicit_session
+                    head.implicit_session,
+                    head.is_stored
                 ])?;
             connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
             head.implicit_session.iter().try_for_each(|name| links::take_tip(connection, name, &head.harness))?;
@@ -256,7 +262,8 @@ fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) ->
 fn record_end(connection: &Connection, run: RunNum, end: &Ending, events: u64) -> rusqlite::Result<()> {
     connection
         .prepare_cached(
-            "UPDATE runs SET status = ?, outcome = ?, events = ?, ended_at = ?, replay_expires_at = ?, identity_expires_at = ?
+            "UPDATE runs SET status = ?, outcome = ?, events = ?, ended_at = ?, replay_expires_at = ?, result_expires_at = ?,
+                             identity_expires_at = ?
              WHERE num = ?",
         )?
         .execute(params![
@@ -265,6 +272,7 @@ fn record_end(connection: &Connection, run: RunNum, end: &Ending, events: u64) -
             events,
             end.at,
             end.replay_expires_at,
+            end.result_expires_at,
             end.identity_expires_at,
             run
         ])
@@ -277,6 +285,8 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             outcome,
             at: row.get("ended_at")?,
             replay_expires_at: row.get("replay_expires_at")?,
+            // A swept result stays expired even if the clock is set back.
+            result_expires_at: if row.get("result_swept")? { 0 } else { row.get("result_expires_at")? },
             identity_expires_at: row.get("identity_expires_at")?,
         })
     };
@@ -292,6 +302,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             session_name: row.get("session_name")?,
             implicit_session: row.get("implicit_session")?,
             cancel_on_disconnect: row.get("cancel_on_disconnect")?,
+            is_stored: row.get("is_stored")?,
             started_at: row.get("started_at")?,
         },
         progress: Progress {

@@ -7,6 +7,7 @@ use super::*;
 use crate::turn::{Event, Message, Outcome, Request, Role, Route};
 
 const REPLAY_EXPIRY: i64 = 100;
+const RESULT_EXPIRY: i64 = 150;
 const IDENTITY_EXPIRY: i64 = 200;
 
 struct Scratch(Store, #[expect(dead_code)] TempDir);
@@ -40,6 +41,7 @@ impl Scratch {
             session_name: Some("s".into()),
             implicit_session: None,
             cancel_on_disconnect: false,
+            is_stored: true,
             started_at: 0,
         };
 
@@ -69,6 +71,7 @@ impl Scratch {
             outcome: Outcome::Cancelled,
             at: 1,
             replay_expires_at: REPLAY_EXPIRY,
+            result_expires_at: RESULT_EXPIRY,
             identity_expires_at: IDENTITY_EXPIRY,
         };
         let end =
@@ -144,7 +147,8 @@ async fn a_sweep_takes_output_then_identity_and_spares_what_is_being_read() {
     for (now, in_use, text, exists) in [
         (REPLAY_EXPIRY - 1, vec![], "a", true),
         (IDENTITY_EXPIRY, vec![run], "a", true),
-        (REPLAY_EXPIRY, vec![], "", true),
+        (REPLAY_EXPIRY, vec![], "a", true),
+        (RESULT_EXPIRY, vec![], "", true),
         (IDENTITY_EXPIRY, vec![], "", false),
     ] {
         store.sweep(now, in_use).await.unwrap();
@@ -196,4 +200,49 @@ async fn an_older_database_is_copied_and_then_migrated_whole() {
     let kept = copy
         .query_row("SELECT user_version, turns FROM pragma_user_version, sessions", [], |row| row.try_into());
     assert_eq!(kept, Ok((1, 3)));
+}
+
+#[tokio::test]
+async fn a_providers_whole_reply_outlasts_its_events() {
+    let store = Scratch::new();
+    let (run, reply) = (store.start("a").await.unwrap(), r#"{"b": 1.0, "a": []}"#);
+    let events = Arc::new(vec![Event::Completion(serde_json::from_str(reply).unwrap())]);
+    store.update(run, Update { batch: Batch { after: 0, events }, ..Update::default() }).await.unwrap();
+    store.end(run, vec![]).await;
+    store.sweep(REPLAY_EXPIRY, vec![]).await.unwrap();
+    assert_eq!(store.answer(run).await.unwrap().completion.as_deref(), Some(reply));
+}
+
+/// A database that `fill` filled at schema 9, after its migration.
+fn migrated_from_schema_9(fill: impl FnOnce(&rusqlite::Connection)) -> Scratch {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("bridge.sqlite");
+    let mut old = rusqlite::Connection::open(&path).unwrap();
+    rusqlite_migration::Migrations::from_slice(open::MIGRATIONS).to_version(&mut old, 9).unwrap();
+    fill(&old);
+    drop(old);
+    Scratch(Database::inspect(path).unwrap().open().unwrap(), dir)
+}
+
+#[tokio::test]
+async fn the_responses_of_schema_9_open_whole_and_expire_as_they_were_to() {
+    let chain = Vec::from_iter((0..12).map(|number| Message::text(Role::User, format!("é\"\n\0{number}"))));
+    let inputs = [(1, None, &chain[..1]), (2, Some("be \"brief\""), &chain[..])];
+    let store = migrated_from_schema_9(|old| {
+        for (run, system, messages) in inputs {
+            let sql = "INSERT INTO runs (num, id, key, digest, harness, model, cancel_on_disconnect, started_at, events, replay_expires_at)
+                       VALUES (?1, ?1, '', '', 'h', 'm', 0, 0, 0, ?1)";
+            old.execute(sql, [run]).unwrap();
+            let input = serde_json::json!({ "system": system, "messages": messages }).to_string();
+            old.execute("INSERT INTO responses VALUES (?, '{}', ?)", (run, input)).unwrap();
+        }
+    });
+    for (run, system, messages) in inputs {
+        let input = store.response_input(run).await.unwrap().unwrap();
+        assert_eq!((input.system, &input.messages[..]), (Vec::from_iter(system.map(String::from)), messages));
+        store.sweep(run, vec![]).await.unwrap();
+        assert!(store.response_input(run).await.unwrap().is_none());
+    }
+    let any_left = store.read(|db| db.prepare("SELECT 1 FROM response_items")?.exists([]));
+    assert!(!any_left.await.unwrap());
 }

@@ -2,12 +2,118 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::support::{Bridge, Setup, eventually, files_under, holders_of, text_of};
+use crate::support::{Bridge, Call, Model, Setup, eventually, files_under, holders_of, text_of};
 
 fn count(bridge: &Bridge, rows: &str) -> u32 {
     bridge.setup.database().query_row(&format!("SELECT count(*) FROM {rows}"), [], |row| row.get(0)).unwrap()
+}
+
+fn respond(bridge: &Bridge, model: &str, id: &str, input: impl Into<Value>) -> Call {
+    bridge
+        .call("POST", "/v1/responses")
+        .with("model", model)
+        .with("input", input)
+        .with("builtin_tools", true)
+        .run(id)
+}
+
+fn output_text(response: &Value) -> &str {
+    response["output"][0]["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{response}"))
+}
+
+/// Reboots on that day, and waits until the events of all runs so far are swept.
+fn skip_to(bridge: &mut Bridge, day: i32) {
+    bridge.power_off();
+    bridge.setup.set_clock(day);
+    bridge.restart();
+    eventually("a sweep has run", || count(bridge, "runs WHERE NOT output_swept") == 0);
+}
+
+#[test]
+fn responses_and_results_last_30_days_and_events_one() {
+    let Some(mut bridge) = Setup::new("").with_own_clock().map(Setup::start) else { return };
+    let first = respond(&bridge, "sh", "first", "touch kept; used read; say one").send().body;
+    let chat =
+        |bridge: &Bridge| bridge.chat("sh", "touch chat; say a b").with("builtin_tools", true).run("chat");
+    let completion = chat(&bridge).send().body;
+    respond(&bridge, "sh", "unstored", "touch unstored; say c").with("store", false).send();
+    bridge.chat("echo", "hi").with("store", false).run("unstored-chat").send().answer();
+    let workspaces = bridge.setup.state("workspaces");
+
+    skip_to(&mut bridge, 29);
+    assert_eq!(bridge.get("/v1/responses/resp_first").body, first);
+    assert_eq!([&chat(&bridge).send().body, &bridge.result("chat").body], [&completion; 2]);
+    assert!(bridge.get("/v1/runs/chat/events").error(410, "expired_replay_cursor").contains("/result"));
+    assert_eq!(["unstored", "unstored-chat"].map(|id| bridge.result(id).status), [404; 2]);
+    eventually("only the response has a directory", || std::fs::read_dir(&workspaces).unwrap().count() == 1);
+    let second =
+        respond(&bridge, "sh", "second", "say $(ls)").with("previous_response_id", "resp_first").send();
+    assert_eq!((output_text(&second.body), second.resumed()), ("kept ", true));
+
+    skip_to(&mut bridge, 31);
+    assert_eq!([bridge.get("/v1/responses/resp_first").status, bridge.result("chat").status], [404; 2]);
+    assert_eq!(bridge.get("/v1/responses/resp_second").body, second.body);
+    assert_eq!([count(&bridge, "response_items"), count(&bridge, "sessions")], [3, 1]);
+
+    skip_to(&mut bridge, 60);
+    eventually("nothing is left", || {
+        ["runs", "response_items", "sessions"].map(|table| count(&bridge, table)) == [0; 3]
+            && files_under(&workspaces).is_empty()
+    });
+}
+
+#[test]
+fn a_deleted_response_stays_in_its_chain_until_nothing_builds_on_it() {
+    let Some(model) = Model::start() else { return };
+    let setup = Setup::new("[runs]\nreplay_retention_ms = 200\nresult_retention_ms = 999999999");
+    let Some(bridge) = model.behind_claude(setup).map(Setup::start) else { return };
+    let follow = |id, previous: &str, input: &str| {
+        respond(&bridge, "claude", id, input).with("previous_response_id", format!("resp_{previous}")).send()
+    };
+    let delete =
+        |id| assert_eq!(bridge.call("DELETE", &format!("/v1/responses/resp_{id}")).send().status, 200);
+    respond(&bridge, "claude", "a", "MARK-first").send();
+    follow("b", "a", "MARK-second");
+    follow("c", "b", "MARK-third");
+    follow("d", "c", "hi");
+    delete("b");
+    let fork = follow("fork", "c", "@@recall");
+    assert_eq!(
+        (output_text(&fork.body), fork.resumed()),
+        ("recall: MARK-first MARK-second MARK-third", false)
+    );
+
+    ["c", "fork", "d"].into_iter().for_each(delete);
+    eventually("no file has its text", || holders_of("MARK-second", &bridge.setup.path("")).is_empty());
+    assert_eq!(output_text(&follow("e", "a", "@@recall").body), "recall: MARK-first");
+}
+
+#[test]
+fn a_conversation_is_stored_once_however_its_responses_refer_to_it() {
+    let bridge = Bridge::start("");
+    let turn = |number| {
+        let said = |role| json!({ "role": role, "content": format!("{role} {number}") });
+        vec![said("developer"), said("user")]
+    };
+    let mut resent = Vec::new();
+    for number in 0..5 {
+        let previous = (number > 0).then(|| format!("resp_chained-{}", number - 1));
+        respond(&bridge, "echo", &format!("chained-{number}"), turn(number))
+            .with("previous_response_id", previous)
+            .send();
+        resent.extend(turn(number));
+        let mut response = respond(&bridge, "echo", &format!("resent-{number}"), resent.clone()).send().body;
+        resent.push(
+            json!({ "role": "assistant", "content": response["output"][0]["content"][0]["text"].take() }),
+        );
+    }
+    assert_eq!(count(&bridge, "responses"), 10);
+    assert_eq!(
+        count(&bridge, r#"response_items WHERE item LIKE '%"user"%user 0%' OR item LIKE '"developer 0%'"#),
+        2
+    );
 }
 
 #[test]
@@ -33,14 +139,15 @@ fn disk_use_levels_off_over_180_days() {
         bridge.setup.set_clock(day + 3);
         bridge.restart();
         eventually("what has expired is swept", || {
-            count(&bridge, "runs") == 0
+            count(&bridge, "runs") <= 27
+                && count(&bridge, "runs WHERE NOT output_swept") == 0
                 && count(&bridge, "sessions") <= 30
                 && count(&bridge, "terminals") <= 6
         });
     }
     let peak = |days: std::ops::Range<usize>| *sizes[days.start / 3..days.end / 3].iter().max().unwrap();
     println!("bytes by day 30, 90, 135 and 180: {:?}", [0..30, 30..90, 90..135, 135..180].map(peak));
-    assert!(peak(90..135) > peak(0..30) * 2 && peak(135..180) < peak(90..135) * 21 / 20);
+    assert!(peak(90..135) > peak(0..30) * 3 / 2 && peak(135..180) < peak(90..135) * 21 / 20);
     assert!(bridge.chat("sh", "say hi").session("daily").send().resumed());
 }
 

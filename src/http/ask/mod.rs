@@ -154,6 +154,7 @@ impl Ask {
         };
         let submission = Submission {
             run_id: envelope::run_id(envelope.run_id.as_deref(), headers)?,
+            is_stored: fields.get("store") != Some(&Value::Bool(false)),
             digest: digest::digest(dialect, &work, fields)
                 .map_err(|error| ApiError::invalid(error.to_string()))?,
             is_retry: header(headers, "X-Stainless-Retry-Count")?.is_some_and(|count| count != "0"),

@@ -95,7 +95,10 @@ pub async fn delete(api: State, Id(id): Id) -> Result<Json<DeletedResponse>> {
     let (run, _) = find(&api, &id).await?;
     api.runs.cancel(&run).await?;
     run.ended().await;
-    api.sessions.store.delete_response(run.num, steady_now()).await?;
+    // Its idle worker has the text too, and would hold up the deletion of the CLI's transcript.
+    if let Some(ended) = api.sessions.store.delete_response(run.num, steady_now()).await? {
+        api.sessions.executor.dismiss(&ended);
+    }
     Ok(Json(DeletedResponse { id, object: "response.deleted", deleted: true }))
 }
 
@@ -108,12 +111,14 @@ async fn as_it_stands(api: &Api, run: Arc<Run>, settings: Map<String, Value>) ->
 /// With the fields that it repeats.
 async fn find(api: &Api, id: &str) -> Result<(Arc<Run>, Map<String, Value>)> {
     if let Some(run_id) = id.strip_prefix("resp_")
-        && let Some(run) = api.runs.find(run_id).await?.filter(|run| !run.snapshot().output_expired())
+        && let Some(run) = api.runs.find(run_id).await?.filter(|run| !run.snapshot().result_expired())
         && let Some(settings) = api.sessions.store.response_settings(run.num).await?
     {
         return Ok((run, settings));
     }
-    Err(ApiError::not_found(format!(
-        "there is no response {id:.160}; it may have expired, or was not stored"
-    )))
+    Err(missing(id))
+}
+
+fn missing(id: &str) -> ApiError {
+    ApiError::not_found(format!("there is no response {id:.160}; it may have expired, or was not stored"))
 }

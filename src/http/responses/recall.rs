@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::find;
 use super::object::ItemId;
 use super::request::Item;
+use super::{find, missing};
 use crate::http::Api;
 use crate::http::ask::TextOr;
 use crate::http::error::{ApiError, Result};
@@ -41,11 +41,12 @@ impl Recalled {
         let mut recalled = Self::default();
         if let Some(id) = previous_response_id.filter(|id| !id.is_empty()) {
             let (run, answer) = ended(api, &id, "previous_response_id").await?;
-            recalled.history = api.sessions.store.response_input(run.num).await?.unwrap_or_default();
+            let input = api.sessions.store.response_input(run.num).await?;
+            recalled.history = input.ok_or_else(|| missing(&id).about("previous_response_id"))?;
             recalled.history.messages.extend(Some(answer).filter(|answer| !answer.is_blank()));
             recalled.implicit_session = Some(run.head.implicit_session.clone().unwrap_or_default());
             recalled.bytes = recalled.history.messages.iter().map(Message::bytes).sum::<usize>()
-                + recalled.history.system.as_ref().map_or(0, String::len);
+                + recalled.history.system.iter().map(String::len).sum::<usize>();
             recalled.check_size("previous_response_id")?;
         }
         for run_id in input.0.iter().filter_map(Item::reference).filter_map(|id| Some(ItemId::parse(id)?.1)) {

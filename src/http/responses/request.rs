@@ -193,15 +193,16 @@ impl Body {
         )?;
 
         let ResponseInput { system, messages } = std::mem::take(&mut recalled.history);
-        let mut conversation = Conversation { system: Vec::from_iter(system), messages };
+        let mut conversation = Conversation { system, messages };
         for (index, item) in self.input.0.into_iter().enumerate() {
             item.add_to(&mut conversation, recalled)
                 .map_err(|problem| ApiError::invalid_param(format!("input[{index}]"), problem))?;
         }
+        // Unlike a system message, `instructions` hold for this response alone.
+        let input =
+            ResponseInput { system: conversation.system.clone(), messages: conversation.messages.clone() };
         let (system, messages) =
             conversation.finish().map_err(|problem| ApiError::invalid_param("input", problem))?;
-        // Unlike a system message, `instructions` hold for this response alone.
-        let input = ResponseInput { system: system.clone(), messages: messages.clone() };
         let system = self
             .instructions
             .into_iter()

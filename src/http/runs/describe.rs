@@ -35,6 +35,8 @@ pub struct RunBody {
     usage: Option<UsageBody>,
     started_at: i64,
     ended_at: Option<i64>,
+    /// `null` before the run has ended, and once its answer has expired.
+    result_expires_at: Option<i64>,
     identity_expires_at: Option<i64>,
 }
 
@@ -74,7 +76,7 @@ impl From<&Snapshot> for RunBody {
                 retained_deltas: (run.last_seq() + 1).saturating_sub(run.first_available_seq()),
                 max_retained_deltas: run.max_replay,
                 expires_at: end.map(|end| for_people(end.replay_expires_at)),
-                expired: run.output_expired(),
+                expired: run.replay_expired(),
             },
             error: end.and_then(|end| ApiError::of_outcome(&end.outcome)).map(|error| error.body),
             usage: end.and_then(|end| match &end.outcome {
@@ -83,6 +85,9 @@ impl From<&Snapshot> for RunBody {
             }),
             started_at: head.started_at,
             ended_at: end.map(|end| end.at),
+            result_expires_at: end
+                .filter(|_| !run.result_expired())
+                .map(|end| for_people(end.result_expires_at)),
             identity_expires_at: end.map(|end| for_people(end.identity_expires_at)),
         }
     }

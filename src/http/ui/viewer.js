@@ -98,10 +98,18 @@ async function read(viewing) {
   return false;
 }
 
+/** A run's answer outlasts its events. */
+async function showResult({ id, output, controller }) {
+  const response = await send(runPath(id, "/result"), { signal: controller.signal });
+  if (response.status === 410) return output.add("note", "Its output has expired.");
+  const { choices, error } = await response.json();
+  output.addChunk({ choices: [{ delta: { content: choices?.[0]?.message.content ?? error?.partial_content } }] });
+}
+
 async function catchUp(viewing) {
   const { replay, terminal } = await call(runPath(viewing.id));
   if (replay.expired) {
-    viewing.output.add("note", "Its output has expired.");
+    await showResult(viewing);
     return true;
   }
   viewing.output.add("note", "\nEarlier events are no longer kept. `cli-bridge runs show` has the whole answer.");
