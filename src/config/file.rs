@@ -103,6 +103,8 @@ pub struct Runs {
     pub timeout: Millis,
     pub max_output_bytes: NonZeroU64,
     pub max_replay_deltas: NonZeroU32,
+    #[serde(rename = "reattach_ms")]
+    pub reattach: Millis,
     #[serde(rename = "replay_retention_ms")]
     replay_retention: Option<Millis>,
     #[serde(rename = "result_retention_ms")]
@@ -117,6 +119,7 @@ impl Default for Runs {
             timeout: Millis(HOUR),
             max_output_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
             max_replay_deltas: const { NonZeroU32::new(10_000).unwrap() },
+            reattach: Millis(10_000),
             replay_retention: None,
             result_retention: None,
             identity_retention: None,
@@ -283,7 +286,8 @@ pub struct Harness {
     pub models: Option<Vec<String>>,
     #[serde(rename = "timeout_ms")]
     pub timeout: Option<Millis>,
-    pub cancel_on_disconnect: bool,
+    pub builtin_tools: Option<bool>,
+    pub cancel_on_disconnect: Option<bool>,
     pub tools_as_reasoning: bool,
     pub resume_by_history: Option<bool>,
     pub spares: Option<usize>,

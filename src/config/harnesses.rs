@@ -45,7 +45,10 @@ pub struct Harness {
     pub env: Env,
     pub models: Option<Vec<String>>,
     pub timeout: Option<Duration>,
-    pub cancel_on_disconnect: bool,
+    /// For a conversation that does not say. If unset, that depends on its requests' other fields.
+    pub builtin_tools: Option<bool>,
+    /// If unset, only plain chats are cancelled, and not at once.
+    pub cancel_on_disconnect: Option<bool>,
     pub tools_as_reasoning: bool,
     pub resume_by_history: bool,
     /// If set, they are kept from start-up on.
@@ -124,6 +127,7 @@ pub fn resolve(
 /// `claude-tui` and `claudish` are the same program as `claude`, and must be no way around its limits.
 fn inherit(heir: &mut file::Harness, claude: file::Harness) {
     heir.enabled = heir.enabled.or(claude.enabled);
+    heir.builtin_tools = heir.builtin_tools.or(claude.builtin_tools);
     heir.permissions = heir.permissions.or(claude.permissions);
     if heir.executor.is_none() || heir.executor == claude.executor {
         heir.executor = claude.executor;
@@ -218,6 +222,7 @@ fn resolve_one(
         env: shared.env.clone().into_iter().chain(own_env).collect(),
         models: table.models,
         timeout: table.timeout.unwrap_or(shared.timeout).limit().into_iter().chain(max_hold).min(),
+        builtin_tools: table.builtin_tools,
         cancel_on_disconnect: table.cancel_on_disconnect,
         tools_as_reasoning: table.tools_as_reasoning,
         resume_by_history: table.resume_by_history.unwrap_or(true),

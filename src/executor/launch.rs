@@ -24,8 +24,18 @@ pub async fn launch(
         let bad_cwd = |why| Failure::new(FailureKind::InvalidRequest, format!("cwd: {why}"));
         let missing = |why| Failure::new(FailureKind::CliMissing, format!("{}: {why}", harness.name()));
         let (kind, env) = (harness.settings.kind, harness.settings.env.clone());
-        let mut launch =
-            Launch { kind, command: Vec::new(), version: None, env, cwd, name, is_one_off, tools };
+        let is_plain_chat = tools.permissions == Permissions::None && !cwd_is_chosen;
+        let mut launch = Launch {
+            kind,
+            command: Vec::new(),
+            version: None,
+            env,
+            cwd,
+            name,
+            is_one_off,
+            is_plain_chat,
+            tools,
+        };
         match &harness.settings.pool {
             Some(pool) => {
                 launch.env = pool::cli_env(&harness, pool);

@@ -104,6 +104,7 @@ impl Site {
             tools: harness.grant(Toolbox::default()).map_err(io::Error::other)?,
             name: new_key(),
             is_one_off: false,
+            is_plain_chat: false,
         };
         let start =
             Start { launch: &launch, resume: None, turn: &Turn::default(), dir: files_dir, relay: &[] };

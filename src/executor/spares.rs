@@ -8,8 +8,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::{Nursery, Readiness, Worker, launch};
-use crate::harness::{Harness, Toolbox};
-use crate::turn::Turn;
+use crate::harness::{Harness, Limits, Toolbox};
+use crate::turn::{Access, Turn};
 use crate::worker::link::{Job, Spare};
 
 /// A CLI reads the date and more as it starts, so even one that is always kept is not kept for ever.
@@ -140,7 +140,12 @@ impl Spares {
 
     /// For a request that names nothing but the harness.
     async fn plain(&self, is_confined: bool, readiness: &Readiness) -> Option<Arc<Spare>> {
-        let (tools, is_one_off) = (Toolbox::default(), !self.harness.settings.resume_by_history);
+        let Harness { settings, description } = &*self.harness;
+        let can_chat = description.supports.limits >= Limits::ByLevel;
+        let by_default = if can_chat { settings.builtin_tools } else { Some(true) };
+        let tools =
+            Toolbox { permissions: Access::default().permission_limit(by_default), ..Toolbox::default() };
+        let is_one_off = !settings.resume_by_history;
         let launch =
             launch(&self.harness, PathBuf::new(), false, is_confined, tools, NAME.into(), is_one_off);
         let mut launch = launch.await.ok()?;

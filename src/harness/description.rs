@@ -47,6 +47,10 @@ pub struct Description {
     pub supports_before: &'static [(Version, Supports)],
     /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
     pub resumes_elsewhere: bool,
+    /// Whether a session's new system prompt takes the place of its old one. Otherwise the model sees both.
+    pub replaces_system_prompt: bool,
+    /// Otherwise a session may hold reasoning that the bridge never saw.
+    pub shows_all_reasoning: bool,
     /// Whether it drops a turn that was stopped or failed from its session, prompt and all.
     pub forgets_unfinished_turns: bool,
     /// What it would run even with these limited tools. A directory that has any of it is refused.
@@ -204,6 +208,8 @@ impl Description {
             supports,
             supports_before: &[],
             resumes_elsewhere: false,
+            replaces_system_prompt: false,
+            shows_all_reasoning: false,
             forgets_unfinished_turns: false,
             project_code: |_| &[],
             takes_format: |_| false,

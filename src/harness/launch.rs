@@ -23,6 +23,9 @@ pub struct Launch {
     pub name: String,
     /// No later turn will resume its session.
     pub is_one_off: bool,
+    /// It has no tools of its own and no chosen directory, so its model is to get only what the client sent.
+    #[serde(default)]
+    pub is_plain_chat: bool,
 }
 
 /// What a process starts from.
@@ -46,6 +49,8 @@ pub struct Startup {
     pub args: Vec<String>,
     /// Beats the launch's environment.
     pub env: Env,
+    /// Where the process starts, in place of the launch's directory.
+    pub cwd: Option<&'static Path>,
     /// To be written first.
     pub files: Vec<(PathBuf, String)>,
     /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
@@ -56,9 +61,10 @@ pub struct Startup {
 impl Launch {
     /// Whether one process can serve for both. Its name is only a label, and a process keeps the version that it has.
     pub fn is_like(&self, other: &Self) -> bool {
-        let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off } = self;
-        (kind, command, env, cwd, tools, is_one_off)
-            == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools, &other.is_one_off)
+        let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off, is_plain_chat } = self;
+        (kind, command, env, cwd, tools)
+            == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools)
+            && (*is_one_off, *is_plain_chat) == (other.is_one_off, other.is_plain_chat)
     }
 
     /// Whether its CLI lacks what came in this version.
@@ -83,6 +89,7 @@ impl Startup {
         Self {
             args: args.iter().map(ToString::to_string).collect(),
             env: Env::new(),
+            cwd: None,
             files: Vec::new(),
             is_in_terminal: false,
             driver: Box::new(driver),

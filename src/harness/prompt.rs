@@ -2,6 +2,9 @@
 
 use crate::turn::{Image, Message, Part, Role, Turn};
 
+/// For a plain chat with no system prompt, where an empty one would bring back the CLI's own or be refused.
+pub const PLAIN_SYSTEM: &str = "You are a helpful assistant.";
+
 /// A lone user message goes verbatim; otherwise `[user] a\n\n[assistant] b`, with images in place.
 pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
     let is_labelled = system.is_some() || !matches!(messages, [Message { role: Role::User, .. }]);

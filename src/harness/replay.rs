@@ -47,6 +47,7 @@ impl Replay {
             tools: Toolbox { permissions, ..Toolbox::default() },
             name: "s".into(),
             is_one_off: false,
+            is_plain_chat: false,
         };
         let startup = Start { launch: &launch, resume, turn, dir: Path::new("/private"), relay: &[] }
             .startup()

@@ -82,7 +82,8 @@ impl Toolbox {
             self.permissions = self.permissions.min(Permissions::ReadOnly);
         }
         if self.permissions < permissions && supports.limits < Limits::ByLevel {
-            return Err("its tools cannot be taken away, as `mode`, `builtin_tools` or `agent_profile.permissions` asks".into());
+            return Err("its tools cannot be taken away, as a plain chat, `mode` or `agent_profile.permissions` needs. Its \
+                 setting `builtin_tools = true` makes a plain chat an agent's turn".into());
         }
         self.permissions = self.permissions.min(permissions);
         if self.permissions < Permissions::Full {

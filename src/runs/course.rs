@@ -233,8 +233,16 @@ impl Course {
             exchange =
                 persist(|| self.runs.sessions.exchange(&conversation, request, given, resumed, is_spoilt))
                     .await;
-            let reach =
-                |links: &Links| Reached { link: links::next(&links.asked, &answer), can_go_on: is_done };
+            let reach = |links: &Links| Reached {
+                link: links::next(&links.asked, &answer),
+                can_go_on: is_done,
+                used_tools: self.tally.used_tools,
+                called: !answer.calls.is_empty(),
+                instructions: links.instructions.clone(),
+                keeps_instructions: harness.is_none_or(|harness| {
+                    links::keeps_instructions(harness.description, request, self.tally.has_reasoned)
+                }),
+            };
             update.reached = request.links.as_ref().filter(|_| is_whole).map(reach);
         }
         update.end = Some((self.ending(outcome.clone()), Arc::new(exchange)));

@@ -2,6 +2,7 @@
 
 mod admission;
 mod course;
+mod disconnect;
 mod lane;
 mod reader;
 mod room;
@@ -178,18 +179,6 @@ impl Runs {
         const PATIENCE: Duration = Duration::from_secs(5);
         self.relays.close();
         let _ = tokio::time::timeout(PATIENCE, self.relays.wait()).await;
-    }
-
-    /// Call when a run's last reader has left.
-    fn abandon(&self, run: &Arc<Run>) {
-        if self.closing.load(Ordering::Relaxed) || run.state.borrow().progress.end.is_some() {
-            return;
-        }
-        if run.head.cancel_on_disconnect {
-            self.spawn_cancel(run);
-        } else {
-            self.unread.add(&run.head);
-        }
     }
 
     /// As a task, so that what is stored is also acted on, whatever becomes of the caller.

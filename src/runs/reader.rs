@@ -53,6 +53,7 @@ impl Reader {
             }
             Reading::Answer => None,
         };
+        readers.awaits_client &= cursor.is_none();
         readers.ever_attached += 1;
         let number = readers.ever_attached;
         readers.cursors.insert(number, cursor);
@@ -101,7 +102,7 @@ impl Drop for Reader {
         let mut readers = self.run.readers();
         readers.cursors.remove(&self.number);
         if readers.cursors.is_empty() {
-            self.runs.abandon(&self.run);
+            self.runs.on_last_reader_left(&self.run, &readers);
         }
     }
 }

@@ -32,6 +32,8 @@ pub(super) struct Readers {
     /// By reader: the last event it has, or `None` if it wants only the whole answer.
     pub cursors: HashMap<u64, Option<u64>>,
     pub ever_attached: u64,
+    /// A restart cut its client off, which has yet to come back. Until then, a look at its answer is no client leaving.
+    pub awaits_client: bool,
 }
 
 /// A run at one moment.

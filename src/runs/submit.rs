@@ -10,7 +10,7 @@ use super::lane::Entrance;
 use super::room::Room;
 use super::{Reader, Reading, Refusal, Run, Runs};
 use crate::harness::Harness;
-use crate::store::{self, KeptResponse, Progress, RunHead, StoredRun};
+use crate::store::{self, KeptResponse, OnDisconnect, Progress, RunHead, StoredRun};
 use crate::turn::{Failure, FailureKind, Links, Request, Route, new_key, now};
 use crate::upstream::Call;
 
@@ -45,6 +45,19 @@ impl Work {
 
     fn links(&self) -> Option<&Links> {
         if let Self::Cli { request, .. } = self { request.links.as_ref() } else { None }
+    }
+
+    /// For a plain chat whose client has given it no run id.
+    fn on_disconnect(&self) -> OnDisconnect {
+        match self {
+            Self::Cli { harness, .. } => match harness.settings.cancel_on_disconnect {
+                Some(true) => OnDisconnect::Cancel,
+                Some(false) => OnDisconnect::Continue,
+                None => OnDisconnect::CancelUnlessReattached,
+            },
+            Self::Upstream(call) if call.route == Route::Provider => OnDisconnect::CancelUnlessReattached,
+            Self::Upstream(_) => OnDisconnect::Continue,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -106,9 +119,11 @@ impl Runs {
         };
         let mut head = RunHead {
             implicit_session,
-            cancel_on_disconnect: matches!(&submission.work, Work::Cli { harness, .. } if harness.settings.cancel_on_disconnect)
-                && submission.run_id.is_none()
-                && !submission.is_background,
+            on_disconnect: match &submission.work {
+                _ if submission.run_id.is_some() || submission.is_background => OnDisconnect::Continue,
+                work => work.on_disconnect(),
+            },
+            mode: None,
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             key: new_key(),
             digest: submission.digest,
@@ -161,6 +176,7 @@ impl Runs {
     ) -> Result<Option<Reader>, Refusal> {
         let Some(run) = self.find(id).await? else { return Ok(None) };
         check_digest(id, &run.head.digest, digest)?;
+        run.readers().awaits_client = false;
         self.attach(run, reading).map(Some)
     }
 
@@ -213,7 +229,7 @@ impl Runs {
 
     async fn claim(
         self: &Arc<Self>,
-        head: RunHead,
+        mut head: RunHead,
         harness: &Arc<Harness>,
         request: Request,
         response: Option<KeptResponse>,
@@ -222,6 +238,11 @@ impl Runs {
     ) -> Result<(Course, Stage), Failure> {
         // Even a run that must wait is planned now, so that a bad `cwd` is refused before anything is bound.
         let mut plan = self.sessions.plan(&head, harness, &request).await?;
+        head.mode = Some(plan.mode);
+        // An agent's work is worth having even if nobody waits for it.
+        if head.on_disconnect == OnDisconnect::CancelUnlessReattached && !plan.job.launch.is_plain_chat {
+            head.on_disconnect = OnDisconnect::Continue;
+        }
         let (worker, dispatch) = match &mut room {
             Some(room) => Some(self.lease(&head, room, &mut plan).await?).unzip(),
             None => (None, None),

@@ -23,6 +23,8 @@ pub struct Tally {
     calls: Vec<FunctionCall>,
     answer_bytes: usize,
     pub was_cut: bool,
+    pub used_tools: bool,
+    pub has_reasoned: bool,
     pub outcome: Option<Outcome>,
     pub left_running: Option<bool>,
 }
@@ -40,6 +42,8 @@ impl Tally {
             calls: Vec::new(),
             answer_bytes: 0,
             was_cut: false,
+            used_tools: false,
+            has_reasoned: false,
             outcome: None,
             left_running: None,
         }
@@ -85,6 +89,8 @@ impl Tally {
                 self.answer_bytes += call.arguments.len();
                 self.calls.push(call.clone());
             }
+            Event::Reasoning(_) => self.has_reasoned = true,
+            Event::ToolUse { .. } | Event::ToolResult { .. } => self.used_tools = true,
             _ => {}
         }
     }

@@ -32,6 +32,10 @@ impl Unread {
         });
     }
 
+    pub fn remove(&self, run_id: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain(|entry| entry.run_id != run_id);
+    }
+
     /// The id of the latest such run of this very request.
     pub fn take(&self, digest: &str) -> Option<String> {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);

@@ -36,7 +36,9 @@ impl Runs {
                 Some(worker) => (Stage::Recovered { worker }, self.retake_room(&stored)),
                 None => (Stage::Queued, Room::default()),
             };
-            (Course::new(self, self.remember(stored), place, room), stage)
+            let run = self.remember(stored);
+            run.readers().awaits_client = true;
+            (Course::new(self, run, place, room), stage)
         }));
         let count = courses.len();
         for (course, stage) in courses {

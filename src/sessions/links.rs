@@ -6,16 +6,31 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::history;
+use crate::harness::Description;
 use crate::turn::{FunctionCall, Image, Link, Links, Message, Part, Request, Role};
 
-/// The system prompt is left out, since clients put a clock or a list of files there. Blocks.
+/// The system prompt is kept out of the chain, since clients put a clock or a list of files there. Blocks.
 pub fn of_request(harness: &str, user: Option<&Value>, request: &Request) -> Links {
     let profile = request.profile.as_ref().map(|profile| &profile.document);
     let seed = hex::encode(Sha256::digest(json!([harness, user, request.cwd, profile]).to_string()));
     let (resent, new) = history::split(&request.messages, &[]);
     let before = resent.iter().fold(seed, |link, message| next(&link, message));
     let asked = new.iter().fold(before.clone(), |link, message| next(&link, message));
-    Links { resent: (!resent.is_empty()).then_some(before), asked }
+    let Request { system, format, functions, calling, mcp, .. } = request;
+    let instructions =
+        hex::encode(Sha256::digest(json!([system, format, functions, calling, mcp]).to_string()));
+    Links { resent: (!resent.is_empty()).then_some(before), asked, instructions }
+}
+
+/// Whether a session that has answered `request` shows its later turns anything of that request's instructions.
+pub fn keeps_instructions(description: &Description, request: &Request, has_reasoned: bool) -> bool {
+    // Reasoning can quote a system prompt. A format, a demand for a call and a server's notes join the messages.
+    let left_no_trace = description.shows_all_reasoning
+        && !has_reasoned
+        && request.format.is_none()
+        && !request.calling.is_required
+        && request.mcp.is_empty();
+    !(description.replaces_system_prompt && left_no_trace)
 }
 
 pub fn next(link: &Link, message: &Message) -> Link {

@@ -12,7 +12,7 @@ use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
 use crate::harness::{Catalog, Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
-use crate::turn::{Failure, Links, Message, Part, Profile, Request, Turn, now};
+use crate::turn::{Failure, Links, Message, Mode, Part, Permissions, Profile, Request, Turn, now};
 use crate::worker::link::Job;
 
 pub struct Sessions {
@@ -31,6 +31,7 @@ pub struct Plan {
     pub job: Box<Job>,
     /// It needs a new scratch directory on the host, and any will do.
     pub can_move: bool,
+    pub mode: Mode,
     workspace: String,
     session: Option<SessionUse>,
 }
@@ -58,7 +59,7 @@ impl Sessions {
     /// The name of the implicit session that a request would continue. `known` is the one it must be.
     pub async fn continued_by(&self, links: &Links, known: Option<String>) -> store::Result<Option<String>> {
         match links.resent.clone() {
-            Some(link) => self.store.session_at(link, known).await,
+            Some(link) => self.store.session_at(link, links.instructions.clone(), known).await,
             None => Ok(None),
         }
     }
@@ -81,13 +82,15 @@ impl Sessions {
 
         // Clients that send only the new message do not repeat these either.
         let cwd = request.cwd.clone().or_else(|| session?.cwd.clone());
-        let system = request.system.clone().or_else(|| session.filter(|_| !is_implicit)?.system.clone());
+        let named = session.filter(|_| !is_implicit);
+        let system = request.system.clone().or_else(|| named?.system.clone());
+        let access = request.access.after(named.map(|session| session.access).unwrap_or_default());
         let profile = request.profile.clone().or_else(|| session?.profile.clone());
         let whole_system = with_preamble(system.as_deref(), profile.as_ref());
-        let system_seen = session.is_some_and(|session| {
-            session.system_seen
-                && with_preamble(session.system.as_deref(), session.profile.as_ref()) == whole_system
-        });
+        let has_same_system = |session: &Session| {
+            with_preamble(session.system.as_deref(), session.profile.as_ref()) == whole_system
+        };
+        let system_seen = session.is_some_and(|session| session.system_seen && has_same_system(session));
 
         let workspace = session.map_or(&head.key, |session| &session.workspace).clone();
         let scratch = if harness.settings.pool.is_some() { Path::new(SCRATCH_DIR) } else { &self.workspaces };
@@ -95,7 +98,25 @@ impl Sessions {
         let kept = kept.unwrap_or_default();
         let (resent, new) = history::split(&request.messages, &kept);
 
-        let can_resume = |session: &&Session| session.cwd == cwd || harness.description.resumes_elsewhere;
+        let conversation = head.conversation();
+        let launch = executor::launch(
+            harness,
+            dir,
+            cwd.is_some(),
+            self.executor.is_confined(),
+            toolbox(request, access.permission_limit(harness.settings.builtin_tools), profile.as_ref()),
+            conversation.as_ref().map_or(&head.id, |conversation| &conversation.name).clone(),
+            conversation.is_none(),
+        )
+        .await?;
+
+        let (description, is_plain_chat) = (harness.description, launch.is_plain_chat);
+        // An agent's session holds the operator's files and the CLI's prompt, which a plain chat must not see.
+        let can_resume = |session: &&Session| {
+            (session.cwd == cwd || description.resumes_elsewhere)
+                && session.is_plain_chat == is_plain_chat
+                && (!is_plain_chat || has_same_system(session) || description.replaces_system_prompt)
+        };
         let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
 
         let own_format = request.format.clone().filter(harness.description.takes_format);
@@ -112,19 +133,9 @@ impl Sessions {
             last.parts.push(Part::Text(format.instruction()));
         }
 
-        let conversation = head.conversation();
         let can_move = session.is_none() && cwd.is_none() && harness.settings.pool.is_none();
         let job = Job {
-            launch: executor::launch(
-                harness,
-                dir,
-                cwd.is_some(),
-                self.executor.is_confined(),
-                toolbox(request, profile.as_ref()),
-                conversation.as_ref().map_or(&head.id, |conversation| &conversation.name).clone(),
-                conversation.is_none(),
-            )
-            .await?,
+            launch,
             container: None,
             make_cwd: cwd.is_none(),
             resume: resume.clone(),
@@ -157,11 +168,14 @@ impl Sessions {
             cwd,
             system,
             profile,
+            access,
+            is_plain_chat,
             system_seen,
             model,
             at: now(),
         };
-        Ok(Plan { job: Box::new(job), can_move, workspace, session: conversation.map(used) })
+        let mode = access.mode.unwrap_or_default();
+        Ok(Plan { job: Box::new(job), can_move, mode, workspace, session: conversation.map(used) })
     }
 
     /// What a turn adds to its session. `answer` is `None` if the model never answered.
@@ -215,12 +229,8 @@ fn with_preamble(system: Option<&str>, profile: Option<&Profile>) -> Option<Stri
 }
 
 /// The lower of two limits holds, and the request's servers beat the profile's.
-fn toolbox(request: &Request, profile: Option<&Profile>) -> Toolbox {
-    let mut tools = Toolbox {
-        permissions: request.permission_limit,
-        functions: request.functions.clone(),
-        ..Toolbox::default()
-    };
+fn toolbox(request: &Request, permissions: Permissions, profile: Option<&Profile>) -> Toolbox {
+    let mut tools = Toolbox { permissions, functions: request.functions.clone(), ..Toolbox::default() };
     if let Some(profile) = profile {
         tools.permissions = tools.permissions.min(profile.permission_limit);
         (tools.withheld, tools.mcp) = (profile.withheld.clone(), profile.mcp.clone());

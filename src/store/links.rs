@@ -11,18 +11,39 @@ pub struct Reached {
     pub link: Link,
     /// Otherwise the session holds something else than the client does.
     pub can_go_on: bool,
+    /// The CLI's own tools ran, so the session has their output and their files.
+    pub used_tools: bool,
+    /// The model called a function. Only this session's client can know the call's id.
+    pub called: bool,
+    /// The hash of all that the request told the model besides its messages.
+    pub instructions: String,
+    /// Whether the session shows something of those to its later turns.
+    pub keeps_instructions: bool,
 }
 
 impl Store {
     /// The name of the session that stands at `link`, until a run is claimed in it.
     ///
-    /// If another conversation has ever read the same, the request may be from either. Then only `known` will do.
-    pub async fn session_at(&self, link: Link, known: Option<String>) -> Result<Option<String>> {
+    /// `known` is the one session that will do, if the request proves that it follows it. Otherwise only its text
+    /// matches, which may be chance. So the session must hold nothing that the request does not bring, and no other
+    /// conversation may ever have read the same.
+    pub async fn session_at(
+        &self,
+        link: Link,
+        instructions: String,
+        known: Option<String>,
+    ) -> Result<Option<String>> {
         let sql = "SELECT name FROM sessions
                    WHERE tip = ?1 AND num IN (SELECT session FROM session_links WHERE link = ?1)
-                     AND coalesce(name = ?2, NOT EXISTS (SELECT 1 FROM session_links WHERE link = ?1 AND session != num))";
+                     AND coalesce(
+                         name = ?2,
+                         (has_called OR NOT holds_more AND coalesce(instructions = ?3, TRUE))
+                           AND NOT EXISTS (SELECT 1 FROM session_links WHERE link = ?1 AND session != num))";
         self.read(move |connection| {
-            connection.prepare_cached(sql)?.query_row(params![link, known], |row| row.get(0)).optional()
+            connection
+                .prepare_cached(sql)?
+                .query_row(params![link, known, instructions], |row| row.get(0))
+                .optional()
         })
         .await
     }
@@ -43,8 +64,21 @@ pub(super) fn record(connection: &Connection, run: RunNum, reached: &Reached) ->
             "INSERT OR IGNORE INTO session_links SELECT ?1, num FROM sessions {OF_RUN}"
         ))?
         .execute(params![reached.link, run])?;
+    let Reached { link, can_go_on, used_tools, called, instructions, keeps_instructions } = reached;
     connection
-        .prepare_cached(&format!("UPDATE sessions SET tip = ?1 {OF_RUN}"))?
-        .execute(params![reached.can_go_on.then_some(&reached.link), run])
+        .prepare_cached(&format!(
+            "UPDATE sessions SET tip = ?1, has_called = has_called OR ?3,
+                 holds_more = holds_more OR ?4 OR coalesce(instructions != ?5, FALSE),
+                 instructions = coalesce(instructions, iif(?6, ?5, NULL))
+             {OF_RUN}"
+        ))?
+        .execute(params![
+            can_go_on.then_some(link),
+            run,
+            called,
+            used_tools,
+            instructions,
+            keeps_instructions
+        ])
         .map(drop)
 }

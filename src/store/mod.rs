@@ -28,7 +28,7 @@ pub use file::{Size, verify};
 pub use links::Reached;
 pub use open::Database;
 pub use responses::{KeptResponse, ResponseInput};
-pub use runs::{Dispatch, Ending, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
+pub use runs::{Dispatch, Ending, OnDisconnect, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
 pub use sessions::{Conversation, Exchange, Imported, Session, SessionUse};
 pub use terminals::{EventPage, OpenSend, StoredTerminal, TerminalUpdate};
 pub use threads::Store;

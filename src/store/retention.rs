@@ -169,7 +169,8 @@ pub(super) fn release_session(
     Ok(Some(Conversation { harness, name }))
 }
 
-/// Does nothing for a session that a client named, whose transcript is the client's too.
+/// Does nothing for a session that a client named, whose transcript is the client's too, unless it is a plain chat.
+/// That may have run outside its scratch directory, and so would not go with it.
 pub(super) fn note_transcript(
     connection: &Connection,
     run: RunNum,
@@ -179,7 +180,8 @@ pub(super) fn note_transcript(
         .prepare_cached(
             "INSERT OR REPLACE INTO transcripts
              SELECT harness, ?, worker, (SELECT num FROM sessions WHERE num = runs.session) FROM runs
-             WHERE num = ? AND session_name IS NULL AND worker NOT NULL",
+             WHERE num = ? AND worker NOT NULL
+               AND (session_name IS NULL OR (SELECT is_plain_chat FROM sessions WHERE num = runs.session))",
         )?
         .execute(params![cli_session, run])
         .map(drop)

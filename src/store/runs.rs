@@ -10,7 +10,7 @@ use super::{
     Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
     responses, retention, sessions, usage,
 };
-use crate::turn::{Outcome, Request, Route, Status, Timestamp, clock};
+use crate::turn::{Mode, Outcome, Request, Route, Status, Timestamp, clock};
 
 /// Rises with each run accepted.
 pub type RunNum = i64;
@@ -30,10 +30,20 @@ pub struct RunHead {
     pub session_name: Option<String>,
     /// The bridge's own name for the session, if the client gave none and the run still needs it.
     pub implicit_session: Option<String>,
-    pub cancel_on_disconnect: bool,
+    pub on_disconnect: OnDisconnect,
+    /// Its request's, or else its conversation's. Upstreams have none.
+    pub mode: Option<Mode>,
     /// `false` if the request said `store: false`. Its result then goes with its events.
     pub is_stored: bool,
     pub started_at: Timestamp,
+}
+
+/// What becomes of a run when its last reader leaves. The numbers are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnDisconnect {
+    Continue = 0,
+    Cancel = 1,
+    CancelUnlessReattached = 2,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -142,8 +152,8 @@ impl Store {
             expired.map_or(Ok(()), |run| retention::delete_run(connection, run))?;
             let num = connection
                 .prepare_cached(
-                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session, is_stored)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session, is_stored, mode)
+                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                 )?
                 .insert(params![
                     head.id,
@@ -152,11 +162,12 @@ impl Store {
                     head.harness,
                     head.model,
                     head.session_name,
-                    head.cancel_on_disconnect,
+                    head.on_disconnect as u8,
                     head.started_at,
                     Json(head.route),
                     head.implicit_session,
-                    head.is_stored
+                    head.is_stored,
+                    head.mode.map(Json),
                 ])?;
             connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
             head.implicit_session.iter().try_for_each(|name| links::take_tip(connection, name, &head.harness))?;
@@ -301,7 +312,12 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             model: row.get("model")?,
             session_name: row.get("session_name")?,
             implicit_session: row.get("implicit_session")?,
-            cancel_on_disconnect: row.get("cancel_on_disconnect")?,
+            on_disconnect: match row.get("cancel_on_disconnect")? {
+                1 => OnDisconnect::Cancel,
+                2 => OnDisconnect::CancelUnlessReattached,
+                _ => OnDisconnect::Continue,
+            },
+            mode: row.get::<_, Option<Json<_>>>("mode")?.map(|mode| mode.0),
             is_stored: row.get("is_stored")?,
             started_at: row.get("started_at")?,
         },

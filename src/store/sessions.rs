@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::json::Json;
 use super::threads::Durability::Synced;
 use super::{Dispatch, Result, RunNum, Store};
-use crate::turn::{Message, Profile, Timestamp, clock, new_key};
+use crate::turn::{Access, Message, Profile, Timestamp, clock, new_key};
 
 /// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
 const KEPT_MESSAGES: usize = 200;
@@ -27,6 +27,8 @@ pub struct Session {
     pub cwd: Option<String>,
     pub system: Option<String>,
     pub profile: Option<Profile>,
+    pub access: Access,
+    pub is_plain_chat: bool,
     pub system_seen: bool,
     pub model: String,
     pub turns: u64,
@@ -44,6 +46,8 @@ pub struct SessionUse {
     pub cwd: Option<String>,
     pub system: Option<String>,
     pub profile: Option<Profile>,
+    pub access: Access,
+    pub is_plain_chat: bool,
     pub system_seen: bool,
     pub model: String,
     pub at: Timestamp,
@@ -169,17 +173,18 @@ pub(super) fn record_use(
     let profile = used.profile.as_ref().map(Json);
     connection
         .prepare_cached(
-            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit, idle_since)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13, ?14)
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit, idle_since, access, is_plain_chat)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13, ?14, ?15, ?16)
              ON CONFLICT DO UPDATE
              SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
-                 cli_session = ?11, slot = ?12, idle_since = ?14
+                 cli_session = ?11, slot = ?12, idle_since = ?14, access = ?15, is_plain_chat = ?16
              RETURNING num",
         )?
         .query_row(
             params![
                 name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
                 used.at, profile, used.cli_session, dispatch.slot, used.is_implicit, clock::steady(used.at),
+                Json(used.access), used.is_plain_chat,
             ],
             |row| row.get(0),
         )
@@ -263,6 +268,8 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         cwd: row.get("cwd")?,
         system: row.get("system")?,
         profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
+        access: row.get::<_, Json<_>>("access")?.0,
+        is_plain_chat: row.get("is_plain_chat")?,
         system_seen: row.get("system_seen")?,
         model: row.get("model")?,
         turns: row.get("turns")?,

@@ -40,7 +40,8 @@ impl Scratch {
             model: "m".into(),
             session_name: Some("s".into()),
             implicit_session: None,
-            cancel_on_disconnect: false,
+            on_disconnect: OnDisconnect::Continue,
+            mode: None,
             is_stored: true,
             started_at: 0,
         };
@@ -52,6 +53,8 @@ impl Scratch {
             system: None,
             cli_session: None,
             profile: None,
+            access: Default::default(),
+            is_plain_chat: false,
             system_seen: false,
             model: "m".into(),
             at: 0,

@@ -3,6 +3,7 @@
 //! These types are written to the database and sent over the worker link, so their serde form is a
 //! stored format. Add fields with `#[serde(default)]`; never rename or remove one.
 
+mod access;
 pub mod clock;
 mod cutoff;
 mod event;
@@ -21,6 +22,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use access::{Access, Mode};
 pub use clock::{Timestamp, now};
 pub use cutoff::{Cutoff, Cutter};
 pub use event::Event;
@@ -42,9 +44,8 @@ pub struct Request {
     pub messages: Vec<Message>,
     /// An absolute path.
     pub cwd: Option<String>,
-    /// A request can lower its harness's permissions, never raise them.
-    pub permission_limit: Permissions,
-    /// Likewise it can only shorten the deadline.
+    pub access: Access,
+    /// A request can only shorten its harness's deadline.
     pub timeout: Option<Duration>,
     /// For this turn alone. `None` switches off the profile's server of that name.
     #[serde(default)]
@@ -73,6 +74,9 @@ pub struct Links {
     pub resent: Option<Link>,
     /// Up to the request's last message.
     pub asked: Link,
+    /// A hash of all else that the request tells the model, such as its system prompt.
+    #[serde(default)]
+    pub instructions: String,
 }
 
 /// Who answers a request.

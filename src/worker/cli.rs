@@ -54,7 +54,7 @@ impl Cli {
             [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
         let words =
             [if startup.is_in_terminal { terminal } else { launch.command.clone() }, startup.args].concat();
-        let child = Child::spawn(serial, place, &words, &env, &launch.cwd, inputs);
+        let child = Child::spawn(serial, place, &words, &env, startup.cwd.unwrap_or(&launch.cwd), inputs);
         Ok(Self {
             child: child.map_err(|error| cannot_start(launch, &error))?,
             driver: startup.driver,

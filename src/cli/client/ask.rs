@@ -49,6 +49,8 @@ pub fn run(options: Options, common: &Common) -> Result<()> {
         "stream": true,
         "run_id": run_id,
         "session_id": options.session,
+        // Either of the two asks for an agent. A session keeps the mode that it has.
+        "mode": options.session.is_none().then(crate::turn::Mode::default),
         "cwd": cwd.as_ref().map(|dir| dir.to_str().context("--cwd is not UTF-8")).transpose()?,
         "execution": options.timeout.map(|time| json!({ "timeoutMs": crate::turn::clock::millis(time).max(1) })),
     });

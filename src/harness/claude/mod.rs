@@ -43,6 +43,8 @@ pub const DESCRIPTION: Description = Description {
         "debug",
     ]),
     resumes_elsewhere: true,
+    replaces_system_prompt: true,
+    shows_all_reasoning: true,
     // The answer is a tool's input.
     takes_format: Format::is_for_an_object,
     ..Description::of(Program::OnPath("claude"), startup, Supports::EVERYTHING)

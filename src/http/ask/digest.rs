@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::Dialect;
 use crate::config::backend_name;
 use crate::runs::Work;
-use crate::turn::Route;
+use crate::turn::{Mode, Route};
 
 /// Whatever can change what runs, now or once it is acted on. Delivery (`stream`, the run id) is left out.
 const COVERED: &[&str] = &[
@@ -39,6 +39,7 @@ const COVERED_IN_MESSAGES: &[&str] = &["role", "content", "name", "tool_calls", 
 
 /// `fields` is the body, with what came in headers or under another name moved to its own field.
 pub fn digest(dialect: Dialect, work: &Work, mut fields: Map<String, Value>) -> serde_json::Result<String> {
+    fields.entry("mode").or_insert(json!(Mode::default()));
     match (dialect, work.route()) {
         (Dialect::Chat, Route::Cli | Route::Sandbox) => keep_covered(&mut fields),
         _ => fields.retain(|key, _| !DELIVERY.contains(&key.as_str())),

@@ -4,14 +4,14 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::{mcp, profile, refuse_unsupported};
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{either, header};
-use crate::turn::Profile;
+use crate::turn::{Mode, Profile};
 
 const MAX_NAME_CHARS: usize = 256;
 const MAX_RUN_ID_CHARS: usize = 128;
@@ -25,14 +25,6 @@ const METADATA_FROM_HEADERS: &[(&str, &str)] = &[
     ("forwardedAuthorization", "X-Tangle-Forwarded-Authorization"),
 ];
 const OTHER_NAMES: &[(&str, &str)] = &[("session_id", "resume_id"), ("effort", "reasoning_effort")];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    Byob,
-    HostedSafe,
-    HostedSandboxed,
-}
 
 /// Where a request goes, and the bridge's own fields.
 #[derive(Deserialize, ToSchema)]
@@ -48,8 +40,7 @@ pub struct Envelope {
     pub session_id: Option<String>,
     /// An absolute path where the agent works.
     pub cwd: Option<String>,
-    #[schema(required = false)]
-    pub mode: Mode,
+    pub mode: Option<Mode>,
     #[serde(default)]
     pub mcp: mcp::Config,
     #[schema(value_type = Option<Object>)]
@@ -96,16 +87,6 @@ impl Execution {
     }
 }
 
-impl Mode {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Byob => "byob",
-            Self::HostedSafe => "hosted-safe",
-            Self::HostedSandboxed => "hosted-sandboxed",
-        }
-    }
-}
-
 /// Brings each value to its one field, however it was given.
 pub fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()> {
     // Form builders send an empty string for a field that was left blank.
@@ -123,12 +104,9 @@ pub fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()
         }
     }
     let sandbox = header(headers, "X-Sandbox")?.map(str::to_lowercase);
-    let mode = if matches!(sandbox.as_deref(), Some("1" | "true" | "yes")) {
-        Mode::HostedSandboxed
-    } else {
-        Mode::Byob
-    };
-    fields.entry("mode").or_insert(json!(mode));
+    if matches!(sandbox.as_deref(), Some("1" | "true" | "yes")) {
+        fields.entry("mode").or_insert(json!(Mode::HostedSandboxed));
+    }
 
     let metadata = fields.entry("metadata").or_insert(json!({})).as_object_mut();
     let metadata = metadata.ok_or_else(|| ApiError::invalid_param("metadata", "must be an object"))?;
@@ -143,6 +121,15 @@ impl Envelope {
         self.agent_profile.clone().map(profile::compile).transpose()
     }
 
+    /// Whether it has a field that only an agent needs. An empty profile or list of servers asks for nothing.
+    pub fn implies_agent(&self) -> bool {
+        self.session_id.is_some()
+            || self.cwd.is_some()
+            || self.mode.is_some()
+            || self.agent_profile.as_ref().is_some_and(|profile| !profile.is_empty())
+            || self.mcp.mcp_servers.0.values().any(Option::is_some)
+    }
+
     pub fn check(&self) -> Result<()> {
         check_name("model", &self.model)?;
         self.session_id.iter().try_for_each(|name| check_name("session_id", name))?;
@@ -154,7 +141,11 @@ impl Envelope {
         let is_on =
             |jail: &Option<Jail>| jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
         refuse_unsupported(&[
-            ("mode", self.mode == Mode::HostedSandboxed, "this mode; `execution.kind` asks for a sandbox"),
+            (
+                "mode",
+                self.mode == Some(Mode::HostedSandboxed),
+                "this mode; `execution.kind` asks for a sandbox",
+            ),
             ("execution.jail", is_on(jail), "a jail"),
             ("execution.netJail", is_on(net_jail), "a jail"),
             ("execution.repoUrl", repo_url.is_some(), "a checkout"),

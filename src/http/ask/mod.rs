@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
 pub use content::{Conversation, TextOr, image};
-pub use envelope::{Mode, check_name};
+pub use envelope::check_name;
 
 use super::error::{ApiError, Result};
 use super::extract::{self, header};
@@ -25,7 +25,7 @@ use super::models::Target;
 use crate::harness::{Catalog, Functions, Harness, Images, Limits};
 use crate::runs::{Reading, Submission, Work};
 use crate::sessions::links;
-use crate::turn::{Cutoff, Effort, Format, Image, Message, Part, Permissions, Request};
+use crate::turn::{Access, Cutoff, Effort, Format, Image, Message, Mode, Part, Permissions, Request};
 use crate::upstream::{Client, Upstreams};
 use envelope::Envelope;
 use options::Offer;
@@ -130,7 +130,7 @@ impl Ask {
             }
             (Target::Harness(harness), model) => {
                 let mut request = request(model, harness.description.supports.functions != Functions::None)?;
-                check_abilities(harness, envelope.mode, &request)?;
+                check_abilities(harness, &request)?;
                 // A call's result has no other way back to the CLI that waits for it.
                 if envelope.session_id.is_none()
                     && (harness.settings.resume_by_history || !request.functions.is_empty())
@@ -165,7 +165,7 @@ impl Ask {
             response: None,
             work,
         };
-        Ok(Self { submission, reading, mode: envelope.mode })
+        Ok(Self { submission, reading, mode: envelope.mode.unwrap_or_default() })
     }
 }
 
@@ -183,11 +183,11 @@ impl Prompt {
         let Offer { has_tools, forbids_calls, functions, calling } = self.offer;
         // Some clients leave `tools` out of the request that brings the results.
         let brings_results = self.messages.last().is_some_and(|last| last.reply_to.is_some());
-        let wants_a_model = has_tools || (calls_functions && (forbids_calls || brings_results));
-        let permission_limit = match (options.builtin_tools.unwrap_or(!wants_a_model), envelope.mode) {
-            (false, _) => Permissions::None,
-            (true, Mode::HostedSafe) => Permissions::ReadOnly,
-            (true, _) => Permissions::Full,
+        let access = Access {
+            mode: envelope.mode,
+            builtin_tools: options.builtin_tools,
+            implies_agent: envelope.implies_agent(),
+            implies_model: has_tools || (calls_functions && (forbids_calls || brings_results)),
         };
         Ok(Request {
             model: model.map(String::from),
@@ -195,7 +195,7 @@ impl Prompt {
             system: self.system,
             messages: self.messages,
             cwd: envelope.cwd.clone(),
-            permission_limit,
+            access,
             timeout: envelope.execution.timeout(),
             mcp: envelope.mcp.mcp_servers.0.clone(),
             profile: envelope.profile()?,
@@ -223,7 +223,7 @@ pub fn refuse_unsupported(rows: &[(&str, bool, &str)]) -> Result<()> {
     }
 }
 
-fn check_abilities(harness: &Harness, mode: Mode, request: &Request) -> Result<()> {
+fn check_abilities(harness: &Harness, request: &Request) -> Result<()> {
     let (name, supports) = (harness.name(), &harness.description.supports);
     let refusal = match supports.functions {
         Functions::None => Some("cannot call a client's functions"),
@@ -235,9 +235,8 @@ fn check_abilities(harness: &Harness, mode: Mode, request: &Request) -> Result<(
     if let Some(why) = refusal.filter(|_| !request.functions.is_empty()) {
         return Err(ApiError::invalid_param("tools", format!("{name} {why}")));
     }
-    if request.permission_limit < Permissions::Full && supports.limits < Limits::ByLevel {
-        let field = if mode == Mode::HostedSafe { "mode" } else { "builtin_tools" };
-        return Err(ApiError::invalid_param(field, format!("the tools of {name} cannot be taken away")));
+    if supports.limits < Limits::ByLevel {
+        check_keeps_tools(harness, request.access)?;
     }
     let refusal = |part: &Part| match (part, supports.images) {
         (Part::Image(_), Images::None) => Some("takes no images"),
@@ -246,4 +245,21 @@ fn check_abilities(harness: &Harness, mode: Mode, request: &Request) -> Result<(
     };
     let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
     refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
+}
+
+/// For a harness whose tools cannot be taken away.
+fn check_keeps_tools(harness: &Harness, access: Access) -> Result<()> {
+    let name = harness.name();
+    let problem = format!("the tools of {name} cannot be taken away");
+    match access.permission_limit(harness.settings.builtin_tools) {
+        Permissions::Full => Ok(()),
+        Permissions::ReadOnly => Err(ApiError::invalid_param("mode", problem)),
+        Permissions::None => Err(ApiError::invalid_param(
+            "builtin_tools",
+            format!(
+                "{problem}, and this request asks for no agent. To get one, send \"builtin_tools\": true, or set \
+                 harnesses.{name}.builtin_tools = true"
+            ),
+        )),
+    }
 }

@@ -37,7 +37,7 @@ pub fn call(
         ("messages", has_image, "an image"),
         ("tools", !request.functions.is_empty(), "functions"),
         ("response_format", request.format.is_some(), "a format"),
-        ("mode", request.permission_limit < Permissions::Full, "a limit"),
+        ("mode", request.access.permission_limit(Some(true)) < Permissions::Full, "a limit"),
     ];
     if let Some((field, _, what)) = refusal.iter().find(|(_, is_asked, _)| *is_asked) {
         return Err(ApiError::invalid_param(*field, format!("the sandbox cannot be sent {what}")));

@@ -76,6 +76,7 @@ pub async fn run<V: Voice>(
             !has_run_id && (run.head.route == Route::Provider || turned_away(&run).is_some_and(is_harmless));
         error
     });
+    let mode = run.head.mode.unwrap_or(mode);
     Ok((identity_headers(&run), [("x-bridge-mode", mode.as_str())], reply).into_response())
 }
 

@@ -28,7 +28,9 @@ async function submit(changed) {
   const { model, session, text } = form.elements;
   const [button, problem, controller] = [find("#prompt button"), find("#prompt .problem"), new AbortController()];
   const messages = [{ role: "user", content: text.value }];
-  const body = { model: model.value, session_id: session.value.trim() || undefined, messages, stream: true };
+  const name = session.value.trim();
+  // Either field asks for an agent. A session keeps the mode that it has.
+  const body = { model: model.value, ...(name ? { session_id: name } : { mode: "byob" }), messages, stream: true };
   isSending = true;
   show(button, "Starting…");
   show(problem);

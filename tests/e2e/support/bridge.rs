@@ -45,7 +45,10 @@ impl Setup {
             wrapper: &[],
             binary: env!("CARGO_BIN_EXE_cli-bridge").into(),
         };
-        let agent = format!("[harnesses.sh]\nkind = 'acp'\ncommand = [{:?}]", test_tool("shell_agent.sh"));
+        let agent = format!(
+            "[harnesses.sh]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{:?}]",
+            test_tool("shell_agent.sh")
+        );
         setup.write(".config/cli-bridge/config.toml", &format!("{agent}\n{settings}"));
         rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
         let home = setup.home.path().to_owned();

@@ -1,0 +1,59 @@
+//! Whether a conversation is with an agent or a plain model, and how much that agent may do.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Permissions;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    #[default]
+    Byob,
+    HostedSafe,
+    HostedSandboxed,
+}
+
+/// What a request says about the CLI's own tools. Its conversation keeps this for later turns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Access {
+    pub mode: Option<Mode>,
+    pub builtin_tools: Option<bool>,
+    /// It has a field that only an agent needs: a session id, `cwd`, profile, MCP servers or `mode`.
+    pub implies_agent: bool,
+    /// Its client has tools of its own.
+    pub implies_model: bool,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Byob => "byob",
+            Self::HostedSafe => "hosted-safe",
+            Self::HostedSandboxed => "hosted-sandboxed",
+        }
+    }
+}
+
+impl Access {
+    /// What holds once this request has followed the `earlier` ones of its conversation.
+    pub fn after(self, earlier: Self) -> Self {
+        Self {
+            mode: self.mode.or(earlier.mode),
+            builtin_tools: self.builtin_tools.or(earlier.builtin_tools),
+            implies_agent: self.implies_agent || earlier.implies_agent,
+            implies_model: self.implies_model || earlier.implies_model,
+        }
+    }
+
+    /// `by_default` is the harness's `builtin_tools`. The harness's permissions may lower the result.
+    pub fn permission_limit(self, by_default: Option<bool>) -> Permissions {
+        let implied = !self.implies_model && by_default.unwrap_or(self.implies_agent);
+        match (self.builtin_tools.unwrap_or(implied), self.mode.unwrap_or_default()) {
+            (false, _) => Permissions::None,
+            (true, Mode::Byob) => Permissions::Full,
+            (true, Mode::HostedSafe | Mode::HostedSandboxed) => Permissions::ReadOnly,
+        }
+    }
+}
