@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::config::Settings;
+use crate::config::{Origin, Settings};
 use crate::executor::{Executor, State, Verdict};
 use crate::harness::Needs;
 use crate::platform::{self, Platform, Software};
@@ -38,6 +38,7 @@ pub enum Grade {
 #[derive(Clone)]
 pub struct Checkup {
     settings_file: Option<PathBuf>,
+    origin: Origin,
     warnings: Vec<String>,
     path: Option<String>,
     /// One that the bridge does not start, and what to do if it is down.
@@ -59,6 +60,7 @@ impl Checkup {
             settings.units.tmux_socket.clone().map(|it| (it, "run `systemctl start cli-bridge-tmux`"));
         Self {
             settings_file: settings.file.clone(),
+            origin: settings.origin.clone(),
             warnings: settings.warnings.clone(),
             path: settings.cli_env.get("PATH").cloned(),
             tmux_server: users.or(units),
@@ -66,12 +68,19 @@ impl Checkup {
         }
     }
 
+    /// What has changed in the settings since they were read, with the fix. Blocks.
+    pub fn settings_changes(&self) -> Option<String> {
+        self.origin.changes()
+    }
+
     /// What needs no daemon. Blocks.
     pub fn of_machine(&self) -> Vec<Check> {
         let source = self.settings_file.as_ref().map_or("no file".into(), |file| file.display().to_string());
         let warnings = self.warnings.iter().map(|warning| Check::new("settings", Grade::Warning, warning));
         let (store, tmux) = (of_file(&self.database), self.of_tmux());
-        [Check::new("settings", Grade::Ok, source)].into_iter().chain(warnings).chain([store, tmux]).collect()
+        let (grade, detail) =
+            self.settings_changes().map_or((Grade::Ok, source), |what| (Grade::Failed, what));
+        [Check::new("settings", grade, detail)].into_iter().chain(warnings).chain([store, tmux]).collect()
     }
 
     fn of_tmux(&self) -> Check {

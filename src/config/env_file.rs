@@ -1,64 +1,186 @@
 //! `.env` files, which are parsed and never exported.
+//!
+//! The syntax is the part on which shells and the dotenv libraries agree. What they read differently, such as the
+//! quote in `A=O'Brien`, is refused, since the `dotenvy` crate would take it to open a value and swallow the next
+//! lines. No message quotes the file, which holds secrets.
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 
-use super::Env;
-
-/// Private characters, which stand in for these while a value is read as it was written.
-const DOLLAR: &str = "\u{e000}";
-const ESCAPED_DOLLAR: &str = "\u{e001}";
+use super::variables::{self, Meaning};
+use super::{Env, text_file};
 
 pub fn read(path: &Path) -> Result<Env> {
-    let text = super::read_text(path)?;
-    parse(&text).with_context(|| path.display().to_string())
+    parse(&text_file::read(path)?).map_err(|(line, why)| anyhow!("{}, line {line}: {why}", path.display()))
 }
 
 /// From a file that may be any project's, and so hold anything.
 pub fn read_one(path: &Path, name: &str) -> Env {
-    let text = super::read_text(path).unwrap_or_default();
-    Env::from_iter(entries(&text).into_iter().flatten().filter(|(found, _)| found == name))
-}
-
-fn parse(text: &str) -> Result<Env> {
-    let mut env = Env::new();
-    let mut previous: Option<String> = None;
-    let unexpanded = entries(&text.replace(r"\$", ESCAPED_DOLLAR).replace('$', DOLLAR));
-    for (entry, written) in entries(text).into_iter().zip(unexpanded) {
-        // The library's own message quotes the line, which may hold a secret.
-        let ((name, value), (_, written)) = entry.ok().zip(written.ok()).ok_or_else(|| {
-            let place =
-                previous.as_ref().map_or("the first entry".into(), |name| format!("the entry after {name}"));
-            anyhow!(
-                "{place} is not NAME=value; put a value with spaces, quotes or backslashes in single quotes"
-            )
-        })?;
-        let was_expanded = value.matches('$').count() < written.matches(DOLLAR).count();
-        let is_set = |name| env.contains_key(name) || std::env::var_os(name).is_some();
-        // It would be left out without a word, and a bearer could end up empty.
-        ensure!(
-            !was_expanded || written.split(DOLLAR).skip(1).map(variable_at).all(is_set),
-            "a $ in the value of {name} names no variable that is set; put the value in single quotes, or write ${{NAME}}"
-        );
-        previous = Some(name.clone());
-        env.insert(name, value);
+    let text = with_plain_line_ends(&text_file::read(path).unwrap_or_default());
+    let mut parser = Parser { rest: &text, env: Env::new() };
+    while parser.find_entry() {
+        if parser.entry().is_err() {
+            parser.skip_line();
+        }
     }
-    Ok(env)
+    Env::from_iter(parser.env.remove_entry(name))
 }
 
-fn entries(text: &str) -> Vec<dotenvy::Result<(String, String)>> {
-    // With carriage returns alone, a first comment would swallow the whole file.
-    dotenvy::from_read_iter(text.replace("\r\n", "\n").replace('\r', "\n").as_bytes()).collect()
-}
-
-/// As the library reads the text after a `$`.
-fn variable_at(text: &str) -> &str {
-    match text.strip_prefix('{') {
-        Some(braced) => braced.split('}').next(),
-        None => text.split(|it: char| !it.is_alphanumeric()).next(),
+/// An error has the line on which its entry starts.
+fn parse(text: &str) -> Result<Env, (usize, String)> {
+    let text = with_plain_line_ends(text);
+    let mut parser = Parser { rest: &text, env: Env::new() };
+    while parser.find_entry() {
+        let before = &text[..text.len() - parser.rest.len()];
+        parser.entry().map_err(|why| (before.matches('\n').count() + 1, why))?;
     }
-    .unwrap_or_default()
+    Ok(parser.env)
+}
+
+fn with_plain_line_ends(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+    env: Env,
+}
+
+impl<'a> Parser<'a> {
+    /// Skips blank lines and comments. `false` at the end of the file.
+    fn find_entry(&mut self) -> bool {
+        loop {
+            // Joining two files with `cat` leaves the second's byte order mark at the start of a line.
+            self.take_while(|letter| letter.is_whitespace() || letter == '\u{feff}');
+            if !self.rest.starts_with('#') {
+                return !self.rest.is_empty();
+            }
+            self.skip_line();
+        }
+    }
+
+    fn entry(&mut self) -> Result<(), String> {
+        let (name, rest) = split_name(self.rest).ok_or("write NAME=value, or start a comment with #")?;
+        self.rest = rest;
+        if let Some(proper) = variables::miscased(name, true) {
+            return Err(format!("{name} would have no effect; write {proper}"));
+        }
+        let value = self.value().map_err(|why| format!("the value of {name} {why}"))?;
+        // Two stray quotes can still pair up.
+        let mut inner_names = value.lines().skip(1).filter_map(|line| split_name(line.trim_start()));
+        if let Some((lost, _)) = inner_names.find(|(inner, _)| variables::meaning(inner) != Meaning::Foreign)
+        {
+            return Err(format!(
+                "the quote that opens the value of {name} is still open at {lost}; close it"
+            ));
+        }
+        self.env.insert(name.into(), value);
+        Ok(())
+    }
+
+    /// An error continues "the value of NAME".
+    fn value(&mut self) -> Result<String, &'static str> {
+        let follows_blank = !self.take_while(is_blank).is_empty();
+        match self.rest.chars().next() {
+            Some('#') if follows_blank => return Ok(String::new()),
+            Some('#') => return Err("starts with #; put it in single quotes, or a space before a comment"),
+            Some('“' | '”' | '„' | '‘' | '’') => {
+                return Err("starts with a curly quote; use ' or \"");
+            }
+            _ => {}
+        }
+        let (mut value, mut has_bare_text, mut spans_lines) = (String::new(), false, false);
+        while let Some(letter) = self.next_if(|letter| !letter.is_whitespace()) {
+            match letter {
+                '\'' | '"' if has_bare_text => {
+                    return Err("has a quote inside it; put the whole value in the other kind of quotes");
+                }
+                '\'' | '"' => {
+                    let before = self.rest;
+                    self.quoted(letter, &mut value)?;
+                    spans_lines |= before[..before.len() - self.rest.len()].contains('\n');
+                }
+                '\\' => value.push(self.escaped()?),
+                _ if spans_lines => return Err(UNCLOSED),
+                '$' => value += &self.variable()?,
+                _ => {
+                    has_bare_text = true;
+                    value.push(letter);
+                }
+            }
+        }
+        self.take_while(is_blank);
+        match self.rest.chars().next() {
+            None | Some('\n' | '#') => Ok(value),
+            Some(_) if spans_lines => Err(UNCLOSED),
+            Some(_) => Err("has a space in it; put the value in quotes"),
+        }
+    }
+
+    fn quoted(&mut self, quote: char, value: &mut String) -> Result<(), &'static str> {
+        loop {
+            match self.next_if(|_| true).ok_or(UNCLOSED)? {
+                letter if letter == quote => return Ok(()),
+                '\\' if quote == '"' => value.push(self.escaped()?),
+                '$' if quote == '"' => *value += &self.variable()?,
+                letter => value.push(letter),
+            }
+        }
+    }
+
+    /// Reads what follows a backslash.
+    fn escaped(&mut self) -> Result<char, &'static str> {
+        match self.next_if(|letter| "\\'\"$ n".contains(letter)) {
+            Some('n') => Ok('\n'),
+            Some(letter) => Ok(letter),
+            None => Err("has a backslash that escapes nothing; put the value in single quotes"),
+        }
+    }
+
+    /// Reads what follows a `$`. Left out as a shell does, an unset variable could leave a bearer empty.
+    fn variable(&mut self) -> Result<String, &'static str> {
+        let is_braced = self.next_if(|letter| letter == '{').is_some();
+        let name = self.take_while(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        let is_whole = !is_braced || self.next_if(|letter| letter == '}').is_some();
+        let value = std::env::var(name).ok().or_else(|| self.env.get(name).cloned());
+        value.filter(|_| is_whole).ok_or(
+            "has a $ that names no variable that is set; put the value in single quotes, or write ${NAME}",
+        )
+    }
+
+    fn skip_line(&mut self) {
+        self.take_while(|letter| letter != '\n');
+    }
+
+    fn take_while(&mut self, is_wanted: impl Fn(char) -> bool) -> &'a str {
+        let taken;
+        (taken, self.rest) =
+            self.rest.split_at(self.rest.find(|it| !is_wanted(it)).unwrap_or(self.rest.len()));
+        taken
+    }
+
+    fn next_if(&mut self, is_wanted: impl Fn(char) -> bool) -> Option<char> {
+        let letter = self.rest.chars().next().filter(|letter| is_wanted(*letter))?;
+        self.rest = &self.rest[letter.len_utf8()..];
+        Some(letter)
+    }
+}
+
+const UNCLOSED: &str = "opens a quote that is not closed at the end of a value";
+
+/// The name in `NAME=` or `export NAME=`, and what follows the `=`.
+fn split_name(text: &str) -> Option<(&str, &str)> {
+    let (before, rest) = text.split_at(text.find(['=', '\n'])?);
+    let exported = before.strip_prefix("export").filter(|name| name.starts_with(is_blank));
+    let name = exported.unwrap_or(before).trim();
+    let is_name = name.starts_with(|first: char| first.is_ascii_alphabetic() || first == '_')
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_' || letter == '.');
+    Some((name, rest.strip_prefix('=').filter(|_| is_name)?))
+}
+
+fn is_blank(letter: char) -> bool {
+    letter.is_whitespace() && letter != '\n'
 }
 
 #[cfg(test)]
@@ -67,24 +189,50 @@ mod tests {
 
     #[test]
     fn reads_entries_as_people_write_them() {
-        let env = parse("# note\rexport A = 1 # why\r\n\r\nB='two words'\r\nC=\r\n").unwrap();
-        assert_eq!(Vec::from_iter(env.iter().map(|(k, v)| format!("{k}={v}"))), ["A=1", "B=two words", "C="]);
-    }
-
-    #[test]
-    fn a_dollar_is_expanded_kept_or_refused_but_never_dropped() {
-        let env = parse("A_1=x\nB=${A_1}y\nC='$ecret'\nD=\\$ecret\nE=\"${B}\\$\"").unwrap();
-        assert_eq!(Vec::from_iter(env.values()), ["x", "xy", "$ecret", "$ecret", "xy$"]);
-        for value in ["$ecret", "ab$ecret", "pa$$ecret", "${ecret}", "ecret$", "$A_1"] {
-            let message = parse(&format!("A_1=x\nTOKEN={value}")).unwrap_err().to_string();
-            assert!(message.contains("value of TOKEN") && !message.contains("ecret"), "{message}");
+        for (text, expected) in [
+            ("# it's a note\rexport A = 1 # that's why\r\n\r\n", "1"),
+            ("B=1\n\u{feff}  A='two words'\r\n", "two words"),
+            ("A=\nB=1", ""),
+            ("A= # none", ""),
+            ("A=a#b=c", "a#b=c"),
+            ("A=\"O'Brien\"\nB=\"O'Brien\"", "O'Brien"),
+            (r"A=O\'Brien\ Jr", "O'Brien Jr"),
+            (r"A='O'\''Brien'", "O'Brien"),
+            (r#"A='{"a": "\d"}'"#, r#"{"a": "\d"}"#),
+            ("A=\"-----BEGIN\r\n# x\r\nAB==\r\n-----END\" # a key\r\nB=1", "-----BEGIN\n# x\nAB==\n-----END"),
+            (r#"A="a\n\"b\"""#, "a\n\"b\""),
+            ("B_1=x\nA=${B_1}y$B_1", "xyx"),
+            ("B=x\nA=\"$B\"/\\$B", "x/$B"),
+            ("A='$ecret'", "$ecret"),
+        ] {
+            assert_eq!(parse(text).unwrap()["A"], expected, "{text}");
         }
     }
 
     #[test]
-    fn a_bad_entry_is_located_without_being_quoted() {
-        let message = parse("A=1\nTOKEN=very secret\n").unwrap_err().to_string();
-        assert!(message.starts_with("the entry after A is not NAME=value"), "{message}");
-        assert!(!message.contains("secret"));
+    fn what_could_be_misread_is_refused_by_its_line_without_being_quoted() {
+        for (entry, cause) in [
+            ("A=O'ecret\nBRIDGE_BEARER=secret\nB=O'ecret", "value of A has a quote"),
+            ("A='secret\nBRIDGE_BEARER=secret\nB=secrets'", "still open at BRIDGE_BEARER"),
+            ("A=\"secret\nB=\"secret\"", "not closed"),
+            ("A='secret", "not closed"),
+            (r#"A="{"secret":1}""#, "has a quote"),
+            ("bridge_bearer=secret", "write BRIDGE_BEARER"),
+            ("Anthropic_Api_Key=secret", "write ANTHROPIC_API_KEY"),
+            ("A=very secret", "has a space"),
+            ("A=#secret", "starts with #"),
+            ("A=“secret”", "curly"),
+            (r"A=C:\secret", "backslash"),
+            ("secret\nA=1", "NAME=value"),
+            ("A: secret=", "NAME=value"),
+            ("A=ab$ecret", "has a $"),
+            ("A=pa$$ecret", "has a $"),
+            ("A=${ecret}", "has a $"),
+            ("A=${FIRST:-secret}", "has a $"),
+            ("A=secret$", "has a $"),
+        ] {
+            let (line, why) = parse(&format!("FIRST='a\r\nb'\n\n# note\n{entry}")).unwrap_err();
+            assert!(line == 5 && why.contains(cause) && !why.contains("ecret"), "{entry}: {line} {why}");
+        }
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::file::{self, Executor, Kind};
 use super::layers::Layers;
-use super::{Env, Paths, Pool, env_file, pool, variables};
+use super::{Env, Paths, Pool, env_file, expand_home_in_arguments, pool, variables};
 use crate::turn::Permissions;
 
 /// Harnesses that exist without being declared.
@@ -215,11 +215,12 @@ fn resolve_one(
     Ok(Harness {
         name,
         kind,
-        command: table
-            .command
-            .map(|command| if pool.is_some() { command } else { shared.paths.of_command(command) }),
+        command: table.command.map(|command| match &pool {
+            Some(pool) => expand_home_in_arguments(&command, Some(&pool.home)),
+            None => shared.paths.of_command(&command),
+        }),
         permissions,
-        env: shared.env.clone().into_iter().chain(own_env).collect(),
+        env: shared.paths.of_variables(shared.env.clone().into_iter().chain(own_env).collect()),
         models: table.models,
         timeout: table.timeout.unwrap_or(shared.timeout).limit().into_iter().chain(max_hold).min(),
         builtin_tools: table.builtin_tools,

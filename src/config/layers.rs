@@ -22,12 +22,18 @@ pub struct Layers {
 
 impl Layers {
     pub fn from_file(path: Option<&Path>) -> Result<Self> {
-        let text = path.map(super::read_text).transpose()?.unwrap_or_default();
+        let text = path.map(super::text_file::read).transpose()?.unwrap_or_default();
         let file_name = path.map_or("the defaults".into(), |path| path.display().to_string());
         let file = Config::builder()
             .add_source(config::File::from_str(&text, FileFormat::Toml))
             .build()
-            .map_err(|error| anyhow!("{file_name} is not valid TOML: {}", without_excerpt(&error)))?;
+            .map_err(|error| {
+                let complaint = without_excerpt(&error);
+                anyhow!(
+                    "{file_name} is not valid TOML: {complaint}{}",
+                    pasting_hint(&text, &complaint).unwrap_or_default()
+                )
+            })?;
         let declared = file.get_table("harnesses").unwrap_or_default().into_keys();
         let harnesses = BUILT_IN.iter().map(|(name, _)| name.to_string()).chain(declared).collect();
         Ok(Self { file, file_name, overrides: BTreeMap::new(), harnesses, warnings: Vec::new() })
@@ -37,6 +43,9 @@ impl Layers {
     pub fn apply_variables(&mut self, env: &Env) -> Result<()> {
         for (name, value) in env.iter().filter(|(_, value)| !value.trim().is_empty()) {
             let value = value.trim();
+            if let Some(proper) = variables::miscased(name, false) {
+                bail!("the variable {name} would have no effect; set {proper}, or unset it");
+            }
             match variables::meaning(name) {
                 Meaning::Setting(key) if variables::is_list(key) => {
                     let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
@@ -87,15 +96,18 @@ impl Layers {
         Ok(())
     }
 
-    pub fn merge(&self) -> Result<File> {
+    /// Also returns the values as they were written, with no defaults.
+    pub fn merge(&self) -> Result<(File, serde_json::Value)> {
         let mut builder = Config::builder().add_source(self.file.clone());
         for (key, (value, _)) in &self.overrides {
             builder = builder.set_override(key, value.clone())?;
         }
-        serde_path_to_error::deserialize(builder.build()?).map_err(|error| {
+        let merged = builder.build()?;
+        let file = serde_path_to_error::deserialize(merged.clone()).map_err(|error| {
             let key = error.path().to_string();
             anyhow!("{}: {}", self.describe(&key), reason(error.inner()))
-        })
+        })?;
+        Ok((file, merged.try_deserialize()?))
     }
 
     /// A key with its source, for messages.
@@ -148,4 +160,17 @@ fn without_excerpt(error: &ConfigError) -> String {
     let is_excerpt =
         |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
     message.lines().filter(|line| !line.is_empty() && !is_excerpt(line)).collect::<Vec<_>>().join(": ")
+}
+
+/// Names what copying from a web page has left on the line of the error, which the parser's own words do not.
+fn pasting_hint(text: &str, complaint: &str) -> Option<&'static str> {
+    let number: usize = complaint.split_once("line ")?.1.split(',').next()?.parse().ok()?;
+    match text.lines().nth(number.checked_sub(1)?)? {
+        line if line.starts_with("```") => Some("; remove the Markdown fence"),
+        line if line.contains(['\u{a0}', '\u{200b}']) => {
+            Some("; that line has a no-break or zero-width space")
+        }
+        line if line.contains(['“', '”', '‘', '’']) => Some("; that line has a curly quote"),
+        _ => None,
+    }
 }

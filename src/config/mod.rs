@@ -1,29 +1,38 @@
 //! Typed settings: defaults < TOML file < `.env` < environment < flags.
 
+mod changes;
 mod env_file;
 mod file;
 mod harnesses;
 mod layers;
+mod own_address;
 mod paths;
 mod pool;
 #[cfg(test)]
 mod tests;
+mod text_file;
+mod tilde;
 mod upstreams;
 mod variables;
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
+use changes::Fingerprints;
+pub use changes::Origin;
 pub use file::{
     Admission, Cad, Executor, Health, Http, Kind, Runs, Secret, Sessions, Terminal, Units, Workers,
 };
 pub use harnesses::{BUILT_IN, Harness, ROUTER_PREFIX, backend_name, canonical_name};
 use layers::Layers;
+use own_address::OwnAddress;
 use paths::Paths;
-pub use paths::expand_home;
 pub use pool::{LoginMount, Pool};
+pub use tilde::{expand_home, expand_home_in_arguments, expand_home_in_variables};
 pub use upstreams::{BUILT_IN as PROVIDERS, SANDBOX, Upstream, Upstreams, key_variable};
 use variables::Meaning;
 
@@ -50,7 +59,7 @@ pub struct Sources {
     pub state_dir: Option<PathBuf>,
 }
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args)]
 pub struct Flags {
     #[command(flatten)]
     pub sources: Sources,
@@ -93,6 +102,16 @@ pub struct Settings {
     pub upstreams: Upstreams,
     /// What was asked for and has no effect.
     pub warnings: Vec<String>,
+    pub origin: Origin,
+}
+
+/// What the settings are read from, besides files.
+struct Inputs {
+    flags: Flags,
+    env: Env,
+    working_dir: PathBuf,
+    /// Of the sockets that systemd passed, which take the place of `http.host` and `http.port`.
+    inherited_addresses: Vec<SocketAddr>,
 }
 
 /// Whether the files that hold secrets are read. Whoever asks may not be allowed to.
@@ -106,16 +125,20 @@ enum Secrets {
 
 impl Settings {
     pub fn load(flags: &Flags) -> Result<Self> {
-        Self::from_process(flags, Secrets::Read)
+        Self::load_for_the_daemon(flags, Vec::new())
+    }
+
+    pub fn load_for_the_daemon(flags: &Flags, inherited_addresses: Vec<SocketAddr>) -> Result<Self> {
+        Self::from_process(flags, inherited_addresses, Secrets::Read)
     }
 
     pub fn load_without_secrets(flags: &Flags) -> Result<Self> {
-        Self::from_process(flags, Secrets::Skipped)
+        Self::from_process(flags, Vec::new(), Secrets::Skipped)
     }
 
     /// With the bearer that the daemon has, if this user may read it.
     pub fn load_for_a_client(flags: &Flags) -> Result<Self> {
-        Self::from_process(flags, Secrets::BearerAlone)
+        Self::from_process(flags, Vec::new(), Secrets::BearerAlone)
     }
 
     /// Where the daemon's state may be. Only root and its own account can look in the system service's.
@@ -135,28 +158,36 @@ impl Settings {
     /// As a service will have them, whose variables and secrets are not this process's.
     pub fn load_file_alone(flags: &Flags, home: &Path) -> Result<Self> {
         let env = [("HOME".into(), home.display().to_string())].into();
-        Self::from_sources(flags, &env, Path::new("/"), Secrets::Skipped)
+        let inputs =
+            Inputs { flags: flags.clone(), env, working_dir: "/".into(), inherited_addresses: Vec::new() };
+        Self::from_sources(inputs.into(), Secrets::Skipped)
     }
 
-    fn from_process(flags: &Flags, secrets: Secrets) -> Result<Self> {
+    fn from_process(flags: &Flags, inherited_addresses: Vec<SocketAddr>, secrets: Secrets) -> Result<Self> {
         let mut env = Env::new();
         let mut warnings = Vec::new();
         for (name, value) in std::env::vars_os() {
             match (name.to_str(), value.to_str()) {
                 (Some(name), Some(value)) => drop(env.insert(name.into(), value.into())),
+                (Some(name), None) if variables::is_setting(name) => {
+                    bail!("the value of {name} is not UTF-8")
+                }
                 _ => warnings.push(format!("{} is not UTF-8, so the CLIs do not get it", name.display())),
             }
         }
         let working_dir = std::env::current_dir().context("cannot read the working directory")?;
-        let mut settings = Self::from_sources(flags, &env, &working_dir, secrets)?;
+        let inputs = Inputs { flags: flags.clone(), env, working_dir, inherited_addresses };
+        let mut settings = Self::from_sources(inputs.into(), secrets)?;
         settings.warnings.extend(warnings);
         Ok(settings)
     }
 
-    fn from_sources(flags: &Flags, env: &Env, working_dir: &Path, secrets: Secrets) -> Result<Self> {
-        let paths = Paths::new(working_dir, env);
-        let dotenv_path = flags.sources.env_file.clone().or_else(|| paths.env_file());
-        let dotenv = match &dotenv_path {
+    fn from_sources(inputs: Arc<Inputs>, secrets: Secrets) -> Result<Self> {
+        let (flags, mut env) = (&inputs.flags, inputs.env.clone());
+        let paths = Paths::new(&inputs.working_dir, &env);
+        let of_flag = |path: &Option<PathBuf>| path.as_deref().map(|path| paths.of_setting(path));
+        let dotenv_path = of_flag(&flags.sources.env_file).or_else(|| paths.env_file());
+        let mut dotenv = match &dotenv_path {
             None => Env::new(),
             // A client is run in any project, whose file must neither stop it nor send its prompt elsewhere.
             Some(path) if secrets == Secrets::BearerAlone && flags.sources.env_file.is_none() => {
@@ -165,13 +196,11 @@ impl Settings {
             Some(path) => env_file::read(path)?,
         };
 
-        let settings_file = flags.sources.config.clone().or_else(|| paths.settings_file());
+        let settings_file = of_flag(&flags.sources.config).or_else(|| paths.settings_file());
         let mut layers = Layers::from_file(settings_file.as_deref())?;
-        let mut variables = dotenv.clone();
-        variables.extend(env.clone().into_iter().filter(|(_, value)| !value.is_empty()));
-        layers.apply_variables(&variables)?;
+        layers.apply_variables(&laid_over(&dotenv, &env))?;
         layers.apply_flags(flags)?;
-        let mut file = layers.merge()?;
+        let (mut file, written) = layers.merge()?;
 
         if secrets != Secrets::Read {
             file.harnesses.values_mut().for_each(|harness| harness.env_files.clear());
@@ -187,6 +216,14 @@ impl Settings {
                 bearer(&file.http, installed, &paths, &layers).unwrap_or_default()
             }
         };
+        let hosts_and_ports = match inputs.inherited_addresses.as_slice() {
+            [] => vec![(file.http.host.clone(), file.http.port)],
+            inherited => inherited.iter().map(|address| (address.ip().to_string(), address.port())).collect(),
+        };
+        let bearer = file.http.bearer.as_ref().map(|bearer| bearer.0.as_str());
+        let own_address = OwnAddress { hosts_and_ports: &hosts_and_ports, bearer };
+        layers.warnings.extend(own_address.remove_from([&mut env, &mut dotenv]));
+        let variables = laid_over(&dotenv, &env);
         let tables = upstreams::Tables {
             providers: file.providers,
             sandbox: file.sandbox,
@@ -220,13 +257,21 @@ impl Settings {
             default_executor: file.default_executor,
             pools: file.pools,
             state_dir: &state_dir,
-            env: cli_environment(env, dotenv, &other_backends, &mut layers.warnings),
+            env: cli_environment(&env, dotenv, &other_backends, &mut layers.warnings),
             paths: &paths,
         };
-        for socket in [&mut file.terminal.socket, &mut file.terminal.tmux_socket].into_iter().flatten() {
+        let (terminal, units) = (&mut file.terminal, &mut file.units);
+        let sockets = [
+            &mut terminal.socket,
+            &mut terminal.tmux_socket,
+            &mut units.worker_socket,
+            &mut units.tmux_socket,
+        ];
+        for socket in sockets.into_iter().flatten() {
             *socket = paths.of_setting(socket);
         }
-        Ok(Self {
+        let is_service = file.units.are_in_use();
+        let mut settings = Self {
             runtime_dir: paths.runtime_dir(),
             workspaces: file.workspaces.iter().map(|dir| paths.of_setting(dir)).collect(),
             units: file.units,
@@ -234,7 +279,7 @@ impl Settings {
             cad: file.cad,
             harnesses: harnesses::resolve(file.harnesses, &shared, &mut layers)?,
             upstreams,
-            cli_env: shared.env,
+            cli_env: paths.of_variables(shared.env),
             state_dir,
             state_dir_is_chosen,
             address_is_chosen: layers.is_overridden("http.host") || layers.is_overridden("http.port"),
@@ -246,8 +291,16 @@ impl Settings {
             workers: file.workers,
             health: file.health,
             warnings: layers.warnings,
-        })
+            origin: Origin { inputs: Arc::clone(&inputs), fingerprints: Arc::default(), is_service },
+        };
+        settings.origin.fingerprints = Fingerprints::of(&written, &settings).into();
+        Ok(settings)
     }
+}
+
+/// The environment over the `.env` file. An empty variable counts as unset.
+fn laid_over(dotenv: &Env, env: &Env) -> Env {
+    dotenv.clone().into_iter().chain(env.clone().into_iter().filter(|(_, value)| !value.is_empty())).collect()
 }
 
 fn bearer(
@@ -260,7 +313,7 @@ fn bearer(
     let file = http.bearer_file.as_deref().map(|path| paths.of_setting(path));
     let (token, source) = match (&http.bearer, file.or(credential)) {
         (Some(token), _) if !file_wins => (token.0.clone(), layers.describe("http.bearer")),
-        (_, Some(path)) => (read_text(&path).context("http.bearer_file")?, path.display().to_string()),
+        (_, Some(path)) => (text_file::read(&path).context("http.bearer_file")?, path.display().to_string()),
         (_, None) => return Ok(None),
     };
     let token = token.trim();
@@ -287,14 +340,4 @@ fn cli_environment(env: &Env, mut inherited: Env, upstreams: &[String], warnings
     }
     inherited.retain(|name, _| !variables::is_private(name));
     inherited
-}
-
-fn read_text(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        text != MISSING_CREDENTIAL,
-        "the file behind the credential {} does not exist; `systemctl cat cli-bridge` names it",
-        path.file_name().unwrap_or_default().display()
-    );
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Env;
+use super::{Env, expand_home, expand_home_in_arguments, expand_home_in_variables, variables};
 
 const SYSTEM_SETTINGS: &str = "/etc/cli-bridge/config.toml";
 
@@ -17,10 +17,6 @@ pub struct Paths {
     service_state: Option<PathBuf>,
     runtime: Option<PathBuf>,
     credentials: Option<PathBuf>,
-}
-
-pub fn expand_home(path: &Path, home: Option<&Path>) -> PathBuf {
-    path.strip_prefix("~").ok().zip(home).map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
 impl Paths {
@@ -37,18 +33,21 @@ impl Paths {
                 .and_then(|dirs| std::env::split_paths(dirs).find(|dir| dir.is_absolute())),
             runtime: dir("RUNTIME_DIRECTORY").or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("cli-bridge"))),
             credentials: dir("CREDENTIALS_DIRECTORY"),
-            home,
+            // With no HOME, `~` is still the account's.
+            home: home.or_else(std::env::home_dir),
         }
     }
 
+    /// A link that leads nowhere counts, so that it is an error and not a start with the defaults.
     pub fn settings_file(&self) -> Option<PathBuf> {
         let personal = self.config_home.as_ref().map(|dir| dir.join("cli-bridge/config.toml"));
-        personal.into_iter().chain([SYSTEM_SETTINGS.into()]).find(|path| path.exists())
+        personal.into_iter().chain([SYSTEM_SETTINGS.into()]).find(|path| path.exists() || path.is_symlink())
     }
 
     pub fn env_file(&self) -> Option<PathBuf> {
         // A directory of this name is a Python environment.
-        Some(self.working_dir.join(".env")).filter(|path| path.is_file()).or_else(|| self.credential("env"))
+        let is_meant = |path: &PathBuf| path.is_file() || (path.is_symlink() && !path.exists());
+        Some(self.working_dir.join(".env")).filter(is_meant).or_else(|| self.credential("env"))
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
@@ -74,10 +73,22 @@ impl Paths {
     }
 
     /// Anchors a program given by path, since each CLI starts in a directory of its own.
-    pub fn of_command(&self, mut command: Vec<String>) -> Vec<String> {
+    pub fn of_command(&self, command: &[String]) -> Vec<String> {
+        let mut command = expand_home_in_arguments(command, self.home.as_deref());
         if let Some(program) = command.first_mut().filter(|program| program.contains('/')) {
             *program = self.of_setting(Path::new(program)).display().to_string();
         }
         command
+    }
+
+    /// Expands `~`, and anchors a CLI's own directory, which would otherwise be made in each project that it works in.
+    pub fn of_variables(&self, env: Env) -> Env {
+        let mut env = expand_home_in_variables(env, self.home.as_deref());
+        for (_, dir) in
+            env.iter_mut().filter(|(name, dir)| variables::is_cli_directory(name) && !dir.is_empty())
+        {
+            *dir = self.working_dir.join(&*dir).display().to_string();
+        }
+        env
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::file::{Executor, Millis, one_of};
-use super::{Env, Paths};
+use super::{Env, Paths, expand_home, expand_home_in_variables};
 
 /// `[pools]`: what holds for every pool.
 #[derive(Debug, Clone, Deserialize)]
@@ -119,11 +119,13 @@ impl Table {
     }
 
     /// `key` names one of its keys for a message.
-    pub fn resolve(self, context: Context<'_>, key: impl Fn(&str) -> String) -> Result<Pool> {
+    pub fn resolve(mut self, context: Context<'_>, key: impl Fn(&str) -> String) -> Result<Pool> {
         let Context { harness, executor, limits, paths, state_dir, env } = context;
         let memory = self.memory.clone().unwrap_or(limits.memory.clone()).replace(' ', "").to_lowercase();
         let cpus = self.cpus.unwrap_or(limits.cpus);
         let is_remote = is_remote(self.host.as_deref());
+        let home = self.home.clone().unwrap_or("/root".into());
+        self.container_config_dir = self.container_config_dir.map(|dir| expand_home(&dir, Some(&home)));
         self.check(is_remote, &key)?;
         ensure!(
             is_size(&memory),
@@ -149,7 +151,6 @@ impl Table {
             host: self.host,
             network: self.network,
             user: self.user,
-            home: self.home.unwrap_or("/root".into()),
             memory: Some(memory).filter(|memory| memory != "0"),
             cpus: Some(cpus).filter(|cpus| *cpus > 0.0),
             login: self.login.unwrap_or(
@@ -166,7 +167,8 @@ impl Table {
             workspace_root: on_host(self.workspace_root).or(default_root),
             max_queue: limits.max_queue.map_or(4 * size, usize::from),
             acquire_deadline: limits.acquire_deadline.limit(),
-            env,
+            env: expand_home_in_variables(env, Some(&home)),
+            home,
         })
     }
 

@@ -18,12 +18,14 @@ impl Settings {
             .iter()
             .chain(env)
             .map(|(name, value)| (name.to_string(), value.to_string()));
-        Self::from_sources(
-            &Flags { sources: Sources { config: Some(config), ..flags.sources }, ..flags },
-            &env.collect(),
-            dir.path(),
-            Secrets::Read,
-        )
+        let flags = Flags { sources: Sources { config: Some(config), ..flags.sources }, ..flags };
+        let inputs = Inputs {
+            flags,
+            env: env.collect(),
+            working_dir: dir.path().into(),
+            inherited_addresses: Vec::new(),
+        };
+        Self::from_sources(inputs.into(), Secrets::Read)
     }
 
     fn harness(&self, name: &str) -> &Harness {
@@ -69,6 +71,9 @@ fn a_mistake_is_named_with_its_key_and_source() {
         ("[harnesses.pi]\nexecutor = 'docker'", Some(("PI_DOCKER_USER", "me")), "user (from PI_DOCKER_USER)"),
         ("[providers.local]\nbase_url = 'localhost:11434'", None, "providers.local.base_url"),
         ("[providers.claude]\nbase_url = 'http://a'", None, "already starts other models' ids"),
+        ("[http]\nport\u{a0}= 1", None, "no-break"),
+        ("[http]\nhost = “localhost”", None, "curly quote"),
+        ("```toml\n[http]", None, "Markdown fence"),
         ("[admission]\nmax_active = 0", None, "admission.max_active"),
         ("[runs]\ntimeout_ms = -1", None, "runs.timeout_ms"),
         ("", Some(("BRIDGE_PORT", "70000")), "http.port (from BRIDGE_PORT)"),
@@ -211,5 +216,124 @@ fn results_last_30_days_unless_a_setting_or_the_request_says_less() {
             expected,
             "{set:?}"
         );
+    }
+}
+
+#[test]
+fn a_tilde_is_the_home_of_wherever_the_cli_runs() {
+    let table = "command = ['~/bin/cli', '~/a', '--dir=~/b', '~c']\n\
+                 env = { CLAUDE_CONFIG_DIR = '~/.work', PATH = '~/bin:/bin:~', WORD = '~x/y', A_TOKEN = '~/z' }";
+    let toml = format!(
+        "[harnesses.pi]\n{table}\n[harnesses.codex]\n{table}\nexecutor = 'docker'\n\
+         pool = {{ home = '/inner', container_config_dir = '~/.login' }}"
+    );
+    let settings = Settings::of(&toml, "NOTES=~/notes\nCODEX_HOME=relative", &[]).unwrap();
+    let (host, pooled) = (settings.harness("pi"), settings.harness("codex"));
+    let pool = pooled.pool.as_ref().unwrap();
+    for (harness, env, home) in [(host, &host.env, "/home/me"), (pooled, &pool.env, "/inner")] {
+        let command = harness.command.as_ref().unwrap().join(" ");
+        assert_eq!(command, format!("{home}/bin/cli {home}/a --dir={home}/b ~c"));
+        let values = ["CLAUDE_CONFIG_DIR", "PATH", "NOTES", "WORD", "A_TOKEN"].map(|name| env[name].as_str());
+        assert_eq!(values.join(" "), format!("{home}/.work {home}/bin:/bin:{home} {home}/notes ~x/y ~/z"));
+    }
+    assert_eq!(pool.container_config_dir.as_deref(), Some(Path::new("/inner/.login")));
+    // The login that the pool shares is on the host.
+    assert_eq!(pooled.env["CLAUDE_CONFIG_DIR"], "/home/me/.work");
+    assert_eq!(settings.cli_env["NOTES"], "/home/me/notes");
+    assert!(Path::new(&host.env["CODEX_HOME"]).is_absolute());
+}
+
+#[test]
+fn the_bridges_own_address_and_its_key_reach_no_cli_and_no_provider() {
+    for (host, url, is_own) in [
+        ("127.0.0.1", "http://127.0.0.1:3344/v1", true),
+        ("127.0.0.1", "HTTP://LocalHost:3344/", true),
+        ("127.0.0.1", "http://0.0.0.0:3344", true),
+        ("127.0.0.1", "http://[::ffff:127.0.0.1]:3344", true),
+        ("localhost", " 127.1:3344", true),
+        ("[::1]", "http://bridge.localhost:3344", true),
+        ("0.0.0.0", "http://127.0.0.2:3344", true),
+        ("0.0.0.0", "http://192.0.2.1:3344", false),
+        ("127.0.0.1", "http://127.0.0.2:3344", false),
+        ("127.0.0.1", "http://127.0.0.1:11434/v1", false),
+    ] {
+        let env = [
+            ("BRIDGE_HOST", host),
+            ("OPENAI_BASE_URL", url),
+            ("OPENAI_API_KEY", "any"),
+            ("ANTHROPIC_BASE_URL", url),
+            ("ANTHROPIC_AUTH_TOKEN", "any"),
+        ];
+        let settings = Settings::of("", "", &env).unwrap();
+        let kept = (
+            settings.harness("claude").env.len(),
+            settings.cli_env.len(),
+            settings.upstreams.providers.len(),
+        );
+        assert_eq!(kept, if is_own { (1, 1, 0) } else { (5, 5, 1) }, "{host} {url}");
+    }
+
+    let exported = [("OPENAI_BASE_URL", "http://localhost:3344/v1"), ("OPENAI_API_KEY", "none")];
+    let settings = Settings::of("", "OPENAI_API_KEY=real", &exported).unwrap();
+    let [openai] = &settings.upstreams.providers[..] else { panic!() };
+    assert_eq!(
+        (openai.base_url.domain(), &*openai.key.as_ref().unwrap().0),
+        (Some("api.openai.com"), "real")
+    );
+    let dotenv = "BRIDGE_BEARER=sesame\nANTHROPIC_BASE_URL=http://localhost:3344";
+    assert_eq!(Settings::of("", dotenv, &[("ANTHROPIC_API_KEY", "sesame")]).unwrap().cli_env.len(), 1);
+}
+
+#[test]
+fn a_socket_that_systemd_passed_is_the_bridges_address() {
+    let (dir, mut flags) = (tempfile::tempdir().unwrap(), Flags::default());
+    flags.sources.config = Some("/dev/null".into());
+    let env =
+        [("HOME", "/me"), ("A_BASE_URL", "http://localhost:80"), ("B_BASE_URL", "http://localhost:3344")];
+    let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+    let inherited_addresses = vec!["[::]:80".parse().unwrap()];
+    let inputs = Inputs { flags, env, working_dir: dir.path().into(), inherited_addresses };
+    let settings = Settings::from_sources(inputs.into(), Secrets::Read).unwrap();
+    assert_eq!(Vec::from_iter(settings.cli_env.keys()), ["B_BASE_URL", "HOME"]);
+}
+
+#[test]
+fn a_change_in_any_source_is_named_and_one_of_comments_is_none() {
+    let toml = "[harnesses.pi]\nenv_files = ['pi.env']\n[http]\nbearer_file = 'token'";
+    let file = "cli-bridge/config.toml";
+    let sources = [(file, toml), ("pi.env", "A=1"), ("token", "one"), ("cli-bridge/env", "B=1")];
+    let reordered = "# A note.\nhttp.bearer_file = \"token\"\nharnesses.pi.env_files = [ 'pi.env' ]";
+    for (changed, text, expected) in [
+        (file, reordered, None),
+        ("pi.env", "# A note.\nexport A='1'\n", None),
+        ("token", "one\n", None),
+        ("cli-bridge/env", "B=1 # A note.", None),
+        (".env", "", None),
+        (
+            file,
+            &format!("{toml}\n[harnesses.codex]\npermissions = 'none'"),
+            Some("(harnesses.codex.permissions)"),
+        ),
+        (file, "prot = 1", Some("a restart would refuse them")),
+        ("pi.env", "A=2", Some("(harnesses.pi.env.A)")),
+        ("token", "two", Some("(http.bearer)")),
+        (".env", "BRIDGE_SPARES=0\nC=1", Some("(C, workers.spares)")),
+        (".env", "ZAI_API_KEY=k", Some("of zai)")),
+        ("cli-bridge/env", "B=2", Some("cli-bridge/env)")),
+        ("cli-bridge/bearer", "new", Some("cli-bridge/bearer)")),
+    ] {
+        let dir = tempfile::tempdir().unwrap();
+        fs::create_dir(dir.path().join("cli-bridge")).unwrap();
+        sources.iter().for_each(|(name, text)| fs::write(dir.path().join(name), text).unwrap());
+        let env = ["HOME", "XDG_CONFIG_HOME", "BRIDGE_UNITS_WORKER_SOCKET"]
+            .map(|name| (name.to_owned(), dir.path().display().to_string()));
+        let (flags, inherited_addresses) = Default::default();
+        let inputs = Inputs { flags, env: env.into(), working_dir: dir.path().into(), inherited_addresses };
+        let origin = Settings::from_sources(inputs.into(), Secrets::Read).unwrap().origin;
+        fs::write(dir.path().join(changed), text).unwrap();
+        match (origin.changes(), expected) {
+            (Some(said), Some(expected)) => assert!(said.contains(expected), "{said}"),
+            (said, expected) => assert_eq!(said.as_deref(), expected, "{changed}"),
+        }
     }
 }

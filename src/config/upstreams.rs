@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::file::{Millis, Secret};
 use super::harnesses::check_name;
 use super::layers::Layers;
-use super::{Env, Paths, Secrets, read_text};
+use super::{Env, Paths, Secrets, text_file};
 
 /// In `backends`: every provider.
 const PASSTHROUGH: &str = "passthrough";
@@ -160,7 +160,7 @@ impl Sources<'_> {
             (Some(key), ..) => (key.to_owned(), variable),
             (_, Some(key), _) => (key.0.clone(), format!("{path}.api_key")),
             (.., Some(file)) => (
-                read_text(&file).with_context(|| format!("{path}.api_key_file"))?,
+                text_file::read(&file).with_context(|| format!("{path}.api_key_file"))?,
                 file.display().to_string(),
             ),
             (None, None, None) => return Ok(None),

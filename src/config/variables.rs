@@ -167,6 +167,25 @@ pub fn meaning(name: &str) -> Meaning {
     }
 }
 
+/// Whether the bridge acts on this variable, or refuses to start with it.
+pub fn is_setting(name: &str) -> bool {
+    !matches!(meaning(name), Meaning::Foreign | Meaning::Unsupported | Meaning::ProviderKey)
+}
+
+/// The proper spelling, if `name` is one of the bridge's in another case. In the environment, a provider's key in
+/// lower case may be another program's.
+pub fn miscased(name: &str, is_in_file: bool) -> Option<String> {
+    let proper = name.to_ascii_uppercase();
+    let is_ours = is_setting(&proper) || (is_in_file && meaning(&proper) == Meaning::ProviderKey);
+    (is_ours && proper != name).then_some(proper)
+}
+
+/// Whether a variable names the directory of a CLI's login and transcripts, as `CLAUDE_CONFIG_DIR` does.
+pub fn is_cli_directory(name: &str) -> bool {
+    name.split_once('_').is_some_and(|(cli, _)| CLI_PREFIXES.contains(&cli))
+        && (name.ends_with("_CONFIG_DIR") || name.ends_with("_AGENT_DIR") || name.ends_with("_HOME"))
+}
+
 pub fn is_list(key: &str) -> bool {
     LISTS.contains(&key)
 }

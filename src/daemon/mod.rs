@@ -56,7 +56,8 @@ pub fn run(flags: &Flags) -> Result<()> {
 }
 
 fn load_and_serve(flags: &Flags, inherited: &Inherited, back_off: Option<&mut BackOff>) -> Result<()> {
-    let mut settings = Settings::load(flags)?;
+    let addresses = inherited.http_tcp.iter().map(|listener| listener.local_addr());
+    let mut settings = Settings::load_for_the_daemon(flags, addresses.collect::<io::Result<_>>()?)?;
     for dir in settings.workspaces.iter().filter(|_| settings.units.are_in_use()) {
         if let Err(why) = process::check_dir(dir, process::Access::Write) {
             settings.warnings.push(format!("workspaces: {why}"));

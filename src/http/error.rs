@@ -35,7 +35,7 @@ pub struct ApiError {
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
 pub struct ErrorBody {
-    message: String,
+    pub message: String,
     #[serde(rename = "type")]
     kind: &'static str,
     param: Option<String>,

@@ -4,6 +4,7 @@ mod ask;
 mod backup;
 mod cad;
 mod chat;
+mod cli_loop;
 mod error;
 mod extract;
 mod guard;
@@ -119,6 +120,7 @@ pub fn router(api: Arc<Api>, guards: Guards) -> Router {
         // Between the two, because a browser's preflight carries no bearer.
         .layer(guards.cors())
         .layer(from_fn_with_state(guards, guard::check_host_and_origin))
+        .layer(from_fn(cli_loop::explain))
         .layer(from_fn(messages::reshape_errors))
         .with_state(api)
 }

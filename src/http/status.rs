@@ -65,6 +65,8 @@ pub struct Status {
     upstream_admission: Admission,
     workers: Workers,
     store: StoreSize,
+    /// What has changed in the settings since the start, with the fix. `null` if nothing has.
+    settings_changed: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -85,6 +87,8 @@ struct StoreSize {
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, body = Status)))]
 pub async fn status(api: State) -> Result<Json<Status>> {
     let (Census { busy, idle, spare }, Size { bytes, free_bytes }) = take_stock(&api).await?;
+    let checkup = api.checkup.clone();
+    let settings_changed = tokio::task::spawn_blocking(move || checkup.settings_changes()).await?;
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         started_at: api.started_at,
@@ -92,6 +96,7 @@ pub async fn status(api: State) -> Result<Json<Status>> {
         upstream_admission: api.runs.upstream_load().into(),
         workers: Workers { busy, idle, spare },
         store: StoreSize { bytes, free_bytes },
+        settings_changed,
     }))
 }
 

@@ -3,7 +3,7 @@
 use std::path::{self, Path, PathBuf};
 
 use super::Terminals;
-use crate::config::{Env, Kind};
+use crate::config::{Env, Kind, expand_home_in_arguments, expand_home_in_variables};
 use crate::harness::tui::{self, Family, Spec};
 use crate::pane::Settle;
 use crate::process::{self, Access, Tmux, TmuxOwner};
@@ -56,7 +56,7 @@ impl Terminals {
         tui::prompt_pattern(asked.prompt_pattern.as_deref())?;
         let chosen_variables = asked.env.keys().cloned().collect();
         let mut env = harness.map_or(&self.env, |(_, settings)| &settings.env).clone();
-        env.extend(asked.env);
+        env.extend(expand_home_in_variables(asked.env, home(&env).as_deref()));
 
         let workspace = earlier.map_or_else(new_key, |earlier| earlier.workspace.clone());
         let (socket, owner, access) = match (&self.settings.tmux_socket, &self.places.tmux_unit) {
@@ -95,7 +95,7 @@ impl Terminals {
             name: key.into(),
             parser: family.name.into(),
             command,
-            args: asked.args,
+            args: expand_home_in_arguments(&asked.args, home(&env).as_deref()),
             env,
             chosen_variables,
             cwd,
@@ -131,5 +131,9 @@ fn usable_dir(dir: &str, env: &Env, access: Access) -> Result<PathBuf, String> {
 }
 
 fn expand_home(path: &str, env: &Env) -> PathBuf {
-    crate::config::expand_home(Path::new(path), env.get("HOME").map(Path::new))
+    crate::config::expand_home(Path::new(path), home(env).as_deref())
+}
+
+fn home(env: &Env) -> Option<PathBuf> {
+    env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir)
 }

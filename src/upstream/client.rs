@@ -26,7 +26,7 @@ static OWN_VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 cli-bridge-{}",
 pub struct Client(Arc<OnceCell<reqwest::Client>>);
 
 impl Client {
-    /// Whether a request is one that this bridge sent, as when `OPENAI_BASE_URL` was exported for its clients.
+    /// Whether a request is one that this bridge sent, as when a `base_url` leads back to it.
     pub fn is_own(headers: &HeaderMap) -> bool {
         headers.get_all(VIA).iter().any(|via| *via == **OWN_VIA)
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use crate::support::{Bridge, Setup, files_under, installed};
+use crate::support::{Bridge, Model, Setup, files_under, installed};
 
 #[test]
 fn the_banner_names_each_harness_with_its_fix_and_its_curl_line_works() {
@@ -89,4 +89,69 @@ fn a_bad_setting_stops_start_up_with_its_key() {
     assert!(Setup::new("[http]\nprot = 1").refusal().contains("unknown field `prot`"));
     assert!(Setup::new("[http]\nallowed_origins = ['*']").refusal().contains("http.allowed_origins"));
     assert!(Setup::new("").env("BRIDGE_JAIL_MODE", "write-jail").refusal().contains("BRIDGE_JAIL_MODE"));
+}
+
+#[test]
+fn a_file_of_variables_that_would_be_misread_is_refused_by_its_line() {
+    for (text, cause) in [
+        (&b"A=O'Brien\nBRIDGE_BEARER=sesame\nB=O'Brien"[..], "line 1: the value of A has a quote"),
+        (b"\nbridge_bearer=sesame", "line 2: bridge_bearer would have no effect"),
+        (b"\n\nBRIDGE_BEARER=open sesame", "line 3: the value of BRIDGE_BEARER has a space"),
+        (b"A=1\nBRIDGE_BEARER=sesame\xe9", "line 2: this is not UTF-8"),
+        (b"A\0=\0", "line 1: this is not UTF-8"),
+    ] {
+        for file in [".env", "own.env"] {
+            let setup = Setup::new("env_files = ['~/own.env']");
+            setup.write("own.env", "");
+            fs::write(setup.path(file), text).unwrap();
+            let said = setup.refusal();
+            assert!(said.contains(&format!("/{file}, {cause}")) && !said.contains("sesame"), "{said}");
+        }
+    }
+    let said = Setup::new("").env("bridge_bearer", "sesame").refusal();
+    assert!(said.contains("set BRIDGE_BEARER") && !said.contains("sesame"), "{said}");
+}
+
+#[test]
+fn a_tilde_in_a_variable_makes_no_folder_in_the_project() {
+    let Some(model) = Model::start() else { return };
+    let settings = "[harnesses.work]\nkind = 'claude'\nenv = { CLAUDE_CONFIG_DIR = '~/.claude-work' }";
+    let Some(setup) = model.behind_claude(Setup::new(settings)) else { return };
+    let (project, bridge) = (setup.write("project/notes", "").with_file_name(""), setup.start());
+    assert_eq!(bridge.chat("work", "hi").with("cwd", project.to_str().unwrap()).send().answer(), "ok");
+    assert!(bridge.setup.path(".claude-work/.claude.json").exists() && !project.join("~").exists());
+}
+
+#[test]
+fn variables_that_were_exported_for_its_clients_reach_no_cli() {
+    let setup = Setup::new("").with_own_port();
+    let url = format!("http://localhost:{}", setup.port);
+    let setup = setup.env("OPENAI_BASE_URL", format!("{url}/v1")).env("OPENAI_API_KEY", "none");
+    let bridge = setup.env("ANTHROPIC_BASE_URL", url).env("ANTHROPIC_API_KEY", "none").start();
+    let count = bridge.chat("sh", "say $(env | grep -c -e ^OPENAI -e ^ANTHROPIC)").session("s").send();
+    assert_eq!(count.answer(), "0 ");
+    let log = bridge.setup.read("log");
+    assert!(
+        log.contains("ANTHROPIC_BASE_URL is this bridge's own address") && !log.contains("may bill"),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_cli_that_its_own_settings_send_to_the_bridge_is_told_the_cause() {
+    let Some(model) = Model::start() else { return };
+    for (cli, bearer) in [("claude/sonnet", ""), ("claude/sonnet", "sesame"), ("codex", "")] {
+        let Some(setup) = model.behind_tuis(Setup::new("[harnesses.codex]").with_own_port()) else { return };
+        let url = format!("http://127.0.0.1:{}", setup.port);
+        let settings = serde_json::json!({ "env": { "ANTHROPIC_BASE_URL": url } });
+        setup.write(".claude/settings.json", &settings.to_string());
+        setup.write(".codex/config.toml", &model.codex_settings().replace(&model.url, &url));
+        let bridge = setup.env("BRIDGE_BEARER", bearer).start();
+        let reply = bridge.chat(cli, "hi").session("s").header("Authorization", "Bearer sesame").send();
+        assert!(
+            reply.status >= 400 && reply.text.contains("remove ANTHROPIC_BASE_URL"),
+            "{cli}: {}",
+            reply.text
+        );
+    }
 }

@@ -35,6 +35,7 @@ fn it_shows_and_steers_the_bridge_by_keyboard_and_on_a_phone() {
             "crash" => bridge.crash(),
             "restart" => bridge.restart(),
             "open the gate" => bridge.open_gate(),
+            "change the settings" => drop(bridge.setup.write(".env", "BRIDGE_HEALTH_CACHE_MS=600000")),
             other => panic!("{other}"),
         }
         writeln!(script.stdin.as_ref().unwrap()).unwrap();

@@ -25,6 +25,7 @@ struct Status {
     upstream_admission: Load,
     workers: Workers,
     store: Store,
+    settings_changed: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -119,8 +120,9 @@ pub async fn run(common: &Common) -> Result<()> {
 }
 
 fn print_daemon(status: &Status, address: &str) -> io::Result<()> {
-    let Status { version, started_at, admission: clis, upstream_admission: upstreams, workers, store } =
-        status;
+    let Status {
+        version, started_at, admission: clis, upstream_admission: upstreams, workers, store, ..
+    } = status;
     let mebibytes = |bytes: u64| bytes.div_ceil(1 << 20);
     let facts = [
         ("daemon", format!("{version} at {address}, up {}", span(now() - started_at))),
@@ -131,7 +133,8 @@ fn print_daemon(status: &Status, address: &str) -> io::Result<()> {
         ("workers", format!("{} busy, {} idle, {} spare", workers.busy, workers.idle, workers.spare)),
         ("store", format!("{} MiB, with {} MiB free", mebibytes(store.bytes), mebibytes(store.free_bytes))),
     ];
-    output::table([""; 2], facts.map(|(name, value)| [name.into(), value]))
+    let changed = status.settings_changed.clone().map(|what| ("warning", what));
+    output::table([""; 2], facts.into_iter().chain(changed).map(|(name, value)| [name.into(), value]))
 }
 
 fn print_harnesses(backends: &[Backend], usage: &[Usage]) -> io::Result<()> {

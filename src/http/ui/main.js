@@ -2,7 +2,7 @@
 
 import { Refusal, call, hasBearer, send, setBearer } from "./api.js";
 import { showFigures, showHarnesses, showRuns, showSessions, showTerminals } from "./board.js";
-import { badge, find, show } from "./dom.js";
+import { badge, find, prose, show } from "./dom.js";
 import { offerModels, startPrompt } from "./prompt.js";
 import { DAYS, showUsage } from "./usage.js";
 import { openLinked, refreshViewer, startViewer } from "./viewer.js";
@@ -57,6 +57,8 @@ async function draw({ status, runs, usage, sessions, terminals, health }) {
   [login.hidden, find("#board").hidden] = [true, false];
   const trouble = health.store ? badge(health.store, "bad") : badge("only echo can answer", "busy");
   show(find("#connection"), health.status === "ok" ? badge("ready", "good") : trouble);
+  find("#settings-changed").hidden = !status.settingsChanged;
+  show(find("#settings-changed"), prose(status.settingsChanged ?? ""));
   showFigures(status, usage, now);
   showRuns(runs.data);
   lastRun = runs.last_id;

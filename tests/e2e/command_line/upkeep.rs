@@ -45,6 +45,22 @@ fn doctor_still_helps_when_the_daemon_cannot_start() {
 }
 
 #[test]
+fn doctor_and_status_say_when_the_settings_have_changed_since_the_start() {
+    let mut bridge = Setup::new("").with_own_port().env("BRIDGE_BACKENDS", "sh").start();
+    let (file, written) =
+        (".config/cli-bridge/config.toml", bridge.setup.read(".config/cli-bridge/config.toml"));
+    bridge.setup.write(file, &format!("# A note.\n{written}"));
+    row(run(&bridge.setup, &["doctor"]).ok(), "ok settings");
+
+    bridge.setup.write(file, &format!("{written}\npermissions = 'none'"));
+    let said = "the settings have changed since the start (harnesses.sh.permissions), and the old ones still hold; restart";
+    row(run(&bridge.setup, &["doctor"]).fails(1, "settings"), &format!("FAILED settings {said}"));
+    row(run(&bridge.setup, &["status"]).ok(), &format!("warning {said}"));
+    bridge.restart();
+    assert_eq!(bridge.get("/v1/status").body.get("settingsChanged"), Some(&Value::Null));
+}
+
+#[test]
 fn doctor_does_not_hang_with_the_daemon() {
     let bridge = start("");
     crate::support::signal(bridge.pid(), rustix::process::Signal::STOP);

@@ -129,7 +129,7 @@ fn the_cli_gets_its_directory_arguments_and_variables_and_no_secret_is_in_argv()
         .start();
     let dir = bridge.setup.write("a #{dir}/file", "").parent().unwrap().to_owned();
     let mut client = bridge.connect();
-    let env = json!({ "PS1": "$ ", "KEY": "MARK-key" });
+    let env = json!({ "PS1": "$ ", "KEY": "MARK-key", "NOTES": "~/notes" });
     client.ask(
         "create",
         json!({ "cli": "sh", "args": ["-s", "a;", "$b"], "env": env, "working_dir": "~/a #{dir}" }),
@@ -137,6 +137,7 @@ fn the_cli_gets_its_directory_arguments_and_variables_and_no_secret_is_in_argv()
     );
     let seen = client.turn("echo \"$PWD|$1|$2|$KEY|$INHERITED|$BRIDGE_BEARER$TMUX\"");
     assert_eq!(seen, format!("{}|a;|$b|MARK-key|yes|", dir.display()));
+    assert_eq!(client.turn("echo \"$NOTES\""), bridge.setup.path("notes").to_str().unwrap());
     assert_eq!(client.turn("cat /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'MARK-[k]ey'"), "0");
     assert_eq!(bridge.connect().greeting["session_info"], json!({ "s": { "working_dir": "~/a #{dir}" } }));
 }

@@ -255,9 +255,7 @@ fn models_come_from_the_provider_and_health_says_what_is_wrong() {
 #[test]
 fn an_address_that_is_the_bridges_own_is_named() {
     let port = own_port();
-    let mut setup = with_upstreams("")
-        .env("OPENAI_API_KEY", "k")
-        .env("OPENAI_BASE_URL", format!("http://127.0.0.1:{port}/v1"));
+    let mut setup = with_upstreams(&format!("[providers.openai]\nbase_url = 'http://127.0.0.1:{port}/v1'"));
     setup.port = port;
     let bridge = setup.start();
     for call in [

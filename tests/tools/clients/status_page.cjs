@@ -129,6 +129,11 @@ async function suitsEachScreen(page) {
   assert.equal(backgrounds.size, 2);
 }
 
+async function tellsOfChangedSettings(page) {
+  await have("change the settings");
+  await sees(page, "#settings-changed", "changed since the start (health.cache_ms)");
+}
+
 async function main() {
   const browser = await chromium.launch({ executablePath: CHROMIUM });
   const [page, faults] = [await browser.newPage(), []];
@@ -137,7 +142,8 @@ async function main() {
   page.on("console", (message) => /Security Policy|Trusted/.test(message.text()) && faults.push(message.text()));
   page.on("request", (request) => request.url().startsWith(BRIDGE) || faults.push(request.url()));
   try {
-    for (const step of [signsIn, showsWhatThereIs, keepsOutputAsText, followsThroughACrashAndCancels, turnsPages, suitsEachScreen]) {
+    const steps = [signsIn, showsWhatThereIs, keepsOutputAsText, followsThroughACrashAndCancels, turnsPages];
+    for (const step of [...steps, tellsOfChangedSettings, suitsEachScreen]) {
       await step(page);
     }
     assert.deepEqual(faults, []);
