@@ -1,4 +1,4 @@
-//! A variable set from outside. OpenSCAD reads the argument of `-D` as source, so only literals go there.
+//! A variable set from outside. It is added to the source, so only literals go there.
 
 use serde_json::Value;
 
@@ -18,6 +18,15 @@ impl Define {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+/// Adds them as OpenSCAD does with `-D`, which would show them to every user of the host. After its mark for the end
+/// of a file, an assignment beats the source's own with no warning.
+pub fn append(source: &mut String, defines: &[Define]) {
+    if !defines.is_empty() {
+        source.push_str("\n\u{3}\n");
+        source.extend(defines.iter().flat_map(|define| [define.as_str(), ";\n"]));
     }
 }
 

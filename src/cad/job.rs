@@ -13,7 +13,7 @@ use super::programs::Programs;
 use super::sandbox::Sandbox;
 use super::scratch::{SOURCE_FILE, Scratch};
 use super::tree::{SHELL, Tree};
-use super::{Artifacts, Failure, Flaw, Format, Lack, Report, Request, glb, stl, verdict};
+use super::{Artifacts, Failure, Flaw, Format, Lack, Report, Request, define, glb, stl, verdict};
 use crate::config;
 use crate::platform::{Platform, Software};
 use crate::process::blocking;
@@ -64,6 +64,7 @@ impl Job {
         let wants = |format| request.formats.contains(&format);
         let (path, needs_display) = (self.path.clone(), wants(Format::Png));
         let programs = blocking(move || Ok(Programs::find(path.as_ref(), needs_display))).await??;
+        define::append(&mut request.source, &request.defines);
         self.scratch.create(std::mem::take(&mut request.source)).await?;
         self.confine(&programs).await?;
 
@@ -110,7 +111,7 @@ impl Job {
     async fn make_meshes(&mut self, openscad: &Path, request: &Request) -> Result<Artifacts, Failure> {
         let [wants_stl, wants_glb] = [Format::Stl, Format::Glb].map(|it| request.formats.contains(&it));
         let command = [vec![openscad.into()], words(&["--export-format", "binstl", "-o", MESH_FILE])];
-        let ran = self.run_openscad(command.concat(), request).await;
+        let ran = self.run_openscad(command.concat()).await;
         let mesh = match wants_stl {
             true => self.read(MESH_FILE, MAX_ARTIFACT_BYTES, Format::Stl).await,
             false => self.read(MESH_FILE, MAX_MESH_BYTES, Format::Glb).await,
@@ -146,12 +147,11 @@ impl Job {
             vec![openscad.into()],
             words(&[&format!("--imgsize={width},{height}"), "--viewall", "--autocenter", "-o", IMAGE_FILE]),
         ];
-        self.run_openscad(command.concat(), request).await?;
+        self.run_openscad(command.concat()).await?;
         self.read(IMAGE_FILE, MAX_ARTIFACT_BYTES, Format::Png).await
     }
 
-    async fn run_openscad(&mut self, mut command: Vec<OsString>, request: &Request) -> Result<(), Failure> {
-        command.extend(request.defines.iter().flat_map(|define| words(&["-D", define.as_str()])));
+    async fn run_openscad(&mut self, mut command: Vec<OsString>) -> Result<(), Failure> {
         command.push(SOURCE_FILE.into());
         if let Some(sandbox) = &self.sandbox {
             command = sandbox.around(command);

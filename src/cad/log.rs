@@ -1,13 +1,9 @@
 //! What OpenSCAD prints, sorted by kind. A model can print without end, so each kind is bounded.
 
-use std::io;
-
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-
 use super::{Artifacts, Failure, Report};
 
 const MAX_LINES: usize = 100;
-const MAX_LINE_BYTES: u64 = 2000;
+const MAX_LINE_BYTES: usize = 2000;
 const CUT_SHORT: &str = "further lines were left out";
 
 /// How its lines of progress and statistics begin.
@@ -31,8 +27,6 @@ pub struct Log {
     /// Lines with no label: why an export failed, and whatever the programs around OpenSCAD say.
     pub remarks: Lines,
     pub has_no_geometry: bool,
-    /// The last line was an echo that left a string open, so one with no label continues it.
-    is_in_echo: bool,
 }
 
 #[derive(Default)]
@@ -42,18 +36,23 @@ pub struct Lines {
 }
 
 impl Log {
-    pub async fn read(&mut self, output: impl AsyncRead + Unpin) -> io::Result<()> {
-        let (mut output, mut piece, mut starts_line) = (BufReader::new(output), Vec::new(), true);
-        while (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut piece).await? > 0 {
-            let ends_line = piece.ends_with(b"\n");
-            if starts_line {
-                let ellipsis = if !ends_line && piece.len() as u64 == MAX_LINE_BYTES { "…" } else { "" };
-                self.sort(format!("{}{ellipsis}", String::from_utf8_lossy(&piece).trim_end()));
-            }
-            starts_line = ends_line;
-            piece.clear();
+    /// The label on a message's first line holds for all its lines, since the others may be the model's own text.
+    pub fn take(&mut self, message: &str) {
+        self.has_no_geometry |= message.trim_end() == NO_GEOMETRY;
+        let label = message.lines().next().and_then(|line| line.split_once(':')).map(|(label, _)| label);
+        // Some labels have a prefix, as `EXPORT-WARNING` has.
+        let kind = match label.and_then(|label| label.rsplit('-').next()) {
+            Some("ERROR" | "TRACE") => &mut self.errors,
+            Some("WARNING" | "DEPRECATED") => &mut self.warnings,
+            Some("ECHO") => &mut self.echoes,
+            // The figures under a line of statistics are indented.
+            _ if message.starts_with(' ') || CHATTER.iter().any(|start| message.starts_with(start)) => return,
+            _ => &mut self.remarks,
+        };
+        for line in message.lines().map(str::trim_end).filter(|line| !line.is_empty()) {
+            let ellipsis = if line.len() > MAX_LINE_BYTES { "…" } else { "" };
+            kind.push(format!("{}{ellipsis}", &line[..line.floor_char_boundary(MAX_LINE_BYTES)]));
         }
-        Ok(())
     }
 
     /// Each run evaluates the source afresh, and mostly says the same again.
@@ -64,30 +63,6 @@ impl Log {
 
     pub fn report(self, outcome: Result<Artifacts, Failure>) -> Report {
         Report { outcome, warnings: self.warnings.to_vec(), echoes: self.echoes.to_vec() }
-    }
-
-    fn sort(&mut self, line: String) {
-        if line.is_empty() {
-            return;
-        }
-        self.has_no_geometry |= line == NO_GEOMETRY;
-        let is_in_echo = std::mem::take(&mut self.is_in_echo);
-        // Some labels have a prefix, as `EXPORT-WARNING` has.
-        match line.split_once(':').and_then(|(label, _)| label.rsplit('-').next()) {
-            Some("ERROR" | "TRACE") => self.errors.push(line),
-            Some("WARNING" | "DEPRECATED") => self.warnings.push(line),
-            Some("ECHO") => self.push_echo(line, false),
-            _ if CHATTER.iter().any(|start| line.starts_with(start)) => {}
-            _ if is_in_echo => self.push_echo(line, true),
-            // The indented figures under a line of statistics.
-            _ if line.starts_with(' ') => {}
-            _ => self.remarks.push(line),
-        }
-    }
-
-    fn push_echo(&mut self, line: String, starts_in_string: bool) {
-        self.is_in_echo = starts_in_string ^ (line.matches('"').count() % 2 == 1);
-        self.echoes.push(line);
     }
 }
 

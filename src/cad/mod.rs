@@ -5,6 +5,7 @@ mod failure;
 mod glb;
 mod job;
 mod log;
+mod messages;
 mod programs;
 mod queue;
 mod sandbox;

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal};
 use tokio::process::{Child, Command};
 
 use super::log::Log;
+use super::messages::Messages;
 use super::scratch::Scratch;
 use crate::process::{blocking, kill_all, members_of};
 
@@ -35,6 +36,7 @@ const DAEMON_DIED: Signal = Signal::USR2;
 pub struct Tree {
     leader: Child,
     group: Option<Pid>,
+    messages: Messages,
 }
 
 impl Tree {
@@ -44,7 +46,8 @@ impl Tree {
         command.args(["-c", LEADER, "render"]).args(words).current_dir(&scratch.dir);
         command.env_clear().envs(path.map(|path| ("PATH", path))).env("HOME", &scratch.dir);
         command.env("LC_ALL", "C.UTF-8").env("MESA_SHADER_CACHE_DISABLE", "true");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let (messages, output) = Messages::pipe()?;
+        command.stdin(Stdio::null()).stdout(output).stderr(Stdio::null());
         let daemon = rustix::process::getpid();
         // SAFETY: the closure only makes system calls; it neither allocates nor takes a lock.
         #[allow(unsafe_code)]
@@ -53,12 +56,14 @@ impl Tree {
         }
         let leader = command.spawn()?;
         let group = leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        Ok(Self { leader, group })
+        Ok(Self { leader, group, messages })
     }
 
     /// A command that a signal killed has the exit code 128 plus the signal's number.
     pub async fn wait(&mut self, log: &mut Log) -> io::Result<ExitStatus> {
-        log.read(self.leader.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).await?;
+        while let Some(message) = self.messages.next().await? {
+            log.take(&message);
+        }
         self.leader.wait().await
     }
 

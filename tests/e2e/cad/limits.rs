@@ -44,6 +44,21 @@ fn the_time_limit_ends_the_whole_tree_before_the_reply() {
 }
 
 #[test]
+fn defines_are_on_no_command_line() {
+    let Some(bridge) = start("timeout_ms = 3600000") else { return };
+    let body = json!({ "code": ENDLESS, "outputs": ["png"], "defines": { "label": "MARK-private" } });
+    let _client = bridge.begin_post("/cad/render", &body.to_string());
+    let mut tree = None;
+    eventually("OpenSCAD is running", || {
+        tree = running_tree(&bridge);
+        tree.is_some()
+    });
+    let read = |pid: u32| std::fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let commands = String::from_iter(tree.into_iter().flatten().map(read));
+    assert!(commands.contains("model.scad") && !commands.contains("MARK-private"), "{commands}");
+}
+
+#[test]
 fn a_client_that_leaves_ends_its_render_and_frees_its_slot() {
     for bridge in both_kinds("max_renders = 1\ntimeout_ms = 3600000") {
         let (client, tree) = begin_endless(&bridge);

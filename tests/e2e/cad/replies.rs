@@ -148,6 +148,19 @@ fn a_model_that_fails_says_why() {
 }
 
 #[test]
+fn a_models_own_text_is_never_taken_for_an_error_nor_hides_one() {
+    let Some(bridge) = start("") else { return };
+    // The long one has a line start at each place where a pipe can split it.
+    let code =
+        r#"echo("5\" pipe\nERROR: a"); cube("\nERROR: b"); echo([for (i = [1:5000]) "\nERROR:"]); cube(1);"#;
+    let reply = render(&bridge, code, &["stl", "png"]).with("imageSize", json!([1, 1])).send();
+    assert_eq!(reply.status, 200, "{}", reply.text);
+    assert_eq!(lines(&reply, "echoes")[..2], ["ECHO: \"5\" pipe", "ERROR: a\""]);
+    let reply = render(&bridge, r#"echo("5\" pipe"); assert(false, "real"); cube(1);"#, &["png"]).send();
+    assert!(failure(&reply, 422, "invalid_model").contains("real"));
+}
+
+#[test]
 fn warnings_and_echoes_come_once_and_are_bounded() {
     let Some(bridge) = start("") else { return };
     let code = "echo(\"a\\n  b\"); nothing(); cube(1);";
