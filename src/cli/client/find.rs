@@ -30,7 +30,7 @@ pub enum Route {
     },
     /// Its listener is checked before each request, since it may change at any time.
     Checked(Address),
-    /// The user has named it, or it is another machine's, or there is no bearer to lose.
+    /// The user has named it, or it is another machine's.
     Unchecked(Target),
 }
 
@@ -70,8 +70,7 @@ pub fn find(settings: &Settings) -> Result<Found> {
     let of_settings = crate::daemon::http_addresses(&settings.http).unwrap_or_default();
     let of_settings = Vec::from_iter(of_settings.into_iter().flat_map(Address::ways_to));
     let held = of_units.iter().chain(&of_settings).find(|address| address.check_listener().is_ok());
-    let has_bearer = settings.http.bearer.is_some();
-    if !has_bearer
+    if settings.http.bearer.is_none()
         && held.is_some_and(|address| address.wake(CONNECT_TIME).is_ok())
         && let Some(route) = own_socket()
     {
@@ -80,7 +79,7 @@ pub fn find(settings: &Settings) -> Result<Found> {
 
     // Where it would be, so that the error says why it cannot be reached there.
     let expected = || {
-        let mut places = of_units.iter().chain(of_settings.iter().filter(|_| has_bearer));
+        let mut places = of_units.iter().chain(&of_settings);
         places.find(|address| address.is_on_this_machine()).or(of_units.first())
     };
     let route = match held.or_else(expected) {

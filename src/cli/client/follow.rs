@@ -34,6 +34,8 @@ pub struct Follower<'a> {
     /// How much of the answer has been printed, less what was taken back.
     printed: usize,
     is_mid_line: bool,
+    /// Whether a file or a pipe has been given text that the model then took back.
+    is_output_wrong: bool,
     /// Whether a daemon has said that it has the run.
     pub is_accepted: bool,
     has_met_daemon: bool,
@@ -76,6 +78,7 @@ impl<'a> Follower<'a> {
             cursor: 0,
             printed: 0,
             is_mid_line: false,
+            is_output_wrong: false,
             is_accepted: false,
             has_met_daemon: false,
             lost_at: None,
@@ -100,7 +103,9 @@ impl<'a> Follower<'a> {
             }
         };
         self.end_line()?;
-        ended
+        ended?;
+        anyhow::ensure!(!self.is_output_wrong, "the run succeeded, but what was printed is not its answer");
+        Ok(())
     }
 
     pub fn end_line(&mut self) -> io::Result<()> {
@@ -172,6 +177,7 @@ impl<'a> Follower<'a> {
         match bridge {
             Some(Activity::Retract { bytes }) => {
                 self.printed = self.printed.saturating_sub(bytes + text.len());
+                self.is_output_wrong |= !io::stdout().is_terminal();
                 output::note(format_args!(
                     "the model took back its last {bytes} bytes; `cli-bridge runs show {}` has the answer without them",
                     self.run_id

@@ -182,3 +182,28 @@ fn the_manuals_nightly_job_retries_only_what_is_safe() {
     );
     assert_eq!(bridge.setup.read("pauses").lines().count(), 2);
 }
+
+#[test]
+fn a_pipe_that_got_text_which_the_model_took_back_is_a_failure() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("").with_own_port()) else { return };
+    let bridge = setup.start();
+    run(&bridge.setup, &["ask", "claude", "@@waver error", "--run-id", "r"]).fails(1, "runs show r");
+    assert_eq!(run(&bridge.setup, &["runs", "show", "r", "--json"]).json()["answer"], "a b c ");
+}
+
+#[test]
+fn a_prompt_does_not_go_to_a_port_that_another_user_has_taken() {
+    let setup = Setup::new("").with_own_port();
+    let port = setup.port;
+    let bind = move || {
+        rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(4321)).ok()?;
+        Some(std::net::TcpListener::bind(("127.0.0.1", port)).unwrap())
+    };
+    let taken = std::thread::spawn(bind).join().unwrap();
+    let Some(listener) = taken.or_else(|| crate::support::unavailable("it needs root")) else { return };
+    let ended = run(&setup, &["ask", "echo", "hi"]);
+    assert!(ended.code != 0 && ended.errors.contains("user 4321 listens there"), "{ended:?}");
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
