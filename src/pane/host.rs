@@ -54,6 +54,7 @@ pub fn run(dir: PathBuf) -> Result<()> {
             transcript: Transcript::new(),
             looks: Looks::new(is_watched),
             last_request: 0,
+            is_input_locked: false,
             home,
             spec,
             window,
@@ -77,6 +78,7 @@ struct Host<'a> {
     inputs: &'a Inputs,
     journal: &'a mut Journal,
     last_request: u64,
+    is_input_locked: bool,
     cli: Cli,
     tracker: Tracker,
     transcript: Transcript,
@@ -130,7 +132,12 @@ impl Host<'_> {
             Input::Unlinked(link) if is_live(link) => self.journal.unlink(),
             Input::Command(..) | Input::Unlinked(_) => {}
             Input::Callback(message, mut caller) => drop(caller.write_all(self.answer(&message).as_bytes())),
-            Input::TerminalUsed { had_keys } => self.looks.note_use(had_keys),
+            Input::TerminalUsed { had_keys } => {
+                if had_keys {
+                    self.tracker.on_keys(Instant::now());
+                }
+                self.looks.note_use(had_keys);
+            }
             Input::ChildExited => {
                 return self.cli.reap().map_or(ControlFlow::Continue(()), |how| self.on_exit(&how));
             }
@@ -202,6 +209,10 @@ impl Host<'_> {
                 self.tracker.on_session(session);
             }
             self.read_transcript();
+            // A busy CLI has yet to read them, so the watch on the terminal has not told of them.
+            if rustix::io::ioctl_fionread(std::io::stdin()).is_ok_and(|unread| unread > 0) {
+                self.tracker.on_keys(Instant::now());
+            }
             self.tracker.on_screen(screen, &Disk(&self.spec), Instant::now());
             self.act();
         }
@@ -217,6 +228,13 @@ impl Host<'_> {
     fn act(&mut self) {
         let Window { tmux, pane } = &self.window;
         let mut failure = None;
+        if self.tracker.is_answering() != self.is_input_locked {
+            match tmux.lock_input(pane, !self.is_input_locked) {
+                Ok(()) => self.is_input_locked = !self.is_input_locked,
+                // The answer fails with a lock that could not be taken. An unlock is tried again at the next call.
+                Err(error) => failure = Some(error).filter(|_| !self.is_input_locked),
+            }
+        }
         for action in self.tracker.take_actions() {
             let done = match action {
                 Action::Report(report) => {
@@ -231,6 +249,7 @@ impl Host<'_> {
                 }
                 // Such as the Enter after a paste that was refused.
                 _ if failure.is_some() => continue,
+                Action::Key(key) if self.is_input_locked => tmux.press_while_locked(pane, &key),
                 Action::Key(key) => tmux.press(pane, &key),
                 Action::Paste(text) => tmux.paste(pane, &text),
                 Action::Line(text) => self.window.paste_lines(&text),

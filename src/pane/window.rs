@@ -7,7 +7,8 @@ use rustix::termios::LocalModes;
 use crate::harness::tui::Screen;
 use crate::process::Tmux;
 
-const FORMAT: &str = "#{cursor_x} #{cursor_y} #{history_size} #{history_limit} #{pane_title}";
+const FORMAT: &str =
+    "#{cursor_x} #{cursor_y} #{history_size} #{history_limit} #{session_attached} #{pane_title}";
 /// The kernel drops the rest of a longer line.
 const MAX_COOKED_LINE_BYTES: usize = 4095;
 
@@ -20,8 +21,8 @@ impl Window {
     pub fn look(&self, with_scrollback: bool) -> io::Result<Screen> {
         let capture = self.tmux.capture(&self.pane, FORMAT, with_scrollback)?;
         let mut lines = capture.lines();
-        let mut facts = lines.next().unwrap_or_default().splitn(5, ' ');
-        let [cursor_column, cursor_row, scrollback, limit] = [(); 4]
+        let mut facts = lines.next().unwrap_or_default().splitn(6, ' ');
+        let [cursor_column, cursor_row, scrollback, limit, viewers] = [(); 5]
             .map(|()| facts.next().and_then(|number| number.parse::<usize>().ok()).unwrap_or_default());
         Ok(Screen {
             title: facts.next().unwrap_or_default().into(),
@@ -29,6 +30,7 @@ impl Window {
             cursor_column,
             cursor_row,
             scrollback_percent: (scrollback * 100).checked_div(limit).unwrap_or_default(),
+            viewers,
             status: None,
         })
     }

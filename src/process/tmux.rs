@@ -86,6 +86,18 @@ impl Tmux {
             .map(drop)
     }
 
+    /// Has tmux drop whatever is typed into `pane`, or take it again.
+    pub fn lock_input(&self, pane: &str, is_locked: bool) -> io::Result<()> {
+        self.run(&["select-pane", if is_locked { "-d" } else { "-e" }, "-t", pane], None).map(drop)
+    }
+
+    /// The server runs the commands of one call with no other client's keys between them.
+    pub fn press_while_locked(&self, pane: &str, key: &str) -> io::Result<()> {
+        let unlock = ["copy-mode", "-q", "-t", pane, ";", "select-pane", "-e", "-t", pane, ";"];
+        let press = ["send-keys", "-t", pane, "--", &literal(key), ";", "select-pane", "-d", "-t", pane];
+        self.run(&[&unlock[..], &press].concat(), None).map(drop)
+    }
+
     pub fn paste(&self, pane: &str, text: &str) -> io::Result<()> {
         if text.is_empty() {
             return Ok(());

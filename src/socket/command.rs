@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::SentQuestions;
 use crate::terminal::{Creation, Order};
 use crate::turn::terminal::RequestId;
 
@@ -47,6 +48,7 @@ struct Fields {
     content: Option<Word>,
     keys: Option<Words>,
     digit: Option<Word>,
+    question_id: Option<Word>,
     after: Option<Word>,
     store_resume: Option<bool>,
     team: Option<Word>,
@@ -60,7 +62,8 @@ struct Fields {
     prompt: Option<Word>,
 }
 
-pub fn parse(line: &[u8]) -> Parsed {
+/// A command that answers a question is noted in `sent`.
+pub fn parse(line: &[u8], sent: &SentQuestions) -> Parsed {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
     let refusal = |why: String| Parsed { id: None, key: None, command: Err(why) };
     let Envelope { id, cmd, session, channel_id } = match read(line) {
@@ -83,15 +86,26 @@ pub fn parse(line: &[u8]) -> Parsed {
     });
     let cmd = given(cmd).unwrap_or_default();
     let fields = read(line).map_err(|why| format!("invalid command: {why}"));
-    Parsed { id, key, command: fields.and_then(|fields| command(&cmd, session, channel_id, fields)) }
+    let named = key.as_deref().unwrap_or_default();
+    let command = fields.and_then(|fields| command(&cmd, named, session, channel_id, fields, sent));
+    Parsed { id, key, command }
 }
 
 fn command(
     cmd: &str,
+    key: &str,
     session: Option<String>,
     channel_id: Option<String>,
-    fields: Fields,
+    mut fields: Fields,
+    sent: &SentQuestions,
 ) -> Result<Command, String> {
+    let question_id = given(fields.question_id.take());
+    let meant_by_typing = |question_id: Option<String>| {
+        if question_id.is_none() {
+            sent.note_typing(key);
+        }
+        question_id.map(|id| sent.take_answer(key, Some(id)))
+    };
     let content = |content: Option<Word>| content.map(|text| text.0).ok_or("content required");
     let order = match cmd {
         "ping" => return Ok(Command::Ping),
@@ -107,11 +121,12 @@ fn command(
             Order::Create(Box::new(creation(session.clone().unwrap_or_default(), channel_id, fields)?))
         }
         "send" => Order::Send(content(fields.content)?),
-        "input" => Order::Input(content(fields.content)?),
-        "keystroke" => Order::Keys(fields.keys.ok_or("keys required")?.0),
+        "input" => Order::Input(content(fields.content)?, meant_by_typing(question_id)),
+        "keystroke" => Order::Keys(fields.keys.ok_or("keys required")?.0, meant_by_typing(question_id)),
         "answer" => {
             let digit = given(fields.digit).ok_or("digit required")?;
-            Order::Answer(digit.trim().parse().map_err(|_| format!("invalid answer digit: {digit:.20}"))?)
+            let digit = digit.trim().parse().map_err(|_| format!("invalid answer digit: {digit:.20}"))?;
+            Order::Answer(digit, sent.take_answer(key, question_id))
         }
         "dump" => Order::Dump,
         "status" => Order::Status,

@@ -45,6 +45,8 @@ pub enum Event<'a> {
         to: State,
     },
     Question {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        question_id: Option<&'a str>,
         source: &'static str,
         text: &'a str,
         options: Vec<Choice<'a>>,
@@ -136,6 +138,8 @@ pub enum Event<'a> {
         count: u64,
         observing: bool,
         capture: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        question_id: Option<&'a str>,
     },
     Pong,
 }
@@ -184,7 +188,7 @@ impl<'a> Event<'a> {
     fn of(body: &'a Body) -> Option<Self> {
         Some(match body {
             &Body::State { from, to } => Self::State { from, to },
-            Body::Question(question) => Self::question(question),
+            Body::Question { question, id } => Self::question(question, id.as_deref()),
             Body::UserInput(text) => Self::UserInput { text, organic: true },
             Body::Replace { text, organic, .. } => Self::Replace { text, organic: *organic },
             Body::Activity(event) => return Self::activity(event),
@@ -231,23 +235,24 @@ impl<'a> Event<'a> {
                 working_dir: listing.working_dir.as_deref(),
                 resume_session_id: cli_session.as_deref(),
             },
-            Body::Dump(Dump { listing, in_turn, screen }) => Self::Dump {
+            Body::Dump(Dump { listing, in_turn, screen, question_id }) => Self::Dump {
                 state: listing.state,
                 count: listing.message_count,
                 observing: *in_turn,
                 capture: screen,
+                question_id: question_id.as_deref(),
             },
             Body::Pong => Self::Pong,
         })
     }
 
-    fn question(Question { text, options }: &'a Question) -> Self {
+    fn question(Question { text, options }: &'a Question, question_id: Option<&'a str>) -> Self {
         let options = options.iter().map(|it| Choice {
             digit: it.digit.to_string(),
             label: &it.label,
             selected: it.selected,
         });
-        Self::Question { source: "cli-dialog", text, options: options.collect() }
+        Self::Question { question_id, source: "cli-dialog", text, options: options.collect() }
     }
 
     fn activity(event: &'a turn::Event) -> Option<Self> {

@@ -4,6 +4,7 @@ mod command;
 mod event;
 mod listener;
 mod reading;
+mod sent;
 mod writing;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use tokio_util::task::TaskTracker;
 pub use listener::Listener;
 
 use crate::terminal::Terminals;
+use sent::SentQuestions;
 use writing::Writer;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -98,9 +100,10 @@ impl Server {
         transport: Transport,
     ) {
         let (outbox, replies) = mpsc::channel(MAX_UNANSWERED);
-        let writer = Writer::new(&self, output, transport);
+        let sent = Arc::new(SentQuestions::new(self.terminals.events.delivered()));
+        let writer = Writer::new(&self, output, transport, Arc::clone(&sent));
         // A task of its own, since the commands of a client that has gone must still be carried out.
-        let reading = tokio::spawn(reading::read_commands(Arc::clone(&self), input, outbox));
+        let reading = tokio::spawn(reading::read_commands(Arc::clone(&self), input, outbox, sent));
         writer.run(replies, reading).await;
     }
 }

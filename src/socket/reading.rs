@@ -6,8 +6,8 @@ use std::sync::Arc;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 
-use super::Server;
 use super::command::{self, Command, Parsed};
+use super::{SentQuestions, Server};
 use crate::terminal::{Asker, Job, Reply};
 use crate::turn::terminal::{Body, Notice};
 
@@ -21,6 +21,7 @@ pub async fn read_commands(
     server: Arc<Server>,
     input: impl AsyncRead + Unpin,
     outbox: mpsc::Sender<Reply>,
+    sent: Arc<SentQuestions>,
 ) -> Option<mpsc::Sender<Reply>> {
     let (mut input, mut has_spoken) = (BufReader::with_capacity(64 * 1024, input), false);
     while let Ok(Some(line)) = read_line(&mut input).await {
@@ -37,8 +38,9 @@ pub async fn read_commands(
         }
         let kib = (line.len() >> 10).max(LEAST_KIB).try_into().ok()?;
         let room = Arc::clone(&server.waiting_kib).acquire_many_owned(kib).await.ok();
+        let sent = Arc::clone(&sent);
         let Parsed { id, key, command } =
-            tokio::task::spawn_blocking(move || command::parse(&line)).await.ok()?;
+            tokio::task::spawn_blocking(move || command::parse(&line, &sent)).await.ok()?;
         let terminals = &server.terminals;
         let body = match command {
             Ok(Command::Order { order, fallback }) => {

@@ -8,16 +8,19 @@ use std::time::Duration;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_io_timeout::TimeoutWriter;
 
 use super::event::{self, Event};
-use super::{Server, Transport};
+use super::{SentQuestions, Server, Transport};
 use crate::terminal::Reply;
 use crate::turn::terminal::{Body, Notice};
 
 /// Once its input has ended, socat leaves after half a second of silence.
 const NUDGE_TIME: Duration = Duration::from_millis(200);
+/// A question waits until a connection is this old. A client that connects only to answer, as socat does, is then
+/// heard first, and its answer is not taken for one to a question that it had not read.
+const FIRST_QUESTION_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Writer<W> {
     server: Arc<Server>,
@@ -27,16 +30,26 @@ pub struct Writer<W> {
     cursor: u64,
     /// A reply that was taken from the outbox and not yet written.
     unsent: Option<Box<Notice>>,
+    sent: Arc<SentQuestions>,
+    connected_at: Instant,
 }
 
 type Reading = JoinHandle<Option<mpsc::Sender<Reply>>>;
 
 impl<W: AsyncWrite + Send> Writer<W> {
-    pub fn new(server: &Arc<Server>, output: W, transport: Transport) -> Self {
+    pub fn new(server: &Arc<Server>, output: W, transport: Transport, sent: Arc<SentQuestions>) -> Self {
         let mut output = TimeoutWriter::new(output);
         output.set_timeout((transport == Transport::Socket).then_some(server.stalled));
-        let cursor = server.terminals.events.delivered();
-        Self { server: Arc::clone(server), output: Box::pin(output), transport, cursor, unsent: None }
+        let (cursor, connected_at) = (sent.delivered, Instant::now());
+        Self {
+            server: Arc::clone(server),
+            output: Box::pin(output),
+            transport,
+            cursor,
+            unsent: None,
+            sent,
+            connected_at,
+        }
     }
 
     pub async fn run(mut self, mut replies: mpsc::Receiver<Reply>, reading: Reading) {
@@ -146,6 +159,10 @@ impl<W: AsyncWrite + Send> Writer<W> {
                 event::encode_notice(None, &Notice::general(None, gap), &mut lines)?;
             }
             for (seq, notice) in &page.events {
+                if let (Some(key), Body::Question { id: Some(id), .. }) = (&notice.session, &notice.body) {
+                    sleep_until(self.connected_at + FIRST_QUESTION_DELAY).await;
+                    self.sent.add(key, id);
+                }
                 event::encode_notice(Some(*seq), notice, &mut lines)?;
             }
             self.write(&lines).await?;

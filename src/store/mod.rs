@@ -30,7 +30,7 @@ pub use open::Database;
 pub use responses::{KeptResponse, ResponseInput};
 pub use runs::{Dispatch, Ending, OnDisconnect, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
 pub use sessions::{Conversation, Exchange, Imported, Session, SessionUse};
-pub use terminals::{EventPage, OpenSend, StoredTerminal, TerminalUpdate};
+pub use terminals::{EventPage, OpenSend, Questions, StoredTerminal, TerminalUpdate, WaitingQuestion};
 pub use threads::Store;
 pub use usage::Totals;
 

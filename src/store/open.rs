@@ -27,6 +27,7 @@ pub(super) const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0009_strays.sql")),
     M::up(include_str!("../../migrations/0010_results.sql")),
     M::up(include_str!("../../migrations/0011_plain_chats.sql")),
+    M::up(include_str!("../../migrations/0012_questions.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();

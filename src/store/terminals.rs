@@ -33,6 +33,29 @@ pub struct StoredTerminal {
     pub last_error: Option<String>,
     /// In steady time.
     pub active_at: Timestamp,
+    pub questions: Questions,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Questions {
+    pub waiting: Option<WaitingQuestion>,
+    pub count: u64,
+    /// No client has answered the latest, though it may have ended.
+    pub is_unanswered: bool,
+    /// An earlier one ended with no client's answer, and none has come since.
+    pub expects_late_answer: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WaitingQuestion {
+    pub id: String,
+    /// As its host counts.
+    pub number: Option<u64>,
+    pub text: String,
+    /// Its event follows this one.
+    pub after_event: u64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -175,8 +198,8 @@ impl Store {
 fn save(connection: &Connection, terminal: &StoredTerminal) -> rusqlite::Result<()> {
     let mut statement = connection.prepare_cached(
         "INSERT OR REPLACE INTO terminals (key, channel_id, team, parser, working_dir, workspace, cli_session, version,
-           is_reaped, pane, reported, state, open_sends, message_count, last_error, active_at)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+           is_reaped, pane, reported, state, open_sends, message_count, last_error, active_at, questions)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let values = params![
         terminal.key,
@@ -195,6 +218,7 @@ fn save(connection: &Connection, terminal: &StoredTerminal) -> rusqlite::Result<
         terminal.message_count,
         terminal.last_error,
         terminal.active_at,
+        Json(&terminal.questions),
     ];
     statement.execute(values).map(drop)
 }
@@ -217,5 +241,6 @@ fn terminal(row: &Row<'_>) -> rusqlite::Result<StoredTerminal> {
         message_count: row.get("message_count")?,
         last_error: row.get("last_error")?,
         active_at: row.get("active_at")?,
+        questions: row.get::<_, Json<_>>("questions")?.0,
     })
 }

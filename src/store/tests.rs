@@ -249,3 +249,16 @@ async fn the_responses_of_schema_9_open_whole_and_expire_as_they_were_to() {
     let any_left = store.read(|db| db.prepare("SELECT 1 FROM response_items")?.exists([]));
     assert!(!any_left.await.unwrap());
 }
+
+#[tokio::test]
+async fn a_terminal_of_schema_9_keeps_its_open_dialog() {
+    let store = migrated_from_schema_9(|old| {
+        let sql = "INSERT INTO terminals (key, parser, workspace, is_reaped, reported, state, open_sends, message_count, active_at)
+                   VALUES (?1, 'p', 'w', 0, 7, json_quote(?1), '[]', 0, 0)";
+        ["dialog", "idle"].into_iter().for_each(|state| assert_eq!(old.execute(sql, [state]), Ok(1)));
+    });
+    for (key, is_open) in [("dialog", true), ("idle", false)] {
+        let StoredTerminal { reported, questions, .. } = store.terminal(key.into()).await.unwrap().unwrap();
+        assert_eq!((reported, questions.waiting.is_some(), questions.is_unanswered), (7, is_open, is_open));
+    }
+}

@@ -2,7 +2,7 @@
 
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
-use super::Creation;
+use super::{Creation, Meant};
 use crate::turn::terminal::{Notice, RequestId};
 
 pub struct Job {
@@ -16,12 +16,15 @@ pub struct Job {
 pub enum Order {
     Create(Box<Creation>),
     Send(String),
-    Input(String),
-    Keys(Vec<String>),
-    Answer(u32),
+    /// These two are refused if they name a question that no longer waits.
+    Input(String, Option<Meant>),
+    Keys(Vec<String>, Option<Meant>),
+    Answer(u32, Meant),
     Dump,
     Status,
-    Kill { keep_resume: bool },
+    Kill {
+        keep_resume: bool,
+    },
 }
 
 /// A place in the client's outbox. It is reserved beforehand, so a client that does not read holds up no

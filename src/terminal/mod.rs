@@ -5,6 +5,7 @@ mod create;
 mod events;
 mod job;
 mod pane;
+mod questions;
 mod session;
 mod story;
 
@@ -18,6 +19,7 @@ use tokio::sync::mpsc;
 pub use create::Creation;
 pub use events::Events;
 pub use job::{Asker, Job, Order, Reply};
+pub use questions::Meant;
 
 use crate::config;
 use crate::harness::Catalog;

@@ -9,10 +9,11 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::create::Plan;
 use super::pane::Pane;
+use super::questions::STALE;
 use super::story::Story;
-use super::{Asker, Creation, Job, Order, Queued, Terminals, listing};
+use super::{Asker, Creation, Job, Meant, Order, Queued, Terminals, listing};
 use crate::process::link::PATIENCE;
-use crate::store::{OpenSend, TerminalUpdate, persist};
+use crate::store::{OpenSend, TerminalUpdate, WaitingQuestion, persist};
 use crate::turn::clock::steady_now;
 use crate::turn::terminal::link::{Numbered, Request};
 use crate::turn::terminal::{Body, Dump, Notice, RequestId, State, Status};
@@ -96,9 +97,13 @@ impl Session {
                 }
                 Err(why) => Err(why),
             },
-            Order::Input(text) => self.ask(Request::Input(text)).await.map(|_| Body::InputSent),
-            Order::Keys(keys) => self.ask(Request::Keys(keys.clone())).await.map(|_| Body::KeysSent(keys)),
-            Order::Answer(digit) => self.ask(Request::Answer(digit)).await.map(|_| Body::AnswerSent(digit)),
+            Order::Input(text, meant) => {
+                self.type_into(Request::Input(text), meant).await.map(|_| Body::InputSent)
+            }
+            Order::Keys(keys, meant) => {
+                self.type_into(Request::Keys(keys.clone()), meant).await.map(|_| Body::KeysSent(keys))
+            }
+            Order::Answer(digit, meant) => self.answer(digit, &meant).await.map(|_| Body::AnswerSent(digit)),
             Order::Dump => self.ask(Request::Dump).await.and_then(|screen| self.dump(screen)),
             Order::Status | Order::Kill { .. } => self.status(),
         };
@@ -170,6 +175,28 @@ impl Session {
         }
     }
 
+    async fn answer(&mut self, digit: u32, meant: &Meant) -> Result<String, String> {
+        let question = self.question_for(meant).await?.number;
+        self.ask(question.map_or(Request::Answer(digit), |question| Request::AnswerTo { question, digit }))
+            .await
+    }
+
+    async fn type_into(&mut self, request: Request, meant: Option<Meant>) -> Result<String, String> {
+        match meant {
+            Some(meant) => drop(self.question_for(&meant).await?),
+            None => self.alive()?.0.terminal.questions.note_typing(),
+        }
+        self.ask(request).await
+    }
+
+    async fn question_for(&mut self, meant: &Meant) -> Result<WaitingQuestion, String> {
+        // The reply comes after the report of any newer question, and the screen shows one that has yet to be told.
+        let screen = self.ask(Request::Dump).await?;
+        let taken = self.alive()?.0.terminal.questions.take_answer(meant);
+        self.commit(false).await;
+        Ok(Some(taken?).filter(|question| question.is_on(&screen)).ok_or(STALE)?)
+    }
+
     async fn ask(&mut self, request: Request) -> Result<String, String> {
         self.alive()?.0.terminal.message_count += u64::from(matches!(request, Request::Input(_)));
         match self.try_asking(request).await {
@@ -202,7 +229,14 @@ impl Session {
 
     fn dump(&self, screen: String) -> Result<Body, String> {
         let story = self.listed().ok_or(NOT_FOUND)?;
-        Ok(Body::Dump(Dump { listing: listing(&story.terminal), in_turn: story.is_in_turn(), screen }))
+        let waiting = story.terminal.questions.waiting.as_ref().filter(|question| question.is_on(&screen));
+        let question_id = waiting.map(|question| question.id.clone());
+        Ok(Body::Dump(Dump {
+            listing: listing(&story.terminal),
+            in_turn: story.is_in_turn(),
+            screen,
+            question_id,
+        }))
     }
 
     async fn kill(&mut self, keep_resume: bool) -> Body {
@@ -274,6 +308,7 @@ impl Session {
         match news {
             News::Reports(reports) => {
                 let only_previews = reports.iter().all(Numbered::is_preview);
+                story.last_event = self.shared.events.last();
                 reports.into_iter().for_each(|report| story.take(report));
                 if only_previews {
                     return;

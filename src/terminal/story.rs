@@ -20,6 +20,8 @@ pub struct Story {
     /// Whether it resumed, once start-up is over.
     pub resumed: Option<bool>,
     pub exit: Option<String>,
+    /// The newest stored event of any terminal, when the reports being taken came.
+    pub last_event: u64,
     /// The request that a client waits for, and its reply once it has come.
     pub awaited: Option<(u64, Option<Result<String, String>>)>,
     turn: Option<Turn>,
@@ -43,6 +45,7 @@ impl Story {
             is_hushed: false,
             resumed: None,
             exit: None,
+            last_event: 0,
             awaited: None,
             turn: None,
         }
@@ -137,7 +140,10 @@ impl Story {
                 (self.resumed, self.terminal.version) = (Some(resumed), version)
             }
             Report::State(state) => self.set_state(state),
-            Report::Question(question) => self.tell_in_turn(Body::Question(question)),
+            Report::Question(asked) => {
+                let id = self.terminal.questions.ask(&asked, self.last_event);
+                self.tell_in_turn(Body::Question { question: asked.question, id: Some(id) });
+            }
             Report::Reply(request, reply)
                 if self.awaited.as_ref().is_some_and(|awaited| awaited.0 == request) =>
             {
@@ -184,6 +190,7 @@ impl Story {
 
     fn set_state(&mut self, to: State) {
         let from = std::mem::replace(&mut self.terminal.state, to);
+        self.terminal.questions.waiting.take_if(|_| to != State::Dialog);
         let goes_without_saying =
             self.is_hushed && matches!((from, to), (State::Starting, State::Idle) | (_, State::Dead));
         if from != to && !goes_without_saying {
@@ -250,6 +257,15 @@ mod tests {
         }
         story.bury();
         assert_eq!(ends(&story), [("new\n\nend", true)]);
+    }
+
+    #[test]
+    fn a_question_from_a_host_that_numbers_none_gets_an_id() {
+        let mut story = story(0, &[]);
+        story.take(serde_json::from_str(r#"[1,{"question":{"text":"Sure?","options":[]}}]"#).unwrap());
+        let waiting = story.terminal.questions.waiting.unwrap();
+        assert_eq!((waiting.number, waiting.text.as_str()), (None, "Sure?"));
+        assert!(matches!(&story.notices[0].body, Body::Question { id: Some(id), .. } if *id == waiting.id));
     }
 
     #[test]

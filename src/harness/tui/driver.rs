@@ -141,7 +141,7 @@ impl Tui {
                 self.send_prompt_when_ready(steps);
             }
             Report::State(state) => self.state = state,
-            Report::Question(question) => {
+            Report::Question(link::Asked { question, .. }) => {
                 let message =
                     format!("it stopped at a dialog; run it by hand to answer that once: {}", question.text);
                 self.end(crashed(message), steps);

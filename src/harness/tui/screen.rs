@@ -9,6 +9,8 @@ pub struct Screen {
     pub cursor_row: usize,
     /// How full the scrollback is.
     pub scrollback_percent: usize,
+    /// How many people are attached.
+    pub viewers: usize,
     /// The text of the parser's status file.
     pub status: Option<String>,
 }

@@ -39,7 +39,13 @@ pub enum Request {
     Send(String),
     Input(String),
     Keys(Vec<String>),
+    /// For a host whose questions have no number.
     Answer(u32),
+    /// Refused unless the question of this number is the one that waits.
+    AnswerTo {
+        question: u64,
+        digit: u32,
+    },
     /// Answered with the screen.
     Dump,
 }
@@ -64,7 +70,7 @@ pub enum Report {
         version: Option<String>,
     },
     State(State),
-    Question(Question),
+    Question(Asked),
     Reply(u64, Result<String, String>),
     /// With no `send`, it was typed into the pane, and `prompt` is what was typed.
     Began {
@@ -87,6 +93,15 @@ pub enum Report {
     },
     /// How the CLI ended, or why it never started. Always last.
     Exited(String),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Asked {
+    #[serde(flatten)]
+    pub question: Question,
+    /// Counts the host's questions. A host that gives none cannot read [`Request::AnswerTo`].
+    #[serde(default)]
+    pub number: Option<u64>,
 }
 
 /// Applies a [`Report::Preview`].

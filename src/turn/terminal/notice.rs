@@ -28,7 +28,12 @@ pub enum Body {
         from: State,
         to: State,
     },
-    Question(Question),
+    Question {
+        #[serde(flatten)]
+        question: Question,
+        #[serde(default)]
+        id: Option<String>,
+    },
     UserInput(String),
     /// `turn` names the turn, of which only the latest text is kept.
     Replace {
@@ -86,6 +91,8 @@ pub struct Dump {
     pub listing: Listing,
     pub in_turn: bool,
     pub screen: String,
+    #[serde(default)]
+    pub question_id: Option<String>,
 }
 
 impl Listing {

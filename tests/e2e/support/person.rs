@@ -39,6 +39,10 @@ impl Person {
         self.tmux(&["send-keys", "Enter"]);
     }
 
+    pub fn press(&self, key: &str) {
+        self.tmux(&["send-keys", key]);
+    }
+
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
         eventually(&format!("the person sees {text}"), || self.tmux(&["capture-pane", "-p"]).contains(text));

@@ -4,6 +4,7 @@ mod claude;
 mod claude_tui;
 mod durability;
 mod protocol;
+mod questions;
 mod transports;
 mod tuis;
 

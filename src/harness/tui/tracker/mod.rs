@@ -4,6 +4,7 @@
 //! and screens at the [`Pace`] asked for. Whatever takes a decision waits for the next screen. After any call
 //! it carries out the [`Action`]s, in order.
 
+mod dialogs;
 mod news;
 mod requests;
 mod task;
@@ -15,19 +16,14 @@ use std::time::{Duration, Instant};
 use super::{Activity, Files, Parser, Route, Screen, View, Whereabouts};
 use crate::harness::Version;
 use crate::turn::terminal::link::{Report, Request};
-use crate::turn::terminal::{Ending, Question, State};
+use crate::turn::terminal::{Ending, State};
 use crate::turn::{Failure, FailureKind};
+use dialogs::Told;
 use task::Task;
 use turn::Turn;
 
 /// A CLI that is still starting by then is left to the client.
 const STARTUP_TIME: Duration = Duration::from_secs(60);
-/// A dialog may be half drawn, and ignores keys at first.
-const DIALOG_TIME: Duration = Duration::from_millis(250);
-/// One with no options may be only a notice that passes by itself.
-const PANEL_TIME: Duration = Duration::from_secs(1);
-/// For a hook to start and answer, on a busy machine.
-const HOOK_TIME: Duration = Duration::from_secs(10);
 const BUSY_TIME: Duration = Duration::from_secs(1);
 const LOST_TRANSCRIPT_TIME: Duration = Duration::from_secs(1);
 /// tmux drops a tenth of a full scrollback at a time.
@@ -70,8 +66,8 @@ pub struct Tracker {
     still_since: Instant,
     view: View,
     activity_since: Instant,
-    /// The dialog that the client has been told of.
-    question: Option<Question>,
+    question: Option<Told>,
+    questions_asked: u64,
     context_left: Option<u8>,
     turn: Option<Turn>,
     task: Option<Task>,
@@ -101,6 +97,7 @@ impl Tracker {
             view: View::default(),
             activity_since: now,
             question: None,
+            questions_asked: 0,
             context_left: None,
             turn: None,
             task: None,
@@ -134,7 +131,7 @@ impl Tracker {
 
         match &self.view.activity {
             _ if self.task.is_some() || !self.requests.is_empty() => Pace::AtOnce,
-            Activity::Dialog(shown) if self.question.as_ref().is_some_and(|told| told.is_same(shown)) => {
+            Activity::Dialog(shown) if self.question.as_ref().is_some_and(|told| told.is(shown)) => {
                 Pace::Resting
             }
             _ if is_closing || self.startup.is_some() => Pace::AtOnce,
@@ -161,6 +158,9 @@ impl Tracker {
     pub fn on_screen(&mut self, screen: Screen, files: &dyn Files, now: Instant) {
         if (&screen.lines, &screen.title) != (&self.screen.lines, &self.screen.title) {
             self.still_since = now;
+        }
+        if screen.viewers != self.screen.viewers {
+            self.on_viewers_changed(now);
         }
         (self.screen, self.looked_at) = (screen, now);
         let view = self.parser.view(&self.screen, now - self.still_since);
@@ -245,35 +245,6 @@ impl Tracker {
             let report = turn.preview(drawn, false);
             self.update_state();
             self.actions.extend(report.map(Action::Report));
-        }
-    }
-
-    fn watch_dialog(&mut self, now: Instant) {
-        let shown = match &self.view.activity {
-            Activity::Dialog(shown) => shown,
-            Activity::Unknown => return,
-            _ => return self.question = None,
-        };
-        let is_told = self.question.as_ref().is_some_and(|told| told.is_same(shown));
-        let patience = match shown.options.is_empty() {
-            _ if self.parser.may_answer_by_hook() => HOOK_TIME,
-            true => PANEL_TIME,
-            false => DIALOG_TIME,
-        };
-        if is_told || now - self.activity_since < patience || self.task.as_ref().is_some_and(Task::is_choice)
-        {
-            return;
-        }
-        let consent = self.parser.consent(shown).filter(|_| !self.has_been_idle);
-        match consent.and_then(|label| shown.options.iter().find(|option| option.label.starts_with(label))) {
-            Some(_) if self.task.is_some() => {}
-            Some(option) => self.task = Some(Task::choosing(None, shown.clone(), option.digit, now)),
-            None => {
-                let question = shown.clone();
-                self.question = Some(question.clone());
-                self.update_state();
-                self.report(Report::Question(question));
-            }
         }
     }
 

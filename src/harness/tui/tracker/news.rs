@@ -47,7 +47,7 @@ impl Tracker {
                 }
                 self.make_sure_of_turn(prompt, now);
             }
-            Signal::Event(Event::ToolResult { .. }) => {}
+            Signal::Event(Event::ToolResult { .. }) => self.on_tool_result(now),
             // Some turns have no prompt, such as the one after a background task ends.
             Signal::Event(_) => self.make_sure_of_turn("", now),
             _ => {}

@@ -4,7 +4,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use super::{Task, Tracker, Turn};
-use crate::harness::tui::{Activity, Files, Route, text};
+use crate::harness::tui::{Files, Route, text};
 use crate::turn::terminal::link::{Report, Request};
 use crate::turn::terminal::{Ending, State};
 use crate::turn::{Failure, FailureKind};
@@ -33,7 +33,7 @@ impl Tracker {
         }
     }
 
-    fn finish_task(&mut self, result: Result<(), String>, now: Instant) {
+    pub(super) fn finish_task(&mut self, result: Result<(), String>, now: Instant) {
         let Some(task) = &self.task else { return };
         if let (Err(why), true) = (&result, task.is_prompt()) {
             let failure = Failure::new(FailureKind::Crashed, format!("send failed: {why}"));
@@ -103,15 +103,10 @@ impl Tracker {
                 }
                 self.task = Some(Task::keys(number, keys, now));
             }
-            Request::Answer(digit) => match (&self.view.activity, &self.question) {
-                (Activity::Dialog(shown), Some(told)) if shown.is_same(told) => {
-                    if shown.options.iter().all(|option| option.digit != digit) {
-                        return Some(Err(format!("invalid answer digit: {digit}")));
-                    }
-                    self.task = Some(Task::choosing(Some(number), shown.clone(), digit, now));
-                }
-                _ => return Some(Err("no dialog is waiting on this session".into())),
-            },
+            Request::Answer(digit) => return self.begin_answer(number, None, digit, now).err().map(Err),
+            Request::AnswerTo { question, digit } => {
+                return self.begin_answer(number, Some(question), digit, now).err().map(Err);
+            }
         }
         None
     }

@@ -5,6 +5,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use super::Action;
+use super::dialogs::{CHANGED, DIALOG_TIME};
 use crate::harness::tui::{Activity, ClearKey, Route, View, text};
 use crate::turn::terminal::Question;
 
@@ -35,7 +36,19 @@ pub struct Task {
 enum Work {
     Typing { text: String, route: Route, is_raw: bool, stage: Stage },
     Keys(VecDeque<String>),
-    Choosing { question: Question, digit: u32, moved_from: Option<u32>, is_entered: bool },
+    Choosing(Choice),
+}
+
+struct Choice {
+    question: Question,
+    digit: u32,
+    moved_from: Option<u32>,
+    /// The cursor must be seen to move before Enter. A CLI takes keys in order, so that proves that the dialog is
+    /// not one that it has closed and has yet to erase.
+    needs_move: bool,
+    /// A key was pressed again, so the cursor may move once more.
+    has_repeated: bool,
+    is_entered: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +72,15 @@ impl Task {
     }
 
     pub fn choosing(request: Option<u64>, question: Question, digit: u32, now: Instant) -> Self {
-        Self::new(request, Work::Choosing { question, digit, moved_from: None, is_entered: false }, now)
+        let choice = Choice {
+            question,
+            digit,
+            moved_from: None,
+            needs_move: false,
+            has_repeated: false,
+            is_entered: false,
+        };
+        Self::new(request, Work::Choosing(choice), now)
     }
 
     fn new(request: Option<u64>, work: Work, now: Instant) -> Self {
@@ -71,7 +92,26 @@ impl Task {
     }
 
     pub fn is_choice(&self) -> bool {
-        matches!(self.work, Work::Choosing { .. })
+        matches!(self.work, Work::Choosing(_))
+    }
+
+    /// A choice that a client asked for, unlike one at start-up.
+    pub fn is_answer(&self) -> bool {
+        self.is_choice() && self.request.is_some()
+    }
+
+    pub fn has_begun_to_choose(&self) -> bool {
+        self.is_choice() && self.presses > 0
+    }
+
+    pub fn require_move(&mut self) {
+        if let Work::Choosing(choice) = &mut self.work {
+            choice.needs_move = choice.question.options.len() > 1;
+        }
+    }
+
+    pub fn has_chosen(&self) -> bool {
+        matches!(self.work, Work::Choosing(Choice { is_entered: true, .. }))
     }
 
     /// Whether a prompt that the CLI takes now can be this one.
@@ -105,7 +145,9 @@ impl Task {
                 Some(key) => act(actions, Action::Key(key)),
                 None => Poll::Ready(Ok(())),
             },
-            Work::Choosing { .. } => self.choose(view, waited, actions),
+            // A person's last keys, from before they were held back, need time to show on the screen.
+            Work::Choosing(_) if self.request.is_some() && now - self.began < DIALOG_TIME => Poll::Pending,
+            Work::Choosing(choice) => choice.step(view, waited, actions),
             Work::Typing { stage: Stage::Entered, .. } if is_received => Poll::Ready(Ok(())),
             Work::Typing { .. } => self.type_text(view, still.min(waited), waited, now, actions),
         };
@@ -174,28 +216,32 @@ impl Task {
             (Stage::Entered, _) => Poll::Pending,
         }
     }
+}
 
-    fn choose(&mut self, view: &View, waited: Duration, actions: &mut Vec<Action>) -> Progress {
-        let Work::Choosing { question, digit, moved_from, is_entered } = &mut self.work else {
-            return Poll::Pending;
-        };
+impl Choice {
+    fn step(&mut self, view: &View, waited: Duration, actions: &mut Vec<Action>) -> Progress {
         let selected = match &view.activity {
-            Activity::Dialog(shown) if shown.is_same(question) => shown.selected(),
-            _ if *is_entered => return Poll::Ready(Ok(())),
+            Activity::Dialog(shown) if shown.is_same(&self.question) => shown.selected(),
+            _ if self.is_entered => return Poll::Ready(Ok(())),
             Activity::Unknown => return Poll::Pending,
-            _ => return Poll::Ready(Err("the dialog changed before it was answered".into())),
+            _ => return Poll::Ready(Err(CHANGED.into())),
         };
+        self.needs_move &= self.moved_from.is_none_or(|from| selected == Some(from));
+        let is_there = selected == Some(self.digit) && !self.needs_move;
         match selected {
             // The same question again may be a new one, so it is asked anew and never answered twice.
-            _ if *is_entered && waited > REPEAT_TIME * 2 => Poll::Ready(Ok(())),
-            _ if *is_entered || (selected == *moved_from && waited < REPEAT_TIME) => Poll::Pending,
-            Some(selected) if selected == *digit => {
-                *is_entered = true;
+            _ if self.is_entered && waited > REPEAT_TIME * 2 => Poll::Ready(Ok(())),
+            _ if self.is_entered || (selected == self.moved_from && waited < REPEAT_TIME) => Poll::Pending,
+            _ if is_there && self.has_repeated && waited < REPEAT_TIME * 2 => Poll::Pending,
+            _ if is_there => {
+                self.is_entered = true;
                 act(actions, press("Enter"))
             }
             _ => {
-                *moved_from = selected;
-                act(actions, press(if selected > Some(*digit) { "Up" } else { "Down" }))
+                self.has_repeated |= selected.is_some() && selected == self.moved_from;
+                self.moved_from = selected;
+                let is_last = selected == self.question.options.last().map(|option| option.digit);
+                act(actions, press(if selected > Some(self.digit) || is_last { "Up" } else { "Down" }))
             }
         }
     }
