@@ -13,6 +13,9 @@ let
   ofAddresses = { PartOf = marker; After = marker; Wants = marker; };
   keepOld.X-SwitchMethod = "keep-old";
 
+  # Inside the daemon's user namespace, all other accounts look alike. Through a socket of this family they do not.
+  netlink = "inet-diag";
+
   socket = unit: addresses: {
     Unit = unit // keepOld;
     # An empty value drops the unit's own.
@@ -108,6 +111,8 @@ in
       directories);
 
     xdg.configFile = lib.concatMapAttrs unitFiles dropIns // {
+      # In a later file than the empty `ListenStream=`, which drops every kind of socket before it.
+      "systemd/user/cli-bridge.socket.d/60-callers.conf".text = lib.generators.toINI { } { Socket.ListenNetlink = netlink; };
       "cli-bridge/config.toml".source = parts.settingsFile;
       "systemd/user/default.target.wants/cli-bridge.service" = packaged "cli-bridge.service";
       "systemd/user/sockets.target.wants/cli-bridge.socket" = packaged "cli-bridge.socket";
@@ -120,7 +125,7 @@ in
         Wants = [ "cli-bridge.service" ];
         # The sockets come after it.
         DefaultDependencies = false;
-        X-Restart-Triggers = [ (builtins.hashString "sha256" (builtins.toJSON [ cfg.listen (toString cfg.socket.path) ])) ];
+        X-Restart-Triggers = [ (builtins.hashString "sha256" (builtins.toJSON [ cfg.listen (toString cfg.socket.path) netlink ])) ];
       };
       Service = { Type = "oneshot"; RemainAfterExit = true; ExecStart = "/bin/sh -c :"; };
     };

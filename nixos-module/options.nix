@@ -27,7 +27,7 @@ in
       group = mkOption {
         type = types.nullOr types.str;
         default = null;
-        description = "A group that may open that socket and any in `listen`, and so run commands as `user`.";
+        description = "A group that may open that socket and call the HTTP API, and so run commands as `user`.";
       };
     };
   };

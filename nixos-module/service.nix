@@ -64,6 +64,7 @@ in
       '')
     ];
 
+    services.cli-bridge.settings.http.allowed_users = lib.mkDefault [ "@wheel" ];
     services.cli-bridge.settings.harnesses = lib.mapAttrs
       (name: harness: {
         env_files = lib.optional (harness.environmentFile != null) "/run/credentials/cli-bridge.service/harness-${name}";

@@ -26,6 +26,7 @@ mod pane;
 
 mod worker;
 
+mod net;
 mod process;
 
 mod harness;

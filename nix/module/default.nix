@@ -74,10 +74,6 @@ in
       (daemonSecrets // harnessSecrets)
     ++ lib.concatLists (lib.mapAttrsToList harnessAssertions harnesses);
 
-    warnings = lib.optional (!hasBearer && !lib.all (lib.hasPrefix "/") cfg.listen) ''
-      services.cli-bridge has no bearerFile, so every user of this machine can run commands as ${account}.
-    '';
-
     services.cli-bridge.settings = {
       workspaces = map toString cfg.workspaces;
       cad.enabled = cfg.cad.enable;

@@ -91,7 +91,10 @@ in
       '';
     };
 
-    bearerFile = secretFile "A file that holds the token that HTTP clients must send.";
+    bearerFile = secretFile ''
+      A file that holds the token that HTTP clients must send. Without it, only the service's account, root and
+      `settings.http.allowed_users` may call. On NixOS that list is `[ "@wheel" ]` by default.
+    '';
 
     environment = mkOption {
       type = types.attrsOf types.str;

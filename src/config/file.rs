@@ -48,6 +48,7 @@ pub struct Http {
     pub port: u16,
     pub bearer: Option<Secret>,
     pub bearer_file: Option<PathBuf>,
+    pub allowed_users: Vec<String>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
     #[serde(rename = "heartbeat_ms")]
@@ -65,6 +66,7 @@ impl Default for Http {
             port: 3344,
             bearer: None,
             bearer_file: None,
+            allowed_users: Vec::new(),
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             heartbeat: Period::seconds(15),

@@ -9,6 +9,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_PORT", "http.port"),
     ("BRIDGE_BEARER", "http.bearer"),
     ("BRIDGE_BEARER_FILE", "http.bearer_file"),
+    ("BRIDGE_ALLOWED_USERS", "http.allowed_users"),
     ("BRIDGE_ALLOWED_HOSTS", "http.allowed_hosts"),
     ("BRIDGE_ALLOWED_ORIGINS", "http.allowed_origins"),
     ("BRIDGE_SSE_HEARTBEAT_MS", "http.heartbeat_ms"),
@@ -56,7 +57,7 @@ pub const POOL_SETTINGS: &[(&str, &str)] = &[
 ];
 
 /// Keys whose variable holds a comma-separated list.
-const LISTS: &[&str] = &["backends", "http.allowed_hosts", "http.allowed_origins"];
+const LISTS: &[&str] = &["backends", "http.allowed_users", "http.allowed_hosts", "http.allowed_origins"];
 
 /// The names in variables such as `CLAUDE_BIN`.
 const CLI_PREFIXES: &[&str] = &[

@@ -2,16 +2,20 @@
 
 use std::io;
 use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
 
 use anyhow::{Context, Result, bail};
 use listenfd::ListenFd;
+use rustix::net::{AddressFamily, SocketType};
 
 #[derive(Default)]
 pub struct Inherited {
     pub http_tcp: Vec<TcpListener>,
     pub http_unix: Vec<UnixListener>,
     pub terminal: Option<UnixListener>,
+    /// For `sock_diag`. Only a user service gets one.
+    pub netlink: Option<OwnedFd>,
 }
 
 impl Inherited {
@@ -26,6 +30,11 @@ impl Inherited {
     }
 
     fn take(&mut self, descriptors: &mut ListenFd, index: usize, name: &str) -> Result<()> {
+        let (family, kind) = (AddressFamily::NETLINK.as_raw().into(), SocketType::RAW.as_raw().cast_signed());
+        if let Ok(Some(socket)) = descriptors.take_custom(index, family, kind, "netlink socket") {
+            self.netlink = Some(socket);
+            return Ok(());
+        }
         if let Ok(Some(listener)) = descriptors.take_tcp_listener(index) {
             listener.set_nonblocking(true)?;
             self.http_tcp.push(listener);

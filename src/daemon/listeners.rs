@@ -10,6 +10,8 @@ use super::Inherited;
 use crate::{config, http, process, socket};
 
 const SOCKET_NAME: &str = "terminal.sock";
+/// As systemd has it. A burst overflows tokio's 128, and a client that is turned away tries again only after a second.
+const BACKLOG: i32 = 4096;
 
 pub async fn for_http(inherited: &Inherited, settings: &config::Http) -> Result<Vec<http::Listener>> {
     let mut listeners = Vec::new();
@@ -72,8 +74,11 @@ async fn bind_http(settings: &config::Http) -> Result<TcpListener> {
     let addresses = check_address(settings)?;
     let config::Http { host, port, .. } = settings;
     let bound = TcpListener::bind(&addresses[..]).await;
-    bound
-        .with_context(|| format!("cannot listen on {host}:{port} (--host and --port choose another address)"))
+    let listener = bound.with_context(|| {
+        format!("cannot listen on {host}:{port} (--host and --port choose another address)")
+    })?;
+    rustix::net::listen(&listener, BACKLOG)?;
+    Ok(listener)
 }
 
 fn check_exposure(address: SocketAddr, settings: &config::Http) -> Result<()> {

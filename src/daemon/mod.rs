@@ -11,7 +11,9 @@ mod state_dir;
 mod stdio;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -24,7 +26,8 @@ use crate::checkup::Checkup;
 use crate::config::{self, Flags, Settings};
 use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
-use crate::http::{self, Api, Guards};
+use crate::http::{self, Api, Callers, Guards};
+use crate::net::Peers;
 use crate::runs::Runs;
 use crate::sessions::Sessions;
 use crate::store::{Database, Store};
@@ -95,6 +98,12 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
     let chosen_socket = settings.terminal.socket.clone();
     let socket = listeners::for_terminals(inherited, chosen_socket, settings.runtime_dir, state.path())?;
     let own_listener = [listeners::for_own_clients(state.path())?];
+    let peers = Arc::new(Peers::new(inherited.netlink.as_ref().map(OwnedFd::try_clone).transpose()?));
+    let callers = Arc::new(Callers {
+        peers: Arc::clone(&peers),
+        allowed: settings.http.allowed_users.clone(),
+        terminal_socket: socket.path().to_owned(),
+    });
 
     let store = database.open()?;
     let (workers, worker_socket) = (state.subdirectory("workers")?, settings.units.worker_socket.clone());
@@ -121,6 +130,7 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
     ));
     let recovered = runs.recover().await.context("cannot take up the unfinished runs")?;
     runs.keep_sweeping();
+    tokio::spawn(keep_health_current(Arc::clone(&readiness), Arc::clone(&upstreams), settings.health));
     let cad =
         Renderer::new(settings.cad, settings.cli_env.get("PATH").cloned(), state.subdirectory("renders")?);
     let places = Places { tmux_unit: settings.units.tmux_socket, ..terminal_places(&state)? };
@@ -146,13 +156,14 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
         cad,
         terminals: Arc::clone(&terminals),
         checkup,
+        callers,
         state_dir: state.path().to_owned(),
         database: state.database(),
         started_at: now(),
         settings: settings.http,
     });
-    let http_server = http::Server::new(http::router(Arc::clone(&api), guards), stalled);
-    let own_server = http::Server::new(http::router(api, Guards::default()), stalled);
+    let http_server = http::Server::new(http::router(Arc::clone(&api), guards), Arc::clone(&peers), stalled);
+    let own_server = http::Server::new(http::router(api, Guards::none()), peers, stalled);
     let terminal_server = socket::Server::new(terminals, stalled);
     tokio::select! {
         () = http_server.serve(&http_listeners) => {}
@@ -170,6 +181,14 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
     banner::stopping(runs.close());
     state.hold_until_exit();
     Ok(())
+}
+
+/// A monitor with no credential starts no probe, and would otherwise never see that a backend has recovered.
+async fn keep_health_current(readiness: Arc<Readiness>, upstreams: Arc<Upstreams>, settings: config::Health) {
+    loop {
+        tokio::time::sleep(settings.cache.get().max(Duration::from_secs(1))).await;
+        tokio::join!(readiness.retry_failed(), upstreams.listings(false));
+    }
 }
 
 struct StopSignals([Signal; 2]);

@@ -41,6 +41,7 @@ struct Knowledge {
     probed: Cached<Verdict>,
     installed: Installed,
     login_refused: AtomicBool,
+    is_in_doubt: AtomicBool,
 }
 
 impl Readiness {
@@ -52,6 +53,7 @@ impl Readiness {
                 probed: Cached::new(Verdict::by_looking(Arc::clone(&harness)).0),
                 installed: Installed::new(),
                 login_refused: AtomicBool::new(false),
+                is_in_doubt: AtomicBool::new(false),
                 harness,
             })
         };
@@ -70,6 +72,15 @@ impl Readiness {
     /// Starts no probe.
     pub fn last_verdicts(&self) -> Vec<Verdict> {
         self.harnesses.iter().map(|known| known.amend(known.probed.get())).collect()
+    }
+
+    /// Probes those that were last found unusable, or that a turn has cast doubt on.
+    pub async fn retry_failed(&self) {
+        let is_failed = |known: &&Arc<Knowledge>| {
+            known.amend(known.probed.get()).state != State::Ready || known.is_in_doubt.swap(false, Relaxed)
+        };
+        let failed = self.harnesses.iter().filter(is_failed);
+        join_all(failed.map(|known| self.renewed(known, false, Duration::MAX))).await;
     }
 
     /// Probes every harness again, and waits for the answers.
@@ -136,6 +147,7 @@ impl Readiness {
             (_, kind) => kind == Some(FailureKind::CliMissing),
         };
         if is_news {
+            known.is_in_doubt.store(true, Relaxed);
             known.probed.expire();
         }
     }

@@ -2,15 +2,16 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
 use super::error::Admission;
 use super::extract::Query;
+use super::guard::Access;
 use crate::config::backend_name;
 use crate::executor::pool::Occupancy;
 use crate::executor::{self, Verdict};
@@ -21,13 +22,17 @@ use crate::upstream::{Listing, Trouble};
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Freshness {
-    /// `1` waits for new probes.
+    /// `1` waits for new probes. It is only for a caller who may run turns.
     force: Option<String>,
 }
 
 impl Freshness {
+    fn is_forced(&self) -> bool {
+        !matches!(self.force.as_deref(), None | Some("0" | "false"))
+    }
+
     pub async fn findings(&self, api: &State) -> (Vec<Verdict>, Vec<Listing>) {
-        let afresh = !matches!(self.force.as_deref(), None | Some("0" | "false"));
+        let afresh = self.is_forced();
         let verdicts = async {
             if afresh { api.readiness.fresh_verdicts().await } else { api.readiness.verdicts().await }
         };
@@ -94,12 +99,21 @@ struct Health<'a> {
 #[utoipa::path(
     get, path = "/health",
     params(Freshness),
-    security(()),
+    security(("bearer" = []), ()),
     responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable, or the database takes no writes")),
 )]
-pub async fn health(api: State, Query(freshness): Query<Freshness>) -> Response {
+pub async fn health(
+    api: State,
+    Extension(access): Extension<Access>,
+    Query(freshness): Query<Freshness>,
+) -> Response {
     let asked_at = now();
-    let (verdicts, listings) = freshness.findings(&api).await;
+    let (verdicts, listings) = match access.refusal() {
+        None => freshness.findings(&api).await,
+        Some(refusal) if freshness.is_forced() => return refusal,
+        // A stranger starts no CLI, and has no provider called with the operator's key.
+        Some(_) => (api.readiness.last_verdicts(), api.upstreams.last_listings().await),
+    };
     let mut backends = Vec::from_iter(verdicts.iter().map(|verdict| {
         let pool = api.sessions.executor.pools.get(verdict.harness.name()).map(|pool| pool.occupancy());
         let pool = pool.map(|Occupancy { executor, size, busy, queued, .. }| PoolLoad {
@@ -111,6 +125,9 @@ pub async fn health(api: State, Query(freshness): Query<Freshness>) -> Response 
         Backend { pool, ..Backend::of(verdict, asked_at) }
     }));
     backends.extend(listings.iter().map(|listing| Backend::of_upstream(listing, asked_at)));
+    if !matches!(access, Access::Granted) {
+        backends.iter_mut().for_each(Backend::keep_private);
+    }
     let store = api.sessions.store.trouble().map(|error| error.to_string());
     let is_ok = store.is_none()
         && backends
@@ -129,6 +146,11 @@ pub async fn health(api: State, Query(freshness): Query<Freshness>) -> Response 
 }
 
 impl<'a> Backend<'a> {
+    /// Removes what tells of the machine and its accounts. A detail can hold paths, addresses and a CLI's output.
+    fn keep_private(&mut self) {
+        (self.version, self.login_method, self.detail) = (None, None, None);
+    }
+
     fn of_upstream(listing: &'a Listing, asked_at: Timestamp) -> Self {
         let (state, reason) = match listing.trouble {
             None => ("ready", None),

@@ -3,6 +3,7 @@
 mod ask;
 mod backup;
 mod cad;
+mod callers;
 mod chat;
 mod cli_loop;
 mod error;
@@ -35,6 +36,7 @@ use axum::response::Redirect;
 use axum::routing::{delete, get, post};
 use tower_http::timeout::{RequestBodyDeadlineLayer, RequestBodyTimeoutLayer};
 
+pub use callers::Callers;
 pub use extract::MAX_BODY_MIB;
 pub use guard::Guards;
 pub use health::{Backend, Reason, iso_time};
@@ -64,6 +66,7 @@ pub struct Api {
     pub cad: Renderer,
     pub terminals: Arc<Terminals>,
     pub checkup: Checkup,
+    pub callers: Arc<Callers>,
     pub state_dir: PathBuf,
     pub database: PathBuf,
     pub started_at: Timestamp,
@@ -116,11 +119,12 @@ pub fn router(api: Arc<Api>, guards: Guards) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(RequestBodyTimeoutLayer::new(stalled))
         .layer(RequestBodyDeadlineLayer::new(stalled.saturating_mul(STALLS_PER_BODY)))
-        .layer(from_fn_with_state(Arc::clone(&guards), guard::check_bearer))
+        .layer(from_fn(guard::check_access))
         // Between the two, because a browser's preflight carries no bearer.
         .layer(guards.cors())
-        .layer(from_fn_with_state(guards, guard::check_host_and_origin))
+        .layer(from_fn_with_state(Arc::clone(&guards), guard::check_host_and_origin))
         .layer(from_fn(cli_loop::explain))
+        .layer(from_fn_with_state((guards, Arc::clone(&api.callers)), guard::identify))
         .layer(from_fn(messages::reshape_errors))
         .with_state(api)
 }

@@ -73,9 +73,7 @@ pub async fn document() -> Json<openapi::OpenApi> {
         for operation in [&mut item.get, &mut item.post, &mut item.delete].into_iter().flatten() {
             name(operation);
             add_errors(operation);
-            if path == "/health" {
-                operation.responses.responses.remove("401");
-            } else if TURN_ROUTES.contains(&path.as_str()) {
+            if TURN_ROUTES.contains(&path.as_str()) {
                 add_common_fields(operation);
             }
             add_headers(path, operation);

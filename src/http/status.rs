@@ -10,7 +10,7 @@ use super::error::{Admission, ApiError, Result};
 use super::extract::Query;
 use super::list::List;
 use super::{Api, State};
-use crate::checkup::{self, Check};
+use crate::checkup::{self, Check, Grade};
 use crate::config::backend_name;
 use crate::executor::Census;
 use crate::process::blocking;
@@ -158,6 +158,10 @@ pub async fn checks(api: State) -> Result<Json<List<Check>>> {
     let of_machine = tokio::task::spawn_blocking(move || checkup.of_machine());
     let (verdicts, listings) = tokio::join!(api.readiness.fresh_verdicts(), api.upstreams.listings(true));
     let of_daemon = checkup::of_daemon(&api.sessions.store, &api.sessions.executor).await;
-    let checks = [of_machine.await?, of_daemon, checkup::of_backends(&verdicts, &listings)];
+    let of_callers = match api.settings.bearer {
+        Some(_) => Check::new("callers", Grade::Ok, "whoever has the bearer"),
+        None => api.callers.check().await,
+    };
+    let checks = [of_machine.await?, vec![of_callers], of_daemon, checkup::of_backends(&verdicts, &listings)];
     Ok(Json(checks.into_iter().flatten().collect()))
 }

@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 pub use listener::Listener;
 
+use crate::net::{Activity, Ends, Output, Room};
 use crate::terminal::Terminals;
 use sent::SentQuestions;
 use writing::Writer;
@@ -59,12 +60,14 @@ impl Server {
 
     /// Never returns.
     pub async fn serve(self: &Arc<Self>, listener: &Listener) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-            match listener.accept().await {
-                Ok(stream) => {
-                    let (input, output) = stream.into_split();
-                    let conversation = Arc::clone(self).converse(input, output, Transport::Socket);
+        let room = Room::new(MAX_CONNECTIONS);
+        loop {
+            match listener.accept().await.and_then(|stream| Ok((Ends::of_unix(&stream)?, stream))) {
+                Ok((ends, stream)) => {
+                    let (place, (input, output)) = (room.enter().await, stream.into_split());
+                    let (output, activity) =
+                        (Output::new(output, ends, self.stalled, None), Arc::clone(&place.activity));
+                    let conversation = Arc::clone(self).converse(input, output, Transport::Socket, activity);
                     self.connections.spawn(async move {
                         conversation.await;
                         drop(place);
@@ -80,8 +83,12 @@ impl Server {
 
     /// Returns when the input has ended and its commands have run their course, or the output is closed.
     pub async fn serve_stdio(self: &Arc<Self>) {
-        let conversation =
-            Arc::clone(self).converse(tokio::io::stdin(), tokio::io::stdout(), Transport::Stdio);
+        let conversation = Arc::clone(self).converse(
+            tokio::io::stdin(),
+            tokio::io::stdout(),
+            Transport::Stdio,
+            Activity::new(),
+        );
         let _ = self.connections.spawn(conversation).await;
     }
 
@@ -98,12 +105,17 @@ impl Server {
         input: impl AsyncRead + Unpin + Send + 'static,
         output: impl AsyncWrite + Unpin + Send + 'static,
         transport: Transport,
+        activity: Arc<Activity>,
     ) {
         let (outbox, replies) = mpsc::channel(MAX_UNANSWERED);
         let sent = Arc::new(SentQuestions::new(self.terminals.events.delivered()));
-        let writer = Writer::new(&self, output, transport, Arc::clone(&sent));
+        let writer = Writer::new(&self, output, transport, Arc::clone(&sent), Arc::clone(&activity));
+        let weak_outbox = outbox.downgrade();
+        // Each command holds a place in the outbox until it is answered, and a `send` until its turn ends.
+        let is_answered =
+            move || weak_outbox.upgrade().is_some_and(|outbox| outbox.capacity() == MAX_UNANSWERED);
         // A task of its own, since the commands of a client that has gone must still be carried out.
-        let reading = tokio::spawn(reading::read_commands(Arc::clone(&self), input, outbox, sent));
-        writer.run(replies, reading).await;
+        let reading = reading::read_commands(Arc::clone(&self), input, outbox, sent, Arc::clone(&activity));
+        writer.run(replies, tokio::spawn(reading), activity.evicted(is_answered)).await;
     }
 }

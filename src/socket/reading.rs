@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::command::{self, Command, Parsed};
 use super::{SentQuestions, Server};
+use crate::net::Activity;
 use crate::terminal::{Asker, Job, Reply};
 use crate::turn::terminal::{Body, Notice};
 
@@ -22,6 +23,7 @@ pub async fn read_commands(
     input: impl AsyncRead + Unpin,
     outbox: mpsc::Sender<Reply>,
     sent: Arc<SentQuestions>,
+    activity: Arc<Activity>,
 ) -> Option<mpsc::Sender<Reply>> {
     let (mut input, mut has_spoken) = (BufReader::with_capacity(64 * 1024, input), false);
     while let Ok(Some(line)) = read_line(&mut input).await {
@@ -29,6 +31,7 @@ pub async fn read_commands(
             continue;
         }
         has_spoken = true;
+        let _under_way = activity.begin();
         let asker = Asker(outbox.clone().reserve_owned().await.ok()?);
         if is_cut(&line) {
             let error = Body::Error(format!("the line is longer than the limit of {MAX_LINE_MIB} MiB"));

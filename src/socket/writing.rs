@@ -1,18 +1,18 @@
 //! Writes a client's replies and everyone's events, each reply after the events that led to it.
 
 use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
-use tokio_io_timeout::TimeoutWriter;
 
 use super::event::{self, Event};
-use super::{SentQuestions, Server, Transport};
+use super::{MAX_CONNECTIONS, SentQuestions, Server, Transport};
+use crate::net::Activity;
 use crate::terminal::Reply;
 use crate::turn::terminal::{Body, Notice};
 
@@ -24,8 +24,10 @@ const FIRST_QUESTION_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Writer<W> {
     server: Arc<Server>,
-    output: Pin<Box<TimeoutWriter<W>>>,
+    output: W,
     transport: Transport,
+    activity: Arc<Activity>,
+    is_mid_write: bool,
     /// The last event that the client has been sent.
     cursor: u64,
     /// A reply that was taken from the outbox and not yet written.
@@ -36,15 +38,21 @@ pub struct Writer<W> {
 
 type Reading = JoinHandle<Option<mpsc::Sender<Reply>>>;
 
-impl<W: AsyncWrite + Send> Writer<W> {
-    pub fn new(server: &Arc<Server>, output: W, transport: Transport, sent: Arc<SentQuestions>) -> Self {
-        let mut output = TimeoutWriter::new(output);
-        output.set_timeout((transport == Transport::Socket).then_some(server.stalled));
+impl<W: AsyncWrite + Unpin + Send> Writer<W> {
+    pub fn new(
+        server: &Arc<Server>,
+        output: W,
+        transport: Transport,
+        sent: Arc<SentQuestions>,
+        activity: Arc<Activity>,
+    ) -> Self {
         let (cursor, connected_at) = (sent.delivered, Instant::now());
         Self {
             server: Arc::clone(server),
-            output: Box::pin(output),
+            output,
             transport,
+            activity,
+            is_mid_write: false,
             cursor,
             unsent: None,
             sent,
@@ -52,11 +60,24 @@ impl<W: AsyncWrite + Send> Writer<W> {
         }
     }
 
-    pub async fn run(mut self, mut replies: mpsc::Receiver<Reply>, reading: Reading) {
+    pub async fn run(
+        mut self,
+        mut replies: mpsc::Receiver<Reply>,
+        reading: Reading,
+        evicted: impl Future<Output = ()>,
+    ) {
         let stop_reading = reading.abort_handle();
-        let Err(error) = self.write_until_done(&mut replies, reading).await else { return };
-        if error.kind() == io::ErrorKind::TimedOut {
-            stop_reading.abort();
+        tokio::select! {
+            biased;
+            written = self.write_until_done(&mut replies, reading) => match written {
+                Ok(()) => return,
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => stop_reading.abort(),
+                Err(_) => {}
+            },
+            () = evicted => {
+                stop_reading.abort();
+                self.tell_of_eviction();
+            }
         }
         let Self { server, unsent, transport: Transport::Socket, output, .. } = self else { return };
         drop(output);
@@ -73,6 +94,15 @@ impl<W: AsyncWrite + Send> Writer<W> {
             if let Reply::After(_, notice) = reply {
                 leave(notice).await;
             }
+        }
+    }
+
+    /// Only if that needs no waiting.
+    fn tell_of_eviction(&mut self) {
+        let why = format!("this idle connection was closed to make room, since there are {MAX_CONNECTIONS}");
+        let (notice, mut line) = (Notice::general(None, Body::Error(why)), Vec::new());
+        if !self.is_mid_write && event::encode_notice(None, &notice, &mut line).is_ok() {
+            self.write(&line).now_or_never();
         }
     }
 
@@ -126,6 +156,7 @@ impl<W: AsyncWrite + Send> Writer<W> {
     }
 
     async fn reply(&mut self, reply: Reply) -> io::Result<()> {
+        let _under_way = self.activity.begin();
         let mut line = Vec::new();
         match reply {
             Reply::After(seq, notice) => {
@@ -179,7 +210,9 @@ impl<W: AsyncWrite + Send> Writer<W> {
     }
 
     async fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        self.is_mid_write = true;
         self.output.write_all(lines).await?;
+        self.is_mid_write = false;
         self.output.flush().await
     }
 }

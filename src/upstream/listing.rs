@@ -65,6 +65,10 @@ impl Lister {
         Self { upstream: Arc::new(upstream), settings, known }
     }
 
+    pub fn last_listing(&self) -> Listing {
+        self.known.get()
+    }
+
     /// A provider whose models the settings name is never asked.
     pub async fn listing(&self, client: &Client, afresh: bool) -> Listing {
         if self.upstream.models.is_none() {

@@ -68,8 +68,16 @@ impl Upstreams {
 
     /// Unless `afresh`, it makes do with what is known if a provider is slow.
     pub async fn listings(&self, afresh: bool) -> Vec<Listing> {
-        let mut listings =
-            join_all(self.providers.iter().map(|lister| lister.listing(&self.client, afresh))).await;
+        let listings = self.providers.iter().map(|lister| lister.listing(&self.client, afresh));
+        self.with_sandbox(join_all(listings).await).await
+    }
+
+    /// Asks no provider.
+    pub async fn last_listings(&self) -> Vec<Listing> {
+        self.with_sandbox(self.providers.iter().map(Lister::last_listing).collect()).await
+    }
+
+    async fn with_sandbox(&self, mut listings: Vec<Listing>) -> Vec<Listing> {
         if let Some(sandbox) = &self.sandbox {
             let profiles = self.profiles.list().await;
             listings.push(Listing::of(sandbox, profiles.into_iter().map(|profile| profile.id).collect()));

@@ -29,6 +29,15 @@ pub fn make_public_dir(dir: &Path) -> Result<()> {
     made.with_context(|| format!("cannot make {}", dir.display()))
 }
 
+/// For a secret. Its owner and its group keep what they have.
+pub fn hide_from_others(path: &Path) -> Result<()> {
+    let hidden = fs::metadata(path).and_then(|file| match file.permissions().mode() {
+        mode if mode & 0o007 == 0 => Ok(()),
+        mode => fs::set_permissions(path, Permissions::from_mode(mode & !0o007)),
+    });
+    hidden.with_context(|| format!("every user can read {}, and that cannot be changed", path.display()))
+}
+
 /// If it is there.
 pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {

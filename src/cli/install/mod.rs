@@ -1,6 +1,7 @@
 //! `cli-bridge install` and `uninstall`: set the bridge up as a systemd service, upgrade it, or remove it.
 
 mod files;
+mod installer;
 mod nix;
 mod systemctl;
 mod units;
@@ -65,6 +66,15 @@ pub fn run(options: &Options) -> Result<()> {
     let settings = Settings::load_file_alone(&Flags { sources, ..Flags::default() }, &account.home)?;
     // A service that is running must not be restarted into settings that it will refuse.
     crate::daemon::check(&settings)?;
+    if let Some(name) =
+        installer::name().filter(|name| places.scope == Scope::System && *name != account.name)
+    {
+        match installer::allow(&name, &settings_file) {
+            Ok(true) => println!("{name} is added to http.allowed_users, and so may call the bridge"),
+            Ok(false) => {}
+            Err(error) => output::note(format_args!("{error:#}")),
+        }
+    }
     let pools = settings.harnesses.into_iter().filter_map(|harness| harness.pool);
     let pool_roots = pools
         .filter(|pool| !pool.is_remote() && !pool.root_is_default)
@@ -86,6 +96,11 @@ pub fn run(options: &Options) -> Result<()> {
         account,
     };
 
+    for file in &plan.credentials {
+        if let Err(error) = files::hide_from_others(file) {
+            output::note(format_args!("{error:#}"));
+        }
+    }
     let search_path = std::env::split_paths(&plan.account.path);
     let needs = Needs::of_this_program_and(search_path.chain([plan.tmux.to_owned()]))?;
     places.roots.add(&needs)?;
@@ -197,12 +212,13 @@ fn account(options: &Options, places: &Places) -> Result<Account> {
     let entry = output_of(Command::new("getent").args(["passwd", "--", &name]));
     let entry = entry.with_context(|| format!("there is no account named {name}"))?;
     let fields = Vec::from_iter(entry.split(':'));
-    let [name, _, _, _, _, home, ..] = fields[..] else { anyhow::bail!("cannot read the account {name}") };
+    let [name, _, _, gid, _, home, ..] = fields[..] else { anyhow::bail!("cannot read the account {name}") };
     let path = match places.scope {
         Scope::User => std::env::var("PATH").context("PATH is not set")?,
         Scope::System => {
             format!("{home}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
         }
     };
-    Ok(Account { name: name.into(), home: home.into(), path })
+    let has_own_group = uzers::get_group_by_name(name).is_some_and(|group| gid.parse() == Ok(group.gid()));
+    Ok(Account { name: name.into(), home: home.into(), path, has_own_group })
 }

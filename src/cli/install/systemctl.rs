@@ -24,7 +24,7 @@ pub fn activate(scope: Scope, changed: &[String]) -> Result<()> {
     systemctl(scope, "restart", &[DAEMON])
         .with_context(|| format!("the service did not start; `{log}` says why"))?;
     if has_changed(TMUX) && !has_changed(SOCKETS[2]) {
-        println!("terminals get the new workspaces once {TMUX} is restarted, which ends those that are open");
+        println!("terminals get the new settings once {TMUX} is restarted, which ends those that are open");
     }
     Ok(())
 }

@@ -34,6 +34,8 @@ pub struct Account {
     pub home: PathBuf,
     /// Where its CLIs are looked for.
     pub path: String,
+    /// Otherwise its primary group may be everyone's, as `users` is.
+    pub has_own_group: bool,
 }
 
 pub struct Plan<'a> {
@@ -103,6 +105,9 @@ impl Plan<'_> {
         lines.extend(
             self.workspaces.iter().map(|dir| format!("BindPaths={}", quote(format!("-{}", dir.display())))),
         );
+        if name != DAEMON && !self.account.has_own_group {
+            lines.push("UMask=0027".into());
+        }
         if name == DAEMON {
             let (binary, settings) = (quote(self.binary.display()), quote(self.settings_file.display()));
             lines.extend(["ExecStart=".into(), format!("ExecStart={binary} serve --config {settings}")]);
@@ -130,6 +135,10 @@ impl Plan<'_> {
             lines.extend(
                 [String::new()].iter().chain(&addresses).map(|address| format!("ListenStream={address}")),
             );
+        }
+        if name == SOCKETS[0] && self.scope == Scope::User {
+            // Inside the daemon's user namespace, all other accounts look alike. Through this socket they do not.
+            lines.push("ListenNetlink=inet-diag".into());
         }
         lines
     }

@@ -16,7 +16,7 @@ fn doctor_sees_as_the_daemon_does_and_gives_each_fix() {
     let state = bridge.setup.state("");
     let report = run(&Setup::new(""), &["doctor", "--state-dir", state.to_str().unwrap()]);
     let table = report.fails(1, "failed: work");
-    for sound in ["daemon", "settings", "store", "tmux", "workers", "claude", "sh"] {
+    for sound in ["daemon", "settings", "callers", "store", "tmux", "workers", "claude", "sh"] {
         row(table, &format!("ok {sound} "));
     }
     assert!(row(table, "FAILED work").contains("login"), "{table}");

@@ -70,7 +70,8 @@ fn command_of(system: &Value, harness: &str) -> Option<String> {
 fn enabling_it_is_enough_and_a_switch_restarts_only_the_daemon() {
     let Some(nix) = Nix::find() else { return };
     let system = nix.system("", "");
-    assert!(system["warnings"][0].as_str().unwrap().contains("every user of this machine can run commands"));
+    assert_eq!(system["warnings"], json!([]));
+    assert_eq!(system["settings"]["http"]["allowed_users"], json!(["@wheel"]));
     assert!(check_config(&system).unwrap().contains("claude, claude-tui, claudish, codex"));
     assert_eq!(system["users"], json!(["cli-bridge", "me"]));
     assert_holds(&system, "cli-bridge.service", &["X-StopIfChanged=false"]);
@@ -88,6 +89,7 @@ fn each_option_reaches_its_unit_or_the_settings() {
         bearerFile = "/run/secrets/bearer"; environmentFile = "/run/secrets/env";
         providerKeyFiles.OPENAI_API_KEY = "/run/secrets/openai";
         workspaces = [ "/srv/a 100%" ]; workerMemoryMax = "4G"; settings.admission.max_active = 2;
+        settings.http.allowed_users = [ "you" ];
         harnesses.claude = { package = pkgs.claude-code; permissions = "read-only"; environmentFile = "/run/secrets/c"; };
         harnesses.oc = { package = pkgs.opencode; kind = "acp"; args = [ "acp" ]; environment.Mixed = "x"; };
         harnesses.echo.enable = false;"#;
@@ -103,6 +105,7 @@ fn each_option_reaches_its_unit_or_the_settings() {
     );
     assert_eq!(system["networking"]["firewall"]["allowedTCPPorts"], json!([3344]));
     assert_eq!(system["users"], json!(["me"]));
+    assert_eq!(system["settings"]["http"]["allowed_users"], json!(["you"]));
 
     let terminal =
         "ListenStream=\nListenStream=/run/t.sock\nSocketGroup=users\nSocketMode=0660\nSocketUser=me\n";

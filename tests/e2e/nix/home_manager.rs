@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::invocation;
 use crate::support::{AS_ME, Client, HELD_TEXT, NixGuest, nix_example};
+use crate::systemd::callers::{add_accounts, admitted};
 
 #[test]
 fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
@@ -48,4 +49,16 @@ fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
 
     guest.run(&format!("{systemctl} start cli-bridge-backup"));
     assert_eq!(guest.run("cd /home/me/.local/share/cli-bridge/backups; stat -c %a . bridge-*"), "700\n600");
+}
+
+#[test]
+fn with_no_bearer_it_tells_accounts_apart() {
+    let Some(guest) = NixGuest::boot() else { return };
+    add_accounts(&guest);
+    guest.run("chown -R me /etc/secrets");
+    guest.start_user_manager();
+    guest.switch_home(&[
+        r#"services.cli-bridge = { enable = true; settings.http.allowed_users = [ "ann" ]; };"#,
+    ]);
+    assert_eq!(admitted(&guest, ""), ["root", "me", "ann"]);
 }

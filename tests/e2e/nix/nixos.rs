@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::invocation;
 use crate::support::{Engine, HELD_TEXT, NixGuest, Release, nix_example, own_port};
+use crate::systemd::callers::{add_accounts, admitted};
 use crate::systemd::jobs;
 
 const BEARER: &str = r#"services.cli-bridge.bearerFile = "/etc/secrets/bearer";"#;
@@ -80,6 +81,15 @@ fn a_switch_after_a_full_stop_still_changes_the_account_and_the_address() {
         guest.run("find /proc -maxdepth 1 -user cli-bridge; stat -c %U /run/cli-bridge/worker.sock"),
         "me"
     );
+}
+
+#[test]
+fn wheel_and_the_sockets_group_may_call() {
+    let Some(guest) = NixGuest::boot() else { return };
+    add_accounts(&guest);
+    guest.run("printf 'g wheel\nm ann wheel' | systemd-sysusers -");
+    guest.switch(&[r#"services.cli-bridge = { enable = true; socket.group = "team"; };"#]);
+    assert_eq!(admitted(&guest, ""), ["root", "ann", "bob"]);
 }
 
 /// The least that `nix-shell -p` needs of a nixpkgs, and a shell for `nix develop`.

@@ -1,5 +1,6 @@
 //! The shipped units, installed by `cli-bridge install` under a real systemd.
 
+pub mod callers;
 mod debugging;
 mod failed_starts;
 mod finding;
