@@ -2,6 +2,10 @@
 ALTER TABLE sessions ADD COLUMN access TEXT NOT NULL DEFAULT '{}';
 ALTER TABLE sessions ADD COLUMN is_plain_chat INTEGER NOT NULL DEFAULT 0;
 
+-- The same with the cwd and the profile, for the responses that follow this one. It is a list of one item.
+ALTER TABLE responses ADD COLUMN options BLOB REFERENCES response_items (key);
+CREATE INDEX responses_by_options ON responses (options);
+
 -- These decide whether matching text is enough to continue an implicit session.
 ALTER TABLE sessions ADD COLUMN holds_more INTEGER NOT NULL DEFAULT 0;  -- than its client has, such as a tool's output
 ALTER TABLE sessions ADD COLUMN has_called INTEGER NOT NULL DEFAULT 0;  -- a function, by an id that only its client knows

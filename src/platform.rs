@@ -86,7 +86,8 @@ impl Platform {
             // Home Manager cannot set an engine up.
             (_, Software::Engine(_)) => "install it".into(),
             (_, Software::Tmux) => format!("add `pkgs.tmux` to `{}`", option("extraPackages")),
-            (_, Software::OpenScad | Software::Display | Software::Bubblewrap) => {
+            (_, Software::Bubblewrap) => format!("add `pkgs.bubblewrap` to `{}`", option("extraPackages")),
+            (_, Software::OpenScad | Software::Display) => {
                 format!("set `{} = true;`", option("cad.enable"))
             }
         }

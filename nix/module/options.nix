@@ -120,7 +120,7 @@ in
       '';
     };
 
-    cad.enable = mkEnableOption "`POST /cad/render`, with OpenSCAD, bubblewrap and Xvfb";
+    cad.enable = mkEnableOption "`POST /cad/render`, with OpenSCAD and Xvfb";
 
     workspaces = mkOption {
       type = types.listOf types.path;

@@ -25,8 +25,8 @@ rec {
 
   agentPackages = lib.remove null (lib.mapAttrsToList (_: harness: if isPooled harness then null else harness.package) harnesses)
     ++ cfg.extraPackages;
-  basePackages = with pkgs; [ bashInteractive coreutils git openssh ]
-    ++ lib.optionals cfg.cad.enable [ bubblewrap openscad xvfb-run ];
+  basePackages = with pkgs; [ bashInteractive bubblewrap coreutils git openssh ]
+    ++ lib.optionals cfg.cad.enable [ openscad xvfb-run ];
 
   exposed = lib.filter (address: !lib.any (start: lib.hasPrefix start address) [ "/" "127." "[::1]:" ]) cfg.listen;
 

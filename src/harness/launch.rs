@@ -51,6 +51,8 @@ pub struct Startup {
     pub env: Env,
     /// Where the process starts, in place of the launch's directory.
     pub cwd: Option<&'static Path>,
+    /// Files that it would read, and must not. They are hidden where the place can do that, so its driver has to check.
+    pub hidden_files: Vec<PathBuf>,
     /// To be written first.
     pub files: Vec<(PathBuf, String)>,
     /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
@@ -90,6 +92,7 @@ impl Startup {
             args: args.iter().map(ToString::to_string).collect(),
             env: Env::new(),
             cwd: None,
+            hidden_files: Vec::new(),
             files: Vec::new(),
             is_in_terminal: false,
             driver: Box::new(driver),

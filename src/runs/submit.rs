@@ -232,13 +232,16 @@ impl Runs {
         mut head: RunHead,
         harness: &Arc<Harness>,
         request: Request,
-        response: Option<KeptResponse>,
+        mut response: Option<KeptResponse>,
         entrance: Option<Entrance>,
         mut room: Option<Room>,
     ) -> Result<(Course, Stage), Failure> {
         // Even a run that must wait is planned now, so that a bad `cwd` is refused before anything is bound.
         let mut plan = self.sessions.plan(&head, harness, &request).await?;
-        head.mode = Some(plan.mode);
+        head.mode = Some(plan.options.access.mode.unwrap_or_default());
+        if let Some(response) = &mut response {
+            response.input.options = plan.options.clone();
+        }
         // An agent's work is worth having even if nobody waits for it.
         if head.on_disconnect == OnDisconnect::CancelUnlessReattached && !plan.job.launch.is_plain_chat {
             head.on_disconnect = OnDisconnect::Continue;

@@ -12,7 +12,7 @@ use crate::executor::pool::{SCRATCH_DIR, Seat};
 use crate::executor::{self, Executor, Worker};
 use crate::harness::{Catalog, Harness, Toolbox};
 use crate::store::{self, Conversation, Dispatch, Exchange, RunHead, Session, SessionUse, Store};
-use crate::turn::{Failure, Links, Message, Mode, Part, Permissions, Profile, Request, Turn, now};
+use crate::turn::{Failure, Links, Message, Part, Permissions, Profile, Request, SessionOptions, Turn, now};
 use crate::worker::link::Job;
 
 pub struct Sessions {
@@ -31,7 +31,7 @@ pub struct Plan {
     pub job: Box<Job>,
     /// It needs a new scratch directory on the host, and any will do.
     pub can_move: bool,
-    pub mode: Mode,
+    pub options: SessionOptions,
     workspace: String,
     session: Option<SessionUse>,
 }
@@ -50,6 +50,7 @@ impl Plan {
             worker: worker.name(),
             slot: seat.map(Seat::number),
             workspace: self.workspace.clone(),
+            options: self.options.clone(),
             session: self.session.clone(),
         }
     }
@@ -81,14 +82,18 @@ impl Sessions {
         let is_implicit = head.implicit_session.is_some();
 
         // Clients that send only the new message do not repeat these either.
-        let cwd = request.cwd.clone().or_else(|| session?.cwd.clone());
         let named = session.filter(|_| !is_implicit);
         let system = request.system.clone().or_else(|| named?.system.clone());
-        let access = request.access.after(named.map(|session| session.access).unwrap_or_default());
-        let profile = request.profile.clone().or_else(|| session?.profile.clone());
+        let asked = SessionOptions {
+            access: request.access,
+            cwd: request.cwd.clone(),
+            profile: request.profile.clone(),
+        };
+        let options = asked.after(named.map(|session| session.options.clone()).unwrap_or_default());
+        let SessionOptions { access, cwd, profile } = &options;
         let whole_system = with_preamble(system.as_deref(), profile.as_ref());
         let has_same_system = |session: &Session| {
-            with_preamble(session.system.as_deref(), session.profile.as_ref()) == whole_system
+            with_preamble(session.system.as_deref(), session.options.profile.as_ref()) == whole_system
         };
         let system_seen = session.is_some_and(|session| session.system_seen && has_same_system(session));
 
@@ -113,7 +118,7 @@ impl Sessions {
         let (description, is_plain_chat) = (harness.description, launch.is_plain_chat);
         // An agent's session holds the operator's files and the CLI's prompt, which a plain chat must not see.
         let can_resume = |session: &&Session| {
-            (session.cwd == cwd || description.resumes_elsewhere)
+            (session.options.cwd == *cwd || description.resumes_elsewhere)
                 && session.is_plain_chat == is_plain_chat
                 && (!is_plain_chat || has_same_system(session) || description.replaces_system_prompt)
         };
@@ -165,17 +170,13 @@ impl Sessions {
             conversation,
             is_implicit,
             cli_session: resume,
-            cwd,
             system,
-            profile,
-            access,
             is_plain_chat,
             system_seen,
             model,
             at: now(),
         };
-        let mode = access.mode.unwrap_or_default();
-        Ok(Plan { job: Box::new(job), can_move, mode, workspace, session: conversation.map(used) })
+        Ok(Plan { job: Box::new(job), can_move, options, workspace, session: conversation.map(used) })
     }
 
     /// What a turn adds to its session. `answer` is `None` if the model never answered.

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::json::Json;
 use super::threads::Durability::Synced;
 use super::{Conversation, Result, RunNum, Store, response_items, retention};
-use crate::turn::{Message, Timestamp};
+use crate::turn::{Message, SessionOptions, Timestamp};
 
 pub struct KeptResponse {
     /// The fields that a response repeats.
@@ -19,6 +19,7 @@ pub struct KeptResponse {
 pub struct ResponseInput {
     pub system: Vec<String>,
     pub messages: Vec<Message>,
+    pub options: SessionOptions,
 }
 
 impl Store {
@@ -31,12 +32,13 @@ impl Store {
     }
 
     pub async fn response_input(&self, run: RunNum) -> Result<Option<ResponseInput>> {
-        let sql = "SELECT system, messages FROM responses WHERE run = ?";
+        let sql = "SELECT system, messages, options FROM responses WHERE run = ?";
         self.read(move |connection| {
             let input = |row: &rusqlite::Row<'_>| {
                 Ok(ResponseInput {
                     system: response_items::read(connection, row.get(0)?)?,
                     messages: response_items::read(connection, row.get(1)?)?,
+                    options: response_items::read(connection, row.get(2)?)?.pop().unwrap_or_default(),
                 })
             };
             connection.query_row(sql, [run], input).optional()
@@ -60,17 +62,33 @@ impl Store {
 pub(super) fn keep(connection: &Connection, run: RunNum, kept: &KeptResponse) -> rusqlite::Result<()> {
     let system = response_items::insert(connection, &kept.input.system)?;
     let messages = response_items::insert(connection, &kept.input.messages)?;
+    let options = response_items::insert(connection, &[&kept.input.options])?;
     connection
-        .prepare_cached("INSERT INTO responses (run, settings, system, messages) VALUES (?, ?, ?, ?)")?
-        .execute(params![run, Json(&kept.settings), system, messages])
+        .prepare_cached(
+            "INSERT INTO responses (run, settings, system, messages, options) VALUES (?, ?, ?, ?, ?)",
+        )?
+        .execute(params![run, Json(&kept.settings), system, messages, options])
         .map(drop)
+}
+
+/// Does nothing for a run that is no stored response.
+pub(super) fn set_options(
+    connection: &Connection,
+    run: RunNum,
+    options: &SessionOptions,
+) -> rusqlite::Result<()> {
+    let sql = "SELECT options FROM responses WHERE run = ?";
+    let Some(old) = connection.query_row(sql, [run], |row| row.get(0)).optional()? else { return Ok(()) };
+    let new = response_items::insert(connection, &[options])?;
+    connection.execute("UPDATE responses SET options = ? WHERE run = ?", params![new, run])?;
+    response_items::delete_unused(connection, old)
 }
 
 /// Its messages stay for as long as a later response has them too.
 pub(super) fn delete(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
     let lists = connection
-        .prepare_cached("DELETE FROM responses WHERE run = ? RETURNING system, messages")?
-        .query_row([run], |row| Ok([row.get(0)?, row.get(1)?]))
+        .prepare_cached("DELETE FROM responses WHERE run = ? RETURNING system, messages, options")?
+        .query_row([run], |row| Ok([row.get(0)?, row.get(1)?, row.get(2)?]))
         .optional()?;
     lists.into_iter().flatten().try_for_each(|list| response_items::delete_unused(connection, list))
 }

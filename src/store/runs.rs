@@ -10,7 +10,7 @@ use super::{
     Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
     responses, retention, sessions, usage,
 };
-use crate::turn::{Mode, Outcome, Request, Route, Status, Timestamp, clock};
+use crate::turn::{Mode, Outcome, Request, Route, SessionOptions, Status, Timestamp, clock};
 
 /// Rises with each run accepted.
 pub type RunNum = i64;
@@ -84,6 +84,7 @@ pub struct Dispatch {
     pub worker: String,
     pub slot: Option<usize>,
     pub workspace: String,
+    pub options: SessionOptions,
     pub session: Option<SessionUse>,
 }
 
@@ -179,7 +180,12 @@ impl Store {
     }
 
     pub async fn dispatch(&self, run: RunNum, dispatch: Dispatch) -> Result<()> {
-        self.write(Synced, move |connection| record_dispatch(connection, run, &dispatch)).await
+        self.write(Synced, move |connection| {
+            // The turns that it waited behind may have changed them.
+            responses::set_options(connection, run, &dispatch.options)?;
+            record_dispatch(connection, run, &dispatch)
+        })
+        .await
     }
 
     /// `false` if the run has ended or was already being cancelled.

@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use super::json::Json;
 use super::threads::Durability::Synced;
 use super::{Dispatch, Result, RunNum, Store};
-use crate::turn::{Access, Message, Profile, Timestamp, clock, new_key};
+use crate::turn::{Message, SessionOptions, Timestamp, clock, new_key};
 
 /// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
 const KEPT_MESSAGES: usize = 200;
@@ -24,10 +24,8 @@ pub struct Session {
     pub worker: String,
     pub slot: Option<usize>,
     pub workspace: String,
-    pub cwd: Option<String>,
+    pub options: SessionOptions,
     pub system: Option<String>,
-    pub profile: Option<Profile>,
-    pub access: Access,
     pub is_plain_chat: bool,
     pub system_seen: bool,
     pub model: String,
@@ -43,10 +41,7 @@ pub struct SessionUse {
     pub is_implicit: bool,
     /// `None` gives up the CLI's session, if there was one.
     pub cli_session: Option<String>,
-    pub cwd: Option<String>,
     pub system: Option<String>,
-    pub profile: Option<Profile>,
-    pub access: Access,
     pub is_plain_chat: bool,
     pub system_seen: bool,
     pub model: String,
@@ -170,7 +165,8 @@ pub(super) fn record_use(
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
     let Conversation { harness, name } = &used.conversation;
-    let profile = used.profile.as_ref().map(Json);
+    let SessionOptions { access, cwd, profile } = &dispatch.options;
+    let profile = profile.as_ref().map(Json);
     connection
         .prepare_cached(
             "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit, idle_since, access, is_plain_chat)
@@ -182,9 +178,9 @@ pub(super) fn record_use(
         )?
         .query_row(
             params![
-                name, harness, dispatch.worker, dispatch.workspace, used.cwd, used.system, used.system_seen, used.model,
+                name, harness, dispatch.worker, dispatch.workspace, cwd, used.system, used.system_seen, used.model,
                 used.at, profile, used.cli_session, dispatch.slot, used.is_implicit, clock::steady(used.at),
-                Json(used.access), used.is_plain_chat,
+                Json(access), used.is_plain_chat,
             ],
             |row| row.get(0),
         )
@@ -265,10 +261,12 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         worker: row.get("worker")?,
         slot: row.get("slot")?,
         workspace: row.get("workspace")?,
-        cwd: row.get("cwd")?,
+        options: SessionOptions {
+            access: row.get::<_, Json<_>>("access")?.0,
+            cwd: row.get("cwd")?,
+            profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
+        },
         system: row.get("system")?,
-        profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
-        access: row.get::<_, Json<_>>("access")?.0,
         is_plain_chat: row.get("is_plain_chat")?,
         system_seen: row.get("system_seen")?,
         model: row.get("model")?,

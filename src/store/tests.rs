@@ -49,18 +49,20 @@ impl Scratch {
         let session = SessionUse {
             conversation: conversation(),
             is_implicit: false,
-            cwd: None,
             system: None,
             cli_session: None,
-            profile: None,
-            access: Default::default(),
             is_plain_chat: false,
             system_seen: false,
             model: "m".into(),
             at: 0,
         };
-        let dispatch =
-            Dispatch { worker: "w".into(), slot: None, workspace: "x".into(), session: Some(session) };
+        let dispatch = Dispatch {
+            worker: "w".into(),
+            slot: None,
+            workspace: "x".into(),
+            options: Default::default(),
+            session: Some(session),
+        };
         self.claim(head, Arc::new(Request::default()), None, Some(dispatch)).await
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Permissions;
+use super::{Permissions, Profile};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -26,6 +26,25 @@ pub struct Access {
     pub implies_model: bool,
 }
 
+/// What holds for a conversation's later turns, until a request names something else.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SessionOptions {
+    pub access: Access,
+    pub cwd: Option<String>,
+    pub profile: Option<Profile>,
+}
+
+impl SessionOptions {
+    /// What holds once this request has followed the `earlier` ones of its conversation.
+    pub fn after(self, earlier: Self) -> Self {
+        Self {
+            access: self.access.after(earlier.access),
+            cwd: self.cwd.or(earlier.cwd),
+            profile: self.profile.or(earlier.profile),
+        }
+    }
+}
+
 impl Mode {
     pub fn as_str(self) -> &'static str {
         match self {
@@ -37,8 +56,7 @@ impl Mode {
 }
 
 impl Access {
-    /// What holds once this request has followed the `earlier` ones of its conversation.
-    pub fn after(self, earlier: Self) -> Self {
+    fn after(self, earlier: Self) -> Self {
         Self {
             mode: self.mode.or(earlier.mode),
             builtin_tools: self.builtin_tools.or(earlier.builtin_tools),

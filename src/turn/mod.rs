@@ -22,7 +22,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use access::{Access, Mode};
+pub use access::{Access, Mode, SessionOptions};
 pub use clock::{Timestamp, now};
 pub use cutoff::{Cutoff, Cutter};
 pub use event::Event;

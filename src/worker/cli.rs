@@ -27,6 +27,8 @@ pub struct Cli {
     /// Set from an early start until its first turn.
     pub waiting: Option<Waiting>,
     launch: Launch,
+    /// With whatever hides files from it.
+    command: Vec<String>,
     env: Env,
     lines: Lines,
 }
@@ -50,10 +52,10 @@ impl Cli {
         place.prepare(launch, make_cwd, &startup.files)?;
 
         let env = startup.whole_env(launch);
+        let command = [place.hide(&startup.hidden_files, &env), launch.command.clone()].concat();
         let terminal =
             [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
-        let words =
-            [if startup.is_in_terminal { terminal } else { launch.command.clone() }, startup.args].concat();
+        let words = [if startup.is_in_terminal { terminal } else { command.clone() }, startup.args].concat();
         let child = Child::spawn(serial, place, &words, &env, startup.cwd.unwrap_or(&launch.cwd), inputs);
         Ok(Self {
             child: child.map_err(|error| cannot_start(launch, &error))?,
@@ -63,6 +65,7 @@ impl Cli {
             installation: Stamp::default(),
             waiting: None,
             launch: launch.clone(),
+            command,
             env,
             lines: Lines::default(),
         })
@@ -78,7 +81,7 @@ impl Cli {
     ) -> Result<(), Failure> {
         self.child.stop();
         self.lines = Lines::default();
-        let words = [&self.launch.command, args].concat();
+        let words = [&self.command, args].concat();
         self.child = Child::spawn(serial, place, &words, &self.env, &self.launch.cwd, inputs)
             .map_err(|error| cannot_start(&self.launch, &error))?;
         Ok(())

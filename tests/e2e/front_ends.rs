@@ -66,7 +66,7 @@ fn tools_can_be_shown_as_reasoning() {
     let settings = "[harnesses.shown]\nkind = 'claude'\ntools_as_reasoning = true";
     let Some(bridge) = model.behind_claude(Setup::new(settings)).map(Setup::start) else { return };
     let reasoning = |harness| {
-        bridge.chat(harness, "@@shell seq 500").send().body["choices"][0]["message"]["reasoning_content"]
+        bridge.chat(harness, "@@shell seq 500").session("s").send().body["choices"][0]["message"]["reasoning_content"]
             .take()
     };
     assert_eq!(reasoning("claude"), Value::Null);
@@ -81,17 +81,15 @@ fn tools_can_be_shown_as_reasoning() {
 
 /// The requests are written from descriptions of Open WebUI's, not recorded from it.
 #[test]
-fn the_documented_chat_alias_takes_a_chat_a_title_a_stop_and_a_regeneration() {
+fn a_chat_app_gets_a_chat_a_title_a_stop_and_a_regeneration() {
     let Some(model) = Model::start() else { return };
-    let manual = include_str!("../../docs/clients.md");
-    let alias = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
-    let Some(bridge) = model.behind_claude(Setup::new(alias)).map(Setup::start) else { return };
+    let Some(bridge) = model.behind_claude(Setup::new("[runs]\nreattach_ms = 50")).map(Setup::start) else { return };
     let chat = |texts: &[&str]| {
         let roles = ["user", "assistant"].iter().cycle();
         let messages = roles.zip(texts).map(|(role, text)| json!({ "role": role, "content": text }));
-        bridge.chat("chat/sonnet", "").with("messages", Vec::from_iter(messages))
+        bridge.chat("claude/sonnet", "").with("messages", Vec::from_iter(messages))
     };
-    assert!(bridge.get("/v1/models").text.contains("chat/sonnet"));
+    assert!(bridge.get("/v1/models").text.contains("claude/sonnet"));
     assert_eq!(text_of(&chat(&["MARK-first"]).stream().rest()), "ok");
     assert_eq!(model.last_tools(), [""; 0]);
     let title =

@@ -4,7 +4,7 @@ use std::thread;
 
 use serde_json::json;
 
-use crate::support::{Bridge, Dialogue, Model, Setup, eventually};
+use crate::support::{Bridge, Dialogue, Model, Setup, eventually, function};
 
 fn start(settings: &str) -> Option<(Model, Bridge)> {
     let model = Model::start()?;
@@ -14,20 +14,56 @@ fn start(settings: &str) -> Option<(Model, Bridge)> {
 
 #[test]
 fn another_system_prompt_or_encoding_still_matches_after_a_reboot() {
-    let Some((model, mut bridge)) = start("") else { return };
+    let Some((_model, mut bridge)) = start("") else { return };
     let mut chat = Dialogue(vec![json!({ "role": "system", "content": "MARK-monday" })]);
-    chat.say("@@shell echo MARK-$(echo seen) >kept; echo done").send(bridge.chat("claude", ""));
+    chat.say("MARK-asked").send(bridge.chat("claude", ""));
     bridge.power_off();
     bridge.restart();
     chat.0[0]["content"] = "MARK-tuesday".into();
     for message in &mut chat.0[1..] {
         message["content"] = json!([{ "type": "text", "text": message["content"] }]);
     }
-    let reply = chat.say("@@shell cat kept").send(bridge.chat("claude/opus", ""));
-    assert_eq!((reply.answer(), reply.resumed()), ("result: MARK-seen", true));
-    let system = model.last_request()["system"].to_string();
-    assert!(system.contains("MARK-tuesday") && !system.contains("MARK-monday"));
+    let reply = chat.say("@@recall").send(bridge.chat("claude/opus", ""));
+    assert_eq!((reply.answer(), reply.resumed()), ("recall: MARK-asked MARK-tuesday", true));
     assert_eq!(bridge.get("/v1/sessions").body["data"], json!([]));
+}
+
+#[test]
+fn matching_text_gives_nobody_what_a_session_holds_besides() {
+    let Some((model, bridge)) = start("") else { return };
+    let agent = || bridge.chat("claude", "").with("builtin_tools", true);
+    let mut chat = Dialogue::default();
+    chat.say("@@shell touch kept").send(agent());
+    let other = chat.say("@@shell echo found $(ls)").send(agent());
+    assert_eq!((other.answer().trim(), other.resumed()), ("result: found", false));
+
+    // Reasoning may quote the system prompt, so it ties a session to that.
+    let thought = |first: &str, second: &str| {
+        let mut chat = Dialogue(vec![json!({ "role": "system", "content": first })]);
+        chat.say(&format!("{second} @@think")).send(bridge.chat("claude", ""));
+        chat.0[0]["content"] = second.into();
+        chat.say("more").send(bridge.chat("claude", "")).resumed()
+    };
+    assert_eq!([thought("a", "a"), thought("a", "b")], [true, false]);
+
+    // An agent's session has the user's own files.
+    bridge.setup.write(".claude/CLAUDE.md", "MARK-memory");
+    let mut chat = Dialogue::default();
+    chat.say("hello").send(agent());
+    assert!(model.has_seen("MARK-memory"));
+    assert_eq!(chat.say("@@recall").send(bridge.chat("claude", "")).answer().trim(), "recall:");
+}
+
+#[test]
+fn a_calls_id_shows_whose_session_it_is() {
+    let Some((_model, bridge)) = start("") else { return };
+    let agent = || bridge.chat("claude", "").with("builtin_tools", true).with("tools", json!([function("f")]));
+    let mut chat = Dialogue::default();
+    chat.say("@@tool f {}").send(agent()).calls();
+    chat.carry_out(|_, _| "done".into()).send(agent()).answer();
+    chat.say("@@shell touch kept").send(agent()).answer();
+    let next = chat.say("@@shell ls").send(agent());
+    assert_eq!((next.answer(), next.resumed()), ("result: kept", true));
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod messages;
 mod monitoring;
 mod nix;
 mod openapi;
+mod plain_chat;
 mod pools;
 mod profiles;
 mod recovery;

@@ -1,7 +1,5 @@
 //! Claude Code with another model behind it, through the proxy that `claudish serve` runs.
 
-use serde_json::json;
-
 use super::{PROBE_ARGS, probe_input, read_models};
 use crate::config::Env;
 use crate::harness::{Description, Findings, Images, Needs, Probe, Start, Startup, Supports};
@@ -41,11 +39,5 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let route = [("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_API_KEY", "claudish")];
     let route = route.into_iter().chain(OTHER_ROUTES.map(|name| (name, "")));
     let route = Env::from_iter(route.map(|(name, value)| (name.to_owned(), value.to_owned())));
-
-    let mut startup = super::startup(start)?;
-    // The `env` in the user's settings beats the environment, and this beats that.
-    let settings = startup.add_file(start, "settings.json", json!({ "env": route }));
-    startup.args.push(format!("--settings={settings}"));
-    startup.env.extend(route);
-    Ok(startup)
+    Ok(super::startup_with(start, route))
 }

@@ -20,6 +20,7 @@ const END_OF_PROMPT: &str = "[end of message]";
 
 pub struct Claude {
     tools: Toolbox,
+    is_plain_chat: bool,
     /// It acts on a `/command` or an `@file` whatever it is told.
     interprets_prompts: bool,
     cuts_descriptions: bool,
@@ -147,6 +148,7 @@ impl Claude {
     ) -> Self {
         Self {
             tools: launch.tools.clone(),
+            is_plain_chat: launch.is_plain_chat,
             interprets_prompts: launch.is_before(super::COMPOSED_PROMPTS),
             cuts_descriptions: launch.is_before(super::LONG_DESCRIPTIONS),
             mcp_servers,
@@ -169,7 +171,11 @@ impl Claude {
                 let descriptions =
                     functions::long_descriptions(&self.tools.functions).filter(|_| self.cuts_descriptions);
                 let system = Vec::from_iter(self.system.clone().into_iter().chain(descriptions)).join("\n\n");
-                request.extend((!system.is_empty()).then(|| ("appendSystemPrompt".into(), system.into())));
+                let system = Some(system).filter(|system| !system.is_empty());
+                request.extend(match self.is_plain_chat {
+                    true => Some(("systemPrompt".into(), Vec::from_iter(system).into())),
+                    false => system.map(|system| ("appendSystemPrompt".into(), system.into())),
+                });
                 request.extend(self.format.as_ref().map(|_| ("jsonSchema".into(), schema_slot())));
                 request.extend(
                     self.tools.has_functions().then(|| ("sdkMcpServers".into(), json!([FUNCTION_SERVER]))),

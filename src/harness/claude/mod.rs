@@ -4,8 +4,11 @@ pub(super) mod claudish;
 mod driver;
 mod functions;
 pub(super) mod output;
+pub(super) mod plain_chat;
 #[cfg(test)]
 mod tests;
+
+use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -19,6 +22,7 @@ use super::{
     Description, Findings, Install, Launch, Login, Next, Probe, Program, Start, Startup, Supports,
     Transcripts, Version,
 };
+use crate::config::Env;
 use crate::turn::{Effort, Endpoint, Failure, Format, McpServer, Turn};
 
 pub const DESCRIPTION: Description = Description {
@@ -97,6 +101,11 @@ const DEFAULT_ENV: &[(&str, &str)] = &[
 ];
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
+    Ok(startup_with(start, Env::new()))
+}
+
+/// `fixed` are variables that the user's settings must not change.
+fn startup_with(start: &Start<'_>, mut fixed: Env) -> Startup {
     let Start { launch, resume, turn, .. } = *start;
     let mut shield = Shield::default();
     let servers =
@@ -117,7 +126,24 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
     startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));
     startup.args.extend(resume.map(|id| format!("--resume={id}")));
-    Ok(startup)
+
+    let mut settings = Map::new();
+    if launch.is_plain_chat {
+        settings = plain_chat::settings();
+        settings.insert("disableAllHooks".into(), true.into());
+        fixed.extend(plain_chat::env());
+        startup.args.push(plain_chat::ARG.into());
+        // Some versions tell the model their directory whatever is switched off.
+        startup.cwd = Some(Path::new("/"));
+    }
+    if !fixed.is_empty() {
+        // The `env` in the user's settings beats the environment, and this beats that.
+        settings.insert("env".into(), json!(fixed));
+        let file = startup.add_file(start, "settings.json", Value::from(settings));
+        startup.args.push(format!("--settings={file}"));
+        startup.env.extend(fixed);
+    }
+    startup
 }
 
 /// For a turn that nobody attends, in a terminal or not.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
 use super::rules::{Layer, Listing, is_unlistable};
-use super::{ARGS, functions, initialize_params, since, thread};
+use super::{ARGS, functions, initialize_params, plain_chat, since, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope, Response};
@@ -25,6 +25,7 @@ pub struct Codex {
     resume: Option<String>,
     /// The MCP servers in the settings of the user or the project.
     own_servers: BTreeSet<String>,
+    skills: plain_chat::Skills,
     restarts: u8,
     thread: Option<String>,
     calls: Calls<Call>,
@@ -36,6 +37,7 @@ pub struct Codex {
 enum Call {
     Initialize,
     ReadAccount,
+    ListSkills,
     ReadSettings,
     /// With the directories that have yet to be seen, this one last.
     ListRules(Vec<PathBuf>),
@@ -141,6 +143,7 @@ impl Codex {
             private_dir: start.dir.to_owned(),
             resume: start.resume.map(String::from),
             own_servers: BTreeSet::new(),
+            skills: plain_chat::Skills::default(),
             restarts: 0,
             thread: None,
             calls: Calls::default(),
@@ -167,9 +170,14 @@ impl Codex {
                 return Err(Step::failed(FailureKind::NotLoggedIn, "it has no account"));
             }
             Call::ReadAccount if self.launch.tools == Default::default() => self.open(steps),
-            Call::ReadAccount => {
-                let params = json!({ "cwd": self.launch.cwd.to_string_lossy(), "includeLayers": self.could_leave_sandbox() });
-                steps.push(Step::call(&mut self.calls, Call::ReadSettings, "config/read", params));
+            Call::ReadAccount if self.launch.is_plain_chat => {
+                let params = json!({ "cwds": [self.launch.cwd.to_string_lossy()] });
+                steps.push(Step::call(&mut self.calls, Call::ListSkills, "skills/list", params));
+            }
+            Call::ReadAccount => self.read_settings(steps),
+            Call::ListSkills => {
+                self.skills = part(result).ok_or(unreadable("skills"))?;
+                self.read_settings(steps);
             }
             Call::ReadSettings => {
                 let Settings { config, layers } = part(result).ok_or(unreadable("settings"))?;
@@ -194,7 +202,11 @@ impl Codex {
                 self.open_if_without_rules(dirs, steps);
             }
             Call::Open => {
-                self.thread = Some(part::<Opened>(result).ok_or(unreadable("thread"))?.thread.id);
+                let Opened { thread, instruction_sources } = part(result).ok_or(unreadable("thread"))?;
+                if let Some(file) = instruction_sources.first().filter(|_| self.launch.is_plain_chat) {
+                    return Err(plain_chat::refusal(file));
+                }
+                self.thread = Some(thread.id);
                 self.send_turn(steps);
             }
             Call::AddSystem => self.send_turn(steps),
@@ -203,6 +215,12 @@ impl Codex {
             }
         }
         Ok(())
+    }
+
+    fn read_settings(&mut self, steps: &mut Vec<Step>) {
+        let params =
+            json!({ "cwd": self.launch.cwd.to_string_lossy(), "includeLayers": self.could_leave_sandbox() });
+        steps.push(Step::call(&mut self.calls, Call::ReadSettings, "config/read", params));
     }
 
     fn could_leave_sandbox(&self) -> bool {
@@ -222,6 +240,11 @@ impl Codex {
         let Some(ActiveTurn { asked, .. }) = &mut self.turn else { return };
         let mut params = thread::params(&self.launch, &self.private_dir, &self.own_servers);
         params["model"] = json!(asked.model);
+        if self.launch.is_plain_chat {
+            plain_chat::restrict(&mut params, &self.skills);
+            params["baseInstructions"] =
+                asked.system.take().as_deref().unwrap_or(prompt::PLAIN_SYSTEM).into();
+        }
         let tools = self.launch.tools.has_functions().then(|| functions::declaration(&self.launch));
         if tools.is_some() {
             params["dynamicTools"] = schema_slot();
@@ -232,7 +255,9 @@ impl Codex {
             (params["threadId"], params["excludeTurns"]) = (id.as_str().into(), true.into());
             "thread/resume"
         } else {
-            params["developerInstructions"] = json!(asked.system.take());
+            if let Some(system) = asked.system.take() {
+                params["developerInstructions"] = system.into();
+            }
             // A thread would keep its tools for a turn that has none.
             params["ephemeral"] = (self.launch.is_one_off || tools.is_some()).into();
             "thread/start"
@@ -242,8 +267,9 @@ impl Codex {
 
     fn send_turn(&mut self, steps: &mut Vec<Step>) {
         let (Some(turn), Some(thread)) = (&mut self.turn, &self.thread) else { return };
-        // A thread's instructions are fixed when it starts, so new ones join its history.
-        if let Some(system) = turn.asked.system.take().filter(|_| turn.asked.system_is_new) {
+        // A thread's instructions are fixed when it starts, so an agent's new ones join its history.
+        let is_new = turn.asked.system_is_new && !self.launch.is_plain_chat;
+        if let Some(system) = turn.asked.system.take().filter(|_| is_new) {
             let content = [json!({ "type": "input_text", "text": system })];
             let params = json!({ "threadId": thread, "items": [{ "type": "message", "role": "developer", "content": content }] });
             return steps.push(Step::call(&mut self.calls, Call::AddSystem, "thread/inject_items", params));
@@ -258,8 +284,9 @@ impl Codex {
             "sandboxPolicy": (!self.launch.tools.is_limited()).then(|| json!({ "type": "dangerFullAccess" })),
         });
         // With no machine to work on, it has no tool that reads a file.
-        if self.launch.tools.permissions == Permissions::None
-            && self.launch.is_before(since::IMAGE_TOOL_SWITCH)
+        if self.launch.is_plain_chat
+            || self.launch.tools.permissions == Permissions::None
+                && self.launch.is_before(since::IMAGE_TOOL_SWITCH)
         {
             params["environments"] = json!([]);
         }

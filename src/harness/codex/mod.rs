@@ -3,6 +3,7 @@
 mod driver;
 mod functions;
 mod output;
+mod plain_chat;
 mod rules;
 #[cfg(test)]
 mod tests;
@@ -26,7 +27,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],
-    read_at_start: &["auth.json", "config.toml"],
+    read_at_start: &["auth.json", "config.toml", "AGENTS.md", "AGENTS.override.md"],
     transcripts: Transcripts {
         delete_args: &["delete", "--force"],
         delete_since: Some(Version(0, 140, 0)),
@@ -63,7 +64,9 @@ const SUPPORTS: Supports = Supports {
 const ARGS: &[&str] = &["app-server"];
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
-    Ok(Startup::new(ARGS, driver::Codex::new(start)))
+    let hidden_files =
+        if start.launch.is_plain_chat { plain_chat::files_to_hide(start.launch) } else { Vec::new() };
+    Ok(Startup { hidden_files, ..Startup::new(ARGS, driver::Codex::new(start)) })
 }
 
 fn initialize_params() -> Value {

@@ -45,8 +45,11 @@ pub struct Config {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Opened {
     pub thread: Named,
+    #[serde(default)]
+    pub instruction_sources: Vec<String>,
 }
 
 #[derive(Deserialize)]

@@ -45,13 +45,16 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
         }
         set("notify", json!([]));
         set("web_search", "disabled".into());
+    }
+    // A plain chat has nothing to confine, and this sandbox cannot start in every container.
+    if launch.tools.is_limited() && !launch.is_plain_chat {
         // It reads files through its shell. A command that the user's rules allow would leave a plain
         // read-only sandbox, but never one that also hides a path.
         params["permissions"] = SANDBOX_PROFILE.into();
         let paths = json!({ ":root": "read", private_dir.to_string_lossy(): "deny" });
         set(&format!("permissions.{SANDBOX_PROFILE}.filesystem"), paths);
     } else {
-        // Each turn lifts this. Opened writable, a thread marks its repository as trusted in the user's settings.
+        // An agent's turn lifts this. Opened writable, a thread marks its repository as trusted in the user's settings.
         params["sandbox"] = "read-only".into();
     }
     if launch.tools.permissions == Permissions::None {

@@ -25,7 +25,9 @@ use super::models::Target;
 use crate::harness::{Catalog, Functions, Harness, Images, Limits};
 use crate::runs::{Reading, Submission, Work};
 use crate::sessions::links;
-use crate::turn::{Access, Cutoff, Effort, Format, Image, Message, Mode, Part, Permissions, Request};
+use crate::turn::{
+    Access, Cutoff, Effort, Format, Image, Message, Mode, Part, Permissions, Request, SessionOptions,
+};
 use crate::upstream::{Client, Upstreams};
 use envelope::Envelope;
 use options::Offer;
@@ -49,6 +51,8 @@ pub struct Prompt {
     pub cutoff: Cutoff,
     pub format: Option<Format>,
     pub offer: Offer,
+    /// Those of the response that it follows.
+    pub inherited: SessionOptions,
 }
 
 pub struct Ask {
@@ -189,16 +193,18 @@ impl Prompt {
             implies_agent: envelope.implies_agent(),
             implies_model: has_tools || (calls_functions && (forbids_calls || brings_results)),
         };
+        let asked = SessionOptions { access, cwd: envelope.cwd.clone(), profile: envelope.profile()? };
+        let SessionOptions { access, cwd, profile } = asked.after(self.inherited);
         Ok(Request {
             model: model.map(String::from),
             effort: options.effort.or(self.effort),
             system: self.system,
             messages: self.messages,
-            cwd: envelope.cwd.clone(),
+            cwd,
             access,
             timeout: envelope.execution.timeout(),
             mcp: envelope.mcp.mcp_servers.0.clone(),
-            profile: envelope.profile()?,
+            profile,
             cutoff: self.cutoff,
             format: self.format,
             functions,

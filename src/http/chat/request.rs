@@ -125,6 +125,6 @@ impl Body {
             choice.in_parallel(self.parallel_tool_calls),
         )?;
         let (system, messages) = messages::convert(self.messages)?;
-        Ok(Prompt { system, messages, effort: None, cutoff, format, offer })
+        Ok(Prompt { system, messages, effort: None, cutoff, format, offer, inherited: Default::default() })
     }
 }

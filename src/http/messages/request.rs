@@ -175,7 +175,7 @@ impl Body {
         }
         let (system, messages) =
             conversation.finish().map_err(|problem| ApiError::invalid_param("messages", problem))?;
-        Ok(Prompt { system, messages, effort, cutoff, format, offer })
+        Ok(Prompt { system, messages, effort, cutoff, format, offer, inherited: Default::default() })
     }
 }
 

@@ -192,15 +192,18 @@ impl Body {
             choice.in_parallel(self.parallel_tool_calls),
         )?;
 
-        let ResponseInput { system, messages } = std::mem::take(&mut recalled.history);
+        let ResponseInput { system, messages, options: inherited } = std::mem::take(&mut recalled.history);
         let mut conversation = Conversation { system, messages };
         for (index, item) in self.input.0.into_iter().enumerate() {
             item.add_to(&mut conversation, recalled)
                 .map_err(|problem| ApiError::invalid_param(format!("input[{index}]"), problem))?;
         }
         // Unlike a system message, `instructions` hold for this response alone.
-        let input =
-            ResponseInput { system: conversation.system.clone(), messages: conversation.messages.clone() };
+        let input = ResponseInput {
+            system: conversation.system.clone(),
+            messages: conversation.messages.clone(),
+            options: inherited.clone(),
+        };
         let (system, messages) =
             conversation.finish().map_err(|problem| ApiError::invalid_param("input", problem))?;
         let system = self
@@ -208,7 +211,10 @@ impl Body {
             .into_iter()
             .chain(system)
             .reduce(|first, second| format!("{first}\n\n{second}"));
-        Ok((Prompt { system, messages, effort: self.reasoning.effort, cutoff, format, offer }, input))
+        Ok((
+            Prompt { system, messages, effort: self.reasoning.effort, cutoff, format, offer, inherited },
+            input,
+        ))
     }
 }
 

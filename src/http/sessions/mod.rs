@@ -84,13 +84,13 @@ fn describe(session: Session) -> SessionBody {
         backend: backend_name(&harness).into(),
         harness,
         internal_id: session.cli_session,
-        cwd: session.cwd,
+        cwd: session.options.cwd,
         slot: session.slot,
         turns: session.turns,
         created_at: session.created_at,
         last_used_at: session.last_used_at,
         metadata: SessionMetadata { model: Some(session.model) },
-        agent_profile: session.profile.map(|profile| without_secrets(profile.document)),
+        agent_profile: session.options.profile.map(|profile| without_secrets(profile.document)),
     }
 }
 

@@ -29,6 +29,19 @@ impl Place for Host {
         files.iter().try_for_each(|(path, text)| write(path, text).map_err(|error| cannot_make(path, &error)))
     }
 
+    fn hide(&self, files: &[PathBuf], env: &Env) -> Vec<String> {
+        let present = Vec::from_iter(files.iter().filter_map(|file| file.canonicalize().ok()));
+        let Some(bwrap) = present.first().and_then(|_| process::find("bwrap", env.get("PATH"))) else {
+            return Vec::new();
+        };
+        let mut words = Vec::from([&bwrap.to_string_lossy(), "--dev-bind", "/", "/"].map(String::from));
+        for file in present {
+            words.extend(["--ro-bind", "/dev/null", &file.to_string_lossy()].map(String::from));
+        }
+        words.push("--".into());
+        words
+    }
+
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started> {
         let mut command = process::command(words);
         command.current_dir(cwd).envs(env).env("PWD", cwd);

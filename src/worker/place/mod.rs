@@ -27,6 +27,11 @@ pub trait Place {
     /// Makes ready for a new CLI. An earlier one's files go, since they would lend it their servers or prompt.
     fn prepare(&self, launch: &Launch, make_cwd: bool, files: &[(PathBuf, String)]) -> Result<(), Failure>;
 
+    /// The words to put before a command so that it cannot read `files`. None if this place has no way.
+    fn hide(&self, _files: &[PathBuf], _env: &Env) -> Vec<String> {
+        Vec::new()
+    }
+
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started>;
 
     /// Whether all that the worker started there has been taken from it.

@@ -1,5 +1,7 @@
+use serde_json::json;
+
 use super::subject::Prepared;
-use crate::support::{Dialogue, eventually, files_under, holders_of};
+use crate::support::{Dialogue, eventually, files_under, function, holders_of};
 
 pub fn a_chat_is_resumed_and_an_edit_starts_afresh(prepared: Prepared) {
     let it = prepared.start();
@@ -12,6 +14,20 @@ pub fn a_chat_is_resumed_and_an_edit_starts_afresh(prepared: Prepared) {
 
     let again = edited.say("@@recall").send(it.chat(""));
     assert_eq!((again.answer(), again.resumed()), ("recall: MARK-one", false));
+}
+
+/// Two apps open alike, under system prompts of their own.
+pub fn matching_text_shows_nothing_of_another_apps_instructions(prepared: Prepared) {
+    let it = prepared.start();
+    let has_functions = it.supports("functions") != "none";
+    for is_agent in [true, false].into_iter().filter(|is_agent| *is_agent || it.supports("limits") != "none") {
+        let call = || it.chat("").with("builtin_tools", is_agent);
+        let mut chat = Dialogue(vec![json!({ "role": "system", "content": "MARK-first" })]);
+        let tools = has_functions.then(|| json!([function("MARK-function")]));
+        chat.say(&format!("hi, {is_agent}")).send(call().with("tools", tools)).answer();
+        chat.0[0]["content"] = "MARK-second".into();
+        assert_eq!(chat.say("@@recall").send(call()).answer(), "recall: MARK-second");
+    }
 }
 
 pub fn only_the_transcripts_of_implicit_sessions_expire(prepared: Prepared) {

@@ -50,6 +50,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Oldest: functions::a_turn_waits_for_its_results_through_a_restart,
     Main: functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
     One: history::a_chat_is_resumed_and_an_edit_starts_afresh,
+    Oldest: history::matching_text_shows_nothing_of_another_apps_instructions,
     Main: history::only_the_transcripts_of_implicit_sessions_expire,
     Main: spares::a_spare_serves_a_new_conversation_as_a_new_process_would,
     One: pool::it_works_in_a_container_with_the_hosts_login,
