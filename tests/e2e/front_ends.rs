@@ -83,7 +83,9 @@ fn tools_can_be_shown_as_reasoning() {
 #[test]
 fn a_chat_app_gets_a_chat_a_title_a_stop_and_a_regeneration() {
     let Some(model) = Model::start() else { return };
-    let Some(bridge) = model.behind_claude(Setup::new("[runs]\nreattach_ms = 50")).map(Setup::start) else { return };
+    let Some(bridge) = model.behind_claude(Setup::new("[runs]\nreattach_ms = 50")).map(Setup::start) else {
+        return;
+    };
     let chat = |texts: &[&str]| {
         let roles = ["user", "assistant"].iter().cycle();
         let messages = roles.zip(texts).map(|(role, text)| json!({ "role": role, "content": text }));

@@ -57,7 +57,8 @@ fn matching_text_gives_nobody_what_a_session_holds_besides() {
 #[test]
 fn a_calls_id_shows_whose_session_it_is() {
     let Some((_model, bridge)) = start("") else { return };
-    let agent = || bridge.chat("claude", "").with("builtin_tools", true).with("tools", json!([function("f")]));
+    let agent =
+        || bridge.chat("claude", "").with("builtin_tools", true).with("tools", json!([function("f")]));
     let mut chat = Dialogue::default();
     chat.say("@@tool f {}").send(agent()).calls();
     chat.carry_out(|_, _| "done".into()).send(agent()).answer();

@@ -16,7 +16,13 @@ fn offered(model: &Model, call: Call) -> &'static str {
     assert_eq!(reply.status, 200, "{}", reply.body);
     let tools = model.last_tools();
     let has = |name: &str| tools.iter().any(|tool| tool == name);
-    if has("bash") { "shell" } else if has("read") { "read" } else { "nothing" }
+    if has("bash") {
+        "shell"
+    } else if has("read") {
+        "read"
+    } else {
+        "nothing"
+    }
 }
 
 fn respond(bridge: &Bridge, id: &str, previous: &str) -> Call {
@@ -47,7 +53,7 @@ fn each_field_of_an_agent_or_the_harnesss_setting_asks_for_one() {
     let settings = "[harnesses.always]\nkind = 'claude'\nbuiltin_tools = true\n\
                     [harnesses.never]\nkind = 'claude'\nbuiltin_tools = false";
     let Some((model, bridge)) = start(settings) else { return };
-    let Some(server) = McpServer::stdio("MARK-server") else { return };
+    let server = McpServer::start("stdio").entry("secret");
     for (field, value) in [
         ("session_id", json!("s")),
         ("cwd", json!(bridge.setup.path(""))),

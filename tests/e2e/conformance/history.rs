@@ -20,7 +20,8 @@ pub fn a_chat_is_resumed_and_an_edit_starts_afresh(prepared: Prepared) {
 pub fn matching_text_shows_nothing_of_another_apps_instructions(prepared: Prepared) {
     let it = prepared.start();
     let has_functions = it.supports("functions") != "none";
-    for is_agent in [true, false].into_iter().filter(|is_agent| *is_agent || it.supports("limits") != "none") {
+    for is_agent in [true, false].into_iter().filter(|is_agent| *is_agent || it.supports("limits") != "none")
+    {
         let call = || it.chat("").with("builtin_tools", is_agent);
         let mut chat = Dialogue(vec![json!({ "role": "system", "content": "MARK-first" })]);
         let tools = has_functions.then(|| json!([function("MARK-function")]));
