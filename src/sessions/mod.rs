@@ -116,11 +116,17 @@ impl Sessions {
         .await?;
 
         let (description, is_plain_chat) = (harness.description, launch.is_plain_chat);
-        // An agent's session holds the operator's files and the CLI's prompt, which a plain chat must not see.
+        // A CLI keeps a session's last model, and some its first system prompt.
+        let keeps_what_was_not_sent = |session: &Session| {
+            (request.model.is_none() && session.model != head.model)
+                || !(has_same_system(session) || description.replaces_system_prompt)
+        };
+        // An agent's session has the user's files and the CLI's own prompt. A plain chat's has only its messages, so
+        // little is lost by rebuilding it.
         let can_resume = |session: &&Session| {
             (session.options.cwd == *cwd || description.resumes_elsewhere)
                 && session.is_plain_chat == is_plain_chat
-                && (!is_plain_chat || has_same_system(session) || description.replaces_system_prompt)
+                && !(is_plain_chat && keeps_what_was_not_sent(session))
         };
         let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
 

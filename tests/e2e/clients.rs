@@ -16,7 +16,6 @@ fn start(backends: &str) -> Option<(Model, Bridge)> {
 
 fn start_with(backends: &str, heartbeat: &str) -> Option<(Model, Bridge)> {
     let model = Model::start()?;
-    let chat = "[harnesses.chat]\nkind = 'claude'\npermissions = 'none'";
     let settings = format!("[http]\n{heartbeat}\nbearer = '{KEY}'\n{chat}");
     let setup = model.behind_tuis(Setup::new(&settings))?;
     let setup = setup.env("OPENAI_BASE_URL", format!("{}/v1", model.url)).env("OPENAI_API_KEY", "dummy");

@@ -89,6 +89,9 @@ fn when_in_doubt_a_chat_starts_afresh() {
         assert!(!chat.clone().send(call).resumed());
     }
     assert!(chat.clone().send(bridge.chat("claude", "")).resumed());
+    let mut on_opus = Dialogue::default();
+    on_opus.say("two").send(bridge.chat("claude/opus", ""));
+    assert!(!on_opus.say("more").send(bridge.chat("claude", "")).resumed());
     // A second chat now reads as the first once did, so this could be a regeneration of that one.
     assert!(!open("claude", "one").send(bridge.chat("claude", "")).resumed());
     assert!(!open("off", "one").send(bridge.chat("off", "")).resumed());
