@@ -16,7 +16,7 @@ fn start(backends: &str) -> Option<(Model, Bridge)> {
 
 fn start_with(backends: &str, heartbeat: &str) -> Option<(Model, Bridge)> {
     let model = Model::start()?;
-    let settings = format!("[http]\n{heartbeat}\nbearer = '{KEY}'\n{chat}");
+    let settings = format!("[http]\n{heartbeat}\nbearer = '{KEY}'");
     let setup = model.behind_tuis(Setup::new(&settings))?;
     let setup = setup.env("OPENAI_BASE_URL", format!("{}/v1", model.url)).env("OPENAI_API_KEY", "dummy");
     let bridge = setup.env("BRIDGE_BACKENDS", backends).start();
@@ -85,7 +85,7 @@ fn the_openai_agents_sdk() {
 
 #[test]
 fn aider_makes_an_edit() {
-    let Some((model, bridge)) = start("chat") else { return };
+    let Some((model, bridge)) = start("claude") else { return };
     let Some(mut aider) = client("aider/bin/aider", &model, &bridge) else { return };
     let project = tempfile::tempdir().unwrap();
     let file = project.path().join("greet.py");
@@ -93,7 +93,7 @@ fn aider_makes_an_edit() {
     let edit = "greet.py\n```python\n<<<<<<< SEARCH\nprint('hello')\n=======\nprint('goodbye')\n>>>>>>> REPLACE\n```\n";
     aider.current_dir(&project).env("HOME", project.path()).env("PATH", "/usr/bin:/bin");
     aider.env("OPENAI_API_BASE", format!("{}/v1", bridge.url)).env("LITELLM_LOCAL_MODEL_COST_MAP", "True");
-    aider.args(["--model", "openai/chat/sonnet", "--edit-format", "diff", "--no-git", "--yes-always"]);
+    aider.args(["--model", "openai/claude/sonnet", "--edit-format", "diff", "--no-git", "--yes-always"]);
     aider.args([
         "--no-check-update",
         "--no-analytics",
