@@ -50,7 +50,7 @@ impl Questions {
                 Err(MAYBE_STALE)
             }
             _ => {
-                self.is_unanswered = false;
+                (self.is_unanswered, self.expects_late_answer) = (false, may_be_late);
                 Ok(waiting.clone())
             }
         }

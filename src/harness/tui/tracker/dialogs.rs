@@ -108,10 +108,11 @@ impl Tracker {
         let shown = match &self.view.activity {
             Activity::Dialog(shown) => shown,
             Activity::Unknown => return,
-            _ => return self.question = None,
+            _ => return (self.question, self.tried_question) = (None, None),
         };
         let is_told = self.question.as_ref().is_some_and(|told| told.is(shown));
-        let is_repeat = self.question.as_ref().is_some_and(|told| told.question.is_same(shown));
+        let last = self.question.as_ref().map(|told| &told.question).or(self.tried_question.as_ref());
+        let is_repeat = last.is_some_and(|last| last.is_same(shown));
         let patience = match shown.options.is_empty() {
             _ if self.parser.may_answer_by_hook() => HOOK_TIME,
             true => PANEL_TIME,

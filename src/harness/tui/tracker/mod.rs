@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use super::{Activity, Files, Parser, Route, Screen, View, Whereabouts};
 use crate::harness::Version;
 use crate::turn::terminal::link::{Report, Request};
-use crate::turn::terminal::{Ending, State};
+use crate::turn::terminal::{Ending, Question, State};
 use crate::turn::{Failure, FailureKind};
 use dialogs::Told;
 use task::Task;
@@ -67,6 +67,8 @@ pub struct Tracker {
     view: View,
     activity_since: Instant,
     question: Option<Told>,
+    /// The last that an answer was tried on, until the screen is seen without it.
+    tried_question: Option<Question>,
     questions_asked: u64,
     context_left: Option<u8>,
     turn: Option<Turn>,
@@ -97,6 +99,7 @@ impl Tracker {
             view: View::default(),
             activity_since: now,
             question: None,
+            tried_question: None,
             questions_asked: 0,
             context_left: None,
             turn: None,

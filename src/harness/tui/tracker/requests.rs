@@ -43,7 +43,8 @@ impl Tracker {
             turn.last_news = now;
         }
         if task.is_choice() {
-            (self.question, self.activity_since) = (None, now);
+            (self.tried_question, self.activity_since) =
+                (self.question.take().map(|told| told.question), now);
         }
         if let Some(request) = self.task.take().and_then(|task| task.request) {
             self.update_state();
