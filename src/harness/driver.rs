@@ -75,6 +75,10 @@ pub enum Step {
     Unasked,
     /// The turn runs in the CLI's session of this id.
     Session(String),
+    /// The session now holds the turn's prompt. Given this id as [`Turn::unanswered_prompt`], the driver takes it out.
+    Prompted(String),
+    /// What the whole turn has used so far, which counts if it fails.
+    Spent(Usage),
     /// The model took the request, so a login or rate-limit error is now unlikely.
     Accepted,
     /// A call of the model failed like this, and the CLI will try again.

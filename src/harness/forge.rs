@@ -52,6 +52,7 @@ struct Forge {
     /// The model's messages in the conversation: before the turn, and after.
     answers: [Option<u64>; 2],
     answer: Vec<u8>,
+    tools_used: u64,
 }
 
 /// Each is a run of the CLI.
@@ -80,13 +81,23 @@ impl Driver for Forge {
         steps.extend(self.stage.take().map(|_| Step::Interrupted));
     }
 
-    fn read(&mut self, line: &[u8], _: &mut Vec<Step>) {
+    fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
         let count = || {
             let line = String::from_utf8_lossy(line);
             line.split_once("assistant_messages")?.1.trim().parse().ok()
         };
         match self.stage {
             Some(Stage::CountBefore) => self.answers[0] = count().or(self.answers[0]),
+            Some(Stage::Turn) => {
+                if let Some(name) = tool_title(&String::from_utf8_lossy(line)) {
+                    self.tools_used += 1;
+                    steps.push(Step::Event(Event::ToolUse {
+                        id: self.tools_used.to_string(),
+                        name: name.into(),
+                        input: None,
+                    }));
+                }
+            }
             Some(Stage::CountAfter) => self.answers[1] = count().or(self.answers[1]),
             Some(Stage::Show) if self.answer.len() <= MAX_ANSWER_BYTES => self.answer.extend(line),
             _ => {}
@@ -148,6 +159,12 @@ impl Forge {
         }
         steps.push(Step::CloseInput);
     }
+}
+
+/// The first word of a line such as `● [12:00:00] Execute [/bin/sh] ls`, unless the line is about the turn itself.
+fn tool_title(line: &str) -> Option<&str> {
+    let word = line.split_once("● [")?.1.split_once("] ")?.1.split_whitespace().next()?;
+    (!["Initialize", "Continue", "Finished", "ERROR:"].contains(&word)).then_some(word)
 }
 
 fn failure(error: &str) -> Step {

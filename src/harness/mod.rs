@@ -14,6 +14,7 @@ mod forge;
 mod functions;
 mod json;
 mod launch;
+mod limit;
 mod lines;
 mod pi;
 mod probe;
@@ -39,6 +40,7 @@ pub use description::{
 pub use driver::{Driver, Exit, SessionFile, Step};
 pub use functions::SERVER as FUNCTION_SERVER;
 pub use launch::{Launch, Start, Startup};
+pub use limit::with_reset_time;
 pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 pub use probe::{Findings, Login, Next, Probe};
 pub use prompt::flatten;

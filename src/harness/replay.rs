@@ -92,7 +92,9 @@ impl Replay {
                     self.written.push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
                     continue;
                 }
-                Step::Accepted | Step::Started | Step::CloseInput => continue,
+                Step::Accepted | Step::Prompted(_) | Step::Spent(_) | Step::Started | Step::CloseInput => {
+                    continue;
+                }
                 Step::Retrying(failure) => format!("retrying {:?}", failure.kind),
                 Step::Run(_) => "run".into(),
                 Step::Session(_) => "session".into(),

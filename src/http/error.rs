@@ -1,5 +1,7 @@
 //! Every error the API gives, in OpenAI's shape.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use axum::body::Body;
 use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderName, HeaderValue, StatusCode};
@@ -107,6 +109,16 @@ impl ApiError {
         Self { status, ..self }
     }
 
+    /// Some clients, such as Vercel's AI SDK, retry 408, 409, 429 and 5xx whatever the headers say. None retries 424.
+    pub fn with_final_status(self) -> Self {
+        match self.status.as_u16() {
+            408 | 409 | 429 | 500.. => {
+                Self { status: StatusCode::FAILED_DEPENDENCY, relayed: None, may_retry: false, ..self }
+            }
+            _ => self,
+        }
+    }
+
     pub fn with_code(mut self, code: &'static str) -> Self {
         self.body.code = code;
         self
@@ -130,6 +142,17 @@ impl ApiError {
     /// For a request that the bridge was too busy to start.
     fn with_retry_soon(self) -> Self {
         Self { retry_at: Some(now() + OVERLOAD_WAIT_MS), may_retry: true, ..self }
+    }
+
+    /// Says when a limit lifts, in the message and as a field.
+    fn with_reset_time(mut self) -> Self {
+        // A CLI may claim any time, and RFC 3339 ends with the year 9999.
+        const LAST_SECOND: u64 = 253_402_300_799;
+        let Some(at) = self.retry_at else { return self };
+        let seconds = at.max(0).cast_unsigned().div_ceil(1000).min(LAST_SECOND);
+        let time = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(seconds));
+        self.body.message += &format!(" (the limit lifts at {time})");
+        self.with("resets_at", seconds)
     }
 
     fn about_cursor(self, run: &Snapshot) -> Self {
@@ -200,7 +223,7 @@ impl From<Failure> for ApiError {
             FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted"),
             FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error"),
         };
-        let error = Self { retry_at, relayed, ..Self::new(status, code, message) };
+        let error = Self { retry_at, relayed, ..Self::new(status, code, message) }.with_reset_time();
         match kind {
             FailureKind::CliMissing if is_too_old => error.with("reason", "too_old"),
             FailureKind::Provider => error.with("reason", "provider_error"),

@@ -45,7 +45,7 @@ impl Sheet {
     fn add_totals(&mut self, totals: &[Totals]) {
         let runs = self.series::<Counter>("runs", "Runs that have ended");
         let tokens =
-            self.series::<Counter>("tokens", "Tokens of the runs that succeeded; input includes cached");
+            self.series::<Counter>("tokens", "Tokens of the runs that have ended; input includes cached");
         let cost =
             self.series::<Counter<f64, AtomicU64>>("cost_dollars", "Their cost, as far as a CLI gives one");
         for it in totals {

@@ -61,7 +61,7 @@ pub struct TurnFailures;
 
 impl IntoResponses for TurnFailures {
     fn responses() -> BTreeMap<String, RefOr<Response>> {
-        [404, 409, 410, 429, 502, 503, 504, 508].map(undescribed).into()
+        [404, 409, 410, 424, 429, 502, 503, 504, 508].map(undescribed).into()
     }
 }
 

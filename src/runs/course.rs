@@ -12,8 +12,8 @@ use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
 use crate::sessions::{Plan, links};
-use crate::store::{Ending, Exchange, Reached, RunHead, Update, persist};
-use crate::turn::{Failure, FailureKind, Links, Outcome, Request, clock, now};
+use crate::store::{Conversation, Ending, Exchange, Reached, RunHead, Update, persist};
+use crate::turn::{Failure, FailureKind, Links, Outcome, Request, Status, clock, now};
 use crate::upstream::{Call, Feed};
 use crate::worker::link::{Job, Report};
 
@@ -208,7 +208,7 @@ impl Course {
                 return Some(outcome);
             }
             let update = self.take_update();
-            if update.cli_session.is_some() || !update.batch.events.is_empty() {
+            if update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty() {
                 persist(|| self.runs.store.update(run.num, update.clone())).await;
             }
             self.publish(update);
@@ -216,35 +216,15 @@ impl Course {
     }
 
     async fn end(mut self, outcome: Outcome, dispatched: Option<(Worker, &Request)>) {
-        let mut update = self.take_update();
-        let (answer, is_whole) = self.tally.take_answer();
+        self.inherit_action(&outcome).await;
+        let mut update = Update { spent: self.tally.spent.take(), ..self.take_update() };
+        let exchange = match (&dispatched, self.run.head.conversation()) {
+            (Some((_, request)), Some(conversation)) => {
+                self.settle_session(&conversation, request, &outcome, &mut update).await
+            }
+            _ => Exchange::Nothing,
+        };
         let head = &self.run.head;
-        let mut exchange = Exchange::Nothing;
-        if let (Some((_, request)), Some(conversation)) = (&dispatched, head.conversation()) {
-            let harness = self.runs.catalog.get(&head.harness);
-            let forgets = harness.is_some_and(|harness| harness.description.forgets_unfinished_turns);
-            let is_done = matches!(outcome, Outcome::Done { .. });
-            let answered = (update.batch.last_seq() > 0 && !forgets) || is_done;
-            let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
-            let resumed = resumed.or(self.run.state.borrow().progress.resumed);
-            // A session that stops at a call is of use only to the process that waits there.
-            let is_spoilt = self.tally.was_cut || outcome.awaits_results();
-            let given = answered.then_some(&answer);
-            exchange =
-                persist(|| self.runs.sessions.exchange(&conversation, request, given, resumed, is_spoilt))
-                    .await;
-            let reach = |links: &Links| Reached {
-                link: links::next(&links.asked, &answer),
-                can_go_on: is_done,
-                used_tools: self.tally.used_tools,
-                called: !answer.calls.is_empty(),
-                instructions: links.instructions.clone(),
-                keeps_instructions: harness.is_none_or(|harness| {
-                    links::keeps_instructions(harness.description, request, self.tally.has_reasoned)
-                }),
-            };
-            update.reached = request.links.as_ref().filter(|_| is_whole).map(reach);
-        }
         update.end = Some((self.ending(outcome.clone()), Arc::new(exchange)));
         persist(|| self.runs.store.update(self.run.num, update.clone())).await;
 
@@ -271,10 +251,72 @@ impl Course {
         self.publish(update);
     }
 
+    /// A retry of a run that brings results would rebuild the turn, and so repeat what its earlier runs did.
+    async fn inherit_action(&mut self, outcome: &Outcome) {
+        let is_unfinished = outcome.status() != Status::Done || outcome.awaits_results();
+        if let Some(conversation) =
+            self.run.head.conversation().filter(|_| is_unfinished && !self.tally.used_tools)
+        {
+            self.tally.used_tools =
+                persist(|| self.runs.store.follows_action(self.run.num, conversation.clone())).await;
+        }
+    }
+
+    /// What the run leaves in its session. For an implicit one, it also sets where that now stands.
+    async fn settle_session(
+        &mut self,
+        conversation: &Conversation,
+        request: &Request,
+        outcome: &Outcome,
+        update: &mut Update,
+    ) -> Exchange {
+        let harness = self.runs.catalog.get(&conversation.harness);
+        let forgets = harness.is_some_and(|harness| harness.description.forgets_unfinished_turns);
+        let (is_done, has_output) = (outcome.status() == Status::Done, update.batch.last_seq() > 0);
+        let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
+        let resumed = resumed.or(self.run.state.borrow().progress.resumed);
+        let (answer, is_whole) = self.tally.take_answer();
+        let reach = |links: &Links| Reached {
+            link: links::next(&links.asked, &answer),
+            can_go_on: is_done,
+            used_tools: self.tally.used_tools,
+            called: !answer.calls.is_empty(),
+            instructions: links.instructions.clone(),
+            keeps_instructions: harness.is_none_or(|harness| {
+                links::keeps_instructions(harness.description, request, self.tally.has_reasoned)
+            }),
+        };
+        update.reached = request.links.as_ref().filter(|_| is_whole).map(reach);
+        if is_done || has_output && !forgets {
+            // A session that stops at a call is of use only to the process that waits there.
+            let is_spoilt = self.tally.was_cut || outcome.awaits_results();
+            return persist(|| self.runs.sessions.exchange(conversation, request, &answer, is_spoilt)).await;
+        }
+        // The session is as it was before the run, so the same history leads to it again.
+        if let Some(link) = request.links.as_ref().and_then(|links| links.resent.clone())
+            && let Some(reached) = update.reached.as_mut().filter(|_| !has_output)
+            && persist(|| self.runs.store.has_reached(conversation.clone(), link.clone())).await
+        {
+            (reached.link, reached.can_go_on) = (link, true);
+        }
+        // A rebuild loses the results of tools, so a named session is spared one after a cancel or a prompt that
+        // the CLI itself refused. An implicit session must never hold more than its client's history.
+        let is_worth_a_rebuild = request.links.is_some()
+            || outcome.failure_kind().is_some_and(|kind| kind != FailureKind::InvalidRequest);
+        match (resumed, self.tally.prompt.take()) {
+            (Some(false), _) => Exchange::FalseStart,
+            (Some(true), prompt) if !forgets && (prompt.is_some() || is_worth_a_rebuild) => {
+                Exchange::Unanswered(prompt)
+            }
+            _ => Exchange::Nothing,
+        }
+    }
+
     fn take_update(&mut self) -> Update {
+        let has_acted = self.tally.used_tools && !self.run.state.borrow().progress.has_acted;
         let unwanted = self.run.last_unwanted();
         let is_worth_folding = unwanted >= self.run.state.borrow().progress.folded + FOLD_EVENTS;
-        Update { fold_up_to: is_worth_folding.then_some(unwanted), ..self.tally.take_update() }
+        Update { fold_up_to: is_worth_folding.then_some(unwanted), has_acted, ..self.tally.take_update() }
     }
 
     fn publish(&self, update: Update) {
@@ -287,6 +329,7 @@ impl Course {
         self.run.state.send_modify(|state| {
             let progress = &mut state.progress;
             progress.resumed = update.cli_session.map(|(_, resumed)| resumed).or(progress.resumed);
+            progress.has_acted |= update.has_acted;
             progress.events = update.batch.last_seq();
             progress.folded = update.fold_up_to.unwrap_or(progress.folded);
             progress.end = update.end.map(|(ending, _)| ending);

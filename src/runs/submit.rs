@@ -18,8 +18,8 @@ pub struct Submission {
     /// The client's own id for the run, which makes a repeat safe.
     pub run_id: Option<String>,
     pub digest: String,
-    /// The client says that an earlier attempt at this request got no reply.
-    pub is_retry: bool,
+    /// Whether an earlier attempt at this request got no reply, if the client says.
+    pub is_retry: Option<bool>,
     /// As the client wrote it.
     pub model: String,
     pub session_name: Option<String>,
@@ -87,12 +87,8 @@ impl Runs {
         submission: Submission,
         reading: Reading,
     ) -> Result<Reader, Refusal> {
-        if submission.run_id.is_none()
-            && submission.is_retry
-            && let Some(id) = self.unread.take(&submission.digest)
-            && let Some(reader) = self.reattach(&id, &submission.digest, reading).await?
-        {
-            return Ok(reader);
+        if let Some(run) = self.repeated_by(&submission).await? {
+            return self.attach(run, reading);
         }
         let mut claim_turn = None;
         if let Some(id) = &submission.run_id {

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use crate::store::{Batch, Progress, Update};
-use crate::turn::{Event, FunctionCall, Message, Outcome};
+use crate::turn::{Event, FunctionCall, Message, Outcome, Usage};
 use crate::worker::link::{self, Report};
 
 /// A longer answer is not recognised when a client sends it back.
@@ -17,6 +17,8 @@ pub struct Tally {
     committed: u64,
     fresh: Vec<Event>,
     cli_session: Option<(String, bool)>,
+    /// The CLI's id for the run's prompt.
+    pub prompt: Option<String>,
     pub accepted: bool,
     /// The answer's start, for the session to keep.
     answer: String,
@@ -26,6 +28,7 @@ pub struct Tally {
     pub used_tools: bool,
     pub has_reasoned: bool,
     pub outcome: Option<Outcome>,
+    pub spent: Option<Usage>,
     pub left_running: Option<bool>,
 }
 
@@ -37,14 +40,16 @@ impl Tally {
             committed: progress.events,
             fresh: Vec::new(),
             cli_session: None,
+            prompt: None,
             accepted: false,
             answer: String::new(),
             calls: Vec::new(),
             answer_bytes: 0,
             was_cut: false,
-            used_tools: false,
+            used_tools: progress.has_acted,
             has_reasoned: false,
             outcome: None,
+            spent: None,
             left_running: None,
         }
     }
@@ -58,7 +63,8 @@ impl Tally {
                 }
             }
             _ if !self.is_this_run || self.outcome.is_some() => {}
-            Report::Session { id, resumed } => self.cli_session = Some((id, resumed)),
+            Report::Session { prompt: prompt @ Some(_), .. } => self.prompt = prompt,
+            Report::Session { id, resumed, .. } => self.cli_session = Some((id, resumed)),
             Report::Accepted => self.accepted = true,
             Report::Cut => self.was_cut = true,
             Report::Event(seq, event) => {
@@ -67,8 +73,8 @@ impl Tally {
                     self.fresh.push(event);
                 }
             }
-            Report::Ended { outcome, left_running } => {
-                (self.outcome, self.left_running) = (Some(outcome), Some(left_running))
+            Report::Ended { outcome, left_running, spent } => {
+                (self.outcome, self.left_running, self.spent) = (Some(outcome), Some(left_running), spent)
             }
         }
     }
@@ -121,7 +127,7 @@ mod tests {
         [began]
             .into_iter()
             .chain(events)
-            .chain([Report::Ended { outcome: Outcome::Cancelled, left_running: false }])
+            .chain([Report::Ended { outcome: Outcome::Cancelled, left_running: false, spent: None }])
             .collect()
     }
 

@@ -157,6 +157,7 @@ impl Sessions {
                 system: whole_system,
                 system_is_new: !system_seen,
                 format: own_format,
+                unanswered_prompt: session.and_then(|session| session.unanswered_prompt.clone()),
                 messages,
             },
             results,
@@ -185,18 +186,14 @@ impl Sessions {
         Ok(Plan { job: Box::new(job), can_move, options, workspace, session: conversation.map(used) })
     }
 
-    /// What a turn adds to its session. `answer` is `None` if the model never answered.
+    /// What a turn that the model answered adds to its session.
     pub async fn exchange(
         &self,
         conversation: &Conversation,
         request: &Request,
-        answer: Option<&Message>,
-        resumed: Option<bool>,
+        answer: &Message,
         spoils_cli_session: bool,
     ) -> store::Result<Exchange> {
-        let Some(answer) = answer else {
-            return Ok(if resumed == Some(false) { Exchange::FalseStart } else { Exchange::Nothing });
-        };
         // The client of an implicit session always has all of it.
         if request.links.is_some() {
             return Ok(Exchange::Messages { earlier: Vec::new(), new: Vec::new(), spoils_cli_session });

@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::{Result, RunNum, Store};
+use super::{Conversation, Result, RunNum, Store};
 use crate::turn::Link;
 
 /// Where a run has left its conversation, as the client has it.
@@ -46,6 +46,16 @@ impl Store {
                 .optional()
         })
         .await
+    }
+
+    /// Whether the session has ever stood at `link`.
+    pub async fn has_reached(
+        &self,
+        Conversation { harness, name }: Conversation,
+        link: Link,
+    ) -> Result<bool> {
+        let sql = "SELECT 1 FROM session_links JOIN sessions ON num = session WHERE link = ? AND name = ? AND harness = ?";
+        self.read(move |connection| connection.prepare_cached(sql)?.exists([link, name, harness])).await
     }
 }
 

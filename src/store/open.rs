@@ -28,6 +28,7 @@ pub(super) const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0010_results.sql")),
     M::up(include_str!("../../migrations/0011_plain_chats.sql")),
     M::up(include_str!("../../migrations/0012_questions.sql")),
+    M::up(include_str!("../../migrations/0013_outcomes.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();

@@ -10,7 +10,7 @@ use super::{
     Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
     responses, retention, sessions, usage,
 };
-use crate::turn::{Mode, Outcome, Request, Route, SessionOptions, Status, Timestamp, clock};
+use crate::turn::{Mode, Outcome, Request, Route, SessionOptions, Status, Timestamp, Usage, clock};
 
 /// Rises with each run accepted.
 pub type RunNum = i64;
@@ -54,6 +54,8 @@ pub struct Progress {
     pub slot: Option<usize>,
     /// Whether the CLI continued its session, once that is known.
     pub resumed: Option<bool>,
+    /// Whether the agent has used one of its own tools. Once the run has ended, its turn's earlier runs count too.
+    pub has_acted: bool,
     pub events: u64,
     /// Events up to this one cannot be replayed.
     pub folded: u64,
@@ -94,6 +96,10 @@ pub struct Update {
     /// The CLI's session id, and whether it was resumed.
     pub cli_session: Option<(String, bool)>,
     pub batch: Batch,
+    /// Set once, when that becomes known.
+    pub has_acted: bool,
+    /// With the end of a run that did not succeed.
+    pub spent: Option<Usage>,
     pub fold_up_to: Option<u64>,
     pub end: Option<(Ending, Arc<Exchange>)>,
     /// With the end of a run in an implicit session.
@@ -206,6 +212,14 @@ impl Store {
             if !update.batch.events.is_empty() {
                 events::append(connection, run, &update.batch)?;
             }
+            if update.has_acted {
+                connection.prepare_cached("UPDATE runs SET has_acted = 1 WHERE num = ?")?.execute([run])?;
+            }
+            if let Some(spent) = &update.spent {
+                connection
+                    .prepare_cached("UPDATE runs SET spent = ? WHERE num = ?")?
+                    .execute(params![Json(spent), run])?;
+            }
             update.fold_up_to.map_or(Ok(()), |limit| events::fold(connection, run, limit))?;
             let Some((end, exchange)) = &update.end else { return Ok(()) };
             let is_first_end =
@@ -250,6 +264,23 @@ impl Store {
                 ":limit": filter.limit,
             };
             statement.query_map(values, stored_run)?.collect()
+        })
+        .await
+    }
+
+    /// Whether the conversation's run before this one ended in calls of functions, after its agent had acted.
+    pub async fn follows_action(
+        &self,
+        run: RunNum,
+        Conversation { harness, name }: Conversation,
+    ) -> Result<bool> {
+        let sql = "SELECT has_acted AND outcome ->> '$.done.finish' IS 'calls' FROM runs
+                   WHERE (session_name = ?1 OR implicit_session = ?1) AND harness = ?2 AND num < ?3
+                   ORDER BY num DESC LIMIT 1";
+        self.read(move |connection| {
+            let found =
+                connection.prepare_cached(sql)?.query_row(params![name, harness, run], |row| row.get(0));
+            Ok(found.optional()?.unwrap_or(false))
         })
         .await
     }
@@ -331,6 +362,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             worker: row.get("worker")?,
             slot: row.get("slot")?,
             resumed: row.get("resumed")?,
+            has_acted: row.get("has_acted")?,
             events: row.get("last_seq")?,
             folded: row.get("folded_seq")?,
             cancel_requested_at: row.get("cancel_requested_at")?,

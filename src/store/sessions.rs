@@ -21,6 +21,8 @@ pub struct Conversation {
 pub struct Session {
     pub conversation: Conversation,
     pub cli_session: Option<String>,
+    /// The CLI's id for a prompt that must be taken out of `cli_session` before the next.
+    pub unanswered_prompt: Option<String>,
     pub worker: String,
     pub slot: Option<usize>,
     pub workspace: String,
@@ -64,6 +66,8 @@ pub enum Exchange {
     Nothing,
     /// The model never answered in the CLI's new session, which may therefore lack the history.
     FalseStart,
+    /// The model never answered a prompt that the CLI's session now holds. With no id for it, the session is rebuilt.
+    Unanswered(Option<String>),
     Messages {
         /// Kept only by a session that has no messages yet.
         earlier: Vec<Message>,
@@ -193,7 +197,7 @@ pub(super) fn set_cli_session(
 ) -> rusqlite::Result<()> {
     connection
         .prepare_cached(
-            "UPDATE sessions SET cli_session = ? WHERE num = (SELECT session FROM runs WHERE num = ?)",
+            "UPDATE sessions SET cli_session = ?, unanswered_prompt = NULL WHERE num = (SELECT session FROM runs WHERE num = ?)",
         )?
         .execute(params![id, run])
         .map(drop)
@@ -208,6 +212,7 @@ pub(super) fn record_exchange(
     let (earlier, new) = match exchange {
         Exchange::Nothing => return Ok(()),
         Exchange::FalseStart => return set_cli_session(connection, run, None),
+        Exchange::Unanswered(prompt) => return note_unanswered(connection, run, prompt.as_deref()),
         Exchange::Messages { earlier, new, spoils_cli_session } => {
             if *spoils_cli_session {
                 set_cli_session(connection, run, None)?;
@@ -234,6 +239,15 @@ pub(super) fn record_exchange(
     forget_oldest(connection, session)
 }
 
+fn note_unanswered(connection: &Connection, run: RunNum, prompt: Option<&str>) -> rusqlite::Result<()> {
+    // An imported session may have no messages to be rebuilt from, so it stays as it is.
+    let sql = "UPDATE sessions SET unanswered_prompt = ?1,
+                   cli_session = iif(?1 IS NULL AND (is_implicit OR EXISTS (
+                       SELECT 1 FROM session_messages WHERE session = sessions.num)), NULL, cli_session)
+               WHERE num = (SELECT session FROM runs WHERE num = ?2)";
+    connection.prepare_cached(sql)?.execute(params![prompt, run]).map(drop)
+}
+
 /// Not with a window function, which is slow enough to show in every turn.
 fn forget_oldest(connection: &Connection, session: i64) -> rusqlite::Result<()> {
     let mut newest_first = connection.prepare_cached(
@@ -258,6 +272,7 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
     Ok(Session {
         conversation: Conversation { harness: row.get("harness")?, name: row.get("name")? },
         cli_session: row.get("cli_session")?,
+        unanswered_prompt: row.get("unanswered_prompt")?,
         worker: row.get("worker")?,
         slot: row.get("slot")?,
         workspace: row.get("workspace")?,

@@ -100,6 +100,9 @@ pub struct Turn {
     /// If the CLI has a way of its own to ask for it. Otherwise the last message does.
     #[serde(default)]
     pub format: Option<Format>,
+    /// The CLI's id for the session's last prompt, if the model never answered that. The driver takes it out first.
+    #[serde(default)]
+    pub unanswered_prompt: Option<String>,
     /// Only what the conversation has not seen.
     pub messages: Vec<Message>,
 }

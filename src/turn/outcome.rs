@@ -1,7 +1,10 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Refusal, Timestamp};
+use super::{Refusal, Timestamp, now};
+
+/// Neither a CLI nor a client should sleep through a limit that lasts longer than this.
+const LONGEST_WAIT_MS: Timestamp = 60_000;
 
 /// How a turn ended. Every run gets exactly one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -102,11 +105,15 @@ impl Outcome {
         matches!(self, Self::Done { finish: Finish::Calls, .. })
     }
 
-    pub fn failure_kind(&self) -> Option<FailureKind> {
+    pub fn failure(&self) -> Option<&Failure> {
         match self {
-            Self::Failed(failure) => Some(failure.kind),
+            Self::Failed(failure) => Some(failure),
             Self::Done { .. } | Self::Cancelled => None,
         }
+    }
+
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        self.failure().map(|failure| failure.kind)
     }
 }
 
@@ -149,6 +156,11 @@ impl Usage {
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), retry_at: None, relayed: None, is_too_old: false }
+    }
+
+    /// Whether it is a limit that lifts too late to wait for.
+    pub fn lifts_late(&self) -> bool {
+        self.retry_at.is_some_and(|at| at.saturating_sub(now()) > LONGEST_WAIT_MS)
     }
 }
 

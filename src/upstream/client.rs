@@ -114,7 +114,10 @@ pub(super) async fn or_refusal(reply: Response) -> Result<Response, Failure> {
 pub(super) fn refused(what: &str, refusal: Refusal) -> Failure {
     let message = format!("{what}: {:.500}", refusal.body.trim());
     let kind = if refusal.status == 429 { FailureKind::RateLimited } else { FailureKind::Provider };
-    Failure { kind, relayed: Some(Box::new(refusal)), ..failure(message) }
+    let wait = refusal.headers.iter().find(|(name, _)| name == "retry-after" && refusal.status == 429);
+    let seconds = wait.and_then(|(_, seconds)| seconds.parse::<u32>().ok());
+    let retry_at = seconds.map(|seconds| crate::turn::now() + i64::from(seconds) * 1000);
+    Failure { kind, retry_at, relayed: Some(Box::new(refusal)), ..failure(message) }
 }
 
 pub(super) fn failure(message: impl Into<String>) -> Failure {

@@ -58,7 +58,7 @@ impl Feed {
                     Outcome::failed(FailureKind::TimedOut, format!("{name} did not finish within {waited}"))
                 }
             };
-            events.report(Report::Ended { outcome, left_running: false }).await;
+            events.report(Report::Ended { outcome, left_running: false, spent: None }).await;
         });
         Self { reports, cancel }
     }

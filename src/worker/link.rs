@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
 use crate::process::container::Container;
-use crate::turn::{Calling, Cutoff, Event, Format, Message, Outcome, Turn};
+use crate::turn::{Calling, Cutoff, Event, Format, Message, Outcome, Turn, Usage};
 
 pub const VERSION: u32 = 1;
 
@@ -112,6 +112,9 @@ pub enum Report {
     Session {
         id: String,
         resumed: bool,
+        /// The report comes again with this, once the CLI has an id by which it can take the prompt back.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        prompt: Option<String>,
     },
     Accepted,
     /// Numbered from 1.
@@ -122,6 +125,9 @@ pub enum Report {
         outcome: Outcome,
         /// Whether the conversation has processes going on, such as a development server.
         left_running: bool,
+        /// What a run that did not succeed is known to have used.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        spent: Option<Usage>,
     },
 }
 

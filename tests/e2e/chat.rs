@@ -68,7 +68,7 @@ fn a_long_json_reply_sends_headers_and_newlines_first() {
     bridge.open_gate();
     let reply = Reply::read(response);
     reply.error(200, "upstream");
-    assert_eq!(reply.body["choices"][0]["finish_reason"], "error");
+    assert_eq!(reply.body.get("choices"), None);
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn a_failed_turn_never_gives_the_answer_before_it() {
     assert_eq!(turn(&bridge, "echo first").send().answer(), "first");
     assert!(turn(&bridge, "true").send().error(502, "upstream").contains("no answer"));
     turn(&bridge, "echo half; fail 'Invalid Status Code: 429'").send().error(429, "rate_limit_error");
+    turn(&bridge, "execute true; fail 'Invalid Status Code: 429'").send().error(424, "rate_limit_error");
     turn(&bridge, "fail '401 Unauthorized'").send().error(502, "not_logged_in");
     assert!(turn(&bridge, "kill -9 $$").send().error(502, "upstream").contains("killed by signal 9"));
 }

@@ -15,6 +15,7 @@ mod clients;
 mod command_line;
 mod conformance;
 mod connections;
+mod failures;
 mod faults;
 mod forge;
 mod formats;

@@ -76,8 +76,8 @@ fn a_run_whose_worker_is_gone_ends_as_interrupted_at_any_cursor() {
         assert_eq!(frames.last().unwrap().data["error"]["code"], "run_interrupted");
     }
     let whole = bridge.chat("sh", HELD).run("r").send();
-    whole.error(200, "run_interrupted");
-    assert_eq!(whole.body["choices"][0]["finish_reason"], "error");
+    whole.error(502, "run_interrupted");
+    assert_eq!(whole.body["error"]["partial_content"], "a b ");
     assert_eq!(bridge.prompts(), [HELD]);
 }
 

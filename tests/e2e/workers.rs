@@ -120,7 +120,7 @@ fn a_cli_inherits_the_shells_variables_and_no_secret_of_the_bridge() {
 fn an_acp_agent_that_oversteps_its_permissions_is_stopped() {
     let bridge = Bridge::start("permissions = 'read-only'");
     assert_eq!(bridge.chat("sh", "used read; say a").send().answer(), "a ");
-    assert!(bridge.chat("sh", "used execute; hold").send().error(502, "upstream").contains("without asking"));
+    assert!(bridge.chat("sh", "used execute; hold").send().error(424, "upstream").contains("without asking"));
     assert!(bridge.setup.read("log").contains("ACP cannot remove an agent's tools"));
 }
 

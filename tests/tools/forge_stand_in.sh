@@ -21,6 +21,9 @@ dir=$HOME/forge/$2
 mkdir -p "$dir"
 touch "$dir/answers"
 echo "A banner, and all else that is meant for people"
+echo "● [12:00:00] Initialize $2"
+exec 3>&1
+execute() { echo "● [12:00:00] Execute [/bin/sh] $*" >&3 && "$@"; }
 printf '%s\n' "$prompt" >>"$dir/prompts"
 code=$(printf '%s\n' "$prompt" | tail -n 1)
 answer=$(eval "${code#'[user] '}")

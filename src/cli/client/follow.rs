@@ -160,7 +160,7 @@ impl<'a> Follower<'a> {
                     let data = std::mem::take(&mut data);
                     if let Ok(Envelope { error }) = serde_json::from_str(&data) {
                         failure = Some(error);
-                    } else if let Ok(chunk) = serde_json::from_str(&data) {
+                    } else if let Some(Ok(chunk)) = id.map(|_| serde_json::from_str(&data)) {
                         self.print_chunk(chunk)?;
                     }
                     self.cursor = id.take().unwrap_or(self.cursor);

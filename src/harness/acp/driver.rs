@@ -367,6 +367,7 @@ impl Acp {
     fn on_prompted(&mut self, steps: &mut Vec<Step>) {
         let Some(turn) = &mut self.turn else { return };
         let Some(answer) = turn.early_answer.take() else { return };
+        steps.extend(answer.as_ref().ok().and_then(Prompted::usage).map(Step::Spent));
         let prompted = match answer {
             // Some agents report a cancelled turn as a finished one. Kimi may not have saved it yet, and its
             // process is often replaced next.

@@ -37,11 +37,15 @@ pub struct Claude {
     requests_sent: u64,
     /// Of the session so far. A resumed one may have brought a cost along.
     total_cost: Option<f64>,
+    /// The CLI tells of a limit only when that changes, so a later turn may hear nothing of it.
+    limit_lifts_at: Option<Timestamp>,
     turn: Option<ActiveTurn>,
 }
 
 enum Control {
     Initialize,
+    /// To before the prompt of this id.
+    Rewind(String),
     SetServers,
     SetModel(String),
     SetEffort(Option<Effort>),
@@ -62,7 +66,6 @@ struct ActiveTurn {
     second_try: SecondTry,
     calls: Calls,
     complaint: Option<String>,
-    limit_lifts_at: Option<Timestamp>,
 }
 
 impl Driver for Claude {
@@ -74,6 +77,9 @@ impl Driver for Claude {
         if !std::mem::replace(&mut self.initialized, true) {
             (self.system, self.format) = (turn.system.clone(), turn.format.clone());
             self.request(Control::Initialize, steps);
+        }
+        if let Some(prompt) = &turn.unanswered_prompt {
+            self.request(Control::Rewind(prompt.clone()), steps);
         }
         if !self.mcp_servers.is_empty() {
             self.request(Control::SetServers, steps);
@@ -120,6 +126,10 @@ impl Driver for Claude {
             "control_request" => self.on_request(&line, steps),
             "control_response" => self.on_response(part(line.response), steps),
             "result" => self.on_result(bytes, steps),
+            "rate_limit_event" => {
+                self.limit_lifts_at =
+                    part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
+            }
             _ => {
                 let offered = part::<Vec<String>>(line.tools).filter(|_| line.subtype == Some("init"));
                 if let Some(why) = offered.and_then(|it| functions::left_out(&self.tools.functions, &it)) {
@@ -160,6 +170,7 @@ impl Claude {
             unanswered: VecDeque::new(),
             requests_sent: 0,
             total_cost: resume.is_none().then_some(0.0),
+            limit_lifts_at: None,
             turn: None,
         }
     }
@@ -181,6 +192,9 @@ impl Claude {
                     self.tools.has_functions().then(|| ("sdkMcpServers".into(), json!([FUNCTION_SERVER]))),
                 );
                 request.into()
+            }
+            Control::Rewind(prompt) => {
+                json!({ "subtype": "rewind_conversation", "target_message_uuid": prompt })
             }
             Control::SetServers => {
                 // It drops a server that this leaves out.
@@ -212,6 +226,14 @@ impl Claude {
         match (control, response.error) {
             (Control::SetModel(_), Some(error)) => {
                 self.end(Step::failed(FailureKind::UnknownModel, error.0), steps)
+            }
+            (Control::Rewind(_), Some(_)) => self.end(Step::SessionLost, steps),
+            (Control::Rewind(_), None) => {
+                match response.response.reason.as_ref().map(|reason| reason.0.as_str()) {
+                    // It never recorded the prompt, or a person has gone on from there.
+                    None | Some("target_not_found" | "stale_target") => {}
+                    Some(_) => self.end(Step::SessionLost, steps),
+                }
             }
             (_, Some(error)) => self.end(Step::failed(FailureKind::Crashed, error.0), steps),
             (Control::SetModel(model), None) => self.model = Some(model),
@@ -277,12 +299,13 @@ impl Claude {
         let cost_before =
             std::mem::replace(&mut self.total_cost, result.as_ref().ok().and_then(|it| it.total_cost_usd));
         let Some(turn) = self.turn.as_mut().filter(|turn| !turn.queued) else { return };
+        steps.extend(result.as_ref().ok().and_then(|it| it.usage(cost_before)).map(Step::Spent));
         let last = match result {
             Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
             Ok(result) if result.is_lost_session() => Step::SessionLost,
             Ok(result) if result.is_error && turn.interrupted => Step::Interrupted,
             Ok(result) if result.is_error => {
-                Step::Failed(result.failure(turn.complaint.as_deref(), turn.limit_lifts_at))
+                Step::Failed(result.failure(turn.complaint.as_deref(), self.limit_lifts_at))
             }
             Ok(_) if turn.unsent.is_some() => return,
             Ok(result) => {
@@ -313,6 +336,7 @@ impl ActiveTurn {
         match (line.kind, line.subtype) {
             ("system", Some("init")) => {
                 steps.extend(line.session_id.map(Step::Session));
+                steps.push(Step::Prompted(self.prompt_id.clone()));
                 // The CLI ignores an interrupt that comes before the turn has started.
                 steps.extend(self.interrupted.then(interrupt_request));
             }
@@ -339,10 +363,6 @@ impl ActiveTurn {
                 if let Some(message) = part(line.message) {
                     self.on_message(message, line.kind == "assistant", functions, steps);
                 }
-            }
-            ("rate_limit_event", _) => {
-                self.limit_lifts_at =
-                    part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
             }
             _ => {}
         }

@@ -77,9 +77,12 @@ impl Calls {
             ("message_delta", Some(usage)) => {
                 usage.output_tokens = part::<Tokens>(event.usage).unwrap_or_default().output_tokens
             }
-            ("message_stop", _) => self.end_message(steps),
-            _ => {}
+            ("message_stop", _) => return self.end_message(steps),
+            _ => return,
         }
+        let mut spent = self.usage.clone().unwrap_or_default();
+        self.message_under_way.iter().for_each(|usage| spent.add(usage));
+        steps.push(Step::Spent(spent));
     }
 
     pub fn end_message(&mut self, steps: &mut Vec<Step>) {

@@ -131,6 +131,8 @@ pub struct ControlResult {
     pub models: Vec<Model>,
     /// Why MCP servers did not start, by name.
     pub errors: BTreeMap<String, Text>,
+    /// Why it did not rewind.
+    pub reason: Option<Text>,
 }
 
 #[derive(Deserialize)]

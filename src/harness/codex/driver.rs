@@ -4,7 +4,9 @@ use std::path::PathBuf;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::output::{Account, Item, Notice, Opened, Settings, Tokens, TurnError, TurnState};
+use super::output::{
+    Account, Item, Notice, Opened, RateLimits, Settings, Tokens, TurnError, TurnState, Turns,
+};
 use super::rules::{Layer, Listing, is_unlistable};
 use super::{ARGS, functions, initialize_params, plain_chat, since, thread};
 use crate::harness::driver::schema_slot;
@@ -30,7 +32,7 @@ pub struct Codex {
     thread: Option<String>,
     calls: Calls<Call>,
     thread_tokens: Tokens,
-    limit_lifts_at: Option<Timestamp>,
+    limits: RateLimits,
     turn: Option<ActiveTurn>,
 }
 
@@ -42,6 +44,10 @@ enum Call {
     /// With the directories that have yet to be seen, this one last.
     ListRules(Vec<PathBuf>),
     Open,
+    /// If it has this id, one of the next two takes it out of the thread.
+    FindLastTurn(String),
+    Revert,
+    RollBack,
     AddSystem,
     StartTurn,
 }
@@ -148,7 +154,7 @@ impl Codex {
             thread: None,
             calls: Calls::default(),
             thread_tokens: Tokens::default(),
-            limit_lifts_at: None,
+            limits: RateLimits::default(),
             turn: None,
         }
     }
@@ -157,6 +163,12 @@ impl Codex {
         let result = match (&call, response) {
             // It can load no rules from a directory that it cannot list.
             (Call::ListRules(_), Err(error)) if is_unlistable(&error.message.0) => None,
+            // An older version, or a thread that one began, has only the other way.
+            (Call::Revert, Err(_)) => {
+                let params = json!({ "threadId": self.thread, "numTurns": 1 });
+                steps.push(Step::call(&mut self.calls, Call::RollBack, "thread/rollback", params));
+                return Ok(());
+            }
             (_, response) => response.map_err(|error| refusal(&call, error.message.0))?,
         };
         let unreadable = |what| Step::failed(FailureKind::Crashed, format!("its {what} cannot be read"));
@@ -209,7 +221,15 @@ impl Codex {
                 self.thread = Some(thread.id);
                 self.send_turn(steps);
             }
-            Call::AddSystem => self.send_turn(steps),
+            // Otherwise it never recorded the turn, or a person has gone on from there.
+            Call::FindLastTurn(id)
+                if part::<Turns>(result)
+                    .is_some_and(|it| it.data.first().is_some_and(|last| last.id == id)) =>
+            {
+                let params = json!({ "threadId": self.thread, "beforeTurnId": id });
+                steps.push(Step::call(&mut self.calls, Call::Revert, "thread/revert", params));
+            }
+            Call::FindLastTurn(_) | Call::Revert | Call::RollBack | Call::AddSystem => self.send_turn(steps),
             Call::StartTurn => {
                 self.on_turn_started(part::<Notice<'_>>(result).and_then(|notice| notice.turn), steps)
             }
@@ -267,6 +287,15 @@ impl Codex {
 
     fn send_turn(&mut self, steps: &mut Vec<Step>) {
         let (Some(turn), Some(thread)) = (&mut self.turn, &self.thread) else { return };
+        if let Some(id) = turn.asked.unanswered_prompt.take() {
+            let params = json!({ "threadId": thread, "limit": 1, "itemsView": "notLoaded" });
+            return steps.push(Step::call(
+                &mut self.calls,
+                Call::FindLastTurn(id),
+                "thread/turns/list",
+                params,
+            ));
+        }
         // A thread's instructions are fixed when it starts, so an agent's new ones join its history.
         let is_new = turn.asked.system_is_new && !self.launch.is_plain_chat;
         if let Some(system) = turn.asked.system.take().filter(|_| is_new) {
@@ -299,7 +328,10 @@ impl Codex {
 
     fn on_turn_started(&mut self, started: Option<TurnState>, steps: &mut Vec<Step>) {
         let Some(turn) = self.turn.as_mut().filter(|turn| turn.is_sent) else { return };
-        turn.id = turn.id.take().or(started.map(|started| started.id));
+        if turn.id.is_none() {
+            turn.id = started.map(|started| started.id);
+            steps.extend(turn.id.clone().map(Step::Prompted));
+        }
         // It refuses an interrupt that comes before the turn is under way.
         if turn.interrupted {
             self.interrupt(steps);
@@ -308,8 +340,7 @@ impl Codex {
 
     fn on_notice(&mut self, method: &str, notice: Notice<'_>, steps: &mut Vec<Step>) {
         if let Some(limits) = notice.rate_limits {
-            self.limit_lifts_at = limits.lifts_at();
-            return;
+            return self.limits.update(limits);
         }
         // A sub-agent has a thread of its own.
         if notice.thread_id != self.thread {
@@ -328,7 +359,10 @@ impl Codex {
         else {
             return;
         };
-        call.inspect(|call| turn.usage.get_or_insert_default().add(call));
+        if let Some(call) = call {
+            turn.usage.get_or_insert_default().add(&call);
+            steps.extend(turn.usage.clone().map(Step::Spent));
+        }
         match (method, notice.delta, notice.item, notice.turn) {
             ("item/agentMessage/delta", Some(text), ..) => turn.say(text.0, steps),
             ("item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", Some(text), ..) => {
@@ -343,7 +377,7 @@ impl Codex {
                 steps.extend(part(notice.error).map(TurnError::failure).map(Step::Retrying));
             }
             ("turn/completed", .., Some(ended)) => {
-                let last = turn.last_step(ended, self.limit_lifts_at, steps);
+                let last = turn.last_step(ended, self.limits.lifts_at(), steps);
                 self.end(last, steps);
             }
             _ => {}
@@ -423,6 +457,8 @@ fn refusal(call: &Call, message: String) -> Step {
         Call::Open if message.contains("required MCP servers") => {
             Step::failed(FailureKind::McpServer, message)
         }
+        // A thread with functions has no stored history to change.
+        Call::FindLastTurn(_) | Call::RollBack => Step::SessionLost,
         // Such as a prompt that is too long.
         Call::StartTurn => Step::failed(FailureKind::InvalidRequest, message),
         _ => Step::failed(FailureKind::Crashed, message),

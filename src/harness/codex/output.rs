@@ -52,6 +52,12 @@ pub struct Opened {
     pub instruction_sources: Vec<String>,
 }
 
+/// The answer to `thread/turns/list`, newest first.
+#[derive(Deserialize)]
+pub struct Turns {
+    pub data: Vec<Named>,
+}
+
 #[derive(Deserialize)]
 pub struct Named {
     pub id: String,
@@ -138,8 +144,10 @@ impl Tokens {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct RateLimits {
+    limit_id: Option<String>,
     primary: Option<Window>,
     secondary: Option<Window>,
 }
@@ -152,8 +160,17 @@ struct Window {
 }
 
 impl RateLimits {
-    pub fn lifts_at(self) -> Option<Timestamp> {
-        let spent = [self.primary, self.secondary]
+    /// An update leaves out what has not changed. One about another limit, such as a model's own, starts afresh.
+    pub fn update(&mut self, news: Self) {
+        if news.limit_id.is_some() && news.limit_id != self.limit_id {
+            *self = Self { limit_id: news.limit_id, ..Self::default() };
+        }
+        self.primary = news.primary.or(self.primary.take());
+        self.secondary = news.secondary.or(self.secondary.take());
+    }
+
+    pub fn lifts_at(&self) -> Option<Timestamp> {
+        let spent = [&self.primary, &self.secondary]
             .into_iter()
             .flatten()
             .filter(|window| window.used_percent >= 100.0);
@@ -194,6 +211,8 @@ impl Item<'_> {
             }
             "webSearch" => ("web_search".into(), one("query", self.query)),
             "mcpToolCall" => (format!("mcp__{}__{}", self.server?, self.tool?), self.arguments),
+            // A sub-agent's own tools are in its thread, and are not seen.
+            "collabAgentToolCall" => (self.tool?, None),
             _ => return None,
         };
         Some(Event::ToolUse { id: self.id, name, input })
@@ -207,7 +226,9 @@ impl Item<'_> {
         }
 
         let output = match self.kind {
-            "commandExecution" | "fileChange" | "webSearch" => self.aggregated_output.unwrap_or_default().0,
+            "commandExecution" | "fileChange" | "webSearch" | "collabAgentToolCall" => {
+                self.aggregated_output.unwrap_or_default().0
+            }
             "mcpToolCall" => {
                 text_of(part::<Reply<'_>>(self.result.or(self.error)).and_then(|reply| reply.content))
             }

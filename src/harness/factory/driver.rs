@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::output::{McpTools, Notice, Notification, Opened};
+use super::output::{McpTools, Notice, Notification, Opened, Rewound};
 use super::{TURNS, in_envelope, request, tool_settings};
 use crate::harness::claude::output::Message;
 use crate::harness::driver::{kind_of_status, leading_status};
@@ -27,6 +27,7 @@ pub struct Droid {
 
 enum Call {
     Open,
+    Rewind,
     ListMcpTools,
     Configure(Value),
     Prompt,
@@ -98,7 +99,17 @@ impl Droid {
     /// Sends the next request that the turn needs. An error is the turn's last step.
     fn advance(&mut self, steps: &mut Vec<Step>) -> Result<(), Step> {
         let Some(ActiveTurn { unsent: slot @ Some(_), .. }) = &mut self.turn else { return Ok(()) };
-        let (call, method, params) = match (&self.opened, &self.resume, slot.as_ref()) {
+        let (call, method, params) = match (&self.opened, &self.resume, slot.as_mut()) {
+            (Some(opened), _, Some(Turn { unanswered_prompt: prompt @ Some(_), .. })) => {
+                let params = json!({
+                    "sessionId": opened.session_id,
+                    "messageId": prompt.take(),
+                    "filesToRestore": [],
+                    "filesToDelete": [],
+                    "forkTitle": self.launch.name,
+                });
+                (Call::Rewind, "execute_rewind", params)
+            }
             (Some(opened), _, Some(turn)) => {
                 let settings = session_settings(&self.launch, opened, turn)?;
                 if settings == self.settings {
@@ -132,7 +143,7 @@ impl Droid {
 
     fn on_response(&mut self, call: Call, response: Response<'_>, steps: &mut Vec<Step>) -> Result<(), Step> {
         let result = response.map_err(|error| match (&call, error.code) {
-            (Call::Open, SESSION_NOT_FOUND) => Step::SessionLost,
+            (Call::Open, SESSION_NOT_FOUND) | (Call::Rewind, _) => Step::SessionLost,
             (Call::Prompt, _) => Step::failed(FailureKind::InvalidRequest, error.message.0),
             _ => Step::failed(FailureKind::Crashed, error.message.0),
         })?;
@@ -151,6 +162,11 @@ impl Droid {
                     )));
                     return Ok(());
                 }
+            }
+            // It makes a copy of the session, which then has to be loaded.
+            Call::Rewind => {
+                self.resume = Some(part::<Rewound>(result).ok_or(Step::SessionLost)?.new_session_id);
+                (self.opened, self.settings) = (None, Value::Null);
             }
             Call::ListMcpTools => {
                 let tools = part::<McpTools>(result).map(|listed| listed.tools).unwrap_or_default();
@@ -180,6 +196,18 @@ impl Droid {
         // A sub-agent has a session of its own.
         let is_ours = session_id.is_none() || session_id == self.opened.as_ref()?.session_id;
         let turn = self.turn.as_mut().filter(|turn| is_ours && turn.unsent.is_none())?;
+        // An older version would keep the message that it is told to rewind to.
+        if notification.kind == "create_message"
+            && notification.request_id.is_some()
+            && !self.launch.is_before(TURNS)
+        {
+            steps.extend(part::<Message<'_>>(notification.message).and_then(|it| it.id).map(Step::Prompted));
+        }
+        if let Some(tokens) =
+            notification.token_usage.as_ref().filter(|_| notification.kind == "agent_turn_completed")
+        {
+            steps.push(Step::Spent(tokens.usage()));
+        }
         match notification.new_state.filter(|_| self.launch.is_before(TURNS)) {
             Some(state) => turn.on_state(state, steps),
             None => turn.read(notification, steps),

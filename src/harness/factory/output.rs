@@ -58,10 +58,19 @@ pub struct Notification<'a> {
     pub message: Option<&'a RawValue>,
     pub new_state: Option<&'a str>,
     pub reason: Option<&'a str>,
+    /// Set on the message that a prompt became.
+    pub request_id: Option<Text>,
     pub token_usage: Option<Tokens>,
     /// The MCP servers of the user and the project.
     #[serde(default)]
     pub servers: Vec<Server>,
+}
+
+/// The answer to `execute_rewind`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rewound {
+    pub new_session_id: String,
 }
 
 /// The answer to `list_mcp_tools`.

@@ -1,7 +1,8 @@
 use serde_json::json;
 use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
 
-use super::output::{Call, Line, Message, State};
+use super::output::{Call, Line, Message, Prompts, State};
 use super::{CALL_DIALOG, since};
 use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::functions::{OpenCalls, mcp};
@@ -30,6 +31,7 @@ pub struct Pi {
 #[derive(Default)]
 struct ActiveTurn {
     unsent: Option<Vec<Part>>,
+    unanswered_prompt: Option<String>,
     interrupted: bool,
     has_run: bool,
     may_be_over: bool,
@@ -48,7 +50,11 @@ impl Driver for Pi {
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
         let unsent = Some(prompt::without_commands(prompt::flatten(None, &turn.messages)));
-        self.turn = Some(ActiveTurn { unsent, ..ActiveTurn::default() });
+        self.turn = Some(ActiveTurn {
+            unsent,
+            unanswered_prompt: turn.unanswered_prompt.clone(),
+            ..ActiveTurn::default()
+        });
         match self.state {
             None => steps.push(Step::write(&json!({ "type": "get_state" }))),
             Some(_) => self.send_prompt(steps),
@@ -151,6 +157,20 @@ impl Pi {
                     false => self.send_prompt(steps),
                 }
             }
+            (Some("get_fork_messages"), None) => {
+                let unanswered = self.turn.as_mut().and_then(|turn| turn.unanswered_prompt.take());
+                let last = part::<Prompts>(line.data).unwrap_or_default().messages.pop();
+                // Otherwise it never recorded the prompt, or a person has gone on from there.
+                match last.filter(|last| Some(prompt_id(&last.text.0)) == unanswered) {
+                    Some(last) => {
+                        steps.push(Step::write(&json!({ "type": "fork", "entryId": last.entry_id })))
+                    }
+                    None => self.send_prompt(steps),
+                }
+            }
+            // The fork is a session with another id.
+            (Some("fork"), None) => steps.push(Step::write(&json!({ "type": "get_state" }))),
+            (Some("get_fork_messages" | "fork"), Some(_)) => self.end(Step::SessionLost, steps),
             (Some("get_state" | "prompt"), Some(Text(error))) => {
                 let kind = if error.starts_with("No API key") {
                     FailureKind::NotLoggedIn
@@ -164,6 +184,9 @@ impl Pi {
     }
 
     fn send_prompt(&mut self, steps: &mut Vec<Step>) {
+        if self.turn.as_ref().is_some_and(|turn| turn.unanswered_prompt.is_some()) {
+            return steps.push(Step::write(&json!({ "type": "get_fork_messages" })));
+        }
         let Some(parts) = self.turn.as_mut().and_then(|turn| turn.unsent.take()) else { return };
         let (text, images) = prompt::text_and_images(parts);
         // It would send the model a placeholder, and say nothing.
@@ -228,11 +251,17 @@ impl ActiveTurn {
                 let output = text_of(part::<Message<'_>>(line.result).and_then(|result| result.content));
                 Some(Event::tool_result(line.tool_call_id, output, line.is_error))
             }
-            "message_end" => {
-                let message =
-                    part::<Message<'_>>(line.message).filter(|message| message.role == Some("assistant"));
-                message.and_then(|message| self.on_call_ended(message, functions))
-            }
+            "message_end" => match part::<Message<'_>>(line.message) {
+                Some(Message { role: Some("user"), content, .. }) => {
+                    return steps.push(Step::Prompted(prompt_id(&text_of(content))));
+                }
+                Some(message @ Message { role: Some("assistant"), .. }) => {
+                    let event = self.on_call_ended(message, functions);
+                    steps.extend(self.usage.clone().map(Step::Spent));
+                    event
+                }
+                _ => None,
+            },
             "auto_retry_start" => return steps.push(Step::Retrying(failure(line.error_message))),
             _ => None,
         };
@@ -265,6 +294,11 @@ impl ActiveTurn {
             Some(Ok(if message.stop_reason == Some("length") { Finish::Length } else { Finish::Stop }));
         self.second_try.end_message()
     }
+}
+
+/// Its events give a prompt no id, so the text stands for one.
+fn prompt_id(text: &str) -> String {
+    hex::encode(Sha256::digest(text.trim()))
 }
 
 fn failure(message: Option<Text>) -> Failure {

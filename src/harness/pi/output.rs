@@ -106,6 +106,19 @@ pub struct State {
     pub model: Option<Model>,
 }
 
+/// The answer to `get_fork_messages`.
+#[derive(Default, Deserialize)]
+pub struct Prompts {
+    pub messages: Vec<Prompt>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Prompt {
+    pub entry_id: String,
+    pub text: Text,
+}
+
 #[derive(Deserialize)]
 pub struct Available {
     pub models: Vec<Model>,

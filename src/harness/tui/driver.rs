@@ -152,6 +152,7 @@ impl Tui {
             Report::Ended { send: ended, ending, tokens, .. } if ended.is_some() && ended == send => {
                 steps.extend(self.turn.iter_mut().flat_map(|turn| turn.held_back.drain(..)).map(Step::Event));
                 let has_text = self.turn.as_ref().is_some_and(|turn| turn.has_text);
+                steps.extend(usage(&tokens).map(Step::Spent));
                 self.end(last_step(ending, has_text, &tokens), steps);
             }
             other => self.turn.iter_mut().for_each(|turn| turn.on_report(&other, steps)),
@@ -216,18 +217,19 @@ fn last_step(ending: Ending, has_text: bool, tokens: &Tokens) -> Step {
         Ending::Quiet if !has_text => {
             Step::failed(FailureKind::Crashed, "it went quiet with no reply on its screen")
         }
-        Ending::Done | Ending::Quiet => {
-            let usage = Usage {
-                input_tokens: tokens.whole_input(),
-                cached_tokens: tokens.cache_read,
-                output_tokens: tokens.output,
-                ..Usage::default()
-            };
-            Step::Done { finish: Finish::Stop, usage: (tokens.calls > 0).then_some(usage) }
-        }
+        Ending::Done | Ending::Quiet => Step::Done { finish: Finish::Stop, usage: usage(tokens) },
         Ending::Interrupted => Step::Interrupted,
         Ending::Failed(failure) => Step::Failed(failure),
     }
+}
+
+fn usage(tokens: &Tokens) -> Option<Usage> {
+    (tokens.calls > 0).then(|| Usage {
+        input_tokens: tokens.whole_input(),
+        cached_tokens: tokens.cache_read,
+        output_tokens: tokens.output,
+        ..Usage::default()
+    })
 }
 
 fn write(message: &impl Serialize) -> Step {

@@ -59,6 +59,8 @@ pub struct Ask {
     pub submission: Submission,
     pub reading: Reading,
     pub mode: Mode,
+    /// Its client retries by the status alone.
+    pub ignores_should_retry: bool,
 }
 
 /// Who can be asked.
@@ -161,7 +163,7 @@ impl Ask {
             is_stored: fields.get("store") != Some(&Value::Bool(false)),
             digest: digest::digest(dialect, &work, fields)
                 .map_err(|error| ApiError::invalid(error.to_string()))?,
-            is_retry: header(headers, "X-Stainless-Retry-Count")?.is_some_and(|count| count != "0"),
+            is_retry: header(headers, "X-Stainless-Retry-Count")?.map(|count| count != "0"),
             model: envelope.model,
             session_name: envelope.session_id,
             follows: None,
@@ -169,7 +171,9 @@ impl Ask {
             response: None,
             work,
         };
-        Ok(Self { submission, reading, mode: envelope.mode.unwrap_or_default() })
+        let client = headers.get("User-Agent").and_then(|client| client.to_str().ok());
+        let ignores_should_retry = client.is_some_and(|client| client.contains("ai-sdk/"));
+        Ok(Self { submission, reading, mode: envelope.mode.unwrap_or_default(), ignores_should_retry })
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Chat {
     heading: Heading,
     /// Its own chunks say the role and the finish, and clients join a string that is said twice.
     is_relayed: bool,
+    /// This stream has had every event up to this one, and none of them was text.
+    textless_until: u64,
 }
 
 #[derive(Serialize)]
@@ -62,6 +64,7 @@ impl Chat {
         Self {
             heading: if is_relayed { Heading { id: String::new(), ..heading } } else { heading },
             is_relayed,
+            textless_until: 0,
         }
     }
 
@@ -111,7 +114,17 @@ impl Voice for Chat {
                 (none, Some(Activity::ToolResult { id, output, truncated, is_error }))
             }
         };
+        if seq == self.textless_until + 1 && delta.content.is_none() {
+            self.textless_until = seq;
+        }
         self.delta(Some(seq), delta, activity, frames);
+    }
+
+    /// The line break has no id, since it is no part of the run.
+    fn prevent_retry(&mut self, seq: Option<u64>, frames: &mut Frames) {
+        if seq == Some(self.textless_until + 1) && !self.is_relayed {
+            self.delta(None, Delta { content: Some("\n"), ..Delta::default() }, None, frames);
+        }
     }
 
     /// A reader that already has the end is told a failure again, so that it cannot take it for a success.
@@ -133,13 +146,13 @@ impl Voice for Chat {
     }
 
     fn whole(&mut self, whole: Whole) -> String {
+        let Some(Outcome::Done { finish, usage }) = &whole.outcome else {
+            return whole.error().map(|error| error.to_json()).unwrap_or_default().to_string();
+        };
+        let heading = Heading { object: "chat.completion", ..self.heading.clone() };
         match self.is_relayed {
-            true => completion::relayed(whole),
-            false => completion::own(Heading { object: "chat.completion", ..self.heading.clone() }, &whole),
+            true => completion::relayed(whole.answer, usage),
+            false => completion::own(heading, &whole.answer, *finish, usage),
         }
-    }
-
-    fn tells_despite_failure(&self, whole: &Whole) -> bool {
-        !self.is_relayed && !whole.answer.text.is_empty()
     }
 }

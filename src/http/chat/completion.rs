@@ -5,11 +5,9 @@ use serde_json::json;
 use utoipa::ToSchema;
 
 use super::{Heading, ToolCall, UsageBody, finish_reason};
-use crate::http::error::ErrorBody;
 use crate::http::extract::raw;
-use crate::http::reply::Whole;
 use crate::store::Answer;
-use crate::turn::Outcome;
+use crate::turn::{Finish, Usage};
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = ChatCompletion)]
@@ -17,10 +15,7 @@ pub struct Completion<'a> {
     #[serde(flatten)]
     heading: Heading,
     choices: [Choice<'a>; 1],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    usage: Option<UsageBody>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<Box<ErrorBody>>,
+    usage: UsageBody,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -42,30 +37,22 @@ struct Message<'a> {
     tool_calls: Vec<ToolCall<'a>>,
 }
 
-pub fn own(heading: Heading, whole: &Whole) -> String {
-    let (finish_reason, usage) = match &whole.outcome {
-        Some(Outcome::Done { finish, usage }) => (finish_reason(*finish), Some(usage.into())),
-        _ => ("error", None),
-    };
-    let Answer { text, reasoning, calls, .. } = &whole.answer;
+pub fn own(heading: Heading, answer: &Answer, finish: Finish, usage: &Usage) -> String {
+    let Answer { text, reasoning, calls, .. } = answer;
     let message = Message {
         role: "assistant",
         content: (calls.is_empty() || !text.is_empty()).then_some(text),
         reasoning_content: reasoning,
         tool_calls: calls.iter().map(|call| ToolCall::new(None, call)).collect(),
     };
-    let (choices, error) =
-        ([Choice { index: 0, message, finish_reason }], whole.error().map(|error| error.body));
-    raw(&Completion { heading, choices, usage, error }).to_string()
+    let choices = [Choice { index: 0, message, finish_reason: finish_reason(finish) }];
+    raw(&Completion { heading, choices, usage: usage.into() }).to_string()
 }
 
 /// A provider's own.
-pub fn relayed(whole: Whole) -> String {
-    let Some(Outcome::Done { usage, .. }) = &whole.outcome else {
-        return whole.error().map(|error| error.to_json()).unwrap_or_default().to_string();
-    };
-    whole.answer.completion.unwrap_or_else(|| {
-        let mut completion = whole.answer.chunks.into_completion();
+pub fn relayed(answer: Answer, usage: &Usage) -> String {
+    answer.completion.unwrap_or_else(|| {
+        let mut completion = answer.chunks.into_completion();
         if usage.estimated {
             completion.insert("usage".into(), json!(UsageBody::from(usage)));
         }

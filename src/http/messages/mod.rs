@@ -87,6 +87,11 @@ pub async fn reshape_errors(request: Request, next: Next) -> Response {
 fn error(status: StatusCode, said: &ErrorBody) -> Value {
     let mut error = json!(said);
     error["type"] = json!(match status.as_u16() {
+        424 => match said.code {
+            "rate_limit_error" => "rate_limit_error",
+            "timeout" => "timeout_error",
+            _ => "api_error",
+        },
         401 => "authentication_error",
         403 => "permission_error",
         404 => "not_found_error",

@@ -172,7 +172,7 @@ impl Voice for Anthropic {
 
     fn end(&mut self, _: Option<u64>, outcome: &Outcome, frames: &mut Frames) {
         let Outcome::Done { finish, usage } = outcome else {
-            return frames.named("error", &json!({ "error": error(outcome) }));
+            return frames.named("error", &json!({ "error": ApiError::of_outcome(outcome).map(error) }));
         };
         self.close_block(frames);
         frames.named("message_delta", &json!({ "delta": self.stop(*finish), "usage": Tokens::from(usage) }));
@@ -181,7 +181,7 @@ impl Voice for Anthropic {
 
     fn whole(&mut self, whole: Whole) -> String {
         let Some(Outcome::Done { finish, usage }) = &whole.outcome else {
-            return json!({ "type": "error", "error": whole.outcome.as_ref().and_then(error) }).to_string();
+            return json!({ "type": "error", "error": whole.error().map(error) }).to_string();
         };
         let Answer { text, reasoning, calls, .. } = &whole.answer;
         let mut content = Vec::new();
@@ -199,8 +199,8 @@ impl Voice for Anthropic {
     }
 }
 
-fn error(outcome: &Outcome) -> Option<Value> {
-    ApiError::of_outcome(outcome).map(|error| super::error(error.status, &error.body))
+fn error(error: ApiError) -> Value {
+    super::error(error.status, &error.body)
 }
 
 impl From<&Usage> for Tokens {

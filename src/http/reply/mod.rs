@@ -35,12 +35,16 @@ pub trait Voice: Send + 'static {
     /// `seq` is `None` if the reader already has the end.
     fn end(&mut self, seq: Option<u64>, outcome: &Outcome, frames: &mut Frames);
 
-    /// As JSON that goes with the status 200, whatever the outcome.
+    /// Comes before the end of a failed run that a client must not start again. Vercel's AI SDK retries a
+    /// stream whose error comes before any output, so a dialect in which it does that gives it some.
+    fn prevent_retry(&mut self, _seq: Option<u64>, _: &mut Frames) {}
+
+    /// As JSON. For a run that failed, this is the body of a padded reply, so it has the error and no answer.
     fn whole(&mut self, whole: Whole) -> String;
 
-    /// Whether a run that failed like this is worth more as a reply than as an error status.
-    fn tells_despite_failure(&self, _: &Whole) -> bool {
-        false
+    /// As JSON, for a client that asks how the run stands and so reads its status.
+    fn so_far(&mut self, whole: Whole) -> String {
+        self.whole(whole)
     }
 }
 
@@ -51,13 +55,13 @@ pub async fn run<V: Voice>(
     arrival: Instant,
     voice: impl FnOnce(&RunHead) -> V,
 ) -> Result<Response> {
-    let Ask { submission, reading, mode } = ask;
+    let Ask { submission, reading, mode, ignores_should_retry } = ask;
     let (has_run_id, is_background) = (submission.run_id.is_some(), submission.is_background);
     let reader = api.runs.submit(submission, reading).await?;
     let run = Arc::clone(&reader.run);
     let (mut voice, heartbeat) = (voice(&run.head), api.settings.heartbeat.get());
     let reply = match reading {
-        Reading::Answer if is_background => Ok(as_json(voice.whole(Whole::so_far(&reader).await))),
+        Reading::Answer if is_background => Ok(as_json(voice.so_far(Whole::so_far(&reader).await))),
         Reading::Answer => {
             whole::reply(reader, voice, arrival + api.settings.pad_json_after.get(), heartbeat).await
         }
@@ -67,13 +71,16 @@ pub async fn run<V: Voice>(
     };
     let run = run.snapshot();
     let reply = reply.map_err(|mut error| {
-        // With a run id, a retry would only read this same failure again. In a named session the CLI
-        // keeps the refused prompt, so the model would get it twice.
-        let is_kept = run.head.session_name.is_some() && run.progress.resumed == Some(true);
-        let is_harmless = |why: &Failure| why.kind == FailureKind::RateLimited && !is_kept;
+        let failure = run.progress.end.as_ref().and_then(|end| end.outcome.failure());
+        let lifts_late = failure.is_some_and(Failure::lifts_late);
+        if run.progress.has_acted || lifts_late && ignores_should_retry {
+            return error.with_final_status();
+        }
         // A provider's call has no side effects, so there the SDK's own judgement stands.
-        error.may_retry =
-            !has_run_id && (run.head.route == Route::Provider || turned_away(&run).is_some_and(is_harmless));
+        let is_harmless = run.head.route == Route::Provider
+            || turned_away(&run).is_some_and(|why| why.kind == FailureKind::RateLimited);
+        // With a run id, a retry would only read this same failure again. Anthropic's SDKs sleep for any Retry-After.
+        error.may_retry = is_harmless && !has_run_id && !lifts_late;
         error
     });
     let mode = run.head.mode.unwrap_or(mode);
@@ -88,13 +95,18 @@ async fn wait_for_refusal(api: &Api, reader: &Reader, cursor: u64) -> Result<()>
         api.settings.pad_json_after.get()
     };
     let _ = timeout(wait, reader.run.under_way()).await;
-    match turned_away(&reader.run.snapshot()) {
-        Some(failure) if cursor == 0 => Err(ApiError::from(failure.clone())),
+    let run = reader.run.snapshot();
+    match turned_away(&run) {
+        Some(failure) if cursor == 0 => Err(with_action(failure.clone().into(), run.progress.has_acted)),
         _ => Ok(()),
     }
 }
 
-/// The failure of a run that was refused before the agent did anything.
+fn with_action(error: ApiError, has_acted: bool) -> ApiError {
+    if has_acted { error.with("agent_acted", true) } else { error }
+}
+
+/// The failure of a run that was refused before any output.
 fn turned_away(run: &Snapshot) -> Option<&Failure> {
     use FailureKind::{CliMissing, InvalidRequest, McpServer, NotLoggedIn, RateLimited, UnknownModel};
 

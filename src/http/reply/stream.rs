@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::Voice;
 use crate::runs::{Piece, Reader};
-use crate::turn::Outcome;
+use crate::turn::{Outcome, Status};
 
 pub fn stream(reader: Reader, mut voice: impl Voice, heartbeat: Duration) -> Response {
     let mut opening = Frames::default();
@@ -26,7 +26,14 @@ pub fn stream(reader: Reader, mut voice: impl Voice, heartbeat: Duration) -> Res
             Ok(Ok(Piece::Events { batch, cursor })) => {
                 batch.past(cursor).for_each(|(seq, event)| voice.event(seq, event, &mut frames))
             }
-            Ok(Ok(Piece::End { seq, outcome })) => voice.end(seq, &outcome, &mut frames),
+            Ok(Ok(Piece::End { seq, outcome })) => {
+                let has_acted = reader.run.snapshot().progress.has_acted;
+                let is_limited = outcome.failure().is_some_and(|failure| failure.retry_at.is_some());
+                if outcome.status() != Status::Done && (has_acted || is_limited) {
+                    voice.prevent_retry(seq, &mut frames);
+                }
+                voice.end(seq, &outcome, &mut frames)
+            }
             Ok(Err(failure)) => voice.end(None, &Outcome::Failed(failure), &mut frames),
         }
         Some((frames.0, goes_on.then_some((reader, voice))))

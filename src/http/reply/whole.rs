@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::stream;
 use tokio::time::{Instant, timeout_at};
 
-use super::Voice;
+use super::{Voice, with_action};
 use crate::http::error::{ApiError, Result};
 use crate::runs::Reader;
 use crate::store::Answer;
@@ -21,6 +21,7 @@ pub struct Whole {
     /// `None` until it has ended.
     pub outcome: Option<Outcome>,
     pub is_queued: bool,
+    has_acted: bool,
 }
 
 impl Whole {
@@ -28,16 +29,17 @@ impl Whole {
         // Taken first, so that an outcome never comes with less than all of the answer.
         let run = reader.run.snapshot();
         let is_queued = run.head.is_waiting(&run.progress);
-        match reader.answer().await {
-            Ok(answer) => Self { answer, outcome: run.progress.end.map(|end| end.outcome), is_queued },
-            Err(error) => {
-                Self { answer: Answer::default(), outcome: Some(Outcome::Failed(error.into())), is_queued }
-            }
-        }
+        let (answer, outcome) = match reader.answer().await {
+            Ok(answer) => (answer, run.progress.end.map(|end| end.outcome)),
+            Err(error) => (Answer::default(), Some(Outcome::Failed(error.into()))),
+        };
+        Self { answer, outcome, is_queued, has_acted: run.progress.has_acted }
     }
 
+    /// The text before a failure goes in the error, where no client takes it for the answer.
     pub fn error(&self) -> Option<ApiError> {
-        ApiError::of_outcome(self.outcome.as_ref()?)
+        let error = ApiError::of_outcome(self.outcome.as_ref()?)?;
+        Some(with_action(error, self.has_acted).with("partial_content", self.answer.text.as_str()))
     }
 }
 
@@ -51,8 +53,8 @@ pub async fn reply(
     if timeout_at(pad_from, reader.run.ended()).await.is_ok() {
         let whole = Whole::so_far(&reader).await;
         return match whole.error() {
-            Some(error) if !voice.tells_despite_failure(&whole) => Err(error),
-            _ => Ok(as_json(voice.whole(whole))),
+            Some(error) => Err(error),
+            None => Ok(as_json(voice.whole(whole))),
         };
     }
     let pieces = stream::unfold(Some((reader, voice, Duration::ZERO)), move |state| async move {

@@ -105,7 +105,7 @@ pub async fn delete(api: State, Id(id): Id) -> Result<Json<DeletedResponse>> {
 async fn as_it_stands(api: &Api, run: Arc<Run>, settings: Map<String, Value>) -> Result<Response> {
     let (mut voice, headers) = (Responses::new(&run.head, settings, None), identity_headers(&run.snapshot()));
     let whole = Whole::so_far(&api.runs.attach(run, Reading::Answer)?).await;
-    Ok((headers, as_json(voice.whole(whole))).into_response())
+    Ok((headers, as_json(voice.so_far(whole))).into_response())
 }
 
 /// With the fields that it repeats.

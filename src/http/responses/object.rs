@@ -43,7 +43,7 @@ pub struct Heading {
 
 #[derive(Serialize, ToSchema)]
 pub struct Response<'a> {
-    id: String,
+    pub id: String,
     object: &'static str,
     created_at: i64,
     model: &'a str,

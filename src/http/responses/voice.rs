@@ -159,6 +159,12 @@ impl Voice for Responses {
         frames.named("keepalive", &json!({ "sequence_number": last }));
     }
 
+    fn prevent_retry(&mut self, _: Option<u64>, frames: &mut Frames) {
+        if self.output.is_empty() {
+            self.say("", frames);
+        }
+    }
+
     fn end(&mut self, _: Option<u64>, outcome: &Outcome, frames: &mut Frames) {
         self.close_items(outcome, frames);
         let response = self.heading.response(&self.output, Some(outcome));
@@ -175,7 +181,15 @@ impl Voice for Responses {
         self.tell(&format!("response.{status}"), json!({ "response": response }), frames);
     }
 
-    fn whole(&mut self, Whole { answer, outcome, is_queued }: Whole) -> String {
+    /// With no `output`, an SDK's `output_text` raises an error where it would give half an answer.
+    fn whole(&mut self, whole: Whole) -> String {
+        let Some(error) = whole.error() else { return self.so_far(whole) };
+        let response = self.heading.response(&[], whole.outcome.as_ref());
+        json!({ "id": response.id, "object": "response", "status": response.status, "error": error.body })
+            .to_string()
+    }
+
+    fn so_far(&mut self, Whole { answer, outcome, is_queued, .. }: Whole) -> String {
         let (Answer { text, reasoning, calls, .. }, heading) = (answer, &self.heading);
         let mut output =
             Vec::from_iter((!reasoning.is_empty()).then(|| heading.reasoning(0, Some(reasoning))));

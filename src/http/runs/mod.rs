@@ -168,9 +168,9 @@ pub async fn result(api: State, Id(id): Id, Query(wait): Query<WaitQuery>) -> Re
         return Ok(accepted_until_ended(&snapshot, RunBody::from(&snapshot)));
     }
     let whole = Whole::so_far(&api.runs.attach(run, Reading::Answer)?).await;
-    // A failure is an error status even after some output, which then rides in the error.
+    // Reading this again repeats nothing, so a failure keeps its cause's status even if the agent has acted.
     let reply = match whole.error() {
-        Some(error) => Err(error.with("partial_content", whole.answer.text)),
+        Some(error) => Err(error),
         None => Ok(reply::as_json(chat::Chat::new(&snapshot.head).whole(whole))),
     };
     Ok((state_headers(&snapshot), reply).into_response())

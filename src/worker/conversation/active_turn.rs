@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::with_reset_time;
 use crate::process::Ticks;
 use crate::turn::{Failure, FailureKind, Outcome, Usage};
 use crate::worker::link::Job;
@@ -9,6 +10,8 @@ use crate::worker::transcript::Transcript;
 
 /// For a CLI to open its session. One that waits at a login prompt never does.
 const STARTUP_TIME: Duration = Duration::from_secs(120);
+/// Codex and opencode sleep for as long as a provider's `Retry-After` says, and do not say how long that is.
+const LIMIT_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_BYTES: usize = 4096;
 
 pub struct ActiveTurn {
@@ -18,6 +21,10 @@ pub struct ActiveTurn {
     pub began_ticks: Ticks,
     pub has_session: bool,
     retries: u32,
+    /// The rate limit that the CLI is waiting out, and when to stop waiting with it.
+    pub limited: Option<(Failure, Instant)>,
+    /// What the CLI says that the whole turn has used so far.
+    pub spent: Option<Usage>,
     pub transcript: Transcript,
     /// What the turn's earlier runs have reported, if it has called functions.
     pub told_usage: Usage,
@@ -34,6 +41,8 @@ impl ActiveTurn {
             began_ticks,
             has_session: false,
             retries: 0,
+            limited: None,
+            spent: None,
             told_usage: Usage::default(),
             stopping: None,
         }
@@ -43,9 +52,24 @@ impl ActiveTurn {
     /// once there is work to lose.
     pub fn on_retry(&mut self, failed_call: Failure) -> Option<Outcome> {
         self.retries += 1;
+        let failed_call = with_reset_time(failed_call);
+        let is_limit = failed_call.kind == FailureKind::RateLimited;
+        self.limited = is_limit.then(|| (failed_call.clone(), Instant::now() + LIMIT_PATIENCE));
         let is_refusal = matches!(failed_call.kind, FailureKind::NotLoggedIn | FailureKind::RateLimited);
         let most = if is_refusal { 2 } else { 5 };
-        (self.transcript.is_empty() && self.retries >= most).then(|| self.explain(failed_call))
+        let is_hopeless = failed_call.lifts_late() || self.transcript.is_empty() && self.retries >= most;
+        is_hopeless.then(|| self.explain(failed_call))
+    }
+
+    /// The limit, if the model has given the turn nothing since.
+    pub fn limit_waited_on(&self) -> Option<&(Failure, Instant)> {
+        self.limited.as_ref().filter(|_| self.transcript.is_empty())
+    }
+
+    /// A CLI's total for a turn that it broke off can lack the last call, so the larger count stands.
+    pub fn note_spent(&mut self, of_turn: Option<Usage>) {
+        let tokens = |usage: &Usage| usage.input_tokens.saturating_add(usage.output_tokens);
+        self.spent = self.spent.take().into_iter().chain(of_turn).max_by_key(tokens);
     }
 
     /// This run's share of what the CLI says that the turn has used.
@@ -61,12 +85,16 @@ impl ActiveTurn {
     pub fn deadline(&self) -> Option<Instant> {
         match &self.stopping {
             Some((_, deadline)) => Some(*deadline),
-            None => self.began.checked_add(self.allowance()?),
+            None => {
+                let of_turn = self.allowance().and_then(|allowance| self.began.checked_add(allowance));
+                of_turn.into_iter().chain(self.limit_waited_on().map(|(_, until)| *until)).min()
+            }
         }
     }
 
     /// Says whose failure it is, and what to do about it.
-    pub fn explain(&self, mut failure: Failure) -> Outcome {
+    pub fn explain(&self, failure: Failure) -> Outcome {
+        let mut failure = with_reset_time(failure);
         let Job { harness, login_fix, .. } = &*self.job;
         let said = &failure.message[..failure.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
         failure.message = match failure.kind {

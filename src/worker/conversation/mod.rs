@@ -225,6 +225,9 @@ impl Conversation {
         if turn.stopping.is_some() {
             return self.abort(FailureKind::Crashed, "it did not stop when asked");
         }
+        if let Some((failure, _)) = turn.limit_waited_on() {
+            return self.stop(turn.explain(failure.clone()));
+        }
         let waited = humantime::format_duration(turn.allowance().unwrap_or_default());
         let what = if turn.has_session { "finish" } else { "start its session" };
         let failure = Failure::new(FailureKind::TimedOut, format!("it did not {what} within {waited}"));
@@ -241,6 +244,7 @@ impl Conversation {
 
     fn end(&mut self, outcome: Outcome, cleanup: Cleanup) {
         let Some(mut turn) = self.turn.take() else { return };
+        let spent = turn.spent.take().map(|spent| spent.less(&turn.told_usage));
         let last_reports =
             turn.transcript.flush().into_iter().chain(turn.transcript.cut().map(|_| Report::Cut));
         let outcome = match (outcome, turn.transcript.cut()) {
@@ -266,7 +270,8 @@ impl Conversation {
             .then(|| (Instant::now() + FIRST_LOOK_TIME, FIRST_LOOK_TIME));
         if let Some(spool) = &mut self.spool {
             last_reports.for_each(|report| spool.push(&report));
-            spool.push(&Report::Ended { outcome, left_running: self.left_running });
+            let spent = spent.filter(|_| !matches!(outcome, Outcome::Done { .. }));
+            spool.push(&Report::Ended { outcome, left_running: self.left_running, spent });
             spool.close();
         }
     }

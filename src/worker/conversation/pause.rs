@@ -83,7 +83,9 @@ impl Conversation {
     /// Takes news of the turn while it has no run.
     pub(super) fn put_aside(&mut self, news: Step) {
         let Some(pause) = &mut self.pause else { return };
-        if matches!(news, Step::Event(_) | Step::Calls { .. }) && pause.backlog.len() < MAX_BACKLOG {
+        if matches!(news, Step::Event(_) | Step::Spent(_) | Step::Calls { .. })
+            && pause.backlog.len() < MAX_BACKLOG
+        {
             pause.backlog.push(news);
         } else {
             // It has stopped waiting.
@@ -97,7 +99,9 @@ impl Conversation {
             return;
         };
         (turn.has_session, turn.told_usage) = (true, pause.told_usage);
-        cli.session.iter().for_each(|id| spool.push(&Report::Session { id: id.clone(), resumed: true }));
+        cli.session
+            .iter()
+            .for_each(|id| spool.push(&Report::Session { id: id.clone(), resumed: true, prompt: None }));
         let mut steps = pause.backlog;
         turn.job.results.drain(..).for_each(|result| cli.driver.reply(result, &mut steps));
         self.take_steps(steps);

@@ -30,7 +30,7 @@ impl Conversation {
         let job = &mut turn.job;
         if job.resume.is_none() {
             job.turn.messages.splice(..0, std::mem::take(&mut job.history));
-            job.turn.system_is_new = true;
+            (job.turn.system_is_new, job.turn.unanswered_prompt) = (true, None);
         }
         let cli = match self.cli.take() {
             Some(cli) => Ok(cli),

@@ -78,9 +78,22 @@ impl Conversation {
             Step::Session(id) => {
                 turn.has_session = true;
                 cli.session = Some(id.clone());
-                spool.push(&Report::Session { id, resumed: turn.job.resume.is_some() });
+                spool.push(&Report::Session { id, resumed: turn.job.resume.is_some(), prompt: None });
             }
-            Step::Accepted => spool.push(&Report::Accepted),
+            Step::Prompted(prompt) => {
+                if let Some(id) = cli.session.clone() {
+                    spool.push(&Report::Session {
+                        id,
+                        resumed: turn.job.resume.is_some(),
+                        prompt: Some(prompt),
+                    });
+                }
+            }
+            Step::Accepted => {
+                turn.limited = None;
+                spool.push(&Report::Accepted);
+            }
+            Step::Spent(usage) => turn.note_spent(Some(usage)),
             Step::Retrying(failure) => {
                 if let Some(outcome) = turn.on_retry(failure) {
                     self.stop(outcome);
@@ -103,12 +116,14 @@ impl Conversation {
                 turn.transcript.draft.iter_mut().for_each(|draft| draft.clone_from(&json))
             }
             Step::Calls { calls, usage } => self.on_calls(calls, usage),
-            Step::Done { .. } if turn.job.calling.is_required => {
+            Step::Done { usage, .. } if turn.job.calling.is_required => {
+                turn.note_spent(usage);
                 let why = "its model answered without the call that tool_choice requires";
                 let outcome = turn.explain(Failure::new(FailureKind::CallNotMade, why));
                 self.end(outcome, Cleanup::Nothing);
             }
             Step::Done { finish, usage } => {
+                turn.note_spent(usage.clone());
                 match turn.job.format.as_ref().map(|format| turn.transcript.deliver(format)) {
                     Some(Err(why)) => {
                         let outcome = turn

@@ -40,6 +40,12 @@ pub struct Cli {
     /// The model must search for an MCP tool before it can call it.
     pub defers_mcp_tools: bool,
     pub refuses_variables_in_headers: bool,
+    /// It cannot take a prompt out of its session, which is rebuilt instead.
+    pub cannot_rewind: bool,
+    /// It tells what a turn that failed has used.
+    pub counts_failed_turns: bool,
+    /// The lines in its harness's table with which it tells when a limit lifts, if it ever does.
+    pub subscription: Option<&'static str>,
 }
 
 pub type Describe = fn(&Model, Release) -> Cli;
@@ -76,6 +82,8 @@ pub fn claude(model: &Model, _: Release) -> Cli {
         ],
         denial: Some((".claude/settings.json", json!({ "permissions": { "deny": ["Bash"] } }).to_string())),
         sessions: &[".claude/projects"],
+        counts_failed_turns: true,
+        subscription: Some("env = { ANTHROPIC_API_KEY = '', CLAUDE_CODE_OAUTH_TOKEN = 'dummy' }"),
         ..Cli::default()
     }
 }
@@ -100,6 +108,7 @@ pub fn claudish(model: &Model, release: Release) -> Cli {
             (".claude/.credentials.json", login.to_string()),
         ],
         denial: None,
+        subscription: None,
         ..claude(model, release)
     }
 }
@@ -129,6 +138,8 @@ pub fn codex(model: &Model, release: Release) -> Cli {
         project: vec![(".codex/config.toml", own)],
         sessions: &[".codex/sessions"],
         keeps_its_shell: true,
+        counts_failed_turns: true,
+        subscription: Some(""),
         refuses_limits_with: (release == Release::Oldest).then_some(".codex/rules/default.rules"),
         inert_tool: (release == Release::Oldest).then_some("request_user_input"),
         ..Cli::default()
@@ -164,6 +175,8 @@ pub fn factory(model: &Model, release: Release) -> Cli {
         ],
         sessions: &[".factory/sessions"],
         defers_mcp_tools: true,
+        cannot_rewind: release == Release::Oldest,
+        counts_failed_turns: release != Release::Oldest,
         refuses_variables_in_headers: release != Release::Oldest,
         ..Cli::default()
     }
@@ -193,6 +206,7 @@ pub fn gemini(model: &Model, release: Release) -> Cli {
             "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'\npriority = 999".into(),
         )),
         sessions: &[".gemini/tmp"],
+        subscription: Some(""),
         hides_shell_output: release == Release::Oldest,
         ..Cli::default()
     }
@@ -216,6 +230,7 @@ pub fn kimi(model: &Model, release: Release) -> Cli {
         env: vec![("KIMI_DISABLE_TELEMETRY", "1".into())],
         settings: vec![(".kimi-code/config.toml", settings)],
         sessions: &[".kimi-code/sessions"],
+        cannot_rewind: true,
         silent_retries: if release == Release::Oldest { 5 } else { 0 },
         ..Cli::default()
     }
@@ -250,6 +265,7 @@ pub fn opencode(model: &Model, _: Release) -> Cli {
         settings: vec![(".config/opencode/opencode.json", settings.to_string())],
         project: vec![("opencode.json", project.to_string())],
         sessions: &[".local/share/opencode"],
+        cannot_rewind: true,
         needs_no_login: true,
         refuses_the_project: true,
         ..Cli::default()
@@ -285,6 +301,8 @@ pub fn pi(model: &Model, release: Release) -> Cli {
         refuses_the_project: release == Release::Oldest,
         silent_retries: if release == Release::Oldest { 2 } else { 0 },
         sessions: &[".pi/agent/sessions"],
+        counts_failed_turns: true,
+        subscription: Some(""),
         ..Cli::default()
     }
 }

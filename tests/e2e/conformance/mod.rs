@@ -6,6 +6,7 @@ mod functions;
 mod history;
 mod mcp;
 mod pool;
+mod refusals;
 mod spares;
 mod subject;
 mod tools;
@@ -41,6 +42,10 @@ const CASES: &[Named<fn(Prepared)>] = named![
     All: turns::a_conversation_outlives_the_daemon_and_the_worker,
     Oldest: turns::a_prompt_reaches_the_model_as_it_was_meant,
     Main: turns::a_providers_refusal_is_the_right_error_after_few_tries,
+    Oldest: refusals::a_refused_prompt_is_seen_once,
+    Main: refusals::a_refused_prompt_leaves_a_chat_to_its_retry,
+    Main: refusals::a_failure_after_a_command_is_final,
+    Main: refusals::a_limit_that_lifts_in_hours_fails_each_turn_with_its_time,
     Main: turns::a_lost_session_is_rebuilt,
     Main: turns::logged_out_is_told_from_missing,
     Oldest: tools::a_shell_tool_runs_in_the_sessions_directory,

@@ -21,6 +21,10 @@ pub struct Subject {
 }
 
 impl Prepared {
+    pub fn cli(&self) -> &Cli {
+        &self.cli
+    }
+
     /// With these lines in its harness's table.
     pub fn start_with(self, settings: &str) -> Subject {
         let (path, table) = (".config/cli-bridge/config.toml", self.cli.harness);

@@ -80,6 +80,11 @@ impl Model {
         assert_eq!(Call::new("GET", format!("{}/release", self.url)).send().status, 200);
     }
 
+    /// Every request then fails with this status, until it is set to 200.
+    pub fn refuse(&self, status: u16) {
+        assert_eq!(Call::new("GET", format!("{}/refuse/{status}", self.url)).send().status, 200);
+    }
+
     /// The bodies of the requests for a reply.
     pub fn requests(&self) -> Vec<Value> {
         self.log().into_iter().map(|mut entry| entry["body"].take()).collect()

@@ -125,7 +125,9 @@ impl Story {
             ("assistant", Some(message)) if record.is_api_error_message => {
                 let kind =
                     output::failure_kind(part::<String>(record.error).as_deref(), record.api_error_status);
-                let failure = Failure::new(kind, text_of(message.content));
+                let retry_at =
+                    part::<output::RateLimit>(record.quota_limits).and_then(|limit| limit.lifts_at());
+                let failure = Failure { retry_at, ..Failure::new(kind, text_of(message.content)) };
                 self.cut_short(Ending::Failed(failure), signals);
             }
             ("assistant", Some(message)) if message.model.as_deref() != Some("<synthetic>") => {
@@ -266,6 +268,8 @@ struct Record<'a> {
     is_compact_summary: bool,
     is_api_error_message: bool,
     api_error_status: Option<u16>,
+    #[serde(borrow)]
+    quota_limits: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
     #[serde(borrow)]
