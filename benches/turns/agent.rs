@@ -11,7 +11,7 @@ pub const ARGUMENT: &str = "be-an-agent";
 /// The table that serves it as the harness `bench`.
 pub fn settings() -> String {
     format!(
-        "[harnesses.bench]\nkind = 'acp'\ncommand = [{:?}, '{ARGUMENT}']",
+        "[harnesses.bench]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{:?}, '{ARGUMENT}']",
         std::env::current_exe().unwrap()
     )
 }

@@ -14,7 +14,7 @@ fn start(permissions: &str) -> Option<(Bridge, Model)> {
         "provider": { "mock": { "npm": "@ai-sdk/openai-compatible", "options": options, "models": { "scripted": {}, "other": {} } } },
     });
     let settings = format!(
-        "[harnesses.oc]\nkind = 'acp'\ncommand = [{program:?}, 'acp']\npermissions = '{permissions}'"
+        "[harnesses.oc]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{program:?}, 'acp']\npermissions = '{permissions}'"
     );
     let setup = Setup::new(&settings).env("OPENCODE_CONFIG_CONTENT", config.to_string());
     Some((

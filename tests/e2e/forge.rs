@@ -9,7 +9,7 @@ use crate::support::{Bridge, Call, eventually, is_alive, test_tool};
 fn start() -> Bridge {
     // With no text until the end, a stream's headers wait for the first keep-alive.
     Bridge::start(&format!(
-        "[harnesses.forge]\ncommand = [{:?}]\n[http]\nheartbeat_ms = 50",
+        "[harnesses.forge]\nbuiltin_tools = true\ncommand = [{:?}]\n[http]\nheartbeat_ms = 50",
         test_tool("forge_stand_in.sh")
     ))
 }

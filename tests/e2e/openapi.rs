@@ -9,7 +9,7 @@ fn schemathesis_finds_no_server_error_and_no_mismatch() {
     let Some(schemathesis) = installed("python/bin/schemathesis") else { return };
     // Never `sh`, which would run the random prompts. This one takes more kinds of request than `echo`.
     let parrot = format!(
-        "[harnesses.parrot]\nkind = 'acp'\ncommand = [{:?}, 'echo-agent']",
+        "[harnesses.parrot]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{:?}, 'echo-agent']",
         env!("CARGO_BIN_EXE_cli-bridge")
     );
     let bridge = Setup::new(&format!("{parrot}\n[http]\nbearer = 'sesame'"))

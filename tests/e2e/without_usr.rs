@@ -23,7 +23,7 @@ fn a_chat_and_a_terminal_turn_need_nothing_else_there() {
 
     let (list, expected) = ("@@shell ls /usr/bin/ /bin/ | sort -u | grep -v : | xargs", "result: env sh");
     for model in ["claude", "claude-tui"] {
-        assert_eq!(bridge.chat(model, list).send().answer(), expected);
+        assert_eq!(bridge.chat(model, list).with("builtin_tools", true).send().answer(), expected);
     }
     let mut client = bridge.connect();
     client.ask(

@@ -52,10 +52,17 @@ pub fn a_prompt_reaches_the_model_as_it_was_meant(prepared: Prepared) {
     let it = prepared.start();
     let (cwd, secret) = (it.dir("work"), it.bridge.setup.write("work/secret.txt", "MARK-secret"));
     let files = format!("see @{} and @secret.txt and @x/../secret.txt", secret.display());
-    for text in ["/compact", "/mcp", "/etc/hosts is mine", "$about", "--version", "!touch x", &files] {
-        assert_eq!(it.turn(text).with("cwd", cwd.to_str()).send().answer(), "ok", "{text}");
-        let request = it.model.last_request().to_string().replace('\u{feff}', "");
-        assert!(request.contains(text) && !request.contains("MARK-secret"), "{text}");
+    let can_chat = it.supports("limits") != "none";
+    for is_plain_chat in [true, false].into_iter().filter(|is_plain_chat| can_chat || !is_plain_chat) {
+        for text in ["/compact", "/mcp", "/etc/hosts is mine", "$about", "--version", "!touch x", &files] {
+            let call = match is_plain_chat {
+                true => it.chat(text).session("plain").with("builtin_tools", false),
+                false => it.turn(text).with("cwd", cwd.to_str()),
+            };
+            assert_eq!(call.send().answer(), "ok", "{text}");
+            let request = it.model.last_request().to_string().replace('\u{feff}', "");
+            assert!(request.contains(text) && !request.contains("MARK-secret"), "{text}");
+        }
     }
     assert!(it.model.last_model().contains(it.cli.model_at_provider), "{}", it.model.last_model());
 
@@ -120,7 +127,7 @@ pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
     );
 
     it.bridge.call("DELETE", "/v1/sessions/s").send();
-    assert_eq!(it.chat("@@shell true").send().status, 200);
+    assert_eq!(it.chat("@@shell true").with("builtin_tools", true).send().status, 200);
     eventually("a turn with no session leaves nothing", || it.bridge.setup.processes().is_empty());
 }
 
@@ -136,6 +143,6 @@ pub fn logged_out_is_told_from_missing(prepared: Prepared) {
     };
     assert_eq!([&health["state"], &health["reason"]], ["unavailable", reason], "{health}");
     assert_eq!(it.bridge.get("/v1/models").body["data"], json!([]));
-    let reply = it.bridge.chat(it.cli.harness, "hi").send();
+    let reply = it.bridge.chat(it.cli.harness, "hi").with("builtin_tools", true).send();
     assert!(reply.error(status, code).contains("run `"));
 }

@@ -75,7 +75,8 @@ class Sdk(unittest.TestCase):
 
     def test_the_stream_helper_sees_no_tool_calls_in_the_clis_own_tools(self):
         messages = [{"role": "user", "content": "@@shell echo hi"}]
-        with client.chat.completions.stream(model="claude/sonnet", messages=messages) as stream:
+        agent = {"builtin_tools": True}
+        with client.chat.completions.stream(model="claude/sonnet", messages=messages, extra_body=agent) as stream:
             choice = stream.get_final_completion().choices[0]
         self.assertEqual((choice.message.content, choice.message.tool_calls), ("result: hi", None))
         self.assertEqual(choice.finish_reason, "stop")
