@@ -9,7 +9,10 @@ use crate::runner::trial;
 use crate::support::{Bridge, Model, Release, Setup, eventually, installed, test_tool, text_of};
 
 fn stand_in() -> Bridge {
-    Bridge::start(&format!("[harnesses.amp]\nbuiltin_tools = true\ncommand = [{:?}]", test_tool("amp_stand_in.sh")))
+    Bridge::start(&format!(
+        "[harnesses.amp]\nbuiltin_tools = true\ncommand = [{:?}]",
+        test_tool("amp_stand_in.sh")
+    ))
 }
 
 pub fn trials() -> impl Iterator<Item = Trial> {

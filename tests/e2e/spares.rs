@@ -104,7 +104,8 @@ fn many_one_off_requests_leave_a_handful_of_processes() {
 
 #[test]
 fn an_upgrade_reaches_spares_and_live_conversations() {
-    let setup = Setup::new("[harnesses.own]\nkind = 'acp'\nbuiltin_tools = true\ncommand = ['~/agent']\nspares = 1");
+    let setup =
+        Setup::new("[harnesses.own]\nkind = 'acp'\nbuiltin_tools = true\ncommand = ['~/agent']\nspares = 1");
     let install = |setup: &Setup, version| {
         let script = format!("#!/bin/sh\nV={version} exec {}", test_tool("shell_agent.sh").display());
         setup.install("agent", &script);

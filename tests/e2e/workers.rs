@@ -8,8 +8,9 @@ fn agent_of(bridge: &Bridge, session: &str) -> u32 {
 
 #[test]
 fn crashed_timed_out_and_missing_clis_are_distinct_errors() {
-    let bridge =
-        Bridge::start("[harnesses.stuck]\nkind = 'acp'\nbuiltin_tools = true\ncommand = ['sleep', '600']\ntimeout_ms = 50");
+    let bridge = Bridge::start(
+        "[harnesses.stuck]\nkind = 'acp'\nbuiltin_tools = true\ncommand = ['sleep', '600']\ntimeout_ms = 50",
+    );
     let crashed = bridge.chat("sh", "echo oh no >&2; exit 3").send();
     assert_eq!(crashed.error(502, "upstream"), "sh: exited 3: oh no");
     assert_eq!(crashed.body["error"]["reason"], "cli_crashed");

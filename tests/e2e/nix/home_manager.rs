@@ -25,7 +25,10 @@ fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
 
     switch("");
     guest.chat("echo", "hi").send().error(401, "invalid_authentication_error");
-    assert_eq!(chat("@@shell echo $(id -un) $LOGIN $OWN").with("builtin_tools", true).send().answer(), "result: me /home/me claudes");
+    assert_eq!(
+        chat("@@shell echo $(id -un) $LOGIN $OWN").with("builtin_tools", true).send().answer(),
+        "result: me /home/me claudes"
+    );
     let mut client = connect();
     client.ask("create", json!({ "cli": "sh" }), "ready");
     client.turn("kept=$((6*7))");

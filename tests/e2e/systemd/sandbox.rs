@@ -50,7 +50,14 @@ fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
 
     // A CLI replaces its login's file in this way.
     let refresh = "@@shell echo new >~/.claude/login.tmp && mv ~/.claude/login.tmp ~/.claude/login; touch /var/undeclared/x";
-    assert!(guest.chat("claude", refresh).with("builtin_tools", true).send().answer().contains("Read-only file system"));
+    assert!(
+        guest
+            .chat("claude", refresh)
+            .with("builtin_tools", true)
+            .send()
+            .answer()
+            .contains("Read-only file system")
+    );
     assert_eq!(guest.run("stat -c %U /home/me/.claude/login"), "me");
     for dir in ["/var/undeclared", "/tmp/undeclared"] {
         assert!(
