@@ -15,6 +15,19 @@ fn a_mistake_in_the_env_file_leaves_the_running_service_alone() {
 }
 
 #[test]
+fn a_change_in_a_credential_that_only_root_can_read_is_told_until_the_next_install() {
+    let Some(guest) = install_echo("(umask 077; echo A=1 >/etc/cli-bridge/env)") else { return };
+    let changed = || guest.call("GET", "/v1/status").send().body["settingsChanged"].to_string();
+    assert_eq!(changed(), "null");
+    guest.run("echo A=2 >/etc/cli-bridge/env");
+    assert!(
+        changed().contains("(/etc/cli-bridge/env), and the old ones still hold; run `cli-bridge install`")
+    );
+    guest.run("/opt/cli-bridge install");
+    assert_eq!(changed(), "null");
+}
+
+#[test]
 fn the_user_units_serve_both_protocols_from_a_persons_home() {
     let (Some(guest), Some(model)) = (Guest::boot(), Model::start()) else { return };
     guest.configure("/home/me/.config/cli-bridge", CLAUDE_ALONE, &model);
