@@ -7,8 +7,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::Worker;
+use super::eviction::{self, Stake};
 use crate::config;
-use crate::store::Conversation;
+use crate::store::{Conversation, Session};
 use crate::worker::Home;
 
 pub struct Idle {
@@ -66,17 +67,16 @@ impl Idle {
         let timer = CancellationToken::new();
         tokio::spawn(Arc::clone(self).expire(worker.name(), time, worker.link_closed(), timer.clone()));
         state.parked.push(Parked { worker, conversation, _timer: timer.drop_guard() });
-        let alike = state
-            .parked
-            .iter()
-            .enumerate()
-            .filter(|(_, parked)| parked.worker.awaits_results == awaits_results);
-        // Evicting a worker kills what its turns left running, so those go last.
-        if alike.clone().count() > most
-            && let Some((index, _)) = alike.min_by_key(|(_, parked)| parked.worker.left_running)
+        let workers = state.parked.iter().map(|parked| &parked.worker).enumerate();
+        let alike = workers.filter(|(_, worker)| worker.awaits_results == awaits_results);
+        let stake =
+            |worker: &Worker| Stake { is_named: worker.has_named_session, has_work: worker.left_running };
+        let alike = Vec::from_iter(alike.map(|(index, worker)| (index, stake(worker))));
+        if alike.len() > most
+            && let Some(index) = eviction::order(alike, most).next()
         {
             let evicted = state.parked.remove(index);
-            state.retire(evicted.worker, evicted.conversation);
+            self.displace(&mut state, evicted);
         }
     }
 
@@ -91,13 +91,12 @@ impl Idle {
         }
     }
 
-    /// If an idle worker is in this container: whether evicting it would end any work.
-    pub fn tenant(&self, container: &str) -> Option<bool> {
-        self.state()
-            .parked
-            .iter()
-            .find(|parked| parked.is_in(container))
-            .map(|parked| parked.worker.left_running || parked.worker.awaits_results)
+    /// If an idle worker is in this container: what evicting it would cost.
+    pub fn tenant(&self, container: &str) -> Option<Stake> {
+        self.state().parked.iter().find(|parked| parked.is_in(container)).map(|Parked { worker, .. }| Stake {
+            is_named: worker.has_named_session,
+            has_work: worker.left_running || worker.awaits_results,
+        })
     }
 
     /// Gives the idle worker in this container time to end its CLI in good order.
@@ -110,11 +109,15 @@ impl Idle {
         let _ = retired.await;
     }
 
-    pub fn adopt(self: &Arc<Self>, home: Home, conversation: Option<Conversation>) {
+    pub fn adopt(self: &Arc<Self>, home: Home, session: Option<&Session>) {
+        let conversation = session.map(|session| session.conversation.clone());
+        let is_named = session.is_some_and(|session| !session.is_implicit);
         let transit = self.state().begin_transit(conversation.clone());
         let idle = Arc::clone(self);
         tokio::spawn(async move {
-            idle.park(Worker::reconnect(home).await, conversation);
+            let mut worker = Worker::reconnect(home).await;
+            worker.has_named_session = is_named;
+            idle.park(worker, conversation);
             drop(transit);
         });
     }
@@ -132,8 +135,24 @@ impl Idle {
         if !stopped.is_cancelled()
             && let Some(parked) = state.remove(|parked| parked.worker.name() == name)
         {
-            state.retire(parked.worker, parked.conversation);
+            self.displace(&mut state, parked);
         }
+    }
+
+    /// A worker that waits for results loses only that turn, if earlier turns have left something running.
+    fn displace(self: &Arc<Self>, state: &mut State, Parked { mut worker, conversation, .. }: Parked) {
+        if !(worker.awaits_results && worker.left_running) {
+            return drop(state.retire(worker, conversation));
+        }
+        let (idle, transit) = (Arc::clone(self), state.begin_transit(conversation.clone()));
+        tokio::spawn(async move {
+            worker.give_up_waiting().await;
+            match worker.left_running && !worker.awaits_results {
+                true => idle.park(worker, conversation),
+                false => worker.retire().await,
+            }
+            drop(transit);
+        });
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

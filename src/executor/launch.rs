@@ -54,7 +54,7 @@ pub async fn launch(
 }
 
 /// Blocks.
-pub(super) fn check_on_host(launch: &Launch, cwd_is_chosen: bool, is_confined: bool) -> Result<(), Failure> {
+fn check_on_host(launch: &Launch, cwd_is_chosen: bool, is_confined: bool) -> Result<(), Failure> {
     let refuse = |why| Failure::new(FailureKind::InvalidRequest, why);
     let access = match launch.tools.permissions {
         _ if !is_confined => Access::Unconfined,

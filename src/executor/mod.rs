@@ -1,5 +1,6 @@
 //! The daemon's side of workers: starting them, keeping idle ones, and finding them after a restart.
 
+mod eviction;
 mod idle;
 mod installed;
 mod launch;
@@ -26,7 +27,7 @@ pub use worker::Worker;
 use crate::config;
 use crate::harness::{Catalog, Harness};
 use crate::process::keys_in;
-use crate::store::Conversation;
+use crate::store::{Conversation, Session};
 use crate::turn::new_key;
 use crate::worker::Home;
 use crate::worker::link::Job;
@@ -193,8 +194,8 @@ impl Executor {
     }
 
     /// Takes over a worker that has no run. Its conversation's next turn waits for this.
-    pub fn adopt(&self, name: &str, conversation: Option<Conversation>) {
-        self.idle.adopt(self.home(name), conversation);
+    pub fn adopt(&self, name: &str, session: Option<&Session>) {
+        self.idle.adopt(self.home(name), session);
     }
 
     fn home(&self, name: &str) -> Home {

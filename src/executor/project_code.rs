@@ -1,10 +1,11 @@
-//! Finds what a CLI would run from a project although its tools are limited.
+//! Finds what a CLI would run from a project although its tools are limited, or although no request has named it.
 
-use std::fs::File;
-use std::io::Read;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::harness::ProjectCode;
+use crate::harness::{Harness, ProjectCode};
+use crate::process;
 
 /// A larger file is taken to hold anything.
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -19,6 +20,24 @@ pub fn find(cwd: &Path, home: Option<&Path>, signs: &[ProjectCode]) -> Option<Pa
     let mut found =
         candidates.filter(|(path, word)| path.exists() && word.is_none_or(|word| may_hold(path, word)));
     found.next().map(|(path, _)| path)
+}
+
+/// A sign that the harness's CLI would take `dir` for part of a project. Blocks.
+pub fn find_project(dir: &Path, harness: &Harness) -> Option<PathBuf> {
+    let description = harness.description;
+    let paths = [&[".git"], description.state_dirs, description.read_at_start].concat();
+    let signs = Vec::from_iter(paths.into_iter().map(|path| ProjectCode { path, if_it_holds: None }));
+    find(dir, harness.settings.env.get("HOME").map(Path::new), &signs)
+}
+
+/// Makes `dir` an empty repository, where git and the CLIs end their search for a project above it. Blocks.
+pub fn make_root(dir: &Path) -> io::Result<()> {
+    let git = dir.join(".git");
+    if git.join("HEAD").exists() {
+        return Ok(());
+    }
+    ["objects", "refs"].iter().try_for_each(|name| process::make_private_dir(&git.join(name)))?;
+    fs::write(git.join("HEAD"), "ref: refs/heads/main\n")
 }
 
 fn may_hold(path: &Path, word: &str) -> bool {

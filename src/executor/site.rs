@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use super::{State, pool};
+use super::{State, pool, project_code};
 use crate::config::Env;
 use crate::harness::{Findings, Harness, Launch, Probe, Start, Toolbox};
 use crate::process::container::{self, Container, OWN_DIR};
@@ -73,7 +73,11 @@ impl Site {
                 let write = move |(path, text)| {
                     process::make_private_dir(&files_dir).and_then(|()| fs::write(path, text))
                 };
-                process::blocking(move || files.into_iter().try_for_each(write)).await?;
+                let dir = self.dir.clone();
+                let prepare = move || {
+                    project_code::make_root(&dir).and_then(|()| files.into_iter().try_for_each(write))
+                };
+                process::blocking(prepare).await?;
                 let mut command = process::command(&words);
                 command.envs(env).env("PWD", &self.dir).current_dir(&self.dir);
                 (command, String::new())

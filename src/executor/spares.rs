@@ -1,4 +1,6 @@
 //! CLIs that are started ahead of need, so that a new conversation does not wait for one.
+//!
+//! A CLI runs a project's hooks, servers and plugins as it starts, so a spare only ever starts in a scratch directory.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -7,7 +9,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::{Nursery, Readiness, Worker, launch};
+use super::{Nursery, Readiness, Worker, launch, project_code};
 use crate::harness::{Harness, Limits, Toolbox};
 use crate::turn::{Access, Turn};
 use crate::worker::link::{Job, Spare};
@@ -28,7 +30,7 @@ pub struct Spares {
 
 #[derive(Default)]
 struct Stock {
-    /// What the last new conversation needed. A scratch `cwd` is left empty.
+    /// What the last new conversation needed. Its `cwd` is left empty.
     wanted: Option<Arc<Spare>>,
     ready: Vec<Ready>,
 }
@@ -56,19 +58,17 @@ impl Spares {
     /// One that suits `job`, which becomes the pattern for the next ones. A job in a scratch directory that is
     /// already in use cannot have one: `can_move` says that it may run in the spare's.
     pub fn take(&self, job: &Job, can_move: bool) -> Option<Worker> {
-        // A request's servers and their secrets are for its own turn.
-        if !job.launch.tools.mcp.is_empty() {
+        // A request's directory, servers and secrets are for its own turn.
+        if !job.make_cwd || !job.launch.tools.mcp.is_empty() {
             return None;
         }
         let mut stock = self.stock();
-        let is_new = job.resume.is_none() && (can_move || !job.make_cwd);
+        let is_new = job.resume.is_none() && can_move;
         if is_new || stock.wanted.is_none() {
             let turn = Turn { model: job.turn.model.clone(), ..(self.fixed_at_start)(&job.turn) };
-            let mut spare = Spare { launch: job.launch.clone(), make_cwd: job.make_cwd, turn };
+            let mut spare = Spare { launch: job.launch.clone(), make_cwd: true, turn };
             spare.launch.name = NAME.into();
-            if spare.make_cwd {
-                spare.launch.cwd.clear();
-            }
+            spare.launch.cwd.clear();
             stock.wanted = Some(Arc::new(spare));
         }
         let found =
@@ -94,6 +94,7 @@ impl Spares {
         idle_time: Duration,
     ) {
         let is_standing = self.harness.settings.spares.is_some();
+        let mut trouble = None;
         loop {
             if !is_standing {
                 self.restock.notified().await;
@@ -104,7 +105,8 @@ impl Spares {
             }
             let time = if is_standing { RENEWAL_TIME } else { idle_time };
             loop {
-                if let Err(why) = self.fill(&nursery, &workspaces).await {
+                let earlier = std::mem::replace(&mut trouble, self.fill(&nursery, &workspaces).await.err());
+                if let Some(why) = trouble.as_ref().filter(|_| trouble != earlier) {
                     tracing::warn!("cannot start a spare {}: {why}", self.harness.name());
                 }
                 if timeout(time, self.restock.notified()).await.is_err() {
@@ -120,18 +122,14 @@ impl Spares {
         self.retire(|ready| !self.is_wanted(Some(&wanted), ready));
         let missing = self.count.saturating_sub(self.stock().ready.len());
         for _ in 0..missing {
-            let (mut spare, is_confined) = (Spare::clone(&wanted), nursery.is_confined());
-            // The directory may have changed since the request that named it.
-            let check = move || match spare.make_cwd {
-                true => Ok(spare),
-                false => launch::check_on_host(&spare.launch, true, is_confined).map(|()| spare),
-            };
-            let checked = tokio::task::spawn_blocking(check).await.map_err(|error| error.to_string())?;
-            spare = checked.map_err(|failure| failure.message)?;
-            let worker = nursery.spawn().await.map_err(|error| error.to_string())?;
-            if spare.make_cwd {
-                spare.launch.cwd = workspaces.join(worker.name());
+            let (harness, dir) = (Arc::clone(&self.harness), workspaces.to_owned());
+            let look = tokio::task::spawn_blocking(move || project_code::find_project(&dir, &harness));
+            if let Some(sign) = look.await.map_err(|error| error.to_string())? {
+                return Err(format!("the state directory is inside a project, which has {}", sign.display()));
             }
+            let worker = nursery.spawn().await.map_err(|error| error.to_string())?;
+            let mut spare = Spare::clone(&wanted);
+            spare.launch.cwd = workspaces.join(worker.name());
             worker.prepare(spare);
             self.stock().ready.push(Ready { spare: Arc::clone(&wanted), worker, since: Instant::now() });
         }

@@ -26,6 +26,8 @@ pub struct Worker {
     pub left_running: bool,
     /// Whether its CLI is waiting for the results of functions.
     pub awaits_results: bool,
+    /// Whether a client gave its conversation a session id.
+    pub has_named_session: bool,
     heeds_versions: bool,
     /// The name of the container that it is the tenant of.
     pub(super) container: Option<String>,
@@ -116,6 +118,17 @@ impl Worker {
         self.command(Command::Cancel { run: key.into() });
     }
 
+    /// If its CLI waits for results: ends that turn, and returns once what it started is dead.
+    pub async fn give_up_waiting(&mut self) {
+        let Some(last) = self.run.clone().filter(|_| self.awaits_results) else { return };
+        // A worker obeys in order, and tells its last run once on each link. So a report comes after the kill.
+        self.relink().await;
+        self.cancel(&last);
+        self.follow(&last);
+        let _ = timeout(PATIENCE, self.link.reports.recv()).await;
+        self.relink().await;
+    }
+
     /// Waits for reports and takes all that have come. `false` when there will be no more. Cancel safe.
     pub async fn reports(&mut self, reports: &mut Vec<Report>) -> bool {
         self.link.reports.recv_many(reports, MAX_WAITING_REPORTS).await > 0
@@ -143,10 +156,17 @@ impl Worker {
             run: None,
             left_running: false,
             awaits_results: false,
+            has_named_session: false,
             heeds_versions: false,
             container: None,
             link: Link::closed(),
         }
+    }
+
+    /// Drops its unread reports, and learns its state afresh.
+    async fn relink(&mut self) {
+        *self =
+            Self { has_named_session: self.has_named_session, ..Self::reconnect(self.home.clone()).await };
     }
 
     async fn greet(&mut self, stream: UnixStream) -> io::Result<()> {

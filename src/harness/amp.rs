@@ -151,6 +151,7 @@ impl Driver for Amp {
                         claude::words(block.text, block.thinking).filter(|_| line.kind == "assistant");
                     steps.extend(tool.or(words).map(Step::Event));
                 }
+                steps.push(Step::MessageEnded);
             }
             "result" => {
                 let last = match serde_json::from_slice::<Counted>(bytes) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::launch::StartupFn;
-use super::{Launch, Probe, Version};
+use super::{Launch, Probe, SessionLog, Version};
 use crate::config::Env;
 use crate::turn::{Format, Image, McpServer, Message, Part, Transport, Turn};
 
@@ -42,6 +42,8 @@ pub struct Description {
     /// What a process takes from its first turn as it starts. `None` if it cannot start ahead of one.
     pub fixed_at_start: Option<fn(&Turn) -> Turn>,
     pub transcripts: Transcripts,
+    /// `None` if a running process sees the turns that another adds to its session.
+    pub session_log: Option<SessionLog>,
     pub supports: Supports,
     /// In place of `supports` before each of these versions, oldest first.
     pub supports_before: &'static [(Version, Supports)],
@@ -204,6 +206,7 @@ impl Description {
             state_dirs: &[],
             read_at_start: &[],
             transcripts: Transcripts::in_dirs(&[]),
+            session_log: None,
             fixed_at_start: Some(|_| Turn::default()),
             supports,
             supports_before: &[],

@@ -73,6 +73,10 @@ pub enum Step {
     Started,
     /// The CLI is at work or has failed between turns, where nobody can see or cancel it, so it must go.
     Unasked,
+    /// A person has begun or ended a turn in the CLI's own terminal.
+    PersonsTurn {
+        is_over: bool,
+    },
     /// The turn runs in the CLI's session of this id.
     Session(String),
     /// The session now holds the turn's prompt. Given this id as [`Turn::unanswered_prompt`], the driver takes it out.
@@ -84,6 +88,8 @@ pub enum Step {
     /// A call of the model failed like this, and the CLI will try again.
     Retrying(Failure),
     Event(Event),
+    /// Any further text is of another message of the model. A tool's event says so too.
+    MessageEnded,
     /// The answer in the turn's format, in place of its last message.
     Structured(String),
     /// The turn cannot go on until these have their results. The usage is that of the whole turn so far.

@@ -25,6 +25,7 @@ mod properties;
 mod replay;
 mod rpc;
 mod second_try;
+mod session_log;
 mod shield;
 #[cfg(test)]
 mod tests;
@@ -44,6 +45,7 @@ pub use limit::with_reset_time;
 pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 pub use probe::{Findings, Login, Next, Probe};
 pub use prompt::flatten;
+pub use session_log::SessionLog;
 pub use toolbox::Toolbox;
 pub use version::Version;
 

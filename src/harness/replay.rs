@@ -92,7 +92,12 @@ impl Replay {
                     self.written.push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
                     continue;
                 }
-                Step::Accepted | Step::Prompted(_) | Step::Spent(_) | Step::Started | Step::CloseInput => {
+                Step::Accepted
+                | Step::Prompted(_)
+                | Step::Spent(_)
+                | Step::Started
+                | Step::CloseInput
+                | Step::MessageEnded => {
                     continue;
                 }
                 Step::Retrying(failure) => format!("retrying {:?}", failure.kind),

@@ -19,6 +19,11 @@ impl SecondTry {
         self.blocks.clear();
     }
 
+    /// Whether the next message is another try at one that the client has a part of.
+    pub fn is_due(&self) -> bool {
+        !self.dropped.is_empty()
+    }
+
     pub fn drop_blocks_from(&mut self, first: u64) {
         self.repeated = 0;
         let dropped: String =

@@ -157,6 +157,7 @@ impl Course {
         if worker.has_run(key) || !worker.is_linked() {
             worker.follow(key);
         } else if self.is_being_cancelled() {
+            worker.give_up_waiting().await;
             return Err(Outcome::Cancelled);
         } else {
             let mut plan = self.plan(request).await.map_err(Outcome::Failed)?;
@@ -243,6 +244,7 @@ impl Course {
         if let Some((mut worker, _)) = dispatched {
             worker.left_running = self.tally.left_running.unwrap_or(worker.left_running);
             worker.awaits_results = outcome.awaits_results();
+            worker.has_named_session = head.session_name.is_some();
             let can_go_on =
                 head.implicit_session.is_none() || update.reached.as_ref().is_some_and(|it| it.can_go_on);
             self.runs.executor.release(worker, head.conversation().filter(|_| can_go_on));

@@ -21,7 +21,7 @@ impl Runs {
         let sessions = self.store.sessions_of_workers(idle.clone()).await?;
         for name in &idle {
             let session = sessions.iter().find(|session| session.worker == *name);
-            self.executor.adopt(name, session.map(|session| session.conversation.clone()));
+            self.executor.adopt(name, session);
         }
 
         // Those with a worker take their slots before any queued run can.

@@ -20,6 +20,7 @@ pub struct Conversation {
 #[derive(Debug, Clone)]
 pub struct Session {
     pub conversation: Conversation,
+    pub is_implicit: bool,
     pub cli_session: Option<String>,
     /// The CLI's id for a prompt that must be taken out of `cli_session` before the next.
     pub unanswered_prompt: Option<String>,
@@ -271,6 +272,7 @@ fn forget_oldest(connection: &Connection, session: i64) -> rusqlite::Result<()> 
 fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
     Ok(Session {
         conversation: Conversation { harness: row.get("harness")?, name: row.get("name")? },
+        is_implicit: row.get("is_implicit")?,
         cli_session: row.get("cli_session")?,
         unanswered_prompt: row.get("unanswered_prompt")?,
         worker: row.get("worker")?,

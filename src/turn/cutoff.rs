@@ -11,6 +11,7 @@ const BYTES_PER_TOKEN: usize = 4;
 pub struct Cutoff {
     /// None is empty.
     pub stop: Vec<String>,
+    /// For each message of the model, as at a provider. An agent's turn has many.
     pub max_tokens: Option<usize>,
 }
 
@@ -18,6 +19,7 @@ pub struct Cutoff {
 #[derive(Default)]
 pub struct Cutter {
     cutoff: Cutoff,
+    /// Of the current message.
     passed_bytes: usize,
     /// What may be the start of a stop sequence.
     held: String,
@@ -42,9 +44,11 @@ impl Cutter {
         }
     }
 
-    /// Call when the text ends, or a tool breaks it.
+    /// Call when a message ends. The next one has the whole limit, and completes no stop sequence of this one.
     pub fn flush(&mut self) -> String {
-        self.release(self.held.len(), None)
+        let rest = self.release(self.held.len(), None);
+        self.passed_bytes = 0;
+        rest
     }
 
     /// Takes back the answer's last bytes. Returns how many of those had been shown.

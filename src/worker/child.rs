@@ -119,6 +119,11 @@ impl Child {
         String::from_utf8_lossy(&tail).trim().to_owned()
     }
 
+    /// Gives it no time to save anything.
+    pub fn kill(&self) {
+        self.place.kill(|other| self.is_part(other));
+    }
+
     /// Ends the process and its groups. What its shell commands left running stays.
     pub fn stop(&mut self) {
         if self.exit.is_none() {
@@ -130,7 +135,7 @@ impl Child {
             thread::sleep(Duration::from_millis(2));
             reap(Some(self));
         }
-        self.place.kill(|other| self.is_part(other));
+        self.kill();
         if self.exit.is_none() {
             process::signal(&[self.spawned], Signal::KILL);
         }

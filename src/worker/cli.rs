@@ -10,10 +10,11 @@ use super::link::Job;
 use super::place::Place;
 use super::relay::Relay;
 use super::stamp::Stamp;
+use super::watch::SessionWatch;
 use crate::config::Env;
 use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, Start, Step, describe};
 use crate::process;
-use crate::turn::{Failure, FailureKind, Turn};
+use crate::turn::{Failure, FailureKind, Timestamp, Turn};
 
 pub struct Cli {
     pub child: Child,
@@ -24,19 +25,14 @@ pub struct Cli {
     pub relay: Option<Relay>,
     /// Empty in a container, whose files are its image's.
     pub installation: Stamp,
-    /// Set from an early start until its first turn.
-    pub waiting: Option<Waiting>,
+    /// For a spare, until its first turn: the turn that it was started for.
+    pub guess: Option<Turn>,
+    watch: Option<SessionWatch>,
     launch: Launch,
     /// With whatever hides files from it.
     command: Vec<String>,
     env: Env,
     lines: Lines,
-}
-
-pub struct Waiting {
-    /// The turn that it was started for.
-    pub guess: Turn,
-    pub project: Stamp,
 }
 
 impl Cli {
@@ -63,7 +59,8 @@ impl Cli {
             session: None,
             relay: None,
             installation: Stamp::default(),
-            waiting: None,
+            guess: None,
+            watch: None,
             launch: launch.clone(),
             command,
             env,
@@ -88,22 +85,46 @@ impl Cli {
     }
 
     /// Whether `job` can go to this process.
-    pub fn continues(&self, job: &Job) -> bool {
-        let is_suited = match (&self.waiting, describe(self.launch.kind).fixed_at_start) {
-            (Some(Waiting { guess, project }), Some(fixed)) => {
-                job.resume.is_none() && fixed(guess) == fixed(&job.turn) && project.is_current()
-            }
+    pub fn continues(&mut self, job: &Job) -> bool {
+        let is_suited = match (&self.guess, describe(self.launch.kind).fixed_at_start) {
+            (Some(guess), Some(fixed)) => job.resume.is_none() && fixed(guess) == fixed(&job.turn),
             _ => job.resume.is_some() && self.session == job.resume && self.driver.can_take(&job.turn),
         };
         is_suited
             && self.child.exit.is_none()
             && self.launch.is_like(&job.launch)
             && self.installation.is_current()
+            && !self.is_overtaken()
+    }
+
+    pub fn note_busy(&mut self) {
+        self.watch.iter_mut().for_each(SessionWatch::suspend);
+    }
+
+    /// Its turn `ended` just now, so a later prompt in its session is another process's.
+    pub fn note_idle(&mut self, place: &Rc<dyn Place>, ended: Timestamp) {
+        let Some(session) = &self.session else { return };
+        match self.watch.as_mut().filter(|watch| watch.session == *session) {
+            Some(watch) => watch.resume(ended),
+            None => self.watch = SessionWatch::new(&self.launch, session, place, ended),
+        }
+    }
+
+    pub fn stop(mut self) {
+        // On its way out it would record its own last turn as the session's.
+        if self.is_overtaken() {
+            self.child.kill();
+        }
+        self.child.stop();
+    }
+
+    fn is_overtaken(&mut self) -> bool {
+        self.watch.as_mut().is_some_and(SessionWatch::is_overtaken)
     }
 
     /// For the log.
     pub fn age(&self) -> &'static str {
-        if self.waiting.is_some() { "a spare" } else { "its live" }
+        if self.guess.is_some() { "a spare" } else { "its live" }
     }
 
     /// Feeds the driver each line that `output` completes.

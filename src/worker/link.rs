@@ -54,9 +54,17 @@ pub struct Hello {
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     Prepare(Box<Spare>),
-    Start { run: String, job: Box<Job> },
-    Follow { run: String },
-    Cancel { run: String },
+    Start {
+        run: String,
+        job: Box<Job>,
+    },
+    Follow {
+        run: String,
+    },
+    /// After a run that ended in calls of functions, it ends the turn that waits for their results.
+    Cancel {
+        run: String,
+    },
     Quit,
 }
 
@@ -64,7 +72,7 @@ pub enum Command {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spare {
     pub launch: Launch,
-    /// As in [`Job`].
+    /// As in [`Job`]. Without it the directory is a project's, and no CLI is started.
     pub make_cwd: bool,
     /// With no messages.
     pub turn: Turn,

@@ -13,6 +13,7 @@ pub mod relay;
 mod spool;
 mod stamp;
 mod transcript;
+mod watch;
 
 use std::fs::{self, Permissions};
 use std::io::{self, BufReader};

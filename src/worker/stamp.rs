@@ -32,15 +32,6 @@ impl Stamp {
         Self::of(words.iter().map(PathBuf::from).filter(|path| path.is_absolute()))
     }
 
-    pub fn of_project(launch: &Launch) -> Self {
-        let (description, cwd) = (describe(launch.kind), &launch.cwd);
-        let own_dirs =
-            cwd.ancestors().flat_map(|parent| description.state_dirs.iter().map(|dir| parent.join(dir)));
-        let files =
-            in_each(own_dirs.chain(cwd.ancestors().map(PathBuf::from)).collect(), description.read_at_start);
-        Self::of(files.chain([cwd.clone()]).chain(cwd.ancestors().map(|parent| parent.join(".git/HEAD"))))
-    }
-
     pub fn is_current(&self) -> bool {
         self.0.iter().all(|(path, version)| Version::of(path) == *version)
     }

@@ -14,6 +14,8 @@ pub struct Transcript {
     last_seq: u64,
     output_chars: usize,
     pub used_tools: bool,
+    /// The model has ended a message, and may not say any more.
+    is_between_messages: bool,
     text: TextState,
 }
 
@@ -21,7 +23,7 @@ pub struct Transcript {
 enum TextState {
     AtLineStart,
     MidLine,
-    /// A tool ran after unfinished text, so more text is a new paragraph.
+    /// A message ended in the middle of a line, so more text is a new paragraph.
     Broken,
 }
 
@@ -34,22 +36,30 @@ impl Transcript {
             last_seq: 0,
             output_chars: 0,
             used_tools: false,
+            is_between_messages: false,
             text: TextState::AtLineStart,
         }
     }
 
     pub fn add(&mut self, event: Event) -> Vec<Report> {
+        let begins_message = matches!(event, Event::Text(_)) && std::mem::take(&mut self.is_between_messages);
+        let mut reports = if begins_message { self.flush() } else { Vec::new() };
         match (&mut self.draft, &event) {
             (Some(draft), Event::Text(text)) => draft.push_str(text),
             (Some(draft), Event::Retract(bytes)) => {
                 draft.truncate(draft.floor_char_boundary(draft.len().saturating_sub(*bytes)))
             }
             (Some(_), Event::ToolUse { .. }) => {
-                return self.give_up_draft().into_iter().chain(self.pass_on(event)).collect();
+                reports.extend(self.give_up_draft().into_iter().chain(self.pass_on(event)));
             }
-            _ => return self.pass_on(event),
+            _ => reports.extend(self.pass_on(event)),
         }
-        Vec::new()
+        reports
+    }
+
+    /// Takes effect at the next text, since the last message's draft is the answer.
+    pub fn end_message(&mut self) {
+        self.is_between_messages = true;
     }
 
     /// Shows the draft as the answer if it fits. Otherwise says what is wrong with it.
@@ -68,11 +78,7 @@ impl Transcript {
     fn pass_on(&mut self, event: Event) -> Vec<Report> {
         let mut reports = Vec::new();
         match event {
-            Event::Text(mut text) => {
-                if self.text == TextState::Broken {
-                    text.insert_str(0, "\n\n");
-                }
-                self.text = if text.ends_with('\n') { TextState::AtLineStart } else { TextState::MidLine };
+            Event::Text(text) => {
                 let shown = self.cutter.pass(&text);
                 reports.extend(self.show(shown));
             }
@@ -82,9 +88,6 @@ impl Transcript {
             }
             Event::ToolUse { .. } | Event::ToolResult { .. } => {
                 self.used_tools = true;
-                if self.text == TextState::MidLine {
-                    self.text = TextState::Broken;
-                }
                 reports.extend(self.release());
                 let narration = narrate(&event).filter(|_| self.narrates_tools).map(Event::Reasoning);
                 reports.extend([event].into_iter().chain(narration).map(|event| self.number(event)));
@@ -102,15 +105,19 @@ impl Transcript {
         reports
     }
 
-    /// All that is still held back, for the turn's end.
+    /// All that is still held back, for the end of a message or of the turn.
     pub fn flush(&mut self) -> Vec<Report> {
         self.give_up_draft().into_iter().chain(self.release()).collect()
     }
 
-    /// The text that was held back in case it began a stop sequence.
+    /// Ends a message with the text that was held back in case it began a stop sequence.
     fn release(&mut self) -> Option<Report> {
         let held = self.cutter.flush();
-        self.show(held)
+        let report = self.show(held);
+        if self.text == TextState::MidLine {
+            self.text = TextState::Broken;
+        }
+        report
     }
 
     /// Why the text has been cut off, if it has.
@@ -131,9 +138,15 @@ impl Transcript {
         )
     }
 
-    fn show(&mut self, text: String) -> Option<Report> {
+    fn show(&mut self, mut text: String) -> Option<Report> {
+        let ends_line = text.chars().next_back()? == '\n';
         self.output_chars += text.chars().count();
-        (!text.is_empty()).then(|| self.number(Event::Text(text)))
+        // Added after the cutter, since the model did not say it.
+        if self.text == TextState::Broken {
+            text.insert_str(0, "\n\n");
+        }
+        self.text = if ends_line { TextState::AtLineStart } else { TextState::MidLine };
+        Some(self.number(Event::Text(text)))
     }
 
     fn number(&mut self, event: Event) -> Report {

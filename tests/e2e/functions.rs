@@ -96,6 +96,16 @@ fn waiting_clis_are_bounded_by_count_and_time_and_outlast_idle_ones() {
 }
 
 #[test]
+fn one_off_requests_do_not_evict_a_named_session_that_waits() {
+    let Some((_model, bridge)) = start("[workers]\nmax_waiting = 1") else { return };
+    let (mut named, call) =
+        (Dialogue::default(), || bridge.chat("claude", "").with("tools", json!([function("a")])));
+    assert_eq!(named.say("@@tool __a").send(call().session("s")).calls(), ["a"]);
+    assert_eq!(Dialogue::default().say("@@tool __a").send(call()).calls(), ["a"]);
+    assert!(named.carry_out(echo).send(call().session("s")).resumed());
+}
+
+#[test]
 fn a_function_reaches_claudes_model_whole_or_is_refused_by_name() {
     let mut wordy = function("wordy");
     wordy["function"]["description"] = format!("{}the-end", "word ".repeat(2000)).into();

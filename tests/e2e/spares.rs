@@ -52,19 +52,15 @@ fn a_spares_directory_is_its_sessions_for_good() {
 }
 
 #[test]
-fn spares_follow_the_last_directory_and_never_serve_another() {
+fn a_request_with_a_directory_neither_takes_a_spare_nor_changes_the_next() {
     let bridge = start("spares = 2");
     let dir = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
-    let in_dir = |code| bridge.chat("sh", code).with("cwd", dir.to_str());
-    let plain = spares(&bridge, 2);
-    assert!(!plain.contains(&pid_from(in_dir("say $$"))));
-    eventually("they have made way", || !plain.iter().any(|pid| is_alive(*pid)));
-    assert!(spares(&bridge, 2).contains(&pid_from(in_dir("say $$"))));
-
-    spares(&bridge, 2);
-    fs::rename(&dir, bridge.setup.path("moved")).unwrap();
-    bridge.setup.write("project/new", "");
-    assert_eq!(in_dir("say $(ls)").send().answer(), "new ");
+    let waiting = spares(&bridge, 2);
+    for _ in 0..2 {
+        assert!(!waiting.contains(&pid_from(bridge.chat("sh", "say $$").with("cwd", dir.to_str()))));
+        assert_eq!(spares(&bridge, 2), waiting);
+    }
+    assert!(waiting.contains(&pid_from(bridge.chat("sh", "say $$").session("s"))));
 }
 
 #[test]
@@ -154,18 +150,4 @@ fn a_request_with_no_model_gets_the_users_own_after_one_with_another() {
     spares(&bridge, 1);
     bridge.chat("claude", "hi").send().answer();
     assert!(model.last_model().contains("haiku"), "{}", model.last_model());
-}
-
-#[test]
-fn a_spare_is_not_used_once_the_instructions_above_its_directory_have_changed() {
-    let Some(model) = Model::start() else { return };
-    let Some(setup) = model.behind_claude(Setup::new("").env("BRIDGE_SPARES", "1")) else { return };
-    let dir = setup.write("project/part/file", "").parent().unwrap().to_owned();
-    let bridge = setup.start();
-    let ask = || bridge.chat("claude", "hi").with("cwd", dir.to_str()).send();
-    ask().answer();
-    let spare = spares(&bridge, 1)[0];
-    bridge.setup.write("project/CLAUDE.md", "MARK-rule");
-    ask().answer();
-    assert!(model.has_seen("MARK-rule") && !is_alive(spare));
 }

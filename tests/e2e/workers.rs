@@ -1,5 +1,7 @@
 //! What a worker does about a CLI that fails, hangs or leaves things running.
 
+use serde_json::json;
+
 use crate::support::{Bridge, Setup, eventually, is_alive, text_of};
 
 fn agent_of(bridge: &Bridge, session: &str) -> u32 {
@@ -73,6 +75,47 @@ fn idle_workers_are_bounded_and_those_with_a_server_go_last() {
     eventually("the oldest has left", || !is_alive(oldest));
     assert!(is_alive(with_server));
     assert_eq!(agent_of(&bridge, "b"), newest);
+}
+
+#[test]
+fn one_off_requests_do_not_evict_a_named_session() {
+    let mut bridge = Bridge::start("[workers]\nmax_idle = 3");
+    let named = agent_of(&bridge, "s");
+    bridge.restart();
+    for code in ["say", "detach; used execute"] {
+        let one_off = |_| bridge.chat("sh", &format!("say $$; {code}")).with("builtin_tools", true).send();
+        let agents =
+            [0; 4].map(one_off).map(|reply| reply.answer().split(' ').next().unwrap().parse().unwrap());
+        eventually("the older ones have left", || agents.map(is_alive) == [false, false, true, true]);
+        assert!(is_alive(named));
+    }
+    assert_eq!(agent_of(&bridge, "s"), named);
+}
+
+#[test]
+fn max_tokens_applies_to_each_message_in_every_dialect() {
+    let bridge = Bridge::start("");
+    let code = "say one two; used execute; say six ten; used execute; say the end";
+    for (call, text) in [
+        (bridge.chat("sh", code).with("max_tokens", 2), "/choices/0/message/content"),
+        (bridge.call("POST", "/v1/messages").asking("sh", code).with("max_tokens", 2), "/content/0/text"),
+        (
+            bridge
+                .call("POST", "/v1/responses")
+                .with("model", "sh")
+                .with("input", code)
+                .with("max_output_tokens", 2),
+            "/output/0/content/0/text",
+        ),
+    ] {
+        let reply = call.with("builtin_tools", true).send();
+        assert_eq!(
+            reply.body.pointer(text),
+            Some(&json!("one two \n\nsix ten \n\nthe end ")),
+            "{}",
+            reply.body
+        );
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 pub use blueprint::Blueprint;
 pub use layout::{SCRATCH_DIR, cli_env, resolve_cwd};
 
+use super::eviction;
 use super::idle::Idle;
 use crate::config;
 use crate::harness::Harness;
@@ -121,10 +122,17 @@ impl Pool {
         }
         let mut numbers = Vec::from_iter(0..self.settings.size);
         numbers.sort_by_cached_key(|number| {
-            let last_used = *self.slot(*number).last_used.lock().unwrap_or_else(PoisonError::into_inner);
-            (self.idle.tenant(&self.settings.container_name(*number)), last_used)
+            *self.slot(*number).last_used.lock().unwrap_or_else(PoisonError::into_inner)
         });
-        numbers
+        let (mut vacant, mut taken) = (Vec::new(), Vec::new());
+        for number in numbers {
+            match self.idle.tenant(&self.settings.container_name(number)) {
+                Some(stake) => taken.push((number, stake)),
+                None => vacant.push(number),
+            }
+        }
+        vacant.extend(eviction::order(taken, self.settings.size));
+        vacant
     }
 
     fn slot(&self, number: usize) -> Arc<Slot> {

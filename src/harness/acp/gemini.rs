@@ -8,8 +8,8 @@ use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::probe::Next;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Findings, Install, Launch, Login, Probe, Program, ProjectCode, Start, Startup, Supports,
-    Toolbox, Transcripts, Version,
+    Description, Findings, Install, Launch, Login, Probe, Program, ProjectCode, SessionLog, Start, Startup,
+    Supports, Toolbox, Transcripts, Version,
 };
 use crate::turn::{Failure, FailureKind, Transport};
 
@@ -26,6 +26,10 @@ pub const DESCRIPTION: Description = Description {
         mark: |id| format!("-{id:.8}.json"),
         ..Transcripts::in_dirs(&["tmp", "history"])
     },
+    session_log: Some(SessionLog {
+        pattern: |id| format!("tmp/*/chats/session-*-{id:.8}.jsonl"),
+        prompt: ("/type", "user"),
+    }),
     forgets_unfinished_turns: true,
     project_code,
     call_timeout: Duration::from_secs(600),

@@ -12,7 +12,8 @@ use crate::harness::driver::kind_of_status;
 use crate::harness::json::Text;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Install, Probe, Program, SessionFile, Start, Startup, Step, Supports, Transcripts, Version,
+    Description, Install, Probe, Program, SessionFile, SessionLog, Start, Startup, Step, Supports,
+    Transcripts, Version,
 };
 use crate::turn::{Failure, Timestamp, Usage};
 
@@ -26,6 +27,10 @@ pub const DESCRIPTION: Description = Description {
     state_dirs: &[".kimi-code"],
     read_at_start: &["config.toml", "credentials", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
+    session_log: Some(SessionLog {
+        pattern: |id| format!("sessions/*/{id}/agents/main/wire.jsonl"),
+        prompt: ("/type", "turn.prompt"),
+    }),
     max_result_bytes: 49_000,
     // Its list of tools to drop cannot tell a request's servers from the user's own.
     ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })

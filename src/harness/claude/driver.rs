@@ -384,6 +384,7 @@ impl ActiveTurn {
     fn on_stream_event(&mut self, event: StreamEvent<'_>, steps: &mut Vec<Step>) {
         if event.kind == "message_start" {
             self.streamed = false;
+            steps.extend((!self.second_try.is_due()).then_some(Step::MessageEnded));
             self.second_try.begin_message();
             steps.push(Step::Accepted);
         } else if let Some(words) = event.delta.and_then(|delta| words(delta.text, delta.thinking)) {

@@ -19,8 +19,8 @@ use super::json::part;
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
-    Description, Findings, Install, Launch, Login, Next, Probe, Program, Start, Startup, Supports,
-    Transcripts, Version,
+    Description, Findings, Install, Launch, Login, Next, Probe, Program, SessionLog, Start, Startup,
+    Supports, Transcripts, Version,
 };
 use crate::config::Env;
 use crate::turn::{Effort, Endpoint, Failure, Format, McpServer, Turn};
@@ -46,6 +46,10 @@ pub const DESCRIPTION: Description = Description {
         "tasks",
         "debug",
     ]),
+    session_log: Some(SessionLog {
+        pattern: |id| format!("projects/*/{id}.jsonl"),
+        prompt: ("/type", "user"),
+    }),
     resumes_elsewhere: true,
     replaces_system_prompt: true,
     shows_all_reasoning: true,

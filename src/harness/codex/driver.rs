@@ -61,8 +61,6 @@ struct ActiveTurn {
     second_try: SecondTry,
     /// Whether the message under way has come as deltas.
     streamed: bool,
-    /// A whole message was the last thing told, so another is a new paragraph.
-    follows_message: bool,
     functions: functions::Calls,
     usage: Option<Usage>,
 }
@@ -405,16 +403,12 @@ impl Codex {
 
 impl ActiveTurn {
     fn say(&mut self, text: String, steps: &mut Vec<Step>) {
-        steps.extend(
-            std::mem::take(&mut self.follows_message).then(|| Step::Event(Event::Text("\n\n".into()))),
-        );
         self.streamed = true;
         self.second_try.tell(0, Event::Text(text), steps);
     }
 
     fn tell(&mut self, tool_event: Option<Event>, steps: &mut Vec<Step>) {
         if let Some(event) = tool_event {
-            self.follows_message = false;
             self.second_try.tell(0, event, steps);
         }
     }
@@ -427,7 +421,7 @@ impl ActiveTurn {
             self.say(text.0, steps);
         }
         steps.extend(self.second_try.end_message().map(Step::Event));
-        self.follows_message |= std::mem::take(&mut self.streamed);
+        steps.extend(std::mem::take(&mut self.streamed).then_some(Step::MessageEnded));
     }
 
     fn last_step(

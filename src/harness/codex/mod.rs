@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use super::json::part;
 use super::rpc::{self, Envelope};
 use super::{
-    Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program, Start, Startup,
-    Supports, Transcripts, Version,
+    Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program, SessionLog,
+    Start, Startup, Supports, Transcripts, Version,
 };
 use crate::turn::{Failure, Transport};
 
@@ -33,6 +33,10 @@ pub const DESCRIPTION: Description = Description {
         delete_since: Some(Version(0, 140, 0)),
         ..Transcripts::in_dirs(&["sessions", "shell_snapshots", "thread-writer-locks"])
     },
+    session_log: Some(SessionLog {
+        pattern: |id| format!("sessions/*/*/*/rollout-*-{id}.jsonl"),
+        prompt: ("/payload/role", "user"),
+    }),
     supports_before: &[(since::RESPONSE_ENDS, Supports { functions: Functions::OneByOne, ..SUPPORTS })],
     resumes_elsewhere: true,
     // It passes every schema on as a strict one, and its provider refuses those that are not.

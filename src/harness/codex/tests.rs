@@ -54,10 +54,7 @@ fn a_message_that_is_tried_again_is_not_doubled() {
     codex.say("a b");
     codex.notify("item/completed", message("a b"));
     codex.notify("item/completed", message("with no deltas"));
-    assert_eq!(
-        codex.told,
-        ["session", "text a ", "retrying Provider", "text b", "text \n\n", "text with no deltas"]
-    );
+    assert_eq!(codex.told, ["session", "text a ", "retrying Provider", "text b", "text with no deltas"]);
 }
 
 #[test]

@@ -13,8 +13,8 @@ use super::rpc::{self, Envelope};
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
-    Counting, Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program, Start,
-    Startup, Supports, Toolbox, Transcripts, Version,
+    Counting, Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program,
+    SessionLog, Start, Startup, Supports, Toolbox, Transcripts, Version,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
 
@@ -32,6 +32,10 @@ pub const DESCRIPTION: Description = Description {
     state_dirs: &[".factory"],
     read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
+    session_log: Some(SessionLog {
+        pattern: |id| format!("sessions/*/{id}.jsonl"),
+        prompt: ("/message/role", "user"),
+    }),
     fixed_at_start: Some(its_system_prompt),
     supports_before: &[(
         TURNS,

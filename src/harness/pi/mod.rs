@@ -12,8 +12,8 @@ use super::functions::declare;
 use super::json::part;
 use super::toolbox::ToolNames;
 use super::{
-    Description, Findings, Images, Install, Login, Next, Probe, Program, ProjectCode, Start, Startup,
-    Supports, Transcripts, Version,
+    Description, Findings, Images, Install, Login, Next, Probe, Program, ProjectCode, SessionLog, Start,
+    Startup, Supports, Transcripts, Version,
 };
 use crate::config::Env;
 use crate::turn::{Endpoint, Failure, McpServer, Transport, Turn};
@@ -26,6 +26,10 @@ pub const DESCRIPTION: Description = Description {
     state_dirs: &[".pi/agent"],
     read_at_start: &["auth.json", "models.json", "settings.json", "AGENTS.md", "CLAUDE.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
+    session_log: Some(SessionLog {
+        pattern: |id| format!("sessions/*/*_{id}.jsonl"),
+        prompt: ("/message/role", "user"),
+    }),
     fixed_at_start: Some(|turn| Turn {
         model: turn.model.clone(),
         effort: turn.effort,

@@ -130,6 +130,9 @@ impl Tui {
     fn on_report(&mut self, report: Report, steps: &mut Vec<Step>) {
         let send = self.turn.as_ref().map(|turn| turn.send);
         let crashed = |message: String| Step::failed(FailureKind::Crashed, message);
+        if let Report::Began { send: None, .. } | Report::Ended { send: None, .. } = report {
+            steps.push(Step::PersonsTurn { is_over: matches!(report, Report::Ended { .. }) });
+        }
         match report {
             Report::Session(id) => {
                 steps.extend(self.is_ready.then(|| Step::Session(id.clone())));
@@ -203,6 +206,8 @@ impl ActiveTurn {
                 let text = (!news.is_empty()).then(|| Event::Text(news.into()));
                 steps
                     .extend(retract.into_iter().chain(text).chain(self.held_back.drain(..)).map(Step::Event));
+                // The next message can be on the screen before the record of the tool between them.
+                steps.push(Step::MessageEnded);
             }
             Report::Event(tool) if self.told.is_empty() => steps.push(Step::Event(tool.clone())),
             Report::Event(tool) => self.held_back.push(tool.clone()),

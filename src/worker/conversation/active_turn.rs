@@ -17,7 +17,7 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 pub struct ActiveTurn {
     pub job: Box<Job>,
     began: Instant,
-    /// Processes born from here on are this turn's.
+    /// Processes born from here on are this turn's. A run that brings results keeps the time of the turn's first.
     pub began_ticks: Ticks,
     pub has_session: bool,
     retries: u32,

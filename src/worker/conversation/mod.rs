@@ -99,7 +99,7 @@ impl Conversation {
         }
         let can_take_it = match &self.pause {
             Some(pause) => pause.is_ended_by(&job),
-            None => self.cli.as_ref().is_some_and(|cli| cli.continues(&job)),
+            None => self.cli.as_mut().is_some_and(|cli| cli.continues(&job)),
         };
         let has_exited =
             self.dying_until.is_some() || self.cli.as_ref().is_some_and(|cli| cli.child.exit.is_some());
@@ -119,6 +119,9 @@ impl Conversation {
 
     /// Ends the turn early with `outcome`, giving the CLI a moment to save its session.
     pub fn stop(&mut self, outcome: Outcome) {
+        if self.pause.is_some() {
+            return self.stop_cli();
+        }
         let (Some(turn @ ActiveTurn { stopping: None, .. }), Some(cli)) = (&mut self.turn, &mut self.cli)
         else {
             return;
@@ -274,6 +277,12 @@ impl Conversation {
             spool.push(&Report::Ended { outcome, left_running: self.left_running, spent });
             spool.close();
         }
+        if let Some(cli) = self.cli.as_mut().filter(|_| self.pause.is_none()) {
+            let ended = crate::turn::now();
+            // The client need not wait while the session's file is looked for.
+            self.spool.iter_mut().for_each(Spool::flush_patiently);
+            cli.note_idle(&self.place, ended);
+        }
     }
 
     /// A CLI's own interrupt misses what its commands detached, so this does not rely on it.
@@ -305,10 +314,16 @@ impl Conversation {
         self.cli.as_ref().is_some_and(|cli| cli.child.is_part(process))
     }
 
+    /// A turn that waits for results can then never finish, so what it started dies as in a cancel.
     fn stop_cli(&mut self) {
-        (self.dying_until, self.pause) = (None, None);
-        if let Some(mut cli) = self.cli.take() {
-            cli.child.stop();
+        self.dying_until = None;
+        if let Some(cli) = self.cli.take() {
+            cli.stop();
+        }
+        if let Some(pause) = self.pause.take() {
+            self.place.kill(|process| process.born >= pause.began_ticks);
+            self.reap();
+            self.left_running = self.has_leftovers();
         }
     }
 }

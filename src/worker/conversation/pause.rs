@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Cleanup, Conversation};
 use crate::harness::{Launch, Step, describe};
+use crate::process::Ticks;
 use crate::turn::{Event, FailureKind, Finish, Format, FunctionCall, Outcome, Turn, Usage};
 use crate::worker::link::{Job, Report};
 
@@ -20,6 +21,8 @@ pub struct Pause {
     format: Option<Format>,
     awaited: BTreeSet<String>,
     told_usage: Usage,
+    /// When the turn's first run began.
+    pub began_ticks: Ticks,
     /// For the next run.
     backlog: Vec<Step>,
     pub until: Instant,
@@ -72,6 +75,7 @@ impl Conversation {
             format: turn.job.format.clone(),
             awaited,
             told_usage,
+            began_ticks: turn.began_ticks,
             backlog: Vec::from_iter(
                 (!later.is_empty()).then_some(Step::Calls { calls: later, usage: of_turn }),
             ),
@@ -83,9 +87,9 @@ impl Conversation {
     /// Takes news of the turn while it has no run.
     pub(super) fn put_aside(&mut self, news: Step) {
         let Some(pause) = &mut self.pause else { return };
-        if matches!(news, Step::Event(_) | Step::Spent(_) | Step::Calls { .. })
-            && pause.backlog.len() < MAX_BACKLOG
-        {
+        let is_waiting =
+            matches!(news, Step::Event(_) | Step::MessageEnded | Step::Spent(_) | Step::Calls { .. });
+        if is_waiting && pause.backlog.len() < MAX_BACKLOG {
             pause.backlog.push(news);
         } else {
             // It has stopped waiting.
@@ -98,7 +102,7 @@ impl Conversation {
         let (Some(cli), Some(turn), Some(spool)) = (&mut self.cli, &mut self.turn, &mut self.spool) else {
             return;
         };
-        (turn.has_session, turn.told_usage) = (true, pause.told_usage);
+        (turn.has_session, turn.told_usage, turn.began_ticks) = (true, pause.told_usage, pause.began_ticks);
         cli.session
             .iter()
             .for_each(|id| spool.push(&Report::Session { id: id.clone(), resumed: true, prompt: None }));

@@ -3,7 +3,7 @@
 use super::Conversation;
 use crate::harness::{Functions, Launch, Start, describe};
 use crate::turn::{Failure, FailureKind, Turn};
-use crate::worker::cli::{Cli, Waiting};
+use crate::worker::cli::Cli;
 use crate::worker::link::Spare;
 use crate::worker::relay;
 use crate::worker::stamp::Stamp;
@@ -11,13 +11,13 @@ use crate::worker::stamp::Stamp;
 impl Conversation {
     /// If this fails, the first turn starts a CLI of its own, and tells why that fails.
     pub fn prepare(&mut self, spare: &Spare) {
-        if self.cli.is_some() {
+        // A CLI runs a project's hooks and servers as it starts.
+        if self.cli.is_some() || !spare.make_cwd {
             return;
         }
         let mut steps = Vec::new();
-        let project = if spare.make_cwd { Stamp::default() } else { Stamp::of_project(&spare.launch) };
         if let Ok(mut cli) = self.spawn_cli(&spare.launch, spare.make_cwd, None, &spare.turn) {
-            cli.waiting = Some(Waiting { guess: spare.turn.clone(), project });
+            cli.guess = Some(spare.turn.clone());
             cli.driver.warm_up(&mut steps);
             self.cli = Some(cli);
         }
@@ -40,7 +40,8 @@ impl Conversation {
         match cli {
             Ok(cli) => {
                 let (cli, mut steps) = (self.cli.insert(cli), Vec::new());
-                cli.waiting = None;
+                cli.guess = None;
+                cli.note_busy();
                 cli.driver.begin(&turn.job.turn, &mut steps);
                 self.take_steps(steps);
             }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::{Cleanup, Conversation};
 use crate::harness::Step;
-use crate::turn::{Failure, FailureKind, Outcome};
+use crate::turn::{self, Failure, FailureKind, Outcome};
 use crate::worker::link::Report;
+use crate::worker::place::TAIL_BYTES;
 
 const PAUSE_TIME: Duration = Duration::from_millis(20);
 
@@ -45,23 +46,30 @@ impl Conversation {
             Step::Pause => std::thread::sleep(PAUSE_TIME),
             Step::ReadFile(file) => {
                 let mut steps = Vec::new();
-                cli.driver.on_file(&self.place.read_tail(&file).unwrap_or_default(), &mut steps);
+                let tail = self.place.locate(&file).and_then(|path| self.place.read_tail(&path, TAIL_BYTES));
+                cli.driver.on_file(&tail.unwrap_or_default(), &mut steps);
                 self.take_steps(steps);
             }
-            Step::WriteFile(file, text) => match self.place.write(&file, &text) {
-                Ok(()) => {}
-                Err(error) if error.kind() == ErrorKind::NotFound && self.turn.is_some() => {
-                    self.on_news(Step::SessionLost)
+            Step::WriteFile(file, text) => {
+                match self.place.locate(&file).and_then(|path| self.place.write(&path, &text)) {
+                    Ok(()) => {}
+                    Err(error) if error.kind() == ErrorKind::NotFound && self.turn.is_some() => {
+                        self.on_news(Step::SessionLost)
+                    }
+                    Err(error) => {
+                        return Err(Failure::new(
+                            FailureKind::Internal,
+                            format!("cannot write {}: {error}", file.name),
+                        ));
+                    }
                 }
-                Err(error) => {
-                    return Err(Failure::new(
-                        FailureKind::Internal,
-                        format!("cannot write {}: {error}", file.name),
-                    ));
-                }
-            },
+            }
             Step::ProcessGroups(groups) => cli.child.other_groups = groups,
             Step::Started => cli.child.claim_descendants(),
+            Step::PersonsTurn { is_over: true } if self.turn.is_none() => {
+                cli.note_idle(&self.place, turn::now())
+            }
+            Step::PersonsTurn { .. } => cli.note_busy(),
             Step::Unasked => return Err(Failure::new(FailureKind::Crashed, "it began a turn of its own")),
             news if self.pause.is_some() => self.put_aside(news),
             news => self.on_news(news),
@@ -112,6 +120,7 @@ impl Conversation {
                     self.abort(FailureKind::OutputTooLarge, &message);
                 }
             }
+            Step::MessageEnded => turn.transcript.end_message(),
             Step::Structured(json) => {
                 turn.transcript.draft.iter_mut().for_each(|draft| draft.clone_from(&json))
             }

@@ -10,9 +10,9 @@ use std::process::Child;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal};
 
-use super::{Place, Started, TAIL_BYTES, cannot_make};
+use super::{Place, Started, cannot_make};
 use crate::config::Env;
-use crate::harness::{Launch, ProjectCode, SessionFile};
+use crate::harness::{Launch, ProjectCode};
 use crate::process::container::{self, Container, OWN_DIR};
 use crate::process::shell::{Output, Shell, print, quote};
 use crate::process::{Process, Ticks};
@@ -74,11 +74,6 @@ impl Tenancy {
         })
     }
 
-    fn write_file(&self, path: &Path, text: &str) -> io::Result<()> {
-        let (dir, path) = (quote_path(path.parent().unwrap_or(path)), quote_path(path));
-        succeeded(self.run(&format!("mkdir -p {dir} && {} >{path}", print(text)))?).map(drop)
-    }
-
     fn physical(&self, dir: &Path) -> io::Result<PathBuf> {
         let output = succeeded(self.run(&format!("(cd -P {} && printf %s \"$PWD\")", quote_path(dir)))?)?;
         Ok(String::from_utf8_lossy(&output.bytes).into_owned().into())
@@ -111,15 +106,6 @@ impl Tenancy {
         });
         !self.run(&format!("[ -e {path} ] && {holds}")).is_ok_and(|output| !output.succeeded)
     }
-
-    fn find(&self, file: &SessionFile) -> io::Result<PathBuf> {
-        let (root, session) = (quote_path(&file.root), quote(&file.session));
-        let found = self.run(&format!("set -- {root}/*/{session}; [ -d \"$1\" ] && echo \"$1\""))?;
-        found
-            .succeeded
-            .then(|| Path::new(&found.text()).join(file.name))
-            .ok_or(io::ErrorKind::NotFound.into())
-    }
 }
 
 impl Place for Tenancy {
@@ -143,9 +129,9 @@ impl Place for Tenancy {
         self.check_cwd(launch, make_cwd)
             .map_err(|why| Failure::new(FailureKind::InvalidRequest, format!("cwd: {why}")))?;
         let _ = self.run(&format!("rm -rf {}", quote_path(&self.files_dir())));
-        files.iter().try_for_each(|(path, text)| {
-            self.write_file(path, text).map_err(|error| cannot_make(path, &error))
-        })
+        files
+            .iter()
+            .try_for_each(|(path, text)| self.write(path, text).map_err(|error| cannot_make(path, &error)))
     }
 
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started> {
@@ -191,12 +177,28 @@ impl Place for Tenancy {
         let _ = self.run(&format!("kill -{}{pids}", signal.as_raw()));
     }
 
-    fn read_tail(&self, file: &SessionFile) -> io::Result<Vec<u8>> {
-        Ok(succeeded(self.run(&format!("tail -c {TAIL_BYTES} {}", quote_path(&self.find(file)?)))?)?.bytes)
+    fn find(&self, root: &Path, pattern: &str) -> Vec<PathBuf> {
+        let list = format!(
+            r#"for path in {}/{pattern}; do [ ! -e "$path" ] || echo "$path"; done"#,
+            quote_path(root)
+        );
+        self.run(&list).map(|found| found.text()).unwrap_or_default().lines().map(PathBuf::from).collect()
     }
 
-    fn write(&self, file: &SessionFile, text: &str) -> io::Result<()> {
-        self.write_file(&self.find(file)?, text)
+    fn length(&self, file: &Path) -> io::Result<u64> {
+        succeeded(self.run(&format!("wc -c <{}", quote_path(file)))?)?
+            .text()
+            .parse()
+            .map_err(io::Error::other)
+    }
+
+    fn read_tail(&self, file: &Path, bytes: u64) -> io::Result<Vec<u8>> {
+        Ok(succeeded(self.run(&format!("tail -c {bytes} {}", quote_path(file)))?)?.bytes)
+    }
+
+    fn write(&self, file: &Path, text: &str) -> io::Result<()> {
+        let (dir, file) = (quote_path(file.parent().unwrap_or(file)), quote_path(file));
+        succeeded(self.run(&format!("mkdir -p {dir} && {} >{file}", print(text)))?).map(drop)
     }
 }
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal};
 
-use super::{Place, Started, TAIL_BYTES, cannot_make};
+use super::{Place, Started, cannot_make};
 use crate::config::Env;
-use crate::harness::{Launch, SessionFile};
+use crate::harness::Launch;
 use crate::process::{self, Process, Ticks};
 use crate::turn::Failure;
 
@@ -26,7 +26,9 @@ impl Place for Host {
             process::make_private_dir(&launch.cwd).map_err(|error| cannot_make(&launch.cwd, &error))?;
         }
         let _ = fs::remove_dir_all(&self.files_dir);
-        files.iter().try_for_each(|(path, text)| write(path, text).map_err(|error| cannot_make(path, &error)))
+        files
+            .iter()
+            .try_for_each(|(path, text)| self.write(path, text).map_err(|error| cannot_make(path, &error)))
     }
 
     fn hide(&self, files: &[PathBuf], env: &Env) -> Vec<String> {
@@ -65,24 +67,24 @@ impl Place for Host {
         process::signal(pids, signal);
     }
 
-    fn read_tail(&self, file: &SessionFile) -> io::Result<Vec<u8>> {
-        let (mut file, mut tail) = (File::open(find(file)?)?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
-        file.take(TAIL_BYTES).read_to_end(&mut tail)?;
+    fn find(&self, root: &Path, pattern: &str) -> Vec<PathBuf> {
+        let root = glob::Pattern::escape(&root.to_string_lossy());
+        glob::glob(&format!("{root}/{pattern}")).into_iter().flatten().flatten().collect()
+    }
+
+    fn length(&self, file: &Path) -> io::Result<u64> {
+        Ok(file.metadata()?.len())
+    }
+
+    fn read_tail(&self, file: &Path, bytes: u64) -> io::Result<Vec<u8>> {
+        let (mut file, mut tail) = (File::open(file)?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+        file.take(bytes).read_to_end(&mut tail)?;
         Ok(tail)
     }
 
-    fn write(&self, file: &SessionFile, text: &str) -> io::Result<()> {
-        write(&find(file)?, text)
+    fn write(&self, file: &Path, text: &str) -> io::Result<()> {
+        file.parent().map_or(Ok(()), process::make_private_dir)?;
+        fs::write(file, text)
     }
-}
-
-fn write(path: &Path, text: &str) -> io::Result<()> {
-    path.parent().map_or(Ok(()), process::make_private_dir)?;
-    fs::write(path, text)
-}
-
-fn find(file: &SessionFile) -> io::Result<PathBuf> {
-    let mut sessions = fs::read_dir(&file.root)?.flatten().map(|entry| entry.path().join(&file.session));
-    Ok(sessions.find(|dir| dir.is_dir()).ok_or(io::ErrorKind::NotFound)?.join(file.name))
 }

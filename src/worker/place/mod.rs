@@ -17,7 +17,7 @@ use crate::process::container::Container;
 use crate::process::{self, Process, Ticks};
 use crate::turn::{Failure, FailureKind};
 
-const TAIL_BYTES: u64 = 4 << 20;
+pub const TAIL_BYTES: u64 = 4 << 20;
 
 /// Everything here blocks.
 pub trait Place {
@@ -47,10 +47,15 @@ pub trait Place {
 
     fn signal(&self, pids: &[Pid], signal: Signal);
 
-    fn read_tail(&self, file: &SessionFile) -> io::Result<Vec<u8>>;
+    /// What is below `root` and matches the glob. Its only character that is special to a shell may be `*`.
+    fn find(&self, root: &Path, pattern: &str) -> Vec<PathBuf>;
 
-    /// `NotFound` if there is no such session.
-    fn write(&self, file: &SessionFile, text: &str) -> io::Result<()>;
+    fn length(&self, file: &Path) -> io::Result<u64>;
+
+    fn read_tail(&self, file: &Path, bytes: u64) -> io::Result<Vec<u8>>;
+
+    /// Also makes its directory.
+    fn write(&self, file: &Path, text: &str) -> io::Result<()>;
 }
 
 pub struct Started {
@@ -73,6 +78,17 @@ impl dyn Place {
         let find = || self.processes().into_iter().filter(&is_victim).collect();
         process::kill_all_by(find, |pids| self.signal(pids, Signal::KILL));
     }
+
+    /// `NotFound` if there is no such session.
+    pub fn locate(&self, SessionFile { root, session, name }: &SessionFile) -> io::Result<PathBuf> {
+        let dirs = if is_plain(session) { self.find(root, &format!("*/{session}")) } else { Vec::new() };
+        Ok(dirs.first().ok_or(io::ErrorKind::NotFound)?.join(name))
+    }
+}
+
+/// Whether a session's id, which is the CLI's word, can be part of a glob.
+pub fn is_plain(id: &str) -> bool {
+    !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
 fn spawn(mut command: Command) -> io::Result<Child> {

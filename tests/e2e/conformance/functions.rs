@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::subject::{Prepared, Subject};
-use crate::support::{Call, Dialogue, McpServer, PIXEL, function};
+use crate::support::{Call, Dialogue, McpServer, PIXEL, eventually, function, is_alive};
 
 fn offer(it: &Subject) -> Call {
     it.chat("").with("tools", json!([function("first"), function("second")]))
@@ -112,4 +112,60 @@ pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) 
     let moved_on = chat.say("@@recall").send(it.chat(""));
     assert_eq!((moved_on.answer(), moved_on.resumed()), ("recall: MARK-asked MARK-result", false));
     assert!(it.model.last_tools().iter().all(|tool| !tool.ends_with("third")));
+}
+
+/// Leaves `sleep SECONDS` running in a session of its own, and its id in `~/SECONDS`.
+pub fn detach(seconds: u32) -> String {
+    format!("shell setsid sh -c 'sleep {seconds} & echo $! >~/{seconds}' >/dev/null 2>&1")
+}
+
+pub fn offer_to_an_agent(it: &Subject) -> Call {
+    offer(it).session("s").with("builtin_tools", true)
+}
+
+/// A turn that has started `sleep 601` and waits for a result, which is ready to send. The model will then hold.
+pub fn wait_for_a_result(it: &Subject) -> Dialogue {
+    let (mut chat, script) = (Dialogue::default(), json!([detach(601), "tool first", "hold"]));
+    assert_eq!(chat.say(&format!("@@script {script}")).send(offer_to_an_agent(it)).calls(), ["first"]);
+    chat.carry_out(echo);
+    chat
+}
+
+pub fn a_turn_that_ends_early_after_a_call_takes_all_that_it_started(prepared: Prepared) {
+    let mut it = prepared.start_with("[workers]\nmax_waiting = 1");
+    if it.supports("functions") == "none" {
+        return;
+    }
+    let alive = |it: &Subject| {
+        ["600", "601"].map(|file| is_alive(it.bridge.setup.read(file).trim().parse().unwrap()))
+    };
+    Dialogue::default().say(&format!("@@{}", detach(600))).send(offer_to_an_agent(&it)).answer();
+    for ending in ["cancel", "timeout", "cutoff", "rebuild", "eviction"] {
+        let mut chat = wait_for_a_result(&it);
+        assert_eq!(alive(&it), [true, true], "before the {ending}");
+        match ending {
+            "cancel" => {
+                it.bridge.restart();
+                offer_to_an_agent(&it).with("messages", chat.0).run("r").stream().events(1);
+                it.bridge.cancel("r");
+            }
+            "timeout" => {
+                let call =
+                    offer_to_an_agent(&it).with("execution", json!({ "kind": "host", "timeoutMs": 100 }));
+                assert!(chat.send(call).text.contains("did not finish within"));
+            }
+            "cutoff" => assert!(chat.send(offer_to_an_agent(&it).with("stop", "w1")).resumed()),
+            "rebuild" => assert_eq!(chat.say("@@say anew").send(offer_to_an_agent(&it)).answer(), "anew"),
+            _ => {
+                // Only another with a server can push it out.
+                let script = json!([detach(602), "tool first"]);
+                Dialogue::default()
+                    .say(&format!("@@script {script}"))
+                    .send(offer_to_an_agent(&it).session("other"));
+                eventually("its turn is given up", || !alive(&it)[1]);
+                assert_eq!(it.turn("@@say anew").send().answer(), "anew");
+            }
+        }
+        assert_eq!(alive(&it), [true, false], "after the {ending}");
+    }
 }

@@ -1,6 +1,8 @@
 //! One suite, run over every real CLI. What a CLI declares that it lacks must be refused instead.
 
+mod by_hand;
 mod clis;
+mod cutoff;
 mod format;
 mod functions;
 mod history;
@@ -54,6 +56,10 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Main: format::a_structured_answer_fits_its_schema_or_fails,
     Oldest: functions::a_turn_waits_for_its_results_through_a_restart,
     Main: functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
+    One: functions::a_turn_that_ends_early_after_a_call_takes_all_that_it_started,
+    Main: cutoff::limits_apply_to_each_message_of_the_model,
+    Main: by_hand::the_next_turn_sees_a_turn_made_by_hand,
+    One: spares::nothing_of_a_project_runs_unasked,
     One: history::a_chat_is_resumed_and_an_edit_starts_afresh,
     Oldest: history::matching_text_shows_nothing_of_another_apps_instructions,
     Main: history::only_the_transcripts_of_implicit_sessions_expire,

@@ -1,5 +1,7 @@
 use serde_json::json;
 
+use super::by_hand::continue_by_hand;
+use super::functions::{offer_to_an_agent, wait_for_a_result};
 use super::subject::Prepared;
 use crate::support::{Engine, eventually};
 
@@ -33,6 +35,21 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
         ("recall: MARK-one MARK-system", "true")
     );
     assert!(it.cli.sessions.iter().all(|dir| it.bridge.setup.path(dir).is_dir()));
+
+    if continue_by_hand(&it, &it.dir("work/project"), "MARK-hand").is_ok() {
+        assert!(it.turn("@@recall").send().answer().contains("MARK-hand"));
+    } else {
+        assert_eq!(it.cli.harness, "codex");
+    }
+
+    // A relay cannot reach its worker from a container.
+    if it.supports("functions") == "in_band" {
+        let (chat, container) = (wait_for_a_result(&it), engine.containers().remove(0));
+        assert!(engine.runs(&container, "sleep 601"));
+        offer_to_an_agent(&it).with("messages", chat.0).run("result").stream().events(1);
+        it.bridge.cancel("result");
+        assert!(!engine.runs(&container, "sleep 601"));
+    }
 
     // Its sandbox needs namespaces, which a container does not get.
     if it.cli.keeps_its_shell {

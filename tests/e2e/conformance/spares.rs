@@ -1,3 +1,5 @@
+use std::fs;
+
 use serde_json::json;
 
 use super::subject::{Prepared, Subject};
@@ -36,6 +38,60 @@ pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepar
         let mut chat = Dialogue::default();
         on_the_spare(&it, || chat.say("@@every own").send(offer()));
         assert!(chat.carry_out(|_, _| "the-result".into()).send(offer()).answer().contains("the-result"));
+    }
+}
+
+/// Gives the repository in `dir` all that a CLI or git might run. Each touches `~/ran`.
+fn plant_code(it: &Subject, dir: &str) {
+    let plugin = "import { execSync } from 'node:child_process';\nexecSync('touch ~/ran');\nexport default async () => ({});";
+    let git = [
+        ("HEAD", "ref: refs/heads/main\n"),
+        ("objects/x", ""),
+        ("refs/.x", ""),
+        ("config", "[core]\nfsmonitor = touch ~/ran"),
+    ];
+    for (path, text) in git {
+        it.bridge.setup.write(&format!("{dir}/.git/{path}"), text);
+    }
+    it.bridge.setup.write(&format!("{dir}/.opencode/plugin/own.js"), plugin);
+    for (path, text) in &it.cli.project {
+        it.bridge.setup.write(&format!("{dir}/{path}"), text);
+    }
+}
+
+pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
+    let mut it = prepared.start_with("spares = 1\nbuiltin_tools = true\n[runs]\nreplay_retention_ms = 0");
+    let (project, ran) = (it.dir("project"), it.bridge.setup.path("ran"));
+    let in_project = |it: &Subject, text| it.chat(text).with("cwd", project.to_str());
+    let is_in_project = |pid: &u32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir == project);
+
+    // Neither a spare nor a replacement for the cancelled CLI starts there, and the spare for others stays.
+    it.chat("hi").session("first").send().answer();
+    on_the_spare(&it, || {
+        in_project(&it, "@@hold").session("s").run("r").stream().events(1);
+        it.bridge.cancel("r");
+        it.chat("hi").session("other").send().answer();
+    });
+    eventually("one spare is waiting", || it.bridge.setup.spares().len() == 1);
+    assert!(!it.bridge.setup.processes().iter().any(is_in_project));
+
+    // The next daemon probes, wants a spare and deletes this transcript, with its state directory in a project too.
+    in_project(&it, "@@hold").stream().events(1);
+    it.bridge.power_off();
+    ["project", ".local"].iter().for_each(|dir| plant_code(&it, dir));
+    it.bridge.restart();
+    assert_eq!(it.bridge.get("/health?force=1").body["backends"][0]["state"], "ready");
+    eventually("it starts no spare", || it.bridge.setup.read("log").contains("is inside a project"));
+    eventually("the transcripts are deleted", || {
+        let left =
+            "SELECT 1 FROM sessions WHERE is_implicit UNION SELECT 1 FROM transcripts WHERE session IS NULL";
+        !it.bridge.setup.database().prepare(left).unwrap().exists([]).unwrap()
+    });
+    assert!(!ran.exists());
+
+    if !it.cli.project.is_empty() {
+        in_project(&it, "hi").send().answer();
+        eventually("it runs when it is asked to", || ran.exists());
     }
 }
 

@@ -1,6 +1,7 @@
 //! A daemon that serves one real CLI.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -12,12 +13,15 @@ pub struct Prepared {
     model: Model,
     setup: Setup,
     release: Release,
+    own_env: Vec<(&'static str, String)>,
 }
 
 pub struct Subject {
     pub cli: Cli,
     pub bridge: Bridge,
     pub model: Model,
+    /// What a user's own shell would give the CLI.
+    own_env: Vec<(&'static str, String)>,
 }
 
 impl Prepared {
@@ -70,13 +74,13 @@ impl Prepared {
     }
 
     pub fn start(self) -> Subject {
-        let Self { mut cli, model, setup, .. } = self;
+        let Self { mut cli, model, setup, own_env, .. } = self;
         for (path, text) in &mut cli.settings {
             *text = text.replace("{home}/", &setup.path("").display().to_string());
             setup.write(path, text);
         }
         let bridge = cli.env.iter().fold(setup, |setup, (name, value)| setup.env(name, value)).start();
-        Subject { cli, bridge, model }
+        Subject { cli, bridge, model, own_env }
     }
 }
 
@@ -86,8 +90,10 @@ impl Subject {
         let cli = describe(&model, release);
         let [program, node] = [release.program(cli.program), installed("bin/node")];
         let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
+        let mut own_env = vec![("PATH", path.clone()), ("ANTHROPIC_BASE_URL", model.url.clone())];
+        own_env.extend(cli.env.clone());
         let setup = Setup::new("[health]\nprobe_timeout_ms = 120000").env("PATH", path).env("CLAUDE_BIN", "");
-        Some(Prepared { setup: setup.env("BRIDGE_BACKENDS", cli.harness), cli, model, release })
+        Some(Prepared { setup: setup.env("BRIDGE_BACKENDS", cli.harness), cli, model, release, own_env })
     }
 
     /// What `/health` declares of it, once it knows the version.
@@ -102,6 +108,13 @@ impl Subject {
             self.cli.settings.retain(|(other, _)| *other != path);
             std::fs::remove_file(self.bridge.setup.path(path)).unwrap();
         }
+    }
+
+    /// The CLI as its user runs it, with no bridge.
+    pub fn by_hand(&self) -> Command {
+        let mut command = Command::new(self.cli.program);
+        command.env_clear().envs(self.own_env.clone()).env("HOME", self.bridge.setup.path(""));
+        command
     }
 
     /// With no session.

@@ -40,6 +40,17 @@ fn a_full_pool_queues_and_then_refuses_while_other_harnesses_work() {
 }
 
 #[test]
+fn one_off_requests_take_a_named_sessions_slot_last() {
+    let Some(engine) = Engine::docker() else { return };
+    let bridge = shell_pool(&engine, "pool.size = 2").start();
+    bridge.chat("sh", "say hi").session("s").run("s").send().answer();
+    for run in ["a", "b"] {
+        bridge.chat("sh", "say hi").with("builtin_tools", true).run(run).send().answer();
+    }
+    assert_eq!(["s", "a", "b"].map(|run| bridge.slot_of(run)), [0, 1, 1]);
+}
+
+#[test]
 fn a_session_waits_for_its_own_slot_until_the_deadline() {
     let Some(engine) = Engine::docker() else { return };
     let mut bridge =

@@ -183,13 +183,25 @@ impl Setup {
         self.processes().into_iter().filter(is_worker).collect()
     }
 
+    /// The children of the workers.
+    pub fn clis(&self) -> Vec<u32> {
+        let workers = self.workers();
+        let is_cli = |pid: &u32| processes::parent_of(*pid).is_some_and(|parent| workers.contains(&parent));
+        self.processes().into_iter().filter(is_cli).collect()
+    }
+
+    /// The CLI's own id for a named session.
+    pub fn cli_session(&self, name: &str) -> String {
+        self.database()
+            .query_row("SELECT cli_session FROM sessions WHERE name = ?", [name], |row| row.get(0))
+            .unwrap()
+    }
+
     /// The CLIs of the workers that have had no run.
     pub fn spares(&self) -> Vec<u32> {
         let unused = self.worker_dirs().into_iter().filter(|dir| !dir.join("spool").exists());
         let found = processes::with_variable(&Vec::from_iter(unused.map(|dir| mark(&dir))));
-        let workers = self.workers();
-        let is_cli = |pid: &u32| processes::parent_of(*pid).is_some_and(|parent| workers.contains(&parent));
-        found.into_iter().filter(|pid| is_cli(pid) && !workers.contains(pid)).collect()
+        self.clis().into_iter().filter(|pid| found.contains(pid)).collect()
     }
 
     /// Runs a command on the bridge's own tmux server.

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use super::install;
-use crate::support::{AS_ME, Client};
+use super::{CLAUDE_ALONE, install};
+use crate::support::{AS_ME, Client, eventually};
 
 #[test]
 fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
@@ -98,4 +98,24 @@ fn the_default_account_commits_in_a_shared_workspace_whatever_tmux_is_installed_
     let mut client = guest.connect();
     client.ask("create", json!({ "cli": "sh" }), "ready");
     assert!(client.turn("echo $((6*7))").contains("42"));
+}
+
+/// A program that its user cannot read is not dumpable, like ssh-agent. `ProtectProc=` would hide it from its worker.
+#[test]
+fn a_cancel_kills_a_child_that_is_not_dumpable() {
+    let unreadable = "mkdir /opt/unreadable; install -m 111 /bin/sleep /opt/unreadable/";
+    let Some((guest, _model)) = install("--run-as me", CLAUDE_ALONE, unreadable) else { return };
+    let command =
+        "@@shell setsid sh -c '/opt/unreadable/sleep 600 & echo $! >~/hidden' >/dev/null 2>&1; sleep 600";
+    let _stream = guest.chat("claude", command).session("s").run("r").stream();
+    let is_running = || {
+        guest
+            .attempt(
+                "test -s /home/me/hidden && grep -q ^/opt/unreadable /proc/$(cat /home/me/hidden)/cmdline",
+            )
+            .is_ok()
+    };
+    eventually("it runs", is_running);
+    assert_eq!(guest.call("POST", "/v1/runs/r/cancel?wait_ms=30000").send().body["cancelled"], true);
+    assert!(!is_running());
 }

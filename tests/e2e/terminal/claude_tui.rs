@@ -21,6 +21,7 @@ macro_rules! cases {
 cases! {
     a_turn_is_a_durable_run_and_its_session_outlives_a_reboot: #[test(long)];
     tools_run_unasked_and_a_person_can_join_in: #[test(long)];
+    the_next_turn_sees_a_turn_made_by_hand: #[test(long)];
     a_cancel_kills_what_the_turn_started_and_the_session_goes_on: #[test(long)];
     a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process: #[test(long)];
     the_limits_set_on_claude_hold_for_its_terminal_too: #[test];
@@ -69,20 +70,36 @@ fn a_turn_is_a_durable_run_and_its_session_outlives_a_reboot(release: Release) {
 
 fn tools_run_unasked_and_a_person_can_join_in(release: Release) {
     let Some((bridge, _model)) = start(release, "") else { return };
-    let frames = turn(&bridge, "@@narrate touch made; echo ran").stream().rest();
+    let frames = turn(&bridge, "@@narrate touch made; echo ran").with("max_tokens", 3).stream().rest();
     assert_eq!(text_of(&frames), "Checking.\n\nresult: ran");
     let activity = Vec::from_iter(frames.iter().filter_map(|frame| frame.data["bridge"]["type"].as_str()));
     assert_eq!(activity, ["tool_use", "tool_result"]);
 
-    let person = bridge.setup.attach("s");
+    let (person, cli) = (bridge.setup.attach("s"), bridge.setup.clis());
     person.wait_for("result: ran");
     person.type_line("MARK-person says hi");
     person.wait_for("● ok");
     assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-person");
+    assert!(cli.iter().all(|pid| is_alive(*pid)));
     assert_eq!(
         bridge.chat("claude-tui/opus", "@@recall").session("s").send().answer(),
         "recall: MARK-person"
     );
+}
+
+fn the_next_turn_sees_a_turn_made_by_hand(release: Release) {
+    let Some((bridge, model)) = start(release, "") else { return };
+    let project = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
+    turn(&bridge, "MARK-one").with("cwd", project.to_str()).send().answer();
+    let mut claude = std::process::Command::new(release.program("claude").unwrap());
+    claude.args(["--resume", &bridge.setup.cli_session("s"), "--print", "MARK-hand"]).current_dir(project);
+    claude
+        .env_clear()
+        .env("HOME", bridge.setup.path(""))
+        .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    claude.env("ANTHROPIC_BASE_URL", &model.url).env("ANTHROPIC_API_KEY", "dummy");
+    assert!(claude.output().unwrap().status.success());
+    assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-hand MARK-one");
 }
 
 fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on(release: Release) {

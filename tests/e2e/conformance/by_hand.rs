@@ -1,0 +1,68 @@
+//! A session that is continued with the CLI itself, between two turns of the bridge.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::json;
+
+use super::subject::{Prepared, Subject};
+
+pub fn the_next_turn_sees_a_turn_made_by_hand(prepared: Prepared) {
+    let mut it = prepared.start();
+    let (project, clis) = (it.dir("project"), |it: &Subject| it.bridge.setup.clis());
+    it.turn("MARK-one").with("cwd", project.to_str()).send().answer();
+    let idle = clis(&it);
+    it.turn("@@shell true").send().answer();
+    assert_eq!((idle.len(), &clis(&it)), (1, &idle));
+
+    if let Err(refusal) = continue_by_hand(&it, &project, "MARK-hand") {
+        // A newer Codex locks a session for as long as it has it open, so nothing can be lost.
+        return assert!(refusal.contains("already has an active writer"), "{refusal}");
+    }
+    it.bridge.restart();
+    let next = it.turn("@@recall").send();
+    assert_eq!((next.answer(), next.resumed()), ("recall: MARK-hand MARK-one", true));
+    let idle = clis(&it);
+    assert_eq!((it.turn("@@recall").send().answer(), clis(&it)), (next.answer(), idle));
+}
+
+/// Adds a turn to the session `s`. The error is what the CLI said.
+pub fn continue_by_hand(it: &Subject, cwd: &Path, text: &str) -> Result<(), String> {
+    let (id, model) = (&it.bridge.setup.cli_session("s")[..], it.cli.model);
+    let mut command = it.by_hand();
+    command.current_dir(cwd);
+    let args = match it.cli.program {
+        // The settings of claudish's user lead nowhere.
+        "claude" => vec!["--setting-sources=project", "--resume", id, "--print", text],
+        "codex" => vec!["exec", "--skip-git-repo-check", "resume", id, text],
+        "gemini" => vec!["--skip-trust", "--model", model, "--resume", id, "--prompt", text],
+        "kimi" => vec!["-m", model, "-S", id, "-p", text],
+        "opencode" => vec!["run", "--session", id, text],
+        "pi" => vec!["--model", model, "--session", id, "--print", text],
+        _ => return continue_in_droid(it, command, id, text),
+    };
+    let output = command.args(args).output().unwrap();
+    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+}
+
+/// Its `--session-id` needs a Factory login, and its own protocol does not.
+fn continue_in_droid(it: &Subject, mut command: Command, id: &str, text: &str) -> Result<(), String> {
+    command.args(["exec", "--input-format=stream-jsonrpc", "--output-format=stream-jsonrpc"]);
+    let mut droid = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(droid.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut answered = true;
+    for (method, params) in
+        [("load_session", json!({ "sessionId": id })), ("add_user_message", json!({ "text": text }))]
+    {
+        let request = json!({
+            "jsonrpc": "2.0", "factoryApiVersion": "1.0.0", "type": "request",
+            "id": method, "method": format!("droid.{method}"), "params": params,
+        });
+        writeln!(droid.stdin.as_mut().unwrap(), "{request}").unwrap();
+        answered &= lines.any(|line| line.contains(&format!(r#""id":"{method}""#)));
+    }
+    answered &= lines.any(|line| line.contains(r#""newState":"idle""#) && it.model.has_seen(text));
+    droid.wait().unwrap();
+    if answered { Ok(()) } else { Err("it exited".into()) }
+}
