@@ -80,8 +80,13 @@ fn a_caller_that_has_closed_its_socket_is_not_taken_for_root() {
     // With more bytes behind the request, the server takes it up before it sees that the caller has gone.
     let Some(mut caller) = begin(STRANGER, &bridge.url, "POST /v1/runs/r/cancel", "") else { return };
     caller.write_all(b"GET").unwrap();
+    let [from, to] = [caller.local_addr(), caller.peer_addr()].map(|address| address.unwrap().port());
+    let row = format!(":{from:04X} 0100007F:{to:04X} 05");
+    let is_in_fin_wait_2 = || std::fs::read_to_string("/proc/net/tcp").unwrap().contains(&row);
     drop(caller);
+    eventually("only the kernel remembers its socket", is_in_fin_wait_2);
     signal(bridge.pid(), Signal::CONT);
+    eventually("it has been answered", || !is_in_fin_wait_2());
     bridge.open_gate();
     drop(run);
     assert_eq!(bridge.result("r").answer(), "a ");

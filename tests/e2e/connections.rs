@@ -105,7 +105,8 @@ fn idle_clients_of_the_terminal_socket_make_room() {
     let Some(bridge) = Setup::new(PATIENT).with_tmux().map(Setup::start) else { return };
     let [mut waiting, mut resting] = [(); 2].map(|()| bridge.connect());
     waiting.ask("create", json!({ "cli": "sh" }), "ready");
-    waiting.send("cat ~/gate; echo $((6*7))");
+    // A screen that stays still would end the turn.
+    waiting.send("until [ -e ~/go ]; do sleep 1; echo .; done; echo $((6*7))");
     resting.ask("ping", json!({}), "pong");
 
     let mut silent = Vec::from_iter((0..300).map(|_| bridge.connect()));
@@ -117,7 +118,7 @@ fn idle_clients_of_the_terminal_socket_make_room() {
         client
     });
     let _spoken = Vec::from_iter(spoken);
-    bridge.open_gate();
+    bridge.setup.write("go", "");
     assert!(waiting.expect("complete")["content"].as_str().unwrap().contains("42"));
 }
 
