@@ -1,7 +1,7 @@
 //! `cli-bridge install` and `uninstall`: set the bridge up as a systemd service, upgrade it, or remove it.
 
+mod access;
 mod files;
-mod installer;
 mod nix;
 mod systemctl;
 mod units;
@@ -66,10 +66,20 @@ pub fn run(options: &Options) -> Result<()> {
     let settings = Settings::load_file_alone(&Flags { sources, ..Flags::default() }, &account.home)?;
     // A service that is running must not be restarted into settings that it will refuse.
     crate::daemon::check(&settings)?;
+    if access::exposes_bearer(&settings_file)? {
+        // The system's file must stay readable, for the service's account and for every user's command line.
+        ensure!(
+            places.scope == Scope::User,
+            "every user can read http.bearer in {}; move the token to {}, and run this again",
+            settings_file.display(),
+            places.settings_dir.join("bearer").display()
+        );
+        files::hide_from_others(&settings_file)?;
+    }
     if let Some(name) =
-        installer::name().filter(|name| places.scope == Scope::System && *name != account.name)
+        access::installer().filter(|name| places.scope == Scope::System && *name != account.name)
     {
-        match installer::allow(&name, &settings_file) {
+        match access::allow(&name, &settings_file) {
             Ok(true) => println!("{name} is added to http.allowed_users, and so may call the bridge"),
             Ok(false) => {}
             Err(error) => output::note(format_args!("{error:#}")),

@@ -1,6 +1,6 @@
 //! Which of a machine's real accounts may call, under the units' sandbox.
 
-use super::{ECHO_ALONE, install_echo, property};
+use super::{ECHO_ALONE, configure_echo, install_echo, property};
 use crate::support::{AS_ME, Guest};
 
 const ACCOUNTS: [&str; 6] = ["root", "me", "ann", "bob", "eve", "nobody"];
@@ -96,4 +96,17 @@ fn other_accounts_cannot_read_the_secrets_or_write_an_agents_files() {
     assert_eq!(mask(), "00070007");
     guest.run("useradd --no-user-group --gid users ann; cli-bridge install --run-as ann");
     assert_eq!(mask(), "00270027");
+
+    let inline = r#"printf '\nbearer = "sesame"' >>"#;
+    let refusal = guest.attempt(&format!("{inline}/etc/cli-bridge/config.toml; cli-bridge install"));
+    assert!(refusal.unwrap_err().contains("move the token to /etc/cli-bridge/bearer"));
+    let own = "/home/me/.config/cli-bridge";
+    configure_echo(&guest, own);
+    guest.run(&format!("cli-bridge uninstall; {inline}{own}/config.toml; chmod 644 {own}/config.toml"));
+    guest.start_user_manager();
+    assert!(
+        guest
+            .run(&format!("{AS_ME} /opt/cli-bridge install --user; stat -c %a {own}/config.toml"))
+            .ends_with("640")
+    );
 }

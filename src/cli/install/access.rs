@@ -1,13 +1,14 @@
-//! Lets whoever runs the installer call the service.
+//! Lets whoever runs the installer call the service, and keeps its bearer from everyone else.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use toml_edit::{Array, DocumentMut, Item, table, value};
 
 /// The person behind `sudo`, `doas`, `pkexec` or `su`. `None` for root's own login, which needs no entry.
-pub fn name() -> Option<String> {
+pub fn installer() -> Option<String> {
     let variable = |name| std::env::var(name).ok();
     let by_name = |name| uzers::get_user_by_name(&variable(name)?);
     let by_id = |id: Option<String>| uzers::get_user_by_uid(id?.trim().parse().ok()?);
@@ -19,6 +20,13 @@ pub fn name() -> Option<String> {
         by_id(fs::read_to_string("/proc/self/loginuid").ok()),
     ];
     candidates.into_iter().flatten().find(|user| user.uid() != 0)?.name().to_str().map(String::from)
+}
+
+/// Whether the file holds the bearer itself, and every user may read it.
+pub fn exposes_bearer(settings_file: &Path) -> Result<bool> {
+    let document: DocumentMut = fs::read_to_string(settings_file)?.parse()?;
+    let has_bearer = document.get("http").and_then(|http| http.get("bearer")).is_some();
+    Ok(has_bearer && fs::metadata(settings_file)?.mode() & 0o004 != 0)
 }
 
 /// Adds `name` to `http.allowed_users`, and says whether it was missing.
