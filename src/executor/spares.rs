@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::{Nursery, Readiness, Worker, launch, project_code};
-use crate::harness::{Harness, Limits, Toolbox};
+use crate::harness::{Harness, Launch, Limits, Toolbox};
 use crate::turn::{Access, Turn};
 use crate::worker::link::{Job, Spare};
 
@@ -22,7 +22,7 @@ const NAME: &str = "cli-bridge";
 /// Those of one harness. They are all alike, and none has served a turn.
 pub struct Spares {
     harness: Arc<Harness>,
-    fixed_at_start: fn(&Turn) -> Turn,
+    fixed_at_start: fn(&Launch, &Turn) -> Turn,
     count: usize,
     stock: Mutex<Stock>,
     restock: Notify,
@@ -65,7 +65,8 @@ impl Spares {
         let mut stock = self.stock();
         let is_new = job.resume.is_none() && can_move;
         if is_new || stock.wanted.is_none() {
-            let turn = Turn { model: job.turn.model.clone(), ..(self.fixed_at_start)(&job.turn) };
+            let turn =
+                Turn { model: job.turn.model.clone(), ..(self.fixed_at_start)(&job.launch, &job.turn) };
             let mut spare = Spare { launch: job.launch.clone(), make_cwd: true, turn };
             spare.launch.name = NAME.into();
             spare.launch.cwd.clear();
@@ -152,13 +153,13 @@ impl Spares {
     }
 
     fn is_wanted(&self, wanted: Option<&Spare>, Ready { spare, worker, since }: &Ready) -> bool {
-        let fixed = self.fixed_at_start;
+        let fixed = |spare: &Spare| (self.fixed_at_start)(&spare.launch, &spare.turn);
         worker.is_linked()
             && since.elapsed() < RENEWAL_TIME
             && wanted.is_some_and(|wanted| {
                 // A CLI that was started with a model cannot say which one it would have chosen.
                 let has_other_model = wanted.turn.model.is_none() && spare.turn.model.is_some();
-                !has_other_model && wanted.launch == spare.launch && fixed(&wanted.turn) == fixed(&spare.turn)
+                !has_other_model && wanted.launch == spare.launch && fixed(wanted) == fixed(spare)
             })
     }
 

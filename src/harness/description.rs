@@ -40,7 +40,7 @@ pub struct Description {
     /// Files in those, or in a project, that a running process does not read again.
     pub read_at_start: &'static [&'static str],
     /// What a process takes from its first turn as it starts. `None` if it cannot start ahead of one.
-    pub fixed_at_start: Option<fn(&Turn) -> Turn>,
+    pub fixed_at_start: Option<fn(&Launch, &Turn) -> Turn>,
     pub transcripts: Transcripts,
     /// `None` if a running process sees the turns that another adds to its session.
     pub session_log: Option<SessionLog>,
@@ -178,7 +178,7 @@ pub enum Counting {
 }
 
 /// For [`Description::fixed_at_start`].
-pub(super) fn its_system_prompt(turn: &Turn) -> Turn {
+pub(super) fn its_system_prompt(_: &Launch, turn: &Turn) -> Turn {
     Turn { system: turn.system.clone(), ..Turn::default() }
 }
 
@@ -207,7 +207,7 @@ impl Description {
             read_at_start: &[],
             transcripts: Transcripts::in_dirs(&[]),
             session_log: None,
-            fixed_at_start: Some(|_| Turn::default()),
+            fixed_at_start: Some(|_, _| Turn::default()),
             supports,
             supports_before: &[],
             resumes_elsewhere: false,

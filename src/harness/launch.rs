@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Driver, ProjectCode, Toolbox, Version, describe};
 use crate::config::{Env, Kind};
+use crate::platform::{Platform, Software};
 use crate::turn::{Failure, Turn};
 
 /// What is fixed when a CLI starts. A turn that needs another launch needs another process.
@@ -50,14 +51,25 @@ pub struct Startup {
     /// Beats the launch's environment.
     pub env: Env,
     /// Where the process starts, in place of the launch's directory.
-    pub cwd: Option<&'static Path>,
-    /// Files that it would read, and must not. They are hidden where the place can do that, so its driver has to check.
+    pub cwd: Option<PathBuf>,
+    /// Files and directories that it would read, and must not. Where they cannot be hidden, the turn is refused.
     pub hidden_files: Vec<PathBuf>,
+    /// The same, for what does not call for a refusal.
+    pub hidden_if_possible: Vec<PathBuf>,
+    /// With any of these, the turn is refused.
+    pub obstacles: Vec<Obstacle>,
     /// To be written first.
     pub files: Vec<(PathBuf, String)>,
     /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
     pub is_in_terminal: bool,
     pub driver: Box<dyn Driver>,
+}
+
+/// A kind of file that makes a CLI ignore a limit.
+pub struct Obstacle {
+    pub dir: PathBuf,
+    pub extension: &'static str,
+    pub why: String,
 }
 
 impl Launch {
@@ -93,10 +105,22 @@ impl Startup {
             env: Env::new(),
             cwd: None,
             hidden_files: Vec::new(),
+            hidden_if_possible: Vec::new(),
+            obstacles: Vec::new(),
             files: Vec::new(),
             is_in_terminal: false,
             driver: Box::new(driver),
         }
+    }
+
+    /// Why a turn is refused that would load one of [`Self::hidden_files`].
+    pub fn cannot_hide(file: &Path) -> String {
+        let (file, fix) = (file.display(), Platform::current().install_fix(Software::Bubblewrap));
+        format!(
+            "it would load {file}, which a plain chat must not. The bridge hides that with bubblewrap, but not in \
+             a pool. Without bubblewrap, {fix}. In a pool, set `pool.login = \"per-slot\"`. Or set the harness's \
+             `builtin_tools = true`, to get an agent"
+        )
     }
 
     pub fn whole_env(&self, launch: &Launch) -> Env {

@@ -5,6 +5,11 @@ use crate::turn::{Image, Message, Part, Role, Turn};
 /// For a plain chat with no system prompt, where an empty one would bring back the CLI's own or be refused.
 pub const PLAIN_SYSTEM: &str = "You are a helpful assistant.";
 
+/// The whole system prompt of a plain chat.
+pub fn plain_system(turn: &Turn) -> &str {
+    turn.system.as_deref().filter(|system| !system.trim().is_empty()).unwrap_or(PLAIN_SYSTEM)
+}
+
 /// A lone user message goes verbatim; otherwise `[user] a\n\n[assistant] b`, with images in place.
 pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
     let is_labelled = system.is_some() || !matches!(messages, [Message { role: Role::User, .. }]);

@@ -12,7 +12,7 @@ use super::relay::Relay;
 use super::stamp::Stamp;
 use super::watch::SessionWatch;
 use crate::config::Env;
-use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, Start, Step, describe};
+use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, Start, Startup, Step, describe};
 use crate::process;
 use crate::turn::{Failure, FailureKind, Timestamp, Turn};
 
@@ -48,11 +48,14 @@ impl Cli {
         place.prepare(launch, make_cwd, &startup.files)?;
 
         let env = startup.whole_env(launch);
-        let command = [place.hide(&startup.hidden_files, &env), launch.command.clone()].concat();
+        let hider = place.hide(&[&startup.hidden_files[..], &startup.hidden_if_possible].concat(), &env);
+        refuse_if_unsafe(&startup, !hider.is_empty(), &**place)?;
+        let command = [hider, launch.command.clone()].concat();
         let terminal =
             [process::own_command("pane-relay"), vec![home.terminal().display().to_string()]].concat();
         let words = [if startup.is_in_terminal { terminal } else { command.clone() }, startup.args].concat();
-        let child = Child::spawn(serial, place, &words, &env, startup.cwd.unwrap_or(&launch.cwd), inputs);
+        let child =
+            Child::spawn(serial, place, &words, &env, startup.cwd.as_ref().unwrap_or(&launch.cwd), inputs);
         Ok(Self {
             child: child.map_err(|error| cannot_start(launch, &error))?,
             driver: startup.driver,
@@ -87,7 +90,9 @@ impl Cli {
     /// Whether `job` can go to this process.
     pub fn continues(&mut self, job: &Job) -> bool {
         let is_suited = match (&self.guess, describe(self.launch.kind).fixed_at_start) {
-            (Some(guess), Some(fixed)) => job.resume.is_none() && fixed(guess) == fixed(&job.turn),
+            (Some(guess), Some(fixed)) => {
+                job.resume.is_none() && fixed(&self.launch, guess) == fixed(&job.launch, &job.turn)
+            }
             _ => job.resume.is_some() && self.session == job.resume && self.driver.can_take(&job.turn),
         };
         is_suited
@@ -143,6 +148,20 @@ impl Cli {
             "" => Err(how),
             last_words => Err(format!("{how}: {last_words}")),
         }
+    }
+}
+
+/// A CLI that would ignore a limit, or show its model a file that it must not, is not started.
+fn refuse_if_unsafe(startup: &Startup, are_files_hidden: bool, place: &dyn Place) -> Result<(), Failure> {
+    let refuse = |why: String| Err(Failure::new(FailureKind::InvalidRequest, why));
+    if let Some(obstacle) =
+        startup.obstacles.iter().find(|obstacle| place.holds(&obstacle.dir, obstacle.extension))
+    {
+        return refuse(obstacle.why.clone());
+    }
+    match (!are_files_hidden).then(|| place.first_with_content(&startup.hidden_files)).flatten() {
+        Some(file) => refuse(Startup::cannot_hide(&file)),
+        None => Ok(()),
     }
 }
 

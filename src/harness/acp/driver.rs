@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -25,6 +27,8 @@ const MAX_RESTARTS: u8 = 2;
 pub struct Acp {
     quirks: Box<dyn Quirks>,
     launch: Launch,
+    /// That of the turn that it was started for.
+    system: Option<String>,
     /// The request's, and the relay.
     servers: McpServers,
     resume: Option<String>,
@@ -77,7 +81,8 @@ struct ActiveTurn {
 
 impl Driver for Acp {
     fn can_take(&self, turn: &Turn) -> bool {
-        self.calls.awaited.is_none() && self.quirks.can_take(turn)
+        self.calls.awaited.is_none()
+            && (!self.quirks.got_system_prompt_at_start() || self.system == turn.system)
     }
 
     fn warm_up(&mut self, steps: &mut Vec<Step>) {
@@ -218,6 +223,7 @@ impl Acp {
         Self {
             quirks: Box::new(quirks),
             launch: start.launch.clone(),
+            system: start.turn.system.clone(),
             resume: start.resume.map(String::from),
             capabilities: None,
             session: None,
@@ -230,6 +236,12 @@ impl Acp {
             restarts: 0,
             turn: None,
         }
+    }
+
+    /// With its session in `dir`, if there is one, and not in the launch's directory.
+    pub(super) fn in_dir(mut self, dir: Option<PathBuf>) -> Self {
+        self.launch.cwd = dir.unwrap_or(self.launch.cwd);
+        self
     }
 
     fn advance_functions(&mut self, steps: &mut Vec<Step>) {

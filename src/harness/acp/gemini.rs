@@ -1,15 +1,18 @@
 //! Gemini CLI.
 
+use std::path::Path;
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::driver::Acp;
-use super::{Quirks, SUPPORTS, probe_input, read_probe};
+use super::{Quirks, SUPPORTS, a_plain_chats_system_prompt, plain_chat_dir, probe_input, read_probe};
 use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::probe::Next;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Findings, Install, Launch, Login, Probe, Program, ProjectCode, SessionLog, Start, Startup,
-    Supports, Toolbox, Transcripts, Version,
+    Description, Findings, Install, Launch, Login, Obstacle, Probe, Program, ProjectCode, SessionLog, Start,
+    Startup, Supports, Transcripts, Version, prompt,
 };
 use crate::turn::{Failure, FailureKind, Transport};
 
@@ -30,6 +33,7 @@ pub const DESCRIPTION: Description = Description {
         pattern: |id| format!("tmp/*/chats/session-*-{id:.8}.jsonl"),
         prompt: ("/type", "user"),
     }),
+    fixed_at_start: Some(a_plain_chats_system_prompt),
     forgets_unfinished_turns: true,
     project_code,
     call_timeout: Duration::from_secs(600),
@@ -42,6 +46,9 @@ pub const DESCRIPTION: Description = Description {
 
 /// The first version that is known to tell of a retry as a thought.
 const RETRY_NOTICES: Version = Version(0, 72, 0);
+
+/// While it holds a policy, `--admin-policy` is ignored.
+const SYSTEM_POLICIES: &str = "/etc/gemini-cli/policies";
 
 const DEFAULT_ENV: &[(&str, &str)] = &[
     // Otherwise it starts a second process, which takes as long again.
@@ -65,9 +72,13 @@ const OTHER_TOOLS: &str = "activate_skill get_internal_docs invoke_agent list_ba
                            tracker_visualize update_topic write_todos";
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
-    let (tools, logs_retries) = (&start.launch.tools, start.launch.is_before(RETRY_NOTICES));
-    let mut startup = Startup::new(&["--acp"], Acp::new(start, Gemini { logs_retries }));
-    startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(tools));
+    let launch @ Launch { tools, is_plain_chat, .. } = start.launch;
+    let (logs_retries, chat_dir) =
+        (launch.is_before(RETRY_NOTICES), is_plain_chat.then(|| plain_chat_dir(launch)));
+    let driver =
+        Acp::new(start, Gemini { logs_retries, is_plain_chat: *is_plain_chat }).in_dir(chat_dir.clone());
+    let mut startup = Startup::new(&["--acp"], driver);
+    startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(launch));
     if tools.has_servers() || logs_retries {
         // The only place where it tells of a server that did not start, and an older one of a retry.
         startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
@@ -82,20 +93,62 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         let servers = Vec::from_iter(tools.server_names().chain(["cli-bridge.none"])).join(",");
         startup.args.extend([format!("--allowed-mcp-server-names={servers}"), "--extensions=none".into()]);
     }
+    match chat_dir {
+        Some(dir) => set_up_plain_chat(&mut startup, start, &dir, &denied),
+        None if tools.is_limited() => startup.obstacles.push(Obstacle {
+            dir: SYSTEM_POLICIES.into(),
+            extension: "toml",
+            why: format!(
+                "its tools cannot be taken away, since it ignores the bridge's policy while {SYSTEM_POLICIES} holds one"
+            ),
+        }),
+        None => {}
+    }
     Ok(startup)
 }
 
-/// In a directory that it does not trust it runs no hook, but silently drops MCP servers too.
-fn is_trusted(tools: &Toolbox) -> bool {
-    !tools.is_limited() || tools.has_servers()
+/// A project's settings beat the user's, and are the only ones that the bridge can add.
+fn set_up_plain_chat(startup: &mut Startup, start: &Start<'_>, dir: &Path, denied: &[&str]) {
+    let settings = json!({
+        // With no marker of a project's root, it looks in no directory above its own.
+        "context": { "fileName": "cli-bridge.none", "includeDirectoryTree": false, "memoryBoundaryMarkers": [] },
+        "experimental": { "autoMemory": false, "enableAgents": false },
+        "general": { "defaultApprovalMode": "default" },
+        "hooksConfig": { "enabled": false },
+        "ide": { "enabled": false },
+        "skills": { "enabled": false },
+        // Unlike the bridge's policy, this list holds on a machine with policies of its own.
+        "tools": { "discoveryCommand": "", "exclude": denied, "sandbox": false },
+    });
+    startup.files.push((dir.join(".gemini/settings.json"), settings.to_string()));
+    startup.cwd = Some(dir.to_owned());
+
+    let mut system = prompt::plain_system(start.turn).to_owned();
+    // It would put the user's own skills and agents in place of these.
+    for name in ["AgentSkills", "AvailableTools", "SubAgents"] {
+        system = system.replace(&format!("${{{name}}}"), &format!("$\u{200b}{{{name}}}"));
+    }
+    let file = startup.add_file(start, "system.md", system);
+    startup.set("GEMINI_SYSTEM_MD", file);
+    // A newer version reads this whatever `fileName` says.
+    let homes = DESCRIPTION.state_dirs_in(&start.launch.env);
+    startup.hidden_files.extend(homes.iter().map(|home| home.join("GEMINI.md")));
+}
+
+/// In a directory that it does not trust it runs no hook, but silently drops MCP servers and a project's settings too.
+fn is_trusted(launch: &Launch) -> bool {
+    !launch.tools.is_limited() || launch.tools.has_servers() || launch.is_plain_chat
 }
 
 fn project_code(launch: &Launch) -> &'static [ProjectCode] {
-    const SETTINGS: &[ProjectCode] = &[
-        ProjectCode { path: ".gemini/settings.json", if_it_holds: None },
-        ProjectCode { path: ".gemini/.env", if_it_holds: None },
-    ];
-    if is_trusted(&launch.tools) { SETTINGS } else { &[] }
+    const VARIABLES: ProjectCode = ProjectCode { path: ".gemini/.env", if_it_holds: None };
+    const SETTINGS: ProjectCode = ProjectCode { path: ".gemini/settings.json", if_it_holds: None };
+    match is_trusted(launch) {
+        // It takes settings only from its own directory, and those are the bridge's.
+        true if launch.is_plain_chat => &[VARIABLES],
+        true => &[SETTINGS, VARIABLES],
+        false => &[],
+    }
 }
 
 fn read_login(line: &str, findings: &mut Findings) -> Next {
@@ -109,9 +162,14 @@ fn read_login(line: &str, findings: &mut Findings) -> Next {
 #[derive(Default)]
 struct Gemini {
     logs_retries: bool,
+    is_plain_chat: bool,
 }
 
 impl Quirks for Gemini {
+    fn got_system_prompt_at_start(&self) -> bool {
+        self.is_plain_chat
+    }
+
     fn escape(&self, value: &str, transport: Transport) -> String {
         if transport == Transport::Sse { value.to_owned() } else { value.replace('$', "\\$") }
     }

@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::driver::Acp;
-use super::{Quirks, SUPPORTS, probe_input, read_probe};
+use super::{Quirks, SUPPORTS, a_plain_chats_system_prompt, plain_chat_dir, probe_input, read_probe};
 use crate::harness::driver::kind_of_status;
 use crate::harness::json::Text;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
     Description, Install, Probe, Program, SessionFile, SessionLog, Start, Startup, Step, Supports,
-    Transcripts, Version,
+    Transcripts, Version, prompt,
 };
 use crate::turn::{Failure, Timestamp, Usage};
 
@@ -31,6 +31,7 @@ pub const DESCRIPTION: Description = Description {
         pattern: |id| format!("sessions/*/{id}/agents/main/wire.jsonl"),
         prompt: ("/type", "turn.prompt"),
     }),
+    fixed_at_start: Some(a_plain_chats_system_prompt),
     max_result_bytes: 49_000,
     // Its list of tools to drop cannot tell a request's servers from the user's own.
     ..Description::of(Program::OnPath("kimi"), startup, Supports { mcp_with_limits: false, ..SUPPORTS })
@@ -64,17 +65,35 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let denied = tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(spare_functions);
     let disabled = Vec::from_iter(UNATTENDED.split(' ').chain(denied));
     let home = DESCRIPTION.state_dirs_in(&start.launch.env).pop().unwrap_or_default();
-    let kimi = Kimi { sessions: home.join("sessions"), disabled };
-    let mut startup = Startup::new(&["acp"], Acp::new(start, kimi));
+    let chat_dir = start.launch.is_plain_chat.then(|| plain_chat_dir(start.launch));
+    let kimi = Kimi { sessions: home.join("sessions"), disabled, is_plain_chat: chat_dir.is_some() };
+    let mut startup = Startup::new(&["acp"], Acp::new(start, kimi).in_dir(chat_dir.clone()));
+    if let Some(dir) = chat_dir {
+        // It looks for a project's agents in the nearest directory that has `.git`.
+        startup.files.push((dir.join(".git"), String::new()));
+        startup.files.push((dir.join(".kimi-code/agents/agent.md"), plain_agent(start)));
+        startup.hidden_files.extend(["mcp.json", "plugins/installed.json"].map(|name| home.join(name)));
+    }
     if tools.has_servers() {
         startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
     }
     Ok(startup)
 }
 
+/// Takes the place of its default agent, whose prompt is what brings in `AGENTS.md`, skills and the directory.
+fn plain_agent(start: &Start<'_>) -> String {
+    // The text is a template, where `${agents_md}` would stand for the user's file. This variable is empty on Linux,
+    // so it breaks up such a name and leaves no trace. It also keeps the text from being blank, which voids the file.
+    const NOTHING: &str = "${windows_notes}";
+    let system = prompt::plain_system(start.turn).replace("${", &format!("${NOTHING}{{"));
+    let head = "name: agent\ndescription: A plain chat\noverride: true\ntools: ['mcp__client__*']";
+    format!("---\n{head}\n---\n{NOTHING}{system}")
+}
+
 struct Kimi {
     sessions: PathBuf,
     disabled: Vec<&'static str>,
+    is_plain_chat: bool,
 }
 
 #[derive(Deserialize)]
@@ -114,6 +133,10 @@ impl Kimi {
 }
 
 impl Quirks for Kimi {
+    fn got_system_prompt_at_start(&self) -> bool {
+        self.is_plain_chat
+    }
+
     fn before_resuming(&self, session: &str) -> Option<Step> {
         let policy = json!({ "disabledTools": self.disabled }).to_string();
         Some(Step::WriteFile(self.file(session, "tool-policy/state.json"), policy))

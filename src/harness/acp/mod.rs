@@ -10,14 +10,17 @@ mod session;
 mod tests;
 mod tools;
 
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
+use super::description::its_system_prompt;
 use super::json::part;
 use super::probe::Next;
 use super::rpc::{self, Envelope, RpcError};
 use super::{
-    Description, Findings, Functions, Images, Limits, Login, Program, SessionFile, Startup, Step, Supports,
-    prompt,
+    Description, Findings, Functions, Images, Launch, Limits, Login, Program, SessionFile, Startup, Step,
+    Supports, prompt,
 };
 use crate::turn::{Failure, FailureKind, Part, Role, Timestamp, Transport, Turn, Usage};
 use driver::Acp;
@@ -55,13 +58,16 @@ const SUPPORTS: Supports =
 
 /// Where one agent departs from the protocol, or fills a gap in it.
 trait Quirks {
-    /// ACP has no place for a system prompt, so it leads the text when it is new.
+    /// ACP has no place for a system prompt, so as a rule it leads the text when it is new.
     fn prompt(&self, turn: &Turn) -> Vec<Part> {
-        prompt::without_commands(prompt::with_new_system(turn))
+        prompt::without_commands(match self.got_system_prompt_at_start() {
+            true => prompt::flatten(None, &turn.messages),
+            false => prompt::with_new_system(turn),
+        })
     }
 
-    fn can_take(&self, _: &Turn) -> bool {
-        true
+    fn got_system_prompt_at_start(&self) -> bool {
+        false
     }
 
     /// What to send so that an MCP server gets this value of a variable or header.
@@ -144,6 +150,17 @@ impl Quirks for Echo {
         let last = turn.messages.iter().rfind(|message| message.role == Role::User);
         Vec::from_iter(last.map(|message| Part::Text(message.to_text())))
     }
+}
+
+/// For an agent that takes a plain chat's settings only from a project. The scratch directory itself would pass them on
+/// to an agent's turn in the same session. This one repeats its name, by which the CLI's transcripts are found.
+fn plain_chat_dir(launch: &Launch) -> PathBuf {
+    launch.cwd.join(format!(".chat-{}", launch.cwd.file_name().unwrap_or_default().to_string_lossy()))
+}
+
+/// For [`Description::fixed_at_start`].
+fn a_plain_chats_system_prompt(launch: &Launch, turn: &Turn) -> Turn {
+    if launch.is_plain_chat { its_system_prompt(launch, turn) } else { Turn::default() }
 }
 
 fn initialize_params() -> Value {

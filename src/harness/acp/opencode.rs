@@ -13,7 +13,7 @@ use crate::harness::{
     Counting, Description, Findings, Install, Probe, Program, ProjectCode, Start, Startup, Supports,
     Transcripts, Version, prompt,
 };
-use crate::turn::{Failure, FailureKind, Part, Transport, Turn, new_key};
+use crate::turn::{Failure, FailureKind, Transport, new_key};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("opencode-ai"),
@@ -26,6 +26,7 @@ pub const DESCRIPTION: Description = Description {
     read_at_start: &["auth.json", "opencode.json", "opencode.jsonc", ".opencode/opencode.json"],
     transcripts: Transcripts { delete_args: &["session", "delete", "--pure"], ..Transcripts::in_dirs(&[]) },
     fixed_at_start: Some(its_system_prompt),
+    replaces_system_prompt: true,
     project_code: |_| PLUGINS,
     ..Description::of(
         Program::OnPath("opencode"),
@@ -64,13 +65,11 @@ const PLUGINS: &[ProjectCode] = &[
 ];
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
-    let (tools, system) = (&start.launch.tools, &start.turn.system);
-
+    let (tools, is_plain_chat) = (&start.launch.tools, start.launch.is_plain_chat);
     let is_old = start.launch.is_before(ORDERED_ANSWERS);
     let has_remote_server = tools.mcp.values().any(|server| server.transport() != Transport::Stdio);
     let args = if is_old && has_remote_server { VERBOSE_ARGS } else { ARGS };
-    let opencode =
-        Opencode { args, system: system.clone(), is_limited: tools.is_limited(), answers_early: is_old };
+    let opencode = Opencode { args, is_limited: tools.is_limited(), answers_early: is_old };
     let mut startup = Startup::new(args, Acp::new(start, opencode));
     // It also serves its whole API on a port, by default to anyone.
     startup.set("OPENCODE_SERVER_PASSWORD", new_key());
@@ -78,7 +77,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     // Thinking up a title takes a second call of the model.
     let mut config =
         json!({ "$schema": "https://opencode.ai/config.json", "agent": { "title": { "disable": true } } });
-    if let Some(system) = system {
+    if let Some(system) = start.turn.system.as_ref().filter(|_| !is_plain_chat) {
         config["instructions"] = json!([startup.add_file(start, "system.md", system)]);
     }
     if tools.has_servers() {
@@ -99,6 +98,19 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         config["agent"][LIMITED_AGENT] = json!({ "mode": "primary", "permission": Map::from_iter(rules) });
         (config["lsp"], config["formatter"]) = (Value::Bool(false), Value::Bool(false));
         startup.set("OPENCODE_DISABLE_PROJECT_CONFIG", 1);
+    }
+    if is_plain_chat {
+        let system = prompt::plain_system(start.turn);
+        let plugin = format!("const system = {};\n{}", json!(system), include_str!("opencode.js"));
+        config["plugin"] = json!([startup.add_file(start, "plain-chat.js", plugin)]);
+        // For one that loads no plugin. In the settings themselves, `{env:NAME}` in this text would be expanded.
+        let file = startup.add_file(start, "system.md", system);
+        config["agent"][LIMITED_AGENT]["prompt"] = format!("{{file:{file}}}").into();
+        config["snapshot"] = false.into();
+        // Before any plugin it installs a package, if it has yet to. With no network, npm's retries take over a minute.
+        startup.set("npm_config_fetch_retries", 0);
+        startup.set("OPENCODE_DISABLE_CLAUDE_CODE", 1);
+        startup.set("OPENCODE_DISABLE_EXTERNAL_SKILLS", 1);
     }
 
     let is_free = |variable: &str| start.launch.env.get(variable).is_none_or(String::is_empty);
@@ -131,18 +143,13 @@ fn read_model(line: &str, findings: &mut Findings) -> Next {
 
 struct Opencode {
     args: &'static [&'static str],
-    system: Option<String>,
     is_limited: bool,
     answers_early: bool,
 }
 
 impl Quirks for Opencode {
-    fn prompt(&self, turn: &Turn) -> Vec<Part> {
-        prompt::without_commands(prompt::flatten(None, &turn.messages))
-    }
-
-    fn can_take(&self, turn: &Turn) -> bool {
-        self.system == turn.system
+    fn got_system_prompt_at_start(&self) -> bool {
+        true
     }
 
     /// After an install or upgrade, of two that start at once only one can set up its database.

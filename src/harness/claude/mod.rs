@@ -8,8 +8,6 @@ pub(super) mod plain_chat;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -138,7 +136,7 @@ fn startup_with(start: &Start<'_>, mut fixed: Env) -> Startup {
         fixed.extend(plain_chat::env());
         startup.args.push(plain_chat::ARG.into());
         // Some versions tell the model their directory whatever is switched off.
-        startup.cwd = Some(Path::new("/"));
+        startup.cwd = Some("/".into());
     }
     if !fixed.is_empty() {
         // The `env` in the user's settings beats the environment, and this beats that.

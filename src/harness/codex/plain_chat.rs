@@ -6,8 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::DESCRIPTION;
-use crate::harness::{Launch, Step};
-use crate::platform::{Platform, Software};
+use crate::harness::{Launch, Startup, Step};
 use crate::turn::FailureKind;
 
 /// In its home. No setting keeps these from the model.
@@ -57,11 +56,5 @@ pub fn restrict(params: &mut Value, skills: &Skills) {
 
 /// For a thread that has loaded `file` although it should have been hidden.
 pub fn refusal(file: &str) -> Step {
-    let fix = Platform::current().install_fix(Software::Bubblewrap);
-    let why = format!(
-        "it would show {file} to the model, which a plain chat must not see. The bridge hides that file with \
-         bubblewrap, but not in a pool. Without bubblewrap, {fix}. In a pool, set `pool.login = \"per-slot\"`. Or set \
-         the harness's `builtin_tools = true`, to get an agent"
-    );
-    Step::failed(FailureKind::InvalidRequest, why)
+    Step::failed(FailureKind::InvalidRequest, Startup::cannot_hide(file.as_ref()))
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::output::{McpTools, Notice, Notification, Opened, Rewound};
-use super::{TURNS, in_envelope, request, tool_settings};
+use super::{PLAIN_CHAT_DIR, TURNS, in_envelope, request, tool_settings};
 use crate::harness::claude::output::Message;
 use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::json::{Text, part, text_of};
@@ -122,11 +122,15 @@ impl Droid {
                 }
             }
             (_, Some(id), _) => {
-                (Call::Open, "load_session", json!({ "sessionId": id, "mcpServers": self.mcp_servers }))
+                let mut params = json!({ "sessionId": id, "mcpServers": self.mcp_servers });
+                if self.launch.is_plain_chat {
+                    params["disableBuiltinSkills"] = true.into();
+                }
+                (Call::Open, "load_session", params)
             }
-            _ => {
+            (.., turn) => {
                 // Without a title, it asks the model for one.
-                let params = json!({
+                let mut params = json!({
                     "machineId": "default",
                     "cwd": self.launch.cwd.to_string_lossy(),
                     "title": self.launch.name,
@@ -134,6 +138,11 @@ impl Droid {
                     "blockOnMcpLoad": !self.mcp_servers.is_empty(),
                     "skipPermissionsUnsafe": true,
                 });
+                if let Some(turn) = turn.filter(|_| self.launch.is_plain_chat) {
+                    params["disableBuiltinSkills"] = true.into();
+                    params["cwd"] = PLAIN_CHAT_DIR.into();
+                    params["systemPrompt"] = prompt::plain_system(turn).into();
+                }
                 (Call::Open, "initialize_session", params)
             }
         };

@@ -5,6 +5,8 @@ mod output;
 #[cfg(test)]
 mod tests;
 
+use std::path::{Path, PathBuf};
+
 use serde_json::{Value, json};
 
 use super::description::its_system_prompt;
@@ -13,7 +15,7 @@ use super::rpc::{self, Envelope};
 use super::shield::Shield;
 use super::toolbox::ToolNames;
 use super::{
-    Counting, Description, Findings, Functions, Images, Install, Limits, Login, Next, Probe, Program,
+    Counting, Description, Findings, Functions, Images, Install, Launch, Limits, Login, Next, Probe, Program,
     SessionLog, Start, Startup, Supports, Toolbox, Transcripts, Version,
 };
 use crate::turn::{Endpoint, Failure, FailureKind, McpServer, new_key};
@@ -74,6 +76,22 @@ const TOOLS: ToolNames = ToolNames {
 /// Tools that wait for a person, or start a turn that no client asked for.
 const UNATTENDED: [&str; 3] = ["AskUser", "ExitSpecMode", "Loop"];
 
+/// It tells the model of its directory and lists it, whatever its prompt.
+const PLAIN_CHAT_DIR: &str = "/";
+
+/// No setting keeps these from the model.
+const OWN_FILES: [&str; 9] = [
+    "AGENTS.md",
+    "Agents.md",
+    "agents.md",
+    "CLAUDE.md",
+    "Claude.md",
+    "DESIGN.md",
+    "Design.md",
+    "design.md",
+    "skills",
+];
+
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let tools = &start.launch.tools;
     let is_expanded = |server: &McpServer| match &server.endpoint {
@@ -103,19 +121,36 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let mut startup = Startup { env: shield.env, ..Startup::new(ARGS, driver) };
     // As a setting of the session it would be lost on resuming. What limits it is the list of tools.
     startup.args.push("--skip-permissions-unsafe".into());
-    if let Some(system) = &start.turn.system {
+    if start.launch.is_plain_chat {
+        startup.cwd = Some(PLAIN_CHAT_DIR.into());
+        startup.hidden_files = in_own_dirs(start.launch, &OWN_FILES);
+        // It lists these sub-agents for the model. It also puts its own there, so they are no reason to refuse a turn.
+        startup.hidden_if_possible = in_own_dirs(start.launch, &["droids"]);
+    } else if let Some(system) = &start.turn.system {
         let file = startup.add_file(start, "system.md", system);
         startup.args.push(format!("--append-system-prompt-file={file}"));
     }
     if *tools != Toolbox::default() {
-        let file = startup.add_file(start, "settings.json", process_settings(tools));
+        let file = startup.add_file(start, "settings.json", process_settings(start.launch));
         startup.set("FACTORY_RUNTIME_SETTINGS_PATH", file);
     }
     Ok(startup)
 }
 
-fn process_settings(tools: &Toolbox) -> Value {
+/// Each of `names`, wherever it looks for such files in a plain chat.
+fn in_own_dirs(launch: &Launch, names: &[&str]) -> Vec<PathBuf> {
+    let home =
+        launch.env.get("FACTORY_HOME_OVERRIDE").filter(|home| !home.is_empty()).or(launch.env.get("HOME"));
+    let parents = home.map(Path::new).into_iter().chain([Path::new(PLAIN_CHAT_DIR)]);
+    let dirs = parents.flat_map(|parent| [".factory", ".agents", ".agent"].map(|name| parent.join(name)));
+    dirs.chain([PLAIN_CHAT_DIR.into()]).flat_map(|dir| names.iter().map(move |name| dir.join(name))).collect()
+}
+
+fn process_settings(Launch { tools, is_plain_chat, .. }: &Launch) -> Value {
     let mut settings = json!({ "blockOnMcpLoad": true });
+    if *is_plain_chat {
+        settings["outputStyle"] = "default".into();
+    }
     if tools.is_limited() {
         // An entry admits a host, and any command that holds it as a substring; the random path prevents that.
         let entry = |endpoint: &Endpoint| match endpoint {

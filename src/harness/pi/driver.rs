@@ -18,7 +18,7 @@ pub struct Pi {
     /// Otherwise it has to be asked whether a turn is over.
     tells_when_settled: bool,
     must_resume: bool,
-    has_lent_servers: bool,
+    lent_servers: Vec<String>,
     functions: Vec<String>,
     /// Given on its command line.
     settings: (Option<String>, Option<Effort>, Option<String>),
@@ -120,7 +120,7 @@ impl Pi {
         Self {
             tells_when_settled: !start.launch.is_before(since::AGENT_SETTLED),
             must_resume: start.resume.is_some(),
-            has_lent_servers: !start.launch.tools.mcp.is_empty(),
+            lent_servers: start.launch.tools.mcp.keys().cloned().collect(),
             functions: start.launch.tools.functions.iter().map(|function| function.name.clone()).collect(),
             settings: (start.turn.model.clone(), start.turn.effort, start.turn.system.clone()),
             state: None,
@@ -218,10 +218,13 @@ impl Pi {
                     &json!({ "type": "extension_ui_response", "id": line.id, "cancelled": true }),
                 ));
             }
-            (Some("notify"), Some(Text(notice))) if self.has_lent_servers => {
-                let trouble =
-                    notice.strip_prefix("MCP servers need attention:").and_then(|rest| rest.lines().nth(1));
-                if let Some((name, why)) = trouble.and_then(|trouble| trouble.trim().split_once(": ")) {
+            (Some("notify"), Some(Text(notice))) => {
+                let troubles = notice.strip_prefix("MCP servers need attention:").unwrap_or_default().lines();
+                let mut troubles = troubles.filter_map(|trouble| trouble.trim().split_once(": "));
+                // A server of the user's that is down does not fail the turn.
+                if let Some((name, why)) =
+                    troubles.find(|(name, _)| self.lent_servers.iter().any(|lent| lent == name))
+                {
                     self.end(Step::mcp_failed(name, why), steps);
                 }
             }

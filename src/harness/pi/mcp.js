@@ -1,9 +1,40 @@
-// A pi extension that lends it `servers`, which the bridge defines above this line.
-/* global servers */
-import { createMcpExtension } from "@earendil-works/pi-coding-agent";
+// A pi extension that lends it `servers`, which the bridge defines above this line, along with `isLimited`.
+/* global servers, isLimited */
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { CONFIG_DIR_NAME, createMcpExtension, getAgentDir } from "@earendil-works/pi-coding-agent";
 
-export default (pi) => {
-  for (const [name, server] of Object.entries(servers)) pi.registerMcpServer(name, server);
-  // In place of the built-in one, where a server of the user's would silently beat one of the same name.
-  return createMcpExtension({ loadConfig: () => ({ servers: [], errors: [] }), startupWaitMs: 60000 })(pi);
+const namespace = (name) => `mcp__${name.replaceAll("-", "_")}`;
+
+function namesIn(dir) {
+  try {
+    return Object.keys(JSON.parse(readFileSync(join(dir, "mcp.json"), "utf8")).mcpServers);
+  } catch {
+    return [];
+  }
+}
+
+export default async (pi) => {
+  const lent = Object.keys(servers);
+  for (const name of lent) pi.registerMcpServer(name, servers[name]);
+
+  const options = { startupWaitMs: 60000 };
+  let own = [];
+  // The driver reads these as it reads pi's own.
+  const report = (context, name, why) => context.ui.notify(`MCP servers need attention:\n  ${name}: ${why}`, "warning");
+  pi.on("session_start", (_event, context) => {
+    const dirs = [getAgentDir(), ...(context.isProjectTrusted() ? [join(context.cwd, CONFIG_DIR_NAME)] : [])];
+    own = isLimited ? [] : dirs.flatMap(namesIn).map(namespace);
+    const taken = lent.find((name) => own.includes(namespace(name)));
+    if (taken) report(context, taken, "pi's own settings have a server of that name, which would take its place");
+    if (taken || isLimited) options.loadConfig = () => ({ servers: [], errors: [] });
+  });
+  // This takes the place of the built-in one.
+  await createMcpExtension(options)(pi);
+  // It tells of a dead server only once the user's own have connected too, and the prompt does not wait for those.
+  pi.on("before_agent_start", (_event, context) => {
+    const isAbsent = (name) => !pi.getAllTools().some((tool) => tool.namespace?.name === namespace(name));
+    const absent = own.length > 0 && lent.find(isAbsent);
+    if (absent) report(context, absent, "pi got no tool from it");
+  });
 };

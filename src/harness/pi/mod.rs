@@ -13,7 +13,7 @@ use super::json::part;
 use super::toolbox::ToolNames;
 use super::{
     Description, Findings, Images, Install, Login, Next, Probe, Program, ProjectCode, SessionLog, Start,
-    Startup, Supports, Transcripts, Version,
+    Startup, Supports, Transcripts, Version, prompt,
 };
 use crate::config::Env;
 use crate::turn::{Endpoint, Failure, McpServer, Transport, Turn};
@@ -24,16 +24,25 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::turn(startup, probe_input, read_probe)],
     account_variable: Some("PI_CODING_AGENT_DIR"),
     state_dirs: &[".pi/agent"],
-    read_at_start: &["auth.json", "models.json", "settings.json", "AGENTS.md", "CLAUDE.md"],
+    read_at_start: &[
+        "auth.json",
+        "models.json",
+        "settings.json",
+        "mcp.json",
+        "AGENTS.md",
+        "CLAUDE.md",
+        "SYSTEM.md",
+        "APPEND_SYSTEM.md",
+    ],
     transcripts: Transcripts::in_dirs(&["sessions"]),
     session_log: Some(SessionLog {
         pattern: |id| format!("sessions/*/*_{id}.jsonl"),
         prompt: ("/message/role", "user"),
     }),
-    fixed_at_start: Some(|turn| Turn {
+    fixed_at_start: Some(|launch, turn| Turn {
         model: turn.model.clone(),
         effort: turn.effort,
-        ..its_system_prompt(turn)
+        ..its_system_prompt(launch, turn)
     }),
     project_code: |launch| if launch.is_before(since::PROJECT_TRUST) { PROJECT_SETTINGS } else { &[] },
     supports_before: &[(
@@ -67,6 +76,8 @@ const TOOLS: ToolNames =
 /// The title of the dialog by which `functions.js` asks for a result.
 const CALL_DIALOG: &str = "cli-bridge: call";
 
+const PLAIN_CHAT_ARGS: [&str; 3] = ["--no-context-files", "--no-skills", "--no-prompt-templates"];
+
 const EFFORTS: [&str; 7] = ["off", "minimal", "low", "medium", "high", "xhigh", "max"];
 
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
@@ -79,13 +90,25 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let efforts = &EFFORTS[..EFFORTS.len() - usize::from(launch.is_before(since::MAX_EFFORT))];
     options.extend(turn.model.clone().map(|model| ("--model", model)));
     options.extend(turn.effort.and_then(|effort| Some(("--thinking", effort.nearest(efforts)?.into()))));
-    if let Some(system) = &turn.system {
-        options.push(("--append-system-prompt", startup.add_file(start, "system.md", system)));
+    if launch.is_plain_chat {
+        startup.args.extend(PLAIN_CHAT_ARGS.map(String::from));
+    }
+    let system = if launch.is_plain_chat { Some(prompt::plain_system(turn)) } else { turn.system.as_deref() };
+    if let Some(system) = system {
+        let (system, is_whole) = (json!(system), launch.is_plain_chat);
+        let extension =
+            format!("const system = {system}, isWhole = {is_whole};\n{}", include_str!("system.js"));
+        options.push(("--extension", startup.add_file(start, "system.js", extension)));
     }
     if !launch.tools.mcp.is_empty() {
         let servers =
             Map::from_iter(launch.tools.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server))));
-        let extension = format!("const servers = {};\n{}", Value::from(servers), include_str!("mcp.js"));
+        let extension = format!(
+            "const servers = {}, isLimited = {};\n{}",
+            Value::from(servers),
+            launch.tools.is_limited(),
+            include_str!("mcp.js")
+        );
         options.push(("--extension", startup.add_file(start, "mcp.js", extension)));
     }
     let functions = &launch.tools.functions;

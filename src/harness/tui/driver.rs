@@ -25,6 +25,8 @@ pub const DESCRIPTION: Description = Description {
         ..Supports::EVERYTHING
     },
     fixed_at_start: None,
+    // Its transcript is read for text and tools alone.
+    shows_all_reasoning: false,
     ..claude::DESCRIPTION
 };
 
@@ -36,6 +38,9 @@ fn startup(&Start { launch, resume, turn, .. }: &Start<'_>) -> Result<Startup, F
     let mut env = DESCRIPTION.with_default_env(launch.env.clone());
     // Thinking up a title takes a second call of the model.
     env.entry("CLAUDE_CODE_DISABLE_TERMINAL_TITLE".into()).or_insert("1".into());
+    let (permissions, is_plain_chat) = (launch.tools.permissions, launch.is_plain_chat);
+    let system =
+        if is_plain_chat { Some(prompt::plain_system(turn).to_owned()) } else { turn.system.clone() };
     let spec = Spec {
         name: launch.name.clone(),
         parser: "claude-code".into(),
@@ -48,7 +53,7 @@ fn startup(&Start { launch, resume, turn, .. }: &Start<'_>) -> Result<Startup, F
         cwd: launch.cwd.clone(),
         resume: resume.map(String::from),
         prompt_pattern: None,
-        unattended: Some(Unattended { permissions: launch.tools.permissions, system: turn.system.clone() }),
+        unattended: Some(Unattended { permissions, system, is_plain_chat }),
     };
     let driver =
         Tui { settings: settings(turn), must_resume: resume.is_some(), spec: Some(spec), ..Tui::default() };

@@ -58,6 +58,9 @@ pub struct Spec {
 pub struct Unattended {
     pub permissions: Permissions,
     pub system: Option<String>,
+    /// Then `system` is its whole system prompt, and nothing of the user's own loads.
+    #[serde(default)]
+    pub is_plain_chat: bool,
 }
 
 /// What a parser starts from.

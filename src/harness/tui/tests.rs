@@ -218,7 +218,8 @@ fn a_dialog_that_lingers_once_it_is_accepted_is_no_question() {
 
 #[test]
 fn a_dialog_that_a_hook_may_answer_is_a_question_only_if_it_stays() {
-    let unattended = super::Unattended { permissions: crate::turn::Permissions::Full, system: None };
+    let unattended =
+        super::Unattended { permissions: crate::turn::Permissions::Full, system: None, is_plain_chat: false };
     let spec = &Spec { unattended: Some(unattended), ..Spec::default() };
     let start = Start { spec, version: None, dir: Path::new("/pane"), hook_command: "hook", files: &Project };
     let began = Instant::now();

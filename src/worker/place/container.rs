@@ -104,7 +104,12 @@ impl Tenancy {
         let holds = sign.if_it_holds.map_or("true".into(), |word| {
             format!(r"{{ [ ! -f {path} ] || grep -qF -e {} -e '\u' {path}; }}", quote(word))
         });
-        !self.run(&format!("[ -e {path} ] && {holds}")).is_ok_and(|output| !output.succeeded)
+        self.may_pass(&format!("[ -e {path} ] && {holds}"))
+    }
+
+    /// A test that cannot be run counts as passed.
+    fn may_pass(&self, test: &str) -> bool {
+        !self.run(test).is_ok_and(|output| !output.succeeded)
     }
 }
 
@@ -132,6 +137,16 @@ impl Place for Tenancy {
         files
             .iter()
             .try_for_each(|(path, text)| self.write(path, text).map_err(|error| cannot_make(path, &error)))
+    }
+
+    fn first_with_content(&self, files: &[PathBuf]) -> Option<PathBuf> {
+        let test =
+            |path| format!(r#"if [ -d {path} ]; then [ -n "$(ls -A {path})" ]; else [ -s {path} ]; fi"#);
+        files.iter().find(|file| self.may_pass(&test(quote_path(file)))).cloned()
+    }
+
+    fn holds(&self, dir: &Path, extension: &str) -> bool {
+        self.may_pass(&format!(r"ls -A {} 2>/dev/null | grep -q '\.{extension}$'", quote_path(dir)))
     }
 
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started> {

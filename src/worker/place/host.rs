@@ -38,10 +38,24 @@ impl Place for Host {
         };
         let mut words = Vec::from([&bwrap.to_string_lossy(), "--dev-bind", "/", "/"].map(String::from));
         for file in present {
-            words.extend(["--ro-bind", "/dev/null", &file.to_string_lossy()].map(String::from));
+            let cover: &[&str] = if file.is_dir() { &["--tmpfs"] } else { &["--ro-bind", "/dev/null"] };
+            words.extend(cover.iter().map(ToString::to_string).chain([file.display().to_string()]));
         }
         words.push("--".into());
         words
+    }
+
+    fn first_with_content(&self, files: &[PathBuf]) -> Option<PathBuf> {
+        let has_content = |file: &&PathBuf| match fs::read_dir(file) {
+            Ok(mut entries) => entries.next().is_some(),
+            Err(_) => file.metadata().is_ok_and(|found| found.len() > 0),
+        };
+        files.iter().find(has_content).cloned()
+    }
+
+    fn holds(&self, dir: &Path, extension: &str) -> bool {
+        let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().to_string_lossy().ends_with(&format!(".{extension}")))
     }
 
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started> {

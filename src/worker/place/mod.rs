@@ -32,6 +32,12 @@ pub trait Place {
         Vec::new()
     }
 
+    /// The first of `files` that is there and not empty.
+    fn first_with_content(&self, files: &[PathBuf]) -> Option<PathBuf>;
+
+    /// Whether `dir` has a file with this extension.
+    fn holds(&self, dir: &Path, extension: &str) -> bool;
+
     fn start(&self, words: &[String], env: &Env, cwd: &Path) -> io::Result<Started>;
 
     /// Whether all that the worker started there has been taken from it.

@@ -35,6 +35,8 @@ pub struct Cli {
     pub keeps_its_shell: bool,
     /// One that would wait for a person, and is offered, but fails at once.
     pub inert_tool: Option<&'static str>,
+    /// Offered even to a plain chat.
+    pub unavoidable_tools: &'static [&'static str],
     /// It shows a command's output to the model alone.
     pub hides_shell_output: bool,
     /// The model must search for an MCP tool before it can call it.
@@ -149,7 +151,8 @@ pub fn codex(model: &Model, release: Release) -> Cli {
 /// Such a model sees its tools from inside JavaScript.
 pub fn codex_with_a_catalogue_model(model: &Model, release: Release) -> Cli {
     let name = if release == Release::Oldest { "gpt-5.5" } else { "gpt-6.3-astra" };
-    Cli { model: name, model_at_provider: name, ..codex(model, release) }
+    let unavoidable_tools = &["exec", "wait", "send_message_to_user_async"];
+    Cli { model: name, model_at_provider: name, unavoidable_tools, ..codex(model, release) }
 }
 
 pub fn factory(model: &Model, release: Release) -> Cli {
@@ -262,7 +265,15 @@ pub fn opencode(model: &Model, _: Release) -> Cli {
         model_at_provider: "scripted",
         listed_model: "opencode/mock/scripted",
         env: vec![("OPENCODE_DISABLE_MODELS_FETCH", "1".into())],
-        settings: vec![(".config/opencode/opencode.json", settings.to_string())],
+        settings: vec![
+            (".config/opencode/opencode.json", settings.to_string()),
+            // As after its first start with a network. Until then it tries to install this before any plugin loads.
+            (".config/opencode/node_modules/.keep", String::new()),
+            (
+                ".config/opencode/package-lock.json",
+                json!({ "packages": { "": { "dependencies": { "@opencode-ai/plugin": "*" } } } }).to_string(),
+            ),
+        ],
         project: vec![("opencode.json", project.to_string())],
         sessions: &[".local/share/opencode"],
         cannot_rewind: true,

@@ -7,6 +7,9 @@ mod format;
 mod functions;
 mod history;
 mod mcp;
+pub mod own_files;
+mod own_settings;
+mod plain_chat;
 mod pool;
 mod refusals;
 mod spares;
@@ -53,6 +56,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Oldest: tools::a_shell_tool_runs_in_the_sessions_directory,
     Oldest: tools::lower_permissions_hold_whatever_the_settings_allow,
     Oldest: tools::a_cancel_leaves_no_process_and_the_session_usable,
+    Oldest: plain_chat::a_plain_chat_gets_only_what_its_client_sent,
     Main: format::a_structured_answer_fits_its_schema_or_fails,
     Oldest: functions::a_turn_waits_for_its_results_through_a_restart,
     Main: functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,

@@ -11,8 +11,8 @@ use crate::support::{Bridge, Call, Engine, Model, POOL, Release, Setup, eventual
 pub struct Prepared {
     cli: Cli,
     model: Model,
-    setup: Setup,
-    release: Release,
+    pub setup: Setup,
+    pub release: Release,
     own_env: Vec<(&'static str, String)>,
 }
 

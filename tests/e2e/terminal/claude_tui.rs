@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::conformance::own_files::OwnFiles;
 use crate::support::{Bridge, Call, HELD_TEXT, Model, Release, Setup, eventually, is_alive, text_of};
 
 /// Each case runs on the pinned CLI, and in the given tier on the oldest.
@@ -24,6 +25,7 @@ cases! {
     the_next_turn_sees_a_turn_made_by_hand: #[test(long)];
     a_cancel_kills_what_the_turn_started_and_the_session_goes_on: #[test(long)];
     a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process: #[test(long)];
+    a_plain_chat_gets_only_what_its_client_sent: #[test(long)];
     the_limits_set_on_claude_hold_for_its_terminal_too: #[test];
 }
 
@@ -141,4 +143,23 @@ fn the_limits_set_on_claude_hold_for_its_terminal_too(release: Release) {
         "{}",
         answer.body
     );
+}
+
+fn a_plain_chat_gets_only_what_its_client_sent(release: Release) {
+    let Some((bridge, model)) = start(release, "") else { return };
+    let (own, has_seen) = (OwnFiles::of("claude-tui", release), |text: &str| model.has_seen(text));
+    own.add_to(&bridge.setup);
+    let chat = |text, system| turn(&bridge, text).with("builtin_tools", false).instructed(system).send();
+    assert_eq!(chat("MARK-one", "MARK-system").answer(), "ok");
+    assert!(model.last_tools().is_empty() && has_seen("MARK-system"));
+    let second = chat("@@recall", "MARK-other");
+    assert_eq!((second.answer(), second.resumed()), ("recall: MARK-one MARK-other", true));
+    // Usage comes from its transcript, which only the bridge's own hook can name.
+    assert_eq!(second.body["usage"]["prompt_tokens"], 11);
+    assert_eq!(own.loaded(&bridge.setup, has_seen), own.unavoidable);
+    assert!(!has_seen(own.coding_prompt) && !has_seen(".local/state"), "{}", model.last_request());
+
+    turn(&bridge, "hi").with("builtin_tools", true).send().answer();
+    eventually("an agent has loaded each file", || own.loaded(&bridge.setup, has_seen) == own.names());
+    assert!(has_seen(own.coding_prompt));
 }

@@ -2,9 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::harness::claude::plain_chat;
 use crate::harness::tui::{Invocation, Parser, Start};
 
 const SESSION_OPTIONS: &[&str] = &["--resume", "-r", "--continue", "-c", "--session-id"];
+
+const HOOK_FILTER: &str = r#"if [ "$1" = "$CLI_BRIDGE_HOOK" ]; then eval "$1"; fi"#;
 
 pub fn build(
     start: &Start<'_>,
@@ -32,6 +35,10 @@ pub fn build(
     let resume = spec.resume.as_ref().filter(|_| !spec.has_option(SESSION_OPTIONS));
     let mut invocation =
         Invocation { parser, args: Vec::new(), resumes: resume.is_some(), files: Vec::new() };
+    let is_plain_chat = spec.unattended.as_ref().is_some_and(|run| run.is_plain_chat);
+    if is_plain_chat {
+        restrict_to_plain_chat(start, &mut settings, &mut invocation);
+    }
     let mut pass_as_file = |option: &str, text: String| {
         let path = start.dir.join(option);
         invocation.args.push(format!("--{option}={}", path.display()));
@@ -39,10 +46,25 @@ pub fn build(
     };
     pass_as_file("settings", Value::from(settings).to_string());
     if let Some(system) = spec.unattended.as_ref().and_then(|run| run.system.clone()) {
-        pass_as_file("append-system-prompt-file", system);
+        pass_as_file(if is_plain_chat { "system-prompt-file" } else { "append-system-prompt-file" }, system);
     }
     invocation.args.extend(resume.map(|id| format!("--resume={id}")).into_iter().chain(given_args));
     Ok(invocation)
+}
+
+/// `disableAllHooks` would stop the bridge's own hooks too. But the CLI hands each hook's command to a prefix if it has
+/// one, and this one runs only the bridge's.
+fn restrict_to_plain_chat(start: &Start<'_>, settings: &mut Map<String, Value>, invocation: &mut Invocation) {
+    let filter = start.dir.join("hook-filter");
+    invocation.files.push((filter.clone(), HOOK_FILTER.into()));
+    let mut env = plain_chat::env();
+    env.insert("CLI_BRIDGE_HOOK_FILTER".into(), filter.display().to_string());
+    env.insert("CLI_BRIDGE_HOOK".into(), start.hook_command.into());
+    env.insert("CLAUDE_CODE_SHELL_PREFIX".into(), r#"/bin/sh -e "$CLI_BRIDGE_HOOK_FILTER""#.into());
+    settings.extend(plain_chat::settings());
+    settings.insert("env".into(), json!(env));
+    settings.insert("allowedHttpHookUrls".into(), json!([]));
+    invocation.args.push(plain_chat::ARG.into());
 }
 
 /// The CLI heeds only one `--settings`, so the client's is taken out, to be merged.

@@ -1,0 +1,73 @@
+//! Where one CLI's own settings get in the bridge's way.
+
+use serde_json::json;
+
+use super::clis;
+use super::subject::Subject;
+use crate::support::{Call, McpServer, Release};
+
+const ADD_SYSTEM_POLICY: &str = r#"
+    cp /etc/passwd /etc/group /etc/hosts "$HOME"
+    mount -t tmpfs tmpfs /etc
+    cp "$HOME/passwd" "$HOME/group" "$HOME/hosts" /etc
+    mkdir -p -m 755 /etc/gemini-cli/policies
+    printf '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 1' >/etc/gemini-cli/policies/own.toml
+    exec "$0" "$@""#;
+
+const REMOVE_BUBBLEWRAP: &str = r#"mount --bind /dev/null /usr/bin/bwrap; exec "$0" "$@""#;
+
+#[test(long)]
+fn gemini_on_a_machine_with_its_own_policies_holds_a_limit_or_refuses_it() {
+    for release in [Release::Pinned, Release::Oldest] {
+        let Some(mut prepared) = Subject::prepare(clis::gemini, release) else { return };
+        prepared.setup.wrapper = &["/usr/bin/unshare", "--mount", "/bin/sh", "-ec", ADD_SYSTEM_POLICY];
+        let it = prepared.start();
+        let ask = |is_agent: bool| it.chat("@@shell touch ~/ran").with("builtin_tools", is_agent);
+        let limited = ask(true).with("mode", "hosted-safe").send();
+        assert!(limited.error(400, "invalid_request_error").contains("/etc/gemini-cli/policies"));
+        assert_eq!(ask(false).send().answer().trim(), "no such tool among:");
+        assert!(!it.bridge.setup.path("ran").exists());
+        ask(true).send().answer();
+        assert!(it.bridge.setup.path("ran").exists());
+    }
+}
+
+#[test(long)]
+fn a_plain_chat_is_refused_if_a_file_cannot_be_hidden_from_it() {
+    let Some(mut prepared) = Subject::prepare(clis::factory, Release::Pinned) else { return };
+    prepared.setup.wrapper = &["/usr/bin/unshare", "--mount", "/bin/sh", "-ec", REMOVE_BUBBLEWRAP];
+    let it = prepared.start();
+    let ask = || it.chat("hi").with("builtin_tools", false).send();
+    it.bridge.setup.write(".factory/AGENTS.md", "");
+    assert_eq!(ask().answer(), "ok");
+    for (path, named) in [("skills/own/SKILL.md", ".factory/skills"), ("AGENTS.md", ".factory/AGENTS.md")] {
+        it.bridge.setup.write(&format!(".factory/{path}"), "MARK-own");
+        let refused = ask();
+        let why = refused.error(400, "invalid_request_error");
+        assert!(why.contains(named) && why.contains("bubblewrap"), "{why}");
+    }
+    assert!(!it.model.has_seen("MARK-own"));
+}
+
+#[test(long)]
+fn pi_keeps_its_users_mcp_servers_beside_a_requests() {
+    let Some(prepared) = Subject::prepare(clis::pi, Release::Pinned) else { return };
+    let (it, server) = (prepared.start(), McpServer::start("http"));
+    let mut own = server.entry("users");
+    own["exposure"] = "direct".into();
+    let servers = json!({ "a-dead": { "command": "/no/such/program" }, "own-one": own, "slow": { "command": "sleep", "args": ["600"] } });
+    it.bridge.setup.write(".pi/agent/mcp.json", &json!({ "mcpServers": servers }).to_string());
+    let lend = |name: &str, entry| -> Call {
+        it.chat("@@every reveal").with("mcp", json!({ "mcpServers": { name: entry } }))
+    };
+
+    let both = lend("lent-one", server.entry("requests")).send();
+    assert!(both.answer().contains("<users>") && both.answer().contains("<requests>"), "{}", both.body);
+    let limited = lend("own-one", server.entry("requests")).with("mode", "hosted-safe").send();
+    assert_eq!(limited.answer(), "result: <requests>");
+
+    assert!(lend("own_one", server.entry("requests")).send().error(502, "upstream").contains("of that name"));
+    assert!(
+        lend("gone", json!({ "command": "/no/such/program" })).send().error(502, "upstream").contains("gone")
+    );
+}
