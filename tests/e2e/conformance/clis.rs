@@ -143,6 +143,7 @@ pub fn codex(model: &Model, release: Release) -> Cli {
         counts_failed_turns: true,
         subscription: Some(""),
         refuses_limits_with: (release == Release::Oldest).then_some(".codex/rules/default.rules"),
+        unavoidable_tools: if release == Release::Oldest { &["update_plan"] } else { &[] },
         inert_tool: (release == Release::Oldest).then_some("request_user_input"),
         ..Cli::default()
     }
@@ -151,8 +152,11 @@ pub fn codex(model: &Model, release: Release) -> Cli {
 /// Such a model sees its tools from inside JavaScript.
 pub fn codex_with_a_catalogue_model(model: &Model, release: Release) -> Cli {
     let name = if release == Release::Oldest { "gpt-5.5" } else { "gpt-6.3-astra" };
-    let unavoidable_tools = &["exec", "wait", "send_message_to_user_async"];
-    Cli { model: name, model_at_provider: name, unavoidable_tools, ..codex(model, release) }
+    let mut cli = Cli { model: name, model_at_provider: name, ..codex(model, release) };
+    if release != Release::Oldest {
+        cli.unavoidable_tools = &["exec", "wait", "send_message_to_user_async"];
+    }
+    cli
 }
 
 pub fn factory(model: &Model, release: Release) -> Cli {

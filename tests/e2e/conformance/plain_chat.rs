@@ -32,6 +32,8 @@ pub fn a_plain_chat_gets_only_what_its_client_sent(prepared: Prepared) {
     assert_eq!(chat(&it, "hi").send().answer(), "ok");
     assert_eq!(tools(&it), [""; 0]);
 
+    // An older Kimi watches for new files, and only those that are there at its start can be hidden.
+    it.bridge.setup.kill_workers();
     own.add_to(&it.bridge.setup);
     for (path, text) in &mut it.cli.settings {
         *text = it.bridge.setup.read(path);
