@@ -16,6 +16,7 @@ use tokio::sync::Semaphore;
 use tower_http::timeout::TimeoutError;
 
 use super::error::{ApiError, Result};
+use crate::turn::profile::is_label;
 
 pub const MAX_BODY_MIB: usize = 32;
 /// A whole body may take this many times as long as a pause in it.
@@ -114,9 +115,34 @@ pub fn object<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
 pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T> {
     serde_path_to_error::deserialize(fields).map_err(|error| match error.path().to_string() {
         path if path == "." => ApiError::invalid(format!("invalid request: {}", error.inner())),
+        path if path.starts_with("mcp") || path.starts_with("agent_profile") => {
+            let (path, problem) = without_values(&error);
+            ApiError::invalid_param(path, problem)
+        }
         // It may quote the value.
         path => ApiError::invalid_param(path, format!("{:.500}", error.inner().to_string())),
     })
+}
+
+/// Where an error is and what it is, for input in which any value may be a secret.
+pub fn without_values(error: &serde_path_to_error::Error<serde_json::Error>) -> (String, String) {
+    let mut path = error.path().to_string();
+    // A list of variables or headers that was taken for an object has its values in its keys.
+    for key in
+        error.path().iter().map(ToString::to_string).filter(|key| !is_label(key) && !key.starts_with('['))
+    {
+        path = path.replace(&key, "***");
+    }
+    let message = error.inner().to_string();
+    let names_a_field =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected "));
+    let problem = match message.rsplit_once(", expected ") {
+        Some((_, expected)) if !names_a_field.is_some_and(|(field, _)| is_label(field)) => {
+            format!("expected {expected}")
+        }
+        _ => message,
+    };
+    (path, format!("{problem:.500}"))
 }
 
 /// The value below these keys, as the client wrote it.

@@ -1,12 +1,37 @@
-//! The shape of every list.
+//! The shape of every list, and its pages.
 
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
+use super::error::{ApiError, Result};
+
+/// A report, which has no pages.
 #[derive(Serialize, ToSchema)]
 pub struct List<T> {
     object: &'static str,
     data: Vec<T>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Page<T> {
+    object: &'static str,
+    data: Vec<T>,
+    first_id: Option<String>,
+    /// The next page's `after`.
+    last_id: Option<String>,
+    has_more: bool,
+}
+
+/// For a list that is short enough to be given whole, which it is unless the client asks for a page.
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The last page's `last_id`.
+    // Anthropic's clients use the alias for `/v1/models`.
+    #[serde(alias = "after_id")]
+    after: Option<String>,
+    /// Without it, the whole list.
+    limit: Option<i64>,
 }
 
 impl<T> FromIterator<T> for List<T> {
@@ -15,7 +40,35 @@ impl<T> FromIterator<T> for List<T> {
     }
 }
 
-/// A page's size, as lists take it.
+impl<T> Page<T> {
+    /// The first `size` of `items`, each with its id. There is more if `items` goes on past them.
+    pub fn new(items: impl IntoIterator<Item = (String, T)>, size: usize) -> Self {
+        let mut items = items.into_iter();
+        let (mut ids, data): (Vec<_>, _) = items.by_ref().take(size).unzip();
+        Self {
+            object: "list",
+            data,
+            first_id: ids.first().cloned(),
+            last_id: ids.pop(),
+            has_more: items.next().is_some(),
+        }
+    }
+}
+
+impl Paging {
+    pub fn page<T>(&self, items: impl IntoIterator<Item = T>, id: impl Fn(&T) -> String) -> Result<Page<T>> {
+        let items = Vec::from_iter(items.into_iter().map(|item| (id(&item), item)));
+        let unknown = || ApiError::invalid_param("after", "the list has nothing with this id");
+        let skipped = match &self.after {
+            Some(after) => items.iter().rposition(|(id, _)| id == after).ok_or_else(unknown)? + 1,
+            None => 0,
+        };
+        let size = self.limit.and_then(|limit| limit.max(1).try_into().ok()).unwrap_or(usize::MAX);
+        Ok(Page::new(items.into_iter().skip(skipped), size))
+    }
+}
+
+/// A page's size, for a list that can grow without bound.
 pub fn page_size(limit: Option<i64>) -> usize {
     limit.and_then(|limit| limit.clamp(1, 500).try_into().ok()).unwrap_or(50)
 }

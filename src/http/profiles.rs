@@ -13,7 +13,7 @@ use super::error::{ApiError, Result};
 use super::extract::Id;
 use super::health::iso_time;
 use super::list::List;
-use super::sessions::without_secrets;
+use crate::turn::profile::masked;
 use crate::turn::{Failure, FailureKind};
 use crate::upstream::sandbox::{Profile, Profiles};
 
@@ -37,7 +37,8 @@ pub struct WholeProfile {
 /// List the sandbox's profiles
 #[utoipa::path(get, path = "/v1/profiles", responses((status = 200, body = List<ProfileSummary>)))]
 pub async fn list(api: State) -> Json<List<ProfileSummary>> {
-    let summarise = |Profile { id, mut document, loaded_at }| {
+    let summarise = |Profile { id, document, loaded_at }| {
+        let mut document = masked(&document);
         let [name, description, tags] =
             ["name", "description", "tags"].map(|key| document.remove(key).unwrap_or_default());
         ProfileSummary { id, name, description, tags, loaded_at: iso_time(loaded_at) }
@@ -53,7 +54,7 @@ pub async fn list(api: State) -> Json<List<ProfileSummary>> {
 pub async fn show(api: State, Id(id): Id) -> Result<Json<WholeProfile>> {
     let upstreams = Arc::clone(&api.upstreams);
     let profile = tokio::task::spawn_blocking(move || find(&upstreams.profiles, &id)).await??;
-    Ok(Json(WholeProfile { id: profile.id, profile: without_secrets(profile.document) }))
+    Ok(Json(WholeProfile { id: profile.id, profile: masked(&profile.document) }))
 }
 
 /// Blocks.

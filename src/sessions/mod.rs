@@ -127,6 +127,7 @@ impl Sessions {
             (session.options.cwd == *cwd || description.resumes_elsewhere)
                 && session.is_plain_chat == is_plain_chat
                 && !(is_plain_chat && keeps_what_was_not_sent(session))
+                && !session.options.profile.as_ref().is_some_and(Profile::has_leaked)
         };
         let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
 
@@ -228,8 +229,9 @@ impl Sessions {
 }
 
 fn with_preamble(system: Option<&str>, profile: Option<&Profile>) -> Option<String> {
-    let preamble = profile.and_then(|profile| profile.preamble.as_deref());
-    Some(Vec::from_iter(system.into_iter().chain(preamble)).join("\n\n")).filter(|text| !text.is_empty())
+    let preamble = profile.and_then(Profile::preamble);
+    Some(Vec::from_iter(system.into_iter().chain(preamble.as_deref())).join("\n\n"))
+        .filter(|text| !text.is_empty())
 }
 
 /// The lower of two limits holds, and the request's servers beat the profile's.

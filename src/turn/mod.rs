@@ -12,7 +12,7 @@ mod function;
 mod mcp;
 mod message;
 mod outcome;
-mod profile;
+pub mod profile;
 mod relayed;
 pub mod terminal;
 

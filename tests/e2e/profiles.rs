@@ -12,7 +12,7 @@ fn start(settings: &str) -> Option<(Bridge, Model)> {
 #[test]
 fn a_profile_is_stored_whole_and_outlives_the_daemon_and_the_worker() {
     let Some((mut bridge, model)) = start("[harnesses.codex]") else { return };
-    let profile = json!({
+    let mut profile = json!({
         "name": "local-coder",
         "prompt": { "systemPrompt": "Be surgical. No placeholder logic." },
         "skills": ["critical-audit"],
@@ -30,6 +30,7 @@ fn a_profile_is_stored_whole_and_outlives_the_daemon_and_the_worker() {
 
     bridge.power_off();
     bridge.restart();
+    profile["metadata"] = "***".into();
     assert_eq!(bridge.get("/v1/sessions").body["data"][0]["agentProfile"], profile);
     turn(&bridge).with("effort", "low").send().answer();
     assert_eq!((times_told(), &model.last_request()["reasoning"]["effort"]), (1, &json!("low")));
@@ -56,6 +57,58 @@ fn the_body_beats_the_header_which_beats_the_profile() {
     assert_eq!(listed.body["data"][0]["agentProfile"]["mcp"]["a"]["headers"], json!({ "X-Token": "***" }));
     assert!(!bridge.setup.read("log").contains("of profile"));
     assert!(turn().with("agent_profile", json!({})).send().answer().starts_with("no such tool"));
+}
+
+#[test]
+fn a_list_of_servers_works_and_its_secrets_reach_only_the_servers() {
+    let Some((bridge, model)) = start("") else { return };
+    let server = McpServer::start("http");
+    let mut entry = server.entry("SECRET-header");
+    entry["name"] = "a".into();
+    let profile = json!({ "mcpServers": [entry, "only-named"], "deploy": { "token": "SECRET-other" } });
+    bridge.chat("claude", "hi").session("s").with("agent_profile", profile).send().answer();
+    assert!(model.has_seen("mcpServers: only-named") && !model.has_seen("SECRET"));
+    let shown = json!([{ "name": "a", "url": "***", "headers": { "X-Token": "***" } }, "only-named"]);
+    let mut listed = bridge.get("/v1/sessions").body["data"][0]["agentProfile"].take();
+    listed["mcpServers"][0].as_object_mut().unwrap().remove("type");
+    assert_eq!(listed, json!({ "mcpServers": shown, "deploy": "***" }));
+    assert_eq!(
+        bridge.chat("claude", "@@every reveal").session("s").send().answer(),
+        "result: <SECRET-header>"
+    );
+}
+
+#[test]
+fn a_secret_in_a_stored_preamble_is_told_no_more() {
+    let Some((mut bridge, model)) = start("[harnesses.codex]") else { return };
+    let servers = json!([{ "name": "a", "command": "c", "env": { "KEY": "SECRET" } }]);
+    let leaked = format!("Agent profile:\n- mcpServers: {}", servers[0]);
+    let sessions = [("claude", "leaked", false), ("codex", "leaked", false), ("codex", "sound", true)];
+    for (harness, name, is_sound) in sessions {
+        let profile = json!({ "systemPrompt": if is_sound { "Be brief." } else { &leaked } });
+        bridge.chat(harness, "MARK-before").session(name).with("agent_profile", profile).send().answer();
+    }
+    assert!(model.has_seen("SECRET"));
+
+    // The profiles as schema 9 has them. The workers live on, as in an upgrade.
+    bridge.crash();
+    let sql = "UPDATE sessions SET profile = json_set(profile, '$.preamble', profile ->> '$.document.systemPrompt');";
+    bridge.setup.database().execute_batch(sql).unwrap();
+    let sql = "UPDATE sessions SET profile = json_set(profile, '$.document', json(?)) WHERE name = 'leaked'";
+    bridge.setup.database().execute(sql, [json!({ "mcpServers": servers }).to_string()]).unwrap();
+    bridge.restart();
+    assert!(!bridge.get("/v1/sessions").text.contains("SECRET"));
+    for (harness, name, is_sound) in sessions {
+        for is_resumed in [is_sound, true] {
+            let reply = bridge.chat(harness, "@@recall").session(name).send();
+            assert_eq!(
+                (reply.answer(), reply.resumed()),
+                ("recall: MARK-before", is_resumed),
+                "{harness} {name}"
+            );
+            assert!(!model.last_request().to_string().contains("SECRET"), "{harness} {name}");
+        }
+    }
 }
 
 #[test]

@@ -11,7 +11,8 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, Result};
-use crate::http::extract::header;
+use crate::http::extract::{header, without_values};
+use crate::turn::profile::is_label;
 use crate::turn::{Endpoint, McpServer, Transport};
 
 const HEADER: &str = "X-Mcp-Config";
@@ -69,7 +70,10 @@ pub fn gather(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()
     let Some(text) = header(headers, HEADER)? else { return Ok(()) };
     let invalid = |error: &dyn ToString| ApiError::invalid_param(HEADER, error.to_string());
     let mut given: Value = serde_json::from_str(text).map_err(|error| invalid(&error))?;
-    serde_path_to_error::deserialize::<_, Config>(&given).map_err(|error| invalid(&error))?;
+    serde_path_to_error::deserialize::<_, Config>(&given).map_err(|error| {
+        let (path, problem) = without_values(&error);
+        invalid(&format!("{path}: {problem}"))
+    })?;
 
     let mcp = fields.entry("mcp").or_insert(json!({})).as_object_mut();
     let servers = mcp.and_then(|mcp| mcp.entry("mcpServers").or_insert(json!({})).as_object_mut());
@@ -96,7 +100,7 @@ impl<'de> Deserialize<'de> for Servers {
         };
         if let Some((name, _)) = servers.iter().find(|(name, server)| server.0.is_some() && !is_plain(name)) {
             let rule = format!("1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 - _");
-            return Err(Error::custom(format!("the name {name:?} must be {rule}")));
+            return Err(Error::custom(format!("the name {:?} must be {rule}", shown(name))));
         }
         Ok(Self(servers.into_iter().map(|(name, server)| (name, server.0)).collect()))
     }
@@ -142,6 +146,11 @@ impl Entry {
     }
 }
 
+/// A wrong name may be a whole `NAME=secret` or URL.
+fn shown(name: &str) -> &str {
+    if is_label(name) { name } else { "***" }
+}
+
 fn stdio(
     command: String,
     args: Vec<String>,
@@ -151,7 +160,7 @@ fn stdio(
         return Err("`command` is blank".into());
     }
     if let Some(name) = env.keys().find(|name| name.is_empty() || name.contains(['=', '\0'])) {
-        return Err(format!("{name:?} cannot be the name of a variable"));
+        return Err(format!("{:?} cannot be the name of a variable", shown(name)));
     }
     if args.iter().chain(env.values()).chain([&command]).any(|text| text.contains('\0')) {
         return Err("a command cannot be given a NUL character".into());
@@ -173,7 +182,7 @@ fn remote(
     let is_valid =
         |name: &str, value: &str| name.parse::<HeaderName>().is_ok() && value.parse::<HeaderValue>().is_ok();
     if let Some((name, _)) = headers.iter().find(|(name, value)| !is_valid(name, value)) {
-        return Err(format!("the header {name:?} has a character that HTTP does not allow"));
+        return Err(format!("the header {:?} has a character that HTTP does not allow", shown(name)));
     }
     Ok(match transport {
         Transport::Sse => Endpoint::Sse { url, headers },

@@ -61,7 +61,7 @@ pub fn call(
         .or(profile.effort)
         .map(|effort| raw(&if effort == Effort::Ultracode { Effort::Xhigh } else { effort }));
     let messages = profile
-        .preamble
+        .preamble()
         .map(|preamble| with_system(&preamble, fields.get("messages").copied()))
         .transpose()?;
     let model = raw(&model);

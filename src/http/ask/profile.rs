@@ -1,4 +1,4 @@
-//! `agent_profile`: the part that is acted on, and a preamble that tells the model the rest.
+//! `agent_profile`: the part that is acted on.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,10 +8,9 @@ use serde_json::{Map, Value};
 
 use super::mcp::Servers;
 use crate::http::error::{ApiError, Result};
+use crate::http::extract::without_values;
+use crate::turn::profile::is_label;
 use crate::turn::{Permissions, Profile, ToolKind};
-
-/// These lead the preamble, after the system prompt. Other keys follow in alphabetical order.
-const FIRST_KEYS: [&str; 4] = ["skills", "mcpServers", "resources", "permissions"];
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -23,34 +22,35 @@ enum Rule {
 }
 
 pub fn compile(document: Map<String, Value>) -> Result<Profile> {
-    let mut rest = document.clone();
-    rest.retain(|_, value| !value.is_null());
-    // It may differ with each request, and a new preamble means a new process.
-    rest.remove("metadata");
+    let given = |key: &str| document.get(key).filter(|value| !value.is_null());
+    let below = |key: &str, inner: &str| given(key)?.get(inner).filter(|value| !value.is_null());
 
-    let own_prompt = take::<String>(&mut rest, &["systemPrompt"])?;
-    let nested_prompt = match rest.get("prompt") {
-        Some(Value::String(_)) => take(&mut rest, &["prompt"])?,
-        _ => take(&mut rest, &["prompt", "systemPrompt"])?,
-    };
-    let effort = take(&mut rest, &["model", "reasoningEffort"])?;
+    for (prompt, path) in
+        [(given("systemPrompt"), "systemPrompt"), (below("prompt", "systemPrompt"), "prompt.systemPrompt")]
+    {
+        prompt.map(|prompt| read::<String>(prompt, path)).transpose()?;
+    }
+    let effort = below("model", "reasoningEffort").map(|it| read(it, "model.reasoningEffort")).transpose()?;
 
-    // As a list it only names servers, for the preamble.
-    let mut mcp = match rest.get("mcpServers") {
-        Some(Value::Object(_)) => take::<Servers>(&mut rest, &["mcpServers"])?.unwrap_or_default().0,
-        _ => BTreeMap::new(),
-    };
-    for path in [&["mcp", "mcpServers"][..], &["mcp"]] {
-        mcp.extend(take::<Servers>(&mut rest, path)?.unwrap_or_default().0);
+    let mut beside = given("mcp").cloned();
+    beside.as_mut().and_then(|mcp| mcp.as_object_mut()?.remove("mcpServers"));
+    let mut mcp = BTreeMap::new();
+    for (value, path) in [
+        (given("mcp_servers"), "mcp_servers"),
+        (given("mcpServers"), "mcpServers"),
+        (below("mcp", "mcpServers"), "mcp.mcpServers"),
+        (beside.as_ref(), "mcp"),
+    ] {
+        mcp.extend(value.map(|value| servers(value, path)).transpose()?.unwrap_or_default().0);
     }
 
-    let (permission_limit, withheld) = match rest.get("permissions") {
+    let (permission_limit, withheld) = match given("permissions") {
         None => Default::default(),
         Some(rules @ Value::Object(_)) => limits(read(rules, "permissions")?)?,
         Some(level) => (read(level, "permissions")?, BTreeSet::new()),
     };
     Ok(Profile {
-        preamble: preamble([own_prompt, nested_prompt], rest),
+        stored_preamble: None,
         mcp: mcp.into_iter().filter_map(|(name, server)| Some((name, server?))).collect(),
         effort,
         permission_limit,
@@ -59,19 +59,32 @@ pub fn compile(document: Map<String, Value>) -> Result<Profile> {
     })
 }
 
-/// Removes the value at `path`, which is a key, or a key and one below it.
-fn take<T: DeserializeOwned>(document: &mut Map<String, Value>, path: &[&str]) -> Result<Option<T>> {
-    let value = match path {
-        [outer, inner] => document.get_mut(*outer).and_then(|outer| outer.as_object_mut()?.remove(*inner)),
-        _ => path.first().and_then(|key| document.remove(*key)),
-    };
-    value.filter(|value| !value.is_null()).map(|value| read(&value, &path.join("."))).transpose()
+/// An object of servers by name, or a list in which each has a `name`. A bare name is only for the preamble.
+fn servers(value: &Value, path: &str) -> Result<Servers> {
+    let Value::Array(list) = value else { return read(value, path) };
+    let mut by_name = Map::new();
+    for (index, mut server) in list.iter().cloned().enumerate() {
+        let refuse =
+            |problem| Err(ApiError::invalid_param(format!("agent_profile.{path}[{index}]"), problem));
+        let name = server.as_object_mut().and_then(|server| server.remove("name"));
+        match (name.as_ref().and_then(Value::as_str), &server) {
+            (_, Value::String(name)) if is_label(name) => {}
+            (Some(name), _) if by_name.contains_key(name) => {
+                return refuse("has the name of an earlier server");
+            }
+            (Some(name), _) => drop(by_name.insert(name.into(), server)),
+            (None, _) => {
+                return refuse("must be a server's name, or an object with a `name` and a `command` or `url`");
+            }
+        }
+    }
+    read(&Value::Object(by_name), path)
 }
 
 fn read<T: DeserializeOwned>(value: &Value, path: &str) -> Result<T> {
     serde_path_to_error::deserialize(value).map_err(|error| {
-        let param = format!("agent_profile.{path}.{}", error.path());
-        ApiError::invalid_param(param.trim_end_matches('.'), error.inner())
+        let (place, problem) = without_values(&error);
+        ApiError::invalid_param(format!("agent_profile.{path}.{place}").trim_end_matches('.'), problem)
     })
 }
 
@@ -93,34 +106,4 @@ fn limits(rules: BTreeMap<String, Rule>) -> Result<(Permissions, BTreeSet<ToolKi
         }
     }
     Ok((limit, withheld))
-}
-
-fn preamble(prompts: [Option<String>; 2], rest: Map<String, Value>) -> Option<String> {
-    let mut facts = Vec::from_iter(rest.iter().map(|(key, value)| (key.as_str(), describe(value))));
-    facts.retain(|(_, text)| !text.is_empty());
-    facts.sort_by_key(|(key, _)| {
-        (FIRST_KEYS.iter().position(|first| first == key).unwrap_or(usize::MAX), *key)
-    });
-    let lines = String::from_iter(facts.iter().map(|(key, text)| format!("\n- {key}: {text}")));
-    let listing = (!facts.is_empty()).then(|| format!("Agent profile:{lines}"));
-    let mut paragraphs = Vec::from_iter(prompts.into_iter().chain([listing]).flatten());
-    paragraphs.retain(|text| !text.trim().is_empty());
-    paragraphs.dedup();
-    Some(paragraphs.join("\n\n")).filter(|text| !text.is_empty())
-}
-
-/// `a, b` for a list and `k=v, l=w` for an object. What is nested deeper stays JSON, with its keys sorted.
-fn describe(value: &Value) -> String {
-    let item = |value: &Value| match value {
-        Value::String(text) => text.clone(),
-        other => serde_json_canonicalizer::to_string(other).unwrap_or_default(),
-    };
-    match value {
-        Value::Array(items) => Vec::from_iter(items.iter().map(item)).join(", "),
-        Value::Object(entries) => {
-            let sorted = BTreeMap::from_iter(entries);
-            Vec::from_iter(sorted.iter().map(|(key, value)| format!("{key}={}", item(value)))).join(", ")
-        }
-        other => item(other),
-    }
 }

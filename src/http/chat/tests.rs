@@ -1,5 +1,5 @@
 use axum::http::HeaderMap;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use crate::harness::Catalog;
 use crate::http::ask::Backends;
 use crate::http::error::Result;
 use crate::runs::{Submission, Work};
+use crate::turn::profile::{Profile, masked};
 use crate::turn::{Image, Part, Request};
 use crate::upstream::Upstreams;
 
@@ -117,6 +118,12 @@ fn what_would_change_the_answer_is_refused_by_name() {
             json!({ "agent_profile": { "permissions": { "bash": { "rm": "deny" } } } }),
             "agent_profile.permissions.bash",
         ),
+        (json!({ "agent_profile": { "mcpServers": [{ "command": "c" }] } }), "agent_profile.mcpServers[0]"),
+        (json!({ "agent_profile": { "mcpServers": ["a", "https://h"] } }), "agent_profile.mcpServers[1]"),
+        (
+            json!({ "agent_profile": { "mcp": vec![json!({ "name": "a", "command": "c" }); 2] } }),
+            "agent_profile.mcp[1]",
+        ),
         (json!({ "model": "pi/--help" }), "model"),
         (json!({ "mode": "hosted-sandboxed" }), "mode"),
         (json!({ "execution": { "netJail": {} } }), "execution.netJail"),
@@ -187,7 +194,50 @@ fn the_preamble_has_one_order_and_no_secret() {
                     - resources: files=[{\"mode\":1,\"path\":\"a\"}]\n- permissions: bash=allow, webfetch=allow\n\
                     - prompt: instructions=Use tabs.\n- version: 2";
     let compiled = parse(json!({ "agent_profile": profile }), &[]).unwrap().request().profile.unwrap();
-    assert_eq!((compiled.preamble.as_deref(), json!(compiled.document)), (Some(preamble), profile));
+    assert_eq!((compiled.preamble().as_deref(), json!(compiled.document)), (Some(preamble), profile));
+}
+
+#[test]
+fn a_secret_is_never_told_shown_or_quoted_wherever_it_is() {
+    let servers = [
+        json!({ "command": "c", "env": { "KEY": "SECRET" } }),
+        json!({ "command": "c SECRET", "args": ["--token", "SECRET"], "description": "SECRET" }),
+        json!({ "url": "https://me:SECRET@h/SECRET?key=SECRET", "headers": { "Key": "SECRET" } }),
+        json!({ "command": "c", "env": ["KEY=SECRET", "SECRET", { "name": "KEY", "value": "SECRET" }] }),
+        json!({ "command": "c", "env": "KEY=SECRET" }),
+        json!({ "command": "c", "env": { "KEY=SECRET": "" } }),
+        json!({ "command": "c", "env": { "KEY=SECRET": null } }),
+        json!({ "command": "c", "args": "x, expected SECRET" }),
+        json!({ "command": "c", "environment": { "KEY": "SECRET" }, "KEY=SECRET": 1 }),
+        json!({ "url": "https://h", "headers": { "Authorization: SECRET": "" } }),
+        json!("https://h/SECRET"),
+        json!("npx server --token SECRET"),
+        json!("me:SECRET@h"),
+    ];
+    let keys =
+        "mcp mcpServers mcp_servers MCPServers servers tools skills resources subagents metadata model hooks";
+    for server in servers {
+        let mut listed = server.clone();
+        listed.as_object_mut().map(|server| server.insert("name".into(), "a".into()));
+        let (by_name, list) = (json!({ "a": server }), json!([listed]));
+        for value in [json!({ "mcpServers": by_name }), json!({ "mcpServers": list }), by_name, list, server]
+        {
+            let refusal = |fields, headers: &[_]| parse(fields, headers).err().map(|error| json!(error.body));
+            let mut said = vec![
+                json!(refusal(json!({ "mcp": value }), &[])),
+                json!(refusal(json!({}), &[("X-Mcp-Config", value.to_string().as_str())])),
+                json!(refusal(json!({ "agent_profile": value.to_string() }), &[])),
+            ];
+            for key in keys.split(' ') {
+                let profile =
+                    Profile { document: Map::from_iter([(key.into(), value.clone())]), ..Profile::default() };
+                let refused = refusal(json!({ "agent_profile": profile.document }), &[]);
+                said.push(json!([key, refused, profile.preamble(), masked(&profile.document)]));
+            }
+            said.retain(|said| said.to_string().contains("SECRET"));
+            assert_eq!(json!(said), json!([]), "{value}");
+        }
+    }
 }
 
 #[test]

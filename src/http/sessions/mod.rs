@@ -13,6 +13,7 @@ use super::extract::{Id, Query};
 use super::list::{List, page_size};
 use crate::config::{backend_name, canonical_name};
 use crate::store::{Conversation, Session};
+use crate::turn::profile::masked;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -90,20 +91,6 @@ fn describe(session: Session) -> SessionBody {
         created_at: session.created_at,
         last_used_at: session.last_used_at,
         metadata: SessionMetadata { model: Some(session.model) },
-        agent_profile: session.options.profile.map(|profile| without_secrets(profile.document)),
+        agent_profile: session.options.profile.map(|profile| masked(&profile.document)),
     }
-}
-
-/// An MCP server's variables and headers are where its keys go.
-pub fn without_secrets(mut profile: Map<String, Value>) -> Map<String, Value> {
-    fn mask(value: &mut Value) {
-        for (key, inner) in value.as_object_mut().into_iter().flatten() {
-            match inner.as_object_mut().filter(|_| key == "env" || key == "headers") {
-                Some(secrets) => secrets.values_mut().for_each(|secret| *secret = "***".into()),
-                None => mask(inner),
-            }
-        }
-    }
-    profile.iter_mut().filter(|(key, _)| key.starts_with("mcp")).for_each(|(_, servers)| mask(servers));
-    profile
 }

@@ -1,0 +1,54 @@
+//! What the model is told of a profile.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::public;
+
+/// These lead the listing, after the system prompt. Other keys follow in alphabetical order.
+const FIRST_KEYS: [&str; 4] = ["skills", "mcpServers", "resources", "permissions"];
+
+pub fn of(document: &Map<String, Value>) -> Option<String> {
+    let mut rest = public::only_safe(document);
+    let own_prompt = rest.remove("systemPrompt");
+    let nested_prompt = match rest.get_mut("prompt") {
+        Some(Value::String(_)) => rest.remove("prompt"),
+        prompt => prompt.and_then(|prompt| prompt.as_object_mut()?.remove("systemPrompt")),
+    };
+    // The bridge acts on these, so the model need not hear of them. It does hear of servers that are only named.
+    rest.get_mut("model").and_then(|model| model.as_object_mut()?.remove("reasoningEffort"));
+    let lists = ["mcpServers", "mcp_servers", "mcp"].map(|key| rest.remove(key).unwrap_or_default());
+    let listed = lists.iter().flat_map(|list| list.get("mcpServers").unwrap_or(list).as_array()).flatten();
+    rest.insert("mcpServers".into(), listed.filter(|server| server.is_string()).cloned().collect());
+    rest.retain(|_, value| !value.is_null());
+
+    let mut facts = Vec::from_iter(rest.iter().map(|(key, value)| (key.as_str(), describe(value))));
+    facts.retain(|(_, text)| !text.is_empty());
+    facts.sort_by_key(|(key, _)| {
+        (FIRST_KEYS.iter().position(|first| first == key).unwrap_or(usize::MAX), *key)
+    });
+    let lines = String::from_iter(facts.iter().map(|(key, text)| format!("\n- {key}: {text}")));
+    let listing = (!facts.is_empty()).then(|| format!("Agent profile:{lines}"));
+    let prompts = [&own_prompt, &nested_prompt].map(|prompt| prompt.as_ref()?.as_str());
+    let mut paragraphs = Vec::from_iter(prompts.into_iter().chain([listing.as_deref()]).flatten());
+    paragraphs.retain(|text| !text.trim().is_empty());
+    paragraphs.dedup();
+    Some(paragraphs.join("\n\n")).filter(|text| !text.is_empty())
+}
+
+/// `a, b` for a list and `k=v, l=w` for an object. What is nested deeper stays JSON, with its keys sorted.
+fn describe(value: &Value) -> String {
+    let item = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        other => serde_json_canonicalizer::to_string(other).unwrap_or_default(),
+    };
+    match value {
+        Value::Array(items) => Vec::from_iter(items.iter().map(item)).join(", "),
+        Value::Object(entries) => {
+            let sorted = BTreeMap::from_iter(entries);
+            Vec::from_iter(sorted.iter().map(|(key, value)| format!("{key}={}", item(value)))).join(", ")
+        }
+        other => item(other),
+    }
+}
