@@ -10,7 +10,7 @@ use super::State;
 use super::error::{ApiError, Result};
 use super::extract::{Id, Query};
 use super::health::Freshness;
-use super::list::List;
+use super::list::{Page, Paging};
 use crate::config::{PROVIDERS, ROUTER_PREFIX, SANDBOX, Upstream, backend_name, key_variable};
 use crate::harness::{Catalog, Harness};
 use crate::upstream::Upstreams;
@@ -91,8 +91,12 @@ impl Model {
 }
 
 /// List the models
-#[utoipa::path(get, path = "/v1/models", params(Freshness), responses((status = 200, body = List<Model>)))]
-pub async fn list(api: State, Query(freshness): Query<Freshness>) -> Json<List<Model>> {
+#[utoipa::path(get, path = "/v1/models", params(Freshness, Paging), responses((status = 200, body = Page<Model>)))]
+pub async fn list(
+    api: State,
+    Query(freshness): Query<Freshness>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<Model>>> {
     let (verdicts, listings) = freshness.findings(&api).await;
     let usable = verdicts.iter().filter(|verdict| verdict.is_worth_trying());
     let of_harnesses = usable.flat_map(|verdict| {
@@ -101,7 +105,7 @@ pub async fn list(api: State, Query(freshness): Query<Freshness>) -> Json<List<M
     let of_upstreams = listings.iter().flat_map(|listing| {
         listing.models.iter().map(|model| Model::new(format!("{}/{model}", listing.name), &listing.name))
     });
-    Json(of_harnesses.chain(of_upstreams).collect())
+    paging.page(of_harnesses.chain(of_upstreams), |model| model.id.clone()).map(Json)
 }
 
 /// Show a model

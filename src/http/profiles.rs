@@ -10,9 +10,9 @@ use utoipa::ToSchema;
 
 use super::State;
 use super::error::{ApiError, Result};
-use super::extract::Id;
+use super::extract::{Id, Query};
 use super::health::iso_time;
-use super::list::List;
+use super::list::{Page, Paging};
 use crate::turn::profile::masked;
 use crate::turn::{Failure, FailureKind};
 use crate::upstream::sandbox::{Profile, Profiles};
@@ -35,15 +35,16 @@ pub struct WholeProfile {
 }
 
 /// List the sandbox's profiles
-#[utoipa::path(get, path = "/v1/profiles", responses((status = 200, body = List<ProfileSummary>)))]
-pub async fn list(api: State) -> Json<List<ProfileSummary>> {
+#[utoipa::path(get, path = "/v1/profiles", params(Paging), responses((status = 200, body = Page<ProfileSummary>)))]
+pub async fn list(api: State, Query(paging): Query<Paging>) -> Result<Json<Page<ProfileSummary>>> {
     let summarise = |Profile { id, document, loaded_at }| {
         let mut document = masked(&document);
         let [name, description, tags] =
             ["name", "description", "tags"].map(|key| document.remove(key).unwrap_or_default());
         ProfileSummary { id, name, description, tags, loaded_at: iso_time(loaded_at) }
     };
-    Json(api.upstreams.profiles.list().await.into_iter().map(summarise).collect())
+    let profiles = api.upstreams.profiles.list().await.into_iter().map(summarise);
+    paging.page(profiles, |profile| profile.id.clone()).map(Json)
 }
 
 /// Show a profile

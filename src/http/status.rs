@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::error::{Admission, ApiError, Result};
 use super::extract::Query;
-use super::list::List;
+use super::list::{List, Page, Paging};
 use super::{Api, State};
 use crate::checkup::{self, Check, Grade};
 use crate::config::backend_name;
@@ -135,10 +135,14 @@ pub struct DailyUsage {
 /// List daily totals, oldest first
 #[utoipa::path(
     get, path = "/v1/usage",
-    params(UsageQuery),
-    responses((status = 200, body = List<DailyUsage>)),
+    params(UsageQuery, Paging),
+    responses((status = 200, body = Page<DailyUsage>)),
 )]
-pub async fn usage(api: State, Query(query): Query<UsageQuery>) -> Result<Json<List<DailyUsage>>> {
+pub async fn usage(
+    api: State,
+    Query(query): Query<UsageQuery>,
+    Query(paging): Query<Paging>,
+) -> Result<Json<Page<DailyUsage>>> {
     let days = Some(query.days.unwrap_or(30)).filter(|days| (1..=MAX_DAYS).contains(days));
     let days =
         days.ok_or_else(|| ApiError::invalid_param("days", format!("must be from 1 to {MAX_DAYS}")))?;
@@ -148,7 +152,8 @@ pub async fn usage(api: State, Query(query): Query<UsageQuery>) -> Result<Json<L
             totals;
         DailyUsage { day, harness, outcome, runs, input_tokens, cached_tokens, output_tokens, cost: cost_usd }
     };
-    Ok(Json(totals.into_iter().map(describe).collect()))
+    let id = |it: &DailyUsage| format!("{}/{}/{}", it.day, it.harness, it.outcome);
+    paging.page(totals.into_iter().map(describe), id).map(Json)
 }
 
 /// Make the checks of `cli-bridge doctor`

@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 
 use super::State;
 use super::error::Result;
-use super::list::List;
+use super::extract::Query;
+use super::list::{Page, Paging};
 use crate::pane::Address;
 use crate::process::blocking;
 use crate::turn::terminal;
@@ -23,8 +24,8 @@ pub struct Terminal {
 }
 
 /// List the running terminals, each with its screen
-#[utoipa::path(get, path = "/v1/terminals", responses((status = 200, body = List<Terminal>)))]
-pub async fn list(api: State) -> Result<Json<List<Terminal>>> {
+#[utoipa::path(get, path = "/v1/terminals", params(Paging), responses((status = 200, body = Page<Terminal>)))]
+pub async fn list(api: State, Query(paging): Query<Paging>) -> Result<Json<Page<Terminal>>> {
     let look = move || {
         let (listed, mut addresses) = (api.terminals.list(), Address::all_in(&api.state_dir));
         addresses.sort_by(|one, other| one.name.cmp(&other.name));
@@ -33,7 +34,7 @@ pub async fn list(api: State) -> Result<Json<List<Terminal>>> {
                 listed.iter().find(|listing| listing.key == address.name).map(|listing| listing.state);
             Terminal { state, screen: address.screen().ok(), name: address.name }
         };
-        Ok(addresses.into_iter().map(describe).collect())
+        Ok(Vec::from_iter(addresses.into_iter().map(describe)))
     };
-    Ok(Json(blocking(look).await?))
+    paging.page(blocking(look).await?, |terminal| terminal.name.clone()).map(Json)
 }

@@ -213,10 +213,6 @@ impl Sessions {
         })
     }
 
-    pub async fn list(&self, limit: usize) -> store::Result<Vec<Session>> {
-        self.store.sessions(limit).await
-    }
-
     /// Returns how many there were. A turn in progress goes on, but leaves nothing behind.
     pub async fn delete(&self, name: String, harness: Option<String>) -> store::Result<usize> {
         let deleted = self.store.delete_sessions(name, harness).await?;

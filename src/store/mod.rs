@@ -29,7 +29,7 @@ pub use links::Reached;
 pub use open::Database;
 pub use responses::{KeptResponse, ResponseInput};
 pub use runs::{Dispatch, Ending, OnDisconnect, Progress, RunFilter, RunHead, RunNum, StoredRun, Update};
-pub use sessions::{Conversation, Exchange, Imported, Session, SessionUse};
+pub use sessions::{Conversation, Exchange, Imported, Session, SessionCursor, SessionUse};
 pub use terminals::{EventPage, OpenSend, Questions, StoredTerminal, TerminalUpdate, WaitingQuestion};
 pub use threads::Store;
 pub use usage::Totals;

@@ -37,6 +37,13 @@ pub struct Session {
     pub last_used_at: Timestamp,
 }
 
+/// A place in the list of sessions. A session that is used moves ahead of every place, so no page repeats it.
+#[derive(Clone, Copy)]
+pub struct SessionCursor {
+    pub idle_since: Timestamp,
+    pub num: i64,
+}
+
 /// A session's settings as of the turn being dispatched.
 #[derive(Clone)]
 pub struct SessionUse {
@@ -113,9 +120,27 @@ impl Store {
     }
 
     /// Those that clients named, latest used first.
-    pub async fn sessions(&self, limit: usize) -> Result<Vec<Session>> {
-        let sql = "SELECT * FROM sessions WHERE NOT is_implicit ORDER BY idle_since DESC, num DESC LIMIT ?";
-        self.read(move |connection| connection.prepare(sql)?.query_map([limit], session)?.collect()).await
+    pub async fn sessions(
+        &self,
+        after: Option<SessionCursor>,
+        limit: usize,
+    ) -> Result<Vec<(SessionCursor, Session)>> {
+        let sql = "SELECT * FROM sessions WHERE NOT is_implicit AND (idle_since, num) < (?, ?)
+                   ORDER BY idle_since DESC, num DESC LIMIT ?";
+        let after = after.unwrap_or(SessionCursor { idle_since: Timestamp::MAX, num: i64::MAX });
+        self.read(move |connection| {
+            let with_cursor = |row: &Row<'_>| {
+                Ok((
+                    SessionCursor { idle_since: row.get("idle_since")?, num: row.get("num")? },
+                    session(row)?,
+                ))
+            };
+            connection
+                .prepare(sql)?
+                .query_map(params![after.idle_since, after.num, limit], with_cursor)?
+                .collect()
+        })
+        .await
     }
 
     /// The sessions whose last worker is among `workers`.

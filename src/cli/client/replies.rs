@@ -22,6 +22,7 @@ pub struct List<T> {
     pub data: Vec<T>,
     #[serde(default)]
     pub has_more: bool,
+    pub last_id: Option<String>,
 }
 
 #[derive(Deserialize)]

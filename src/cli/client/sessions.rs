@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use reqwest::Method;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::Common;
 use super::replies::List;
@@ -20,6 +21,9 @@ use crate::turn::Timestamp;
 pub enum Action {
     /// List sessions, latest used first
     List {
+        /// Go on from where an earlier list ended
+        #[arg(long, value_name = "CURSOR")]
+        after: Option<String>,
         /// How many
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=500))]
         limit: u16,
@@ -79,14 +83,14 @@ struct Skipped {
 
 pub async fn run(action: Action) -> Result<()> {
     match action {
-        Action::List { limit, common } => list(limit, &common).await,
+        Action::List { after, limit, common } => list(after, limit, &common).await,
         Action::Delete { name, harness, common } => delete(&name, harness, &common).await,
         Action::Import { file, common } => import(&file, &common).await,
     }
 }
 
-async fn list(limit: u16, common: &Common) -> Result<()> {
-    let query = [("limit", Some(limit.to_string()))];
+async fn list(after: Option<String>, limit: u16, common: &Common) -> Result<()> {
+    let query = [("after", after), ("limit", Some(limit.to_string()))];
     let sessions = common.daemon()?.get::<List<Session>>(&["v1", "sessions"], &query).await?;
     let row = |it: &Session| {
         [
@@ -100,8 +104,8 @@ async fn list(limit: u16, common: &Common) -> Result<()> {
     sessions.print(common.json, |list| {
         output::table(["SESSION", "HARNESS", "TURNS", "USED", "CWD"], list.data.iter().map(row))
     })?;
-    if sessions.body.data.len() == usize::from(limit) {
-        output::note(format_args!("these are the latest {limit}; there may be more"));
+    if let List { has_more: true, last_id: Some(cursor), .. } = &sessions.body {
+        output::note(format_args!("there are more; add --after {cursor}"));
     }
     Ok(())
 }
@@ -129,6 +133,13 @@ async fn import(file: &Path, common: &Common) -> Result<()> {
     if export.trim_ascii().is_empty() {
         return Err(Exit::Refused
             .with("the input is empty; it should be the other bridge's reply to GET /v1/sessions"));
+    }
+    if let Ok(List::<IgnoredAny> { has_more: true, last_id: Some(cursor), .. }) =
+        serde_json::from_slice(&export)
+    {
+        output::note(format_args!(
+            "this is one page of that bridge's sessions; import the next from ?after={cursor}"
+        ));
     }
     let reply = daemon.fetch::<Import>(daemon.post_json(&["v1", "sessions"], export)).await?;
     reply.print(common.json, |Import { imported, existing, skipped }| {

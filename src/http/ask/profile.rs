@@ -74,7 +74,9 @@ fn servers(value: &Value, path: &str) -> Result<Servers> {
             }
             (Some(name), _) => drop(by_name.insert(name.into(), server)),
             (None, _) => {
-                return refuse("must be a server's name, or an object with a `name` and a `command` or `url`");
+                return refuse(
+                    "must be a server's name, or an object with a `name` and a `command` or `url`",
+                );
             }
         }
     }

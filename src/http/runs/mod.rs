@@ -16,7 +16,7 @@ pub use describe::identity_headers;
 
 use super::error::{ApiError, Result};
 use super::extract::{self, Id, Query};
-use super::list::{List, page_size};
+use super::list::{Page, page_size};
 use super::openapi::TurnFailures;
 use super::reply::{self, Voice, Whole};
 use super::{Api, State, chat};
@@ -40,18 +40,9 @@ pub struct ListQuery {
     limit: Option<i64>,
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct RunPage {
-    #[serde(flatten)]
-    list: List<RunBody>,
-    first_id: Option<String>,
-    last_id: Option<String>,
-    has_more: bool,
-}
-
 /// List runs, newest first
-#[utoipa::path(get, path = "/v1/runs", params(ListQuery), responses((status = 200, body = RunPage)))]
-pub async fn list(api: State, Query(query): Query<ListQuery>) -> Result<Json<RunPage>> {
+#[utoipa::path(get, path = "/v1/runs", params(ListQuery), responses((status = 200, body = Page<RunBody>)))]
+pub async fn list(api: State, Query(query): Query<ListQuery>) -> Result<Json<Page<RunBody>>> {
     let unknown = || ApiError::invalid_param("after", "there is no run with this id");
     let before = match &query.after {
         Some(id) => Some(api.runs.find(id).await?.ok_or_else(unknown)?.num),
@@ -61,11 +52,8 @@ pub async fn list(api: State, Query(query): Query<ListQuery>) -> Result<Json<Run
     let harness = query.harness.as_deref().map(canonical_name);
     let filter =
         RunFilter { status: query.status, harness, session_name: query.session_id, before, limit: size + 1 };
-    let mut runs = api.runs.list(filter).await?;
-    let has_more = runs.len() > size;
-    runs.truncate(size);
-    let [first_id, last_id] = [runs.first(), runs.last()].map(|run| Some(run?.head.id.clone()));
-    Ok(Json(RunPage { list: runs.iter().map(RunBody::from).collect(), first_id, last_id, has_more }))
+    let runs = api.runs.list(filter).await?;
+    Ok(Json(Page::new(runs.iter().map(|run| (run.head.id.clone(), run.into())), size)))
 }
 
 #[derive(Deserialize, IntoParams)]

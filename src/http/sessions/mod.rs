@@ -8,16 +8,18 @@ use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
 use super::State;
-use super::error::Result;
+use super::error::{ApiError, Result};
 use super::extract::{Id, Query};
-use super::list::{List, page_size};
+use super::list::{Page, page_size};
 use crate::config::{backend_name, canonical_name};
-use crate::store::{Conversation, Session};
+use crate::store::{Conversation, Session, SessionCursor};
 use crate::turn::profile::masked;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ListQuery {
+    /// The last page's `last_id`. It marks a place in the order, and holds even if that session is used or deleted.
+    after: Option<String>,
     limit: Option<i64>,
 }
 
@@ -49,10 +51,20 @@ struct SessionMetadata {
 #[utoipa::path(
     get, path = "/v1/sessions",
     params(ListQuery),
-    responses((status = 200, body = List<SessionBody>)),
+    responses((status = 200, body = Page<SessionBody>)),
 )]
-pub async fn list(api: State, Query(query): Query<ListQuery>) -> Result<Json<List<SessionBody>>> {
-    Ok(Json(api.sessions.list(page_size(query.limit)).await?.into_iter().map(describe).collect()))
+pub async fn list(api: State, Query(query): Query<ListQuery>) -> Result<Json<Page<SessionBody>>> {
+    let unknown = || ApiError::invalid_param("after", "must be the `last_id` of a page of sessions");
+    let after = query.after.map(|id| parse_cursor(&id).ok_or_else(unknown)).transpose()?;
+    let size = page_size(query.limit);
+    let with_id =
+        |(SessionCursor { idle_since, num }, session)| (format!("{idle_since}_{num}"), describe(session));
+    Ok(Json(Page::new(api.sessions.store.sessions(after, size + 1).await?.into_iter().map(with_id), size)))
+}
+
+fn parse_cursor(id: &str) -> Option<SessionCursor> {
+    let (idle_since, num) = id.split_once('_')?;
+    Some(SessionCursor { idle_since: idle_since.parse().ok()?, num: num.parse().ok()? })
 }
 
 #[derive(Deserialize, IntoParams)]

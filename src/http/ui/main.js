@@ -8,12 +8,10 @@ import { DAYS, showUsage } from "./usage.js";
 import { openLinked, refreshViewer, startViewer } from "./viewer.js";
 
 const REFRESH_MS = 2000;
-const RUNS_A_PAGE = 10;
+const ROWS_A_PAGE = 10;
 
 const login = find("#login");
-/** The `after` of each page of runs but the first, up to the one shown. */
-let pages = [];
-let lastRun = null;
+const [runPages, sessionPages] = ["runs", "sessions"].map(pager);
 /** The harnesses' states when the models were listed. */
 let offeredFor = null;
 let timer = null;
@@ -29,7 +27,7 @@ async function refresh() {
     if (own !== round) return;
     if (error.wantsBearer) return askForBearer();
     // The run at the edge of a page can expire.
-    if (error.error?.param === "after") pages = [];
+    if (error.error?.param === "after") runPages.cursors = [];
     const problem = error instanceof Refusal ? error.message : "the daemon does not answer";
     show(find("#connection"), badge(`${problem}; trying again`, "bad"));
   }
@@ -39,17 +37,16 @@ async function refresh() {
 async function load() {
   // Alone, so that a wrong bearer is tried only once.
   const status = await call("v1/status");
-  const query = { limit: RUNS_A_PAGE, status: find("#run-filter").value, after: pages.at(-1) };
   const [runs, usage, sessions, terminals, health] = await Promise.all([
-    call(`v1/runs?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`),
+    runPages.load({ status: find("#run-filter").value }),
     call(`v1/usage?days=${DAYS}`),
-    call("v1/sessions"),
+    sessionPages.load(),
     call("v1/terminals"),
     // It answers 503 with the same body.
     send("health").then((response) => response.json()),
     refreshViewer(),
   ]);
-  return { status, runs, usage: usage.data, sessions: sessions.data, terminals: terminals.data, health };
+  return { status, runs, usage: usage.data, sessions, terminals: terminals.data, health };
 }
 
 async function draw({ status, runs, usage, sessions, terminals, health }) {
@@ -61,11 +58,11 @@ async function draw({ status, runs, usage, sessions, terminals, health }) {
   show(find("#settings-changed"), prose(status.settingsChanged ?? ""));
   showFigures(status, usage, now);
   showRuns(runs.data);
-  lastRun = runs.last_id;
-  [find("#newer-runs").hidden, find("#older-runs").hidden] = [!pages.length, !runs.has_more];
+  runPages.show(runs);
   showUsage(usage, now);
   showHarnesses(health.backends);
-  showSessions(sessions);
+  showSessions(sessions.data);
+  sessionPages.show(sessions);
   showTerminals(terminals);
   if (wasHidden) openLinked(refresh);
   const states = health.backends.map((it) => `${it.state} ${it.models}`).join();
@@ -80,9 +77,29 @@ function askForBearer() {
   login.elements.bearer.focus();
 }
 
-function turnTo(cursors) {
-  pages = cursors;
-  refresh();
+/** Turns the pages of the list `v1/<name>` with its two buttons. */
+function pager(name) {
+  const [newer, older] = [find(`#newer-${name}`), find(`#older-${name}`)];
+  let lastId = null;
+  const pages = {
+    /** The `after` of each page but the first, up to the one shown. */
+    cursors: [],
+    load(filter) {
+      const query = Object.entries({ limit: ROWS_A_PAGE, after: pages.cursors.at(-1), ...filter });
+      return call(`v1/${name}?${new URLSearchParams(query.filter(([, value]) => value))}`);
+    },
+    show(page) {
+      lastId = page.last_id;
+      [newer.hidden, older.hidden] = [!pages.cursors.length, !page.has_more];
+    },
+    turnTo(cursors) {
+      pages.cursors = cursors;
+      refresh();
+    },
+  };
+  older.addEventListener("click", () => pages.turnTo([...new Set([...pages.cursors, lastId])]));
+  newer.addEventListener("click", () => pages.turnTo(pages.cursors.slice(0, -1)));
+  return pages;
 }
 
 login.addEventListener("submit", (event) => {
@@ -91,9 +108,7 @@ login.addEventListener("submit", (event) => {
   login.reset();
   refresh();
 });
-find("#run-filter").addEventListener("change", () => turnTo([]));
-find("#older-runs").addEventListener("click", () => turnTo([...new Set([...pages, lastRun])]));
-find("#newer-runs").addEventListener("click", () => turnTo(pages.slice(0, -1)));
+find("#run-filter").addEventListener("change", () => runPages.turnTo([]));
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 startViewer(refresh);
 startPrompt(refresh);

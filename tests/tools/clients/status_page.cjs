@@ -110,6 +110,13 @@ async function turnsPages(page) {
   await sees(page, "#runs a", "good");
   await page.click("#newer-runs");
   await sees(page, "#runs tr", "cancelled");
+
+  const session = (_, number) => ({ externalId: `imported-${number}`, backend: "echo", internalId: "x" });
+  await api("/v1/sessions", { data: Array.from({ length: 10 }, session) });
+  await page.click("#older-sessions");
+  await sees(page, "#sessions tr", "<i>named</i>");
+  await page.click("#newer-sessions");
+  await sees(page, "#sessions tr", "imported-0");
 }
 
 async function suitsEachScreen(page) {
