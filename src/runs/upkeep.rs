@@ -77,6 +77,7 @@ impl Runs {
         while self.store.sweep(now, self.in_memory.values().iter().map(|run| run.num).collect()).await? {}
         let swept = self.sessions.sweep().await;
         self.store.empty_log();
+        self.store.expire_copies().await.context("cannot delete an old copy of the database")?;
         swept
     }
 }

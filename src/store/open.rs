@@ -45,13 +45,15 @@ impl Database {
             let version = read_version(&path).map_err(|error| cannot_use(&path, error.into()))?;
             let state_dir = path.parent().unwrap_or(&path).display();
             let way_back = match backup::newest_copy(&path) {
-                Some(_) => format!("go back to the data from before the upgrade with `cli-bridge restore-database --state-dir '{state_dir}'`, run as that directory's owner or root"),
-                None => "use another --state-dir; there is no older copy for `cli-bridge restore-database` to put back".into(),
+                Some(_) => format!(
+                    ", or go back to the data from before the upgrade with `cli-bridge restore-database --state-dir '{state_dir}'`, run as that directory's owner or root"
+                ),
+                None => format!("; {}", backup::without_a_copy()),
             };
             ensure!(
                 version <= LATEST_SCHEMA,
                 "{} was written by a newer cli-bridge (schema {version}; this one knows up to {LATEST_SCHEMA}). Nothing was \
-                 changed. Run the newer version again, or {way_back}",
+                 changed. Run the newer version again{way_back}",
                 path.display(),
             );
         }
@@ -67,11 +69,12 @@ impl Database {
         OpenOptions::new().create(true).append(true).mode(0o600).open(&self.0)?;
         backup::remove_partial(&self.0);
         let mut writer = connect(&self.0)?;
-        if let schema @ 1..LATEST_SCHEMA =
-            writer.pragma_query_value(None, "user_version", |row| row.get(0))?
-        {
-            backup::copy(&writer, &self.0, schema).context("cannot copy it before migrating it")?;
-        }
+        let copy = match writer.pragma_query_value(None, "user_version", |row| row.get(0))? {
+            schema @ 1..LATEST_SCHEMA => {
+                Some(backup::copy(&writer, &self.0, schema).context("cannot copy it before migrating it")?)
+            }
+            _ => None,
+        };
         // `auto_vacuum` gives swept pages back to the disk, and must precede the first table.
         writer.execute_batch("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")?;
         // `secure_delete` takes a secret out of the file with its row, in a migration too.
@@ -83,10 +86,11 @@ impl Database {
         let (skew, swept_at) =
             writer.query_row("SELECT clock_skew, swept_at FROM bridge", [], |row| row.try_into())?;
         clock::resume(skew, swept_at);
+        copy.as_deref().map_or(Ok(()), backup::stamp)?;
         let checkpointer = connect(&self.0)?;
         // It holds up the writer while it waits for a reader, such as a backup.
         checkpointer.busy_timeout(Duration::from_millis(200))?;
-        Ok(Store::start(writer, connect(&self.0)?, checkpointer)?)
+        Ok(Store::start(&self.0, writer, connect(&self.0)?, checkpointer)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The threads that own the connections, and the grouping of commits.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self as blocking, SyncSender};
@@ -17,6 +18,7 @@ const MAX_GROUP: usize = 256;
 
 #[derive(Clone)]
 pub struct Store {
+    pub(super) path: Arc<Path>,
     writes: mpsc::Sender<Write>,
     reads: mpsc::Sender<Read>,
     log_grew: SyncSender<()>,
@@ -47,6 +49,7 @@ type Read = Box<dyn FnOnce(&Connection) + Send>;
 
 impl Store {
     pub(super) fn start(
+        path: &Path,
         mut writer: Connection,
         reader: Connection,
         checkpointer: Connection,
@@ -56,6 +59,7 @@ impl Store {
         let (log_grew, log_growth): (SyncSender<()>, _) = blocking::sync_channel(1);
         let must_empty_log = Arc::new(AtomicBool::new(false));
         let store = Self {
+            path: path.into(),
             writes,
             reads,
             log_grew: log_grew.clone(),

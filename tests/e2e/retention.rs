@@ -1,6 +1,7 @@
 //! Nothing grows for ever.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
@@ -182,6 +183,58 @@ fn secrets_go_when_their_row_does() {
     eventually("the turn's is gone", || !is_stored("of-the-turn") && is_stored("of-the-session"));
     bridge.call("DELETE", "/v1/sessions/s").send();
     eventually("the session's is gone", || !is_stored("of-the-session"));
+}
+
+#[test]
+fn copies_of_the_database_last_a_week() {
+    let Some(setup) = Setup::new("[runs]\nreplay_retention_ms = 0").with_own_clock() else { return };
+    let released =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/formats/schema-9-link-1/bridge.sqlite");
+    std::fs::create_dir_all(setup.state("")).unwrap();
+    for name in ["bridge.sqlite", "bridge.sqlite.schema-9.mine"] {
+        std::fs::write(setup.state(name), std::fs::read(released).unwrap()).unwrap();
+    }
+    let mut bridge = setup.env("FAKETIME_NO_CACHE", "1").start();
+    let copies_after_a_sweep = |bridge: &Bridge| {
+        for _ in 0..2 {
+            let litter = bridge.setup.state("workspaces").join("0".repeat(24));
+            std::fs::create_dir(&litter).unwrap();
+            eventually("a sweep has run", || !litter.exists());
+        }
+        let suffix = |path: &PathBuf| {
+            Some(path.to_str()?.split_once("bridge.sqlite.")?.1.replace(char::is_numeric, ""))
+        };
+        Vec::from_iter(files_under(&bridge.setup.state("")).iter().filter_map(suffix))
+    };
+    let reboot_on = |bridge: &mut Bridge, day| {
+        bridge.power_off();
+        bridge.setup.set_clock(day);
+        bridge.restart();
+    };
+    let roll_back = |bridge: &mut Bridge| {
+        bridge.power_off();
+        bridge.setup.database().execute_batch("PRAGMA user_version = 999").unwrap();
+        let output = bridge.setup.command().arg("restore-database").output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    reboot_on(&mut bridge, 6);
+    assert_eq!(copies_after_a_sweep(&bridge), ["schema-", "schema-.mine"]);
+    assert!(roll_back(&mut bridge).contains("deleted in 7 days"));
+    bridge.restart();
+
+    // A jump of the clock is no time at all.
+    bridge.setup.set_clock(106);
+    assert_eq!(copies_after_a_sweep(&bridge), ["schema-", "schema-.mine", "set-aside-"]);
+    reboot_on(&mut bridge, 112);
+    assert_eq!(copies_after_a_sweep(&bridge), ["schema-", "schema-.mine", "set-aside-"]);
+    reboot_on(&mut bridge, 114);
+    assert_eq!(copies_after_a_sweep(&bridge), ["schema-.mine"]);
+    for refusal in [roll_back(&mut bridge), bridge.setup.refusal()] {
+        assert!(
+            refusal.contains("kept for 7 days. Put a backup") && !refusal.contains("restore-"),
+            "{refusal}"
+        );
+    }
 }
 
 #[test]
