@@ -185,7 +185,7 @@ fn a_clock_that_jumps() {
         bridge.setup.set_clock(days);
         assert_eq!(bridge.chat("sh", "say old").run("old").send().answer(), "old ");
         assert!(bridge.chat("echo", "hi").session("s").send().resumed());
-        assert_eq!(hours_left(&bridge), 24.0);
+        assert_eq!(hours_left(&bridge), 30.0 * 24.0);
     }
     bridge.restart();
     bridge.open_gate();

@@ -194,7 +194,9 @@ fn copies_of_the_database_last_a_week() {
     for name in ["bridge.sqlite", "bridge.sqlite.schema-9.mine"] {
         std::fs::write(setup.state(name), std::fs::read(released).unwrap()).unwrap();
     }
-    let mut bridge = setup.env("FAKETIME_NO_CACHE", "1").start();
+    // The times of files are left as the bridge sets them.
+    let mut bridge =
+        setup.env("FAKETIME_NO_CACHE", "1").env("NO_FAKE_STAT", "1").env("FAKE_UTIME", "0").start();
     let copies_after_a_sweep = |bridge: &Bridge| {
         for _ in 0..2 {
             let litter = bridge.setup.state("workspaces").join("0".repeat(24));
