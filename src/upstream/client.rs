@@ -40,6 +40,11 @@ impl Client {
     ) -> Result<Response, Failure> {
         let mut url = upstream.base_url.clone();
         let _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));
+        let is_anthropics_list = upstream.name == "anthropic" && body.is_none();
+        if is_anthropics_list {
+            // It would give only the first 20 models.
+            url.query_pairs_mut().append_pair("limit", "1000");
+        }
         let client = self.0.get_or_try_init(async || {
             tokio::task::spawn_blocking(build).await.map_err(|error| error.to_string())?
         });
@@ -51,7 +56,7 @@ impl Client {
         if let Some(key) = &upstream.key {
             request = request.bearer_auth(&key.0);
             // Its list of models is not among its OpenAI-compatible routes.
-            if upstream.name == "anthropic" && body.is_none() {
+            if is_anthropics_list {
                 request = request.header("x-api-key", &key.0).header("anthropic-version", "2023-06-01");
             }
         }

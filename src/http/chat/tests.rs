@@ -222,7 +222,9 @@ fn a_secret_is_never_told_shown_or_quoted_wherever_it_is() {
         let (by_name, list) = (json!({ "a": server }), json!([listed]));
         for value in [json!({ "mcpServers": by_name }), json!({ "mcpServers": list }), by_name, list, server]
         {
-            let refusal = |fields, headers: &[(&'static str, &str)]| parse(fields, headers).err().map(|error| json!(error.body));
+            let refusal = |fields, headers: &[(&'static str, &str)]| {
+                parse(fields, headers).err().map(|error| json!(error.body))
+            };
             let mut said = vec![
                 json!(refusal(json!({ "mcp": value }), &[])),
                 json!(refusal(json!({}), &[("X-Mcp-Config", value.to_string().as_str())])),
