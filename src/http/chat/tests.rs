@@ -201,7 +201,7 @@ fn the_preamble_has_one_order_and_no_secret() {
 fn a_secret_is_never_told_shown_or_quoted_wherever_it_is() {
     let servers = [
         json!({ "command": "c", "env": { "KEY": "SECRET" } }),
-        json!({ "command": "c SECRET", "args": ["--token", "SECRET"], "description": "SECRET" }),
+        json!({ "command": "c SECRET", "args": ["--token", "SECRET"], "metadata": "SECRET" }),
         json!({ "url": "https://me:SECRET@h/SECRET?key=SECRET", "headers": { "Key": "SECRET" } }),
         json!({ "command": "c", "env": ["KEY=SECRET", "SECRET", { "name": "KEY", "value": "SECRET" }] }),
         json!({ "command": "c", "env": "KEY=SECRET" }),
@@ -210,6 +210,7 @@ fn a_secret_is_never_told_shown_or_quoted_wherever_it_is() {
         json!({ "command": "c", "args": "x, expected SECRET" }),
         json!({ "command": "c", "environment": { "KEY": "SECRET" }, "KEY=SECRET": 1 }),
         json!({ "url": "https://h", "headers": { "Authorization: SECRET": "" } }),
+        json!({ "apiKey": "SECRET" }),
         json!("https://h/SECRET"),
         json!("npx server --token SECRET"),
         json!("me:SECRET@h"),

@@ -13,6 +13,8 @@ enum Shape {
     Prose,
     /// A number, a flag, or text that [`is_label`].
     Label,
+    /// A flag, or `allow`, `ask` or `deny`.
+    Rule,
     Secret,
     /// An object, of which only these keys are known.
     Fields(&'static [(&'static str, Shape)]),
@@ -23,7 +25,7 @@ enum Shape {
     ProseOr(&'static Shape),
 }
 
-use Shape::{Fields, Label, LabelOr, Named, Prose, ProseOr, Secret};
+use Shape::{Fields, Label, LabelOr, Named, Prose, ProseOr, Rule, Secret};
 
 const PROMPT: Shape = ProseOr(&Fields(&[("systemPrompt", Prose), ("instructions", Prose)]));
 const MODEL: Shape = LabelOr(&Fields(&[
@@ -32,7 +34,7 @@ const MODEL: Shape = LabelOr(&Fields(&[
     ("provider", Label),
     ("reasoningEffort", Label),
 ]));
-const RULES: Shape = LabelOr(&Named(&Label));
+const RULES: Shape = LabelOr(&Named(&Rule));
 const RESOURCE: Shape =
     LabelOr(&Fields(&[("name", Label), ("description", Prose), ("path", Label), ("mode", Label)]));
 const SUBAGENT: Shape = Fields(&[
@@ -115,10 +117,14 @@ fn filter(value: &Value, shape: Shape, mask: Option<&str>) -> Option<Value> {
         (_, Secret) => return hidden(),
         (Value::String(text), Label | LabelOr(_)) if is_label(text) => return Some(value.clone()),
         (Value::Bool(_) | Value::Number(_), Label | LabelOr(_)) => return Some(value.clone()),
-        (Value::Array(items), _) => {
-            let shape = if let Named(item) = shape { LabelOr(item) } else { shape };
-            items.iter().filter_map(|item| filter(item, shape, mask)).collect()
+        (Value::Bool(_), Rule) => return Some(value.clone()),
+        (Value::String(rule), Rule) if matches!(&**rule, "allow" | "ask" | "deny") => {
+            return Some(value.clone());
         }
+        (Value::Array(items), Named(item)) => {
+            items.iter().filter_map(|it| filter(it, LabelOr(item), mask)).collect()
+        }
+        (Value::Array(items), _) => items.iter().filter_map(|item| filter(item, shape, mask)).collect(),
         (Value::Object(_), LabelOr(inner) | ProseOr(inner)) => return filter(value, *inner, mask),
         (Value::Object(object), Fields(fields)) => entries(object, |key| field(fields, key), mask).into(),
         (Value::Object(object), Named(item)) => {
