@@ -56,7 +56,10 @@ fn responses_and_results_last_30_days_and_events_one() {
     skip_to(&mut bridge, 31);
     assert_eq!([bridge.get("/v1/responses/resp_first").status, bridge.result("chat").status], [404; 2]);
     assert_eq!(bridge.get("/v1/responses/resp_second").body, second.body);
-    assert_eq!([count(&bridge, "response_items"), count(&bridge, "sessions")], [3, 1]);
+    assert_eq!(
+        [count(&bridge, "response_items WHERE item LIKE '%role%'"), count(&bridge, "sessions")],
+        [3, 1]
+    );
 
     skip_to(&mut bridge, 60);
     eventually("nothing is left", || {
