@@ -127,11 +127,20 @@ fn of_file(database: &Path) -> Check {
     }
 }
 
+/// Makes the check of the file agree with `/health`: each hears of the damage that the other has found.
+pub async fn add_store_trouble(of_file: &mut Check, store: &Store) {
+    if of_file.grade == Grade::Failed {
+        return store.verify().await;
+    }
+    let failure = store.check().await.err();
+    if let Some(error) = store.trouble().await.or(failure) {
+        let fix = if error.is_temporary() { "; close any other program that is writing to it" } else { "" };
+        (of_file.grade, of_file.detail) = (Grade::Failed, format!("{error}{fix}"));
+    }
+}
+
 /// Call after the harnesses' probes, which are what tries the engines.
-pub async fn of_daemon(store: &Store, executor: &Executor) -> Vec<Check> {
-    let writes = store.check().await.err().map(|error| {
-        Check::new("store", Grade::Failed, format!("{error}; close any other program that is writing to it"))
-    });
+pub async fn of_daemon(executor: &Executor) -> Vec<Check> {
     let workers = match executor.try_a_worker().await {
         Ok(()) => Check::new("workers", Grade::Ok, "one started and answered"),
         Err(error) => Check::new("workers", Grade::Failed, format!("cannot start one: {error}")),
@@ -145,7 +154,7 @@ pub async fn of_daemon(store: &Store, executor: &Executor) -> Vec<Check> {
     });
     let none =
         executor.pools.is_empty().then(|| Check::new("engine", Grade::Absent, "no harness has a pool"));
-    writes.into_iter().chain([workers]).chain(engines).chain(none).collect()
+    [workers].into_iter().chain(engines).chain(none).collect()
 }
 
 pub fn of_backends(verdicts: &[Verdict], upstreams: &[Listing]) -> Vec<Check> {

@@ -85,7 +85,7 @@ struct PoolLoad {
 struct Health<'a> {
     /// `ok` or `degraded`.
     status: &'static str,
-    /// Why the database takes no writes, while it does not.
+    /// Why the database is damaged or takes no writes, if so.
     #[serde(skip_serializing_if = "Option::is_none")]
     store: Option<String>,
     cached_verdicts: bool,
@@ -100,7 +100,7 @@ struct Health<'a> {
     get, path = "/health",
     params(Freshness),
     security(("bearer" = []), ()),
-    responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable, or the database takes no writes")),
+    responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable, or the database is damaged or takes no writes")),
 )]
 pub async fn health(
     api: State,
@@ -128,7 +128,7 @@ pub async fn health(
     if !matches!(access, Access::Granted) {
         backends.iter_mut().for_each(Backend::keep_private);
     }
-    let store = api.sessions.store.trouble().map(|error| error.to_string());
+    let store = api.sessions.store.trouble().await.map(|error| error.to_string());
     let is_ok = store.is_none()
         && backends
             .iter()

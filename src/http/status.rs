@@ -162,11 +162,15 @@ pub async fn checks(api: State) -> Result<Json<List<Check>>> {
     let checkup = api.checkup.clone();
     let of_machine = tokio::task::spawn_blocking(move || checkup.of_machine());
     let (verdicts, listings) = tokio::join!(api.readiness.fresh_verdicts(), api.upstreams.listings(true));
-    let of_daemon = checkup::of_daemon(&api.sessions.store, &api.sessions.executor).await;
+    let mut of_machine = of_machine.await?;
+    if let Some(of_file) = of_machine.iter_mut().find(|check| check.name == "store") {
+        checkup::add_store_trouble(of_file, &api.sessions.store).await;
+    }
+    let of_daemon = checkup::of_daemon(&api.sessions.executor).await;
     let of_callers = match api.settings.bearer {
         Some(_) => Check::new("callers", Grade::Ok, "whoever has the bearer"),
         None => api.callers.check().await,
     };
-    let checks = [of_machine.await?, vec![of_callers], of_daemon, checkup::of_backends(&verdicts, &listings)];
+    let checks = [of_machine, vec![of_callers], of_daemon, checkup::of_backends(&verdicts, &listings)];
     Ok(Json(checks.into_iter().flatten().collect()))
 }

@@ -31,7 +31,7 @@ use crate::config;
 use crate::executor::{Executor, Readiness};
 use crate::harness::Catalog;
 use crate::sessions::Sessions;
-use crate::store::{self, Conversation, RunFilter, Store, StoredRun};
+use crate::store::{self, Conversation, Progress, RunFilter, Store, StoredRun};
 use crate::turn::clock::steady_now;
 use crate::turn::{Failure, Route, now};
 use crate::upstream::Client;
@@ -59,6 +59,8 @@ pub struct Runs {
     relays: TaskTracker,
     /// By id. Every unfinished run is here.
     in_memory: WeakMap<String, Run>,
+    /// Those whose end the database could not take. It is damaged then, and no more are accepted.
+    unstored: std::sync::Mutex<Vec<Arc<Run>>>,
     claims: WeakMap<String, Claim>,
     /// By name, the implicit sessions that a request is about to continue.
     reservations: WeakMap<String, Mutex<()>>,
@@ -108,6 +110,7 @@ impl Runs {
             client,
             relays: TaskTracker::new(),
             in_memory: WeakMap::default(),
+            unstored: std::sync::Mutex::default(),
             claims: WeakMap::default(),
             reservations: WeakMap::default(),
             lanes: WeakMap::default(),
@@ -147,8 +150,10 @@ impl Runs {
     pub async fn list(&self, filter: RunFilter) -> store::Result<Vec<Snapshot>> {
         let snapshot = |StoredRun { num, head, progress }| {
             let run = self.in_memory.get(&head.id).filter(|run| run.num == num);
-            let readers = run.map_or(0, |run| run.readers().cursors.len());
-            Snapshot { head, progress, readers, max_replay: self.max_replay() }
+            let (readers, end) =
+                run.map(|run| run.snapshot()).map(|run| (run.readers, run.progress.end)).unzip();
+            let progress = Progress { end: progress.end.or(end.flatten()), ..progress };
+            Snapshot { head, progress, readers: readers.unwrap_or(0), max_replay: self.max_replay() }
         };
         Ok(self.store.runs(filter, steady_now()).await?.into_iter().map(snapshot).collect())
     }
@@ -185,7 +190,14 @@ impl Runs {
     fn spawn_cancel(&self, run: &Arc<Run>) -> tokio::task::JoinHandle<store::Result<bool>> {
         let (store, run, at) = (self.store.clone(), Arc::clone(run), now());
         tokio::spawn(async move {
-            let began = store.request_cancel(run.num, at).await?;
+            let began = match store.request_cancel(run.num, at).await {
+                // An agent can still be stopped when that can never be recorded.
+                Err(error) if !error.is_temporary() => {
+                    let progress = run.snapshot().progress;
+                    progress.end.is_none() && progress.cancel_requested_at.is_none()
+                }
+                stored => stored?,
+            };
             if began {
                 run.state.send_modify(|state| state.progress.cancel_requested_at = Some(at));
             }

@@ -9,7 +9,7 @@ use super::admission::{Admission, Overload, Slot};
 use crate::executor::Worker;
 use crate::executor::pool::{Pool, Seat};
 use crate::sessions::Plan;
-use crate::store::{Dispatch, RunHead, StoredRun, persist};
+use crate::store::{Dispatch, RunHead, StoredRun};
 use crate::turn::{Failure, FailureKind, Route};
 use crate::worker::link::Job;
 
@@ -115,7 +115,8 @@ impl Runs {
 
     async fn own_slot(&self, head: &RunHead) -> Option<usize> {
         let conversation = head.conversation()?;
-        persist(|| self.store.slot_of(conversation.clone())).await
+        // If this fails, so does reading the session for the plan.
+        self.store.persist(|| self.store.slot_of(conversation.clone())).await.ok()?
     }
 
     fn pool(&self, head: &RunHead) -> Option<&Arc<Pool>> {

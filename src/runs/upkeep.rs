@@ -72,6 +72,8 @@ impl Runs {
     }
 
     async fn sweep(&self) -> Result<()> {
+        // For its probe, which finds damage that no request has met yet.
+        self.store.trouble().await;
         // The time is taken first, so a reader that is not in the list finds those runs expired.
         let now = steady_now();
         while self.store.sweep(now, self.in_memory.values().iter().map(|run| run.num).collect()).await? {}

@@ -113,6 +113,7 @@ impl<W: AsyncWrite + Unpin + Send> Writer<W> {
     ) -> io::Result<()> {
         let server = Arc::clone(&self.server);
         let events = &server.terminals.events;
+        let mut losses = events.losses();
         let buffered = events.count_after(self.cursor).await.map_err(io::Error::other)?;
         let sessions = server.terminals.list();
         self.write_event(Event::greeting(
@@ -135,6 +136,11 @@ impl<W: AsyncWrite + Unpin + Send> Writer<W> {
                     None => return self.finish().await,
                 },
                 () = events.wait_past(self.cursor) => self.catch_up(events.last()).await?,
+                Ok(loss) = losses.recv() => {
+                    let mut line = Vec::new();
+                    event::encode_notice(None, &loss, &mut line)?;
+                    self.write(&line).await?;
+                }
                 outbox = &mut reading, if input_ended.is_none() => {
                     input_ended = Some(outbox.ok().flatten().filter(|_| self.transport == Transport::Socket));
                 }

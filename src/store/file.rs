@@ -1,11 +1,13 @@
-//! The state of the database's file. Everything here blocks.
+//! The state of the database's file. What is not `async` blocks.
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rusqlite::ffi;
 
+use super::Store;
 use super::backup::beside;
 use super::open::{cannot_use, connect};
 
@@ -32,10 +34,25 @@ impl Size {
 
 /// Reads every page.
 pub fn verify(database: &Path) -> Result<()> {
-    let check =
-        || match connect(database)?.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-            verdict if verdict == "ok" => Ok(()),
-            flaw => Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), Some(flaw))),
-        };
-    check().map_err(|error| cannot_use(database, error.into()))
+    check_pages(database).map_err(|error| cannot_use(database, error.into()))
+}
+
+impl Store {
+    /// Reads every page, so that [`Store::trouble`] then knows of any damage.
+    pub async fn verify(&self) {
+        let path = Arc::clone(&self.path);
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || check_pages(&path)).await {
+            self.note_read_failure(&error.into());
+        }
+    }
+}
+
+fn check_pages(database: &Path) -> rusqlite::Result<()> {
+    match connect(database)?.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
+        verdict if verdict == "ok" => Ok(()),
+        flaw => {
+            let flaw = flaw.lines().last().map(String::from);
+            Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), flaw))
+        }
+    }
 }

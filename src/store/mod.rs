@@ -20,7 +20,8 @@ mod trouble;
 mod usage;
 
 use std::sync::Arc;
-use std::time::Duration;
+
+use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
 
 pub use backup::{restore, snapshot};
 pub use events::{Answer, Batch};
@@ -40,13 +41,18 @@ use crate::turn::{Failure, FailureKind};
 pub enum Error {
     #[error("the database failed: {0}")]
     Sqlite(Arc<rusqlite::Error>),
+    #[error("the database is damaged: {0}. Stop the daemon, and put a backup in its place")]
+    Damaged(String),
     #[error("the database's thread has stopped")]
     Stopped,
 }
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        Self::Sqlite(Arc::new(error))
+        match error.sqlite_error_code() {
+            Some(DatabaseCorrupt | NotADatabase) => Self::Damaged(error.to_string()),
+            _ => Self::Sqlite(Arc::new(error)),
+        }
     }
 }
 
@@ -58,19 +64,3 @@ impl From<Error> for Failure {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-/// Accepted work cannot be refused, so it waits out a failing store. Its own process keeps the output.
-pub async fn persist<T, F: Future<Output = Result<T>>>(mut attempt: impl FnMut() -> F) -> T {
-    const RETRY_TIME: Duration = Duration::from_millis(500);
-    let mut has_complained = false;
-    loop {
-        match attempt().await {
-            Ok(value) => return value,
-            Err(error) if !std::mem::replace(&mut has_complained, true) => {
-                tracing::error!("work is waiting for the database: {error}");
-            }
-            Err(_) => {}
-        }
-        tokio::time::sleep(RETRY_TIME).await;
-    }
-}

@@ -90,7 +90,7 @@ impl Database {
         let checkpointer = connect(&self.0)?;
         // It holds up the writer while it waits for a reader, such as a backup.
         checkpointer.busy_timeout(Duration::from_millis(200))?;
-        Ok(Store::start(&self.0, writer, connect(&self.0)?, checkpointer)?)
+        Store::start(&self.0, writer, connect(&self.0)?, checkpointer)
     }
 }
 

@@ -151,6 +151,7 @@ impl Store {
         response: Option<KeptResponse>,
         dispatch: Option<Dispatch>,
     ) -> Result<RunNum> {
+        self.refuse_if_damaged()?;
         self.write(Synced, move |connection| {
             let expired = connection
                 .prepare_cached("SELECT num FROM runs WHERE id = ? AND identity_expires_at <= ?")?
@@ -201,6 +202,7 @@ impl Store {
     }
 
     pub async fn update(&self, run: RunNum, update: Update) -> Result<()> {
+        let succeeds = update.end.as_ref().is_some_and(|(end, _)| end.outcome.status() == Status::Done);
         self.write(if update.end.is_some() { Synced } else { Committed }, move |connection| {
             if let Some((id, resumed)) = &update.cli_session {
                 connection
@@ -232,7 +234,11 @@ impl Store {
             }
             Ok(())
         })
-        .await
+        .await?;
+        if succeeds {
+            self.note_run_succeeded();
+        }
+        Ok(())
     }
 
     pub async fn run(&self, id: String, now: Timestamp) -> Result<Option<StoredRun>> {

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self as blocking, SyncSender};
-use std::{io, thread};
+use std::thread;
 
 use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::checkpoint::keep_checkpointing;
+use super::trouble::{Baseline, Trouble};
 use super::{Error, Result};
 use crate::turn::clock;
 
@@ -23,7 +24,8 @@ pub struct Store {
     reads: mpsc::Sender<Read>,
     log_grew: SyncSender<()>,
     must_empty_log: Arc<AtomicBool>,
-    pub(super) trouble: watch::Sender<Option<Error>>,
+    pub(super) trouble: watch::Sender<Trouble>,
+    pub(super) baseline: Arc<Baseline>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -53,7 +55,7 @@ impl Store {
         mut writer: Connection,
         reader: Connection,
         checkpointer: Connection,
-    ) -> io::Result<Self> {
+    ) -> anyhow::Result<Self> {
         let (writes, mut waiting_writes) = mpsc::channel(MAX_WAITING_JOBS);
         let (reads, mut waiting_reads) = mpsc::channel::<Read>(MAX_WAITING_JOBS);
         let (log_grew, log_growth): (SyncSender<()>, _) = blocking::sync_channel(1);
@@ -64,6 +66,7 @@ impl Store {
             reads,
             log_grew: log_grew.clone(),
             must_empty_log: Arc::clone(&must_empty_log),
+            baseline: Arc::new(Baseline::of(path, &reader)?),
             trouble: watch::Sender::default(),
         };
         let spawn = |name: &str| thread::Builder::new().name(name.into());
@@ -102,7 +105,7 @@ impl Store {
         durability: Durability,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.try_write(durability, change).await.inspect_err(|error| self.note_failure(error))
+        self.try_write(durability, change).await.inspect_err(|error| self.note_write_failure(error))
     }
 
     /// The same, but its failure is no news.
@@ -134,7 +137,8 @@ impl Store {
             let _ = done.send(connection.unchecked_transaction().and_then(|snapshot| query(&snapshot)));
         });
         self.reads.send(read).await.map_err(|_| Error::Stopped)?;
-        Ok(result.await.map_err(|_| Error::Stopped)??)
+        let result = result.await.map_err(|_| Error::Stopped)?;
+        result.map_err(Error::from).inspect_err(|error| self.note_read_failure(error))
     }
 }
 

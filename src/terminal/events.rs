@@ -4,26 +4,33 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
-use crate::store::{self, EventPage, Store, TerminalUpdate, persist};
+use crate::store::{self, EventPage, Store, TerminalUpdate};
 use crate::turn::clock::steady_ago;
-use crate::turn::terminal::Notice;
+use crate::turn::terminal::{Body, Notice};
 
 const MAX_EVENTS: u64 = 100_000;
+const MAX_UNREAD_LOSSES: usize = 64;
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 
 pub struct Events {
     pub(super) store: Store,
     last: watch::Sender<u64>,
     delivered: AtomicU64,
+    losses: broadcast::Sender<Notice>,
 }
 
 impl Events {
     pub async fn open(store: Store) -> store::Result<Self> {
         store.tell_of_lost_sends().await?;
         let cursors = store.event_cursors().await?;
-        Ok(Self { store, last: watch::Sender::new(cursors.last), delivered: cursors.delivered.into() })
+        Ok(Self {
+            store,
+            last: watch::Sender::new(cursors.last),
+            delivered: cursors.delivered.into(),
+            losses: broadcast::Sender::new(MAX_UNREAD_LOSSES),
+        })
     }
 
     pub fn last(&self) -> u64 {
@@ -37,6 +44,11 @@ impl Events {
 
     pub async fn wait_past(&self, cursor: u64) {
         let _ = self.last.subscribe().wait_for(|last| *last > cursor).await;
+    }
+
+    /// An error for each update that the database could never take, so that no client waits for its events.
+    pub fn losses(&self) -> broadcast::Receiver<Notice> {
+        self.losses.subscribe()
     }
 
     pub async fn read(&self, after: u64, last: u64) -> store::Result<EventPage> {
@@ -77,8 +89,16 @@ impl Events {
 
     pub(super) async fn commit(&self, update: TerminalUpdate) {
         let update = Arc::new(update);
-        if let Some(seq) = persist(|| self.store.update_terminal(Arc::clone(&update))).await {
-            self.last.send_modify(|last| *last = seq.max(*last));
+        match self.store.persist(|| self.store.update_terminal(Arc::clone(&update))).await {
+            Ok(Some(seq)) => self.last.send_modify(|last| *last = seq.max(*last)),
+            Ok(None) => {}
+            Err(error) => {
+                let notices = &update.notices;
+                if let Some(lost) = notices.iter().rfind(|notice| notice.id.is_some()).or(notices.last()) {
+                    let body = Body::Error(format!("events were lost, because {error}"));
+                    let _ = self.losses.send(Notice { body, ..lost.clone() });
+                }
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use super::questions::STALE;
 use super::story::Story;
 use super::{Asker, Creation, Job, Meant, Order, Queued, Terminals, listing};
 use crate::process::link::PATIENCE;
-use crate::store::{OpenSend, TerminalUpdate, WaitingQuestion, persist};
+use crate::store::{OpenSend, TerminalUpdate, WaitingQuestion};
 use crate::turn::clock::steady_now;
 use crate::turn::terminal::link::{Numbered, Request};
 use crate::turn::terminal::{Body, Dump, Notice, RequestId, State, Status};
@@ -46,7 +46,8 @@ enum News {
 
 impl Session {
     pub async fn run(shared: Arc<Terminals>, key: String, mut jobs: mpsc::Receiver<Queued>) {
-        let story = persist(|| shared.events.store.terminal(key.clone())).await.map(Story::new);
+        let store = &shared.events.store;
+        let story = store.persist(|| store.terminal(key.clone())).await.unwrap_or_default().map(Story::new);
         let mut session = Self {
             shared,
             key,

@@ -3,13 +3,14 @@
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use serde_json::json;
 
-use crate::support::{Bridge, PATIENCE, Setup, Stream, eventually, installed, text_of};
+use crate::support::{Bridge, PATIENCE, Setup, Stream, eventually, installed, is_alive, text_of};
 
 const HELD: &str = "say a; hold; say $(seq 3000)";
 
@@ -141,6 +142,99 @@ fn a_damaged_or_read_only_database_is_refused_as_it_is() {
     bridge.setup.wrapper = &[];
     bridge.restart();
     assert_nothing_was_lost(&bridge);
+}
+
+/// Asserts that `/health`, `status` and `doctor` all give this reason.
+fn assert_unhealthy(bridge: &Bridge, reason: &str) {
+    let health = bridge.get("/health");
+    assert!(health.status == 503 && health.body["store"].to_string().contains(reason), "{}", health.body);
+    for command in ["status", "doctor"] {
+        let output = bridge.setup.command().arg(command).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.code() == Some(1) && said.contains(reason), "{said}");
+    }
+}
+
+/// Overwrites one page of the database's file.
+fn damage_page(bridge: &Bridge, query: &str) {
+    let database = bridge.setup.database();
+    database.busy_timeout(PATIENCE).unwrap();
+    let is_busy = || database.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+    eventually("all is in the file", || !is_busy().unwrap());
+    let page: u64 = database.query_row(query, [], |row| row.get(0)).unwrap();
+    drop(database);
+    let file = File::options().write(true).open(bridge.setup.state("bridge.sqlite")).unwrap();
+    file.write_all_at(&[0x55; 4096], (page - 1) * 4096).unwrap();
+}
+
+#[test]
+fn a_run_whose_events_cannot_be_stored_ends_and_its_agent_is_stopped() {
+    let bridge = Setup::new("").with_own_port().start();
+    let mut stream = bridge.chat("sh", "detach; hold; say more; hold").run("r").stream();
+    let detached = stream.pid();
+    damage_page(&bridge, "SELECT rootpage FROM sqlite_schema WHERE name = 'events'");
+    assert_unhealthy(&bridge, "is damaged");
+    bridge.open_gate();
+    assert!(stream.rest().iter().any(|frame| frame.data.to_string().contains("is damaged")));
+    assert!(!is_alive(detached));
+    assert!(bridge.result("r").error(500, "server_error").contains("is damaged"));
+    assert!(bridge.chat("sh", "say no").send().error(500, "server_error").contains("is damaged"));
+    assert_eq!(bridge.prompts().len(), 1);
+}
+
+#[test]
+fn runs_end_even_if_no_end_or_cancel_can_be_stored() {
+    let bridge = Setup::new("").with_own_port().start();
+    let detached = bridge.chat("sh", "detach; hold").session("s").run("held").stream().pid();
+    bridge.chat("sh", "say b").session("s").run("queued").stream();
+    let refusal = "CREATE TRIGGER broken BEFORE UPDATE ON runs BEGIN SELECT RAISE(ABORT, 'no more'); END";
+    bridge.setup.database().execute_batch(refusal).unwrap();
+    assert_eq!(bridge.cancel("held").body["terminal"], true);
+    for id in ["held", "queued"] {
+        assert!(bridge.result(id).error(500, "server_error").contains("no more"));
+    }
+    assert_eq!(bridge.get("/v1/runs").body["data"][0]["status"], "error");
+    assert_unhealthy(&bridge, "no more");
+    assert_eq!(bridge.prompts().len(), 1);
+    assert!(!is_alive(detached));
+}
+
+#[test]
+fn a_write_that_fails_for_good_costs_its_run_and_holds_up_no_other() {
+    let bridge = Setup::new("").with_own_port().start();
+    let refusal = "CREATE TRIGGER broken BEFORE INSERT ON events WHEN NEW.events LIKE '%poison%'
+                   BEGIN SELECT RAISE(ABORT, 'not that'); END";
+    bridge.setup.database().execute_batch(refusal).unwrap();
+    assert!(
+        bridge.chat("sh", "say poison").session("s").send().error(500, "server_error").contains("not that")
+    );
+    assert_unhealthy(&bridge, "not that");
+    assert_eq!(bridge.chat("sh", "say well").session("s").send().answer(), "well ");
+    assert_eq!(bridge.get("/health").status, 200);
+}
+
+#[test]
+fn damage_that_no_request_has_met_is_reported_too() {
+    let bridge = Setup::new("").with_own_port().start();
+    damage_page(&bridge, "SELECT rootpage FROM sqlite_schema WHERE name = 'session_links_by_session'");
+    assert!(!bridge.setup.command().arg("doctor").output().unwrap().status.success());
+    assert_unhealthy(&bridge, "is damaged");
+
+    let bridge = Setup::new("").with_own_port().start();
+    fs::remove_file(bridge.setup.state("bridge.sqlite")).unwrap();
+    assert_unhealthy(&bridge, "deleted or replaced");
+}
+
+#[test]
+fn a_terminals_client_is_told_of_events_that_cannot_be_stored() {
+    let Some(bridge) = Setup::new("").with_tmux().map(Setup::start) else { return };
+    let mut client = bridge.connect();
+    client.ask("create", json!({ "cli": "sh" }), "ready");
+    let refusal =
+        "CREATE TRIGGER broken BEFORE INSERT ON terminal_events BEGIN SELECT RAISE(ABORT, 'no more'); END";
+    bridge.setup.database().execute_batch(refusal).unwrap();
+    client.tell("send", json!({ "content": "echo hi" }));
+    assert!(client.find(|event| event["event"] == "error").to_string().contains("no more"));
 }
 
 #[test]

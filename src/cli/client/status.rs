@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
@@ -90,12 +90,19 @@ pub async fn run(common: &Common) -> Result<()> {
             )
             .await
     };
-    let status = daemon.get::<Status>(&["v1", "status"], &[]).await?;
     // It answers 503 with the same body.
     let health =
         daemon.read::<Health>(daemon.send(daemon.request(Method::GET, &["health"], &[])).await?).await?;
-    let usage = daemon.get::<List<Usage>>(&["v1", "usage"], &[("days", Some(DAYS.to_string()))]).await?;
-    let (running, failed) = (with("running", MOST_RUNNING).await?, with("error", MOST_FAILURES).await?);
+    let trouble = health.body.store.as_deref().unwrap_or("only echo can answer");
+    let unhealthy = || anyhow!("{trouble}; `cli-bridge doctor` says what to do");
+    let rest = async {
+        let status = daemon.get::<Status>(&["v1", "status"], &[]).await?;
+        let usage = daemon.get::<List<Usage>>(&["v1", "usage"], &[("days", Some(DAYS.to_string()))]).await?;
+        anyhow::Ok((status, usage, with("running", MOST_RUNNING).await?, with("error", MOST_FAILURES).await?))
+    };
+    // A damaged database may fail any of those.
+    let (status, usage, running, failed) =
+        rest.await.map_err(|error| if health.body.store.is_some() { unhealthy() } else { error })?;
     if common.json {
         let [usage, running, failed] = [&usage.json, &running.json, &failed.json].map(|list| &list["data"]);
         output::line(
@@ -114,8 +121,7 @@ pub async fn run(common: &Common) -> Result<()> {
             }
         }
     }
-    let trouble = health.body.store.as_deref().unwrap_or("only echo can answer");
-    ensure!(health.body.status == "ok", "{trouble}; `cli-bridge doctor` says what to do");
+    ensure!(health.body.status == "ok", unhealthy());
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! The task that sees one accepted run to its end.
 
+mod end;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +13,9 @@ use super::room::Room;
 use super::tally::Tally;
 use super::{Run, Runs};
 use crate::executor::Worker;
-use crate::sessions::{Plan, links};
-use crate::store::{Conversation, Ending, Exchange, Reached, RunHead, Update, persist};
-use crate::turn::{Failure, FailureKind, Links, Outcome, Request, Status, clock, now};
+use crate::sessions::Plan;
+use crate::store::{self, RunHead, Update};
+use crate::turn::{Failure, FailureKind, Outcome, Request, now};
 use crate::upstream::{Call, Feed};
 use crate::worker::link::{Job, Report};
 
@@ -29,6 +31,8 @@ pub struct Course {
     place: Option<Place>,
     room: Room,
     tally: Tally,
+    /// Why the store will never take the rest of the run.
+    store_failure: Option<store::Error>,
 }
 
 pub enum Stage {
@@ -79,7 +83,7 @@ impl Source for Feed {
 impl Course {
     pub fn new(runs: &Arc<Runs>, run: Arc<Run>, place: Option<Place>, room: Room) -> Self {
         let tally = Tally::new(&run.head.key, &run.state.borrow().progress);
-        Self { runs: Arc::clone(runs), run, place, room, tally }
+        Self { runs: Arc::clone(runs), run, place, room, tally, store_failure: None }
     }
 
     pub fn spawn(self, stage: Stage) {
@@ -118,8 +122,11 @@ impl Course {
                 tracing::info!(run_id = self.run.head.id, "run taken up: {}", self.run.head.id);
                 let request = self.load_request().await;
                 let mut worker = self.runs.executor.reconnect(&worker).await;
-                let started = self.resume(&mut worker, &request).await;
-                (worker, request, started)
+                let started = match &request {
+                    Ok(request) => self.resume(&mut worker, request).await,
+                    Err(error) => Err(self.give_up(error.clone())),
+                };
+                (worker, request.unwrap_or_default(), started)
             }
         };
         let outcome = match started {
@@ -141,11 +148,14 @@ impl Course {
             () = self.run.cancel_requested() => return Err(Outcome::Cancelled),
             room = its_turn => room,
         };
-        let request = self.load_request().await;
+        let request = self.load_request().await.map_err(|error| self.give_up(error))?;
         let mut plan = self.plan(&request).await.map_err(Outcome::Failed)?;
         let leased = self.runs.lease(&self.run.head, &mut self.room, &mut plan).await;
         let (mut worker, dispatch) = leased.map_err(Outcome::Failed)?;
-        persist(|| self.runs.store.dispatch(self.run.num, dispatch.clone())).await;
+        if let Err(error) = self.persist(|| self.runs.store.dispatch(self.run.num, dispatch.clone())).await {
+            self.runs.executor.release(worker, self.run.head.conversation());
+            return Err(self.give_up(error));
+        }
         self.run.state.send_modify(|state| state.progress.note(&dispatch));
         worker.start(&self.run.head.key, plan.job);
         Ok((worker, request))
@@ -187,6 +197,10 @@ impl Course {
         }
     }
 
+    fn give_up(&mut self, error: store::Error) -> Outcome {
+        Outcome::Failed(self.store_failure.insert(error).clone().into())
+    }
+
     /// Up to the run's end, which is left for the caller to commit. `None` if the reports stop short of it.
     async fn commit_reports(&mut self, source: &mut impl Source) -> Option<Outcome> {
         let run = Arc::clone(&self.run);
@@ -209,108 +223,13 @@ impl Course {
                 return Some(outcome);
             }
             let update = self.take_update();
-            if update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty() {
-                persist(|| self.runs.store.update(run.num, update.clone())).await;
+            if (update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty())
+                && let Err(error) = self.persist(|| self.runs.store.update(run.num, update.clone())).await
+            {
+                source.cancel(&run.head.key);
+                return Some(self.give_up(error));
             }
             self.publish(update);
-        }
-    }
-
-    async fn end(mut self, outcome: Outcome, dispatched: Option<(Worker, &Request)>) {
-        self.inherit_action(&outcome).await;
-        let mut update = Update { spent: self.tally.spent.take(), ..self.take_update() };
-        let exchange = match (&dispatched, self.run.head.conversation()) {
-            (Some((_, request)), Some(conversation)) => {
-                self.settle_session(&conversation, request, &outcome, &mut update).await
-            }
-            _ => Exchange::Nothing,
-        };
-        let head = &self.run.head;
-        update.end = Some((self.ending(outcome.clone()), Arc::new(exchange)));
-        persist(|| self.runs.store.update(self.run.num, update.clone())).await;
-
-        let (status, failure) =
-            (outcome.status().as_str(), outcome.failure_kind().map(tracing::field::debug));
-        tracing::info!(
-            run_id = head.id,
-            harness = head.harness,
-            status,
-            failure,
-            "run ended: {}, {status}",
-            head.id
-        );
-        self.runs.readiness.note(&head.harness, &outcome);
-        // All is given back first, so a client that sends its next turn at once finds its worker free.
-        if let Some((mut worker, _)) = dispatched {
-            worker.left_running = self.tally.left_running.unwrap_or(worker.left_running);
-            worker.awaits_results = outcome.awaits_results();
-            worker.has_named_session = head.session_name.is_some();
-            let can_go_on =
-                head.implicit_session.is_none() || update.reached.as_ref().is_some_and(|it| it.can_go_on);
-            self.runs.executor.release(worker, head.conversation().filter(|_| can_go_on));
-        }
-        (self.room, self.place) = (Room::default(), None);
-        self.publish(update);
-    }
-
-    /// A retry of a run that brings results would rebuild the turn, and so repeat what its earlier runs did.
-    async fn inherit_action(&mut self, outcome: &Outcome) {
-        let is_unfinished = outcome.status() != Status::Done || outcome.awaits_results();
-        if let Some(conversation) =
-            self.run.head.conversation().filter(|_| is_unfinished && !self.tally.used_tools)
-        {
-            self.tally.used_tools =
-                persist(|| self.runs.store.follows_action(self.run.num, conversation.clone())).await;
-        }
-    }
-
-    /// What the run leaves in its session. For an implicit one, it also sets where that now stands.
-    async fn settle_session(
-        &mut self,
-        conversation: &Conversation,
-        request: &Request,
-        outcome: &Outcome,
-        update: &mut Update,
-    ) -> Exchange {
-        let harness = self.runs.catalog.get(&conversation.harness);
-        let forgets = harness.is_some_and(|harness| harness.description.forgets_unfinished_turns);
-        let (is_done, has_output) = (outcome.status() == Status::Done, update.batch.last_seq() > 0);
-        let resumed = update.cli_session.as_ref().map(|(_, resumed)| *resumed);
-        let resumed = resumed.or(self.run.state.borrow().progress.resumed);
-        let (answer, is_whole) = self.tally.take_answer();
-        let reach = |links: &Links| Reached {
-            link: links::next(&links.asked, &answer),
-            can_go_on: is_done,
-            used_tools: self.tally.used_tools,
-            called: !answer.calls.is_empty(),
-            instructions: links.instructions.clone(),
-            keeps_instructions: harness.is_none_or(|harness| {
-                links::keeps_instructions(harness.description, request, self.tally.has_reasoned)
-            }),
-        };
-        update.reached = request.links.as_ref().filter(|_| is_whole).map(reach);
-        if is_done || has_output && !forgets {
-            // A session that stops at a call is of use only to the process that waits there.
-            let is_spoilt = self.tally.was_cut || outcome.awaits_results();
-            return persist(|| self.runs.sessions.exchange(conversation, request, &answer, is_spoilt)).await;
-        }
-        // The session is as it was before the run, so the same history leads to it again.
-        if let Some(link) = request.links.as_ref().and_then(|links| links.resent.clone())
-            && let Some(reached) = update.reached.as_mut().filter(|_| !has_output)
-            && persist(|| self.runs.store.has_reached(conversation.clone(), link.clone())).await
-        {
-            (reached.link, reached.can_go_on) = (link, true);
-        }
-        // A rebuild loses the results of tools, so a named session is spared one after a cancel or a prompt that
-        // the CLI itself refused. An implicit session must never hold more than its client's history.
-        let is_worth_a_rebuild = request.links.is_some()
-            || outcome.failure_kind().is_some_and(|kind| kind != FailureKind::InvalidRequest);
-        match (resumed, self.tally.prompt.take()) {
-            (Some(false), _) => Exchange::FalseStart,
-            (Some(true), prompt) if !forgets && (prompt.is_some() || is_worth_a_rebuild) => {
-                Exchange::Unanswered(prompt)
-            }
-            _ => Exchange::Nothing,
         }
     }
 
@@ -340,21 +259,15 @@ impl Course {
         });
     }
 
-    fn ending(&self, outcome: Outcome) -> Ending {
-        let at = now();
-        let after = |wait: Duration| clock::steady(at).saturating_add(clock::millis(wait));
-        let kept = self.runs.settings.retention(self.run.head.is_stored);
-        Ending {
-            outcome,
-            at,
-            replay_expires_at: after(kept.replay),
-            result_expires_at: after(kept.result),
-            identity_expires_at: after(kept.identity),
-        }
+    async fn load_request(&self) -> store::Result<Arc<Request>> {
+        self.persist(|| self.runs.store.request(self.run.num)).await.map(Arc::new)
     }
 
-    async fn load_request(&self) -> Arc<Request> {
-        Arc::new(persist(|| self.runs.store.request(self.run.num)).await)
+    async fn persist<T, F: Future<Output = store::Result<T>>>(
+        &self,
+        attempt: impl FnMut() -> F,
+    ) -> store::Result<T> {
+        self.runs.store.persist(attempt).await
     }
 
     async fn plan(&self, request: &Request) -> Result<Plan, Failure> {
