@@ -45,7 +45,7 @@ pub use limit::with_reset_time;
 pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 pub use probe::{Findings, Login, Next, Probe};
 pub use prompt::flatten;
-pub use session_log::SessionLog;
+pub use session_log::{SessionLog, has_answer_after};
 pub use toolbox::Toolbox;
 pub use version::Version;
 

@@ -23,6 +23,16 @@ impl SessionLog {
     }
 }
 
+/// Whether the model has answered anything since the prompt of this id, in a log of Claude Code's or Droid's form.
+/// Claude Code records an error as the answer of a model named `<synthetic>`.
+pub fn has_answer_after(lines: &[u8], prompt: &str) -> bool {
+    let lines = String::from_utf8_lossy(lines);
+    let mut later =
+        lines.lines().skip_while(|line| !line.contains(prompt)).flat_map(serde_json::from_str::<Value>);
+    later
+        .any(|record| record["message"]["role"] == "assistant" && record["message"]["model"] != "<synthetic>")
+}
+
 fn time_of(record: &Value) -> Option<Timestamp> {
     record["time"].as_i64().or_else(|| {
         let time = humantime::parse_rfc3339(record["timestamp"].as_str()?).ok()?;

@@ -109,10 +109,10 @@ impl Cli {
     /// Its turn `ended` just now, so a later prompt in its session is another process's.
     pub fn note_idle(&mut self, place: &Rc<dyn Place>, ended: Timestamp) {
         let Some(session) = &self.session else { return };
-        match self.watch.as_mut().filter(|watch| watch.session == *session) {
-            Some(watch) => watch.resume(ended),
-            None => self.watch = SessionWatch::new(&self.launch, session, place, ended),
+        if self.watch.as_ref().is_none_or(|watch| watch.session != *session) {
+            self.watch = SessionWatch::new(&self.launch, session, place);
         }
+        self.watch.iter_mut().for_each(|watch| watch.resume(ended));
     }
 
     pub fn stop(mut self) {

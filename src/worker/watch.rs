@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::place::{Place, TAIL_BYTES, is_plain};
-use crate::harness::{Launch, SessionLog, describe};
+use crate::harness::{Launch, SessionLog, describe, has_answer_after};
 use crate::turn::Timestamp;
 
 /// Read again from before the old end, since a CLI may rewrite the title at the start.
@@ -25,8 +25,8 @@ pub struct SessionWatch {
 }
 
 impl SessionWatch {
-    /// For a CLI whose turn `ended` just now. `None` if there is nothing to watch.
-    pub fn new(launch: &Launch, session: &str, place: &Rc<dyn Place>, ended: Timestamp) -> Option<Self> {
+    /// It starts suspended. `None` if there is nothing to watch.
+    pub fn new(launch: &Launch, session: &str, place: &Rc<dyn Place>) -> Option<Self> {
         let description = describe(launch.kind);
         let mut watch = Self {
             session: session.to_owned(),
@@ -38,7 +38,6 @@ impl SessionWatch {
             idle_since: None,
         };
         watch.search();
-        watch.resume(ended);
         Some(watch)
     }
 
@@ -68,6 +67,12 @@ impl SessionWatch {
             let tail = self.place.read_tail(path, TAIL_BYTES.min(new_bytes + OVERLAP_BYTES));
             new_bytes > TAIL_BYTES || tail.is_ok_and(|tail| self.log.has_prompt_after(&tail, idle_since))
         })
+    }
+
+    /// Whether the session has gone on from a prompt that the bridge got no answer to.
+    pub fn has_gone_past(&self, prompt: &str) -> bool {
+        let mut tails = self.files.iter().flat_map(|(path, _)| self.place.read_tail(path, TAIL_BYTES));
+        tails.any(|tail| has_answer_after(&tail, prompt))
     }
 
     fn search(&mut self) {

@@ -4,9 +4,10 @@ use super::Conversation;
 use crate::harness::{Functions, Launch, Start, describe};
 use crate::turn::{Failure, FailureKind, Turn};
 use crate::worker::cli::Cli;
-use crate::worker::link::Spare;
+use crate::worker::link::{Job, Spare};
 use crate::worker::relay;
 use crate::worker::stamp::Stamp;
+use crate::worker::watch::SessionWatch;
 
 impl Conversation {
     /// If this fails, the first turn starts a CLI of its own, and tells why that fails.
@@ -42,6 +43,13 @@ impl Conversation {
                 let (cli, mut steps) = (self.cli.insert(cli), Vec::new());
                 cli.guess = None;
                 cli.note_busy();
+                // Taking that prompt back would take a turn made by hand with it.
+                let Job { launch, resume, turn: asked, .. } = &mut *turn.job;
+                asked.unanswered_prompt.take_if(|prompt| {
+                    let watch =
+                        resume.as_ref().and_then(|session| SessionWatch::new(launch, session, &self.place));
+                    watch.is_some_and(|watch| watch.has_gone_past(prompt))
+                });
                 cli.driver.begin(&turn.job.turn, &mut steps);
                 self.take_steps(steps);
             }

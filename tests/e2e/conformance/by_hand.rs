@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use super::subject::{Prepared, Subject};
+use crate::support::eventually;
 
 pub fn the_next_turn_sees_a_turn_made_by_hand(prepared: Prepared) {
     let mut it = prepared.start();
@@ -25,6 +26,17 @@ pub fn the_next_turn_sees_a_turn_made_by_hand(prepared: Prepared) {
     assert_eq!((next.answer(), next.resumed()), ("recall: MARK-hand MARK-one", true));
     let idle = clis(&it);
     assert_eq!((it.turn("@@recall").send().answer(), clis(&it)), (next.answer(), idle));
+}
+
+/// The bridge takes a refused prompt out of the session, which must not undo what came after it.
+pub fn a_turn_made_by_hand_after_a_refusal_is_kept(prepared: Prepared) {
+    let it = prepared.start_with("[workers]\nmax_idle = 0");
+    let project = it.dir("project");
+    it.turn("MARK-one").with("cwd", project.to_str()).send().answer();
+    it.turn("@@status 429").send().error(429, "rate_limit_error");
+    eventually("its CLI has left", || it.bridge.setup.worker_dirs().is_empty());
+    continue_by_hand(&it, &project, "MARK-hand @@say ok").unwrap();
+    assert_eq!(it.turn("@@recall").send().answer(), "recall: MARK-hand MARK-one");
 }
 
 /// Adds a turn to the session `s`. The error is what the CLI said.

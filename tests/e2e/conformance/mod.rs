@@ -63,6 +63,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     One: functions::a_turn_that_ends_early_after_a_call_takes_all_that_it_started,
     Main: cutoff::limits_apply_to_each_message_of_the_model,
     Main: by_hand::the_next_turn_sees_a_turn_made_by_hand,
+    One: by_hand::a_turn_made_by_hand_after_a_refusal_is_kept,
     One: spares::nothing_of_a_project_runs_unasked,
     One: history::a_chat_is_resumed_and_an_edit_starts_afresh,
     Oldest: history::matching_text_shows_nothing_of_another_apps_instructions,

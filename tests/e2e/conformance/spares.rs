@@ -90,6 +90,8 @@ pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
     assert!(!ran.exists());
 
     if !it.cli.project.is_empty() {
+        // For a plugin, opencode would wait for npm.
+        fs::remove_dir_all(project.join(".opencode")).unwrap();
         in_project(&it, "hi").send().answer();
         eventually("it runs when it is asked to", || ran.exists());
     }

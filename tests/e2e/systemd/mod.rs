@@ -54,11 +54,11 @@ fn await_status(guest: &Guest, part: &str) -> String {
     status
 }
 
-/// Those of `SERVICES`. Where agents run, debuggers are allowed, and that costs 0.2.
+/// Those of `SERVICES`. Where agents run, debuggers are allowed and `/proc` hides nothing, and each costs 0.2.
 fn assert_hardened(scores: &str) {
     let scores = scores
         .lines()
         .filter_map(|line| line.split_once(".service: ")?.1.split(' ').next()?.parse::<f64>().ok());
     let scores = Vec::from_iter(scores);
-    assert!(matches!(scores[..], [..=3.5, ..=3.7, ..=3.7]), "{scores:?}");
+    assert!(matches!(scores[..], [..=3.5, ..=3.9, ..=3.9]), "{scores:?}");
 }
