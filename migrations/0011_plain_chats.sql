@@ -1,8 +1,10 @@
 -- What a session's requests have said of the CLI's own tools, and whether its last turn was a plain chat.
 ALTER TABLE sessions ADD COLUMN access TEXT NOT NULL DEFAULT '{}';
 ALTER TABLE sessions ADD COLUMN is_plain_chat INTEGER NOT NULL DEFAULT 0;
+-- The access, cwd and profile of its last accepted turn, if that had to wait. They hold even if it never runs.
+ALTER TABLE sessions ADD COLUMN queued_options TEXT;
 
--- The same with the cwd and the profile, for the responses that follow this one. It is a list of one item.
+-- The same three, for the responses that follow this one. It is a list of one item.
 ALTER TABLE responses ADD COLUMN options BLOB REFERENCES response_items (key);
 CREATE INDEX responses_by_options ON responses (options);
 

@@ -76,9 +76,12 @@ impl Worker {
         self.home.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    /// One from an earlier release would fail to start an older CLI. It stays only for what would be lost with it.
+    /// One from an earlier release would fail to start an older CLI, and would start a plain chat as an agent with no
+    /// tools. It stays only for what would be lost with it.
     pub(super) fn should_make_way_for(&self, job: &Job) -> bool {
-        job.launch.version.is_some() && !self.heeds_versions && !self.awaits_results && !self.left_running
+        let goes_on = self.awaits_results && !job.results.is_empty();
+        let is_needed = goes_on || self.left_running && !job.launch.is_plain_chat;
+        job.launch.version.is_some() && !self.heeds_versions && !is_needed
     }
 
     pub fn is_linked(&self) -> bool {

@@ -88,7 +88,7 @@ impl Runs {
         reading: Reading,
     ) -> Result<Reader, Refusal> {
         if let Some(run) = self.repeated_by(&submission).await? {
-            return self.attach(run, reading);
+            return self.attach_client(run, reading);
         }
         let mut claim_turn = None;
         if let Some(id) = &submission.run_id {
@@ -172,8 +172,13 @@ impl Runs {
     ) -> Result<Option<Reader>, Refusal> {
         let Some(run) = self.find(id).await? else { return Ok(None) };
         check_digest(id, &run.head.digest, digest)?;
+        self.attach_client(run, reading).map(Some)
+    }
+
+    /// For the request that started the run, when it comes again.
+    fn attach_client(self: &Arc<Self>, run: Arc<Run>, reading: Reading) -> Result<Reader, Refusal> {
         run.readers().awaits_client = false;
-        self.attach(run, reading).map(Some)
+        self.attach(run, reading)
     }
 
     async fn take_claim_turn(&self, id: &str, submission: &Submission) -> Result<ClaimTurn, Refusal> {
@@ -227,19 +232,22 @@ impl Runs {
         self: &Arc<Self>,
         mut head: RunHead,
         harness: &Arc<Harness>,
-        request: Request,
+        mut request: Request,
         mut response: Option<KeptResponse>,
         entrance: Option<Entrance>,
         mut room: Option<Room>,
     ) -> Result<(Course, Stage), Failure> {
+        self.sessions.inherit_queued(&head, &mut request).await?;
         // Even a run that must wait is planned now, so that a bad `cwd` is refused before anything is bound.
         let mut plan = self.sessions.plan(&head, harness, &request).await?;
+        request.inherit(plan.options.clone());
         head.mode = Some(plan.options.access.mode.unwrap_or_default());
         if let Some(response) = &mut response {
             response.input.options = plan.options.clone();
         }
-        // An agent's work is worth having even if nobody waits for it.
-        if head.on_disconnect == OnDisconnect::CancelUnlessReattached && !plan.job.launch.is_plain_chat {
+        // What acts, by the CLI's tools or an MCP server's, must not be stopped half way and then repeated.
+        let can_act = !plan.job.launch.is_plain_chat || !plan.job.launch.tools.mcp.is_empty();
+        if head.on_disconnect == OnDisconnect::CancelUnlessReattached && can_act {
             head.on_disconnect = OnDisconnect::Continue;
         }
         let (worker, dispatch) = match &mut room {

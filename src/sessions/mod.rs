@@ -65,6 +65,16 @@ impl Sessions {
         }
     }
 
+    /// Gives a request the options of the last turn that its session queued, whether that has run or not.
+    pub async fn inherit_queued(&self, head: &RunHead, request: &mut Request) -> store::Result<()> {
+        if let Some(conversation) = head.conversation().filter(|_| head.session_name.is_some())
+            && let Some(queued) = self.store.queued_options(conversation).await?
+        {
+            request.inherit(queued);
+        }
+        Ok(())
+    }
+
     /// Changes nothing. Call it only when the conversation's earlier turns have ended.
     pub async fn plan(
         &self,
@@ -84,12 +94,8 @@ impl Sessions {
         // Clients that send only the new message do not repeat these either.
         let named = session.filter(|_| !is_implicit);
         let system = request.system.clone().or_else(|| named?.system.clone());
-        let asked = SessionOptions {
-            access: request.access,
-            cwd: request.cwd.clone(),
-            profile: request.profile.clone(),
-        };
-        let options = asked.after(named.map(|session| session.options.clone()).unwrap_or_default());
+        let options =
+            request.options().after(named.map(|session| session.options.clone()).unwrap_or_default());
         let SessionOptions { access, cwd, profile } = &options;
         let whole_system = with_preamble(system.as_deref(), profile.as_ref());
         let has_same_system = |session: &Session| {
@@ -104,7 +110,7 @@ impl Sessions {
         let (resent, new) = history::split(&request.messages, &kept);
 
         let conversation = head.conversation();
-        let launch = executor::launch(
+        let mut launch = executor::launch(
             harness,
             dir,
             cwd.is_some(),
@@ -115,6 +121,12 @@ impl Sessions {
         )
         .await?;
 
+        // An agent that is asked for a summary needs what its tools have told it.
+        if session.is_some_and(|session| !session.is_plain_chat)
+            && access.pauses_tools(harness.settings.builtin_tools)
+        {
+            launch.is_plain_chat = false;
+        }
         let (description, is_plain_chat) = (harness.description, launch.is_plain_chat);
         // A CLI keeps a session's last model, and some its first system prompt.
         let keeps_what_was_not_sent = |session: &Session| {

@@ -71,19 +71,6 @@ pub(super) fn keep(connection: &Connection, run: RunNum, kept: &KeptResponse) ->
         .map(drop)
 }
 
-/// Does nothing for a run that is no stored response.
-pub(super) fn set_options(
-    connection: &Connection,
-    run: RunNum,
-    options: &SessionOptions,
-) -> rusqlite::Result<()> {
-    let sql = "SELECT options FROM responses WHERE run = ?";
-    let Some(old) = connection.query_row(sql, [run], |row| row.get(0)).optional()? else { return Ok(()) };
-    let new = response_items::insert(connection, &[options])?;
-    connection.execute("UPDATE responses SET options = ? WHERE run = ?", params![new, run])?;
-    response_items::delete_unused(connection, old)
-}
-
 /// Its messages stay for as long as a later response has them too.
 pub(super) fn delete(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
     let lists = connection

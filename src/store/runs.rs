@@ -180,6 +180,9 @@ impl Store {
             connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
             head.implicit_session.iter().try_for_each(|name| links::take_tip(connection, name, &head.harness))?;
             response.map_or(Ok(()), |kept| responses::keep(connection, num, &kept))?;
+            if let Some(conversation) = head.conversation().filter(|_| head.session_name.is_some()) {
+                sessions::set_queued_options(connection, &conversation, dispatch.is_none().then(|| request.options()))?;
+            }
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
             Ok(num)
         })
@@ -187,12 +190,7 @@ impl Store {
     }
 
     pub async fn dispatch(&self, run: RunNum, dispatch: Dispatch) -> Result<()> {
-        self.write(Synced, move |connection| {
-            // The turns that it waited behind may have changed them.
-            responses::set_options(connection, run, &dispatch.options)?;
-            record_dispatch(connection, run, &dispatch)
-        })
-        .await
+        self.write(Synced, move |connection| record_dispatch(connection, run, &dispatch)).await
     }
 
     /// `false` if the run has ended or was already being cancelled.

@@ -106,6 +106,22 @@ impl Store {
         .await
     }
 
+    /// Those of a session's last accepted turn, if that had to wait.
+    pub async fn queued_options(
+        &self,
+        Conversation { harness, name }: Conversation,
+    ) -> Result<Option<SessionOptions>> {
+        let sql =
+            "SELECT queued_options FROM sessions WHERE name = ? AND harness = ? AND queued_options NOT NULL";
+        self.read(move |connection| {
+            connection
+                .prepare_cached(sql)?
+                .query_row([name, harness], |row| Ok(row.get::<_, Json<_>>(0)?.0))
+                .optional()
+        })
+        .await
+    }
+
     /// The slot of its harness's pool that a session last ran in.
     pub async fn slot_of(&self, Conversation { harness, name }: Conversation) -> Result<Option<usize>> {
         let sql = "SELECT slot FROM sessions WHERE name = ? AND harness = ?";
@@ -214,6 +230,17 @@ pub(super) fn record_use(
             ],
             |row| row.get(0),
         )
+}
+
+pub(super) fn set_queued_options(
+    connection: &Connection,
+    Conversation { harness, name }: &Conversation,
+    options: Option<SessionOptions>,
+) -> rusqlite::Result<()> {
+    connection
+        .prepare_cached("UPDATE sessions SET queued_options = ?1 WHERE name = ? AND harness = ? AND queued_options IS NOT ?1")?
+        .execute(params![options.map(Json), name, harness])
+        .map(drop)
 }
 
 pub(super) fn set_cli_session(

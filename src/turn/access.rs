@@ -24,6 +24,8 @@ pub struct Access {
     pub implies_agent: bool,
     /// Its client has tools of its own.
     pub implies_model: bool,
+    /// Its `tool_choice` is `none`. Unlike the rest, that is for one turn.
+    pub forbids_calls: bool,
 }
 
 /// What holds for a conversation's later turns, until a request names something else.
@@ -62,12 +64,18 @@ impl Access {
             builtin_tools: self.builtin_tools.or(earlier.builtin_tools),
             implies_agent: self.implies_agent || earlier.implies_agent,
             implies_model: self.implies_model || earlier.implies_model,
+            forbids_calls: self.forbids_calls,
         }
+    }
+
+    /// Whether an agent is only to do without its tools for this turn.
+    pub fn pauses_tools(self, by_default: Option<bool>) -> bool {
+        self.permission_limit(by_default) < Self { forbids_calls: false, ..self }.permission_limit(by_default)
     }
 
     /// `by_default` is the harness's `builtin_tools`. The harness's permissions may lower the result.
     pub fn permission_limit(self, by_default: Option<bool>) -> Permissions {
-        let implied = !self.implies_model && by_default.unwrap_or(self.implies_agent);
+        let implied = !self.implies_model && !self.forbids_calls && by_default.unwrap_or(self.implies_agent);
         match (self.builtin_tools.unwrap_or(implied), self.mode.unwrap_or_default()) {
             (false, _) => Permissions::None,
             (true, Mode::Byob) => Permissions::Full,

@@ -65,6 +65,18 @@ pub struct Request {
     pub links: Option<Links>,
 }
 
+impl Request {
+    pub fn options(&self) -> SessionOptions {
+        SessionOptions { access: self.access, cwd: self.cwd.clone(), profile: self.profile.clone() }
+    }
+
+    /// Fills in what it leaves to its conversation.
+    pub fn inherit(&mut self, earlier: SessionOptions) {
+        SessionOptions { access: self.access, cwd: self.cwd, profile: self.profile } =
+            self.options().after(earlier);
+    }
+}
+
 /// A hash that stands for a conversation up to one of its messages.
 pub type Link = String;
 

@@ -102,6 +102,45 @@ fn a_session_keeps_its_mode_and_whether_it_is_an_agent() {
 }
 
 #[test]
+fn a_turn_that_never_ran_still_names_its_sessions_mode() {
+    let bridge = Bridge::start("");
+    let turn = |id: &str| long_chat(&bridge).session("s").run(id);
+    let mode_of = |call: Call| call.stream().headers["x-bridge-mode"].clone();
+    assert_eq!(mode_of(turn("first")), "byob");
+    assert_eq!(mode_of(turn("lowers").with("mode", "hosted-safe")), "hosted-safe");
+    assert_eq!(mode_of(turn("queued")), "hosted-safe");
+    ["queued", "lowers", "first"].into_iter().for_each(|id| drop(bridge.cancel(id)));
+    for _ in 0..2 {
+        assert_eq!(bridge.chat("echo", "hi").session("s").send().header("x-bridge-mode"), "hosted-safe");
+    }
+}
+
+#[test]
+fn an_agent_that_may_call_nothing_for_a_turn_keeps_its_session_and_its_tools() {
+    let Some((model, bridge)) = start("") else { return };
+    let turn = |text: &str| bridge.chat("claude", text).session("s");
+    turn("@@shell true").send().answer();
+    assert!(turn("sum up").with("tool_choice", "none").send().resumed());
+    assert_eq!(model.last_tools(), [""; 0]);
+    assert_eq!(offered(&model, turn("go on")), "shell");
+    assert!(model.last_request().to_string().contains("tool_result"));
+}
+
+#[test]
+fn a_file_that_cannot_be_hidden_is_a_refusal_that_names_it() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_tuis(Setup::new("[harnesses.codex]")) else { return };
+    setup.write(".codex/AGENTS.md", "MARK-memory");
+    // As where user namespaces are forbidden.
+    setup.write("bin/.keep", "");
+    setup.install("bin/bwrap", "#!/bin/sh\nexit 1");
+    let path = format!("{}:{}", setup.path("bin").display(), setup.variable("PATH"));
+    let refused = setup.env("PATH", path).start().chat("codex", "hi").send();
+    assert!(refused.error(400, "invalid_request_error").contains(".codex/AGENTS.md"));
+    assert!(!model.has_seen("MARK-memory"));
+}
+
+#[test]
 fn a_response_inherits_the_mode_cwd_and_profile_of_the_one_it_follows() {
     let Some((model, bridge)) = start("") else { return };
     let project = bridge.setup.write("project/MARK-file", "").with_file_name("");
@@ -151,9 +190,10 @@ fn leave_and_see_it_cancelled(bridge: &Bridge) {
 
 #[test]
 fn only_a_plain_chat_that_nobody_can_want_is_cancelled_when_its_client_leaves() {
-    let settings = "[harnesses.kept]\nkind = 'echo'\ncancel_on_disconnect = false\n[runs]\nreattach_ms = 50";
+    let settings = "[harnesses.kept]\nkind = 'echo'\ncancel_on_disconnect = false\n[runs]\nreattach_ms = 50\n\
+                    [http]\npad_json_after_ms = 1";
     let mut bridge = Bridge::start(settings);
-    let (_cut_off, restarted) = begin(long_chat(&bridge));
+    let (_cut_off, restarted) = begin(long_chat(&bridge).instructed("restarted"));
     bridge.restart();
     assert_eq!(bridge.get(&format!("/v1/runs/{restarted}/result")).status, 202);
 
@@ -171,7 +211,8 @@ fn only_a_plain_chat_that_nobody_can_want_is_cancelled_when_its_client_leaves() 
     }
 
     // Its client comes back after the restart, and then leaves.
-    drop(bridge.call("GET", &format!("/v1/runs/{restarted}/events")).stream());
+    let retry = long_chat(&bridge).instructed("restarted").header("X-Stainless-Retry-Count", 1);
+    assert_eq!(retry.open().headers()["x-run-id"], restarted);
     eventually("it is cancelled", || state(&bridge, &restarted) == "terminal");
 }
 

@@ -195,26 +195,27 @@ impl Prompt {
             mode: envelope.mode,
             builtin_tools: options.builtin_tools,
             implies_agent: envelope.implies_agent(),
-            implies_model: has_tools || (calls_functions && (forbids_calls || brings_results)),
+            implies_model: has_tools || (calls_functions && brings_results),
+            forbids_calls: calls_functions && forbids_calls,
         };
-        let asked = SessionOptions { access, cwd: envelope.cwd.clone(), profile: envelope.profile()? };
-        let SessionOptions { access, cwd, profile } = asked.after(self.inherited);
-        Ok(Request {
+        let mut request = Request {
             model: model.map(String::from),
             effort: options.effort.or(self.effort),
             system: self.system,
             messages: self.messages,
-            cwd,
+            cwd: envelope.cwd.clone(),
             access,
             timeout: envelope.execution.timeout(),
             mcp: envelope.mcp.mcp_servers.0.clone(),
-            profile,
+            profile: envelope.profile()?,
             cutoff: self.cutoff,
             format: self.format,
             functions,
             calling,
             links: None,
-        })
+        };
+        request.inherit(self.inherited);
+        Ok(request)
     }
 }
 

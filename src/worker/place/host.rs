@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use rustix::process::{Pid, Signal};
 
@@ -37,6 +38,12 @@ impl Place for Host {
             return Vec::new();
         };
         let mut words = Vec::from([&bwrap.to_string_lossy(), "--dev-bind", "/", "/"].map(String::from));
+        // It may be installed where it cannot make a namespace, as in a container.
+        let mut trial = process::command(&words);
+        trial.arg(&bwrap).arg("--version").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+        if !trial.status().is_ok_and(|status| status.success()) {
+            return Vec::new();
+        }
         for file in present {
             let cover: &[&str] = if file.is_dir() { &["--tmpfs"] } else { &["--ro-bind", "/dev/null"] };
             words.extend(cover.iter().map(ToString::to_string).chain([file.display().to_string()]));

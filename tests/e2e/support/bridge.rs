@@ -67,6 +67,10 @@ impl Setup {
         self
     }
 
+    pub fn variable(&self, name: &str) -> &str {
+        self.env[name].to_str().unwrap()
+    }
+
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         self.home.path().join(relative)
     }
