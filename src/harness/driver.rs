@@ -6,7 +6,7 @@ use crate::turn::{Event, Failure, FailureKind, Finish, Format, FunctionCall, Mes
 ///
 /// The caller owns the process and the clock. It calls [`begin`](Self::begin), then feeds every line
 /// of the CLI's output to [`read`](Self::read), and carries out the steps in order. Each turn ends in
-/// one of the last four steps, unless the CLI dies or hangs; only then may the next begin. Lines that
+/// one of the last five steps, unless the CLI dies or hangs; only then may the next begin. Lines that
 /// arrive between turns are still fed in, since they may need an answer.
 pub trait Driver {
     /// Whether this process can take `turn`, or has to be replaced for it.
@@ -32,7 +32,7 @@ pub trait Driver {
     /// Takes the start of each line of its standard error, in no fixed order with its output.
     fn on_log(&mut self, _line: &str, _: &mut Vec<Step>) {}
 
-    /// The end of the file that [`Step::ReadFile`] asked for; empty if it cannot be read.
+    /// The end of the file that [`Step::ReadFile`] or [`Step::ReadLog`] asked for; empty if it cannot be read.
     fn on_file(&mut self, _tail: &[u8], _: &mut Vec<Step>) {}
 
     /// With no step, the turn fails as a crash.
@@ -65,6 +65,8 @@ pub enum Step {
     /// A moment's wait, before asking again for something that was not ready.
     Pause,
     ReadFile(SessionFile),
+    /// The same for the log of the session that the turn continues.
+    ReadLog,
     /// If there is no such session, it is lost.
     WriteFile(SessionFile, String),
     /// These process groups are part of the CLI too.
@@ -105,6 +107,8 @@ pub enum Step {
     Interrupted,
     /// The CLI cannot resume the session. The model has not been asked, and the process is spent.
     SessionLost,
+    /// The model has not been asked. The turn needs a new process, which resumes the session at this message.
+    ResumeAt(String),
 }
 
 impl Step {

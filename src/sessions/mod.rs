@@ -170,6 +170,7 @@ impl Sessions {
                 system: whole_system,
                 system_is_new: !system_seen,
                 format: own_format,
+                resume_at: None,
                 unanswered_prompt: session.and_then(|session| session.unanswered_prompt.clone()),
                 messages,
             },

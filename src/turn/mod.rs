@@ -115,6 +115,9 @@ pub struct Turn {
     /// The CLI's id for the session's last prompt, if the model never answered that. The driver takes it out first.
     #[serde(default)]
     pub unanswered_prompt: Option<String>,
+    /// The worker sets this when a driver asks: the CLI's id for the last message that the session is to keep.
+    #[serde(skip)]
+    pub resume_at: Option<String>,
     /// Only what the conversation has not seen.
     pub messages: Vec<Message>,
 }

@@ -80,3 +80,11 @@ impl SessionWatch {
         self.files = found.into_iter().map(|path| (path, 0)).collect();
     }
 }
+
+/// The end of a session's log.
+pub fn read_log(launch: &Launch, session: &str, place: &dyn Place) -> Option<Vec<u8>> {
+    let description = describe(launch.kind);
+    let log = description.session_log.as_ref().filter(|_| is_plain(session))?;
+    let root = description.state_dirs_in(&launch.env).into_iter().next()?;
+    place.read_tail(place.find(&root, &(log.pattern)(session)).first()?, TAIL_BYTES).ok()
+}

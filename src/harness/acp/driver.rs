@@ -297,6 +297,7 @@ impl Acp {
         }
         steps.extend((!std::mem::replace(&mut self.has_prompted, true)).then_some(Step::Started));
         steps.push(Step::Session(session.id.clone()));
+        steps.extend(self.quirks.forgets_unanswered_prompts().then(|| Step::Prompted(String::new())));
         let prompt: Vec<Value> = turn.unsent.drain(..).map(content_block).collect();
         Ok(Some((Call::Prompt, "session/prompt", json!({ "sessionId": session.id, "prompt": prompt }))))
     }

@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::driver::Acp;
-use super::{Quirks, SUPPORTS, a_plain_chats_system_prompt, plain_chat_dir, probe_input, read_probe};
+use super::{Quirks, SUPPORTS, a_plain_chats_system_prompt, output, plain_chat_dir, probe_input, read_probe};
 use crate::harness::driver::{kind_of_status, leading_status};
 use crate::harness::probe::Next;
+use crate::harness::rpc::RpcError;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
     Description, Findings, Install, Launch, Login, Obstacle, Probe, Program, ProjectCode, SessionLog, Start,
@@ -47,6 +48,9 @@ pub const DESCRIPTION: Description = Description {
 /// The first version that is known to tell of a retry as a thought.
 const RETRY_NOTICES: Version = Version(0, 72, 0);
 
+/// The first that is known to drop a prompt that the provider refused.
+const FORGOTTEN_PROMPTS: Version = Version(0, 72, 0);
+
 /// While it holds a policy, `--admin-policy` is ignored.
 const SYSTEM_POLICIES: &str = "/etc/gemini-cli/policies";
 
@@ -75,8 +79,12 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let launch @ Launch { tools, is_plain_chat, .. } = start.launch;
     let (logs_retries, chat_dir) =
         (launch.is_before(RETRY_NOTICES), is_plain_chat.then(|| plain_chat_dir(launch)));
-    let driver =
-        Acp::new(start, Gemini { logs_retries, is_plain_chat: *is_plain_chat }).in_dir(chat_dir.clone());
+    let gemini = Gemini {
+        logs_retries,
+        is_plain_chat: *is_plain_chat,
+        keeps_prompts: launch.is_before(FORGOTTEN_PROMPTS),
+    };
+    let driver = Acp::new(start, gemini).in_dir(chat_dir.clone());
     let mut startup = Startup::new(&["--acp"], driver);
     startup.set("GEMINI_CLI_TRUST_WORKSPACE", is_trusted(launch));
     if tools.has_servers() || logs_retries {
@@ -163,11 +171,25 @@ fn read_login(line: &str, findings: &mut Findings) -> Next {
 struct Gemini {
     logs_retries: bool,
     is_plain_chat: bool,
+    keeps_prompts: bool,
 }
 
 impl Quirks for Gemini {
     fn got_system_prompt_at_start(&self) -> bool {
         self.is_plain_chat
+    }
+
+    fn forgets_unanswered_prompts(&self) -> bool {
+        !self.keeps_prompts
+    }
+
+    /// An older version gives a spent quota the code 500.
+    fn failure(&self, error: RpcError<'_>) -> Failure {
+        let failure = output::failure(error);
+        let is_limit = ["You have exhausted your", "Suggested retry after"]
+            .iter()
+            .any(|sign| failure.message.contains(sign));
+        if is_limit { Failure { kind: FailureKind::RateLimited, ..failure } } else { failure }
     }
 
     fn escape(&self, value: &str, transport: Transport) -> String {

@@ -91,6 +91,11 @@ trait Quirks {
         None
     }
 
+    /// Whether it drops a prompt that got no answer by itself, so that there is nothing to take back.
+    fn forgets_unanswered_prompts(&self) -> bool {
+        false
+    }
+
     fn required_mode(&self) -> Option<&'static str> {
         None
     }

@@ -3,17 +3,14 @@ use std::collections::VecDeque;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::functions::{self, Calls};
-use super::output::{
-    AbandonedBlocks, ControlRequest, ControlResponse, Line, Message, RateLimit, StreamEvent, TurnResult,
-};
+use super::functions;
+use super::output::{ControlRequest, ControlResponse, Line, RateLimit, TurnResult};
+use super::rewind::{Found, Search};
+use super::turn::ActiveTurn;
 use crate::harness::driver::schema_slot;
-use crate::harness::json::{Text, part};
-use crate::harness::second_try::SecondTry;
+use crate::harness::json::part;
 use crate::harness::{Driver, FUNCTION_SERVER, Start, Step, Toolbox, prompt};
-use crate::turn::{
-    self, Effort, Event, FailureKind, Format, Function, Image, Part, Permissions, Timestamp, Turn,
-};
+use crate::turn::{self, Effort, FailureKind, Format, Image, Part, Permissions, Timestamp, Turn};
 
 /// A provider refuses a blank block.
 const END_OF_PROMPT: &str = "[end of message]";
@@ -35,6 +32,8 @@ pub struct Claude {
     /// Requests that were sent and not yet answered, with their ids. A prompt waits for them all.
     unanswered: VecDeque<(String, Control)>,
     requests_sent: u64,
+    /// A prompt waits for this too.
+    search: Option<Search>,
     /// Of the session so far. A resumed one may have brought a cost along.
     total_cost: Option<f64>,
     /// The CLI tells of a limit only when that changes, so a later turn may hear nothing of it.
@@ -49,23 +48,6 @@ enum Control {
     SetServers,
     SetModel(String),
     SetEffort(Option<Effort>),
-}
-
-#[derive(Default)]
-struct ActiveTurn {
-    /// The prompt, until it is sent.
-    unsent: Option<Value>,
-    prompt_id: String,
-    /// While the prompt waits in the CLI's queue, whatever it prints belongs to a turn of its own.
-    queued: bool,
-    interrupted: bool,
-    /// Whether the block that the next `assistant` line repeats has already come as deltas.
-    streamed: bool,
-    /// The id of the message whose stream has begun and not ended.
-    streaming: Option<String>,
-    second_try: SecondTry,
-    calls: Calls,
-    complaint: Option<String>,
 }
 
 impl Driver for Claude {
@@ -106,7 +88,7 @@ impl Driver for Claude {
             "client_composed": true,
             "uuid": prompt_id,
         });
-        self.turn = Some(ActiveTurn { unsent: Some(unsent), prompt_id, ..ActiveTurn::default() });
+        self.turn = Some(ActiveTurn::new(unsent, prompt_id));
         self.send_prompt_when_ready(steps);
     }
 
@@ -144,6 +126,18 @@ impl Driver for Claude {
         }
     }
 
+    fn on_file(&mut self, log: &[u8], steps: &mut Vec<Step>) {
+        let Some(mut search) = self.search.take() else { return };
+        match search.read(log) {
+            Found::NothingYet => {
+                self.search = Some(search);
+                steps.extend([Step::Pause, Step::ReadLog]);
+            }
+            Found::LaterAnswer => self.send_prompt_when_ready(steps),
+            Found::End(last) => self.end(last, steps),
+        }
+    }
+
     fn reply(&mut self, result: turn::Message, steps: &mut Vec<Step>) {
         if let Some(turn) = &mut self.turn {
             turn.calls.reply(result, steps);
@@ -169,6 +163,7 @@ impl Claude {
             effort: None,
             unanswered: VecDeque::new(),
             requests_sent: 0,
+            search: None,
             total_cost: resume.is_none().then_some(0.0),
             limit_lifts_at: None,
             turn: None,
@@ -227,7 +222,10 @@ impl Claude {
             (Control::SetModel(_), Some(error)) => {
                 self.end(Step::failed(FailureKind::UnknownModel, error.0), steps)
             }
-            (Control::Rewind(_), Some(_)) => self.end(Step::SessionLost, steps),
+            (Control::Rewind(prompt), Some(_)) => {
+                self.search = Some(Search::new(prompt));
+                steps.push(Step::ReadLog);
+            }
             (Control::Rewind(_), None) => {
                 match response.response.reason.as_ref().map(|reason| reason.0.as_str()) {
                     // It never recorded the prompt, or a person has gone on from there.
@@ -249,7 +247,7 @@ impl Claude {
     }
 
     fn send_prompt_when_ready(&mut self, steps: &mut Vec<Step>) {
-        if self.unanswered.is_empty() {
+        if self.unanswered.is_empty() && self.search.is_none() {
             steps.extend(
                 self.turn.as_mut().and_then(|turn| turn.unsent.take()).map(|prompt| Step::write(&prompt)),
             );
@@ -325,107 +323,11 @@ impl Claude {
     }
 }
 
-impl ActiveTurn {
-    fn read(&mut self, line: Line<'_>, functions: &[Function], steps: &mut Vec<Step>) {
-        if line.kind == "command_lifecycle" && line.command_uuid.as_ref() == Some(&self.prompt_id) {
-            self.queued = part(line.state) == Some("queued");
-        }
-        if self.queued || line.parent_tool_use_id.is_some() {
-            return;
-        }
-        match (line.kind, line.subtype) {
-            ("system", Some("init")) => {
-                steps.extend(line.session_id.map(Step::Session));
-                steps.push(Step::Prompted(self.prompt_id.clone()));
-                // The CLI ignores an interrupt that comes before the turn has started.
-                steps.extend(self.interrupted.then(interrupt_request));
-            }
-            ("stream_event", _) => {
-                if let Some(AbandonedBlocks { from_block_index }) = part(line.abandoned_blocks) {
-                    self.abandon(from_block_index, steps);
-                }
-                if let Some(event) = part::<StreamEvent<'_>>(line.event) {
-                    match event.kind {
-                        "message_start" => {
-                            let id = part::<Message<'_>>(event.message).and_then(|message| message.id);
-                            self.abandon_unless_streaming(id.as_ref(), steps);
-                            self.streaming = id;
-                        }
-                        "message_stop" => self.streaming = None,
-                        _ => {}
-                    }
-                    self.calls.on_stream_event(&event, steps);
-                    self.on_stream_event(event, steps);
-                }
-            }
-            ("assistant", _) if line.error.is_some() => self.complaint = part(line.error),
-            ("assistant" | "user", _) => {
-                if let Some(message) = part(line.message) {
-                    self.on_message(message, line.kind == "assistant", functions, steps);
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn abandon(&mut self, first_block: u64, steps: &mut Vec<Step>) {
-        self.second_try.drop_blocks_from(first_block);
-        (self.streamed, self.streaming) = (false, None);
-        self.calls.end_message(steps);
-    }
-
-    /// An older CLI says nothing of a broken stream, and just goes on to the message of this id.
-    fn abandon_unless_streaming(&mut self, id: Option<&String>, steps: &mut Vec<Step>) {
-        if self.streaming.as_ref().zip(id).is_some_and(|(streaming, id)| streaming != id) {
-            self.abandon(0, steps);
-        }
-    }
-
-    fn on_stream_event(&mut self, event: StreamEvent<'_>, steps: &mut Vec<Step>) {
-        if event.kind == "message_start" {
-            self.streamed = false;
-            steps.extend((!self.second_try.is_due()).then_some(Step::MessageEnded));
-            self.second_try.begin_message();
-            steps.push(Step::Accepted);
-        } else if let Some(words) = event.delta.and_then(|delta| words(delta.text, delta.thinking)) {
-            self.streamed = true;
-            self.second_try.tell(event.index, words, steps);
-        }
-    }
-
-    fn on_message(
-        &mut self,
-        message: Message<'_>,
-        from_model: bool,
-        functions: &[Function],
-        steps: &mut Vec<Step>,
-    ) {
-        self.abandon_unless_streaming(message.id.as_ref().filter(|_| from_model), steps);
-        // After a broken stream the CLI asks again without streaming, and the text comes only here.
-        let is_news = from_model && !std::mem::take(&mut self.streamed);
-        let is_news = is_news && message.model.as_deref() != Some("<synthetic>");
-        for block in message.content {
-            if self.calls.takes(&block, functions) {
-                steps.extend(self.second_try.settle().map(Step::Event));
-            } else if let Some(event) =
-                block.tool_event().or_else(|| words(block.text, block.thinking).filter(|_| is_news))
-            {
-                self.second_try.tell(0, event, steps);
-            }
-        }
-    }
-}
-
-pub fn words(text: Option<Text>, thinking: Option<Text>) -> Option<Event> {
-    let present = |text: Option<Text>| text.map(|text| text.0).filter(|text| !text.is_empty());
-    present(text).map(Event::Text).or_else(|| present(thinking).map(Event::Reasoning))
-}
-
 fn control_request(id: &str, request: &Value) -> Step {
     Step::write(&json!({ "type": "control_request", "request_id": id, "request": request }))
 }
 
-fn interrupt_request() -> Step {
+pub fn interrupt_request() -> Step {
     control_request("interrupt", &json!({ "subtype": "interrupt" }))
 }
 

@@ -5,13 +5,15 @@ mod driver;
 mod functions;
 pub(super) mod output;
 pub(super) mod plain_chat;
+mod rewind;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-pub(super) use driver::words;
+pub(super) use turn::words;
 
 use super::json::part;
 use super::shield::Shield;
@@ -128,6 +130,7 @@ fn startup_with(start: &Start<'_>, mut fixed: Env) -> Startup {
     // Otherwise each such turn leaves a directory in the user's ~/.claude/projects.
     startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));
     startup.args.extend(resume.map(|id| format!("--resume={id}")));
+    startup.args.extend(resume.and(turn.resume_at.as_ref()).map(|id| format!("--resume-session-at={id}")));
 
     let mut settings = Map::new();
     if launch.is_plain_chat {

@@ -205,8 +205,10 @@ pub fn failure_kind(complaint: Option<&str>, status: Option<u16>) -> FailureKind
 
 impl TurnResult {
     pub fn is_lost_session(&self) -> bool {
+        const SIGNS: [&str; 2] =
+            ["No conversation found with session ID", "No message found with message.uuid"];
         self.startup_failure_reason.as_ref().is_some_and(|reason| reason.starts_with("resume_"))
-            || self.errors.iter().any(|error| error.0.starts_with("No conversation found with session ID"))
+            || self.errors.iter().any(|error| SIGNS.iter().any(|sign| error.0.starts_with(sign)))
     }
 
     pub fn finish(&self) -> Finish {

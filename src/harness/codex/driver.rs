@@ -4,17 +4,15 @@ use std::path::PathBuf;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::output::{
-    Account, Item, Notice, Opened, RateLimits, Settings, Tokens, TurnError, TurnState, Turns,
-};
+use super::output::{Account, Notice, Opened, RateLimits, Settings, Tokens, TurnError, TurnState, Turns};
 use super::rules::{Layer, Listing, is_unlistable};
+use super::turn::ActiveTurn;
 use super::{ARGS, functions, initialize_params, plain_chat, since, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::rpc::{self, Calls, Envelope, Response};
-use crate::harness::second_try::SecondTry;
 use crate::harness::{Driver, Exit, Launch, Login, Start, Step, prompt};
-use crate::turn::{Event, FailureKind, Finish, Image, Message, Part, Permissions, Timestamp, Turn, Usage};
+use crate::turn::{Event, FailureKind, Image, Message, Part, Permissions, Turn};
 
 /// What every model of its catalogue takes. It passes on any other word unchecked.
 const EFFORTS: [&str; 4] = ["low", "medium", "high", "xhigh"];
@@ -52,26 +50,13 @@ enum Call {
     StartTurn,
 }
 
-#[derive(Default)]
-struct ActiveTurn {
-    asked: Turn,
-    is_sent: bool,
-    id: Option<String>,
-    interrupted: bool,
-    second_try: SecondTry,
-    /// Whether the message under way has come as deltas.
-    streamed: bool,
-    functions: functions::Calls,
-    usage: Option<Usage>,
-}
-
 impl Driver for Codex {
     fn can_take(&self, _: &Turn) -> bool {
         self.calls.awaited.is_none() && self.thread.is_some()
     }
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
-        self.turn = Some(ActiveTurn { asked: turn.clone(), ..ActiveTurn::default() });
+        self.turn = Some(ActiveTurn::new(turn.clone()));
         match self.thread {
             // Only a new thread takes tools.
             None if self.resume.is_some() && self.launch.tools.has_functions() => {
@@ -398,50 +383,6 @@ impl Codex {
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
         steps.extend(self.turn.take().map(|_| last));
-    }
-}
-
-impl ActiveTurn {
-    fn say(&mut self, text: String, steps: &mut Vec<Step>) {
-        self.streamed = true;
-        self.second_try.tell(0, Event::Text(text), steps);
-    }
-
-    fn tell(&mut self, tool_event: Option<Event>, steps: &mut Vec<Step>) {
-        if let Some(event) = tool_event {
-            self.second_try.tell(0, event, steps);
-        }
-    }
-
-    fn on_item_completed(&mut self, item: Item<'_>, steps: &mut Vec<Step>) {
-        if item.kind != "agentMessage" {
-            return self.tell(item.tool_result(), steps);
-        }
-        if let Some(text) = item.text.filter(|text| !self.streamed && !text.0.is_empty()) {
-            self.say(text.0, steps);
-        }
-        steps.extend(self.second_try.end_message().map(Step::Event));
-        steps.extend(std::mem::take(&mut self.streamed).then_some(Step::MessageEnded));
-    }
-
-    fn last_step(
-        &mut self,
-        ended: TurnState,
-        limit_lifts_at: Option<Timestamp>,
-        steps: &mut Vec<Step>,
-    ) -> Step {
-        match (ended.status.as_str(), ended.error.map(TurnError::failure)) {
-            _ if self.interrupted => Step::Interrupted,
-            ("completed", _) => {
-                steps.extend(self.second_try.settle().map(Step::Event));
-                Step::Done { finish: Finish::Stop, usage: self.usage.take() }
-            }
-            (_, Some(mut failure)) => {
-                failure.retry_at = limit_lifts_at.filter(|_| failure.kind == FailureKind::RateLimited);
-                Step::Failed(failure)
-            }
-            (status, None) => Step::failed(FailureKind::Provider, format!("the turn ended as {status}")),
-        }
     }
 }
 

@@ -8,6 +8,7 @@ mod rules;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod turn;
 
 use serde::Deserialize;
 use serde_json::{Value, json};

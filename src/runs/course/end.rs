@@ -142,7 +142,7 @@ impl Course {
             || outcome.failure_kind().is_some_and(|kind| kind != FailureKind::InvalidRequest);
         Ok(match (resumed, self.tally.prompt.take()) {
             (Some(false), _) => Exchange::FalseStart,
-            (Some(true), prompt) if !forgets && (prompt.is_some() || is_worth_a_rebuild) => {
+            (Some(true), prompt) if !has_output && (prompt.is_some() || is_worth_a_rebuild) => {
                 Exchange::Unanswered(prompt)
             }
             _ => Exchange::Nothing,

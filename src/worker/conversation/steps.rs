@@ -8,6 +8,7 @@ use crate::harness::Step;
 use crate::turn::{self, Failure, FailureKind, Outcome};
 use crate::worker::link::Report;
 use crate::worker::place::TAIL_BYTES;
+use crate::worker::watch;
 
 const PAUSE_TIME: Duration = Duration::from_millis(20);
 
@@ -48,6 +49,13 @@ impl Conversation {
                 let mut steps = Vec::new();
                 let tail = self.place.locate(&file).and_then(|path| self.place.read_tail(&path, TAIL_BYTES));
                 cli.driver.on_file(&tail.unwrap_or_default(), &mut steps);
+                self.take_steps(steps);
+            }
+            Step::ReadLog => {
+                let (job, mut steps) = (self.turn.as_ref().map(|turn| &turn.job), Vec::new());
+                let log =
+                    job.and_then(|job| watch::read_log(&job.launch, job.resume.as_ref()?, &*self.place));
+                cli.driver.on_file(&log.unwrap_or_default(), &mut steps);
                 self.take_steps(steps);
             }
             Step::WriteFile(file, text) => {
@@ -156,7 +164,14 @@ impl Conversation {
                 self.stop_cli();
                 self.begin();
             }
-            Step::SessionLost => self.abort(FailureKind::Crashed, "it could not open a session"),
+            Step::ResumeAt(message) if turn.stopping.is_none() => {
+                (turn.job.turn.unanswered_prompt, turn.job.turn.resume_at) = (None, Some(message));
+                self.stop_cli();
+                self.begin();
+            }
+            Step::SessionLost | Step::ResumeAt(_) => {
+                self.abort(FailureKind::Crashed, "it could not open a session")
+            }
             _ => {}
         }
     }

@@ -213,6 +213,7 @@ pub fn gemini(model: &Model, release: Release) -> Cli {
             "[[rule]]\ntoolName = 'run_shell_command'\ndecision = 'deny'\npriority = 999".into(),
         )),
         sessions: &[".gemini/tmp"],
+        cannot_rewind: release == Release::Oldest,
         subscription: Some(""),
         hides_shell_output: release == Release::Oldest,
         ..Cli::default()

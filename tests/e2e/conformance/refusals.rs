@@ -7,6 +7,7 @@ use serde_json::json;
 use super::subject::{Prepared, Subject};
 use crate::support::{Call, Dialogue};
 
+/// Each later prompt has a directive of its own, or a rebuilt session would run this command again.
 const WITH_A_TOOL: &str = "MARK-one @@shell printf %d 0x2a";
 
 fn times_seen(it: &Subject, text: &str) -> usize {
@@ -30,16 +31,16 @@ fn check_tool_is_kept(it: &Subject) {
 pub fn a_refused_prompt_is_seen_once(prepared: Prepared) {
     let mut it = prepared.start();
     it.turn(WITH_A_TOOL).send().answer();
-    refuse(&it, it.turn("MARK-two"), 429, 429);
-    refuse(&it, it.turn("MARK-two"), 400, 502);
-    it.turn("MARK-two").send().answer();
+    refuse(&it, it.turn("MARK-two @@say ok"), 429, 429);
+    refuse(&it, it.turn("MARK-two @@say ok"), 400, 502);
+    it.turn("MARK-two @@say ok").send().answer();
     assert_eq!([times_seen(&it, "MARK-one"), times_seen(&it, "MARK-two")], [1, 1]);
     check_tool_is_kept(&it);
 
     // A 401 ends the CLI's process, so another has to take the prompt back.
-    refuse(&it, it.turn("MARK-three"), 401, 502);
+    refuse(&it, it.turn("MARK-three @@say ok"), 401, 502);
     it.bridge.restart();
-    it.turn("MARK-three").send().answer();
+    it.turn("MARK-three @@say ok").send().answer();
     assert_eq!([times_seen(&it, "MARK-two"), times_seen(&it, "MARK-three")], [1, 1]);
     check_tool_is_kept(&it);
 }
@@ -48,7 +49,7 @@ pub fn a_refused_prompt_leaves_a_chat_to_its_retry(prepared: Prepared) {
     let it = prepared.start();
     let mut chat = Dialogue::default();
     chat.say("MARK-one").send(it.chat("")).answer();
-    refuse(&it, it.chat("").with("messages", chat.say("MARK-two").0.clone()), 429, 429);
+    refuse(&it, it.chat("").with("messages", chat.say("MARK-two @@say ok").0.clone()), 429, 429);
     let retry = chat.send(it.chat(""));
     assert_eq!((retry.answer(), retry.resumed()), ("ok", !it.cli.cannot_rewind));
     assert_eq!([times_seen(&it, "MARK-one"), times_seen(&it, "MARK-two")], [1, 1]);
@@ -56,7 +57,7 @@ pub fn a_refused_prompt_leaves_a_chat_to_its_retry(prepared: Prepared) {
     let model = format!("{}/{}", it.cli.harness, it.cli.model);
     let create = it.bridge.call("POST", "/v1/responses").with("model", model).with("builtin_tools", true);
     let first = create.clone().with("input", WITH_A_TOOL).send().body["id"].take();
-    let second = create.with("input", "MARK-next").with("previous_response_id", first);
+    let second = create.with("input", "MARK-next @@say ok").with("previous_response_id", first);
     refuse(&it, second.clone(), 429, 429);
     assert_eq!(second.send().body["status"], "completed");
     assert_eq!(times_seen(&it, "MARK-next"), 1);

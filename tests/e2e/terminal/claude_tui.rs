@@ -27,6 +27,7 @@ cases! {
     a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process: #[test(long)];
     a_plain_chat_gets_only_what_its_client_sent: #[test(long)];
     the_limits_set_on_claude_hold_for_its_terminal_too: #[test];
+    a_refused_prompt_is_seen_once: #[test(long)];
 }
 
 fn start(release: Release, settings: &str) -> Option<(Bridge, Model)> {
@@ -162,4 +163,27 @@ fn a_plain_chat_gets_only_what_its_client_sent(release: Release) {
     turn(&bridge, "hi").with("builtin_tools", true).send().answer();
     eventually("an agent has loaded each file", || own.loaded(&bridge.setup, has_seen) == own.names());
     assert!(has_seen(own.coding_prompt));
+}
+
+fn a_refused_prompt_is_seen_once(release: Release) {
+    let Some((bridge, model)) = start(release, "") else { return };
+    turn(&bridge, "MARK-one").send().answer();
+    model.refuse(429);
+    turn(&bridge, "MARK-two").send().error(429, "rate_limit_error");
+    model.refuse(200);
+    turn(&bridge, "MARK-two").send().answer();
+    let request = model.last_request().to_string();
+    assert_eq!(["MARK-one", "MARK-two"].map(|mark| request.matches(mark).count()), [1, 1]);
+}
+
+#[test(long)]
+fn a_subscriptions_limit_has_its_time() {
+    let subscription =
+        "[harnesses.claude-tui]\nenv = { ANTHROPIC_API_KEY = '', CLAUDE_CODE_OAUTH_TOKEN = 'dummy' }";
+    let Some((bridge, _model)) = start(Release::Pinned, subscription) else { return };
+    turn(&bridge, "MARK-one").send().answer();
+    for _ in 0..2 {
+        let reply = turn(&bridge, "@@limit 7200").send();
+        assert!(reply.error(429, "rate_limit_error").contains("the limit lifts at"), "{}", reply.body);
+    }
 }
