@@ -175,7 +175,7 @@ fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for
     let agent = crate::support::test_tool("shell_agent.sh");
     let bridge =
         Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}', {agent:?}]"));
-    let ask = || bridge.chat("opencode", "say hi").send();
+    let ask = || bridge.chat("opencode", "say hi").with("builtin_tools", true).send();
     assert!(ask().error(502, "upstream").contains("Failed query"));
     assert_eq!(bridge.setup.read("starts").len(), 3);
     assert_eq!((ask().answer(), bridge.prompts().len()), ("hi ", 1));
