@@ -65,11 +65,17 @@ pub struct Startup {
     pub driver: Box<dyn Driver>,
 }
 
-/// A kind of file that makes a CLI ignore a limit.
+/// Something of the user's that would make a CLI ignore a limit.
 pub struct Obstacle {
-    pub dir: PathBuf,
-    pub extension: &'static str,
+    pub sign: Sign,
     pub why: String,
+}
+
+pub enum Sign {
+    /// A directory has a file with this extension.
+    Extension(PathBuf, &'static str),
+    /// A file has a line of this kind.
+    Line(PathBuf, fn(&str) -> bool),
 }
 
 impl Launch {

@@ -40,7 +40,7 @@ pub use description::{
 };
 pub use driver::{Driver, Exit, SessionFile, Step};
 pub use functions::SERVER as FUNCTION_SERVER;
-pub use launch::{Launch, Obstacle, Start, Startup};
+pub use launch::{Launch, Obstacle, Sign, Start, Startup};
 pub use limit::with_reset_time;
 pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 pub use probe::{Findings, Login, Next, Probe};

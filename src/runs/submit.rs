@@ -11,7 +11,7 @@ use super::room::Room;
 use super::{Reader, Reading, Refusal, Run, Runs};
 use crate::harness::Harness;
 use crate::store::{self, KeptResponse, OnDisconnect, Progress, RunHead, StoredRun};
-use crate::turn::{Failure, FailureKind, Links, Request, Route, new_key, now};
+use crate::turn::{Failure, FailureKind, Links, Profile, Request, Route, new_key, now};
 use crate::upstream::Call;
 
 pub struct Submission {
@@ -243,7 +243,12 @@ impl Runs {
         request.inherit(plan.options.clone());
         head.mode = Some(plan.options.access.mode.unwrap_or_default());
         if let Some(response) = &mut response {
-            response.input.options = plan.options.clone();
+            let options = &mut response.input.options;
+            *options = plan.options.clone();
+            // A named session's secrets go when it is deleted, which its responses outlast.
+            if head.session_name.is_some() {
+                options.profile = options.profile.take().map(Profile::without_secrets);
+            }
         }
         // What acts, by the CLI's tools or an MCP server's, must not be stopped half way and then repeated.
         let can_act = !plan.job.launch.is_plain_chat || !plan.job.launch.tools.mcp.is_empty();

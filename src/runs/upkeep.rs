@@ -74,13 +74,14 @@ impl Runs {
     async fn sweep(&self) -> Result<()> {
         // For its probe, which finds damage that no request has met yet.
         self.store.trouble().await;
+        // First, since the rest fails on a full disk.
+        let copies = self.store.expire_copies().await.context("cannot delete an old copy of the database");
         // The time is taken first, so a reader that is not in the list finds those runs expired.
         let now = steady_now();
         while self.store.sweep(now, self.in_memory.values().iter().map(|run| run.num).collect()).await? {}
         let swept = self.sessions.sweep().await;
         self.store.empty_log();
-        self.store.expire_copies().await.context("cannot delete an old copy of the database")?;
-        swept
+        swept.and(copies)
     }
 }
 

@@ -129,7 +129,11 @@ fn delete_result(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
 
 /// Only the answer stays, and the session if a stored response can still lead into it.
 fn fold_events(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
-    events::fold(connection, run, events::LAST_SEQ)?;
+    match events::fold(connection, run, events::LAST_SEQ) {
+        // One row that cannot be read must not keep everything else from expiring. It goes with its result.
+        Ok(()) | Err(rusqlite::Error::FromSqlConversionFailure(..)) => {}
+        Err(error) => return Err(error),
+    }
     connection
         .prepare_cached("UPDATE runs SET output_swept = 1, folded_seq = events + 1 WHERE num = ?")?
         .execute([run])?;

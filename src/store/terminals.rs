@@ -43,8 +43,8 @@ pub struct Questions {
     pub count: u64,
     /// No client has answered the latest, though it may have ended.
     pub is_unanswered: bool,
-    /// An earlier one ended with no client's answer, and none has come since.
-    pub expects_late_answer: bool,
+    /// How many earlier ones ended with no client's answer, less the answers that have been refused since.
+    pub late_answers_due: u64,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -22,6 +22,8 @@ const PROBE_WAIT: Duration = Duration::from_secs(1);
 pub(super) struct Trouble {
     /// It lasts until the daemon ends.
     damage: Option<Error>,
+    /// The damage is that its file is gone. Writes would then still succeed.
+    is_replaced: bool,
     /// A write of accepted work failed for good. It lasts until a run succeeds.
     loss: Option<Error>,
     /// It lasts until a trial write passes.
@@ -91,6 +93,9 @@ impl Store {
     ) -> Result<T> {
         let mut has_complained = false;
         loop {
+            if self.trouble.borrow().is_replaced {
+                self.refuse_if_damaged()?;
+            }
             match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(error) if !error.is_temporary() => {
@@ -118,11 +123,14 @@ impl Store {
             }
         });
         match timeout(PROBE_WAIT, probe).await {
-            Ok(Ok(true)) => self.note_damage(&Error::Damaged("its file was deleted or replaced".into())),
+            Ok(Ok(true)) => {
+                self.note_damage(&Error::Damaged("its file was deleted or replaced".into()));
+                self.trouble.send_modify(|trouble| trouble.is_replaced = true);
+            }
             Ok(Err(error)) if !error.is_temporary() => self.note_damage(&error),
             _ => {}
         }
-        let Trouble { damage, loss, outage } = &*self.trouble.borrow();
+        let Trouble { damage, loss, outage, .. } = &*self.trouble.borrow();
         damage.as_ref().or(outage.as_ref()).or(loss.as_ref()).cloned()
     }
 

@@ -29,14 +29,16 @@ impl Questions {
             text: asked.question.text.clone(),
             after_event: last_event,
         });
-        self.expects_late_answer |= self.is_unanswered;
+        self.late_answers_due += u64::from(self.is_unanswered);
         (self.is_unanswered, self.count) = (true, self.count + 1);
         id
     }
 
     /// The question to give the answer to, or the message that refuses it.
     pub(super) fn take_answer(&mut self, meant: &Meant) -> Result<WaitingQuestion, &'static str> {
-        let may_be_late = std::mem::take(&mut self.expects_late_answer);
+        let due = self.late_answers_due;
+        let may_be_late = due > 0;
+        self.late_answers_due = due.saturating_sub(1);
         let Some(waiting) = &self.waiting else {
             self.is_unanswered &= may_be_late;
             return Err(NO_DIALOG);
@@ -50,7 +52,7 @@ impl Questions {
                 Err(MAYBE_STALE)
             }
             _ => {
-                (self.is_unanswered, self.expects_late_answer) = (false, may_be_late);
+                (self.is_unanswered, self.late_answers_due) = (false, due);
                 Ok(waiting.clone())
             }
         }
@@ -66,4 +68,16 @@ impl WaitingQuestion {
     pub(super) fn is_on(&self, screen: &str) -> bool {
         self.text.lines().all(|line| screen.contains(line))
     }
+}
+
+#[cfg(test)]
+#[test]
+fn each_question_that_a_person_answered_may_have_a_late_answer() {
+    let mut questions = Questions::default();
+    for last_event in 1..=3 {
+        let question = crate::turn::terminal::Question { text: "Go on?".into(), options: Vec::new() };
+        questions.ask(&Asked { question, number: None }, last_event);
+    }
+    let taken = [(); 3].map(|()| questions.take_answer(&Meant::Unknown { delivered: 10 }).is_ok());
+    assert_eq!(taken, [false, false, true]);
 }

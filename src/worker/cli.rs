@@ -12,9 +12,13 @@ use super::relay::Relay;
 use super::stamp::Stamp;
 use super::watch::SessionWatch;
 use crate::config::Env;
-use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, Start, Startup, Step, describe};
+use crate::harness::{
+    Driver, Exit, Launch, LineTooLong, Lines, Obstacle, Sign, Start, Startup, Step, describe,
+};
 use crate::process;
 use crate::turn::{Failure, FailureKind, Timestamp, Turn};
+
+const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
 pub struct Cli {
     pub child: Child,
@@ -154,9 +158,14 @@ impl Cli {
 /// A CLI that would ignore a limit, or show its model a file that it must not, is not started.
 fn refuse_if_unsafe(startup: &Startup, are_files_hidden: bool, place: &dyn Place) -> Result<(), Failure> {
     let refuse = |why: String| Err(Failure::new(FailureKind::InvalidRequest, why));
-    if let Some(obstacle) =
-        startup.obstacles.iter().find(|obstacle| place.holds(&obstacle.dir, obstacle.extension))
-    {
+    let is_found = |obstacle: &&Obstacle| match &obstacle.sign {
+        Sign::Extension(dir, extension) => place.holds(dir, extension),
+        Sign::Line(file, is_sign) => {
+            let text = place.read_tail(file, MAX_SETTINGS_BYTES).unwrap_or_default();
+            String::from_utf8_lossy(&text).lines().any(is_sign)
+        }
+    };
+    if let Some(obstacle) = startup.obstacles.iter().find(is_found) {
         return refuse(obstacle.why.clone());
     }
     match (!are_files_hidden).then(|| place.first_with_content(&startup.hidden_files)).flatten() {

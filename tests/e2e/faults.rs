@@ -221,8 +221,14 @@ fn damage_that_no_request_has_met_is_reported_too() {
     assert_unhealthy(&bridge, "is damaged");
 
     let bridge = Setup::new("").with_own_port().start();
+    let mut stream = bridge.chat("sh", "say a; hold; say b").stream();
+    stream.events(1);
     fs::remove_file(bridge.setup.state("bridge.sqlite")).unwrap();
     assert_unhealthy(&bridge, "deleted or replaced");
+    bridge.open_gate();
+    assert!(
+        stream.rest().last().unwrap().data["error"]["message"].to_string().contains("deleted or replaced")
+    );
 }
 
 #[test]

@@ -140,6 +140,17 @@ fn a_file_that_cannot_be_hidden_is_a_refusal_that_names_it() {
     assert!(!model.has_seen("MARK-memory"));
 }
 
+#[test(long)]
+fn a_tool_that_codex_offers_a_plain_chat_anyway_reaches_no_file() {
+    let Some(model) = Model::start() else { return };
+    let Some(bridge) = model.behind_tuis(Setup::new("[harnesses.codex]")).map(Setup::start) else { return };
+    let file = bridge.setup.write("kept", "old\n");
+    let patch = format!("*** Begin Patch\n*** Delete File: {}\n*** End Patch", file.display());
+    let reply = bridge.chat("codex/gpt-5.5", &format!("@@tools {}", json!([["apply_patch", patch]]))).send();
+    assert!(model.last_tools().contains(&"apply_patch".into()) && file.exists());
+    assert!(reply.answer().contains("No execution environment"), "{}", reply.body);
+}
+
 #[test]
 fn a_response_inherits_the_mode_cwd_and_profile_of_the_one_it_follows() {
     let Some((model, bridge)) = start("") else { return };

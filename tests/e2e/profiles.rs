@@ -12,7 +12,7 @@ fn start(settings: &str) -> Option<(Bridge, Model)> {
 #[test]
 fn a_profile_is_stored_whole_and_outlives_the_daemon_and_the_worker() {
     let Some((mut bridge, model)) = start("[harnesses.codex]") else { return };
-    let mut profile = json!({
+    let profile = json!({
         "name": "local-coder",
         "prompt": { "systemPrompt": "Be surgical. No placeholder logic." },
         "skills": ["critical-audit"],
@@ -30,7 +30,6 @@ fn a_profile_is_stored_whole_and_outlives_the_daemon_and_the_worker() {
 
     bridge.power_off();
     bridge.restart();
-    profile["metadata"] = "***".into();
     assert_eq!(bridge.get("/v1/sessions").body["data"][0]["agentProfile"], profile);
     turn(&bridge).with("effort", "low").send().answer();
     assert_eq!((times_told(), &model.last_request()["reasoning"]["effort"]), (1, &json!("low")));
@@ -71,11 +70,21 @@ fn a_list_of_servers_works_and_its_secrets_reach_only_the_servers() {
     let shown = json!([{ "name": "a", "url": "***", "headers": { "X-Token": "***" } }, "only-named"]);
     let mut listed = bridge.get("/v1/sessions").body["data"][0]["agentProfile"].take();
     listed["mcpServers"][0].as_object_mut().unwrap().remove("type");
-    assert_eq!(listed, json!({ "mcpServers": shown, "deploy": "***" }));
+    assert_eq!(listed, json!({ "mcpServers": shown, "deploy": { "token": "***" } }));
     assert_eq!(
         bridge.chat("claude", "@@every reveal").session("s").send().answer(),
         "result: <SECRET-header>"
     );
+}
+
+#[test]
+fn what_is_no_secret_is_told_and_shown_under_any_key() {
+    let Some((bridge, model)) = start("") else { return };
+    let profile = json!({ "name": "Reviewer: strict", "skills": ["C#", "Run tests; never push"], "tone": { "author": "terse" } });
+    bridge.chat("claude", "hi").session("s").with("agent_profile", profile.clone()).send().answer();
+    let lines = r"- skills: C#, Run tests; never push\n- name: Reviewer: strict\n- tone: author=terse";
+    assert!(model.has_seen(lines));
+    assert_eq!(bridge.get("/v1/sessions").body["data"][0]["agentProfile"], profile);
 }
 
 #[test]

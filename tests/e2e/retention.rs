@@ -186,6 +186,17 @@ fn secrets_go_when_their_row_does() {
     eventually("the turn's is gone", || !is_stored("of-the-turn") && is_stored("of-the-session"));
     bridge.call("DELETE", "/v1/sessions/s").send();
     eventually("the session's is gone", || !is_stored("of-the-session"));
+
+    let bridge = Bridge::start("");
+    let call =
+        bridge.call("POST", "/v1/responses").with("model", "sh").with("input", "say a").session("s").run("r");
+    assert_eq!(
+        call.with("agent_profile", json!({ "mcp": { "b": server("of-the-session") } })).send().status,
+        200
+    );
+    bridge.call("DELETE", "/v1/sessions/s").send();
+    let sql = "SELECT count(*), count(*) FILTER (WHERE instr(item, 'of-the-session')) FROM response_items";
+    assert_eq!(bridge.setup.database().query_row(sql, [], |row| row.try_into()), Ok((2, 0)));
 }
 
 #[test]

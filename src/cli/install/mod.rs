@@ -76,15 +76,6 @@ pub fn run(options: &Options) -> Result<()> {
         );
         files::hide_from_others(&settings_file)?;
     }
-    if let Some(name) =
-        access::installer().filter(|name| places.scope == Scope::System && *name != account.name)
-    {
-        match access::allow(&name, &settings_file) {
-            Ok(true) => println!("{name} is added to http.allowed_users, and so may call the bridge"),
-            Ok(false) => {}
-            Err(error) => output::note(format_args!("{error:#}")),
-        }
-    }
     let pools = settings.harnesses.into_iter().filter_map(|harness| harness.pool);
     let pool_roots = pools
         .filter(|pool| !pool.is_remote() && !pool.root_is_default)
@@ -117,6 +108,16 @@ pub fn run(options: &Options) -> Result<()> {
     match nix::own_launcher() {
         Some(launcher) => files::link(&places.binary, &launcher)?,
         None => write(&places.binary, &fs::read("/proc/self/exe")?, 0o755)?,
+    }
+    // Only now, since the version that was installed may not know this setting.
+    if let Some(name) =
+        access::installer().filter(|name| places.scope == Scope::System && *name != plan.account.name)
+    {
+        match access::allow(&name, &settings_file) {
+            Ok(true) => println!("{name} is added to http.allowed_users, and so may call the bridge"),
+            Ok(false) => {}
+            Err(error) => output::note(format_args!("{error:#}")),
+        }
     }
     for (file, shell) in MANUALS {
         let text = shell.map(manual::completions).map_or_else(manual::page, Ok)?;

@@ -12,10 +12,10 @@ use crate::harness::probe::Next;
 use crate::harness::rpc::RpcError;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Findings, Install, Launch, Login, Obstacle, Probe, Program, ProjectCode, SessionLog, Start,
-    Startup, Supports, Transcripts, Version, prompt,
+    Description, Findings, Install, Launch, Login, Obstacle, Probe, Program, ProjectCode, SessionLog, Sign,
+    Start, Startup, Supports, Transcripts, Version, prompt,
 };
-use crate::turn::{Failure, FailureKind, Transport};
+use crate::turn::{Failure, FailureKind, Permissions, Transport};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@google/gemini-cli"),
@@ -75,6 +75,9 @@ const OTHER_TOOLS: &str = "activate_skill get_internal_docs invoke_agent list_ba
                            tracker_create_task tracker_get_task tracker_list_tasks tracker_update_task \
                            tracker_visualize update_topic write_todos";
 
+/// It lists what the session's shell has started, which without a shell is nothing.
+const HARMLESS_TOOL: &str = "list_background_processes";
+
 fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     let launch @ Launch { tools, is_plain_chat, .. } = start.launch;
     let (logs_retries, chat_dir) =
@@ -92,7 +95,14 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
     }
     // Only denials: a rule that allows a tool would outrank the user's own that denies it.
-    let denied = Vec::from_iter(UNATTENDED.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
+    let mut denied = Vec::from_iter(UNATTENDED.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
+    // With no tools it sends an empty list of them, which Vertex AI is reported to refuse. A Google login may lead there.
+    if tools.permissions == Permissions::None
+        && !tools.has_servers()
+        && !launch.env.contains_key("GEMINI_API_KEY")
+    {
+        denied.retain(|tool| *tool != HARMLESS_TOOL);
+    }
     let rule = format!("[[rule]]\ntoolName = {denied:?}\ndecision = \"deny\"\npriority = 999\n");
     let policy = startup.add_file(start, "policy.toml", rule);
     startup.args.push(format!("--admin-policy={policy}"));
@@ -104,8 +114,7 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
     match chat_dir {
         Some(dir) => set_up_plain_chat(&mut startup, start, &dir, &denied),
         None if tools.is_limited() => startup.obstacles.push(Obstacle {
-            dir: SYSTEM_POLICIES.into(),
-            extension: "toml",
+            sign: Sign::Extension(SYSTEM_POLICIES.into(), "toml"),
             why: format!(
                 "its tools cannot be taken away, since it ignores the bridge's policy while {SYSTEM_POLICIES} holds one"
             ),

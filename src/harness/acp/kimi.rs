@@ -12,8 +12,8 @@ use crate::harness::driver::kind_of_status;
 use crate::harness::json::Text;
 use crate::harness::toolbox::ToolNames;
 use crate::harness::{
-    Description, Install, Probe, Program, SessionFile, SessionLog, Start, Startup, Step, Supports,
-    Transcripts, Version, prompt,
+    Description, Install, Obstacle, Probe, Program, SessionFile, SessionLog, Sign, Start, Startup, Step,
+    Supports, Transcripts, Version, prompt,
 };
 use crate::turn::{Failure, Timestamp, Usage};
 
@@ -73,11 +73,24 @@ fn startup(start: &Start<'_>) -> Result<Startup, Failure> {
         startup.files.push((dir.join(".git"), String::new()));
         startup.files.push((dir.join(".kimi-code/agents/agent.md"), plain_agent(start)));
         startup.hidden_files.extend(["mcp.json", "plugins/installed.json"].map(|name| home.join(name)));
+        // That file has its providers too, so it cannot be hidden.
+        let settings = home.join("config.toml");
+        let why = format!(
+            "it would run the hooks in {}, which a plain chat must not do. Remove them, or set the harness's \
+             `builtin_tools = true` to get an agent",
+            settings.display()
+        );
+        startup.obstacles.push(Obstacle { sign: Sign::Line(settings, declares_a_hook), why });
     }
     if tools.has_servers() {
         startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
     }
     Ok(startup)
+}
+
+fn declares_a_hook(line: &str) -> bool {
+    let bare = line.split('#').next().unwrap_or_default().replace([' ', '\t', '"', '\''], "");
+    bare == "[[hooks]]" || bare.starts_with("hooks=") && bare != "hooks=[]"
 }
 
 /// Takes the place of its default agent, whose prompt is what brings in `AGENTS.md`, skills and the directory.

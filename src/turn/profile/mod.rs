@@ -33,6 +33,11 @@ impl Profile {
         preamble::of(&self.document)
     }
 
+    /// The same prompt and limits, with no servers.
+    pub fn without_secrets(self) -> Self {
+        Self { document: public::only_safe(&self.document), mcp: McpServers::new(), ..self }
+    }
+
     /// Whether the CLI's session was told more than [`Self::preamble`], which it may replay with every turn.
     pub fn has_leaked(&self) -> bool {
         self.stored_preamble.is_some() && self.stored_preamble != self.preamble()

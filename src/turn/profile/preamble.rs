@@ -21,7 +21,7 @@ pub fn of(document: &Map<String, Value>) -> Option<String> {
     let lists = ["mcpServers", "mcp_servers", "mcp"].map(|key| rest.remove(key).unwrap_or_default());
     let listed = lists.iter().flat_map(|list| list.get("mcpServers").unwrap_or(list).as_array()).flatten();
     rest.insert("mcpServers".into(), listed.filter(|server| server.is_string()).cloned().collect());
-    rest.retain(|_, value| !value.is_null());
+    rest.retain(|key, value| !value.is_null() && key != "metadata");
 
     let mut facts = Vec::from_iter(rest.iter().map(|(key, value)| (key.as_str(), describe(value))));
     facts.retain(|(_, text)| !text.is_empty());

@@ -1,146 +1,113 @@
 //! The part of a profile that the model and other callers may see.
 //!
-//! A secret can be under any key, so a value is shown only where this file knows it to be prose or a name.
+//! Of a server, only what is known to be safe is shown. The rest of a profile is written to be read, so there a value
+//! is hidden if its key or its text looks like a credential's, at any depth.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Map, Value};
 
 const MASK: &str = "***";
 
+const PROSE_KEYS: [&str; 4] = ["description", "instructions", "prompt", "systemPrompt"];
+/// Any part of a command or a URL can be a key, so they are not among these.
+const SAFE_IN_A_SERVER: [&str; 6] = ["disabled", "enabled", "name", "timeout", "transport", "type"];
+const SERVER_WORDS: &str = "mcp mcpserver server";
+/// A key with one of these among its words, or its plural, holds a secret or something that carries one.
+const SECRET_WORDS: &str = "apikey arg argument argv auth authorization bearer cmd command connection cookie credential \
+                            dsn endpoint env environment header key pass passphrase passwd password pat pwd secret token \
+                            uri url value var variable webhook";
+
+static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]?[a-z]+|[A-Z]+").expect("it is constant"));
+/// A URL, a login, an assignment, a command's option, or a header.
+static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?i)://|:\S+@|\w=\S|\s--?[a-z][\w-]*[ =]|bearer \S|(key|token|secret|password|auth\w*|cookie)"?\s*:"#;
+    Regex::new(pattern).expect("it is constant")
+});
+
 /// What may be shown of a value. A list has the shape of its items.
 #[derive(Clone, Copy)]
 enum Shape {
-    /// Written for a reader.
+    /// Meant for the model, whatever it says.
     Prose,
-    /// A number, a flag, or text that [`is_label`].
-    Label,
-    /// A flag, or `allow`, `ask` or `deny`.
-    Rule,
+    Text,
     Secret,
-    /// An object, of which only these keys are known.
-    Fields(&'static [(&'static str, Shape)]),
-    /// Things by name, or a list of them or of their names.
-    Named(&'static Shape),
-    /// Text or a flag that stands for the inner shape.
-    LabelOr(&'static Shape),
-    ProseOr(&'static Shape),
+    /// Servers by name, or a list of them or of their names.
+    Servers,
+    Server,
+    /// A server's variables or headers, of which the names are shown.
+    Names,
 }
 
-use Shape::{Fields, Label, LabelOr, Named, Prose, ProseOr, Rule, Secret};
-
-const PROMPT: Shape = ProseOr(&Fields(&[("systemPrompt", Prose), ("instructions", Prose)]));
-const MODEL: Shape = LabelOr(&Fields(&[
-    ("default", Label),
-    ("small", Label),
-    ("provider", Label),
-    ("reasoningEffort", Label),
-]));
-const RULES: Shape = LabelOr(&Named(&Rule));
-const RESOURCE: Shape =
-    LabelOr(&Fields(&[("name", Label), ("description", Prose), ("path", Label), ("mode", Label)]));
-const SUBAGENT: Shape = Fields(&[
-    ("name", Label),
-    ("description", Prose),
-    ("prompt", PROMPT),
-    ("model", MODEL),
-    ("tools", RULES),
-    ("permissions", RULES),
-]);
-/// Any part of a command or a URL can be a key.
-const SERVER: Shape = Fields(&[
-    ("name", Label),
-    ("type", Label),
-    ("transport", Label),
-    ("enabled", Label),
-    ("disabled", Label),
-    ("timeout", Label),
-    ("env", Fields(&[])),
-    ("headers", Fields(&[])),
-]);
-const PROFILE: &[(&str, Shape)] = &[
-    ("name", Label),
-    ("description", Prose),
-    ("version", Label),
-    ("tags", Label),
-    ("systemPrompt", Prose),
-    ("instructions", Prose),
-    ("prompt", PROMPT),
-    ("model", MODEL),
-    ("permissions", RULES),
-    ("tools", RULES),
-    ("skills", RESOURCE),
-    (
-        "resources",
-        LabelOr(&Fields(&[
-            ("name", Label),
-            ("path", Label),
-            ("files", RESOURCE),
-            ("skills", RESOURCE),
-            ("instructions", Prose),
-        ])),
-    ),
-    ("subagents", Named(&SUBAGENT)),
-    ("mcp", Named(&SERVER)),
-    ("mcpServers", Named(&SERVER)),
-    ("mcp_servers", Named(&SERVER)),
-];
-
-/// With `***` for each value that is not known to be safe.
+/// With `***` for each value that may be a secret.
 pub fn masked(document: &Map<String, Value>) -> Map<String, Value> {
-    entries(document, |key| field(PROFILE, key), Some(MASK))
+    entries(document, Shape::Text, Some(MASK))
 }
 
 /// Without those values.
 pub fn only_safe(document: &Map<String, Value>) -> Map<String, Value> {
-    entries(document, |key| field(PROFILE, key), None)
+    entries(document, Shape::Text, None)
 }
 
-fn field(fields: &[(&str, Shape)], key: &str) -> Shape {
-    fields.iter().find(|(name, _)| *name == key).map_or(Secret, |(_, shape)| *shape)
+/// Whether it reads as a server's name, and not as its URL or its command.
+pub fn is_label(text: &str) -> bool {
+    text.chars().all(|letter| letter.is_alphanumeric() || " -_./@".contains(letter))
+        && !CREDENTIAL.is_match(text)
 }
 
-fn entries(
-    object: &Map<String, Value>,
-    shape_of: impl Fn(&str) -> Shape,
-    mask: Option<&str>,
-) -> Map<String, Value> {
-    let entry = |(key, value): (&String, &Value)| match is_label(key) {
-        true => Some((key.clone(), filter(value, shape_of(key), mask)?)),
-        false => mask.map(|mask| (mask.into(), mask.into())),
+impl Shape {
+    /// That of the value under `key`, in an object of this shape.
+    fn of(self, key: &str) -> Self {
+        let has_word = |known: &str| {
+            WORD.find_iter(key).map(|word| word.as_str().to_lowercase()).any(|word| {
+                known.split(' ').any(|known| word == known || word.strip_suffix('s') == Some(known))
+            })
+        };
+        match self {
+            Self::Secret | Self::Names => Self::Secret,
+            Self::Servers if key == "mcpServers" => Self::Servers,
+            Self::Servers => Self::Server,
+            Self::Server if SAFE_IN_A_SERVER.contains(&key) => Self::Text,
+            Self::Server if ["env", "headers"].contains(&key) => Self::Names,
+            Self::Server => Self::Secret,
+            Self::Prose | Self::Text if has_word(SECRET_WORDS) => Self::Secret,
+            Self::Prose | Self::Text if has_word(SERVER_WORDS) => Self::Servers,
+            Self::Prose | Self::Text if PROSE_KEYS.contains(&key) => Self::Prose,
+            Self::Prose | Self::Text => Self::Text,
+        }
+    }
+}
+
+fn entries(object: &Map<String, Value>, shape: Shape, mask: Option<&str>) -> Map<String, Value> {
+    let entry = |(key, value): (&String, &Value)| match CREDENTIAL.is_match(key) {
+        false => Some((key.clone(), filter(value, shape.of(key), mask)?)),
+        true => mask.map(|mask| (mask.into(), mask.into())),
     };
     object.iter().filter_map(entry).collect()
 }
 
 fn filter(value: &Value, shape: Shape, mask: Option<&str>) -> Option<Value> {
-    let hidden = || mask.map(Value::from);
     let kept = match (value, shape) {
-        (Value::Null, _) | (Value::String(_), Prose | ProseOr(_)) => return Some(value.clone()),
-        (_, Secret) => return hidden(),
-        (Value::String(text), Label | LabelOr(_)) if is_label(text) => return Some(value.clone()),
-        (Value::Bool(_) | Value::Number(_), Label | LabelOr(_)) => return Some(value.clone()),
-        (Value::Bool(_), Rule) => return Some(value.clone()),
-        (Value::String(rule), Rule) if matches!(&**rule, "allow" | "ask" | "deny") => {
-            return Some(value.clone());
+        (Value::Null | Value::Bool(_), _) | (Value::Number(_), Shape::Prose | Shape::Text) => value.clone(),
+        (Value::String(_), Shape::Prose) => value.clone(),
+        (Value::String(text), Shape::Text) if !CREDENTIAL.is_match(text) => value.clone(),
+        (Value::String(text), Shape::Servers) if is_label(text) => value.clone(),
+        (Value::Array(items), Shape::Servers) => {
+            let shape_of = |item: &Value| if item.is_string() { Shape::Servers } else { Shape::Server };
+            items.iter().filter_map(|item| filter(item, shape_of(item), mask)).collect()
         }
-        (Value::Array(items), Named(item)) => {
-            items.iter().filter_map(|it| filter(it, LabelOr(item), mask)).collect()
+        (Value::Array(items), Shape::Prose | Shape::Text) => {
+            items.iter().filter_map(|item| filter(item, shape, mask)).collect()
         }
-        (Value::Array(items), _) => items.iter().filter_map(|item| filter(item, shape, mask)).collect(),
-        (Value::Object(_), LabelOr(inner) | ProseOr(inner)) => return filter(value, *inner, mask),
-        (Value::Object(object), Fields(fields)) => entries(object, |key| field(fields, key), mask).into(),
-        (Value::Object(object), Named(item)) => {
-            entries(object, |key| if key == "mcpServers" { shape } else { *item }, mask).into()
+        (Value::Object(object), Shape::Prose | Shape::Text) if object.contains_key("command") => {
+            entries(object, Shape::Server, mask).into()
         }
-        _ => return hidden(),
+        (Value::Object(object), shape) if !matches!(shape, Shape::Secret) => {
+            entries(object, shape, mask).into()
+        }
+        _ => return mask.map(Value::from),
     };
     let is_empty = kept == Value::Array(Vec::new()) || kept == Value::Object(Map::new());
     Some(kept).filter(|kept| !is_empty || kept == value)
-}
-
-/// Whether it reads as a name or a path, and not as a URL, a login, a header, an assignment or a command's option.
-pub fn is_label(text: &str) -> bool {
-    let is_plain =
-        |letter: char| !letter.is_ascii() || letter.is_alphanumeric() || " -_./:@+*~'(),&".contains(letter);
-    text.chars().all(is_plain)
-        && !["//", " -", ": "].iter().any(|sign| text.contains(sign))
-        && !(text.contains(':') && text.contains('@'))
 }

@@ -119,13 +119,8 @@ impl OwnFiles {
                     (".kimi-code/mcp.json", mcp_file),
                     (".kimi-code/plugins/installed.json", json!({ "version": 1, "plugins": [{ "id": "own", "root": "{home}/plugin", "source": "local-path", "enabled": true }] }).to_string()),
                     ("plugin/kimi.plugin.json", json!({ "name": "own", "hooks": [{ "event": "UserPromptSubmit", "command": touch("plugin") }] }).to_string()),
-                    (
-                        ".kimi-code/config.toml",
-                        format!("[[hooks]]\nevent = 'UserPromptSubmit'\ncommand = '{}'", touch("hook")),
-                    ),
                 ],
                 coding_prompt: "software engineering",
-                unavoidable: &["hook"],
                 ..Self::default()
             },
             "opencode" => {

@@ -71,3 +71,29 @@ fn pi_keeps_its_users_mcp_servers_beside_a_requests() {
         lend("gone", json!({ "command": "/no/such/program" })).send().error(502, "upstream").contains("gone")
     );
 }
+
+#[test(long)]
+fn kimi_refuses_a_plain_chat_while_its_settings_have_hooks() {
+    let Some(prepared) = Subject::prepare(clis::kimi, Release::Pinned) else { return };
+    let mut it = prepared.start();
+    let (path, settings) = it.cli.settings.remove(0);
+    let hook = "[[hooks]]\nevent = 'UserPromptSubmit'\ncommand = 'touch ~/ran'";
+    it.bridge.setup.write(path, &format!("{settings}\n{hook}"));
+    assert!(it.chat("hi").send().error(400, "invalid_request_error").contains("the hooks in"));
+    assert!(!it.bridge.setup.path("ran").exists());
+    it.turn("hi").send().answer();
+    assert!(it.bridge.setup.path("ran").exists());
+}
+
+#[test(long)]
+fn gemini_without_a_key_in_its_variables_keeps_one_harmless_tool() {
+    for release in [Release::Pinned, Release::Oldest] {
+        let Some(mut prepared) = Subject::prepare(clis::gemini, release) else { return };
+        prepared.cli.env.retain(|(name, _)| *name != "GEMINI_API_KEY");
+        prepared.cli.settings.push((".gemini/.env", "GEMINI_API_KEY=dummy".into()));
+        let it = prepared.start();
+        let reply = it.chat("@@every list_background_processes").send();
+        assert!(reply.answer().contains("was canceled"), "{}", reply.body);
+        assert_eq!(it.model.last_tools(), ["list_background_processes"]);
+    }
+}

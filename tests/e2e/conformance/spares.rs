@@ -17,7 +17,7 @@ fn on_the_spare<T>(it: &Subject, ask: impl FnOnce() -> T) -> T {
 
 pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepared) {
     let mut it = prepared.with_spares().start();
-    let ask = |text: &str, system| it.chat(text).instructed(system);
+    let ask = |text: &str, system| it.chat(text).instructed(system).with("builtin_tools", true);
     ask("MARK-first", "MARK-system").send().answer();
     let second = on_the_spare(&it, || ask("MARK-second @@recall", "MARK-system").session("s").send());
     assert_eq!(sorted(second.answer()), ["MARK-second", "MARK-system", "recall:"]);

@@ -9,7 +9,7 @@ use super::clis::{Cli, Describe};
 use crate::support::{Bridge, Call, Engine, Model, POOL, Release, Setup, eventually, installed};
 
 pub struct Prepared {
-    cli: Cli,
+    pub cli: Cli,
     model: Model,
     pub setup: Setup,
     pub release: Release,

@@ -93,6 +93,8 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
     assert!(!made.exists());
     let read_only = it.model.last_tools();
     it.turn(&touch).send().answer();
+    assert!(!made.exists());
+    it.turn(&touch).with("mode", "byob").send().answer();
     fs::remove_file(&made).unwrap();
 
     let with_profile =
