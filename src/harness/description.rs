@@ -53,6 +53,8 @@ pub struct Description {
     pub replaces_system_prompt: bool,
     /// Otherwise a session may hold reasoning that the bridge never saw.
     pub shows_all_reasoning: bool,
+    /// It sleeps for as long as a provider's `Retry-After` says, and does not say how long that is.
+    pub hides_retry_waits: bool,
     /// Whether it drops a turn that was stopped or failed from its session, prompt and all.
     pub forgets_unfinished_turns: bool,
     /// What it would run even with these limited tools. A directory that has any of it is refused.
@@ -213,6 +215,7 @@ impl Description {
             resumes_elsewhere: false,
             replaces_system_prompt: false,
             shows_all_reasoning: false,
+            hides_retry_waits: false,
             forgets_unfinished_turns: false,
             project_code: |_| &[],
             takes_format: |_| false,

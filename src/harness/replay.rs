@@ -16,6 +16,7 @@ pub struct Replay {
     pub written: Vec<Value>,
     /// Its other steps, in short.
     pub told: Vec<String>,
+    pub is_accepted: bool,
 }
 
 pub fn ask(text: &str) -> Turn {
@@ -58,6 +59,7 @@ impl Replay {
             args: startup.args,
             written: vec![],
             told: vec![],
+            is_accepted: false,
         };
         replay.act(|driver, steps| driver.begin(turn, steps));
         replay
@@ -92,8 +94,11 @@ impl Replay {
                     self.written.push(serde_json::from_str(&line).unwrap_or(Value::String(line)));
                     continue;
                 }
-                Step::Accepted
-                | Step::Prompted(_)
+                Step::Accepted => {
+                    self.is_accepted = true;
+                    continue;
+                }
+                Step::Prompted(_)
                 | Step::Spent(_)
                 | Step::Started
                 | Step::CloseInput

@@ -65,7 +65,10 @@ fn check(release: &Path) {
     let stored: Value = serde_json::from_str(&read("replies.json")).unwrap();
     assert_covers(&replies(&bridge, stored["response"]["id"].as_str().unwrap()), &stored, true, "a reply");
     assert!(bridge.chat("sh", "say more").session("kept").send().resumed());
-    assert!(bridge.chat("sh", "").with("messages", resent_chat()).send().resumed());
+    // Up to schema 9 nothing says what a session holds besides its messages, so its text is not enough to continue it.
+    let is_known = !["schema-7-link-1", "schema-9-link-1"].iter().any(|name| release.ends_with(name));
+    let resent = bridge.chat("sh", "").with("messages", resent_chat()).send();
+    assert_eq!((resent.answer(), resent.resumed()), ("more ", is_known));
 }
 
 /// A later version may add fields.

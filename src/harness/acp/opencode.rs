@@ -27,6 +27,7 @@ pub const DESCRIPTION: Description = Description {
     transcripts: Transcripts { delete_args: &["session", "delete", "--pure"], ..Transcripts::in_dirs(&[]) },
     fixed_at_start: Some(its_system_prompt),
     replaces_system_prompt: true,
+    hides_retry_waits: true,
     project_code: |_| PLUGINS,
     ..Description::of(
         Program::OnPath("opencode"),

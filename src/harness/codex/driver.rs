@@ -351,6 +351,8 @@ impl Codex {
             ("item/reasoning/summaryTextDelta" | "item/reasoning/textDelta", Some(text), ..) => {
                 steps.push(Step::Event(Event::Reasoning(text.0)));
             }
+            // The model may now think for minutes with nothing to show.
+            ("item/started", _, Some(item), _) if item.kind == "reasoning" => steps.push(Step::Accepted),
             ("item/started", _, Some(item), _) => turn.tell(item.tool_use(), steps),
             ("item/completed", _, Some(item), _) => turn.on_item_completed(item, steps),
             ("error", ..) if notice.will_retry => {

@@ -40,6 +40,7 @@ pub const DESCRIPTION: Description = Description {
     }),
     supports_before: &[(since::RESPONSE_ENDS, Supports { functions: Functions::OneByOne, ..SUPPORTS })],
     resumes_elsewhere: true,
+    hides_retry_waits: true,
     // It passes every schema on as a strict one, and its provider refuses those that are not.
     takes_format: |format| format.is_strict,
     ..Description::of(Program::OnPath("codex"), startup, SUPPORTS)

@@ -95,3 +95,12 @@ fn a_subscriptions_limit_says_when_it_lifts() {
     codex.complete("failed", json!({ "message": "limit", "codexErrorInfo": "usageLimitExceeded" }));
     assert_eq!(codex.told, ["session", "RateLimited until 5000"]);
 }
+
+#[test]
+fn reasoning_with_nothing_to_show_still_says_that_the_model_took_the_request() {
+    let mut codex = started();
+    codex.notify("item/started", json!({ "item": { "type": "userMessage", "id": "u" } }));
+    assert!(!codex.is_accepted);
+    codex.notify("item/started", json!({ "item": { "type": "reasoning", "id": "r" } }));
+    assert!(codex.is_accepted);
+}

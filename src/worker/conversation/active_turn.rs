@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::with_reset_time;
+use crate::harness::{describe, with_reset_time};
 use crate::process::Ticks;
 use crate::turn::{Failure, FailureKind, Outcome, Usage};
 use crate::worker::link::Job;
@@ -10,7 +10,7 @@ use crate::worker::transcript::Transcript;
 
 /// For a CLI to open its session. One that waits at a login prompt never does.
 const STARTUP_TIME: Duration = Duration::from_secs(120);
-/// Codex and opencode sleep for as long as a provider's `Retry-After` says, and do not say how long that is.
+/// For a CLI that does not say how long it will wait out a rate limit.
 const LIMIT_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_BYTES: usize = 4096;
 
@@ -53,8 +53,9 @@ impl ActiveTurn {
     pub fn on_retry(&mut self, failed_call: Failure) -> Option<Outcome> {
         self.retries += 1;
         let failed_call = with_reset_time(failed_call);
-        let is_limit = failed_call.kind == FailureKind::RateLimited;
-        self.limited = is_limit.then(|| (failed_call.clone(), Instant::now() + LIMIT_PATIENCE));
+        let may_sleep =
+            failed_call.kind == FailureKind::RateLimited && describe(self.job.launch.kind).hides_retry_waits;
+        self.limited = may_sleep.then(|| (failed_call.clone(), Instant::now() + LIMIT_PATIENCE));
         let is_refusal = matches!(failed_call.kind, FailureKind::NotLoggedIn | FailureKind::RateLimited);
         let most = if is_refusal { 2 } else { 5 };
         let is_hopeless = failed_call.lifts_late() || self.transcript.is_empty() && self.retries >= most;
