@@ -77,7 +77,9 @@ impl Bench {
         let cli = describe(&model, Release::Pinned);
         let [program, node] = [&format!("node_modules/.bin/{}", cli.program), "bin/node"].map(installed);
         let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
-        let setup = Setup::new("[workers]\nmax_idle = 2").env("PATH", &path).env("CLAUDE_BIN", "");
+        // An agent, as the cold CLI is.
+        let settings = format!("[harnesses.{}]\nbuiltin_tools = true\n[workers]\nmax_idle = 2", cli.harness);
+        let setup = Setup::new(&settings).env("PATH", &path).env("CLAUDE_BIN", "");
         let setup = setup.env("BRIDGE_BACKENDS", cli.harness).env("BRIDGE_SPARES", "");
         cli.settings.iter().for_each(|(file, text)| drop(setup.write(file, text)));
         std::fs::create_dir(setup.path("empty")).unwrap();

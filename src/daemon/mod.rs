@@ -185,7 +185,6 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
 
 /// A monitor with no credential starts no probe, and would otherwise never see that a backend has recovered.
 async fn keep_health_current(readiness: Arc<Readiness>, upstreams: Arc<Upstreams>, settings: config::Health) {
-    upstreams.listings(false).await;
     loop {
         tokio::time::sleep(settings.cache.get().max(Duration::from_secs(1))).await;
         tokio::join!(readiness.retry_failed(), upstreams.listings(false));

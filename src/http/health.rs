@@ -111,7 +111,7 @@ pub async fn health(
     let (verdicts, listings) = match access.refusal() {
         None => freshness.findings(&api).await,
         Some(refusal) if freshness.is_forced() => return refusal,
-        // A stranger starts no CLI, and has no provider called with the operator's key.
+        // A stranger starts no CLI, and has each provider called at most once.
         Some(_) => (api.readiness.last_verdicts(), api.upstreams.last_listings().await),
     };
     let mut backends = Vec::from_iter(verdicts.iter().map(|verdict| {

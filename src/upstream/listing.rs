@@ -1,6 +1,7 @@
 //! Whether a provider answers, and the models that it has.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -36,6 +37,7 @@ pub struct Lister {
     pub upstream: Arc<Upstream>,
     settings: config::Health,
     known: Cached<Listing>,
+    was_asked: AtomicBool,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,15 +64,17 @@ impl Listing {
 impl Lister {
     pub fn new(upstream: Upstream, settings: config::Health) -> Self {
         let known = Cached::new(Listing::of(&upstream, Vec::new()));
-        Self { upstream: Arc::new(upstream), settings, known }
+        Self { upstream: Arc::new(upstream), settings, known, was_asked: AtomicBool::new(false) }
     }
 
-    pub fn last_listing(&self) -> Listing {
-        self.known.get()
+    /// Asks only if nothing is known yet, since a provider would otherwise pass for ready.
+    pub async fn last_listing(&self, client: &Client) -> Listing {
+        if self.was_asked.load(Relaxed) { self.known.get() } else { self.listing(client, false).await }
     }
 
     /// A provider whose models the settings name is never asked.
     pub async fn listing(&self, client: &Client, afresh: bool) -> Listing {
+        self.was_asked.store(true, Relaxed);
         if self.upstream.models.is_none() {
             self.known.renew(afresh, list(client.clone(), Arc::clone(&self.upstream), self.settings));
         }

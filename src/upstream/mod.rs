@@ -72,9 +72,10 @@ impl Upstreams {
         self.with_sandbox(join_all(listings).await).await
     }
 
-    /// Asks no provider.
+    /// Asks no provider that has been asked before.
     pub async fn last_listings(&self) -> Vec<Listing> {
-        self.with_sandbox(self.providers.iter().map(Lister::last_listing).collect()).await
+        let listings = self.providers.iter().map(|lister| lister.last_listing(&self.client));
+        self.with_sandbox(join_all(listings).await).await
     }
 
     async fn with_sandbox(&self, mut listings: Vec<Listing>) -> Vec<Listing> {

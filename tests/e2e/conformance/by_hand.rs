@@ -34,6 +34,10 @@ pub fn a_turn_made_by_hand_after_a_refusal_is_kept(prepared: Prepared) {
     let project = it.dir("project");
     it.turn("MARK-one").with("cwd", project.to_str()).send().answer();
     it.turn("@@status 429").send().error(429, "rate_limit_error");
+    if it.cli.cannot_rewind {
+        // Its next turn is rebuilt, so the bridge names no session to continue by hand.
+        return assert!(it.bridge.get("/v1/sessions").body["data"][0]["internalId"].is_null());
+    }
     eventually("its CLI has left", || it.bridge.setup.worker_dirs().is_empty());
     continue_by_hand(&it, &project, "MARK-hand @@say ok").unwrap();
     assert_eq!(it.turn("@@recall").send().answer(), "recall: MARK-hand MARK-one");

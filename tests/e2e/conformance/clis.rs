@@ -42,6 +42,8 @@ pub struct Cli {
     /// The model must search for an MCP tool before it can call it.
     pub defers_mcp_tools: bool,
     pub refuses_variables_in_headers: bool,
+    /// It refuses a plain chat.
+    pub is_always_an_agent: bool,
     /// It cannot take a prompt out of its session, which is rebuilt instead.
     pub cannot_rewind: bool,
     /// It tells what a turn that failed has used.
@@ -182,6 +184,7 @@ pub fn factory(model: &Model, release: Release) -> Cli {
         ],
         sessions: &[".factory/sessions"],
         defers_mcp_tools: true,
+        is_always_an_agent: release == Release::Oldest,
         cannot_rewind: release == Release::Oldest,
         counts_failed_turns: release != Release::Oldest,
         refuses_variables_in_headers: release != Release::Oldest,

@@ -66,7 +66,10 @@ pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
     let is_in_project = |pid: &u32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir == project);
 
     // Neither a spare nor a replacement for the cancelled CLI starts there, and the spare for others stays.
-    it.chat("hi").session("first").send().answer();
+    // Of two that start at once in a new home, Codex lets only one live. So the first spare may be lost.
+    for name in ["first", "second"] {
+        it.chat("hi").session(name).send().answer();
+    }
     on_the_spare(&it, || {
         in_project(&it, "@@hold").session("s").run("r").stream().events(1);
         it.bridge.cancel("r");

@@ -119,7 +119,8 @@ impl Subject {
 
     /// With no session.
     pub fn chat(&self, text: &str) -> Call {
-        self.bridge.chat(&format!("{}/{}", self.cli.harness, self.cli.model), text)
+        let call = self.bridge.chat(&format!("{}/{}", self.cli.harness, self.cli.model), text);
+        call.with("builtin_tools", self.cli.is_always_an_agent.then_some(true))
     }
 
     pub fn turn(&self, text: &str) -> Call {

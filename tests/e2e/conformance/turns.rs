@@ -22,7 +22,10 @@ pub fn a_conversation_outlives_the_daemon_and_the_worker(prepared: Prepared) {
     let rest = held(&it).run("r").after(3).stream();
     it.model.release();
     frames.extend(rest.rest());
-    assert_eq!((text_of(&frames).as_str(), it.model.requests().len()), (HELD_TEXT, 1));
+    // A request for a title, which may have come by now, has no system prompt of ours.
+    let asked =
+        it.model.requests().iter().filter(|request| request.to_string().contains("MARK-system")).count();
+    assert_eq!((text_of(&frames).as_str(), asked), (HELD_TEXT, 1));
 
     assert!(!it.model.has_seen("the-users-own"), "a login went to a proxy");
 

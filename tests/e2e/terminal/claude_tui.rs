@@ -121,7 +121,10 @@ fn a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process(rel
         return;
     };
     assert!(bridge.chat("claude-tui", "@@status 400").send().error(502, "upstream").contains("scripted 400"));
-    assert_eq!(bridge.chat("claude-tui", "@@shell echo hi").send().answer(), "result: hi");
+    assert_eq!(
+        bridge.chat("claude-tui", "@@shell echo hi").with("builtin_tools", true).send().answer(),
+        "result: hi"
+    );
     eventually("the workers have left", || bridge.setup.worker_dirs().is_empty());
 
     let image = json!([{ "role": "user", "content": [{ "type": "image_url", "image_url": "data:image/png;base64,AAAA" }] }]);

@@ -253,6 +253,14 @@ fn models_come_from_the_provider_and_health_says_what_is_wrong() {
 }
 
 #[test]
+fn a_monitor_with_no_bearer_is_not_told_that_an_unasked_provider_is_ready() {
+    let down =
+        format!("[http]\nbearer = 'b'\n[providers.down]\nbase_url = 'http://127.0.0.1:{}'", own_port());
+    let bridge = with_upstreams(&down).start();
+    crate::support::eventually("it is seen to be down", || bridge.get("/health").status == 503);
+}
+
+#[test]
 fn an_address_that_is_the_bridges_own_is_named() {
     let port = own_port();
     let mut setup = with_upstreams(&format!("[providers.openai]\nbase_url = 'http://127.0.0.1:{port}/v1'"));
