@@ -4,7 +4,7 @@ use std::thread;
 
 use serde_json::json;
 
-use crate::support::{Bridge, Dialogue, Model, Setup, eventually, function};
+use crate::support::{Bridge, Dialogue, Model, Setup, eventually, function, holders_of};
 
 fn start(settings: &str) -> Option<(Model, Bridge)> {
     let model = Model::start()?;
@@ -17,6 +17,10 @@ fn another_system_prompt_or_encoding_still_matches_after_a_reboot() {
     let Some((_model, mut bridge)) = start("") else { return };
     let mut chat = Dialogue(vec![json!({ "role": "system", "content": "MARK-monday" })]);
     chat.say("MARK-asked").send(bridge.chat("claude", ""));
+    let transcripts = bridge.setup.path(".claude/projects");
+    eventually("the CLI has saved its answer", || {
+        !holders_of(r#""type":"assistant""#, &transcripts).is_empty()
+    });
     bridge.power_off();
     bridge.restart();
     chat.0[0]["content"] = "MARK-tuesday".into();

@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::own_files::OwnFiles;
 use super::subject::{Prepared, Subject};
-use crate::support::{Call, Dialogue, eventually, function};
+use crate::support::{Call, Dialogue, eventually, function, holders_of};
 
 /// Each part is a variable in one CLI's templates or another's.
 const SYSTEM: &str = "MARK-system ${agents_md} ${AgentSkills} {env:HOME} $HOME";
@@ -44,7 +44,12 @@ pub fn a_plain_chat_gets_only_what_its_client_sent(prepared: Prepared) {
     assert!(request.contains(SYSTEM) && !request.contains("[system]"), "{request}");
     assert!(turn(&it, CALL_FOR_A_SKILL, SYSTEM).resumed());
 
+    let sessions = it.bridge.setup.path(it.cli.sessions[0]);
+    eventually("the CLI has saved its session", || !holders_of(CALL_FOR_A_SKILL, &sessions).is_empty());
     it.bridge.setup.kill_workers();
+    eventually("the daemon has missed its worker", || {
+        it.bridge.get("/v1/status").body["workers"]["idle"] == 0
+    });
     let resumed = turn(&it, "@@recall", SYSTEM);
     assert_eq!((resumed.answer(), resumed.resumed()), ("recall: MARK-one MARK-system", true));
     assert_eq!(it.model.last_request().to_string().matches(" {env:HOME} ").count(), 1);

@@ -222,6 +222,15 @@ fn a_crash_interrupts_a_call_and_a_stop_lets_it_finish() {
 }
 
 #[test]
+fn a_call_with_no_run_id_is_cancelled_once_its_client_has_left() {
+    let (upstream, bridge) = local("[runs]\nreattach_ms = 50");
+    let (_asked, stream) = open_stream(&upstream, bridge.chat("local/m", "hi"));
+    let run = format!("/v1/runs/{}", stream.headers["x-run-id"].to_str().unwrap());
+    drop(stream);
+    eventually("it is cancelled", || bridge.get(&run).body["status"] == "cancelled");
+}
+
+#[test]
 fn calls_have_a_limit_of_their_own() {
     let (upstream, bridge) = local("[admission]\nmax_active_upstream = 1\nmax_queue = 0");
     let _open = open_stream(&upstream, bridge.chat("local/m", "hi"));
