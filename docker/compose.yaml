@@ -12,12 +12,12 @@ services:
       BRIDGE_BACKENDS: claude,echo
       CLAUDE_EXECUTOR: docker
       CLAUDE_DOCKER_WORKSPACE_ROOT: ${WORKSPACE_ROOT:?the directory that agents work in}
-      # The engine looks for it on the host.
+      # The engine resolves this path on the host.
       CLAUDE_DOCKER_HOST_CONFIG_DIR: ${HOME}/.claude
     volumes:
       - state:/var/lib/cli-bridge
       - /var/run/docker.sock:/var/run/docker.sock
-      # At the same path, so that the bridge can check a request's cwd.
+      # Mounted at the same path as on the host, so that the bridge can check a request's cwd.
       - ${WORKSPACE_ROOT}:${WORKSPACE_ROOT}:ro
 
 volumes:

@@ -2,10 +2,10 @@
 ALTER TABLE runs ADD COLUMN has_acted INTEGER NOT NULL DEFAULT 0;
 -- The tokens that a run which failed or was cancelled is known to have used.
 ALTER TABLE runs ADD COLUMN spent TEXT;
--- The CLI's id for a prompt that the model never answered. The next turn takes it out of the CLI's session.
+-- The CLI's id for a prompt that the model never answered. The next turn removes it from the CLI's session.
 ALTER TABLE sessions ADD COLUMN unanswered_prompt TEXT;
 
--- Each run's share. A CLI may claim any count, so they are capped where no sum can overflow.
+-- Each run's usage. A CLI may report any count, so the values are capped to keep their sums from overflowing.
 DROP VIEW usage_of_runs;
 CREATE VIEW usage_of_runs AS
 SELECT num, date(ended_at / 1000, 'unixepoch') AS day, harness, coalesce(outcome ->> '$.failed.kind', status) AS kind,

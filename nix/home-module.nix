@@ -7,23 +7,24 @@ let
   inherit (parts) optionalPath require;
   home = config.home.homeDirectory;
 
-  # sd-switch would open a changed socket again while the daemon runs, which systemd refuses. So it leaves the
-  # sockets alone, and stops this unit, which takes them and the daemon along.
+  # sd-switch would reopen a changed socket while the daemon runs, which systemd refuses. So the sockets are marked
+  # keep-old, and sd-switch restarts this marker unit instead. The sockets and the daemon are PartOf the marker.
   marker = "cli-bridge-addresses.service";
   ofAddresses = { PartOf = marker; After = marker; Wants = marker; };
   keepOld.X-SwitchMethod = "keep-old";
 
-  # Inside the daemon's user namespace, all other accounts look alike. Through a socket of this family they do not.
+  # Inside the daemon's user namespace, all other accounts have the same uid. A netlink socket of this family, which
+  # systemd opens outside the namespace, reports the real ones.
   netlink = "inet-diag";
 
   socket = unit: addresses: {
     Unit = unit // keepOld;
-    # An empty value drops the unit's own.
+    # An empty value clears the packaged unit's setting.
     Socket = { SocketUser = ""; ListenStream = lib.optionals (addresses != [ ]) ([ "" ] ++ addresses); };
   };
   agents = service: {
     Unit = keepOld;
-    # A person's primary group may be everyone's.
+    # Files are not made group-writable, because all users may share a person's primary group.
     Service = { BindPaths = map optionalPath cfg.workspaces; UMask = "0022"; } // service;
   };
 
@@ -44,18 +45,18 @@ let
     "cli-bridge-tmux.service" = agents { };
     "cli-bridge.service" = {
       Unit = ofAddresses // {
-        # The last two write secrets, where they are in use.
+        # sops-nix and agenix write the secrets, on machines that use them.
         After = [ marker "sops-nix.service" "agenix.service" ];
-        # The timer comes back with the daemon after `systemctl --user stop 'cli-bridge*'`.
+        # Starting the daemon restarts the backup timer, as is needed after `systemctl --user stop 'cli-bridge*'`.
         Wants = [ marker ] ++ lib.optional cfg.backup.enable "cli-bridge-backup.timer";
         X-Restart-Triggers = "${parts.settingsFile}";
-        # In one step, so that its sockets stay open.
+        # A restart keeps the daemon's sockets open, unlike a stop and a start.
         X-SwitchMethod = "restart";
       };
       Service = serve // parts.credentials parts.daemonSecrets // {
         Environment = lib.mapAttrsToList (name: value: parts.quote "${name}=${value}") environment;
         BindPaths = map optionalPath directories;
-        # In the home, it would take a ~/.env for its own.
+        # In the home directory, the daemon would read ~/.env as its settings.
         WorkingDirectory = "/";
       };
     };
@@ -94,7 +95,7 @@ in
     services.cli-bridge = {
       backup.directory = lib.mkDefault "${config.xdg.dataHome}/cli-bridge/backups";
       settings = {
-        # Named, so that the daemon and a shell agree on it whatever their variables are.
+        # Set explicitly, so that the daemon and a shell use the same directory whatever their environments are.
         state_dir = lib.mkDefault "${config.xdg.stateHome}/cli-bridge";
         harnesses = lib.mapAttrs
           (_: harness: { env_files = lib.optional (harness.environmentFile != null) (toString harness.environmentFile); })
@@ -111,7 +112,7 @@ in
       directories);
 
     xdg.configFile = lib.concatMapAttrs unitFiles dropIns // {
-      # In a later file than the empty `ListenStream=`, which drops every kind of socket before it.
+      # This file must sort after the one with the empty `ListenStream=`, which clears every kind of socket.
       "systemd/user/cli-bridge.socket.d/60-callers.conf".text = lib.generators.toINI { } { Socket.ListenNetlink = netlink; };
       "cli-bridge/config.toml".source = parts.settingsFile;
       "systemd/user/default.target.wants/cli-bridge.service" = packaged "cli-bridge.service";
@@ -123,7 +124,7 @@ in
       Unit = {
         Description = "cli-bridge: opens its sockets again when they change";
         Wants = [ "cli-bridge.service" ];
-        # The sockets come after it.
+        # The sockets are ordered after this unit, so it must start early.
         DefaultDependencies = false;
         X-Restart-Triggers = [ (builtins.hashString "sha256" (builtins.toJSON [ cfg.listen (toString cfg.socket.path) netlink ])) ];
       };

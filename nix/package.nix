@@ -16,7 +16,7 @@ rustPlatform.buildRustPackage {
   cargoLock.lockFile = ../Cargo.lock;
 
   buildType = "dist";
-  # The tests need no optimiser, and would take as long again with it.
+  # The tests are built without optimisation, which would double the build time.
   checkType = "debug";
 
   nativeBuildInputs = [ installShellFiles makeBinaryWrapper ];

@@ -2,7 +2,7 @@
 { pkgs, packages }:
 
 let
-  # The bridge needs sh, coreutils and grep there, and Droid procps. The rest is what an agent expects to find.
+  # The bridge needs sh, coreutils and grep in the image, and Droid needs procps. Agents expect the rest.
   tools = with pkgs; [ bashInteractive coreutils curl diffutils findutils gawk git gnugrep gnused gnutar gzip openssh procps python3 ripgrep ];
   certificates = "${pkgs.cacert}/etc/ssl/certs/ca-bundle.crt";
 in
@@ -18,7 +18,7 @@ pkgs.dockerTools.streamLayeredImage {
     })
   ];
 
-  # A container adds its user to /etc/passwd as it starts, so that is a file and not a link into the store.
+  # A container adds its user to /etc/passwd when it starts, so that must be a real file and not a link into the store.
   extraCommands = ''
     mkdir -p etc/ssl/certs root run usr/bin
     mkdir -m 1777 tmp

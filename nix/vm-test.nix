@@ -1,11 +1,11 @@
-# A turn of each protocol goes on through a switch to another build of the package, with other settings.
+# Tests that a turn on each protocol survives a switch to another build of the package, with other settings.
 {
   name = "cli-bridge";
 
   nodes.machine = { pkgs, ... }:
     let
       package = pkgs.callPackage ./package.nix { };
-      # Its units name another store path, as an upgrade's do, and nothing is compiled twice.
+      # A copy of the package under another store path. It looks like an upgrade, and nothing is compiled twice.
       upgrade = pkgs.runCommand "cli-bridge-upgrade" { inherit (package) meta; } ''
         cp -r ${package} $out
         chmod -R u+w $out
@@ -50,7 +50,7 @@
     machine.succeed("(" + say({"cmd": "send", "session": "s", "content": held}) + ") >/dev/null 2>&1 &")
     machine.wait_until_succeeds(say({"cmd": "list"}) + " | grep '\"state\":\"responding\"'")
 
-    # Two minutes of them, to outlast a switch on a slow machine.
+    # Two minutes of words, so that the turn outlasts a switch on a slow machine.
     words = " ".join(str(number) for number in range(1200))
     chat = shlex.quote(json.dumps({"model": "echo/slow", "messages": [{"role": "user", "content": words}]}))
     headers = "-H 'Content-Type: application/json' -H 'X-Run-Id: r'"

@@ -12,7 +12,7 @@ in
 
     systemd = lib.mkIf cfg.backup.enable {
       timers.cli-bridge-backup = {
-        # The daemon too, so that it comes back after `systemctl stop 'cli-bridge*'`.
+        # The daemon wants the timer too, so that the timer starts again after `systemctl stop 'cli-bridge*'`.
         wantedBy = [ "timers.target" "cli-bridge.service" ];
         timerConfig = parts.backupTimer;
       };
@@ -24,7 +24,7 @@ in
         restartIfChanged = false;
         unitConfig.RequiresMountsFor = parts.quote cfg.backup.directory;
         serviceConfig = parts.backupService { inherit home; stateDir = "/var/lib/cli-bridge"; } // {
-          # To enter the state directory.
+          # Needed to enter the state directory.
           CapabilityBoundingSet = "CAP_DAC_OVERRIDE";
           ProtectSystem = "strict";
           ProtectHome = "read-only";

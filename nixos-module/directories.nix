@@ -6,10 +6,10 @@ let
   parts = import ../nix/module/parts.nix { inherit config lib pkgs; };
   account = config.users.users.${cfg.user} or { home = "/var/empty"; group = "nogroup"; };
 
-  # With the colons, a directory that exists keeps its mode and owner. With the dash, a failure fails no switch.
+  # The colons let an existing directory keep its mode and owner. The dash keeps a failure from failing the switch.
   rule = mode: user: group: path: "d- ${parts.quote path} :${mode} :${user} :${group} -";
 
-  # A person's primary group is everyone's. The service's own is the way to share a workspace.
+  # Only the service's own group gets access to a workspace, because all users may share a person's primary group.
   workspaceRule = rule (if account.group == "cli-bridge" then "2770" else "0700") cfg.user account.group;
 
   # Missing parents would belong to root, which is wrong in a home.
@@ -23,7 +23,7 @@ let
 in
 {
   config = lib.mkIf cfg.enable {
-    # Of two rules for one path the first file's wins, so this name yields to the machine's own.
+    # If two files have a rule for one path, the first wins. This name sorts last, so the machine's own rules win.
     systemd.tmpfiles.packages = [ (pkgs.writeTextDir "lib/tmpfiles.d/zz-cli-bridge.conf" (lib.concatLines rules)) ];
   };
 }

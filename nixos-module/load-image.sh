@@ -6,7 +6,7 @@ default=cli-bridge-cli-runtime:latest
 
 "$engine" image inspect "$name:$tag" &>/dev/null || "$stream" | "$engine" load
 
-# Read before any tag moves. One that was loaded here also has a tag of NAME.
+# The default image's tags are read before any is moved. If this script loaded that image, it also has a tag of NAME.
 if tags=$("$engine" image inspect --format '{{.RepoTags}}' "$default" 2>/dev/null) && [[ $tags != *"$name:"* ]]; then
   echo "$default is an image of your own, so the pools keep it; remove it to use $name:current"
 else
@@ -14,7 +14,7 @@ else
 fi
 "$engine" tag "$name:$tag" "$name:current"
 
-# One that a container still uses is refused, and goes the next time.
+# Removes older images. The engine refuses to remove one that is in use, so that is left for the next run.
 for image in $("$engine" images --format '{{.Repository}}:{{.Tag}}'); do
   case ${image##*/} in
     "$name:$tag" | "$name:current") ;;

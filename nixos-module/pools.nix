@@ -8,7 +8,7 @@ let
   inherit (parts) pooled require;
   inherit (config) virtualisation;
 
-  # The same choice as the daemon's.
+  # Chooses the engine in the same way as the daemon.
   engineOf = harness:
     if harness.executor == "docker" && (virtualisation.docker.enable || !virtualisation.podman.enable) then "docker" else "podman";
   enginesOf = pools: lib.unique (lib.mapAttrsToList (_: engineOf) pools);
@@ -48,14 +48,14 @@ let
       Type = "oneshot";
       RemainAfterExit = true;
       ExecStart = "${load} ${engine} ${image.imageName} ${image.imageTag} ${image}";
-      # The daemon waits for it.
+      # The daemon's start waits for this unit.
       TimeoutStartSec = "10min";
     };
   };
 
   poolSettings = harness: lib.filterAttrs (_: table: table != { }) {
     pool = parts.withoutNulls {
-      # Podman cannot run a container from inside the sandbox, so its service does.
+      # Podman cannot run a container from inside the sandbox, so the bridge goes through Podman's own service.
       host = if engineOf harness == "podman" then "unix:///run/podman/podman.sock" else null;
       image = if harness.package != null && harness.pool.image == null then ownImage else null;
     };

@@ -13,13 +13,16 @@ let
     ReadWritePaths = [ (optionalPath home) ];
     BindPaths = map optionalPath cfg.workspaces;
   };
-  # A person's primary group is `users`, which is everyone's.
+  # Under a person's account, files are not made group-writable, because all users share the group `users`.
   agentSandbox = sandbox // lib.optionalAttrs (cfg.user != defaultUser) { UMask = "0022"; };
 
-  # A switch restarts no socket, worker or tmux. It does stop a service that has changed, and with it whatever
-  # is PartOf that. Written as text, since NixOS would add store paths that change with every upgrade.
-  # Its parts come After it, so that stopping it waits for them; sockets are among them, so it starts early.
-  # Any edit of this text ends all turns at the next upgrade.
+  # A marker is an empty service that changes whenever `values` do. A NixOS switch restarts no socket, worker or tmux by
+  # itself, but it does stop a changed service, along with every unit that is PartOf that service.
+  #
+  # Those units are ordered After the marker, so stopping the marker waits for them. Some are sockets, so the marker
+  # must start early. It is written as text, since NixOS would add store paths that change with every upgrade.
+  #
+  # Any edit of the unit's text ends all turns at the next upgrade.
   marker = description: values: {
     wantedBy = [ "multi-user.target" ];
     text = ''
@@ -35,14 +38,14 @@ let
       ExecStart=/bin/sh -c :
     '';
   };
-  # A switch looks only at active units, so a part starts its markers.
+  # A switch only looks at active units, so each unit also starts its markers.
   partOf = markers: { partOf = markers; after = markers; wants = markers; };
   ofAccount = partOf [ "cli-bridge-account.service" ];
   ofAddresses = partOf [ "cli-bridge-account.service" "cli-bridge-addresses.service" ];
 
   publicSocket = listenStreams: ofAddresses // {
     wantedBy = [ "sockets.target" ];
-    # The empty one drops the unit's own.
+    # The empty string clears the packaged unit's addresses.
     listenStreams = [ "" ] ++ listenStreams;
     socketConfig = { SocketUser = cfg.user; } // lib.optionalAttrs (cfg.socket.group != null) {
       SocketGroup = cfg.socket.group;
@@ -86,7 +89,7 @@ in
       };
     };
 
-    # For the picture, which is drawn with OpenGL, and its text.
+    # OpenSCAD draws its picture with OpenGL, and needs a font for text.
     hardware = lib.mkIf cfg.cad.enable { graphics.enable = lib.mkDefault true; };
     fonts = lib.mkIf cfg.cad.enable { packages = [ pkgs.liberation_ttf ]; };
 
@@ -115,15 +118,15 @@ in
         path = parts.agentPackages ++ parts.basePackages
           ++ [ "/etc/profiles/per-user/${cfg.user}" "${home}/.nix-profile" "${home}/.local" "/run/current-system/sw" ];
         restartTriggers = [ parts.settingsFile ];
-        # Restarted in one step, so that its sockets stay open.
+        # A restart keeps the daemon's sockets open, unlike a stop and a start.
         stopIfChanged = false;
         serviceConfig = sandbox // serve // parts.credentials (parts.daemonSecrets // parts.harnessSecrets) // {
-          # It checks a pool's `cwd`, so it must see a root in /tmp too.
+          # The daemon checks a pool's `cwd`, so it must see the pools' workspace roots, even under /tmp.
           BindPaths = map optionalPath (lib.unique (cfg.workspaces ++ parts.poolRoots parts.pooled));
         };
       };
       "cli-bridge-worker@" = {
-        # Its socket has started the marker.
+        # `wants` is not needed, because the worker socket has already started the marker.
         inherit (ofAccount) partOf after;
         restartIfChanged = false;
         serviceConfig = agentSandbox // parts.withoutNulls { MemoryMax = cfg.workerMemoryMax; };

@@ -5,7 +5,7 @@ umask 077
 export LC_ALL=C
 state_dir=$1 directory=$2 keep=$3
 
-# A copy that was killed leaves its pieces here, and the next one clears them.
+# A backup that is killed leaves partial files here, and the next backup removes them.
 partial=$directory/.cli-bridge-partial
 rm -rf "$partial"
 mkdir -p "$partial"
@@ -13,7 +13,7 @@ trap 'rm -rf "$partial"' EXIT
 
 cli-bridge backup --config /dev/null --env-file /dev/null --state-dir "$state_dir" "$partial/bridge.sqlite"
 
-# Listed before the new one arrives, so that it stays even if the clock has gone back.
+# The old copies are listed before the new one is added, so that it is kept even if the clock has gone back.
 shopt -s nullglob
 older=("$directory"/bridge-????????T??????Z.sqlite)
 new=$directory/bridge-$(date --utc +%Y%m%dT%H%M%SZ).sqlite

@@ -2,7 +2,7 @@
 { config, lib, pkgs }:
 
 let
-  # By kind.
+  # The nixpkgs attribute for each kind of harness.
   attributes = {
     acp = null;
     amp = "amp-cli";

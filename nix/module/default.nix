@@ -8,7 +8,7 @@ let
 
   harnessSettings = harness: withoutNulls {
     inherit (harness) kind permissions spares executor;
-    # Left out when true, so that claude-tui follows claude.
+    # Omitted when true, so that claude-tui inherits the value from claude.
     enabled = if harness.enable then null else false;
     command = lib.mapNullable (package: [ (lib.getExe package) ] ++ harness.args) harness.package;
     env = harness.environment;

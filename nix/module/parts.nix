@@ -1,4 +1,4 @@
-# What both modules make their units of.
+# Helpers with which the NixOS module and the Home Manager module build their units.
 { config, lib, pkgs }:
 
 let
@@ -30,14 +30,14 @@ rec {
 
   exposed = lib.filter (address: !lib.any (start: lib.hasPrefix start address) [ "/" "127." "[::1]:" ]) cfg.listen;
 
-  # By credential name. `toString` keeps a path from being copied to the store.
+  # The files of secrets, by credential name. `toString` keeps Nix from copying a file to the store.
   daemonSecrets = lib.mapAttrs (_: toString)
     (withoutNulls ({ bearer = cfg.bearerFile; env = cfg.environmentFile; } // cfg.providerKeyFiles));
   harnessSecrets = lib.mapAttrs' (name: harness: lib.nameValuePair "harness-${name}" (toString harness.environmentFile))
     (lib.filterAttrs (_: harness: harness.environmentFile != null) harnesses);
   credentials = secrets: {
     LoadCredential = lib.mapAttrsToList (name: file: "${name}:${file}") secrets;
-    # The daemon then says which file is gone; systemd would only retry without end.
+    # With this fallback the daemon reports which file is missing. Without it, systemd would retry forever.
     SetCredential = lib.mapAttrsToList (name: _: "${name}:cli-bridge:missing") secrets;
   };
 
@@ -80,7 +80,7 @@ rec {
       Type = "oneshot";
       ExecStart = "${script} ${quote expanded} ${quote cfg.backup.directory} ${toString cfg.backup.keep}";
       TimeoutStartSec = "1h";
-      # The socket in the state directory needs no bearer. Whatever answers on a port may be another bridge.
+      # The backup uses only the state directory's socket, which needs no bearer. A port might belong to another bridge.
       RestrictAddressFamilies = "AF_UNIX";
       NoNewPrivileges = true;
     };

@@ -4,9 +4,9 @@
 command=("$@")
 own_path=$PATH
 
-# A person sets these for clients, perhaps of the bridge itself: its CLIs would call it back, or bill a key.
+# Users set these for API clients, perhaps of this bridge. With them, a CLI would call the bridge back, or bill a key.
 unwanted=(ANTHROPIC_API_KEY ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL OPENAI_API_KEY OPENAI_BASE_URL)
-# These belong to a person's session, outside the sandbox.
+# These refer to a user's login session, which is outside the sandbox.
 unwanted+=(SSH_AUTH_SOCK TERM TMPDIR TMUX_TMPDIR)
 
 own=$(declare -p "${own_variables[@]}" "${unwanted[@]}" "${!BRIDGE_@}" 2>/dev/null)
@@ -19,7 +19,8 @@ unset "${unwanted[@]}" "${!BRIDGE_@}"
 eval "$own"
 export PATH=$own_path:$login_path
 
-# The CLIs call the bridge and local models on loopback. Programs differ in which spelling they read.
+# Loopback must bypass a proxy, since the CLIs reach the bridge and local models there. Both spellings of the variable
+# are set, because programs differ in which one they read.
 if [[ $http_proxy$https_proxy$all_proxy$HTTP_PROXY$HTTPS_PROXY$ALL_PROXY ]]; then
   direct=${no_proxy:-$NO_PROXY}
   for host in localhost 127.0.0.1 ::1; do
