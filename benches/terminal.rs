@@ -15,7 +15,7 @@ const CLIS: [&str; 3] = ["claude", "codex", "gemini"];
 const TURNS: usize = 31;
 const IDLE_SESSIONS: usize = 20;
 const IDLE_TIME: Duration = Duration::from_secs(60);
-/// For the CLI to finish its own bookkeeping.
+/// Time for the CLI to finish its own bookkeeping.
 const PAUSE: Duration = Duration::from_millis(500);
 
 fn main() {
@@ -71,7 +71,7 @@ fn time_turn(bridge: &Bridge, client: &mut Client, model: &Model, cli: &str) -> 
     (completed.duration_since(end_of_turn(bridge, cli)).unwrap_or_default(), from_model)
 }
 
-/// As the CLI's own transcript has it.
+/// When the turn ended, according to the CLI's own transcript.
 fn end_of_turn(bridge: &Bridge, cli: &str) -> SystemTime {
     let is_end = |record: &Value| {
         record["subtype"] == "turn_duration"
@@ -88,7 +88,7 @@ fn end_of_turn(bridge: &Bridge, cli: &str) -> SystemTime {
         .unwrap()
 }
 
-/// With that of the children they have waited for, such as tmux clients.
+/// The CPU time of these processes and of the children that they have waited for, such as tmux clients.
 fn cpu_time(pids: &[u32]) -> Duration {
     let ticks = |pid: &u32| -> u64 {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();

@@ -8,36 +8,34 @@ mod cli;
 mod daemon;
 
 mod http;
-mod socket;
 
-mod checkup;
+mod admin;
 
 mod runs;
 
 mod sessions;
 
-mod executor;
 mod terminal;
 
 mod cad;
+mod readiness;
 mod upstream;
 
-mod pane;
+mod pool;
 
 mod worker;
 
-mod net;
-mod process;
+mod supervise;
 
 mod harness;
+
+mod os;
 
 mod store;
 
 mod config;
 
 mod cached;
-mod platform;
-mod tls;
-mod turn;
+mod model;
 
 pub use cli::main;

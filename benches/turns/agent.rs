@@ -1,4 +1,4 @@
-//! An ACP agent that costs next to nothing: this very program, with one argument.
+//! A minimal ACP agent. It is the benchmark program itself, run with one argument.
 
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 pub const ARGUMENT: &str = "be-an-agent";
 
-/// The table that serves it as the harness `bench`.
+/// The settings that serve this agent as the harness `bench`.
 pub fn settings() -> String {
     format!(
         "[harnesses.bench]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{:?}, '{ARGUMENT}']",
@@ -16,12 +16,13 @@ pub fn settings() -> String {
     )
 }
 
-/// The same in every process.
+/// A clock that reads the same in every process.
 pub fn clock() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap()
 }
 
-/// `tick N MS` says the time in microseconds, N times. `flood N` says N words. Anything else comes back in pieces.
+/// The prompt `tick N MS` sends the time in microseconds N times, and `flood N` sends N words. Any other prompt is
+/// echoed in pieces.
 pub fn serve() {
     let mut output = BufWriter::new(io::stdout().lock());
     for line in io::stdin().lines() {

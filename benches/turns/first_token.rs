@@ -15,7 +15,7 @@ const PROMPT: &str = "@@say first-token";
 const CLAUDE_STREAM: &[&str] =
     &["-p", "--verbose", "--output-format=stream-json", "--include-partial-messages"];
 
-/// A daemon, and the same CLI in the same home with none.
+/// A daemon, and the same CLI run directly in the same home directory.
 struct Bench {
     cli: Cli,
     path: String,
@@ -60,7 +60,7 @@ pub fn of_acp_agents() {
     }
 }
 
-/// After one round that fills the caches.
+/// The medians of `rounds` rounds, after one more that warms the caches.
 fn medians<const N: usize>(rounds: usize, mut round: impl FnMut() -> [f64; N]) -> [f64; N] {
     let samples = Vec::from_iter((0..=rounds).map(|_| round()));
     std::array::from_fn(|column| median(samples[1..].iter().map(|sample| sample[column]).collect()))
@@ -77,7 +77,7 @@ impl Bench {
         let cli = describe(&model, Release::Pinned);
         let [program, node] = [&format!("node_modules/.bin/{}", cli.program), "bin/node"].map(installed);
         let path = format!("{}:{}:/usr/bin:/bin", program?.parent()?.display(), node?.parent()?.display());
-        // An agent, as the cold CLI is.
+        // The tools are on, as they are when the CLI is run directly.
         let settings = format!("[harnesses.{}]\nbuiltin_tools = true\n[workers]\nmax_idle = 2", cli.harness);
         let setup = Setup::new(&settings).env("PATH", &path).env("CLAUDE_BIN", "");
         let setup = setup.env("BRIDGE_BACKENDS", cli.harness).env("BRIDGE_SPARES", "");
@@ -121,7 +121,7 @@ impl Bench {
 }
 
 impl Direct {
-    /// A turn of Claude Code's, which a new process begins with a greeting.
+    /// Times one turn of Claude Code. A new process first needs a greeting.
     fn ask(&mut self, is_first: bool) -> f64 {
         settle();
         let began = Instant::now();

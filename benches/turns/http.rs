@@ -1,4 +1,4 @@
-//! A client with no thread or pool of its own, which would be in the figures.
+//! An HTTP client without threads or a connection pool, whose cost would distort the figures.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
@@ -14,7 +14,7 @@ impl Connection {
         Self(BufReader::with_capacity(1 << 16, stream))
     }
 
-    /// Streams a turn to its end, and calls `on_token` as each arrives. Its text may need no escape in JSON.
+    /// Streams a turn to its end, and calls `on_token` for each token. The text must need no escaping in JSON.
     pub fn chat(&mut self, model: &str, session: Option<&str>, text: &str, mut on_token: impl FnMut(&str)) {
         let messages = [json!({ "role": "user", "content": text })];
         let body = json!({ "model": model, "session_id": session, "messages": messages, "stream": true })
@@ -25,7 +25,7 @@ impl Connection {
         let (mut line, mut has_finished) = (String::new(), false);
         self.0.read_line(&mut line).unwrap();
         assert_eq!(line, "HTTP/1.1 200 OK\r\n");
-        // The last chunk. No frame is split between two.
+        // Reads up to HTTP's last chunk. No frame is split between two chunks.
         while line != "0\r\n" {
             line.clear();
             assert!(self.0.read_line(&mut line).unwrap() > 0);

@@ -59,7 +59,7 @@ fn mebibytes(pid: u32, file: &str, fields: &[&str]) -> f64 {
     lines.map(|(_, size)| size.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0).sum()
 }
 
-/// Waits until the machine has nothing to do, so that no sample pays for the one before it.
+/// Waits until the machine is idle, so that one sample's leftover work does not slow the next.
 fn settle() {
     let busy_ticks = || -> u64 {
         let stat = fs::read_to_string("/proc/stat").unwrap();

@@ -75,7 +75,7 @@ fn time_to_health(bridge: &mut Bridge) -> f64 {
     })
 }
 
-/// With copies of one real run, each with its events and an implicit session.
+/// Fills the database with copies of one real run, each with its events and an implicit session.
 fn fill(bridge: &mut Bridge) {
     bridge.chat("echo/fast", "a few words to keep").send().answer();
     bridge.power_off();

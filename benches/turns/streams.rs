@@ -12,7 +12,7 @@ fn start() -> Bridge {
     Bridge::start(&format!("{}\n[admission]\nmax_active = 200\n[workers]\nmax_idle = 200", agent::settings()))
 }
 
-/// Runs `client` in so many threads at once, each with a session name.
+/// Runs `client` in `count` threads at once, each with its own session name.
 fn together<T: Send>(bridge: &Bridge, count: usize, client: impl Fn(Connection, &str) -> T + Sync) -> Vec<T> {
     let (barrier, client, url) = (&Barrier::new(count), &client, &bridge.url);
     thread::scope(|scope| {
@@ -68,7 +68,7 @@ pub fn rate() {
     );
 }
 
-/// Each is a new conversation, with a token every 100 ms for five seconds.
+/// Each stream is a new conversation, with a token every 100 ms for five seconds.
 pub fn crowd() {
     let bridge = start();
     let began = Instant::now();
@@ -95,7 +95,7 @@ pub fn size() {
     row("A 10 MB prompt and reply", figure, "linear: ≤ 5×", time.max(memory) <= 5.0);
 }
 
-/// The time, and what it adds to the peak memory of daemon and worker.
+/// Echoes `bytes`. Returns the time taken, and the growth in the peak memory of the daemon and the worker.
 fn echo_once(bytes: usize) -> [f64; 2] {
     let bridge = start();
     let mut connection = Connection::open(&bridge.url);

@@ -1,4 +1,4 @@
-//! A variable set from outside. It is added to the source, so only literals go there.
+//! A variable that the request sets. It is appended to the source, so its value can only be a literal.
 
 use serde_json::Value;
 
@@ -9,11 +9,28 @@ const KEYWORDS: &[&str] =
 /// `name=literal`.
 pub struct Define(String);
 
+#[derive(Debug, thiserror::Error)]
+pub enum DefineError {
+    #[error("a name is made of A-Z a-z 0-9 _, with no digit first, and may have a $ before it")]
+    BadName,
+    #[error("this name is one of OpenSCAD's keywords")]
+    Keyword,
+    #[error("must be a string, a number, a boolean or a list of those")]
+    BadType,
+    #[error("OpenSCAD's strings cannot hold the character U+0000")]
+    NulCharacter,
+}
+
 impl Define {
-    /// An error says what is wrong with the name or the value.
-    pub fn new(name: &str, value: &Value) -> Result<Self, &'static str> {
-        check_name(name)?;
-        Ok(Self(format!("{name}={}", literal(value)?)))
+    pub fn new(name: &str, value: &Value) -> Result<Self, DefineError> {
+        let word = name.strip_prefix('$').unwrap_or(name);
+        let is_identifier = word.starts_with(|first: char| !first.is_ascii_digit())
+            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+        match is_identifier {
+            false => Err(DefineError::BadName),
+            true if KEYWORDS.contains(&name) => Err(DefineError::Keyword),
+            true => Ok(Self(format!("{name}={}", literal(value)?))),
+        }
     }
 
     pub fn as_str(&self) -> &str {
@@ -21,8 +38,8 @@ impl Define {
     }
 }
 
-/// Adds them as OpenSCAD does with `-D`, which would show them to every user of the host. After its mark for the end
-/// of a file, an assignment beats the source's own with no warning.
+/// Appends the defines as OpenSCAD itself does for `-D`. That flag would show them to every user of the host.
+/// U+0003 is OpenSCAD's end-of-file mark, after which an assignment overrides the source's own with no warning.
 pub fn append(source: &mut String, defines: &[Define]) {
     if !defines.is_empty() {
         source.push_str("\n\u{3}\n");
@@ -30,20 +47,7 @@ pub fn append(source: &mut String, defines: &[Define]) {
     }
 }
 
-fn check_name(name: &str) -> Result<(), &'static str> {
-    let word = name.strip_prefix('$').unwrap_or(name);
-    let is_identifier = word.starts_with(|first: char| !first.is_ascii_digit())
-        && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-    if !is_identifier {
-        return Err("a name is made of A-Z a-z 0-9 _, with no digit first, and may have a $ before it");
-    }
-    if KEYWORDS.contains(&name) {
-        return Err("this name is one of OpenSCAD's keywords");
-    }
-    Ok(())
-}
-
-fn literal(value: &Value) -> Result<String, &'static str> {
+fn literal(value: &Value) -> Result<String, DefineError> {
     match value {
         // JSON writes these as OpenSCAD does.
         Value::Bool(_) | Value::Number(_) => Ok(value.to_string()),
@@ -51,16 +55,16 @@ fn literal(value: &Value) -> Result<String, &'static str> {
         Value::Array(items) => {
             Ok(format!("[{}]", items.iter().map(literal).collect::<Result<Vec<_>, _>>()?.join(",")))
         }
-        Value::Null | Value::Object(_) => Err("must be a string, a number, a boolean or a list of those"),
+        Value::Null | Value::Object(_) => Err(DefineError::BadType),
     }
 }
 
 /// JSON's escapes will not do, since OpenSCAD lacks `\b` and `\f`.
-fn quoted(text: &str) -> Result<String, &'static str> {
+fn quoted(text: &str) -> Result<String, DefineError> {
     let mut quoted = String::from('"');
     for letter in text.chars() {
         match letter {
-            '\0' => return Err("OpenSCAD's strings cannot hold the character U+0000"),
+            '\0' => return Err(DefineError::NulCharacter),
             '"' | '\\' => quoted.extend(['\\', letter]),
             // `*/` would end a comment that the source had left open.
             _ if letter.is_control() || letter == '/' => quoted += &format!("\\u{:04x}", u32::from(letter)),

@@ -14,9 +14,9 @@ const UNSIGNED_INT: u32 = 5125;
 const ARRAY_BUFFER: u32 = 34962;
 const ELEMENT_ARRAY_BUFFER: u32 = 34963;
 
-/// `triangles` is in OpenSCAD's space, and neither empty nor near 4 GB.
+/// `triangles` has OpenSCAD's coordinates. It must not be empty, nor come near the format's limit of 4 GB.
 pub fn encode(triangles: &[Triangle]) -> Vec<u8> {
-    let (points, indices) = share_corners(triangles);
+    let (points, indices) = index_vertices(triangles);
     let mut buffer = Vec::from_iter(points.as_flattened().iter().flat_map(|number| number.to_le_bytes()));
     buffer.extend(indices.iter().flat_map(|index| index.to_le_bytes()));
     let mut description = describe(&points, &indices).to_string().into_bytes();
@@ -39,7 +39,7 @@ fn to_gltf_space([x, y, z]: Point) -> Point {
     [x, z, -y].map(|number| number / MILLIMETRES_PER_METRE + 0.0)
 }
 
-fn share_corners(triangles: &[Triangle]) -> (Vec<Point>, Vec<u32>) {
+fn index_vertices(triangles: &[Triangle]) -> (Vec<Point>, Vec<u32>) {
     let (mut points, mut index_of) = (Vec::new(), HashMap::new());
     let indices = Vec::from_iter(triangles.as_flattened().iter().map(|corner| {
         let point = to_gltf_space(*corner);

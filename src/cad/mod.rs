@@ -1,77 +1,61 @@
-//! Renders OpenSCAD source as a mesh or an image. `docs/cad.md` describes it.
+//! Renders OpenSCAD source as a mesh or an image, a limited number at a time. `docs/cad.md` describes it.
 
 mod define;
-mod failure;
+mod error;
 mod glb;
 mod job;
 mod log;
-mod messages;
+mod message_pipe;
+mod process_tree;
 mod programs;
-mod queue;
+mod request;
 mod sandbox;
 mod scratch;
 mod stl;
-mod tree;
-mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 pub use define::Define;
-pub use failure::{Failure, Flaw, Lack};
-pub use queue::Busy;
+pub use error::{Dependency, ModelError, RenderError};
+pub use request::{Format, Report, Request};
 
 use crate::config;
-use job::Job;
-use log::Log;
-use queue::Queue;
-use scratch::Scratch;
+use crate::model::new_key;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Format {
-    Stl,
-    Png,
-    Glb,
-}
-
-pub struct Request {
-    pub source: String,
-    pub formats: BTreeSet<Format>,
-    /// Width and height.
-    pub image_size: [u32; 2],
-    pub defines: Vec<Define>,
-}
-
-pub type Artifacts = BTreeMap<Format, Vec<u8>>;
-
-/// What OpenSCAD said is of use whether or not it succeeded.
-pub struct Report {
-    pub outcome: Result<Artifacts, Failure>,
-    pub warnings: Vec<String>,
-    pub echoes: Vec<String>,
-}
+const MAX_QUEUED: usize = 16;
 
 pub struct Renderer {
     settings: config::Cad,
     path: Option<String>,
     renders_dir: PathBuf,
-    queue: Queue,
+    /// One permit for each render that may run. Renders get them in order of arrival.
+    slots: Arc<Semaphore>,
+    queue: Semaphore,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Busy {
+    QueueFull,
+    QueueTimeout,
 }
 
 impl Renderer {
-    /// Programs are looked for on `path`. What an earlier daemon left in `renders_dir` is cleared away.
+    /// Programs are looked for on `path`. No render starts until `renders_dir` is clear of an earlier daemon's files.
     pub fn new(settings: config::Cad, path: Option<String>, renders_dir: PathBuf) -> Self {
-        let queue = Queue::new(settings.max_renders.get());
-        let (pause, dir) = (queue.pause(), renders_dir.clone());
+        let slots = Arc::new(Semaphore::new(settings.max_renders.get() as usize));
+        let all_slots = Arc::clone(&slots).try_acquire_many_owned(settings.max_renders.get());
+        let dir = renders_dir.clone();
         tokio::spawn(async move {
             scratch::clear_leftovers(&dir).await;
-            drop(pause);
+            drop(all_slots);
         });
-        Self { settings, path, renders_dir, queue }
+        Self { settings, path, renders_dir, slots, queue: Semaphore::new(MAX_QUEUED) }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -80,27 +64,27 @@ impl Renderer {
 
     /// Dropping the future stops the render.
     pub async fn render(&self, request: Request) -> Result<Report, Busy> {
-        let slot = self.queue.admit(self.settings.timeout.get()).await?;
-        let abandoned = CancellationToken::new();
-        let _abandon_on_drop = abandoned.clone().drop_guard();
-        let scratch = Scratch::name_in(&self.renders_dir);
-        let job = Job::new(self.settings, self.path.clone(), scratch, abandoned);
-        // A task of its own, so that it cleans up, and keeps its slot until then, even if nobody waits.
+        let slot = self.acquire_slot().await?;
+        let cancel = CancellationToken::new();
+        let _cancel_on_drop = cancel.clone().drop_guard();
+        let dir = self.renders_dir.join(new_key());
+        let render = job::render(request, self.settings, self.path.clone(), dir, cancel);
+        // In a task, the render cleans up even if its client has left, and keeps its slot until then.
         let task = tokio::spawn(async move {
-            let report = job.render(request).await;
-            drop(slot);
-            report
+            let _slot = slot;
+            render.await
         });
-        Ok(task.await.unwrap_or_else(|error| Log::default().report(Err(io::Error::from(error).into()))))
+        let panicked =
+            |error| Report { outcome: Err(io::Error::from(error).into()), warnings: vec![], echoes: vec![] };
+        Ok(task.await.unwrap_or_else(panicked))
     }
-}
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Stl => "STL",
-            Self::Png => "PNG",
-            Self::Glb => "GLB",
-        })
+    async fn acquire_slot(&self) -> Result<OwnedSemaphorePermit, Busy> {
+        if let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() {
+            return Ok(slot);
+        }
+        let _queued = self.queue.try_acquire().map_err(|_| Busy::QueueFull)?;
+        let slot = timeout(self.settings.timeout.get(), Arc::clone(&self.slots).acquire_owned()).await;
+        slot.ok().and_then(Result::ok).ok_or(Busy::QueueTimeout)
     }
 }

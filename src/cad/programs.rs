@@ -1,40 +1,33 @@
-//! The programs that a render needs. They are looked for each time, so installing one needs no restart.
+//! Finds the programs that a render needs. They are looked for each time, so installing one needs no restart.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
-use super::{Failure, Lack};
-use crate::platform::{Platform, Software};
-use crate::process;
+use super::error::{Dependency, RenderError};
+use super::sandbox;
+use crate::os;
 
-pub fn display_fix() -> String {
-    format!("{}, or leave \"png\" out of `outputs`", Platform::current().install_fix(Software::Display))
-}
-
-/// Each with its symbolic links resolved, since a link may lie where the sandbox cannot see.
-#[derive(Clone)]
+/// The paths have their symbolic links resolved, since a link may lie where the sandbox cannot see.
 pub struct Programs {
     pub openscad: PathBuf,
-    /// Only for an image.
+    /// `Some` if an image is wanted.
     pub xvfb_run: Option<PathBuf>,
-    pub bwrap: Option<PathBuf>,
+    /// bubblewrap with its arguments, if it is installed.
+    pub bwrap: Option<Vec<OsString>>,
 }
 
 impl Programs {
-    /// Blocks.
-    pub fn find(path: Option<&String>, needs_display: bool) -> Result<Self, Failure> {
-        let find = |name| process::find(name, path)?.canonicalize().ok();
-        let require = |name, lack, fix: String| {
-            find(name)
-                .ok_or_else(|| Failure::Host(lack, format!("`{name}` is not on the bridge's PATH; {fix}")))
+    /// `dir` is the render's directory. Blocks.
+    pub fn find(path: Option<&String>, needs_display: bool, dir: &Path) -> Result<Self, RenderError> {
+        let find = |name| os::find(name, path)?.canonicalize().ok();
+        let require = |name, dependency: Dependency| {
+            let message = || format!("`{name}` is not on the bridge's PATH; {}", dependency.fix());
+            find(name).ok_or_else(|| RenderError::Host(dependency, message()))
         };
-        Ok(Self {
-            openscad: require(
-                "openscad",
-                Lack::OpenScad,
-                Platform::current().install_fix(Software::OpenScad),
-            )?,
-            xvfb_run: needs_display.then(|| require("xvfb-run", Lack::Display, display_fix())).transpose()?,
-            bwrap: find("bwrap"),
-        })
+        let openscad = require("openscad", Dependency::OpenScad)?;
+        let xvfb_run = needs_display.then(|| require("xvfb-run", Dependency::Display)).transpose()?;
+        let shown = Vec::from_iter(xvfb_run.iter().chain([&openscad]));
+        let bwrap = find("bwrap").map(|bwrap| sandbox::command_prefix(bwrap, &shown, path, dir));
+        Ok(Self { openscad, xvfb_run, bwrap })
     }
 }

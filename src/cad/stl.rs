@@ -1,5 +1,7 @@
 //! Reads a binary STL.
 
+use super::error::{RenderError, invalid};
+
 pub type Point = [f32; 3];
 pub type Triangle = [Point; 3];
 
@@ -9,17 +11,16 @@ const HEADER_BYTES: usize = 84;
 const RECORD_BYTES: usize = 50;
 const POINT_BYTES: usize = 12;
 
-/// An error says what is wrong with the mesh.
-pub fn triangles(stl: &[u8]) -> Result<Vec<Triangle>, &'static str> {
-    const BROKEN: &str = "OpenSCAD wrote an incomplete STL; the bridge's disk may be full";
-    let ([.., a, b, c, d], body) = stl.split_first_chunk::<HEADER_BYTES>().ok_or(BROKEN)?;
+pub fn triangles(stl: &[u8]) -> Result<Vec<Triangle>, RenderError> {
+    let incomplete = || invalid("OpenSCAD wrote an incomplete STL; the bridge's disk may be full");
+    let ([.., a, b, c, d], body) = stl.split_first_chunk::<HEADER_BYTES>().ok_or_else(incomplete)?;
     let (records, rest) = body.as_chunks::<RECORD_BYTES>();
     if !rest.is_empty() || records.len() != u32::from_le_bytes([*a, *b, *c, *d]) as usize {
-        return Err(BROKEN);
+        return Err(incomplete());
     }
     let triangles = Vec::from_iter(records.iter().map(corners));
     if triangles.is_empty() || triangles.as_flattened().as_flattened().iter().any(|it| !it.is_finite()) {
-        return Err("the model has no surface that 32-bit coordinates can hold; check its scale");
+        return Err(invalid("the model has no surface that 32-bit coordinates can hold; check its scale"));
     }
     Ok(triangles)
 }

@@ -1,33 +1,33 @@
-//! `cli-bridge attach`: puts a person in front of a terminal. It needs no daemon, only the state directory.
+//! `cli-bridge attach`: attaches to a terminal's tmux pane. It needs no daemon, only the state directory.
 
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::config::Settings;
-use crate::pane::Address;
+use crate::terminal::host::Pane;
 
 pub fn run(name: Option<&str>, settings: &Settings) -> Result<()> {
-    let state_dir = &settings.state_dir;
-    let mut terminals = Vec::from_iter(settings.likely_state_dirs().flat_map(Address::all_in));
-    // Stable, so a socket client's terminal comes before an HTTP session of the same name.
+    let mut terminals = Vec::from_iter(settings.likely_state_dirs().flat_map(Pane::all_in));
+    // The sort is stable, so a socket client's terminal comes before an HTTP session of the same name.
     terminals.sort_by(|one, other| one.name.cmp(&other.name));
 
-    let is_channel = |terminal: &&Address| terminal.name.split_once(':').map(|(session, _)| session) == name;
-    let exact = terminals.iter().find(|terminal| Some(terminal.name.as_str()) == name);
-    match exact.or_else(|| terminals.iter().filter(|_| name.is_some()).find(is_channel)) {
-        Some(Address { tmux, pane, .. }) => Err(tmux.attach(pane).exec()).context("cannot run tmux"),
-        None => bail!("{}", no_such_terminal(name, &terminals, state_dir)),
-    }
-}
-
-fn no_such_terminal(name: Option<&str>, terminals: &[Address], state_dir: &Path) -> String {
-    let problem = name.map_or("name a terminal".into(), |name| format!("there is no terminal named {name}"));
-    match Vec::from_iter(terminals.iter().map(|terminal| terminal.name.as_str())).join(", ") {
-        names if names.is_empty() => {
-            format!("{problem}; none is running with the state in {}", state_dir.display())
+    let problem = match name {
+        None => "name a terminal".into(),
+        Some(name) => {
+            let is_channel = |it: &&Pane| it.name.split_once(':').is_some_and(|(session, _)| session == name);
+            let exact = terminals.iter().find(|terminal| terminal.name == name);
+            if let Some(Pane { tmux, id, .. }) = exact.or_else(|| terminals.iter().find(is_channel)) {
+                return Err(tmux.attach(id).exec()).context("cannot run tmux");
+            }
+            format!("there is no terminal named {name}")
         }
-        names => format!("{problem}; these are running: {names}"),
-    }
+    };
+    let names = Vec::from_iter(terminals.iter().map(|terminal| terminal.name.as_str())).join(", ");
+    ensure!(
+        !names.is_empty(),
+        "{problem}; none is running with the state in {}",
+        settings.state_dir.display()
+    );
+    bail!("{problem}; these are running: {names}")
 }

@@ -61,7 +61,7 @@ impl<W: Write> Agent<W> {
                 let capabilities = json!({ "sessionCapabilities": { "resume": {} } });
                 ("result", json!({ "protocolVersion": 1, "agentCapabilities": capabilities }))
             }
-            // It remembers nothing, so any session can be resumed.
+            // The agent remembers nothing, so any session can be resumed.
             ("session/new" | "session/resume", _) => {
                 let session = params.session_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
                 ("result", json!({ "sessionId": session, "configOptions": self.options() }))
@@ -111,6 +111,7 @@ impl<W: Write> Agent<W> {
         Ok("end_turn")
     }
 
+    /// Waits until `due`, unless a cancel comes first.
     fn is_cancelled_by(&mut self, due: Instant) -> io::Result<bool> {
         if self.is_slow {
             self.output.flush()?;

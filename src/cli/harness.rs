@@ -1,6 +1,5 @@
-//! `cli-bridge harness`: which CLIs can be used, and getting the others ready.
+//! `cli-bridge harness`: lists the CLIs, installs them and logs them in.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
 
@@ -9,11 +8,11 @@ use clap::Subcommand;
 use rustix::fs::Access;
 
 use super::{login, output};
-use crate::config::{BUILT_IN, Flags, Settings, Sources, canonical_name};
+use crate::config::platform::{self, Platform};
+use crate::config::{Settings, Sources};
 use crate::daemon;
-use crate::harness::{Install, describe};
+use crate::harness::{CLIS, Install, KINDS, canonical_name};
 use crate::http::{Backend, Reason};
-use crate::platform::{self, Platform};
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -29,18 +28,18 @@ pub enum Action {
     },
 }
 
-pub fn run(action: Action) -> Result<()> {
+pub async fn run(action: Action) -> Result<()> {
     match action {
-        Action::List(sources) => list(sources),
-        Action::Login(options) => login::run(options),
+        Action::List(sources) => list(sources).await,
+        Action::Login(options) => login::run(options).await,
         Action::Install { names } => install(&names),
     }
 }
 
-fn list(sources: Sources) -> Result<()> {
-    let settings = Settings::load(&Flags { sources, ..Flags::default() })?;
-    let verdicts = daemon::probe_harnesses(settings)?;
-    let rows = verdicts.iter().map(|verdict| row(&Backend::of(verdict, 0)));
+async fn list(sources: Sources) -> Result<()> {
+    let settings = Settings::load(&sources.into(), &KINDS)?;
+    let harnesses = daemon::probe_harnesses(settings).await?;
+    let rows = harnesses.iter().map(|readiness| row(&Backend::of(readiness, 0)));
     Ok(output::table(["HARNESS", "STATE", "VERSION", "MODELS", "DETAIL"], rows)?)
 }
 
@@ -62,46 +61,43 @@ fn row(backend: &Backend<'_>) -> [String; 5] {
 }
 
 fn install(names: &[String]) -> Result<()> {
-    let wanted = Vec::from_iter(names.iter().map(|name| canonical_name(name)));
-    let installable =
-        || BUILT_IN.iter().filter(|(_, kind)| !matches!(describe(*kind).install, Install::Unknown));
-    if let Some(unknown) =
-        wanted.iter().find(|name| *name != "all" && installable().all(|(known, _)| known != name))
-    {
-        let known = Vec::from_iter(installable().map(|(name, _)| *name)).join(", ");
-        bail!("there is nothing to install for {unknown:?}; name any of {known}, or all");
+    let names = Vec::from_iter(names.iter().map(|name| canonical_name(name)));
+    let is_named = |name: &str| names.iter().any(|named| named == name);
+    let installable = CLIS.iter().filter(|cli| !matches!(cli.install, Install::Unknown));
+    let known = Vec::from_iter(installable.clone().map(|cli| cli.kind.name));
+    if let Some(unknown) = names.iter().find(|name| *name != "all" && !known.contains(&name.as_str())) {
+        bail!("there is nothing to install for {unknown:?}; name any of {}, or all", known.join(", "));
     }
+    let all = installable.map(|cli| (cli.kind.name, &cli.install));
+    let wanted = all.filter(|(name, _)| is_named(name) || is_named("all"));
     if Platform::current().is_declarative() {
-        let is_wanted = |name: &str| wanted.iter().any(|wanted| wanted == name || wanted == "all");
-        let line = |(name, kind): &(&str, _)| match describe(*kind).install {
+        let line = |(name, how): (&str, &Install)| match *how {
             Install::Npm(_) => format!("\n  {} = {{ }};", platform::harness_option(name)),
             _ => format!("\n  {}.package = <a package of your own>;", platform::harness_option(name)),
         };
         bail!(
             "nothing was installed, since the CLIs here come from a Nix configuration. Add this to it, and run `{}`:{}",
             Platform::current().apply_command(),
-            String::from_iter(installable().filter(|(name, _)| is_wanted(name)).map(line))
+            String::from_iter(wanted.map(line))
         );
     }
     let (mut tried, mut failed) = (Vec::new(), Vec::new());
-    for (name, kind) in installable() {
-        let is_named = wanted.iter().any(|wanted| wanted == name);
-        match describe(*kind).install {
-            _ if !is_named && !wanted.contains(&"all".into()) => {}
+    for (name, how) in wanted {
+        match *how {
             Install::Npm(package) if !tried.contains(&package) => {
                 tried.push(package);
-                // One at a time, so that one that cannot be had does not hold up the rest.
-                failed.extend((!npm_install(package)?).then_some(*name));
+                // One package at a time, so that a failure does not stop the rest.
+                failed.extend((!npm_install(package)?).then_some(name));
             }
             Install::See(url) => {
                 eprintln!("{name} has no package that the bridge can install; see {url}");
-                failed.extend(is_named.then_some(*name));
+                failed.extend(is_named(name).then_some(name));
             }
             Install::Npm(_) | Install::Unknown => {}
         }
     }
     ensure!(failed.is_empty(), "could not install {}", failed.join(", "));
-    Ok(writeln!(io::stdout(), "done; `cli-bridge harness list` says how to log each one in")?)
+    Ok(output::line("done; `cli-bridge harness list` says how to log each one in")?)
 }
 
 fn npm_install(package: &str) -> Result<bool> {

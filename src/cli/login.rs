@@ -2,17 +2,17 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{self, Flags, LoginMount, Settings, Sources};
-use crate::executor::pool::{self, Blueprint};
-use crate::harness::{Catalog, Harness, Needs, Program};
-use crate::process;
-use crate::process::container::{self, Container, OWN_DIR};
+use crate::config::{self, LoginMount, Settings, Sources};
+use crate::harness::{Catalog, Harness, KINDS, Needs, Program};
+use crate::os;
+use crate::os::container::{self, Container, OWN_DIR};
+use crate::pool::{self, ContainerSpec};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,8 +28,8 @@ pub struct Options {
     args: Vec<String>,
 }
 
-pub fn run(Options { name, slot, sources, mut args }: Options) -> Result<()> {
-    let catalog = Catalog::new(Settings::load(&Flags { sources, ..Flags::default() })?.harnesses)?;
+pub async fn run(Options { name, slot, sources, mut args }: Options) -> Result<()> {
+    let catalog = Catalog::new(Settings::load(&sources.into(), &KINDS)?.harnesses)?;
     let harness = catalog.get(&name).with_context(|| format!("there is no harness named {name}"))?;
     match (&harness.description.program, harness.description.needs) {
         (Program::BuiltIn(_), _) => bail!("{name} needs no login"),
@@ -42,7 +42,8 @@ pub fn run(Options { name, slot, sources, mut args }: Options) -> Result<()> {
         }
         _ => {}
     }
-    // An ACP agent's arguments start its server. Any other's may be a wrapper's, and lead to the CLI.
+    // A configured ACP agent's arguments would start its server, so they are dropped. For other harnesses they are
+    // kept, since the command may be a wrapper whose arguments lead to the CLI.
     let is_agent = matches!(harness.description.program, Program::Configured);
     let own_args = harness.settings.command.iter().flatten().skip(1).filter(|_| !is_agent).cloned();
     let words = Vec::from_iter([harness.program().to_owned()].into_iter().chain(own_args).chain(args));
@@ -50,29 +51,27 @@ pub fn run(Options { name, slot, sources, mut args }: Options) -> Result<()> {
     let status = match (&harness.settings.pool, slot) {
         (None, Some(_)) => bail!("{name} has no pool, so it has no slots"),
         (None, None) => on_host(harness, words)?,
-        (Some(pool), None) if pool.login == LoginMount::PerSlot && pool.size > 1 => {
-            bail!(
-                "each slot of {name} has its own login; run this with --slot for each of 0 to {}",
-                pool.size - 1
-            )
-        }
         (Some(pool), slot) => {
+            let last = pool.size - 1;
+            if slot.is_none() && pool.login == LoginMount::PerSlot && last > 0 {
+                bail!("each slot of {name} has its own login; run this with --slot for each of 0 to {last}");
+            }
             let slot = slot.unwrap_or(0);
-            ensure!(slot < pool.size, "the slots of {name} are 0 to {}", pool.size - 1);
-            tokio::runtime::Runtime::new()?.block_on(in_slot(harness, pool, slot, &words))?
+            ensure!(slot <= last, "the slots of {name} are 0 to {last}");
+            in_slot(harness, pool, slot, &words).await?
         }
     };
-    ensure!(status.success(), "`{}` {}", harness.program(), process::how_it_ended(status));
+    ensure!(status.success(), "`{}` {}", harness.program(), os::describe_exit(status));
     Ok(())
 }
 
 fn on_host(harness: &Harness, mut words: Vec<String>) -> Result<ExitStatus> {
     let env = &harness.settings.env;
-    let program = process::find(harness.program(), env.get("PATH"));
+    let program = os::find(harness.program(), env.get("PATH"));
     let program =
         program.with_context(|| format!("`{}` not found, {}", harness.program(), harness.install_fix()))?;
     words[0] = program.display().to_string();
-    Ok(process::command(&words).envs(env).status()?)
+    Ok(os::command(&words).envs(env).status()?)
 }
 
 async fn in_slot(
@@ -81,27 +80,25 @@ async fn in_slot(
     slot: usize,
     words: &[String],
 ) -> Result<ExitStatus> {
-    let blueprint = Blueprint::of(harness, pool).await.map_err(|why| anyhow!(why))?;
-    let visitor = blueprint.start_visitor(slot).await.map_err(|why| anyhow!(why))?;
+    let spec = ContainerSpec::without_daemon(harness, pool).await?;
+    let container = spec.start_temporary(slot).await?;
     // Ctrl-C is for the CLI; the container must still be removed.
     let _interrupts = signal(SignalKind::interrupt())?;
-    let status =
-        attach(&visitor, &pool::cli_env(harness, pool), words).and_then(|mut command| command.status());
-    blueprint.remove(&visitor.name).await.map_err(|why| anyhow!(why))?;
+    let status = run_in(&container, &pool::cli_env(harness), words);
+    spec.remove(&container.name).await?;
     Ok(status?)
 }
 
-/// The CLI's input is the person's, so its variables go ahead in a file.
-fn attach(visitor: &Container, env: &config::Env, words: &[String]) -> io::Result<Command> {
+/// The CLI's standard input is the user's, and cannot carry its variables. They are first saved in the container.
+fn run_in(container: &Container, env: &config::Env, words: &[String]) -> io::Result<ExitStatus> {
     let save = ["sh", "-c", &format!("export -p >{OWN_DIR}/env")].map(String::from);
-    let mut saving = visitor.exec(&save).stdin(Stdio::piped()).spawn()?;
-    let entry = container::entry(env, Path::new("/"), &[]);
+    let mut saving = container.exec(&save).stdin(Stdio::piped()).spawn()?;
+    let entry = container::setup_line(env, Path::new("/"), &[]);
     saving.stdin.take().map(|mut stdin| writeln!(stdin, "{entry}")).transpose()?;
     saving.wait()?;
 
     let options: &[&str] =
         if io::stdin().is_terminal() { &["--interactive", "--tty"] } else { &["--interactive"] };
-    let mut command = visitor.engine.command();
-    command.args(visitor.exec_args(options, &format!(r#". {OWN_DIR}/env && cd && exec "$@""#))).args(words);
-    Ok(command)
+    let script = format!(r#". {OWN_DIR}/env && cd && exec "$@""#);
+    container.engine.command().args(container.exec_args(options, &script)).args(words).status()
 }

@@ -2,15 +2,12 @@
 
 use std::io::{self, Write};
 
-use clap::{Command, CommandFactory};
+use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::Arguments;
-
-pub fn completions(shell: Shell) -> Vec<u8> {
-    // Otherwise the hidden ones would be offered too.
-    let whole = Arguments::command();
+pub fn completions(whole: &Command, shell: Shell) -> Vec<u8> {
+    // clap_complete would offer the hidden subcommands too.
     let shown = whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command = Command::new(env!("CARGO_PKG_NAME")).version(env!("CARGO_PKG_VERSION"));
     command = command.args(whole.get_arguments()).subcommands(shown);
@@ -21,22 +18,22 @@ pub fn completions(shell: Shell) -> Vec<u8> {
 }
 
 /// One page, with a section for each subcommand.
-pub fn page() -> io::Result<Vec<u8>> {
-    let (mut command, mut page) = (Arguments::command().disable_help_subcommand(true), Vec::new());
+pub fn page(whole: &Command) -> io::Result<Vec<u8>> {
+    let (mut command, mut page) = (whole.clone().disable_help_subcommand(true), Vec::new());
     command.build();
     let man = Man::new(command.clone());
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
     man.render_description_section(&mut page)?;
-    describe_below(&command, &mut page)?;
+    render_subcommands(&command, &mut page)?;
     Ok(page)
 }
 
-fn describe_below(parent: &Command, page: &mut Vec<u8>) -> io::Result<()> {
+fn render_subcommands(parent: &Command, page: &mut Vec<u8>) -> io::Result<()> {
     for command in parent.get_subcommands().filter(|command| !command.is_hide_set()) {
         if command.has_subcommands() {
-            describe_below(command, page)?;
+            render_subcommands(command, page)?;
             continue;
         }
         writeln!(page, ".SH \"{}\"", command.get_bin_name().unwrap_or_default())?;

@@ -1,4 +1,4 @@
-//! The command line.
+//! The command line: parses the arguments and runs a subcommand.
 
 mod attach;
 mod client;
@@ -15,10 +15,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::{Flags, Settings, Sources};
-use crate::{daemon, pane, worker};
+use crate::harness::KINDS;
+use crate::terminal::{host, relay};
+use crate::{daemon, worker};
 
 /// Serves the coding CLIs you already pay for as an OpenAI-compatible API.
 ///
@@ -103,48 +105,54 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn settings(sources: Sources) -> Result<Settings> {
-    Settings::load_without_secrets(&Flags { sources, ..Flags::default() })
-}
-
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(flags) => daemon::run(&flags),
-        Command::Attach { name, sources } => attach::run(
-            name.as_deref(),
-            &Settings::load_for_a_client(&Flags { sources, ..Flags::default() })?,
-        ),
-        Command::Client(command) => client::run(command),
-        Command::Completions { shell } => Ok(io::stdout().write_all(&manual::completions(shell))?),
-        Command::Man => Ok(io::stdout().write_all(&manual::page()?)?),
-        Command::Harness(action) => harness::run(action),
-        Command::Install(options) => install::run(&options),
-        Command::Uninstall { user } => install::undo(user),
-        Command::CheckConfig { file_only, sources } => {
-            let (flags, home) =
-                (Flags { sources, ..Flags::default() }, std::env::home_dir().unwrap_or("/".into()));
-            let settings =
-                if file_only { Settings::load_file_alone(&flags, &home) } else { Settings::load(&flags) }?;
-            daemon::check(&settings)?;
-            if !file_only {
-                daemon::check_address(&settings.http)?;
-            }
-            settings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-            let harnesses = Vec::from_iter(settings.harnesses.iter().map(|harness| harness.name.as_str()));
-            Ok(writeln!(io::stdout(), "the settings are valid; harnesses: {}", harnesses.join(", "))?)
+        Command::Attach { name, sources } => {
+            attach::run(name.as_deref(), &Settings::load_for_a_client(&sources.into(), &KINDS)?)
         }
+        Command::Client(command) => block_on(client::run(command)),
+        Command::Completions { shell } => {
+            Ok(io::stdout().write_all(&manual::completions(&Arguments::command(), shell))?)
+        }
+        Command::Man => Ok(io::stdout().write_all(&manual::page(&Arguments::command())?)?),
+        Command::Harness(action) => block_on(harness::run(action)),
+        Command::Install(options) => install::install(&options, &Arguments::command()),
+        Command::Uninstall { user } => install::uninstall(user),
+        Command::CheckConfig { file_only, sources } => check_config(&sources.into(), file_only),
         Command::RestoreDatabase(sources) => {
-            // A newer version's settings may be beyond this one too.
-            let dir =
-                sources.state_dir.clone().map_or_else(|| settings(sources).map(|it| it.state_dir), Ok)?;
-            Ok(writeln!(io::stdout(), "{}", daemon::restore_database(dir)?)?)
+            // With --state-dir the settings are not read, since they may have keys of the newer version.
+            let dir = match sources.state_dir {
+                Some(dir) => dir,
+                None => Settings::load_without_secrets(&sources.into(), &KINDS)?.state_dir,
+            };
+            Ok(output::line(daemon::restore_database(dir)?)?)
         }
-        Command::Worker { .. } => worker::run(),
-        Command::FunctionRelay { socket } => worker::relay::run(&socket),
-        Command::Pane { dir } => pane::run(dir),
-        Command::PaneRelay { dir } => pane::relay(dir),
-        Command::PaneHook => pane::hook(),
-        Command::PaneEditor { file } => pane::editor(&file),
+        Command::Worker { .. } => worker::process::run(),
+        Command::FunctionRelay { socket } => worker::process::relay::run(&socket),
+        Command::Pane { dir } => host::run(dir),
+        Command::PaneRelay { dir } => relay::run(dir),
+        Command::PaneHook => host::hook(),
+        Command::PaneEditor { file } => host::editor(&file),
         Command::EchoAgent => Ok(echo_agent::run()?),
     }
+}
+
+fn check_config(flags: &Flags, file_only: bool) -> Result<()> {
+    let settings = match file_only {
+        true => Settings::load_file_alone(flags, &KINDS, &std::env::home_dir().unwrap_or("/".into()))?,
+        false => Settings::load(flags, &KINDS)?,
+    };
+    daemon::check(&settings)?;
+    if !file_only {
+        daemon::check_address(&settings.http)?;
+    }
+    settings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let harnesses = Vec::from_iter(settings.harnesses.iter().map(|harness| harness.name.as_str()));
+    Ok(output::line(format!("the settings are valid; harnesses: {}", harnesses.join(", ")))?)
+}
+
+/// These subcommands do one thing at a time, so they may also block.
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

@@ -1,4 +1,4 @@
-//! Standard output: tables for people, and text that cannot drive their terminal.
+//! Prints tables and text for people, with control characters replaced so that no text can drive their terminal.
 
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tabwriter::TabWriter;
 
-use crate::turn::{Timestamp, now};
+use crate::model::{Timestamp, now};
 
 /// A header that is all empty is left out.
 pub fn table<const N: usize>(
@@ -16,7 +16,7 @@ pub fn table<const N: usize>(
     let header = Some(header.map(String::from)).filter(|header| !header.concat().is_empty());
     let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(2);
     for row in header.into_iter().chain(rows) {
-        writeln!(table, "{}", row.map(|cell| one_line(&cell)).join("\t"))?;
+        writeln!(table, "{}", row.map(|cell| sanitize(&cell).replace(['\n', '\t'], " ")).join("\t"))?;
     }
     let text = table.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
     String::from_utf8_lossy(&text).lines().try_for_each(|row| line(row.trim_end()))
@@ -26,24 +26,24 @@ pub fn line(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
-/// A model's words, which a pipe gets exactly.
-pub fn words(text: &str) -> io::Result<()> {
+/// A pipe or a file gets the text unchanged.
+pub fn model_text(text: &str) -> io::Result<()> {
     let mut output = io::stdout().lock();
-    let text = if output.is_terminal() { harmless(text).into() } else { Cow::from(text) };
+    let text = if output.is_terminal() { sanitize(text).into() } else { Cow::from(text) };
     output.write_all(text.as_bytes()).and_then(|()| output.flush())
 }
 
-/// On standard error.
+/// Prints a message on standard error.
 pub fn note(text: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "cli-bridge: {}", harmless(&text.to_string()));
+    let _ = writeln!(io::stderr(), "cli-bridge: {}", sanitize(&text.to_string()));
 }
 
 pub fn ago(at: Timestamp) -> String {
-    format!("{} ago", span(now().saturating_sub(at)))
+    format!("{} ago", duration(now().saturating_sub(at)))
 }
 
-/// In its two largest units.
-pub fn span(millis: i64) -> String {
+/// A duration in its two largest units, such as `2h 5m`.
+pub fn duration(millis: i64) -> String {
     let time = Duration::from_millis(millis.max(0).cast_unsigned());
     if time.as_secs() < 60 {
         return format!("{:.1}s", time.as_secs_f64());
@@ -56,10 +56,6 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-fn one_line(text: &str) -> String {
-    harmless(text).replace(['\n', '\t'], " ")
-}
-
-fn harmless(text: &str) -> String {
+fn sanitize(text: &str) -> String {
     text.replace("\r\n", "\n").replace(|it: char| it.is_control() && it != '\n' && it != '\t', "\u{fffd}")
 }

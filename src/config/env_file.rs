@@ -1,24 +1,62 @@
-//! `.env` files, which are parsed and never exported.
+//! Parses `.env` files. Their variables are never exported to this process.
 //!
-//! The syntax is the part on which shells and the dotenv libraries agree. What they read differently, such as the
-//! quote in `A=O'Brien`, is refused, since the `dotenvy` crate would take it to open a value and swallow the next
-//! lines. No message quotes the file, which holds secrets.
+//! Only syntax on which shells and dotenv libraries agree is accepted. Anything ambiguous, such as the quote in
+//! `A=O'Brien`, is an error. The `dotenvy` crate would treat that quote as opening a value, and swallow the next lines.
+//! No error quotes the file, because it holds secrets.
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
 use super::variables::{self, Meaning};
-use super::{Env, text_file};
+use super::{Env, Kind, text_file};
 
-pub fn read(path: &Path) -> Result<Env> {
-    parse(&text_file::read(path)?).map_err(|(line, why)| anyhow!("{}, line {line}: {why}", path.display()))
+#[derive(Debug, thiserror::Error)]
+#[error("line {line}: {cause}")]
+struct ParseError {
+    /// The line on which the entry starts.
+    line: usize,
+    cause: EntryError,
 }
 
-/// From a file that may be any project's, and so hold anything.
-pub fn read_one(path: &Path, name: &str) -> Env {
+#[derive(Debug, thiserror::Error)]
+enum EntryError {
+    #[error("write NAME=value, or start a comment with #")]
+    NotAnAssignment,
+    #[error("{name} would have no effect; write {proper}")]
+    WrongCase { name: String, proper: String },
+    #[error("the value of {0} {1}")]
+    Value(String, ValueError),
+    #[error("the quote that opens the value of {name} is still open at {swallowed}; close it")]
+    SwallowsEntry { name: String, swallowed: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+enum ValueError {
+    #[error("starts with #; put it in single quotes, or a space before a comment")]
+    LeadingHash,
+    #[error("starts with a curly quote; use ' or \"")]
+    CurlyQuote,
+    #[error("has a quote inside it; put the whole value in the other kind of quotes")]
+    InnerQuote,
+    #[error("opens a quote that is not closed at the end of a value")]
+    UnclosedQuote,
+    #[error("has a space in it; put the value in quotes")]
+    UnquotedSpace,
+    #[error("has a backslash that escapes nothing; put the value in single quotes")]
+    UnknownEscape,
+    #[error("has a $ that names no variable that is set; put the value in single quotes, or write ${{NAME}}")]
+    UnsetVariable,
+}
+
+pub fn read(path: &Path, kinds: &[Kind]) -> Result<Env> {
+    parse(&text_file::read(path)?, kinds).map_err(|error| anyhow!("{}, {error}", path.display()))
+}
+
+/// Reads one variable and skips bad entries, for a file that may belong to any project.
+pub fn read_one(path: &Path, name: &str, kinds: &[Kind]) -> Env {
     let text = with_plain_line_ends(&text_file::read(path).unwrap_or_default());
-    let mut parser = Parser { rest: &text, env: Env::new() };
+    let mut parser = Parser { rest: &text, env: Env::new(), kinds };
     while parser.find_entry() {
         if parser.entry().is_err() {
             parser.skip_line();
@@ -27,13 +65,12 @@ pub fn read_one(path: &Path, name: &str) -> Env {
     Env::from_iter(parser.env.remove_entry(name))
 }
 
-/// An error has the line on which its entry starts.
-fn parse(text: &str) -> Result<Env, (usize, String)> {
+fn parse(text: &str, kinds: &[Kind]) -> Result<Env, ParseError> {
     let text = with_plain_line_ends(text);
-    let mut parser = Parser { rest: &text, env: Env::new() };
+    let mut parser = Parser { rest: &text, env: Env::new(), kinds };
     while parser.find_entry() {
         let before = &text[..text.len() - parser.rest.len()];
-        parser.entry().map_err(|why| (before.matches('\n').count() + 1, why))?;
+        parser.entry().map_err(|cause| ParseError { line: before.matches('\n').count() + 1, cause })?;
     }
     Ok(parser.env)
 }
@@ -45,6 +82,7 @@ fn with_plain_line_ends(text: &str) -> String {
 struct Parser<'a> {
     rest: &'a str,
     env: Env,
+    kinds: &'a [Kind],
 }
 
 impl<'a> Parser<'a> {
@@ -60,49 +98,42 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn entry(&mut self) -> Result<(), String> {
-        let (name, rest) = split_name(self.rest).ok_or("write NAME=value, or start a comment with #")?;
+    fn entry(&mut self) -> Result<(), EntryError> {
+        let (name, rest) = split_name(self.rest).ok_or(EntryError::NotAnAssignment)?;
         self.rest = rest;
-        if let Some(proper) = variables::miscased(name, true) {
-            return Err(format!("{name} would have no effect; write {proper}"));
+        if let Some(proper) = variables::miscased(name, true, self.kinds) {
+            return Err(EntryError::WrongCase { name: name.into(), proper });
         }
-        let value = self.value().map_err(|why| format!("the value of {name} {why}"))?;
-        // Two stray quotes can still pair up.
+        let value = self.value().map_err(|error| EntryError::Value(name.into(), error))?;
+        // Two stray quotes can pair up, and hide the entries between them.
         let mut inner_names = value.lines().skip(1).filter_map(|line| split_name(line.trim_start()));
-        if let Some((lost, _)) = inner_names.find(|(inner, _)| variables::meaning(inner) != Meaning::Foreign)
-        {
-            return Err(format!(
-                "the quote that opens the value of {name} is still open at {lost}; close it"
-            ));
+        let is_ours = |name| variables::meaning(name, self.kinds) != Meaning::Foreign;
+        if let Some((lost, _)) = inner_names.find(|(inner, _)| is_ours(inner)) {
+            return Err(EntryError::SwallowsEntry { name: name.into(), swallowed: lost.into() });
         }
         self.env.insert(name.into(), value);
         Ok(())
     }
 
-    /// An error continues "the value of NAME".
-    fn value(&mut self) -> Result<String, &'static str> {
+    fn value(&mut self) -> Result<String, ValueError> {
         let follows_blank = !self.take_while(is_blank).is_empty();
         match self.rest.chars().next() {
             Some('#') if follows_blank => return Ok(String::new()),
-            Some('#') => return Err("starts with #; put it in single quotes, or a space before a comment"),
-            Some('“' | '”' | '„' | '‘' | '’') => {
-                return Err("starts with a curly quote; use ' or \"");
-            }
+            Some('#') => return Err(ValueError::LeadingHash),
+            Some('“' | '”' | '„' | '‘' | '’') => return Err(ValueError::CurlyQuote),
             _ => {}
         }
         let (mut value, mut has_bare_text, mut spans_lines) = (String::new(), false, false);
         while let Some(letter) = self.next_if(|letter| !letter.is_whitespace()) {
             match letter {
-                '\'' | '"' if has_bare_text => {
-                    return Err("has a quote inside it; put the whole value in the other kind of quotes");
-                }
+                '\'' | '"' if has_bare_text => return Err(ValueError::InnerQuote),
                 '\'' | '"' => {
                     let before = self.rest;
                     self.quoted(letter, &mut value)?;
                     spans_lines |= before[..before.len() - self.rest.len()].contains('\n');
                 }
                 '\\' => value.push(self.escaped()?),
-                _ if spans_lines => return Err(UNCLOSED),
+                _ if spans_lines => return Err(ValueError::UnclosedQuote),
                 '$' => value += &self.variable()?,
                 _ => {
                     has_bare_text = true;
@@ -113,14 +144,14 @@ impl<'a> Parser<'a> {
         self.take_while(is_blank);
         match self.rest.chars().next() {
             None | Some('\n' | '#') => Ok(value),
-            Some(_) if spans_lines => Err(UNCLOSED),
-            Some(_) => Err("has a space in it; put the value in quotes"),
+            Some(_) if spans_lines => Err(ValueError::UnclosedQuote),
+            Some(_) => Err(ValueError::UnquotedSpace),
         }
     }
 
-    fn quoted(&mut self, quote: char, value: &mut String) -> Result<(), &'static str> {
+    fn quoted(&mut self, quote: char, value: &mut String) -> Result<(), ValueError> {
         loop {
-            match self.next_if(|_| true).ok_or(UNCLOSED)? {
+            match self.next_if(|_| true).ok_or(ValueError::UnclosedQuote)? {
                 letter if letter == quote => return Ok(()),
                 '\\' if quote == '"' => value.push(self.escaped()?),
                 '$' if quote == '"' => *value += &self.variable()?,
@@ -130,23 +161,22 @@ impl<'a> Parser<'a> {
     }
 
     /// Reads what follows a backslash.
-    fn escaped(&mut self) -> Result<char, &'static str> {
+    fn escaped(&mut self) -> Result<char, ValueError> {
         match self.next_if(|letter| "\\'\"$ n".contains(letter)) {
             Some('n') => Ok('\n'),
             Some(letter) => Ok(letter),
-            None => Err("has a backslash that escapes nothing; put the value in single quotes"),
+            None => Err(ValueError::UnknownEscape),
         }
     }
 
-    /// Reads what follows a `$`. Left out as a shell does, an unset variable could leave a bearer empty.
-    fn variable(&mut self) -> Result<String, &'static str> {
+    /// Expands the variable after a `$`. An unset one is an error, because a shell's empty string could leave a bearer
+    /// empty.
+    fn variable(&mut self) -> Result<String, ValueError> {
         let is_braced = self.next_if(|letter| letter == '{').is_some();
         let name = self.take_while(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         let is_whole = !is_braced || self.next_if(|letter| letter == '}').is_some();
         let value = std::env::var(name).ok().or_else(|| self.env.get(name).cloned());
-        value.filter(|_| is_whole).ok_or(
-            "has a $ that names no variable that is set; put the value in single quotes, or write ${NAME}",
-        )
+        value.filter(|_| is_whole).ok_or(ValueError::UnsetVariable)
     }
 
     fn skip_line(&mut self) {
@@ -166,8 +196,6 @@ impl<'a> Parser<'a> {
         Some(letter)
     }
 }
-
-const UNCLOSED: &str = "opens a quote that is not closed at the end of a value";
 
 /// The name in `NAME=` or `export NAME=`, and what follows the `=`.
 fn split_name(text: &str) -> Option<(&str, &str)> {
@@ -205,7 +233,7 @@ mod tests {
             ("B=x\nA=\"$B\"/\\$B", "x/$B"),
             ("A='$ecret'", "$ecret"),
         ] {
-            assert_eq!(parse(text).unwrap()["A"], expected, "{text}");
+            assert_eq!(parse(text, &[]).unwrap()["A"], expected, "{text}");
         }
     }
 
@@ -231,7 +259,8 @@ mod tests {
             ("A=${FIRST:-secret}", "has a $"),
             ("A=secret$", "has a $"),
         ] {
-            let (line, why) = parse(&format!("FIRST='a\r\nb'\n\n# note\n{entry}")).unwrap_err();
+            let error = parse(&format!("FIRST='a\r\nb'\n\n# note\n{entry}"), &[]).unwrap_err();
+            let (line, why) = (error.line, error.cause.to_string());
             assert!(line == 5 && why.contains(cause) && !why.contains("ecret"), "{entry}: {line} {why}");
         }
     }

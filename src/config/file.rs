@@ -1,16 +1,15 @@
 //! The shape and defaults of `config.toml`. `docs/configuration.md` describes each key.
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::num::{NonZeroU32, NonZeroU64};
+use std::num::{NonZeroU8, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Deserialize;
+use smart_default::SmartDefault;
 
-use super::{pool, upstreams};
-use crate::turn::Permissions;
+use super::values::{Millis, Period, Secret, one_of};
+use crate::model::Permissions;
 
 const HOUR: u64 = 3_600_000;
 
@@ -27,7 +26,7 @@ pub struct File {
     pub runs: Runs,
     pub sessions: Sessions,
     pub workers: Workers,
-    pub pools: pool::Limits,
+    pub pools: PoolLimits,
     pub health: Health,
     pub terminal: Terminal,
     pub cad: Cad,
@@ -35,76 +34,61 @@ pub struct File {
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
     pub harnesses: BTreeMap<String, Harness>,
-    pub providers: BTreeMap<String, upstreams::Table>,
-    pub sandbox: upstreams::Table,
+    pub providers: BTreeMap<String, Upstream>,
+    pub sandbox: Upstream,
     pub profiles_dir: Option<PathBuf>,
-    pub image_router: upstreams::Table,
+    pub image_router: Upstream,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Http {
+    #[default("127.0.0.1")]
     pub host: String,
+    #[default(3344)]
     pub port: u16,
     pub bearer: Option<Secret>,
     pub bearer_file: Option<PathBuf>,
     pub allowed_users: Vec<String>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
+    #[default(Period::seconds(15))]
     #[serde(rename = "heartbeat_ms")]
     pub heartbeat: Period,
+    /// The default is below the 300 s after which Node's fetch gives up waiting for headers.
+    #[default(Period::seconds(240))]
     #[serde(rename = "pad_json_after_ms")]
     pub pad_json_after: Period,
+    #[default(Period::seconds(60))]
     #[serde(rename = "stalled_client_ms")]
     pub stalled_client: Period,
 }
 
-impl Default for Http {
-    fn default() -> Self {
-        Self {
-            host: "127.0.0.1".into(),
-            port: 3344,
-            bearer: None,
-            bearer_file: None,
-            allowed_users: Vec::new(),
-            allowed_hosts: Vec::new(),
-            allowed_origins: Vec::new(),
-            heartbeat: Period::seconds(15),
-            // Node's fetch gives up after 300 s without headers.
-            pad_json_after: Period::seconds(240),
-            stalled_client: Period::seconds(60),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Admission {
+    #[default(const { NonZeroU32::new(8).unwrap() })]
     pub max_active: NonZeroU32,
+    #[default(const { NonZeroU32::new(64).unwrap() })]
     pub max_active_upstream: NonZeroU32,
+    #[default(16)]
     pub max_queue: u32,
+    #[default(Millis(30_000))]
     #[serde(rename = "queue_timeout_ms")]
     pub queue_timeout: Millis,
 }
 
-impl Default for Admission {
-    fn default() -> Self {
-        Self {
-            max_active: const { NonZeroU32::new(8).unwrap() },
-            max_active_upstream: const { NonZeroU32::new(64).unwrap() },
-            max_queue: 16,
-            queue_timeout: Millis(30_000),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Runs {
+    #[default(Millis(HOUR))]
     #[serde(rename = "timeout_ms")]
     pub timeout: Millis,
+    #[default(const { NonZeroU64::new(256 << 20).unwrap() })]
     pub max_output_bytes: NonZeroU64,
+    #[default(const { NonZeroU32::new(10_000).unwrap() })]
     pub max_replay_deltas: NonZeroU32,
+    #[default(Millis(10_000))]
     #[serde(rename = "reattach_ms")]
     pub reattach: Millis,
     #[serde(rename = "replay_retention_ms")]
@@ -115,21 +99,7 @@ pub struct Runs {
     identity_retention: Option<Millis>,
 }
 
-impl Default for Runs {
-    fn default() -> Self {
-        Self {
-            timeout: Millis(HOUR),
-            max_output_bytes: const { NonZeroU64::new(256 << 20).unwrap() },
-            max_replay_deltas: const { NonZeroU32::new(10_000).unwrap() },
-            reattach: Millis(10_000),
-            replay_retention: None,
-            result_retention: None,
-            identity_retention: None,
-        }
-    }
-}
-
-/// How long an ended run keeps its events, its answer and its id. Each is at least as long as the one before.
+/// How long an ended run keeps its events, its answer and its id. Each lasts at least as long as the one before.
 #[derive(Debug, Clone, Copy)]
 pub struct Retention {
     pub replay: Duration,
@@ -143,7 +113,7 @@ impl Runs {
         let (day, month) = (Millis(24 * HOUR), Millis(30 * 24 * HOUR).get());
         let [replay, identity] =
             [self.replay_retention, self.identity_retention].map(|it| it.unwrap_or(day).get());
-        // Whoever limits how long output or ids are kept does not expect answers to outlast that limit.
+        // An operator who shortens the retention of events or ids does not expect answers to outlast it.
         let result = match (self.result_retention.or(self.replay_retention), self.identity_retention) {
             (Some(result), _) => result.get(),
             (None, Some(_)) => identity.clamp(replay, month),
@@ -155,106 +125,73 @@ impl Runs {
     }
 }
 
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sessions {
+    #[default(Millis(90 * 24 * HOUR))]
     #[serde(rename = "retention_ms")]
     pub retention: Millis,
 }
 
-impl Default for Sessions {
-    fn default() -> Self {
-        Self { retention: Millis(90 * 24 * HOUR) }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Workers {
-    /// For each harness in use.
+    /// The number of spares for each harness that is in use.
+    #[default(1)]
     pub spares: usize,
+    #[default(8)]
     pub max_idle: usize,
+    #[default(Millis(900_000))]
     #[serde(rename = "idle_ms")]
     pub idle: Millis,
+    #[default(Millis(30_000))]
     #[serde(rename = "orphan_ms")]
     pub orphan: Millis,
+    #[default(8)]
     pub max_waiting: usize,
+    #[default(Millis(900_000))]
     #[serde(rename = "result_wait_ms")]
     pub result_wait: Millis,
 }
 
-impl Default for Workers {
-    fn default() -> Self {
-        Self {
-            spares: 1,
-            max_idle: 8,
-            idle: Millis(900_000),
-            orphan: Millis(30_000),
-            max_waiting: 8,
-            result_wait: Millis(900_000),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Health {
+    #[default(Millis(600_000))]
     #[serde(rename = "cache_ms")]
     pub cache: Millis,
+    #[default(Period::seconds(30))]
     #[serde(rename = "probe_timeout_ms")]
     pub probe_timeout: Period,
 }
 
-impl Default for Health {
-    fn default() -> Self {
-        Self { cache: Millis(600_000), probe_timeout: Period::seconds(30) }
-    }
-}
-
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Terminal {
     pub socket: Option<PathBuf>,
     pub tmux_socket: Option<PathBuf>,
+    #[default(64)]
     pub max_sessions: usize,
+    #[default(Millis(HOUR))]
     #[serde(rename = "idle_ms")]
     pub idle: Millis,
+    #[default(Millis(24 * HOUR))]
     #[serde(rename = "event_retention_ms")]
     pub event_retention: Millis,
 }
 
-impl Default for Terminal {
-    fn default() -> Self {
-        Self {
-            socket: None,
-            tmux_socket: None,
-            max_sessions: 64,
-            idle: Millis(HOUR),
-            event_retention: Millis(24 * HOUR),
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cad {
+    #[default(true)]
     pub enabled: bool,
+    #[default(Period::seconds(60))]
     #[serde(rename = "timeout_ms")]
     pub timeout: Period,
+    #[default(const { NonZeroU32::new(2).unwrap() })]
     pub max_renders: NonZeroU32,
-    /// Lets source read the host's files where bubblewrap cannot be had.
+    /// Allows rendering without bubblewrap, although OpenSCAD source can then read the host's files.
     pub allow_unconfined: bool,
-}
-
-impl Default for Cad {
-    fn default() -> Self {
-        Self {
-            enabled: true,
-            timeout: Period::seconds(60),
-            max_renders: const { NonZeroU32::new(2).unwrap() },
-            allow_unconfined: false,
-        }
-    }
 }
 
 /// Where the helper units listen. The daemon's unit sets both.
@@ -276,13 +213,13 @@ impl Units {
 pub struct Harness {
     pub enabled: Option<bool>,
     #[serde(deserialize_with = "one_of")]
-    pub kind: Option<Kind>,
+    pub kind: Option<String>,
     pub command: Option<Vec<String>>,
     #[serde(deserialize_with = "one_of")]
     pub permissions: Option<Permissions>,
     #[serde(deserialize_with = "one_of")]
     pub executor: Option<Executor>,
-    pub pool: Option<pool::Table>,
+    pub pool: Option<Pool>,
     pub env: BTreeMap<String, Secret>,
     pub env_files: Vec<PathBuf>,
     pub models: Option<Vec<String>>,
@@ -295,101 +232,71 @@ pub struct Harness {
     pub spares: Option<usize>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    /// Any agent that speaks the protocol.
-    Acp,
-    Amp,
-    Claude,
-    ClaudeTui,
-    Claudish,
-    Codex,
-    Echo,
-    Factory,
-    Forge,
-    Gemini,
-    Kimi,
-    Opencode,
-    Pi,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", const_into_str)]
 pub enum Executor {
     Host,
-    /// Or Podman, where there is no `docker`.
+    /// Falls back to Podman if `docker` is not installed.
     Docker,
     Podman,
 }
 
-impl Executor {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Host => "host",
-            Self::Docker => "docker",
-            Self::Podman => "podman",
-        }
-    }
+/// `[pools]`: the defaults and limits for every pool.
+#[derive(Debug, Clone, SmartDefault, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolLimits {
+    #[default("4g")]
+    pub memory: String,
+    #[default(2.0)]
+    pub cpus: f64,
+    pub max_queue: Option<u16>,
+    #[default(Millis(60_000))]
+    #[serde(rename = "acquire_deadline_ms")]
+    pub acquire_deadline: Millis,
+    #[default(Millis(0))]
+    #[serde(rename = "max_hold_ms")]
+    pub max_hold: Millis,
 }
 
-/// Reads an enum in any case. Unlike the `config` crate's error, this one lists the choices.
-pub(super) fn one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
-    serde_json::from_value(String::deserialize(deserializer)?.trim().to_lowercase().into())
-        .map_err(D::Error::custom)
+/// `[harnesses.*.pool]`, as it is written.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pool {
+    pub size: Option<NonZeroU8>,
+    pub image: Option<String>,
+    pub host: Option<String>,
+    pub network: Option<String>,
+    pub user: Option<String>,
+    pub home: Option<PathBuf>,
+    pub memory: Option<String>,
+    pub cpus: Option<f64>,
+    #[serde(deserialize_with = "one_of")]
+    pub login: Option<LoginMount>,
+    pub name_prefix: Option<String>,
+    pub host_home: Option<PathBuf>,
+    pub host_config_dir: Option<PathBuf>,
+    pub container_config_dir: Option<PathBuf>,
+    pub workspace_root: Option<PathBuf>,
 }
 
-/// Text that must stay out of logs.
-#[derive(Clone, Deserialize)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret(..)")
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LoginMount {
+    /// Every slot mounts the host's login directory.
+    Share,
+    /// Each slot has its own volume.
+    PerSlot,
 }
 
-/// A length of time in milliseconds.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(from = "u64")]
-pub struct Millis(u64);
-
-impl From<u64> for Millis {
-    fn from(millis: u64) -> Self {
-        // People write a row of nines for "never"; a century does that without overflowing a clock.
-        const CENTURY: u64 = 100 * 365 * 24 * 3_600_000;
-        Self(millis.min(CENTURY))
-    }
-}
-
-impl Millis {
-    pub fn get(self) -> Duration {
-        Duration::from_millis(self.0)
-    }
-
-    /// For settings where 0 means "no limit".
-    pub fn limit(self) -> Option<Duration> {
-        (self.0 > 0).then(|| self.get())
-    }
-}
-
-/// A length of time that cannot be zero.
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(from = "NonZeroU64")]
-pub struct Period(Millis);
-
-impl From<NonZeroU64> for Period {
-    fn from(millis: NonZeroU64) -> Self {
-        Self(millis.get().into())
-    }
-}
-
-impl Period {
-    const fn seconds(seconds: u64) -> Self {
-        Self(Millis(seconds * 1000))
-    }
-
-    pub fn get(self) -> Duration {
-        self.0.get()
-    }
+/// `[providers.*]`, `[sandbox]` or `[image_router]`, as it is written.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Upstream {
+    pub base_url: Option<String>,
+    pub api_key: Option<Secret>,
+    pub api_key_file: Option<PathBuf>,
+    pub models: Option<Vec<String>>,
+    #[serde(rename = "timeout_ms")]
+    pub timeout: Option<Millis>,
 }

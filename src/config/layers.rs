@@ -1,13 +1,13 @@
-//! Lays variables and flags over the settings file, remembering where each value came from.
+//! Applies variables and flags over the settings file, and records the source of each value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use config::{Config, ConfigError, FileFormat, Value};
+use serde::de::DeserializeOwned;
 
-use super::file::File;
-use super::harnesses::BUILT_IN;
+use super::kind::Kind;
 use super::variables::{self, Meaning};
 use super::{Env, Flags};
 
@@ -16,44 +16,45 @@ pub struct Layers {
     file_name: String,
     /// By key: the value, and the variable or flag that gave it.
     overrides: BTreeMap<String, (Value, String)>,
-    harnesses: Vec<String>,
+    harnesses: BTreeSet<String>,
     pub warnings: Vec<String>,
 }
 
 impl Layers {
-    pub fn from_file(path: Option<&Path>) -> Result<Self> {
+    pub fn from_file(path: Option<&Path>, kinds: &[Kind]) -> Result<Self> {
         let text = path.map(super::text_file::read).transpose()?.unwrap_or_default();
         let file_name = path.map_or("the defaults".into(), |path| path.display().to_string());
         let file = Config::builder()
             .add_source(config::File::from_str(&text, FileFormat::Toml))
             .build()
             .map_err(|error| {
-                let complaint = without_excerpt(&error);
+                let message = without_excerpt(&error);
                 anyhow!(
-                    "{file_name} is not valid TOML: {complaint}{}",
-                    pasting_hint(&text, &complaint).unwrap_or_default()
+                    "{file_name} is not valid TOML: {message}{}",
+                    pasting_hint(&text, &message).unwrap_or_default()
                 )
             })?;
         let declared = file.get_table("harnesses").unwrap_or_default().into_keys();
-        let harnesses = BUILT_IN.iter().map(|(name, _)| name.to_string()).chain(declared).collect();
+        let built_in = kinds.iter().filter(|kind| kind.is_built_in);
+        let harnesses = built_in.map(|kind| kind.name.to_owned()).chain(declared).collect();
         Ok(Self { file, file_name, overrides: BTreeMap::new(), harnesses, warnings: Vec::new() })
     }
 
     /// Applies one layer of variables. An empty value counts as unset.
-    pub fn apply_variables(&mut self, env: &Env) -> Result<()> {
+    pub fn apply_variables(&mut self, env: &Env, kinds: &[Kind]) -> Result<()> {
         for (name, value) in env.iter().filter(|(_, value)| !value.trim().is_empty()) {
             let value = value.trim();
-            if let Some(proper) = variables::miscased(name, false) {
+            if let Some(proper) = variables::miscased(name, false, kinds) {
                 bail!("the variable {name} would have no effect; set {proper}, or unset it");
             }
-            match variables::meaning(name) {
+            match variables::meaning(name, kinds) {
                 Meaning::Setting(key) if variables::is_list(key) => {
                     let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
                     self.set(key, items.collect::<Vec<_>>(), name);
                 }
                 Meaning::Setting(key) => self.set(key, value, name),
-                Meaning::HarnessSetting { harness, key } if self.harnesses.contains(&harness) => {
-                    self.set_for_harness(&harness, key, value, name);
+                Meaning::HarnessSetting { harness, key } if self.harnesses.contains(harness) => {
+                    self.set_for_harness(harness, key, value, name);
                 }
                 Meaning::UnknownPoolSetting => {
                     let known = Vec::from_iter(variables::POOL_SETTINGS.iter().map(|(suffix, _)| *suffix));
@@ -96,8 +97,8 @@ impl Layers {
         Ok(())
     }
 
-    /// Also returns the values as they were written, with no defaults.
-    pub fn merge(&self) -> Result<(File, serde_json::Value)> {
+    /// Deserialises the merged settings. Also returns the values as they were written, without defaults.
+    pub fn merge<T: DeserializeOwned>(&self) -> Result<(T, serde_json::Value)> {
         let mut builder = Config::builder().add_source(self.file.clone());
         for (key, (value, _)) in &self.overrides {
             builder = builder.set_override(key, value.clone())?;
@@ -115,7 +116,7 @@ impl Layers {
         format!("{key} (from {})", self.overrides.get(key).map_or(&self.file_name, |(_, source)| source))
     }
 
-    /// A table with the source of one of its keys.
+    /// Describes one of the table's overridden keys, or else the table itself.
     pub fn describe_table(&self, table: &str) -> String {
         self.describe(
             self.overrides
@@ -145,7 +146,7 @@ impl Layers {
     }
 }
 
-/// The complaint without the key, which the caller states.
+/// The error's message without the key, which the caller adds.
 fn reason(error: &ConfigError) -> String {
     match error {
         ConfigError::At { error, .. } => reason(error),
@@ -154,7 +155,7 @@ fn reason(error: &ConfigError) -> String {
     }
 }
 
-/// The parser quotes the offending line, which may hold a secret.
+/// The error's message without the quoted line, which may hold a secret.
 fn without_excerpt(error: &ConfigError) -> String {
     let message = error.to_string();
     let is_excerpt =
@@ -162,9 +163,9 @@ fn without_excerpt(error: &ConfigError) -> String {
     message.lines().filter(|line| !line.is_empty() && !is_excerpt(line)).collect::<Vec<_>>().join(": ")
 }
 
-/// Names what copying from a web page has left on the line of the error, which the parser's own words do not.
-fn pasting_hint(text: &str, complaint: &str) -> Option<&'static str> {
-    let number: usize = complaint.split_once("line ")?.1.split(',').next()?.parse().ok()?;
+/// Points out a leftover from copying and pasting on the error's line, which the parser's message does not name.
+fn pasting_hint(text: &str, message: &str) -> Option<&'static str> {
+    let number: usize = message.split_once("line ")?.1.split(',').next()?.parse().ok()?;
     match text.lines().nth(number.checked_sub(1)?)? {
         line if line.starts_with("```") => Some("; remove the Markdown fence"),
         line if line.contains(['\u{a0}', '\u{200b}']) => {

@@ -1,5 +1,7 @@
-//! Variables that point at the bridge itself. They were exported for its clients, and a CLI or a provider that
-//! followed one would call the bridge in place of its vendor.
+//! Removes variables, such as `OPENAI_BASE_URL`, that point at the bridge itself.
+//!
+//! They are meant for the bridge's clients. A CLI or provider that used one would call the bridge instead of its
+//! vendor.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
 
@@ -8,9 +10,9 @@ use reqwest::Url;
 use super::Env;
 
 /// What follows the vendor's name, as in `OPENAI_BASE_URL`.
-const ADDRESS_ENDINGS: &[&str] = &["_BASE_URL", "_API_BASE"];
-const KEY_ENDINGS: &[&str] = &["_API_KEY", "_AUTH_TOKEN"];
-/// What the manual has clients send to a bridge with no bearer.
+const URL_SUFFIXES: &[&str] = &["_BASE_URL", "_API_BASE"];
+const KEY_SUFFIXES: &[&str] = &["_API_KEY", "_AUTH_TOKEN"];
+/// The key that the docs tell clients to send to a bridge with no bearer.
 const DUMMY_KEY: &str = "none";
 
 pub struct OwnAddress<'a> {
@@ -20,26 +22,27 @@ pub struct OwnAddress<'a> {
 }
 
 impl OwnAddress<'_> {
-    /// Removes each such variable, the keys in the same source, and dummy keys in the other. Returns a warning for each.
+    /// Removes each such variable from both `sources`. Its vendor's keys are removed from the same source, and from the
+    /// other source if they are dummies. Returns a warning for each variable.
     pub fn remove_from(&self, mut sources: [&mut Env; 2]) -> Vec<String> {
         let mut warnings = Vec::new();
         for origin in 0..sources.len() {
             let found = Vec::from_iter(sources[origin].iter().filter_map(|(name, value)| {
-                let vendor = ADDRESS_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending))?;
-                self.is_named_by(value).then(|| (name.clone(), vendor.to_owned()))
+                let vendor = URL_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix))?;
+                self.matches(value).then(|| (name.clone(), vendor.to_owned()))
             }));
             for (name, vendor) in found {
                 sources[origin].remove(&name);
-                let mut keys = Vec::from_iter(KEY_ENDINGS.iter().map(|ending| format!("{vendor}{ending}")));
+                let mut keys = Vec::from_iter(KEY_SUFFIXES.iter().map(|suffix| format!("{vendor}{suffix}")));
                 keys.retain(|key| {
                     let holders = sources.iter_mut().enumerate().filter(|(number, source)| {
                         source.get(key).is_some_and(|value| *number == origin || self.is_dummy(value))
                     });
                     holders.filter_map(|(_, source)| source.remove(key)).count() > 0
                 });
-                let along = String::from_iter(keys.iter().map(|key| format!(" or {key}")));
+                let removed_keys = String::from_iter(keys.iter().map(|key| format!(" or {key}")));
                 warnings.push(format!(
-                    "{name} is this bridge's own address, so no CLI or provider gets it{along}"
+                    "{name} is this bridge's own address, so no CLI or provider gets it{removed_keys}"
                 ));
             }
         }
@@ -50,8 +53,8 @@ impl OwnAddress<'_> {
         key.trim() == DUMMY_KEY || Some(key.trim()) == self.bearer
     }
 
-    /// Names are looked up only if the port is the bridge's.
-    fn is_named_by(&self, address: &str) -> bool {
+    /// Whether `address` reaches the bridge. Host names are resolved only if the port matches.
+    fn matches(&self, address: &str) -> bool {
         let address = address.trim();
         let scheme = if address.contains("://") { "" } else { "http://" };
         let Ok(url) = Url::parse(&format!("{scheme}{address}")) else { return false };
@@ -69,7 +72,7 @@ impl OwnAddress<'_> {
 
 fn resolve(host: &str) -> Vec<IpAddr> {
     let host = host.trim_matches(['[', ']']).trim_end_matches('.');
-    // Clients take these for loopback, whether or not the system's resolver does.
+    // Clients treat these names as loopback, whether or not the system's resolver does.
     if host == "localhost" || host.ends_with(".localhost") || host == "host.docker.internal" {
         return vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     }

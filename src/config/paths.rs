@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Env, expand_home, expand_home_in_arguments, expand_home_in_variables, variables};
+use super::{Env, Kind, expand_home, expand_home_in_arguments, expand_home_in_variables, variables};
 
 const SYSTEM_SETTINGS: &str = "/etc/cli-bridge/config.toml";
 
@@ -13,9 +13,9 @@ pub struct Paths {
     home: Option<PathBuf>,
     config_home: Option<PathBuf>,
     state_home: Option<PathBuf>,
-    /// What systemd's `StateDirectory=` made.
+    /// The directory that systemd's `StateDirectory=` created.
     service_state: Option<PathBuf>,
-    runtime: Option<PathBuf>,
+    pub runtime_dir: Option<PathBuf>,
     credentials: Option<PathBuf>,
 }
 
@@ -31,23 +31,24 @@ impl Paths {
             service_state: env
                 .get("STATE_DIRECTORY")
                 .and_then(|dirs| std::env::split_paths(dirs).find(|dir| dir.is_absolute())),
-            runtime: dir("RUNTIME_DIRECTORY").or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("cli-bridge"))),
+            runtime_dir: dir("RUNTIME_DIRECTORY")
+                .or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("cli-bridge"))),
             credentials: dir("CREDENTIALS_DIRECTORY"),
-            // With no HOME, `~` is still the account's.
+            // Without HOME, `~` is the account's home directory.
             home: home.or_else(std::env::home_dir),
         }
     }
 
-    /// A link that leads nowhere counts, so that it is an error and not a start with the defaults.
+    /// A dangling symlink counts as found, so that it causes an error and not a start with the defaults.
     pub fn settings_file(&self) -> Option<PathBuf> {
         let personal = self.config_home.as_ref().map(|dir| dir.join("cli-bridge/config.toml"));
         personal.into_iter().chain([SYSTEM_SETTINGS.into()]).find(|path| path.exists() || path.is_symlink())
     }
 
     pub fn env_file(&self) -> Option<PathBuf> {
-        // A directory of this name is a Python environment.
-        let is_meant = |path: &PathBuf| path.is_file() || (path.is_symlink() && !path.exists());
-        Some(self.working_dir.join(".env")).filter(is_meant).or_else(|| self.credential("env"))
+        // A directory named `.env` is a Python environment, and is ignored.
+        let is_env_file = |path: &PathBuf| path.is_file() || (path.is_symlink() && !path.exists());
+        Some(self.working_dir.join(".env")).filter(is_env_file).or_else(|| self.credential("env"))
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
@@ -56,10 +57,6 @@ impl Paths {
             .clone()
             .or_else(personal)
             .context("HOME is not set; name a directory with --state-dir")
-    }
-
-    pub fn runtime_dir(&self) -> Option<PathBuf> {
-        self.runtime.clone()
     }
 
     /// A secret that systemd passed with `LoadCredential=`.
@@ -72,7 +69,7 @@ impl Paths {
         self.working_dir.join(expand_home(path, self.home.as_deref())).components().collect()
     }
 
-    /// Anchors a program given by path, since each CLI starts in a directory of its own.
+    /// Expands `~`, and makes a relative program path absolute, because each CLI starts in a different directory.
     pub fn of_command(&self, command: &[String]) -> Vec<String> {
         let mut command = expand_home_in_arguments(command, self.home.as_deref());
         if let Some(program) = command.first_mut().filter(|program| program.contains('/')) {
@@ -81,11 +78,12 @@ impl Paths {
         command
     }
 
-    /// Expands `~`, and anchors a CLI's own directory, which would otherwise be made in each project that it works in.
-    pub fn of_variables(&self, env: Env) -> Env {
+    /// Expands `~`, and makes a CLI's configuration directory absolute. A relative one would be created in every
+    /// project.
+    pub fn of_variables(&self, env: Env, kinds: &[Kind]) -> Env {
         let mut env = expand_home_in_variables(env, self.home.as_deref());
         for (_, dir) in
-            env.iter_mut().filter(|(name, dir)| variables::is_cli_directory(name) && !dir.is_empty())
+            env.iter_mut().filter(|(name, dir)| variables::is_cli_directory(name, kinds) && !dir.is_empty())
         {
             *dir = self.working_dir.join(&*dir).display().to_string();
         }

@@ -1,69 +1,13 @@
-//! A harness's pool of containers. `docs/pools.md` describes each key.
+//! Validates a harness's pool of containers, and fills in its defaults. `docs/pools.md` describes each key.
 
-use std::num::NonZeroU8;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, anyhow, bail};
 
-use super::file::{Executor, Millis, one_of};
-use super::{Env, Paths, expand_home, expand_home_in_variables};
-
-/// `[pools]`: what holds for every pool.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    memory: String,
-    cpus: f64,
-    max_queue: Option<u16>,
-    #[serde(rename = "acquire_deadline_ms")]
-    acquire_deadline: Millis,
-    #[serde(rename = "max_hold_ms")]
-    pub max_hold: Millis,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            memory: "4g".into(),
-            cpus: 2.0,
-            max_queue: None,
-            acquire_deadline: 60_000.into(),
-            max_hold: 0.into(),
-        }
-    }
-}
-
-/// `[harnesses.*.pool]`, as it is written.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Table {
-    size: Option<NonZeroU8>,
-    image: Option<String>,
-    host: Option<String>,
-    network: Option<String>,
-    user: Option<String>,
-    home: Option<PathBuf>,
-    memory: Option<String>,
-    cpus: Option<f64>,
-    #[serde(deserialize_with = "one_of")]
-    login: Option<LoginMount>,
-    name_prefix: Option<String>,
-    host_home: Option<PathBuf>,
-    host_config_dir: Option<PathBuf>,
-    container_config_dir: Option<PathBuf>,
-    workspace_root: Option<PathBuf>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LoginMount {
-    /// The host's own directory, in every slot.
-    Share,
-    /// A volume for each slot.
-    PerSlot,
-}
+use super::file::{self, Executor, LoginMount, PoolLimits};
+use super::paths::Paths;
+use super::{Env, expand_home, expand_home_in_variables};
 
 #[derive(Clone)]
 pub struct Pool {
@@ -74,7 +18,7 @@ pub struct Pool {
     pub host: Option<String>,
     pub network: Option<String>,
     pub user: Option<String>,
-    /// In the container.
+    /// The home directory inside the container.
     pub home: PathBuf,
     pub memory: Option<String>,
     pub cpus: Option<f64>,
@@ -84,18 +28,18 @@ pub struct Pool {
     pub host_config_dir: Option<PathBuf>,
     pub container_config_dir: Option<PathBuf>,
     pub workspace_root: Option<PathBuf>,
-    /// Then the bridge makes it.
+    /// Whether `workspace_root` is the default one, which the bridge creates itself.
     pub root_is_default: bool,
     pub max_queue: usize,
     pub acquire_deadline: Option<Duration>,
-    /// What the CLI gets on top of its image's environment.
+    /// The variables that the CLI gets in addition to its image's.
     pub env: Env,
 }
 
 pub struct Context<'a> {
     pub harness: &'a str,
     pub executor: Executor,
-    pub limits: &'a Limits,
+    pub limits: &'a PoolLimits,
     pub paths: &'a Paths,
     pub state_dir: &'a Path,
     pub env: Env,
@@ -106,19 +50,14 @@ impl Pool {
         format!("{}-{slot}", self.name_prefix)
     }
 
-    /// Whether the engine's files are another machine's.
+    /// Whether the engine runs on another machine, and so sees other files.
     pub fn is_remote(&self) -> bool {
         is_remote(self.host.as_deref())
     }
 }
 
-impl Table {
-    /// The same containers, under names of their own.
-    pub fn for_another_harness(self) -> Self {
-        Self { name_prefix: None, ..self }
-    }
-
-    /// `key` names one of its keys for a message.
+impl file::Pool {
+    /// `key` turns the name of one of the table's keys into its description for an error.
     pub fn resolve(mut self, context: Context<'_>, key: impl Fn(&str) -> String) -> Result<Pool> {
         let Context { harness, executor, limits, paths, state_dir, env } = context;
         let memory = self.memory.clone().unwrap_or(limits.memory.clone()).replace(' ', "").to_lowercase();
@@ -126,24 +65,21 @@ impl Table {
         let is_remote = is_remote(self.host.as_deref());
         let home = self.home.clone().unwrap_or("/root".into());
         self.container_config_dir = self.container_config_dir.map(|dir| expand_home(&dir, Some(&home)));
-        self.check(is_remote, &key)?;
-        ensure!(
-            is_size(&memory),
-            "{}: write a size such as \"4g\" or \"512m\", or 0 for no limit",
-            key("memory")
-        );
-        ensure!(
-            cpus.is_finite() && cpus >= 0.0,
-            "{}: write a number of cores, or 0 for no limit",
-            key("cpus")
-        );
+        let require = |is_valid: bool, name: &str, advice: &str| match is_valid {
+            true => Ok(()),
+            false => Err(anyhow!("{}: {advice}", key(name))),
+        };
+        self.check(is_remote, require)?;
+        require(is_size(&memory), "memory", "write a size such as \"4g\" or \"512m\", or 0 for no limit")?;
+        require(cpus.is_finite() && cpus >= 0.0, "cpus", "write a number of cores, or 0 for no limit")?;
         if let Some(name) = env.keys().find(|name| !is_identifier(name)) {
-            anyhow::bail!("harnesses.{harness}: a container cannot be given a variable named {name:?}");
+            bail!("harnesses.{harness}: a container cannot be given a variable named {name:?}");
         }
 
         let on_host = |path: Option<PathBuf>| path.map(|path| paths.of_setting(&path));
         let default_root = (!is_remote).then(|| state_dir.join("workspace").join(harness));
         let size = self.size.map_or(4, |size| size.get().into());
+        let can_share_login = !is_remote || self.host_home.is_some() || self.host_config_dir.is_some();
         Ok(Pool {
             executor,
             size,
@@ -153,12 +89,11 @@ impl Table {
             user: self.user,
             memory: Some(memory).filter(|memory| memory != "0"),
             cpus: Some(cpus).filter(|cpus| *cpus > 0.0),
-            login: self.login.unwrap_or(
-                match is_remote && self.host_home.is_none() && self.host_config_dir.is_none() {
-                    true => LoginMount::PerSlot,
-                    false => LoginMount::Share,
-                },
-            ),
+            login: self.login.unwrap_or(if can_share_login {
+                LoginMount::Share
+            } else {
+                LoginMount::PerSlot
+            }),
             name_prefix: self.name_prefix.unwrap_or(format!("cli-bridge-{harness}-pool")),
             host_home: on_host(self.host_home),
             host_config_dir: on_host(self.host_config_dir),
@@ -172,39 +107,32 @@ impl Table {
         })
     }
 
-    fn check(&self, is_remote: bool, key: impl Fn(&str) -> String) -> Result<()> {
-        for (name, value, also) in [
+    fn check(&self, is_remote: bool, require: impl Fn(bool, &str, &str) -> Result<()>) -> Result<()> {
+        for (name, value, punctuation) in [
             ("name_prefix", &self.name_prefix, "_.-"),
             ("network", &self.network, "_.-"),
             ("image", &self.image, "_.-/:@"),
         ] {
             let is_name = |text: &str| {
                 text.starts_with(|first: char| first.is_ascii_alphanumeric())
-                    && text.chars().all(|letter| letter.is_ascii_alphanumeric() || also.contains(letter))
+                    && text
+                        .chars()
+                        .all(|letter| letter.is_ascii_alphanumeric() || punctuation.contains(letter))
             };
-            ensure!(
-                value.as_deref().is_none_or(is_name),
-                "{}: a name starts with a letter or digit, and goes on with those or any of {also}",
-                key(name)
+            let advice = format!(
+                "a name starts with a letter or digit, and goes on with those or any of {punctuation}"
             );
+            require(value.as_deref().is_none_or(is_name), name, &advice)?;
         }
         let is_ids = |user: &str| {
             user.split_once(':')
                 .is_some_and(|(uid, gid)| [uid, gid].iter().all(|id| id.parse::<u32>().is_ok()))
         };
-        ensure!(
-            self.user.as_deref().is_none_or(is_ids),
-            "{}: write numbers, such as \"1000:1000\"",
-            key("user")
-        );
-        ensure!(
-            self.host.as_deref().is_none_or(|host| ["unix://", "tcp://", "ssh://"]
-                .iter()
-                .any(|scheme| host.starts_with(scheme))),
-            "{}: write it as for DOCKER_HOST, starting with unix://, tcp:// or ssh://",
-            key("host")
-        );
-        for (name, path, is_elsewhere) in [
+        require(self.user.as_deref().is_none_or(is_ids), "user", "write numbers, such as \"1000:1000\"")?;
+        let has_scheme = |host: &str| matches!(host.split_once("://"), Some(("unix" | "tcp" | "ssh", _)));
+        let advice = "write it as for DOCKER_HOST, starting with unix://, tcp:// or ssh://";
+        require(self.host.as_deref().is_none_or(has_scheme), "host", advice)?;
+        for (name, path, is_off_host) in [
             ("home", &self.home, true),
             ("container_config_dir", &self.container_config_dir, true),
             ("host_home", &self.host_home, is_remote),
@@ -213,8 +141,8 @@ impl Table {
         ] {
             let Some(path) = path else { continue };
             let is_plain = path.is_absolute() && path.components().all(|part| part != Component::ParentDir);
-            ensure!(is_plain || !is_elsewhere, "{}: write an absolute path with no `..`", key(name));
-            ensure!(path.parent().is_some(), "{}: name a directory other than /", key(name));
+            require(is_plain || !is_off_host, name, "write an absolute path with no `..`")?;
+            require(path.parent().is_some(), name, "name a directory other than /")?;
         }
         Ok(())
     }
@@ -224,7 +152,7 @@ fn is_remote(host: Option<&str>) -> bool {
     host.is_some_and(|host| !host.starts_with("unix://"))
 }
 
-/// As the engines take it: `4g`, `1.5GiB`, `512mb`.
+/// Whether the engines accept `text` as a size, such as `4g`, `1.5GiB` or `512mb`.
 fn is_size(text: &str) -> bool {
     let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
     let unit = text[number.len()..].trim_end_matches('b').trim_end_matches('i');

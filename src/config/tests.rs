@@ -1,7 +1,15 @@
+//! Tests of loading settings from files, variables and flags.
+
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Result;
+
+use super::settings::Inputs;
+use super::text_file::Secrets;
 use super::*;
+use crate::harness::KINDS;
 
 impl Settings {
     /// From the text of a settings file and of a `.env` file, and an environment.
@@ -19,12 +27,8 @@ impl Settings {
             .chain(env)
             .map(|(name, value)| (name.to_string(), value.to_string()));
         let flags = Flags { sources: Sources { config: Some(config), ..flags.sources }, ..flags };
-        let inputs = Inputs {
-            flags,
-            env: env.collect(),
-            working_dir: dir.path().into(),
-            inherited_addresses: Vec::new(),
-        };
+        let (env, working_dir) = (env.collect(), dir.path().into());
+        let inputs = Inputs { flags, kinds: &KINDS, env, working_dir, ..Inputs::default() };
         Self::from_sources(inputs.into(), Secrets::Read)
     }
 
@@ -33,7 +37,7 @@ impl Settings {
     }
 }
 
-fn refusal(toml: &str, env: &[(&str, &str)]) -> String {
+fn load_error(toml: &str, env: &[(&str, &str)]) -> String {
     format!("{:#}", Settings::of(toml, "", env).err().unwrap_or_else(|| panic!("{toml} {env:?} was taken")))
 }
 
@@ -60,6 +64,11 @@ fn a_mistake_is_named_with_its_key_and_source() {
         ("[harnesses.claude]\npermissions = 'readonly'", None, "harnesses.claude.permissions"),
         ("[harnesses.claude]\npermissions = 'ReadOnly'", None, "expected one of `none`, `read-only`, `full`"),
         ("[harnesses.goose]\ncommand = ['goose']", None, "harnesses.goose.kind"),
+        (
+            "[harnesses.goose]\nkind = 'Goose'",
+            None,
+            "unknown variant `goose`, expected one of `acp`, `amp`, `claude`",
+        ),
         ("[harnesses.goose]\nkind = 'acp'", None, "harnesses.goose.command"),
         ("[harnesses.pi]\nexecutor = 'docker'\npool.workspace_root = '/'", None, "other than /"),
         (
@@ -79,14 +88,14 @@ fn a_mistake_is_named_with_its_key_and_source() {
         ("", Some(("BRIDGE_PORT", "70000")), "http.port (from BRIDGE_PORT)"),
         ("", Some(("CLI_TIMEOUT_MS", "5m")), "runs.timeout_ms (from CLI_TIMEOUT_MS)"),
     ] {
-        let message = refusal(toml, env.as_slice());
+        let message = load_error(toml, env.as_slice());
         assert!(message.contains(expected), "{message}");
     }
 }
 
 #[test]
 fn a_syntax_error_does_not_quote_a_secret() {
-    let message = refusal("[http]\nbearer = hunter2", &[]);
+    let message = load_error("[http]\nbearer = hunter2", &[]);
     assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
 }
 
@@ -99,7 +108,7 @@ fn asking_for_confinement_that_is_missing_stops_start_up() {
         ("CLAUDE_DOCKER_NETWROK", "inner"),
         ("FACTORY_AUTO", "low"),
     ] {
-        assert!(refusal("", &[variable]).contains(variable.0));
+        assert!(load_error("", &[variable]).contains(variable.0));
     }
     assert!(
         Settings::of("", "BRIDGE_JAIL_MODE=off\nGEMINI_APPROVAL_MODE=yolo", &[]).unwrap().warnings.is_empty()
@@ -130,6 +139,32 @@ fn a_harness_takes_its_own_variables_over_the_general_ones() {
 }
 
 #[test]
+fn a_new_kind_of_cli_has_variables_without_being_listed() {
+    const NEW: &[Kind] = &[Kind::named("goose")];
+    let dir = tempfile::tempdir().unwrap();
+    let load = |dotenv| {
+        fs::write(dir.path().join(".env"), dotenv).unwrap();
+        let env = [("HOME", "/me"), ("GOOSE_MODEL", "m"), ("GOOSE_HOME", "login"), ("OTHER_MODEL", "m")];
+        let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let flags = Sources { config: Some("/dev/null".into()), ..Sources::default() }.into();
+        let inputs = Inputs { flags, kinds: NEW, env, working_dir: dir.path().into(), ..Inputs::default() };
+        Settings::from_sources(inputs.into(), Secrets::Read)
+    };
+    let settings = load("GOOSE_BIN=g\nGOOSE_EXECUTOR=docker").unwrap();
+    let goose = settings.harness("goose");
+    assert_eq!(goose.command.as_deref().unwrap(), ["g"]);
+    assert_eq!(Path::new(&goose.env["GOOSE_HOME"]), dir.path().join("login"));
+    assert_eq!(Vec::from_iter(goose.pool.as_ref().unwrap().env.keys()), ["GOOSE_HOME", "GOOSE_MODEL"]);
+    assert!(load("goose_bin=g").err().unwrap().to_string().contains("write GOOSE_BIN"));
+}
+
+#[test]
+fn a_harness_without_a_cli_of_its_own_has_no_variables() {
+    let settings = Settings::of("", "ACP_BIN=x\nECHO_BIN=x\nCLAUDISH_BIN=x", &[]).unwrap();
+    assert!(settings.warnings.is_empty() && settings.harnesses.iter().all(|it| it.command.is_none()));
+}
+
+#[test]
 fn the_case_of_a_variable_in_the_file_is_kept() {
     let settings =
         Settings::of("[harnesses.work]\nkind = 'claude'\nenv = { Mixed_Case = '1' }", "", &[]).unwrap();
@@ -148,7 +183,7 @@ fn the_bearer_can_be_a_systemd_credential() {
     fs::write(dir.path().join("bearer"), "token\r\n").unwrap();
     let settings = Settings::of("", "", &[("CREDENTIALS_DIRECTORY", dir.path().to_str().unwrap())]).unwrap();
     assert_eq!(settings.http.bearer.unwrap().0, "token");
-    assert!(refusal("[http]\nbearer = ' '", &[]).contains("one line of text"));
+    assert!(load_error("[http]\nbearer = ' '", &[]).contains("one line of text"));
 }
 
 #[test]
@@ -166,7 +201,7 @@ fn variables_make_a_pool_and_leave_no_way_around_it() {
         assert_eq!(pool.container_name(1), format!("cli-bridge-{name}-pool-1"));
     }
     assert!(["codex", "echo"].iter().all(|name| settings.harness(name).pool.is_none()));
-    assert!(settings.harnesses.iter().all(|harness| harness.kind != Kind::ClaudeTui));
+    assert!(settings.harnesses.iter().all(|harness| harness.kind != "claude-tui"));
 }
 
 #[test]
@@ -185,10 +220,10 @@ fn a_provider_is_served_once_it_has_a_key_which_no_cli_gets_from_the_file() {
 }
 
 #[test]
-fn the_default_executor_does_not_part_claudes_heirs_from_it() {
+fn the_default_executor_does_not_override_an_inherited_one() {
     let settings = Settings::of("", "BRIDGE_DEFAULT_EXECUTOR=host\nCLAUDE_EXECUTOR=docker", &[]).unwrap();
     assert!(settings.harness("claudish").pool.is_some());
-    assert!(settings.harnesses.iter().all(|harness| harness.kind != Kind::ClaudeTui));
+    assert!(settings.harnesses.iter().all(|harness| harness.kind != "claude-tui"));
 }
 
 #[test]
@@ -292,7 +327,7 @@ fn a_socket_that_systemd_passed_is_the_bridges_address() {
         [("HOME", "/me"), ("A_BASE_URL", "http://localhost:80"), ("B_BASE_URL", "http://localhost:3344")];
     let env = env.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
     let inherited_addresses = vec!["[::]:80".parse().unwrap()];
-    let inputs = Inputs { flags, env, working_dir: dir.path().into(), inherited_addresses };
+    let inputs = Inputs { flags, kinds: &KINDS, env, working_dir: dir.path().into(), inherited_addresses };
     let settings = Settings::from_sources(inputs.into(), Secrets::Read).unwrap();
     assert_eq!(Vec::from_iter(settings.cli_env.keys()), ["B_BASE_URL", "HOME"]);
 }
@@ -327,13 +362,13 @@ fn a_change_in_any_source_is_named_and_one_of_comments_is_none() {
         sources.iter().for_each(|(name, text)| fs::write(dir.path().join(name), text).unwrap());
         let env = ["HOME", "XDG_CONFIG_HOME", "BRIDGE_UNITS_WORKER_SOCKET"]
             .map(|name| (name.to_owned(), dir.path().display().to_string()));
-        let (flags, inherited_addresses) = Default::default();
-        let inputs = Inputs { flags, env: env.into(), working_dir: dir.path().into(), inherited_addresses };
+        let inputs =
+            Inputs { kinds: &KINDS, env: env.into(), working_dir: dir.path().into(), ..Inputs::default() };
         let origin = Settings::from_sources(inputs.into(), Secrets::Read).unwrap().origin;
         fs::write(dir.path().join(changed), text).unwrap();
         match (origin.changes(), expected) {
-            (Some(said), Some(expected)) => assert!(said.contains(expected), "{said}"),
-            (said, expected) => assert_eq!(said.as_deref(), expected, "{changed}"),
+            (Some(message), Some(expected)) => assert!(message.contains(expected), "{message}"),
+            (message, expected) => assert_eq!(message.as_deref(), expected, "{changed}"),
         }
     }
 }

@@ -2,12 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
 
-use super::MISSING_CREDENTIAL;
+/// The value that the systemd units pass for a credential whose file is missing. Without a fallback the unit would fail
+/// to start, and systemd would retry forever.
+pub const MISSING_CREDENTIAL: &str = "cli-bridge:missing";
+
+/// Which files of secrets to read. A subcommand's user may not be allowed to read them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Secrets {
+    Read,
+    /// Only the bearer, and only if it is readable.
+    BearerOnly,
+    Skipped,
+}
 
 pub fn read(path: &Path) -> Result<String> {
     let bytes = read_bytes(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -26,13 +37,13 @@ pub fn read(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// A pipe, as in `--env-file <(pass bridge)`, gives its text only once, so that is kept for later readings.
+/// A pipe, as in `--env-file <(pass bridge)`, can be read only once, so its content is cached.
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     static PIPED: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
     if path.is_file() {
         return fs::read(path);
     }
-    let mut piped = PIPED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut piped = PIPED.lock();
     if let Some(bytes) = piped.get(path) {
         return Ok(bytes.clone());
     }

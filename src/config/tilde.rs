@@ -1,13 +1,13 @@
-//! `~` as the home directory. No shell stands between the settings and a CLI, which would make a folder of that name.
+//! Expands `~` to the home directory. No shell does that for a CLI, which would create a directory named `~`.
 
 use std::path::{Path, PathBuf};
 
 use super::Env;
 
-/// How the names of variables end whose values are passed on untouched, whatever they look like.
-const SECRETS: &[&str] = &["API_KEY", "BEARER", "PASSPHRASE", "PASSWORD", "SECRET", "TOKEN"];
-/// How the names of variables end that hold paths separated by colons.
-const LISTS: &[&str] = &["PATH", "_DIRS", "KUBECONFIG"];
+/// Variables with these suffixes are passed on unchanged, even if they start with `~`.
+const SECRET_SUFFIXES: &[&str] = &["API_KEY", "BEARER", "PASSPHRASE", "PASSWORD", "SECRET", "TOKEN"];
+/// Variables with these suffixes hold paths separated by colons.
+const PATH_LIST_SUFFIXES: &[&str] = &["PATH", "_DIRS", "KUBECONFIG"];
 
 /// Expands `~` alone or before a slash.
 pub fn expand_home(path: &Path, home: Option<&Path>) -> PathBuf {
@@ -18,8 +18,8 @@ pub fn expand_home_in_variables(env: Env, home: Option<&Path>) -> Env {
     let expand_variable = |(name, value): (String, String)| {
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| name.to_uppercase().ends_with(ending));
         let value = match value {
-            secret if ends_in(SECRETS) => secret,
-            list if ends_in(LISTS) => {
+            secret if ends_in(SECRET_SUFFIXES) => secret,
+            list if ends_in(PATH_LIST_SUFFIXES) => {
                 Vec::from_iter(list.split(':').map(|item| expand(item, home))).join(":")
             }
             other => expand(&other, home),

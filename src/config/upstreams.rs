@@ -1,25 +1,26 @@
 //! The HTTP services that requests can be passed on to. `docs/upstreams.md` describes each key.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::Url;
-use serde::Deserialize;
 
-use super::file::{Millis, Secret};
-use super::harnesses::check_name;
+use super::file::{self, File};
+use super::kind::{Kind, check_name};
 use super::layers::Layers;
-use super::{Env, Paths, Secrets, text_file};
+use super::paths::Paths;
+use super::text_file::{self, Secrets};
+use super::{Env, Secret};
 
-/// In `backends`: every provider.
+/// The name in `backends` that stands for every provider.
 const PASSTHROUGH: &str = "passthrough";
 pub const SANDBOX: &str = "sandbox";
-/// In a `.env` file it is the bridge's alone: given to Codex, it would take a subscription's token elsewhere.
-pub const OPENAI_ADDRESS: &str = "OPENAI_BASE_URL";
+/// In a `.env` file, this variable is only for the bridge. If Codex got it, Codex would send its subscription's token
+/// there.
+pub const OPENAI_URL_VARIABLE: &str = "OPENAI_BASE_URL";
 
-/// Each is served once it has a key.
+/// The built-in providers and their addresses. Each is served once it has a key.
 pub const BUILT_IN: &[(&str, &str)] = &[
     ("anthropic", "https://api.anthropic.com/v1"),
     ("moonshot", "https://api.moonshot.ai/v1"),
@@ -27,18 +28,6 @@ pub const BUILT_IN: &[(&str, &str)] = &[
     ("zai", "https://api.z.ai/api/paas/v4"),
 ];
 const ROUTER: &str = "https://router.tangle.tools/v1";
-
-/// `[providers.*]`, `[sandbox]` or `[image_router]`, as it is written.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Table {
-    base_url: Option<String>,
-    api_key: Option<Secret>,
-    api_key_file: Option<PathBuf>,
-    models: Option<Vec<String>>,
-    #[serde(rename = "timeout_ms")]
-    timeout: Option<Millis>,
-}
 
 #[derive(Clone)]
 pub struct Upstream {
@@ -57,18 +46,11 @@ pub struct Upstreams {
     pub images: Option<Upstream>,
 }
 
-pub struct Tables {
-    pub providers: BTreeMap<String, Table>,
-    pub sandbox: Table,
-    pub image_router: Table,
-    pub profiles_dir: Option<PathBuf>,
-}
-
-pub struct Sources<'a> {
-    pub backends: Option<&'a [String]>,
-    pub timeout: Millis,
+pub struct Resolver<'a> {
+    pub kinds: &'a [Kind],
+    pub file: &'a File,
     /// The environment, over the `.env` file.
-    pub variables: &'a Env,
+    pub variables: Env,
     pub paths: &'a Paths,
     pub layers: &'a Layers,
     pub secrets: Secrets,
@@ -78,80 +60,76 @@ pub fn key_variable(upstream: &str) -> String {
     format!("{}_API_KEY", upstream.to_uppercase().replace('-', "_"))
 }
 
-impl Tables {
-    /// What `backends` may hold besides harnesses.
-    pub fn backend_names(&self) -> Vec<String> {
-        let built_in = BUILT_IN.iter().map(|(name, _)| *name).chain([PASSTHROUGH, SANDBOX]);
-        built_in.map(String::from).chain(self.providers.keys().cloned()).collect()
-    }
+/// The names that `backends` may hold besides those of harnesses.
+pub fn backend_names(file: &File) -> Vec<String> {
+    let built_in = BUILT_IN.iter().map(|(name, _)| *name).chain([PASSTHROUGH, SANDBOX]);
+    built_in.map(String::from).chain(file.providers.keys().cloned()).collect()
+}
 
-    pub fn resolve(mut self, sources: &Sources<'_>) -> Result<Upstreams> {
+impl Resolver<'_> {
+    pub fn resolve(&self) -> Result<Upstreams> {
+        let File { sandbox, image_router, backends, profiles_dir, .. } = self.file;
+        let mut tables = self.file.providers.clone();
         for (name, _) in BUILT_IN {
-            self.providers.entry(name.to_string()).or_default();
+            tables.entry(name.to_string()).or_default();
         }
         let mut providers = Vec::new();
-        for (name, mut table) in self.providers {
+        for (name, table) in tables {
             let path = format!("providers.{name}");
-            check_name(&name, &[PASSTHROUGH, SANDBOX], &sources.layers.describe(&path))?;
-            let usual = BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|(_, url)| *url);
-            // One that was given an address of its own, such as Ollama, may need no key.
-            let needs_key = usual.is_some() && table.base_url.is_none();
-            if name == "openai" {
-                table.base_url = sources.variable(OPENAI_ADDRESS).map(String::from).or(table.base_url);
-            }
-            providers.extend(sources.upstream(&name, &path, table, usual, needs_key)?);
+            check_name(&name, &[PASSTHROUGH, SANDBOX], self.kinds, &self.layers.describe(&path))?;
+            let default_url = BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|(_, url)| *url);
+            // A provider with a custom address, such as Ollama, may need no key.
+            let needs_key = default_url.is_some() && table.base_url.is_none();
+            providers.extend(self.upstream(&name, &path, &table, default_url, needs_key)?);
         }
-        let router = sources.upstream("tangle", "image_router", self.image_router, Some(ROUTER), true)?;
-        let images = router.or_else(|| providers.iter().find(|provider| provider.name == "openai").cloned());
-        let needs_key = self.sandbox.base_url.is_none();
-        let sandbox = sources.upstream(SANDBOX, SANDBOX, self.sandbox, None, needs_key)?;
+        let router = self.upstream("tangle", "image_router", image_router, Some(ROUTER), true)?;
+        let sandbox = self.upstream(SANDBOX, SANDBOX, sandbox, None, sandbox.base_url.is_none())?;
 
         let is_wanted = |names: &[&str]| {
-            sources
-                .backends
+            backends
+                .as_ref()
                 .is_none_or(|wanted| wanted.iter().any(|one| names.contains(&&*one.to_lowercase())))
         };
         providers.retain(|provider| is_wanted(&[PASSTHROUGH, &provider.name]));
+        let images = router.or_else(|| providers.iter().find(|provider| provider.name == "openai").cloned());
         Ok(Upstreams {
             providers,
             sandbox: sandbox.filter(|_| is_wanted(&[SANDBOX])),
-            profiles_dir: sources.paths.of_setting(&self.profiles_dir.unwrap_or("profiles".into())),
+            profiles_dir: self.paths.of_setting(profiles_dir.as_deref().unwrap_or("profiles".as_ref())),
             images,
         })
     }
-}
 
-impl Sources<'_> {
-    /// `path` is that of its table. `None` if it needs a key and has none.
+    /// Resolves the table at `path`. Returns `None` if the upstream needs a key and has none.
     fn upstream(
         &self,
         name: &str,
         path: &str,
-        table: Table,
-        usual_url: Option<&str>,
+        table: &file::Upstream,
+        default_url: Option<&str>,
         needs_key: bool,
     ) -> Result<Option<Upstream>> {
-        let key = self.key(name, path, &table)?;
+        let key = self.key(name, path, table)?;
         if needs_key && key.is_none() {
             return Ok(None);
         }
-        let setting = match self.variable(OPENAI_ADDRESS) {
-            Some(_) if name == "openai" => OPENAI_ADDRESS.into(),
-            _ => self.layers.describe(&format!("{path}.base_url")),
+        let (base_url, setting) = match self.variable(OPENAI_URL_VARIABLE) {
+            Some(url) if name == "openai" => (Some(url), OPENAI_URL_VARIABLE.into()),
+            _ => (table.base_url.as_deref(), self.layers.describe(&format!("{path}.base_url"))),
         };
-        let base_url = table.base_url.as_deref().or(usual_url).and_then(|url| Url::parse(url).ok());
+        let base_url = base_url.or(default_url).and_then(|url| Url::parse(url).ok());
         let base_url = base_url.filter(|url| ["http", "https"].contains(&url.scheme()));
         Ok(Some(Upstream {
             name: name.into(),
             base_url: base_url
                 .with_context(|| format!("{setting}: give a URL such as \"http://localhost:11434/v1\""))?,
             key,
-            models: table.models,
-            timeout: table.timeout.unwrap_or(self.timeout).limit(),
+            models: table.models.clone(),
+            timeout: table.timeout.unwrap_or(self.file.runs.timeout).limit(),
         }))
     }
 
-    fn key(&self, name: &str, path: &str, table: &Table) -> Result<Option<Secret>> {
+    fn key(&self, name: &str, path: &str, table: &file::Upstream) -> Result<Option<Secret>> {
         let variable = key_variable(name);
         let file = table.api_key_file.as_deref().map(|file| self.paths.of_setting(file));
         let file =

@@ -1,5 +1,7 @@
 //! What each environment variable means to the bridge.
 
+use super::Kind;
+
 /// Variables that set one key of the settings file.
 const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_DATA_DIR", "state_dir"),
@@ -40,7 +42,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_UNITS_TMUX_SOCKET", "units.tmux_socket"),
 ];
 
-/// What follows `CLAUDE_DOCKER_`, and the key that it sets in that harness's table.
+/// The suffixes of variables such as `CLAUDE_DOCKER_IMAGE`, and the key that each sets in that harness's table.
 pub const POOL_SETTINGS: &[(&str, &str)] = &[
     ("CONTAINER_CONFIG_DIR", "pool.container_config_dir"),
     ("HOME", "pool.home"),
@@ -59,13 +61,12 @@ pub const POOL_SETTINGS: &[(&str, &str)] = &[
 /// Keys whose variable holds a comma-separated list.
 const LISTS: &[&str] = &["backends", "http.allowed_users", "http.allowed_hosts", "http.allowed_origins"];
 
-/// The names in variables such as `CLAUDE_BIN`.
-const CLI_PREFIXES: &[&str] = &[
-    "CLAUDE", "CODEX", "OPENCODE", "KIMI", "GEMINI", "PI", "FACTORY", "DROID", "AMP", "FORGE", "HERMES",
-    "OPENCLAW",
-];
+/// The original cli-bridge has variables such as `HERMES_BIN` for these agents, which are declared as `acp` harnesses
+/// here. A new CLI never joins this list, because its [`Kind`] gives its prefixes.
+const ORIGINAL_ACP_AGENTS: &[(&str, &str)] = &[("HERMES", "hermes"), ("OPENCLAW", "openclaw")];
 
-/// Variables that set how much a CLI does unasked: its harness, and the value that means everything.
+/// The original cli-bridge's variables for how much a CLI may do without approval: the variable, its harness, and the
+/// value for no limit. A new CLI never joins this list, because `permissions` sets its limit.
 const APPROVALS: &[(&str, &str, &str)] =
     &[("FACTORY_AUTO", "factory", "high"), ("GEMINI_APPROVAL_MODE", "gemini", "yolo")];
 
@@ -112,10 +113,10 @@ pub enum Meaning {
     Setting(&'static str),
     /// Sets `key` in the table of one harness.
     HarnessSetting {
-        harness: String,
+        harness: &'static str,
         key: &'static str,
     },
-    /// Perhaps a misspelt limit, so it is not passed over.
+    /// This may be a misspelt limit, so it is an error.
     UnknownPoolSetting,
     /// Any value but `unlimited` asks for a limit in the CLI's own terms.
     Approval {
@@ -131,12 +132,22 @@ pub enum Meaning {
     Foreign,
 }
 
-pub fn meaning(name: &str) -> Meaning {
+/// Splits a variable such as `CLAUDE_BIN` into its harness's name and the rest, if it has a CLI's prefix.
+fn split_cli_prefix<'a>(name: &'a str, kinds: &[Kind]) -> Option<(&'static str, &'a str)> {
+    let (prefix, rest) = name.split_once('_')?;
+    let kind = kinds.iter().find(|kind| match kind.variable_prefixes {
+        Some(prefixes) => prefixes.contains(&prefix),
+        None => kind.name.to_uppercase() == prefix,
+    });
+    let agent = ORIGINAL_ACP_AGENTS.iter().find(|(known, _)| *known == prefix);
+    Some((kind.map(|kind| kind.name).or(agent.map(|(_, harness)| *harness))?, rest))
+}
+
+pub fn meaning(name: &str, kinds: &[Kind]) -> Meaning {
     if let Some((_, key)) = SETTINGS.iter().find(|(variable, _)| *variable == name) {
         return Meaning::Setting(key);
     }
-    if let Some((cli, suffix)) = name.split_once('_').filter(|(cli, _)| CLI_PREFIXES.contains(cli)) {
-        let harness = if cli == "DROID" { "factory".into() } else { cli.to_lowercase() };
+    if let Some((harness, suffix)) = split_cli_prefix(name, kinds) {
         let of_harness = |key| Meaning::HarnessSetting { harness, key };
         match suffix {
             "BIN" => return of_harness("command"),
@@ -169,21 +180,22 @@ pub fn meaning(name: &str) -> Meaning {
 }
 
 /// Whether the bridge acts on this variable, or refuses to start with it.
-pub fn is_setting(name: &str) -> bool {
-    !matches!(meaning(name), Meaning::Foreign | Meaning::Unsupported | Meaning::ProviderKey)
+pub fn is_setting(name: &str, kinds: &[Kind]) -> bool {
+    !matches!(meaning(name, kinds), Meaning::Foreign | Meaning::Unsupported | Meaning::ProviderKey)
 }
 
-/// The proper spelling, if `name` is one of the bridge's in another case. In the environment, a provider's key in
-/// lower case may be another program's.
-pub fn miscased(name: &str, is_in_file: bool) -> Option<String> {
+/// The correct spelling, if `name` is one of the bridge's variables in the wrong case. A lower-case provider key is
+/// only reported in a file, because in the environment it may belong to another program.
+pub fn miscased(name: &str, is_in_file: bool, kinds: &[Kind]) -> Option<String> {
     let proper = name.to_ascii_uppercase();
-    let is_ours = is_setting(&proper) || (is_in_file && meaning(&proper) == Meaning::ProviderKey);
+    let is_ours =
+        is_setting(&proper, kinds) || (is_in_file && meaning(&proper, kinds) == Meaning::ProviderKey);
     (is_ours && proper != name).then_some(proper)
 }
 
 /// Whether a variable names the directory of a CLI's login and transcripts, as `CLAUDE_CONFIG_DIR` does.
-pub fn is_cli_directory(name: &str) -> bool {
-    name.split_once('_').is_some_and(|(cli, _)| CLI_PREFIXES.contains(&cli))
+pub fn is_cli_directory(name: &str, kinds: &[Kind]) -> bool {
+    split_cli_prefix(name, kinds).is_some()
         && (name.ends_with("_CONFIG_DIR") || name.ends_with("_AGENT_DIR") || name.ends_with("_HOME"))
 }
 
@@ -196,14 +208,14 @@ pub fn is_private(name: &str) -> bool {
     name.starts_with("BRIDGE_") || SYSTEMD.contains(&name)
 }
 
-/// Whether a variable that CLIs inherit is also given to one in a container, where this machine's paths mean nothing.
-pub fn reaches_containers(name: &str, is_in_env_file: bool) -> bool {
+/// Whether a CLI in a container also gets this variable. Most are left out, because this machine's paths mean nothing
+/// there.
+pub fn reaches_containers(name: &str, is_in_env_file: bool, kinds: &[Kind]) -> bool {
     const OTHER_PREFIXES: &[&str] =
         &["ANTHROPIC", "CLAUDISH", "GH", "GITHUB", "GOOGLE", "MOONSHOT", "OPENAI", "ZAI", "ZHIPU"];
-    let has_prefix = name
-        .split_once('_')
-        .is_some_and(|(first, _)| CLI_PREFIXES.contains(&first) || OTHER_PREFIXES.contains(&first));
-    let is_ours = !matches!(meaning(name), Meaning::Foreign | Meaning::ProviderKey);
+    let has_prefix = split_cli_prefix(name, kinds).is_some()
+        || name.split_once('_').is_some_and(|(first, _)| OTHER_PREFIXES.contains(&first));
+    let is_ours = !matches!(meaning(name, kinds), Meaning::Foreign | Meaning::ProviderKey);
     (is_in_env_file || has_prefix || name == "TZ") && !is_ours && !["HOME", "PATH"].contains(&name)
 }
 

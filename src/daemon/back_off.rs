@@ -1,6 +1,6 @@
-//! Waiting before a start, when the last ones have failed.
+//! Delays a start of the daemon when the last starts have failed.
 //!
-//! systemd starts the daemon again at once, and this does the waiting: `RestartSteps=` needs systemd 254, and
+//! systemd restarts the daemon at once, and the daemon waits by itself: `RestartSteps=` needs systemd 254, and
 //! would also count the crashes of a daemon that ran well in between.
 
 use std::fs;
@@ -12,23 +12,24 @@ use serde::{Deserialize, Serialize};
 
 use super::notify;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// A daemon that served this long had started, whatever ended it.
-const HEALTHY_LIFE: Duration = Duration::from_secs(30);
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A daemon that served this long counts as having started well, whatever ended it.
+const HEALTHY_UPTIME: Duration = Duration::from_secs(30);
 
-/// The note of this start, in the unit's runtime directory. Only a start that fails leaves it behind.
+/// This start's record, a file in the unit's runtime directory. Only a start that fails leaves it behind.
 pub struct BackOff {
     file: PathBuf,
-    start: Start,
+    start: StartRecord,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Start {
-    /// How many in a row had failed before it.
+struct StartRecord {
+    /// How many starts in a row had failed before this one.
     failures: u32,
     /// On the monotonic clock.
     ready_at: Option<Duration>,
-    refusal: Option<String>,
+    #[serde(rename = "refusal")]
+    error: Option<String>,
 }
 
 impl BackOff {
@@ -41,33 +42,33 @@ impl BackOff {
         fs::write(dir.join("began"), "began").ok()?;
 
         let file = dir.join("start.json");
-        let last = fs::read(&file).ok().and_then(|json| serde_json::from_slice::<Start>(&json).ok());
-        // So `systemctl restart`, which ends the wait, also ends the count.
+        let last = fs::read(&file).ok().and_then(|json| serde_json::from_slice::<StartRecord>(&json).ok());
+        // The file is absent during the pause, so that `systemctl restart` resets the count as well as ending the wait.
         let _ = fs::remove_file(&file);
-        let failures = last.as_ref().map_or(0, |last| last.failures_by(now()));
+        let failures = last.as_ref().map_or(0, |last| last.failures_at(now()));
         let pause = pause_after(failures);
         if !pause.is_zero() {
-            let why = last.and_then(|last| last.refusal).unwrap_or("it crashed, or was killed".into());
+            let why = last.and_then(|last| last.error).unwrap_or("it crashed, or was killed".into());
             let next =
                 format!("{failures} starts in a row have failed; trying again in {} s", pause.as_secs());
             tracing::warn!("{next}");
-            notify::refused(&format!("{why} ({next})"));
+            notify::failed(&format!("{why} ({next})"));
             std::thread::sleep(pause);
         }
-        let this = Self { file, start: Start { failures, ready_at: None, refusal: None } };
+        let this = Self { file, start: StartRecord { failures, ready_at: None, error: None } };
         this.save();
         Some(this)
     }
 
-    pub fn note_ready(&mut self) {
+    pub fn record_ready(&mut self) {
         self.start.ready_at = Some(now());
         self.save();
     }
 
-    /// With no refusal, the daemon was told to stop.
-    pub fn end(mut self, refusal: Option<String>) {
-        self.start.refusal = refusal;
-        match self.start.refusal {
+    /// `error` is `None` if the daemon was told to stop.
+    pub fn end(mut self, error: Option<String>) {
+        self.start.error = error;
+        match self.start.error {
             Some(_) => self.save(),
             None => drop(fs::remove_file(self.file)),
         }
@@ -80,17 +81,17 @@ impl BackOff {
     }
 }
 
-impl Start {
-    /// With itself, given that it has just failed.
-    fn failures_by(&self, now: Duration) -> u32 {
-        let ran_well = self.ready_at.is_some_and(|at| now.saturating_sub(at) >= HEALTHY_LIFE);
+impl StartRecord {
+    /// The number of failures in a row, if this start ended in one at `now`.
+    fn failures_at(&self, now: Duration) -> u32 {
+        let ran_well = self.ready_at.is_some_and(|at| now.saturating_sub(at) >= HEALTHY_UPTIME);
         if ran_well { 1 } else { self.failures.saturating_add(1) }
     }
 }
 
 fn pause_after(failures: u32) -> Duration {
     let seconds = failures.checked_sub(2).map_or(0, |doublings| 2u64.saturating_pow(doublings));
-    Duration::from_secs(seconds).min(LONGEST_PAUSE)
+    Duration::from_secs(seconds).min(MAX_PAUSE)
 }
 
 fn now() -> Duration {
@@ -109,8 +110,8 @@ mod tests {
 
     #[test]
     fn a_daemon_that_has_run_well_starts_a_new_count() {
-        let start = Start { failures: 6, ready_at: Some(Duration::from_secs(100)), refusal: None };
-        assert_eq!([101, 129, 130].map(|now| start.failures_by(Duration::from_secs(now))), [7, 7, 1]);
-        assert_eq!(Start { ready_at: None, ..start }.failures_by(Duration::MAX), 7);
+        let start = StartRecord { failures: 6, ready_at: Some(Duration::from_secs(100)), error: None };
+        assert_eq!([101, 129, 130].map(|now| start.failures_at(Duration::from_secs(now))), [7, 7, 1]);
+        assert_eq!(StartRecord { ready_at: None, ..start }.failures_at(Duration::MAX), 7);
     }
 }

@@ -1,50 +1,46 @@
-//! What the daemon tells the person who started it.
+//! What the daemon prints at start-up and shutdown, for the person who started it.
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::executor::{Readiness, State};
-use crate::http::Listener;
-use crate::upstream::Upstreams;
+use super::listeners::Listeners;
+use crate::http::{Api, Listener};
+use crate::readiness::{ReadinessMonitor, State};
 
-pub fn listening(http: &[Listener], socket: &Path, state_dir: &Path, recovered: usize) {
-    let addresses = Vec::from_iter(http.iter().map(Listener::to_string)).join(" and ");
-    say(&format!("cli-bridge {} listening on {addresses}", env!("CARGO_PKG_VERSION")));
-    if let Some(address) = http.iter().find_map(Listener::tcp_address) {
-        say(&format!("status page at http://{}/ui", reachable(address)));
+pub fn started(listeners: &Listeners, api: &Api, state_dir: &Path, recovered: usize, has_bearer: bool) {
+    let addresses = Vec::from_iter(listeners.http.iter().map(Listener::to_string)).join(" and ");
+    print_line(&format!("cli-bridge {} listening on {addresses}", env!("CARGO_PKG_VERSION")));
+    let address = listeners.http.iter().find_map(Listener::tcp_address).map(reachable);
+    if let Some(address) = address {
+        print_line(&format!("status page at http://{address}/ui"));
     }
-    say(&format!("terminal protocol on {}", socket.display()));
-    say(&format!("state in {}", state_dir.display()));
+    print_line(&format!("terminal protocol on {}", listeners.terminal.path().display()));
+    print_line(&format!("state in {}", state_dir.display()));
     if recovered > 0 {
-        say(&format!("taking up {}", runs(recovered)));
+        print_line(&format!("taking up {}", runs(recovered)));
     }
-}
-
-pub fn upstreams(upstreams: &Upstreams) {
-    upstreams.names().for_each(|name| say(&format!("  {name}: passed on over HTTP")));
+    api.upstreams.names().for_each(|name| print_line(&format!("  {name}: passed on over HTTP")));
+    tokio::spawn(harnesses(Arc::clone(&api.readiness), address, has_bearer));
 }
 
 /// Waits for the first probes, while requests are already being served.
-pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, has_bearer: bool) {
-    let verdicts = readiness.fresh_verdicts().await;
-    let (missing, present): (Vec<_>, Vec<_>) = verdicts
-        .iter()
-        .partition(|verdict| verdict.state == State::Missing && verdict.harness.settings.pool.is_none());
-    for verdict in present {
-        say(&format!("  {}: {}", verdict.harness.name(), verdict.condition()));
-    }
+async fn harnesses(readiness: Arc<ReadinessMonitor>, address: Option<SocketAddr>, has_bearer: bool) {
+    let all = readiness.probe_all().await;
+    let (missing, present): (Vec<_>, Vec<_>) =
+        all.iter().partition(|it| it.state == State::Missing && it.harness.settings.pool.is_none());
+    present.iter().for_each(|it| print_line(&format!("  {}: {}", it.harness.name(), it.summary())));
     if !missing.is_empty() {
-        let names = Vec::from_iter(missing.iter().map(|verdict| verdict.harness.name())).join(", ");
-        say(&format!("  missing: {names}; `cli-bridge harness list` says how to get each"));
+        let names = Vec::from_iter(missing.iter().map(|it| it.harness.name())).join(", ");
+        print_line(&format!("  missing: {names}; `cli-bridge harness list` says how to get each"));
     }
-    let ready = verdicts.iter().filter(|verdict| verdict.state == State::Ready);
-    let best = ready.min_by_key(|verdict| verdict.harness.description.diagnostic_note.is_some());
-    let Some(model) = best.and_then(|verdict| verdict.model_ids().into_iter().next()) else { return };
-    let Some(address) = address.map(reachable) else { return };
+    let ready = all.iter().filter(|it| it.state == State::Ready);
+    let best = ready.min_by_key(|it| it.harness.description.diagnostic_note.is_some());
+    let Some(model) = best.and_then(|it| it.model_ids().into_iter().next()) else { return };
+    let Some(address) = address else { return };
     let bearer = if has_bearer { r#" -H "Authorization: Bearer $BRIDGE_BEARER""# } else { "" };
-    say(&format!(
+    print_line(&format!(
         r#"try it:
   curl -N http://{address}/v1/chat/completions -H 'Content-Type: application/json'{bearer} \
     -d '{{"model":"{model}","messages":[{{"role":"user","content":"Hello there"}}],"stream":true}}'"#
@@ -52,10 +48,10 @@ pub async fn harnesses(readiness: Arc<Readiness>, address: Option<SocketAddr>, h
 }
 
 pub fn stopping(unfinished: usize) {
-    match unfinished {
-        0 => say("stopped; no runs are under way"),
-        _ => say(&format!("stopped; {} will go on, to be read after the next start", runs(unfinished))),
-    }
+    print_line(&match unfinished {
+        0 => "stopped; no runs are under way".into(),
+        _ => format!("stopped; {} will go on, to be read after the next start", runs(unfinished)),
+    });
 }
 
 fn reachable(address: SocketAddr) -> SocketAddr {
@@ -67,6 +63,6 @@ fn runs(count: usize) -> String {
 }
 
 /// Unlike `println!`, this survives a closed pipe.
-fn say(line: &str) {
+fn print_line(line: &str) {
     let _ = writeln!(io::stdout(), "{line}");
 }

@@ -19,14 +19,15 @@ pub struct Inherited {
 }
 
 impl Inherited {
-    /// Call before any thread starts, since it edits the environment. After an error, `self` holds the rest.
+    /// Call before any thread starts, since it edits the environment. After an error, `self` still holds
+    /// the other sockets.
     pub fn take_from_environment(&mut self) -> Result<()> {
         let names = std::env::var("LISTEN_FDNAMES").unwrap_or_default();
         let mut descriptors = ListenFd::from_env();
         let names = names.split(':').chain(std::iter::repeat("")).take(descriptors.len());
-        Vec::from_iter(names.enumerate().map(|(index, name)| self.take(&mut descriptors, index, name)))
-            .into_iter()
-            .collect()
+        let results =
+            Vec::from_iter(names.enumerate().map(|(index, name)| self.take(&mut descriptors, index, name)));
+        results.into_iter().collect()
     }
 
     fn take(&mut self, descriptors: &mut ListenFd, index: usize, name: &str) -> Result<()> {
@@ -62,12 +63,8 @@ impl Inherited {
         Ok(())
     }
 
-    pub fn has_http(&self) -> bool {
-        !self.http_tcp.is_empty() || !self.http_unix.is_empty()
-    }
-
-    /// For a daemon that cannot start: they would otherwise wait for as long as it fails.
-    pub fn turn_away_waiting_clients(&self) {
+    /// For a daemon that cannot start. Clients in the sockets' backlog would otherwise wait for as long as it fails.
+    pub fn reject_waiting_clients(&self) {
         fn drain<T>(accept: impl Fn() -> io::Result<T>) {
             while accept().is_ok() {}
         }

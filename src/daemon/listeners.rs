@@ -1,19 +1,46 @@
-//! Where the two protocols are served: on inherited sockets, or else where the settings say.
+//! Opens the daemon's listening sockets: those inherited from systemd, or else where the settings say.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::Inherited;
-use crate::{config, http, process, socket};
+use super::inherited::Inherited;
+use crate::config::{self, Settings};
+use crate::terminal::socket;
+use crate::{http, os};
 
 const SOCKET_NAME: &str = "terminal.sock";
-/// As systemd has it. A burst overflows tokio's 128, and a client that is turned away tries again only after a second.
+/// The same as systemd's. A burst overflows tokio's 128, and a client that is dropped retries only after a second.
 const BACKLOG: i32 = 4096;
 
-pub async fn for_http(inherited: &Inherited, settings: &config::Http) -> Result<Vec<http::Listener>> {
+pub struct Listeners {
+    pub http: Vec<http::Listener>,
+    /// The API in the state directory. The file stays when the daemon stops, since only the holder of that
+    /// directory's lock ever binds it.
+    pub command_line: [http::Listener; 1],
+    pub terminal: socket::Listener,
+}
+
+impl Listeners {
+    /// The caller has locked the state directory.
+    pub async fn open(inherited: &Inherited, settings: &Settings) -> Result<Self> {
+        // Falling back on the settings' address would open a way in that the units' owner never chose.
+        ensure!(
+            !inherited.http_tcp.is_empty() || !inherited.http_unix.is_empty() || !settings.units.are_in_use(),
+            "systemd passed no HTTP socket, as happens once its address has changed; run `systemctl stop \
+             cli-bridge.service cli-bridge.socket`, then `systemctl start cli-bridge`"
+        );
+        let (http, terminal) =
+            (for_http(inherited, &settings.http).await?, for_terminals(inherited, settings)?);
+        let path = settings.state_dir.join(config::OWN_SOCKET);
+        let private =
+            os::bind_private(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        Ok(Self { http, command_line: [http::Listener::Unix(private)], terminal })
+    }
+}
+
+async fn for_http(inherited: &Inherited, settings: &config::Http) -> Result<Vec<http::Listener>> {
     let mut listeners = Vec::new();
     for listener in &inherited.http_tcp {
         check_exposure(listener.local_addr()?, settings)?;
@@ -28,44 +55,31 @@ pub async fn for_http(inherited: &Inherited, settings: &config::Http) -> Result<
     Ok(listeners)
 }
 
-/// It is left in place when the daemon stops, since only the holder of the state directory ever binds it.
-pub fn for_own_clients(state_dir: &Path) -> Result<http::Listener> {
-    let path = state_dir.join(config::OWN_SOCKET);
-    let listener =
-        process::bind_private(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
-    Ok(http::Listener::Unix(listener))
-}
-
-pub fn for_terminals(
-    inherited: &Inherited,
-    chosen: Option<PathBuf>,
-    runtime_dir: Option<PathBuf>,
-    state_dir: &Path,
-) -> Result<socket::Listener> {
+fn for_terminals(inherited: &Inherited, settings: &Settings) -> Result<socket::Listener> {
     if let Some(listener) = &inherited.terminal {
         return Ok(socket::Listener::inherit(listener.try_clone()?)?);
     }
-    if let (None, Some(dir)) = (&chosen, runtime_dir) {
-        // A bridge with other state may have it, or it may be that of the user who ran `su`.
+    if let (None, Some(dir)) = (&settings.terminal.socket, &settings.runtime_dir) {
+        // This fails if a bridge with other state has the socket, or if the directory is that of the user who ran `su`.
         match socket::Listener::bind(dir.join(SOCKET_NAME)) {
             Ok(listener) => return Ok(listener),
             Err(error) => tracing::warn!("cannot put the socket in {}: {error}", dir.display()),
         }
     }
-    let path = chosen.unwrap_or_else(|| state_dir.join(SOCKET_NAME));
+    let path = settings.terminal.socket.clone().unwrap_or_else(|| settings.state_dir.join(SOCKET_NAME));
     socket::Listener::bind(path.clone())
         .with_context(|| format!("cannot listen on {} (--socket chooses another path)", path.display()))
 }
 
-pub fn resolve(settings: &config::Http) -> Result<Vec<SocketAddr>> {
+pub fn http_addresses(settings: &config::Http) -> Result<Vec<SocketAddr>> {
     let host = settings.host.trim_matches(['[', ']']);
     let addresses = (host, settings.port).to_socket_addrs();
     Ok(addresses.with_context(|| format!("http.host: cannot resolve {host:?}"))?.collect())
 }
 
-/// The addresses, if the daemon would listen on them.
+/// Resolves the settings' address, and fails if the daemon would refuse to listen on it.
 pub fn check_address(settings: &config::Http) -> Result<Vec<SocketAddr>> {
-    let addresses = resolve(settings)?;
+    let addresses = http_addresses(settings)?;
     addresses.iter().try_for_each(|address| check_exposure(*address, settings))?;
     Ok(addresses)
 }

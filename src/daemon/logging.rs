@@ -1,4 +1,4 @@
-//! Where logs go: to the journal, with their fields, if standard error leads there anyway.
+//! Sets up logging. If standard error leads to the journal, logs go there directly, with their fields.
 
 use std::io::{self, IsTerminal};
 
@@ -7,7 +7,8 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, fmt};
 
-/// Outside the journal, a helper's log is a file that is read only if it is not empty.
+/// A helper is a worker or a terminal's host. Outside the journal it logs only warnings, since its log is a file that
+/// is read only if it is not empty.
 pub fn start(is_helper: bool) {
     let journal = is_stderr_the_journal().then(tracing_journald::layer).and_then(Result::ok);
     let journal =

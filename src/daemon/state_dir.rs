@@ -1,4 +1,4 @@
-//! The state directory, which one daemon holds at a time.
+//! The state directory, which one daemon locks at a time.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 
-use crate::process::make_private_dir;
+use crate::os::make_private_dir;
+use crate::terminal::service::TerminalPaths;
 
-/// A daemon that was killed a moment ago may not have let go yet.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+/// A daemon that was killed a moment ago may still hold the lock.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct StateDir {
-    path: PathBuf,
+    pub path: PathBuf,
     /// The directory itself is locked, so there is no file to go stale or be deleted.
     lock: File,
 }
@@ -26,12 +27,12 @@ impl StateDir {
     pub fn lock(path: PathBuf) -> Result<Self> {
         let unusable = || format!("cannot use {} as the state directory", path.display());
         let lock = make_private_dir(&path).and_then(|()| File::open(&path)).with_context(unusable)?;
-        let give_up = Instant::now() + LOCK_PATIENCE;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
         loop {
             match lock.try_lock() {
                 Ok(()) => return Ok(Self { path, lock }),
                 Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
-                Err(TryLockError::WouldBlock) if Instant::now() < give_up => {
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
                     thread::sleep(Duration::from_millis(5))
                 }
                 Err(TryLockError::WouldBlock) => bail!(
@@ -42,10 +43,6 @@ impl StateDir {
         }
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn database(&self) -> PathBuf {
         database_in(&self.path)
     }
@@ -54,6 +51,11 @@ impl StateDir {
         let path = self.path.join(name);
         make_private_dir(&path).with_context(|| format!("cannot make {}", path.display()))?;
         Ok(path)
+    }
+
+    pub fn terminal_paths(&self) -> Result<TerminalPaths> {
+        let (hosts, workspaces) = (self.subdirectory("terminals")?, self.subdirectory("workspaces")?);
+        Ok(TerminalPaths { hosts, workspaces, tmux_unit: None, is_temporary: false })
     }
 
     /// The store's threads may write until the process is gone, so the kernel is left to unlock.

@@ -1,13 +1,17 @@
-//! The harnesses being served.
+//! The harnesses being served. A harness is a kind of CLI together with one table of settings.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::{Description, Install, Launch, Limits, Needs, Program, Supports, Toolbox, Version, describe};
-use crate::config::{self, canonical_name};
-use crate::platform::{self, Platform};
-use crate::turn::{Failure, FailureKind, Permissions};
+use super::{
+    Description, Install, KINDS, Launch, Limits, Needs, Program, Supports, ToolSet, Version, canonical_name,
+    describe,
+};
+use crate::config;
+use crate::config::platform::{self, Platform};
+use crate::model::{Failure, FailureKind, Permissions};
 
 pub struct Harness {
     pub settings: config::Harness,
@@ -19,7 +23,14 @@ impl Harness {
         &self.settings.name
     }
 
-    /// The ids to list, given the models that the CLI has reported. It may well take others.
+    /// The directories on the host in which the CLI keeps its transcripts.
+    pub fn transcript_dirs(&self) -> Vec<PathBuf> {
+        let (roots, dirs) =
+            (self.description.state_dirs_in(&self.settings.env), self.description.transcripts.dirs);
+        roots.iter().flat_map(|root| dirs.iter().map(|dir| root.join(dir))).collect()
+    }
+
+    /// The model ids to list, given the models that the CLI has reported. The CLI may accept others too.
     pub fn model_ids(&self, reported: &[String]) -> Vec<String> {
         let models: Vec<&str> = match self.settings.models.as_deref() {
             None if reported.is_empty() => self.description.models.to_vec(),
@@ -40,21 +51,21 @@ impl Harness {
         }
     }
 
-    /// The URL of the proxy that it needs, if that is set.
+    /// The URL of the proxy, if the CLI needs one and it is set.
     pub fn proxy(&self) -> Option<&str> {
         let Needs::Proxy { variable, .. } = self.description.needs else { return None };
         self.settings.env.get(variable).map(|url| url.trim()).filter(|url| !url.is_empty())
     }
 
-    /// The tools for a request that asks for these, or why it must be refused.
-    pub fn grant(&self, asked: Toolbox) -> Result<Toolbox, String> {
+    /// Limits the tools that a request asks for to what the settings allow, or refuses the request.
+    pub fn grant(&self, asked: ToolSet) -> Result<ToolSet, Failure> {
         let granted = asked.granted(self.settings.permissions, &self.description.supports);
-        granted.map_err(|why| format!("{}: {why}", self.name()))
+        granted.map_err(|why| Failure::new(FailureKind::InvalidRequest, format!("{}: {why}", self.name())))
     }
 
-    /// Why this version of its CLI is not served, with the fix.
+    /// If this version of the CLI is too old to be served: why, and the fix.
     pub fn too_old(&self, version: Option<Version>) -> Option<String> {
-        // The settings may lower its permissions, which the oldest versions cannot be held to.
+        // Lowered permissions also rule out the versions whose tools cannot be removed.
         let lacks_limits = |supports: &Supports| {
             self.settings.permissions < Permissions::Full && supports.limits == Limits::None
         };
@@ -69,8 +80,8 @@ impl Harness {
         ))
     }
 
-    /// Refuses a launch that asks what this version of the CLI cannot do.
-    pub fn fit(&self, launch: &mut Launch, version: Option<Version>) -> Result<(), Failure> {
+    /// Returns the launch for this version of the CLI, or refuses a launch that asks what that version cannot do.
+    pub fn for_version(&self, launch: Launch, version: Option<Version>) -> Result<Launch, Failure> {
         let name = self.name();
         if let Some(why) = self.too_old(version) {
             return Err(Failure {
@@ -78,16 +89,14 @@ impl Harness {
                 ..Failure::new(FailureKind::CliMissing, format!("{name}: {why}"))
             });
         }
-        let Some(number) = version else { return Ok(()) };
+        let Some(number) = version else { return Ok(launch) };
         let refuse = |why| {
             let message =
                 format!("{name}: in version {number}, {why}. A newer one can: {}", self.upgrade_fix());
             Failure::new(FailureKind::InvalidRequest, message)
         };
-        let granted = std::mem::take(&mut launch.tools)
-            .granted(self.settings.permissions, self.description.supports_at(version));
-        (launch.version, launch.tools) = (version, granted.map_err(refuse)?);
-        Ok(())
+        let granted = launch.tools.granted(self.settings.permissions, self.description.supports_at(version));
+        Ok(Launch { version, tools: granted.map_err(refuse)?, ..launch })
     }
 
     /// What to do when the CLI is logged out.
@@ -95,13 +104,19 @@ impl Harness {
         self.login_fix_in(0)
     }
 
-    /// The same, if it is logged out in this slot of its pool.
+    /// What to do when the CLI is logged out in this slot of its pool.
     pub fn login_fix_in(&self, slot: usize) -> String {
-        match &self.settings.pool {
-            Some(_) if self.proxy().is_none() => {
-                format!("run `cli-bridge harness login {} --slot {slot}`", self.name())
-            }
-            _ => self.description.login_fix(self.program(), &self.settings.env),
+        if self.settings.pool.is_some() && self.proxy().is_none() {
+            return format!("run `cli-bridge harness login {} --slot {slot}`", self.name());
+        }
+        if let Needs::Proxy { variable, .. } = self.description.needs {
+            return format!("give the proxy at {variable} a key for this provider");
+        }
+        let assignment = |name| Some(format!("{name}={} ", self.settings.env.get(name)?));
+        let account = self.description.account_variable.and_then(assignment).unwrap_or_default();
+        match self.description.login_args {
+            "" => format!("run `{account}{}` in a terminal and log in", self.program()),
+            args => format!("run `{account}{} {args}`", self.program()),
         }
     }
 
@@ -109,7 +124,7 @@ impl Harness {
     pub fn install_fix(&self) -> String {
         if Platform::current().is_declarative() {
             let option = platform::harness_option(self.name());
-            let is_built_in = config::BUILT_IN.iter().any(|(name, _)| *name == self.name());
+            let is_built_in = KINDS.iter().any(|kind| kind.is_built_in && kind.name == self.name());
             return match self.description.install {
                 // nixpkgs has each CLI that npm has.
                 Install::Npm(_) if is_built_in && self.settings.command.is_none() => {
@@ -147,7 +162,7 @@ impl Harness {
 pub struct Catalog(Vec<Arc<Harness>>);
 
 impl Catalog {
-    /// Refuses settings that ask for a limit that a CLI cannot be held to.
+    /// Refuses settings that a CLI cannot honour.
     pub fn new(settings: Vec<config::Harness>) -> Result<Self> {
         let check = |settings: config::Harness| {
             let (name, description) = (&settings.name, describe(settings.kind));

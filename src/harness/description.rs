@@ -1,71 +1,72 @@
-//! What there is to say about a kind of harness.
+//! The facts about one kind of CLI that the rest of the bridge needs.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::Serialize;
-use utoipa::ToSchema;
-
 use super::launch::StartupFn;
-use super::{Launch, Probe, SessionLog, Version};
-use crate::config::Env;
-use crate::turn::{Format, Image, McpServer, Message, Part, Transport, Turn};
+use super::{Launch, Probe, SessionLog, Startup, Supports, Version};
+use crate::config::{Env, Kind};
+use crate::model::{Format, Image, McpServer, Message, Part, Turn};
 
-/// What a CLI's own limit is raised past, where it has a setting.
+/// Where a CLI has a setting for the size of a tool's result, the bridge raises it to at least this.
 pub(super) const MAX_RESULT_BYTES: usize = 400_000;
 
 pub struct Description {
+    /// The CLI's name, and the rules for its table in the settings.
+    pub kind: Kind,
     /// What runs unless the settings give a `command`.
     pub program: Program,
     pub install: Install,
     pub needs: Needs,
-    /// The oldest version that is served. With none, it is not asked for its version.
+    /// The oldest version that is served. With `None`, the CLI is not asked for its version.
     pub oldest: Option<Version>,
 
-    /// Used where the harness's environment is silent.
+    /// Variables that apply unless the harness's environment sets them.
     pub default_env: &'static [(&'static str, &'static str)],
+    /// Builds the arguments, files and driver of a new process.
     pub startup: StartupFn,
-    /// Asked in turn, after its version. With neither, being installed counts as ready.
+    /// Run in order, after `--version`. A CLI with no probes and no `oldest` is ready as soon as it is installed.
     pub probes: &'static [Probe],
-    /// Listed until a probe finds some.
+    /// The models to list until a probe finds some.
     pub models: &'static [&'static str],
-    /// The arguments that log it in. With none, it asks when it is run by hand.
+    /// The arguments of its login command. If empty, the CLI asks for a login when it is run by hand.
     pub login_args: &'static str,
     /// The variable that picks one of several logins.
     pub account_variable: Option<&'static str>,
-    /// Whether that names a directory that stands for the home, and not the first of `state_dirs` itself.
+    /// Whether `account_variable` replaces the home directory, rather than the first of `state_dirs`.
     pub account_is_a_home: bool,
-    /// Below the home: where it keeps its login and sessions.
+    /// Where the CLI keeps its login and sessions, relative to the home directory.
     pub state_dirs: &'static [&'static str],
-    /// Files in those, or in a project, that a running process does not read again.
+    /// Files in `state_dirs` or in a project that the CLI reads only at start-up. A change makes a process stale.
     pub read_at_start: &'static [&'static str],
-    /// What a process takes from its first turn as it starts. `None` if it cannot start ahead of one.
+    /// Picks the parts of a first turn that a process fixes at start-up. A spare can serve a turn only if these match.
+    /// `None` if the CLI cannot start ahead of its turn.
     pub fixed_at_start: Option<fn(&Launch, &Turn) -> Turn>,
     pub transcripts: Transcripts,
-    /// `None` if a running process sees the turns that another adds to its session.
+    /// `None` if a running process sees the turns that another process adds to its session.
     pub session_log: Option<SessionLog>,
     pub supports: Supports,
-    /// In place of `supports` before each of these versions, oldest first.
+    /// Each entry replaces `supports` for the versions before its own. Oldest first.
     pub supports_before: &'static [(Version, Supports)],
-    /// Most CLIs tie a session to its directory, so a new `cwd` means a session rebuilt from its messages.
+    /// Whether a session can be resumed in another `cwd`. Otherwise it is rebuilt there from its messages.
     pub resumes_elsewhere: bool,
     /// Whether a session's new system prompt takes the place of its old one. Otherwise the model sees both.
     pub replaces_system_prompt: bool,
-    /// Otherwise a session may hold reasoning that the bridge never saw.
+    /// Whether the bridge sees all the reasoning that a session holds.
     pub shows_all_reasoning: bool,
-    /// It sleeps for as long as a provider's `Retry-After` says, and does not say how long that is.
+    /// Whether the CLI sleeps for a provider's `Retry-After` without reporting how long that is.
     pub hides_retry_waits: bool,
-    /// Whether it drops a turn that was stopped or failed from its session, prompt and all.
+    /// Whether the CLI drops a stopped or failed turn from its session, prompt included.
     pub forgets_unfinished_turns: bool,
-    /// What it would run even with these limited tools. A directory that has any of it is refused.
+    /// Project files from which the CLI runs code even with limited tools. A `cwd` that has one is refused.
     pub project_code: fn(&Launch) -> &'static [ProjectCode],
-    /// Whether it has a way of its own to ask for such an answer.
+    /// Whether the CLI has its own way to ask the model for an answer in this format.
     pub takes_format: fn(&Format) -> bool,
-    /// After this long it gives up a call of a function, and goes on by itself.
+    /// How long the CLI waits for the result of a client's function before it goes on without one.
     pub call_timeout: Duration,
-    /// It would cut a function's result that is longer, and keep the rest where the model cannot read it.
+    /// The CLI cuts a longer function result, and keeps the rest where the model cannot read it.
     pub max_result_bytes: usize,
-    /// Set for a diagnostic, which does not count towards the bridge's health.
+    /// Set for a diagnostic harness, which does not count towards the bridge's health.
     pub diagnostic_note: Option<&'static str>,
 }
 
@@ -80,12 +81,12 @@ pub enum Program {
 pub enum Install {
     /// The vendor's own package.
     Npm(&'static str),
-    /// Where the vendor says how.
+    /// The URL of the vendor's instructions.
     See(&'static str),
     Unknown,
 }
 
-/// Besides its program.
+/// What a CLI needs besides its program.
 #[derive(Clone, Copy)]
 pub enum Needs {
     Nothing,
@@ -99,12 +100,13 @@ pub enum Needs {
 
 /// Where a CLI keeps its sessions, for deleting those that only the bridge knows of.
 pub struct Transcripts {
-    /// In its `state_dirs`. A name there holds that of a session's directory, or one further down holds its `mark`.
+    /// Directories in `state_dirs`. An entry belongs to a session if its name contains that of the session's directory,
+    /// or, further down, if it contains the session's `mark`.
     pub dirs: &'static [&'static str],
     pub mark: fn(id: &str) -> String,
-    /// For what it keeps in a database: the arguments that delete a session, whose id follows.
+    /// For sessions in the CLI's database: the arguments that delete one. The session's id follows them.
     pub delete_args: &'static [&'static str],
-    /// An older CLI lacks that command.
+    /// The first version that has that command.
     pub delete_since: Option<Version>,
 }
 
@@ -114,74 +116,21 @@ impl Transcripts {
     }
 }
 
-/// A path in a turn's directory, or in one above it.
+/// A path, in a turn's directory or any above it, from which a CLI would run code.
 pub struct ProjectCode {
     pub path: &'static str,
+    /// If set, the file counts only if it contains this word.
     pub if_it_holds: Option<&'static str>,
 }
 
-/// The table in `docs/harnesses.md` is checked against these, and the conformance tests follow them.
-#[derive(Serialize, ToSchema)]
-pub struct Supports {
-    /// Otherwise text comes a message at a time.
-    pub token_stream: bool,
-    pub limits: Limits,
-    pub images: Images,
-    /// Otherwise it is ignored, like a sampling option.
-    pub effort: bool,
-    pub usage: Counting,
-    pub mcp: &'static [Transport],
-    pub mcp_timeout: bool,
-    /// Whether it can keep a request's MCP servers while its own tools are limited.
-    pub mcp_with_limits: bool,
-    pub functions: Functions,
-}
-
-/// How a CLI is given a client's functions.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Functions {
-    None,
-    /// By an MCP server that it starts beside the worker. It cannot say which calls belong together.
-    ByRelay,
-    /// In its own protocol, where it cannot say that either.
-    OneByOne,
-    InBand,
-}
-
-/// How finely a CLI's tools can be taken away, whatever its own settings say.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Limits {
-    None,
-    /// Only by refusing what it asks for. The settings may rely on that; a request may not.
-    ByRefusal,
-    ByLevel,
-    ByTool,
-}
-
-/// Which images a CLI can be given.
-#[derive(Clone, Copy, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Images {
-    None,
-    Inline,
-    InlineAndByUrl,
-}
-
-/// Where a turn's usage comes from.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Counting {
-    Reported,
-    /// It reports its last call of the model alone, so a turn with tools is estimated.
-    ReportedWithoutTools,
-    Estimated,
-}
-
-/// For [`Description::fixed_at_start`].
-pub(super) fn its_system_prompt(_: &Launch, turn: &Turn) -> Turn {
+/// A [`Description::fixed_at_start`] for a CLI that fixes only its system prompt.
+pub(super) fn only_system_prompt(_: &Launch, turn: &Turn) -> Turn {
     Turn { system: turn.system.clone(), ..Turn::default() }
+}
+
+/// The part of a turn that is fixed by a CLI that takes its model, effort and system prompt only at start-up.
+pub(super) fn settings_of(turn: &Turn) -> Turn {
+    Turn { model: turn.model.clone(), effort: turn.effort, system: turn.system.clone(), ..Turn::default() }
 }
 
 impl ProjectCode {
@@ -191,9 +140,10 @@ impl ProjectCode {
 }
 
 impl Description {
-    /// What a description need not say.
-    pub(super) const fn of(program: Program, startup: StartupFn, supports: Supports) -> Self {
+    /// A description with the defaults for all other fields.
+    pub(super) const fn of(kind: Kind, program: Program, startup: StartupFn, supports: Supports) -> Self {
         Self {
+            kind,
             program,
             install: Install::Unknown,
             needs: Needs::Nothing,
@@ -236,21 +186,23 @@ impl Description {
     }
 
     pub fn with_default_env(&self, env: Env) -> Env {
-        self.default_env
-            .iter()
-            .map(|(name, value)| (name.to_string(), value.to_string()))
-            .chain(env)
-            .collect()
+        let defaults = self.default_env.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+        defaults.chain(env).collect()
     }
 
-    /// Whether the model would get all of it as a tool's result, which has no room for an image's URL.
+    /// The whole environment of a process: the defaults, then the launch's variables, then those of `startup`.
+    pub fn env_for(&self, launch: &Launch, startup: &Startup) -> Env {
+        self.with_default_env(launch.env.clone()).into_iter().chain(startup.env.clone()).collect()
+    }
+
+    /// Whether the CLI can pass this function result on whole. A tool's result cannot hold an image's URL.
     pub fn takes_result(&self, result: &Message) -> bool {
         let text = result.parts.iter().filter_map(Part::as_text);
         text.map(str::len).sum::<usize>() <= self.max_result_bytes
             && !result.parts.iter().any(|part| matches!(part, Part::Image(Image::Url(_))))
     }
 
-    /// Where its `state_dirs` are for a process with these variables.
+    /// The full paths of `state_dirs` for a process with these variables.
     pub fn state_dirs_in(&self, env: &Env) -> Vec<PathBuf> {
         let named = |variable: &str| env.get(variable).filter(|dir| !dir.is_empty()).map(PathBuf::from);
         let locate = |usual: &&str| match self.account_variable.and_then(named) {
@@ -262,43 +214,4 @@ impl Description {
         };
         self.state_dirs.iter().filter_map(locate).collect()
     }
-
-    /// What to do when the CLI that `program` and `env` start is logged out.
-    pub fn login_fix(&self, program: &str, env: &Env) -> String {
-        if let Needs::Proxy { variable, .. } = self.needs {
-            return format!("give the proxy at {variable} a key for this provider");
-        }
-        let account = self.account_variable.and_then(|name| Some(format!("{name}={} ", env.get(name)?)));
-        let command = format!("{}{program}", account.unwrap_or_default());
-        match self.login_args {
-            "" => format!("run `{command}` in a terminal and log in"),
-            args => format!("run `{command} {args}`"),
-        }
-    }
-}
-
-impl Supports {
-    pub(super) const EVERYTHING: Self = Self {
-        token_stream: true,
-        limits: Limits::ByTool,
-        images: Images::InlineAndByUrl,
-        effort: true,
-        usage: Counting::Reported,
-        mcp: Transport::ALL,
-        mcp_timeout: true,
-        mcp_with_limits: true,
-        functions: Functions::InBand,
-    };
-
-    pub(super) const TEXT_ALONE: Self = Self {
-        token_stream: false,
-        limits: Limits::None,
-        images: Images::None,
-        effort: false,
-        usage: Counting::Estimated,
-        mcp: &[],
-        mcp_timeout: false,
-        mcp_with_limits: false,
-        functions: Functions::None,
-    };
 }

@@ -1,18 +1,21 @@
+//! The interface between the worker and a CLI's protocol: lines go into a [`Driver`], and [`Step`]s come out.
+
 use std::path::PathBuf;
 
-use crate::turn::{Event, Failure, FailureKind, Finish, Format, FunctionCall, Message, Turn, Usage};
+use super::permission::{Decision, PermissionRequest, Tool};
+use crate::model::{Event, Failure, FailureKind, Finish, FunctionCall, Message, Turn, Usage};
 
-/// One side of a conversation with one CLI process.
+/// The bridge's side of the protocol with one CLI process.
 ///
-/// The caller owns the process and the clock. It calls [`begin`](Self::begin), then feeds every line
-/// of the CLI's output to [`read`](Self::read), and carries out the steps in order. Each turn ends in
-/// one of the last five steps, unless the CLI dies or hangs; only then may the next begin. Lines that
-/// arrive between turns are still fed in, since they may need an answer.
+/// The caller owns the process and the clock. It calls [`begin`](Self::begin), feeds every line of the CLI's output to
+/// [`read`](Self::read), and carries out the steps in order. Unless the CLI dies or hangs, each turn ends in `Done`,
+/// `Failed`, `Interrupted`, `SessionLost` or `ResumeAt`; only then may the next begin. Lines that arrive between turns
+/// are still fed in, since they may need an answer.
 pub trait Driver {
     /// Whether this process can take `turn`, or has to be replaced for it.
     fn can_take(&self, turn: &Turn) -> bool;
 
-    /// For a process that starts ahead of its first turn: gets done what needs no turn. That turn may begin at any time.
+    /// Lets a spare do the set-up that needs no turn. Its first turn may begin at any time.
     fn warm_up(&mut self, _: &mut Vec<Step>) {}
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>);
@@ -20,29 +23,32 @@ pub trait Driver {
     /// Asks the CLI to end the current turn early.
     fn interrupt(&mut self, steps: &mut Vec<Step>);
 
-    /// Takes any bytes at all: what a driver does not understand, it skips.
+    /// Takes one line of standard output, which may hold any bytes. A driver skips what it does not understand.
     fn read(&mut self, line: &[u8], steps: &mut Vec<Step>);
 
-    /// Takes the result of one of [`Step::Calls`].
+    /// Sends the CLI the decision on a [`Step::Permission`]. The CLI waits, so this may come at any later time. If the
+    /// turn has been interrupted meanwhile, the caller must pass [`Decision::Cancel`].
+    fn answer_permission(&mut self, _: PermissionRequest, _: Decision, _: &mut Vec<Step>) {}
+
+    /// Takes the client's result for one call of a [`Step::Calls`].
     fn reply(&mut self, _result: Message, _: &mut Vec<Step>) {}
 
-    /// Takes each line that the CLI sends to the server that [`Start::relay`](super::Start::relay) starts.
+    /// Takes each line that the CLI sends to the server that [`StartContext::relay`](super::StartContext::relay) starts.
     fn on_relayed(&mut self, _line: &[u8], _: &mut Vec<Step>) {}
 
-    /// Takes the start of each line of its standard error, in no fixed order with its output.
-    fn on_log(&mut self, _line: &str, _: &mut Vec<Step>) {}
+    /// Takes the start of each line of standard error, in no fixed order with standard output.
+    fn on_stderr(&mut self, _line: &str, _: &mut Vec<Step>) {}
 
-    /// The end of the file that [`Step::ReadFile`] or [`Step::ReadLog`] asked for; empty if it cannot be read.
+    /// Takes the tail of the file that [`Step::ReadFile`] or [`Step::ReadSessionLog`] asked for; empty if it cannot be read.
     fn on_file(&mut self, _tail: &[u8], _: &mut Vec<Step>) {}
 
-    /// With no step, the turn fails as a crash.
+    /// Called when the process exits during a turn. If this adds no step, the turn fails as a crash.
     fn on_exit(&mut self, _: &Exit, _: &mut Vec<Step>) {}
 }
 
 pub struct Exit {
     pub succeeded: bool,
-    /// The end of its standard error.
-    pub last_words: String,
+    pub stderr_tail: String,
 }
 
 /// A file of the CLI's own state: `<root>/*/<session>/<name>`.
@@ -53,6 +59,7 @@ pub struct SessionFile {
     pub name: &'static str,
 }
 
+/// What a driver asks the worker to do, or reports to it.
 #[derive(Debug)]
 pub enum Step {
     /// A line for the CLI's input, without its newline.
@@ -61,40 +68,45 @@ pub enum Step {
     /// A line for the relay's output.
     Relay(String),
     /// Runs the CLI again, with these arguments in place of the first ones. The driver stays.
-    Run(Vec<String>),
-    /// A moment's wait, before asking again for something that was not ready.
-    Pause,
+    Restart(Vec<String>),
+    /// A short wait, before asking again for something that was not ready.
+    Sleep,
     ReadFile(SessionFile),
-    /// The same for the log of the session that the turn continues.
-    ReadLog,
-    /// If there is no such session, it is lost.
+    /// Reads the log of the session that the turn continues.
+    ReadSessionLog,
+    /// If the session's directory is missing, the session counts as lost.
     WriteFile(SessionFile, String),
-    /// These process groups are part of the CLI too.
+    /// These process groups belong to the CLI, and survive a cancel.
     ProcessGroups(Vec<i32>),
-    /// So is all that it has started up to now, such as MCP servers in groups of their own.
-    Started,
-    /// The CLI is at work or has failed between turns, where nobody can see or cancel it, so it must go.
-    Unasked,
+    /// Processes that exist now, such as MCP servers, belong to the CLI and survive a cancel.
+    StartupFinished,
+    /// The CLI is working or has failed between turns, where nobody can see or cancel it, so it must be stopped.
+    UnexpectedWork,
     /// A person has begun or ended a turn in the CLI's own terminal.
-    PersonsTurn {
+    ManualTurn {
         is_over: bool,
     },
+    /// The CLI asks whether it may use a tool, and waits for [`Driver::answer_permission`].
+    Permission(PermissionRequest),
+    /// A CLI that may have ungranted tools has run one, perhaps without asking, so the policy must check it.
+    ToolCompleted(Tool),
     /// The turn runs in the CLI's session of this id.
     Session(String),
-    /// The session now holds the turn's prompt. Given this id as [`Turn::unanswered_prompt`], the driver takes it out.
-    Prompted(String),
-    /// What the whole turn has used so far, which counts if it fails.
-    Spent(Usage),
+    /// The session now holds the turn's prompt. If a later turn has this id as [`Turn::unanswered_prompt`], the driver
+    /// removes that prompt from the session.
+    PromptRecorded(String),
+    /// What the whole turn has used so far. This is its usage if it fails.
+    Usage(Usage),
     /// The model took the request, so a login or rate-limit error is now unlikely.
     Accepted,
-    /// A call of the model failed like this, and the CLI will try again.
+    /// A model call failed, and the CLI will try again.
     Retrying(Failure),
     Event(Event),
-    /// Any further text is of another message of the model. A tool's event says so too.
+    /// Any further text belongs to another message of the model. A tool event implies this too.
     MessageEnded,
     /// The answer in the turn's format, in place of its last message.
     Structured(String),
-    /// The turn cannot go on until these have their results. The usage is that of the whole turn so far.
+    /// The model called the client's functions, and waits for their results. The usage is of the whole turn so far.
     Calls {
         calls: Vec<FunctionCall>,
         usage: Option<Usage>,
@@ -105,7 +117,7 @@ pub enum Step {
     },
     Failed(Failure),
     Interrupted,
-    /// The CLI cannot resume the session. The model has not been asked, and the process is spent.
+    /// The CLI cannot resume the session. The model has not been asked, and the process cannot be reused.
     SessionLost,
     /// The model has not been asked. The turn needs a new process, which resumes the session at this message.
     ResumeAt(String),
@@ -116,12 +128,8 @@ impl Step {
         Self::Write(message.to_string())
     }
 
-    pub(super) fn with_schema(self, format: Option<&Format>) -> Self {
-        self.with_text(format.map(|format| format.schema.as_str()))
-    }
-
-    /// Gives a message that is to be written this JSON, wherever it has [`schema_slot`].
-    pub(super) fn with_text(self, json: Option<&str>) -> Self {
+    /// In a line that is to be written, replaces each [`schema_slot`] with `json`.
+    pub(super) fn with_schema(self, json: Option<&str>) -> Self {
         match (self, json) {
             (Self::Write(line), Some(json)) => Self::Write(line.replace(&schema_slot().to_string(), json)),
             (step, _) => step,
@@ -137,26 +145,40 @@ impl Step {
     }
 }
 
-/// A JSON value would sort a schema's keys. No string can hold this, as its quotes would be escaped.
+/// A placeholder for JSON that must keep its order of keys, which a `Value` would sort. No user's text can contain the
+/// placeholder, since its quotes would be escaped there.
 pub(super) fn schema_slot() -> serde_json::Value {
     serde_json::json!({ "cli-bridge": "schema" })
 }
 
-/// What a provider's HTTP status means.
-pub(super) fn kind_of_status(status: Option<u16>) -> FailureKind {
-    match status {
-        Some(401) => FailureKind::NotLoggedIn,
-        Some(429) => FailureKind::RateLimited,
-        _ => FailureKind::Provider,
+/// A CLI echoes whole prompts and answers, images included, on one line.
+pub const MAX_LINE_BYTES: usize = 64 << 20;
+
+/// Splits a CLI's output, which arrives in arbitrary pieces, into lines for its driver.
+#[derive(Default)]
+pub struct Lines {
+    unfinished: Vec<u8>,
+}
+
+pub struct LineTooLong;
+
+impl Lines {
+    /// Gives the driver each line that `output` completes.
+    pub fn feed(
+        &mut self,
+        output: &[u8],
+        driver: &mut dyn Driver,
+        steps: &mut Vec<Step>,
+    ) -> Result<(), LineTooLong> {
+        for piece in output.split_inclusive(|byte| *byte == b'\n') {
+            self.unfinished.extend_from_slice(piece);
+            if self.unfinished.len() > MAX_LINE_BYTES {
+                return Err(LineTooLong);
+            }
+            if piece.ends_with(b"\n") {
+                driver.read(&std::mem::take(&mut self.unfinished), steps);
+            }
+        }
+        Ok(())
     }
-}
-
-/// The status at the start of a message such as `429: slow down`.
-pub(super) fn leading_status(message: &str) -> Option<u16> {
-    message.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
-}
-
-/// Whether `status` stands as a word anywhere in a message.
-pub(super) fn mentions_status(message: &str, status: u16) -> bool {
-    message.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == status.to_string())
 }

@@ -1,5 +1,6 @@
-//! Reading the JSON that CLIs print.
+//! Lenient parsing of the JSON that CLIs print.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Visitor};
@@ -30,9 +31,26 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
-/// Reads a part of a line whose shape depends on the rest. `None` if it is absent or has another shape.
+/// Parses a field whose shape depends on the rest of its line. `None` if it is absent or has another shape.
 pub fn part<'a, T: Deserialize<'a>>(raw: Option<&'a RawValue>) -> Option<T> {
     serde_json::from_str(raw?.get()).ok()
+}
+
+/// Parses the member at a path such as `thread.id`. `None` if it is absent, null or has another shape.
+pub fn field<'a, T: Deserialize<'a>>(mut raw: Option<&'a RawValue>, path: &str) -> Option<T> {
+    for key in path.split('.') {
+        raw = part::<BTreeMap<String, Option<&RawValue>>>(raw)?.remove(key)?;
+    }
+    part(raw)
+}
+
+/// Parses the member `key` of each item of the list at `path`. `None` unless every item has it.
+pub fn field_of_each<'a, T: Deserialize<'a>>(
+    raw: Option<&'a RawValue>,
+    path: &str,
+    key: &str,
+) -> Option<Vec<T>> {
+    field::<Vec<&RawValue>>(raw, path)?.into_iter().map(|item| field(Some(item), key)).collect()
 }
 
 /// The text of a string, or of a list of parts of which some have a `text`.
@@ -46,4 +64,13 @@ pub fn text_of(content: Option<&RawValue>) -> String {
         Some(parts) => Vec::from_iter(parts.into_iter().filter_map(|part| Some(part.text?.0))).join("\n"),
         None => part::<Text>(content).unwrap_or_default().0,
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_null_is_absent_and_a_list_is_read_whole_or_not_at_all() {
+    let raw = serde_json::from_str(r#"{"a":{"none":null,"list":[{"id":1,"odd":1},{"id":2}]}}"#).unwrap();
+    assert!(field::<&RawValue>(raw, "a.none").is_none());
+    assert_eq!(field_of_each(raw, "a.list", "id"), Some(vec![1, 2]));
+    assert_eq!(field_of_each::<u8>(raw, "a.list", "odd"), None);
 }

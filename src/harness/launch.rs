@@ -1,106 +1,96 @@
-//! From what a turn needs to the process that serves it.
+//! How a CLI process is started: a [`Launch`] says what a turn needs, and a description makes a [`Startup`] of it.
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, ProjectCode, Toolbox, Version, describe};
-use crate::config::{Env, Kind};
-use crate::platform::{Platform, Software};
-use crate::turn::{Failure, Turn};
+use super::{Driver, ToolSet, Version};
+use crate::config::Env;
+use crate::config::platform::{Platform, Software};
+use crate::model::{Failure, Turn};
 
-/// What is fixed when a CLI starts. A turn that needs another launch needs another process.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// What is fixed when a CLI starts. A turn with another launch needs another process. Sent on the worker link.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Launch {
-    pub kind: Kind,
+    /// The name of the CLI's [`Kind`](crate::config::Kind).
+    pub kind: String,
     pub command: Vec<String>,
-    /// Of the CLI that `command` starts, if it says.
+    /// The version of the CLI that `command` starts, if it reports one.
     #[serde(default)]
     pub version: Option<Version>,
     pub env: Env,
     pub cwd: PathBuf,
-    pub tools: Toolbox,
+    pub tools: ToolSet,
     /// The session's name, or else the run's id.
     pub name: String,
-    /// No later turn will resume its session.
+    /// No later turn will resume the CLI's session.
     pub is_one_off: bool,
-    /// It has no tools of its own and no chosen directory, so its model is to get only what the client sent.
+    /// The CLI has no tools of its own and no chosen directory, so the model must get only what the client sent.
     #[serde(default)]
     pub is_plain_chat: bool,
 }
 
-/// What a process starts from.
-pub struct Start<'a> {
+/// The input of [`Description::startup`](super::Description::startup).
+pub struct StartContext<'a> {
     pub launch: &'a Launch,
     /// The CLI's session to continue.
     pub resume: Option<&'a str>,
-    /// Its first turn.
+    /// The process's first turn.
     pub turn: &'a Turn,
-    /// Private to this process, for [`Startup::files`].
+    /// A directory private to this process, for [`Startup::files`].
     pub dir: &'a Path,
-    /// The command of an MCP server whose lines the driver reads and writes.
+    /// The command of the MCP server that relays to the driver. Empty unless the CLI gets functions that way.
     pub relay: &'a [String],
 }
 
-pub(super) type StartupFn = fn(&Start<'_>) -> Result<Startup, Failure>;
+pub(super) type StartupFn = fn(&StartContext<'_>) -> Result<Startup, Failure>;
 
 /// A CLI process to start, and the driver for it.
 pub struct Startup {
     /// Added to the launch's command.
     pub args: Vec<String>,
-    /// Beats the launch's environment.
+    /// Overrides the launch's environment.
     pub env: Env,
     /// Where the process starts, in place of the launch's directory.
     pub cwd: Option<PathBuf>,
-    /// Files and directories that it would read, and must not. Where they cannot be hidden, the turn is refused.
+    /// Files and directories that the CLI must not read. Where they cannot be hidden, the turn is refused.
     pub hidden_files: Vec<PathBuf>,
-    /// The same, for what does not call for a refusal.
+    /// Like `hidden_files`, but the turn goes ahead where they cannot be hidden.
     pub hidden_if_possible: Vec<PathBuf>,
-    /// With any of these, the turn is refused.
-    pub obstacles: Vec<Obstacle>,
-    /// To be written first.
+    /// The worker looks for these before it starts the CLI, and refuses the turn if it finds one.
+    pub unsafe_settings: Vec<UnsafeSetting>,
+    /// Paths and contents to write before the process starts.
     pub files: Vec<(PathBuf, String)>,
-    /// Then the process to start is a relay to a terminal, and the driver tells it what to run there.
+    /// If set, the worker starts a relay to a terminal, and the driver says what to run there.
     pub is_in_terminal: bool,
     pub driver: Box<dyn Driver>,
 }
 
-/// Something of the user's that would make a CLI ignore a limit.
-pub struct Obstacle {
-    pub sign: Sign,
+/// A file of the user or the machine that would make a CLI ignore a limit.
+pub struct UnsafeSetting {
+    pub test: FileTest,
     pub why: String,
 }
 
-pub enum Sign {
-    /// A directory has a file with this extension.
+pub enum FileTest {
+    /// The directory has a file with this extension.
     Extension(PathBuf, &'static str),
-    /// A file has a line of this kind.
+    /// The file has a line that the function accepts.
     Line(PathBuf, fn(&str) -> bool),
 }
 
 impl Launch {
-    /// Whether one process can serve for both. Its name is only a label, and a process keeps the version that it has.
-    pub fn is_like(&self, other: &Self) -> bool {
+    /// Whether one process can serve both launches. `name` is only a label, and a running process keeps its version.
+    pub fn is_compatible_with(&self, other: &Self) -> bool {
         let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off, is_plain_chat } = self;
         (kind, command, env, cwd, tools)
             == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools)
             && (*is_one_off, *is_plain_chat) == (other.is_one_off, other.is_plain_chat)
     }
 
-    /// Whether its CLI lacks what came in this version.
+    /// Whether the CLI is older than `version`. An unknown version counts as the newest.
     pub(super) fn is_before(&self, version: Version) -> bool {
         version.is_after(self.version)
-    }
-
-    /// What its CLI would run from a project, although its tools are limited.
-    pub fn project_code(&self) -> &'static [ProjectCode] {
-        if self.tools.is_limited() { (describe(self.kind).project_code)(self) } else { &[] }
-    }
-}
-
-impl Start<'_> {
-    pub fn startup(&self) -> Result<Startup, Failure> {
-        (describe(self.launch.kind).startup)(self)
     }
 }
 
@@ -112,7 +102,7 @@ impl Startup {
             cwd: None,
             hidden_files: Vec::new(),
             hidden_if_possible: Vec::new(),
-            obstacles: Vec::new(),
+            unsafe_settings: Vec::new(),
             files: Vec::new(),
             is_in_terminal: false,
             driver: Box::new(driver),
@@ -129,16 +119,8 @@ impl Startup {
         )
     }
 
-    pub fn whole_env(&self, launch: &Launch) -> Env {
-        describe(launch.kind)
-            .with_default_env(launch.env.clone())
-            .into_iter()
-            .chain(self.env.clone())
-            .collect()
-    }
-
-    /// Returns its path. A file keeps a prompt or a secret out of the arguments, which every user can read.
-    pub(super) fn add_file(&mut self, start: &Start<'_>, name: &str, text: impl ToString) -> String {
+    /// Returns the file's path. A file keeps a prompt or a secret out of the arguments, which every user can read.
+    pub(super) fn add_file(&mut self, start: &StartContext<'_>, name: &str, text: impl ToString) -> String {
         let path = start.dir.join(name);
         self.files.push((path.clone(), text.to_string()));
         path.display().to_string()

@@ -1,70 +1,35 @@
-//! What the bridge knows about each CLI, with no I/O.
+//! What the bridge knows about each CLI. Nothing here does I/O.
 //!
-//! A [`Description`] says what a CLI is called and what it can do; a [`Driver`] speaks its protocol.
+//! A [`Description`] says how to start a CLI and what it can do, and a [`Driver`] translates its protocol into
+//! [`Step`]s for the worker. The files beside this one define those types, `clis/` has each CLI, and `shared/` has the
+//! building blocks of drivers.
 
-mod acp;
-mod amp;
 mod catalog;
-mod claude;
-mod codex;
+mod clis;
 mod description;
 mod driver;
-mod factory;
-mod forge;
-mod functions;
-mod json;
+pub mod json;
 mod launch;
-mod limit;
-mod lines;
-mod pi;
+pub mod permission;
 mod probe;
-mod prompt;
-#[cfg(test)]
-mod properties;
-#[cfg(test)]
-mod replay;
-mod rpc;
-mod second_try;
+mod rate_limit;
 mod session_log;
-mod shield;
+mod shared;
+mod supports;
 #[cfg(test)]
-mod tests;
-mod toolbox;
-pub mod tui;
+pub mod tests;
+mod tool_set;
 mod version;
 
 pub use catalog::{Catalog, Harness};
-pub use description::{
-    Counting, Description, Functions, Images, Install, Limits, Needs, Program, ProjectCode, Supports,
-    Transcripts,
-};
-pub use driver::{Driver, Exit, SessionFile, Step};
-pub use functions::SERVER as FUNCTION_SERVER;
-pub use launch::{Launch, Obstacle, Sign, Start, Startup};
-pub use limit::with_reset_time;
-pub use lines::{LineTooLong, Lines, MAX_LINE_BYTES};
-pub use probe::{Findings, Login, Next, Probe};
-pub use prompt::flatten;
-pub use session_log::{SessionLog, has_answer_after};
-pub use toolbox::Toolbox;
+pub use clis::{ALL as CLIS, KINDS, backend_name, canonical_name, claude, codex, describe, project_code_of};
+pub use description::{Description, Install, Needs, Program, ProjectCode, Transcripts};
+pub use driver::{Driver, Exit, LineTooLong, Lines, MAX_LINE_BYTES, SessionFile, Step};
+pub use launch::{FileTest, Launch, StartContext, Startup, UnsafeSetting};
+pub use probe::{Login, Probe, ProbeResult, ProbeStep};
+pub use rate_limit::with_reset_time;
+pub use session_log::{SessionLog, has_answer_after, is_safe_session_id};
+pub use shared::prompt::flatten;
+pub use supports::{Functions, Images, Limits, Supports, UsageSource};
+pub use tool_set::{FUNCTION_SERVER, ToolSet};
 pub use version::Version;
-
-use crate::config::Kind;
-
-pub fn describe(kind: Kind) -> &'static Description {
-    match kind {
-        Kind::Acp => &acp::ANY_AGENT,
-        Kind::Amp => &amp::DESCRIPTION,
-        Kind::Claude => &claude::DESCRIPTION,
-        Kind::ClaudeTui => &tui::DESCRIPTION,
-        Kind::Claudish => &claude::claudish::DESCRIPTION,
-        Kind::Codex => &codex::DESCRIPTION,
-        Kind::Echo => &acp::ECHO,
-        Kind::Factory => &factory::DESCRIPTION,
-        Kind::Forge => &forge::DESCRIPTION,
-        Kind::Gemini => &acp::gemini::DESCRIPTION,
-        Kind::Kimi => &acp::kimi::DESCRIPTION,
-        Kind::Opencode => &acp::opencode::DESCRIPTION,
-        Kind::Pi => &pi::DESCRIPTION,
-    }
-}

@@ -1,25 +1,26 @@
-//! The file of JSON lines in which a CLI records a session. It is read only when the session is opened.
+//! The file of JSON lines in which a CLI records a session. The CLI reads it only when it opens the session.
 
 use std::time::UNIX_EPOCH;
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::turn::{Timestamp, clock};
+use super::json::field;
+use crate::model::{Timestamp, clock};
 
 pub struct SessionLog {
-    /// A glob below the first of its `state_dirs`.
+    /// A glob for the file, below the first of the CLI's `state_dirs`.
     pub pattern: fn(id: &str) -> String,
-    /// A JSON pointer, and the text that a prompt's record has there.
+    /// The path of a member, such as `message.role`, and the text that a prompt's record has there.
     pub prompt: (&'static str, &'static str),
 }
 
 impl SessionLog {
-    /// A CLI may write a record after its turn has ended, but it dates the record by what it tells of.
+    /// Compares the records' own times, since a CLI may write a record after its turn has ended.
     pub fn has_prompt_after(&self, lines: &[u8], time: Timestamp) -> bool {
-        let (pointer, text) = self.prompt;
-        let records = lines.rsplit(|byte| *byte == b'\n').flat_map(serde_json::from_slice::<Value>);
-        let mut prompts = records.filter(|record| record.pointer(pointer).is_some_and(|found| found == text));
-        prompts.any(|prompt| time_of(&prompt).is_some_and(|asked| asked > time))
+        let (path, text) = self.prompt;
+        let records = lines.rsplit(|byte| *byte == b'\n').flat_map(serde_json::from_slice);
+        let mut prompts = records.filter(|record| field(*record, path) == Some(text));
+        prompts.any(|prompt| time_of(prompt).is_some_and(|asked| asked > time))
     }
 }
 
@@ -27,15 +28,19 @@ impl SessionLog {
 /// Claude Code records an error as the answer of a model named `<synthetic>`.
 pub fn has_answer_after(lines: &[u8], prompt: &str) -> bool {
     let lines = String::from_utf8_lossy(lines);
-    let mut later =
-        lines.lines().skip_while(|line| !line.contains(prompt)).flat_map(serde_json::from_str::<Value>);
-    later
-        .any(|record| record["message"]["role"] == "assistant" && record["message"]["model"] != "<synthetic>")
+    let later = lines.lines().skip_while(|line| !line.contains(prompt)).flat_map(serde_json::from_str);
+    let mut answers = later.filter(|record| field(*record, "message.role") == Some("assistant"));
+    answers.any(|answer| field(answer, "message.model") != Some("<synthetic>"))
 }
 
-fn time_of(record: &Value) -> Option<Timestamp> {
-    record["time"].as_i64().or_else(|| {
-        let time = humantime::parse_rfc3339(record["timestamp"].as_str()?).ok()?;
+/// Whether a session id, which the CLI chose, can be used in a glob, a file's name or a line of shell.
+pub fn is_safe_session_id(id: &str) -> bool {
+    !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
+fn time_of(record: Option<&RawValue>) -> Option<Timestamp> {
+    field(record, "time").or_else(|| {
+        let time = humantime::parse_rfc3339(field(record, "timestamp")?).ok()?;
         time.duration_since(UNIX_EPOCH).ok().map(clock::millis)
     })
 }
@@ -43,13 +48,24 @@ fn time_of(record: &Value) -> Option<Timestamp> {
 #[cfg(test)]
 #[test]
 fn only_a_newer_prompt_counts() {
-    let log = SessionLog { pattern: str::to_owned, prompt: ("/type", "user") };
+    let log = SessionLog { pattern: str::to_owned, prompt: ("type", "user") };
     for (lines, expected) in [
         (r#"{"type":"user","timestamp":"1970-01-01T00:00:01.001Z"}"#, true),
         ("ser\"}\n{\"type\":\"user\",\"time\":1001}\n{\"type\":\"assistant\"}\n{\"ty", true),
         (r#"{"type":"user","timestamp":"1970-01-01T00:00:01.000Z"}"#, false),
+        (r#"{"type":"user","time":1001,"text":"cut \ud83d"}"#, true),
         (r#"{"type":"title","time":2000}"#, false),
     ] {
         assert_eq!(log.has_prompt_after(lines.as_bytes(), 1000), expected, "{lines}");
     }
+}
+
+#[cfg(test)]
+#[test]
+fn an_answer_with_half_a_surrogate_pair_counts_but_an_error_does_not() {
+    let log = r#"{"uuid":"p1"}
+        {"message":{"role":"assistant","model":"m","content":"cut \ud83d"}}
+        {"uuid":"p2"}
+        {"message":{"role":"assistant","model":"<synthetic>"}}"#;
+    assert_eq!(["p1", "p2"].map(|prompt| has_answer_after(log.as_bytes(), prompt)), [true, false]);
 }

@@ -8,13 +8,13 @@ use serde::{Deserialize, Serialize};
 pub struct Version(pub u64, pub u64, pub u64);
 
 impl Version {
-    /// Whether a CLI of version `own` lacks what came in this one. An unknown version counts as the newest.
+    /// Whether a CLI of version `own` is older than this. An unknown version counts as the newest.
     pub fn is_after(self, own: Option<Self>) -> bool {
         own.is_some_and(|own| own < self)
     }
 
-    /// The first one in what `--version` prints. A pre-release counts as its release, and the 0.0.0 of an
-    /// untagged build as none.
+    /// The first version in the output of `--version`. A pre-release counts as its release, and the 0.0.0 of an
+    /// untagged build as no version.
     pub fn find_in(text: &str) -> Option<Self> {
         text.split(|letter: char| !letter.is_ascii_digit() && letter != '.')
             .find_map(|word| {

@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use axum::body::Body;
-use axum::http::header::RETRY_AFTER;
+use axum::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -13,24 +13,29 @@ use serde_json::{Map, Value, json};
 use tokio::task::JoinError;
 use utoipa::ToSchema;
 
-use crate::executor::pool::Occupancy;
-use crate::runs::{Load, Overload, Refusal, Snapshot};
+use super::json::raw;
+use crate::model::{self, Failure, FailureKind, Outcome, Timestamp, now};
+use crate::runs::{Load, Occupancy, Overload, RunError, RunSnapshot};
 use crate::store;
-use crate::turn::{self, Failure, FailureKind, Outcome, Timestamp, now};
 
-/// OpenAI's SDKs obey it. Without it they repeat a request on 409, 429 and 5xx, side effects and all.
+/// OpenAI's SDKs obey this header. Without it they repeat a request on 409, 429 and 5xx, side effects and all.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
-const OVERLOAD_WAIT_MS: Timestamp = 5000;
+const OVERLOAD_RETRY_MS: Timestamp = 5000;
 
-pub type Result<T> = std::result::Result<T, ApiError>;
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+/// Fails with a 400 about `param` unless `is_valid`.
+pub fn require(is_valid: bool, param: &str, problem: impl ToString) -> Result<()> {
+    if is_valid { Ok(()) } else { Err(ApiError::invalid_param(param, problem)) }
+}
 
 #[derive(Debug)]
 pub struct ApiError {
     pub status: StatusCode,
     pub body: Box<ErrorBody>,
     retry_at: Option<Timestamp>,
-    /// Sent in place of `body`, wherever it can be.
-    relayed: Option<Box<turn::Refusal>>,
+    /// An upstream's own error reply, which is sent instead of `body` wherever possible.
+    relayed: Option<Box<model::RelayedError>>,
     /// Whether sending the request again cannot repeat anything an agent did, and may succeed.
     pub may_retry: bool,
 }
@@ -49,7 +54,7 @@ pub struct ErrorBody {
 
 #[derive(Serialize, ToSchema)]
 #[schema(as = Error)]
-pub struct Envelope<'a> {
+pub struct ErrorResponse<'a> {
     error: &'a ErrorBody,
 }
 
@@ -68,11 +73,19 @@ impl ApiError {
         let (param, problem) = (param.into(), problem.to_string());
         let field = param.split(['.', '[']).next().unwrap_or_default();
         let details = json!({ "formErrors": [], "fieldErrors": { field: [problem] } });
-        Self::invalid(format!("{param}: {problem}")).with("details", details).about(&param)
+        Self::invalid(format!("{param}: {problem}")).with("details", details).with_param(&param)
+    }
+
+    pub fn forbidden(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "permission_error", message)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found_error", message)
+    }
+
+    pub fn internal(message: impl ToString) -> Self {
+        Failure::new(FailureKind::Internal, message.to_string()).into()
     }
 
     /// For a request that may be sent again in a moment.
@@ -81,12 +94,6 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "admission_rejected", message)
             .with("reason", reason)
             .with_retry_soon()
-    }
-
-    pub fn calls_itself() -> Self {
-        let message =
-            "an upstream's address is this bridge's own; unset OPENAI_BASE_URL, or change its base_url";
-        Self::new(StatusCode::LOOP_DETECTED, "server_error", message)
     }
 
     /// `None` for a run that succeeded.
@@ -100,7 +107,7 @@ impl ApiError {
         }
     }
 
-    pub fn about(mut self, param: &str) -> Self {
+    pub fn with_param(mut self, param: &str) -> Self {
         self.body.param = Some(param.to_owned());
         self
     }
@@ -109,8 +116,9 @@ impl ApiError {
         Self { status, ..self }
     }
 
-    /// Some clients, such as Vercel's AI SDK, retry 408, 409, 429 and 5xx whatever the headers say. None retries 424.
-    pub fn with_final_status(self) -> Self {
+    /// Replaces 408, 409, 429 and 5xx with 424, which no client retries. Some clients, such as Vercel's AI SDK, retry
+    /// the others whatever the headers say.
+    pub fn with_unretryable_status(self) -> Self {
         match self.status.as_u16() {
             408 | 409 | 429 | 500.. => {
                 Self { status: StatusCode::FAILED_DEPENDENCY, relayed: None, may_retry: false, ..self }
@@ -124,16 +132,20 @@ impl ApiError {
         self
     }
 
-    /// On one line, for a reply whose status has already gone.
+    pub fn with_agent_acted(self, has_acted: bool) -> Self {
+        if has_acted { self.with("agent_acted", true) } else { self }
+    }
+
+    /// The error as one line of JSON, for a reply whose status has already been sent.
     pub fn to_json(&self) -> Box<RawValue> {
-        let relayed =
-            self.relayed.as_ref().and_then(|refusal| serde_json::from_str::<Value>(&refusal.body).ok());
+        let relayed = self.relayed.as_ref().and_then(|reply| serde_json::from_str::<Value>(&reply.body).ok());
         match relayed.filter(|body| !body["error"].is_null()) {
-            Some(body) => super::extract::raw(&body),
-            None => super::extract::raw(&Envelope { error: &self.body }),
+            Some(body) => raw(&body),
+            None => raw(&ErrorResponse { error: &self.body }),
         }
     }
 
+    /// Adds a field to the error object.
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.body.details.insert(key.to_owned(), value.into());
         self
@@ -141,7 +153,7 @@ impl ApiError {
 
     /// For a request that the bridge was too busy to start.
     fn with_retry_soon(self) -> Self {
-        Self { retry_at: Some(now() + OVERLOAD_WAIT_MS), may_retry: true, ..self }
+        Self { retry_at: Some(now() + OVERLOAD_RETRY_MS), may_retry: true, ..self }
     }
 
     /// Says when a limit lifts, in the message and as a field.
@@ -155,8 +167,8 @@ impl ApiError {
         self.with("resets_at", seconds)
     }
 
-    fn about_cursor(self, run: &Snapshot) -> Self {
-        self.with("run_id", run.head.id.as_str())
+    fn with_cursor_range(self, run: &RunSnapshot) -> Self {
+        self.with("run_id", run.info.id.as_str())
             .with("last_event_id", run.last_seq())
             .with("first_available_event_id", run.first_available_seq())
     }
@@ -167,21 +179,17 @@ impl IntoResponse for ApiError {
         let seconds_until = |at: Timestamp| at.saturating_sub(now()).max(1).cast_unsigned().div_ceil(1000);
         let retry_after = self.retry_at.map(|at| [(RETRY_AFTER, seconds_until(at))]);
         let no_retry = (!self.may_retry).then_some([(SHOULD_RETRY, "false")]);
-        match self.relayed {
-            Some(refusal) => {
-                (no_retry, relay(refusal.status, &refusal.headers, refusal.body)).into_response()
-            }
-            None => {
-                // For a dialect with another shape.
-                let said = Extension(self.body.clone());
-                (self.status, retry_after, no_retry, said, Json(Envelope { error: &self.body }))
-                    .into_response()
-            }
+        if let Some(reply) = self.relayed {
+            return (no_retry, relay(reply.status, &reply.headers, reply.body)).into_response();
         }
+        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let json = Json(ErrorResponse { error: &self.body });
+        // Middleware that rewrites an error reads it from the extension.
+        (self.status, retry_after, no_retry, challenge, Extension(self.body.clone()), json).into_response()
     }
 }
 
-/// An upstream's own reply.
+/// Passes on an upstream's own reply.
 pub fn relay(status: u16, headers: &[(String, String)], body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
     *response.status_mut() = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
@@ -194,13 +202,13 @@ pub fn relay(status: u16, headers: &[(String, String)], body: impl Into<Body>) -
 
 impl From<JoinError> for ApiError {
     fn from(error: JoinError) -> Self {
-        Failure::new(FailureKind::Internal, error.to_string()).into()
+        Self::internal(error)
     }
 }
 
 impl From<std::io::Error> for ApiError {
     fn from(error: std::io::Error) -> Self {
-        Failure::new(FailureKind::Internal, error.to_string()).into()
+        Self::internal(error)
     }
 }
 
@@ -242,59 +250,58 @@ impl From<store::Error> for ApiError {
     }
 }
 
-impl From<Refusal> for ApiError {
-    fn from(refusal: Refusal) -> Self {
+impl From<RunError> for ApiError {
+    fn from(error: RunError) -> Self {
         let bad_cursor = |message| Self::new(StatusCode::CONFLICT, "invalid_replay_cursor", message);
-        match refusal {
-            Refusal::Conflict { run_id, bound, received } => Self::new(
-                StatusCode::CONFLICT,
-                "run_identity_conflict",
-                "this run id belongs to a different request",
-            )
-            .with("run_id", run_id)
-            .with("expected_request_digest", bound)
-            .with("received_request_digest", received),
-            Refusal::CursorAhead(Some(run)) => {
-                bad_cursor("the cursor is past the run's last event").about_cursor(&run)
+        match error {
+            RunError::Conflict { run_id, bound, received } => {
+                let message = "this run id belongs to a different request";
+                Self::new(StatusCode::CONFLICT, "run_identity_conflict", message)
+                    .with("run_id", run_id)
+                    .with("expected_request_digest", bound)
+                    .with("received_request_digest", received)
             }
-            Refusal::CursorAhead(None) => {
+            RunError::CursorAhead(Some(run)) => {
+                bad_cursor("the cursor is past the run's last event").with_cursor_range(&run)
+            }
+            RunError::CursorAhead(None) => {
                 bad_cursor("the request has a cursor, but there is no run with its id")
             }
-            Refusal::Expired(run) => {
+            RunError::Expired(run) => {
                 let message = match run.result_expired() {
                     true => "the run's output has expired",
                     false => "those events are no longer kept; the run's /result has the whole answer",
                 };
-                Self::new(StatusCode::GONE, "expired_replay_cursor", message).about_cursor(&run)
+                Self::new(StatusCode::GONE, "expired_replay_cursor", message).with_cursor_range(&run)
             }
-            Refusal::Overloaded(overload, load) => overloaded(overload, load),
-            Refusal::Failure(failure) => failure.into(),
+            RunError::Overloaded(overload) => overloaded(overload),
+            RunError::Failure(failure) => failure.into(),
         }
     }
 }
 
-fn overloaded(overload: Overload, load: Load) -> ApiError {
-    let (reason, message) = match overload {
+fn overloaded(overload: Overload) -> ApiError {
+    let (load, reason, message) = match overload {
         Overload::Pool(pool) => return saturated(pool),
-        Overload::QueueFull => ("queue_full", "the bridge is busy and its queue is full"),
-        Overload::QueueTimeout => ("queue_timeout", "the bridge stayed busy for too long"),
+        Overload::QueueFull(load) => (load, "queue_full", "the bridge is busy and its queue is full"),
+        Overload::QueueTimeout(load) => (load, "queue_timeout", "the bridge stayed busy for too long"),
     };
     ApiError::busy(reason, message).with("admission", json!(Admission::from(load)))
 }
 
 fn saturated(pool: Occupancy) -> ApiError {
     let message = "this harness's pool has no free slot for the turn; nothing was started";
-    let error = ApiError::new(StatusCode::TOO_MANY_REQUESTS, "executor_saturated", message)
+    ApiError::new(StatusCode::TOO_MANY_REQUESTS, "executor_saturated", message)
         .with("capacity", true)
         .with("provider_dispatch", "not_started")
         .with("status", StatusCode::TOO_MANY_REQUESTS.as_u16())
-        .with("executor", pool.executor.as_str())
+        .with("executor", pool.executor.into_str())
         .with("in_flight", pool.busy)
         .with("max", pool.size)
         .with("queued", pool.queued)
         .with("deadline_ms", json!(pool.deadline.unwrap_or_default().as_millis()))
-        .with("retry_after_ms", OVERLOAD_WAIT_MS);
-    error.with_retry_soon()
+        .with("retry_after_ms", OVERLOAD_RETRY_MS)
+        .with_retry_soon()
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,6 +1,5 @@
-//! Reading the parts of a request, with errors in the API's own shape.
+//! Extractors and parsers for the parts of a request, with errors in the API's own shape.
 
-use std::collections::HashMap;
 use std::error::Error;
 
 use axum::body::Bytes;
@@ -8,20 +7,20 @@ use axum::extract::{self, DefaultBodyLimit, FromRequest, FromRequestParts, Reque
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 use tower_http::timeout::TimeoutError;
 
 use super::error::{ApiError, Result};
-use crate::turn::profile::is_label;
+use crate::model::profile::is_label;
+use crate::upstream::Client;
 
 pub const MAX_BODY_MIB: usize = 32;
-/// A whole body may take this many times as long as a pause in it.
+/// Sending a whole body may take this many times `http.stalled_client_ms`.
 pub const STALLS_PER_BODY: u32 = 10;
-/// Once parsed, a value of a few bytes can take several hundred.
+/// Bounds memory: once parsed, a JSON value of a few bytes can take several hundred.
 const MAX_JSON_VALUES: usize = 200_000;
 
 pub struct Query<T>(pub T);
@@ -53,11 +52,12 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
 pub struct JsonBytes(Bytes);
 
 impl JsonBytes {
+    /// Runs `parse` on a blocking thread, without any byte order mark.
     pub async fn parse_with<T: Send + 'static>(
         self,
         parse: impl FnOnce(&[u8]) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        /// Parsing takes several times a body's size in memory, so few do it at once.
+        /// Parsing takes several times a body's size in memory, so few bodies are parsed at once.
         static PARSING: Semaphore = Semaphore::const_new(2);
 
         let permit = PARSING.acquire().await;
@@ -73,17 +73,14 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
     type Rejection = ApiError;
 
     async fn from_request(mut request: Request, state: &S) -> Result<Self> {
-        // A web page can post any other type without asking the browser's leave.
+        // A web page could post some other media types without a CORS preflight.
         let media_type =
             header(request.headers(), CONTENT_TYPE.as_str())?.and_then(|text| text.split(';').next());
         if !media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/json")) {
             let message = "the body must be JSON, sent with the header Content-Type: application/json";
             return Err(ApiError::invalid(message).with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
         }
-        let too_large = || {
-            let message = format!("the body is larger than the limit of {MAX_BODY_MIB} MiB");
-            ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
-        };
+        let too_large = || too_large(format!("the body is larger than the limit of {MAX_BODY_MIB} MiB"));
         let length =
             header(request.headers(), CONTENT_LENGTH.as_str())?.and_then(|text| text.parse::<usize>().ok());
         if length > Some(MAX_BODY_MIB << 20) {
@@ -101,17 +98,26 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
     }
 }
 
+fn too_large(message: String) -> ApiError {
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+}
+
 fn has_stalled(error: &(dyn Error + 'static)) -> bool {
     error.is::<TimeoutError>() || error.source().is_some_and(has_stalled)
 }
 
-/// A body's fields.
+/// Parses a whole body, with an error that names the wrong field.
+pub fn body<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    typed(&object(bytes)?)
+}
+
+/// Parses a body into a map of its fields.
 pub fn object<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T> {
     limit_json_values(bytes)?;
     serde_json::from_slice(bytes).map_err(|error| ApiError::invalid(format!("invalid JSON body: {error}")))
 }
 
-/// An error names the field.
+/// Deserialises the fields, with an error that names the wrong one.
 pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T> {
     serde_path_to_error::deserialize(fields).map_err(|error| match error.path().to_string() {
         path if path == "." => ApiError::invalid(format!("invalid request: {}", error.inner())),
@@ -119,12 +125,12 @@ pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>) -> Result<T> {
             let (path, problem) = without_values(&error);
             ApiError::invalid_param(path, problem)
         }
-        // It may quote the value.
+        // The message may quote a long value.
         path => ApiError::invalid_param(path, format!("{:.500}", error.inner().to_string())),
     })
 }
 
-/// Where an error is and what it is, for input in which any value may be a secret.
+/// An error's path and message with no value quoted, for input in which any value may be a secret.
 pub fn without_values(error: &serde_path_to_error::Error<serde_json::Error>) -> (String, String) {
     let mut path = error.path().to_string();
     // A list of variables or headers that was taken for an object has its values in its keys.
@@ -145,18 +151,6 @@ pub fn without_values(error: &serde_path_to_error::Error<serde_json::Error>) -> 
     (path, format!("{problem:.500}"))
 }
 
-/// The value below these keys, as the client wrote it.
-pub fn text_at<'a>(body: &'a [u8], keys: &[&str]) -> Option<&'a str> {
-    let below = |object: &'a str, key: &&str| {
-        Some(serde_json::from_str::<HashMap<String, &RawValue>>(object).ok()?.get(*key)?.get())
-    };
-    keys.iter().try_fold(str::from_utf8(body).ok()?, below)
-}
-
-pub fn raw(value: &impl Serialize) -> Box<RawValue> {
-    serde_json::value::to_raw_value(value).expect("it holds only what JSON can express")
-}
-
 fn limit_json_values(json: &[u8]) -> Result<()> {
     let (mut values, mut in_string, mut bytes) = (0, false, json.iter());
     while let Some(byte) = bytes.next() {
@@ -170,8 +164,7 @@ fn limit_json_values(json: &[u8]) -> Result<()> {
     if values < MAX_JSON_VALUES {
         return Ok(());
     }
-    let message = format!("the body holds more than the limit of {MAX_JSON_VALUES} JSON values");
-    Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message))
+    Err(too_large(format!("the body holds more than the limit of {MAX_JSON_VALUES} JSON values")))
 }
 
 /// An empty header counts as absent.
@@ -190,7 +183,16 @@ pub fn either<T: PartialEq>(names: [&str; 2], values: [Option<T>; 2]) -> Result<
     }
 }
 
-/// The number of the last event that the client has.
+/// Refuses a request that this bridge sent to what it took for an upstream.
+pub fn refuse_own_request(headers: &HeaderMap) -> Result<()> {
+    if !Client::is_own_request(headers) {
+        return Ok(());
+    }
+    let message = "an upstream's address is this bridge's own; unset OPENAI_BASE_URL, or change its base_url";
+    Err(ApiError::new(StatusCode::LOOP_DETECTED, "server_error", message))
+}
+
+/// The number of the last event that the client has received.
 pub fn cursor(headers: &HeaderMap) -> Result<Option<u64>> {
     let names = ["Last-Event-ID", "X-Last-Event-Id"];
     let [one, other] = names.map(|name| {

@@ -1,4 +1,4 @@
-//! The shape of every list, and its pages.
+//! The JSON shape of every list, and pagination.
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -41,7 +41,7 @@ impl<T> FromIterator<T> for List<T> {
 }
 
 impl<T> Page<T> {
-    /// The first `size` of `items`, each with its id. There is more if `items` goes on past them.
+    /// Takes the first `size` of `items`, each paired with its id. Pass one more item, if any, to set `has_more`.
     pub fn new(items: impl IntoIterator<Item = (String, T)>, size: usize) -> Self {
         let mut items = items.into_iter();
         let (mut ids, data): (Vec<_>, _) = items.by_ref().take(size).unzip();
@@ -68,7 +68,7 @@ impl Paging {
     }
 }
 
-/// A page's size, for a list that can grow without bound.
+/// A page's size, for a list that can grow without bound and so is never sent whole.
 pub fn page_size(limit: Option<i64>) -> usize {
     limit.and_then(|limit| limit.clamp(1, 500).try_into().ok()).unwrap_or(50)
 }

@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what each can hold.
+//! Accepts HTTP connections, limits their number, and drops the ones that stall.
 
 use std::fmt;
 use std::io;
@@ -23,17 +23,18 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::net::{Activity, Ends, Output, Peer, Peers, Place, Room};
+use crate::os::net::{Activity, ConnectionLimiter, ConnectionPermit, Peer, Peers, SocketId, StallGuard};
 
-/// Half of the usual limit on open files. If all of them are busy, further clients wait in the kernel's queue.
+/// Half of the usual limit on open files. If all connections are busy, further clients wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 512;
-/// A reply whose rest is no larger is left to the kernel to deliver, if its connection must make room.
+/// A connection can be closed for a new one if no more than this is unsent. The kernel still delivers those bytes.
 const MAX_ABANDONED_BYTES: u64 = 64 << 10;
-const LINGER_TIME: Duration = Duration::from_secs(5);
-/// When the daemon stops: for a client that has just connected to send its request, and for short requests
-/// to be answered. The rest are cut, and their runs go on.
-const FIRST_REQUEST_TIME: Duration = Duration::from_millis(500);
-const FAREWELL_TIME: Duration = Duration::from_millis(1500);
+/// How long to read and discard the rest of a request before closing its connection.
+const LINGER_TIMEOUT: Duration = Duration::from_secs(5);
+/// At shutdown, how long a client that has just connected has to send its request.
+const FIRST_REQUEST_GRACE: Duration = Duration::from_millis(500);
+/// At shutdown, how long requests have to finish. Longer ones are cut off, and their runs go on.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(1500);
 
 pub enum Listener {
     Tcp(TcpListener),
@@ -44,15 +45,15 @@ pub struct Server {
     router: Router,
     peers: Arc<Peers>,
     /// A client that sends or reads nothing for this long is dropped.
-    stalled: Duration,
-    room: Room,
+    stall_timeout: Duration,
+    limiter: ConnectionLimiter,
     closing: CancellationToken,
     connections: TaskTracker,
 }
 
 struct Connection {
     stream: Either<TcpStream, UnixStream>,
-    ends: Ends,
+    socket: SocketId,
     peer: Peer,
 }
 
@@ -63,19 +64,19 @@ impl Listener {
 
     /// `None` for a client that has already reset its connection.
     async fn accept(&self, peers: &Peers) -> io::Result<Option<Connection>> {
-        let (ends, peer, stream) = match self {
+        let (socket, peer, stream) = match self {
             Self::Tcp(listener) => {
                 let (stream, _) = listener.accept().await?;
                 // A token should not wait for the one before it to be acknowledged.
                 let _ = stream.set_nodelay(true);
-                (Ends::of_tcp(&stream), peers.of_tcp(&stream), Either::Left(stream))
+                (SocketId::of_tcp(&stream), peers.of_tcp(&stream), Either::Left(stream))
             }
             Self::Unix(listener) => {
                 let (stream, _) = listener.accept().await?;
-                (Ends::of_unix(&stream), peers.of_unix(&stream), Either::Right(stream))
+                (SocketId::of_unix(&stream), peers.of_unix(&stream), Either::Right(stream))
             }
         };
-        Ok(ends.ok().map(|ends| Connection { stream, ends, peer }))
+        Ok(socket.ok().map(|socket| Connection { stream, socket, peer }))
     }
 }
 
@@ -92,44 +93,29 @@ impl fmt::Display for Listener {
 }
 
 impl Server {
-    pub fn new(router: Router, peers: Arc<Peers>, stalled: Duration) -> Self {
-        let room = Room::new(MAX_CONNECTIONS);
-        Self {
-            router,
-            peers,
-            stalled,
-            room,
-            closing: CancellationToken::new(),
-            connections: TaskTracker::new(),
-        }
+    pub fn new(router: Router, peers: Arc<Peers>, stall_timeout: Duration) -> Self {
+        let limiter = ConnectionLimiter::new(MAX_CONNECTIONS);
+        let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
+        Self { router, peers, stall_timeout, limiter, closing, connections }
     }
 
-    /// Never returns.
+    /// Accepts connections until the future is dropped.
     pub async fn serve(&self, listeners: &[Listener]) {
         join_all(listeners.iter().map(|listener| self.accept_from(listener))).await;
     }
 
-    /// Requests that have been taken go on during `work`, and for a moment after.
+    /// Takes no further requests. Those in progress go on until `work` is done, and for a moment after.
     pub async fn close(&self, work: impl Future<Output = ()>) {
         self.closing.cancel();
         self.connections.close();
         work.await;
-        let _ = timeout(FAREWELL_TIME, self.connections.wait()).await;
+        let _ = timeout(SHUTDOWN_GRACE, self.connections.wait()).await;
     }
 
     async fn accept_from(&self, listener: &Listener) {
         loop {
             match listener.accept(&self.peers).await {
-                Ok(Some(connection)) => {
-                    let (place, router) = (self.room.enter().await, self.router.clone());
-                    self.connections.spawn(occupy(
-                        place,
-                        connection,
-                        router,
-                        self.stalled,
-                        self.closing.clone(),
-                    ));
-                }
+                Ok(Some(connection)) => self.spawn(connection, self.limiter.acquire().await),
                 Ok(None) => {}
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
@@ -138,51 +124,52 @@ impl Server {
             }
         }
     }
-}
 
-async fn occupy(
-    place: Place,
-    connection: Connection,
-    router: Router,
-    stalled: Duration,
-    closing: CancellationToken,
-) {
-    let ends = connection.ends;
-    tokio::select! {
-        // A request that has arrived is taken up before the connection is found idle.
-        biased;
-        () = converse(connection, &place.activity, router, stalled, closing) => {}
-        () = place.activity.evicted(|| ends.unsent() <= MAX_ABANDONED_BYTES) => {}
+    /// Serves the connection until it ends, or is evicted to make room for another.
+    fn spawn(&self, connection: Connection, permit: ConnectionPermit) {
+        let (router, stall_timeout, closing) =
+            (self.router.clone(), self.stall_timeout, self.closing.clone());
+        let socket = connection.socket;
+        self.connections.spawn(async move {
+            // Moves the whole permit into the task, and not only the field that is used below.
+            let permit = permit;
+            tokio::select! {
+                // A request that has arrived is started before the connection can be found idle.
+                biased;
+                () = serve_connection(connection, &permit.activity, router, stall_timeout, closing) => {}
+                () = permit.activity.evicted(|| socket.unsent() <= MAX_ABANDONED_BYTES) => {}
+            }
+        });
     }
 }
 
-async fn converse(
-    Connection { stream, ends, peer }: Connection,
+async fn serve_connection(
+    Connection { stream, socket, peer }: Connection,
     activity: &Arc<Activity>,
     router: Router,
-    stalled: Duration,
+    stall_timeout: Duration,
     closing: CancellationToken,
 ) {
-    let mut stream = Output::new(stream, ends, stalled, Some(Arc::clone(activity)));
+    let mut stream = StallGuard::new(stream, socket, stall_timeout, Some(Arc::clone(activity)));
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer);
         request.extensions_mut().insert(Arc::clone(activity));
-        let (under_way, response) = (activity.begin(), router.call(request));
-        // The request is under way until its reply's body is dropped. Unlike `map_frame`, this keeps its length.
+        let (in_progress, response) = (activity.begin(), router.call(request));
+        // The request is in progress until the reply's body is dropped. Unlike `map_frame`, `map_err` keeps its length.
         let hold = move |error| {
-            let _ = &under_way;
+            let _ = &in_progress;
             error
         };
         async move { response.await.map(|response| response.map(|body| body.map_err(hold))) }
     });
     let served = {
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(stalled);
+        builder.timer(TokioTimer::new()).header_read_timeout(stall_timeout);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             served = connection.as_mut() => served,
-            _ = async { tokio::join!(sleep(FIRST_REQUEST_TIME), closing.cancelled()) } => {
+            _ = async { tokio::join!(sleep(FIRST_REQUEST_GRACE), closing.cancelled()) } => {
                 connection.as_mut().graceful_shutdown();
                 connection.await
             }
@@ -191,7 +178,7 @@ async fn converse(
     let finish = async {
         match served {
             // Closing on an unread body resets the connection, and the client would never see its refusal.
-            Ok(()) => _ = timeout(LINGER_TIME, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await,
+            Ok(()) => _ = timeout(LINGER_TIMEOUT, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await,
             // No further request came, perhaps because the client is still reading the last reply.
             Err(error) if error.is_timeout() => {}
             Err(error) => return tracing::debug!("a connection broke: {error}"),

@@ -1,84 +1,89 @@
-//! A client's attachment to a run.
+//! Gives a run's stored events to one client.
 
 use std::sync::Arc;
 
-use super::{Refusal, Run, Runs};
+use super::registry::Registry;
+use super::run::Published;
+use super::{Run, RunError};
+use crate::model::{Failure, FailureKind, Outcome, Status};
 use crate::store::{self, Answer, Batch};
-use crate::turn::{Failure, FailureKind, Outcome, Status};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reading {
+pub enum ReadMode {
     /// Each event past this number.
     EventsAfter(u64),
-    /// Only the whole answer, which the replay bound does not touch.
+    /// Only the whole answer. `runs.max_replay_deltas` never shortens it.
     Answer,
 }
 
-/// While it lives, the events it has yet to read are kept.
+/// While a reader exists, the events that it has not read are kept.
 pub struct Reader {
-    runs: Arc<Runs>,
+    registry: Arc<Registry>,
     pub run: Arc<Run>,
     number: u64,
     cursor: u64,
 }
 
-pub enum Piece {
-    /// The reader has not had the events of `batch` past `cursor`.
+pub enum ReadItem {
+    /// The events of `batch` that come after `cursor` are new to the reader.
     Events { batch: Batch, cursor: u64 },
     /// `seq` is `None` if the reader's cursor had already passed the end.
     End { seq: Option<u64>, outcome: Outcome },
 }
 
 impl Reader {
-    pub(super) fn attach(runs: &Arc<Runs>, run: Arc<Run>, reading: Reading) -> Result<Self, Refusal> {
-        // Checked and registered under one lock, so that trimming cannot come between.
+    pub(super) fn attach(
+        registry: &Arc<Registry>,
+        run: Arc<Run>,
+        read_mode: ReadMode,
+    ) -> Result<Self, RunError> {
+        // Checked and registered under one lock, so that no event is compacted in between.
         let mut readers = run.readers();
         let snapshot = run.snapshot_with(&readers);
-        let failure = snapshot.progress.end.as_ref().and_then(|end| end.outcome.failure_kind());
-        let cursor = match reading {
-            // A power cut can take events that were already read; that client should hear what happened.
-            Reading::EventsAfter(cursor)
+        let failure = snapshot.state.end.as_ref().and_then(|end| end.outcome.failure_kind());
+        let cursor = match read_mode {
+            // A power cut can lose events that a client has read. That client gets the run's error, and not a refusal.
+            ReadMode::EventsAfter(cursor)
                 if cursor > snapshot.last_seq() && failure != Some(FailureKind::Interrupted) =>
             {
-                return Err(Refusal::CursorAhead(Some(Box::new(snapshot))));
+                return Err(RunError::CursorAhead(Some(Box::new(snapshot))));
             }
-            Reading::EventsAfter(cursor)
+            ReadMode::EventsAfter(cursor)
                 if snapshot.replay_expired() || cursor < snapshot.first_available_seq() - 1 =>
             {
-                return Err(Refusal::Expired(Box::new(snapshot)));
+                return Err(RunError::Expired(Box::new(snapshot)));
             }
-            Reading::EventsAfter(cursor) => Some(cursor),
-            Reading::Answer if snapshot.result_expired() && snapshot.status() == Status::Done => {
-                return Err(Refusal::Expired(Box::new(snapshot)));
+            ReadMode::EventsAfter(cursor) => Some(cursor),
+            ReadMode::Answer if snapshot.result_expired() && snapshot.status() == Status::Done => {
+                return Err(RunError::Expired(Box::new(snapshot)));
             }
-            Reading::Answer => None,
+            ReadMode::Answer => None,
         };
         readers.awaits_client &= cursor.is_none();
         readers.ever_attached += 1;
         let number = readers.ever_attached;
         readers.cursors.insert(number, cursor);
         drop(readers);
-        Ok(Self { runs: Arc::clone(runs), run, number, cursor: cursor.unwrap_or(0) })
+        Ok(Self { registry: Arc::clone(registry), run, number, cursor: cursor.unwrap_or(0) })
     }
 
     /// Waits for what comes next. Cancel safe.
-    pub async fn next(&mut self) -> Result<Piece, Failure> {
+    pub async fn next(&mut self) -> Result<ReadItem, Failure> {
         let cursor = self.cursor;
-        let mut changes = self.run.state.subscribe();
-        let _ =
-            changes.wait_for(|state| state.progress.events > cursor || state.progress.end.is_some()).await;
+        let mut changes = self.run.published.subscribe();
+        let _ = changes.wait_for(|it| it.state.events > cursor || it.state.end.is_some()).await;
         let latest = {
-            let state = changes.borrow();
-            if let Some(end) = state.progress.end.as_ref().filter(|_| state.progress.events <= cursor) {
-                let seq = (state.progress.events == cursor).then_some(cursor + 1);
-                return Ok(Piece::End { seq, outcome: end.outcome.clone() });
+            let Published { state, latest, .. } = &*changes.borrow();
+            if let Some(end) = state.end.as_ref().filter(|_| state.events <= cursor) {
+                let seq = (state.events == cursor).then_some(cursor + 1);
+                return Ok(ReadItem::End { seq, outcome: end.outcome.clone() });
             }
-            state.latest.clone()
+            latest.clone()
         };
         let follows_cursor = |batch: &Batch| (batch.after..batch.last_seq()).contains(&cursor);
         let batch = match follows_cursor(&latest) {
             true => latest,
-            false => self.runs.store.events(self.run.num, cursor).await?,
+            false => self.registry.store.events(self.run.num, cursor).await?,
         };
         if !follows_cursor(&batch) {
             return Err(Failure::new(
@@ -88,12 +93,12 @@ impl Reader {
         }
         self.cursor = batch.last_seq();
         self.run.readers().cursors.insert(self.number, Some(self.cursor));
-        Ok(Piece::Events { batch, cursor })
+        Ok(ReadItem::Events { batch, cursor })
     }
 
     /// The text so far, which is all of it once the run has ended.
     pub async fn answer(&self) -> store::Result<Answer> {
-        self.runs.store.answer(self.run.num).await
+        self.registry.store.answer(self.run.num).await
     }
 }
 
@@ -102,7 +107,7 @@ impl Drop for Reader {
         let mut readers = self.run.readers();
         readers.cursors.remove(&self.number);
         if readers.cursors.is_empty() {
-            self.runs.on_last_reader_left(&self.run, &readers);
+            self.registry.on_last_reader_left(&self.run, &readers);
         }
     }
 }

@@ -1,74 +1,103 @@
-//! A run in memory, which it is while it is unfinished or being read.
+//! The in-memory state of a run that is unfinished or being read.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use crate::store::{Batch, Progress, RunHead, RunNum, StoredRun};
-use crate::turn::clock::steady_now;
-use crate::turn::{Outcome, Status};
+use crate::model::clock::steady_now;
+use crate::model::{Outcome, Status};
+use crate::store::{Batch, RunInfo, RunNum, RunState, StoredRun, Update};
 
 pub struct Run {
     pub num: RunNum,
-    pub head: RunHead,
+    pub info: RunInfo,
     max_replay: u64,
     /// Changed only after the store has committed the change.
-    pub(super) state: watch::Sender<State>,
+    pub(super) published: watch::Sender<Published>,
     readers: Mutex<Readers>,
 }
 
-pub(super) struct State {
-    pub progress: Progress,
-    /// The last commit's events, which spares readers that keep up a trip to the store.
+pub(super) struct Published {
+    pub state: RunState,
+    /// The last commit's events. A reader that keeps up gets them from here, and not from the store.
     pub latest: Batch,
-    /// Whether the model has taken the request.
-    pub accepted: bool,
+    /// Whether the model's provider has accepted the request.
+    pub provider_accepted: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Readers {
-    /// By reader: the last event it has, or `None` if it wants only the whole answer.
+    /// For each reader, the last event that it has, or `None` if it wants only the whole answer.
     pub cursors: HashMap<u64, Option<u64>>,
+    /// How many readers the run has had. The count also numbers them.
     pub ever_attached: u64,
-    /// A restart cut its client off, which has yet to come back. Until then, a look at its answer is no client leaving.
+    /// Set if a restart disconnected the run's client, until that client is back. Meanwhile, a reader that only looks at
+    /// the answer and leaves does not cause a cancel.
     pub awaits_client: bool,
 }
 
 /// A run at one moment.
 #[derive(Debug, Clone)]
-pub struct Snapshot {
-    pub head: RunHead,
-    pub progress: Progress,
+pub struct RunSnapshot {
+    pub info: RunInfo,
+    pub state: RunState,
     pub readers: usize,
     pub max_replay: u64,
 }
 
 impl Run {
-    pub(super) fn new(StoredRun { num, head, progress }: StoredRun, max_replay: u64) -> Self {
-        let state = watch::Sender::new(State { progress, latest: Batch::default(), accepted: false });
-        Self { num, head, max_replay, state, readers: Mutex::default() }
+    pub(super) fn new(StoredRun { num, info, state }: StoredRun, max_replay: u64) -> Self {
+        let published =
+            watch::Sender::new(Published { state, latest: Batch::default(), provider_accepted: false });
+        Self { num, info, max_replay, published, readers: Mutex::default() }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self) -> RunSnapshot {
         self.snapshot_with(&self.readers())
     }
 
-    pub(super) fn snapshot_with(&self, readers: &Readers) -> Snapshot {
-        let progress = self.state.borrow().progress.clone();
-        Snapshot {
-            head: self.head.clone(),
-            progress,
+    pub(super) fn snapshot_with(&self, readers: &Readers) -> RunSnapshot {
+        let state = self.published.borrow().state.clone();
+        RunSnapshot {
+            info: self.info.clone(),
+            state,
             readers: readers.cursors.len(),
             max_replay: self.max_replay,
         }
     }
 
+    pub(super) fn has_ended(&self) -> bool {
+        self.published.borrow().state.end.is_some()
+    }
+
+    /// Whether the run is past its retention, so that its id can be used again.
+    pub(super) fn has_expired(&self) -> bool {
+        self.published.borrow().state.end.as_ref().is_some_and(|end| end.identity_expires_at <= steady_now())
+    }
+
+    pub(super) fn is_being_cancelled(&self) -> bool {
+        self.published.borrow().state.cancel_requested_at.is_some()
+    }
+
+    /// Applies an update that the store has committed, and wakes the readers.
+    pub(super) fn publish(&self, update: Update, provider_accepted: bool) {
+        self.published.send_modify(|published| {
+            let state = &mut published.state;
+            state.resumed = update.cli_session.map(|(_, resumed)| resumed).or(state.resumed);
+            state.has_acted |= update.has_acted;
+            state.events = update.batch.last_seq();
+            state.compacted = update.compact_up_to.unwrap_or(state.compacted);
+            state.end = update.end.map(|(end, _)| end);
+            (published.provider_accepted, published.latest) = (provider_accepted, update.batch);
+        });
+    }
+
     pub async fn ended(&self) -> Outcome {
-        let mut changes = self.state.subscribe();
+        let mut changes = self.published.subscribe();
         loop {
-            if let Some(end) = &changes.borrow_and_update().progress.end {
+            if let Some(end) = &changes.borrow_and_update().state.end {
                 return end.outcome.clone();
             }
             let _ = changes.changed().await;
@@ -79,59 +108,60 @@ impl Run {
         tokio::time::timeout(limit, self.ended()).await.is_ok()
     }
 
-    /// Returns once the run can no longer be turned away by its CLI, has ended, or is waiting its turn.
-    pub async fn under_way(&self) {
-        self.until(|State { progress, accepted, .. }| {
-            *accepted || progress.events > 0 || progress.end.is_some() || self.head.is_waiting(progress)
+    /// Waits until the HTTP status of the reply is known: the provider has accepted the request, or the run has output,
+    /// has ended, or is queued.
+    pub async fn status_known(&self) {
+        self.until(|Published { state, provider_accepted, .. }| {
+            *provider_accepted || state.events > 0 || state.end.is_some() || self.info.is_waiting(state)
         })
         .await;
     }
 
     pub(super) async fn cancel_requested(&self) {
-        self.until(|state| state.progress.cancel_requested_at.is_some()).await;
+        self.until(|it| it.state.cancel_requested_at.is_some()).await;
     }
 
     /// The last event that neither a reader nor a replay can still want.
-    pub(super) fn last_unwanted(&self) -> u64 {
+    pub(super) fn last_unneeded_event(&self) -> u64 {
         let readers = self.readers();
-        let outside_replay = self.state.borrow().progress.events.saturating_sub(self.max_replay);
+        let outside_replay = self.published.borrow().state.events.saturating_sub(self.max_replay);
         readers.cursors.values().flatten().fold(outside_replay, |last, cursor| last.min(*cursor))
     }
 
     pub(super) fn readers(&self) -> MutexGuard<'_, Readers> {
-        self.readers.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readers.lock()
     }
 
-    async fn until(&self, condition: impl FnMut(&State) -> bool) {
-        let _ = self.state.subscribe().wait_for(condition).await;
+    async fn until(&self, condition: impl FnMut(&Published) -> bool) {
+        let _ = self.published.subscribe().wait_for(condition).await;
     }
 }
 
-impl Snapshot {
+impl RunSnapshot {
     pub fn status(&self) -> Status {
-        self.progress.end.as_ref().map_or(Status::Running, |end| end.outcome.status())
+        self.state.end.as_ref().map_or(Status::Running, |end| end.outcome.status())
     }
 
-    /// The end counts as the last event.
+    /// The number of the run's last event. The end counts as an event.
     pub fn last_seq(&self) -> u64 {
-        self.progress.events + u64::from(self.progress.end.is_some())
+        self.state.events + u64::from(self.state.end.is_some())
     }
 
     pub fn replay_expired(&self) -> bool {
         // Swept events stay expired even if the clock is set back.
-        let is_swept = self.progress.folded > self.progress.events;
-        self.progress.end.as_ref().is_some_and(|end| is_swept || end.replay_expires_at <= steady_now())
+        let is_swept = self.state.compacted > self.state.events;
+        self.state.end.as_ref().is_some_and(|end| is_swept || end.replay_expires_at <= steady_now())
     }
 
     pub fn result_expired(&self) -> bool {
-        self.progress.end.as_ref().is_some_and(|end| end.result_expires_at <= steady_now())
+        self.state.end.as_ref().is_some_and(|end| end.result_expires_at <= steady_now())
     }
 
     /// The first event that a new reader can get.
     pub fn first_available_seq(&self) -> u64 {
         let last_gone = match self.replay_expired() {
             true => self.last_seq(),
-            false => self.last_seq().saturating_sub(self.max_replay).max(self.progress.folded),
+            false => self.last_seq().saturating_sub(self.max_replay).max(self.state.compacted),
         };
         last_gone + 1
     }

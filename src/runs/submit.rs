@@ -1,125 +1,65 @@
-//! From a request to a run: identity, admission, and the claim that makes it durable.
+//! Turns a submission into a stored run, or finds the run that the same request has already started.
 
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::admission::Overload;
-use super::course::{Course, Stage};
-use super::lane::Entrance;
-use super::room::Room;
-use super::{Reader, Reading, Refusal, Run, Runs};
-use crate::harness::Harness;
-use crate::store::{self, KeptResponse, OnDisconnect, Progress, RunHead, StoredRun};
-use crate::turn::{Failure, FailureKind, Links, Profile, Request, Route, new_key, now};
-use crate::upstream::Call;
+use super::attempt::Start;
+use super::job::JobBuilder;
+use super::scheduler::Allocation;
+use super::task::RunTask;
+use super::weak_map::WeakMap;
+use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work};
+use crate::model::clock::steady_now;
+use crate::model::{Failure, FailureKind, HistoryHashes, Profile, Request, new_key, now};
+use crate::sessions;
+use crate::store::{self, OnDisconnect, RunFilter, RunInfo, RunState, StoredResponse, StoredRun};
 
-pub struct Submission {
-    /// The client's own id for the run, which makes a repeat safe.
-    pub run_id: Option<String>,
-    pub digest: String,
-    /// Whether an earlier attempt at this request got no reply, if the client says.
-    pub is_retry: Option<bool>,
-    /// As the client wrote it.
-    pub model: String,
-    pub session_name: Option<String>,
-    /// The implicit session of the run that it says it follows.
-    pub follows: Option<String>,
-    /// Its client means to leave, so that is no reason to cancel it.
-    pub is_background: bool,
-    /// `false` if it said `store: false`.
-    pub is_stored: bool,
-    pub response: Option<KeptResponse>,
-    pub work: Work,
+pub struct Submitter {
+    context: Arc<Context>,
+    /// By run id.
+    id_locks: WeakMap<String, RunIdLock>,
+    /// By name, a lock for each implicit session that a request is about to continue.
+    session_locks: WeakMap<String, Mutex<()>>,
 }
 
-pub enum Work {
-    Cli { harness: Arc<Harness>, request: Box<Request> },
-    Upstream(Call),
-}
-
-impl Work {
-    pub fn route(&self) -> Route {
-        if let Self::Upstream(call) = self { call.route } else { Route::Cli }
-    }
-
-    fn links(&self) -> Option<&Links> {
-        if let Self::Cli { request, .. } = self { request.links.as_ref() } else { None }
-    }
-
-    /// For a plain chat whose client has given it no run id.
-    fn on_disconnect(&self) -> OnDisconnect {
-        match self {
-            Self::Cli { harness, .. } => match harness.settings.cancel_on_disconnect {
-                Some(true) => OnDisconnect::Cancel,
-                Some(false) => OnDisconnect::Continue,
-                None => OnDisconnect::CancelUnlessReattached,
-            },
-            Self::Upstream(call) if call.route == Route::Provider => OnDisconnect::CancelUnlessReattached,
-            Self::Upstream(_) => OnDisconnect::Continue,
-        }
-    }
-
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Cli { harness, .. } => harness.name(),
-            Self::Upstream(call) => &call.upstream.name,
-        }
-    }
-}
-
-/// A run id that requests are trying to bind.
-pub(super) struct Claim {
+/// A run id that one or more identical requests are submitting.
+struct RunIdLock {
     digest: String,
-    /// Held by one request at a time. The last one's refusal, if it had to wait for it.
-    turn: Arc<Mutex<Option<Overload>>>,
+    /// One request holds the lock at a time. If the scheduler refuses that request, the refusal is left here.
+    refusal: Arc<Mutex<Option<Overload>>>,
 }
 
-struct ClaimTurn {
-    _claim: Arc<Claim>,
-    overload: OwnedMutexGuard<Option<Overload>>,
-}
+impl Submitter {
+    pub fn new(context: Arc<Context>) -> Self {
+        Self { context, id_locks: WeakMap::default(), session_locks: WeakMap::default() }
+    }
 
-impl Runs {
-    /// Attaches to the run of this id, starting it if there is none. A refusal binds nothing.
-    pub async fn submit(
-        self: &Arc<Self>,
-        submission: Submission,
-        reading: Reading,
-    ) -> Result<Reader, Refusal> {
-        if let Some(run) = self.repeated_by(&submission).await? {
-            return self.attach_client(run, reading);
+    pub async fn submit(&self, submission: Submission, read_mode: ReadMode) -> Result<Reader, RunError> {
+        if let Some(run) = self.find_original(&submission).await? {
+            return self.reattach(run, read_mode);
         }
-        let mut claim_turn = None;
+        let mut id_lock = None;
         if let Some(id) = &submission.run_id {
-            if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {
-                return Ok(reader);
+            id_lock = Some(self.lock_run_id(id, &submission.digest).await?);
+            // An identical request may have started the run while this one waited for the lock.
+            if let Some(run) = self.find_original(&submission).await? {
+                return self.reattach(run, read_mode);
             }
-            let turn = self.take_claim_turn(id, &submission).await?;
-            // An identical request may have bound it meanwhile.
-            if let Some(reader) = self.reattach(id, &submission.digest, reading).await? {
-                return Ok(reader);
-            }
-            claim_turn = Some(turn);
         }
-        if matches!(reading, Reading::EventsAfter(1..)) {
-            return Err(Refusal::CursorAhead(None));
+        if matches!(read_mode, ReadMode::EventsAfter(1..)) {
+            return Err(RunError::CursorAhead(None));
         }
 
-        let (implicit_session, reservation) = match submission.work.links() {
-            Some(links) => match self.reserve_session(links, submission.follows).await? {
-                Some((name, reservation)) => (Some(name), Some(reservation)),
+        let (implicit_session, session_lock) = match submission.work.history_hashes() {
+            Some(hashes) => match self.lock_session(hashes, submission.previous_session.clone()).await? {
+                Some((name, lock)) => (Some(name), Some(lock)),
                 None => (Some(format!("chat-{}", new_key())), None),
             },
             None => (None, None),
         };
-        let mut head = RunHead {
-            implicit_session,
-            on_disconnect: match &submission.work {
-                _ if submission.run_id.is_some() || submission.is_background => OnDisconnect::Continue,
-                work => work.on_disconnect(),
-            },
-            mode: None,
+        let info = RunInfo {
+            on_disconnect: submission.on_disconnect(),
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             key: new_key(),
             digest: submission.digest,
@@ -127,186 +67,173 @@ impl Runs {
             harness: submission.work.name().to_owned(),
             model: submission.model,
             session_name: submission.session_name,
+            implicit_session,
             is_stored: submission.is_stored,
+            mode: None,
             started_at: 0,
         };
-        let (entrance, room) = self.admit(&head).await.map_err(|overload| {
-            if let Some(turn) = &mut claim_turn {
-                *turn.overload = Some(overload);
-            }
-            self.overloaded(overload, head.route)
-        })?;
-        head.started_at = now();
+        let admitted = self.context.scheduler.admit(&info).await;
+        if let Some((_, refusal)) = &mut id_lock {
+            **refusal = admitted.as_ref().err().copied();
+        }
+        let (reservation, allocation) = admitted.map_err(RunError::Overloaded)?;
+        let info = RunInfo { started_at: now(), ..info };
 
-        // From here on the client's leaving must not cut things short, so this runs as a task.
-        let runs = Arc::clone(self);
+        // If the client leaves, this future is dropped. Accepting the run must not stop half way, so it is a task.
+        let context = Arc::clone(&self.context);
         let accepted = tokio::spawn(async move {
-            let _held = (claim_turn, reservation);
-            let (course, stage) = match submission.work {
-                Work::Cli { harness, request } => {
-                    runs.claim(head, &harness, *request, submission.response, entrance, room).await?
+            // On a refusal the allocation is dropped first, so that a request that waits for these locks can have it.
+            let _locks = (id_lock, session_lock);
+            let mut allocation = allocation;
+            let (stored, start) = match submission.work {
+                Work::Cli { request, .. } => {
+                    store_turn(&context, info, *request, submission.response, allocation.as_mut()).await?
                 }
                 Work::Upstream(call) => {
-                    runs.claim_for_upstream(head, call, submission.response, room).await?
+                    // The call itself is not stored: a later daemon could not know whether it had been sent.
+                    let num = context
+                        .store
+                        .insert_run(info.clone(), Arc::default(), submission.response, None)
+                        .await?;
+                    (StoredRun { num, info, state: RunState::default() }, Start::Upstream(call))
                 }
             };
-            let reader = Reader::attach(&runs, Arc::clone(&course.run), reading);
-            course.spawn(stage);
+            let (RunInfo { id, harness, .. }, queued) = (&stored.info, matches!(start, Start::Queued));
+            tracing::info!(run_id = id, harness, queued, "run accepted: {id} on {harness}");
+            let run = context.registry.insert(stored);
+            let position = reservation.map(|reservation| reservation.accept(run.num));
+            let reader = Reader::attach(&context.registry, Arc::clone(&run), read_mode);
+            RunTask { context, run, position, allocation: allocation.unwrap_or_default() }.spawn(start);
             reader
         });
         accepted.await.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
     }
 
-    /// Returns once no request is in the middle of binding this id.
-    pub async fn claim_settled(&self, id: &str) {
-        if let Some(claim) = self.claims.get(id) {
-            drop(claim.turn.lock().await);
+    pub async fn wait_for_submission(&self, id: &str) {
+        if let Some(id_lock) = self.id_locks.get(id) {
+            drop(id_lock.refusal.lock().await);
         }
     }
 
-    async fn reattach(
-        self: &Arc<Self>,
+    /// The run that this request started when it was first sent, if it is a repeat.
+    async fn find_original(&self, submission: &Submission) -> Result<Option<Arc<Run>>, RunError> {
+        let Some(id) = &submission.run_id else { return Ok(self.find_retried(submission).await?) };
+        let run = self.context.registry.find(id).await?;
+        run.iter().try_for_each(|run| check_digest(id, &run.info.digest, &submission.digest))?;
+        Ok(run)
+    }
+
+    /// For a request with no run id: the run that lost its client, if the request is an SDK's retry of that run.
+    async fn find_retried(&self, submission: &Submission) -> store::Result<Option<Arc<Run>>> {
+        let Submission { digest, is_retry, is_background, .. } = submission;
+        // The client of a background run always leaves, so its leaving is no sign of a broken connection.
+        if !is_retry.unwrap_or(!is_background) {
+            return Ok(None);
+        }
+        let Some(entry) = self.context.registry.retries.take(digest) else { return Ok(None) };
+        let run = self.context.registry.find(&entry.run_id).await?.filter(|run| run.info.digest == *digest);
+        let Some(run) = run else { return Ok(None) };
+        let is_retry = is_retry.is_some()
+            || entry.looks_like_retry(&run.snapshot()) && self.is_latest_turn(&run).await?;
+        Ok(is_retry.then_some(run))
+    }
+
+    /// A person may send "go on" many times in one session, so only the session's latest turn can be retried.
+    async fn is_latest_turn(&self, run: &Run) -> store::Result<bool> {
+        let Some(name) = run.info.session_name.clone() else { return Ok(true) };
+        let harness = Some(run.info.harness.clone());
+        let filter = RunFilter { session_name: Some(name), harness, limit: 1, ..RunFilter::default() };
+        Ok(self.context.store.runs(filter, steady_now()).await?.iter().all(|latest| latest.num == run.num))
+    }
+
+    fn reattach(&self, run: Arc<Run>, read_mode: ReadMode) -> Result<Reader, RunError> {
+        run.readers().awaits_client = false;
+        Reader::attach(&self.context.registry, run, read_mode)
+    }
+
+    async fn lock_run_id(
+        &self,
         id: &str,
         digest: &str,
-        reading: Reading,
-    ) -> Result<Option<Reader>, Refusal> {
-        let Some(run) = self.find(id).await? else { return Ok(None) };
-        check_digest(id, &run.head.digest, digest)?;
-        self.attach_client(run, reading).map(Some)
-    }
-
-    /// For the request that started the run, when it comes again.
-    fn attach_client(self: &Arc<Self>, run: Arc<Run>, reading: Reading) -> Result<Reader, Refusal> {
-        run.readers().awaits_client = false;
-        self.attach(run, reading)
-    }
-
-    async fn take_claim_turn(&self, id: &str, submission: &Submission) -> Result<ClaimTurn, Refusal> {
-        let digest = &submission.digest;
-        let claim = self.claims.share(
-            id.to_owned(),
-            Claim { digest: digest.to_owned(), turn: Arc::default() },
-            |_| true,
-        );
-        check_digest(id, &claim.digest, digest)?;
-        let overload = Arc::clone(&claim.turn).lock_owned().await;
+    ) -> Result<(Arc<RunIdLock>, OwnedMutexGuard<Option<Overload>>), RunError> {
+        let id_lock = RunIdLock { digest: digest.to_owned(), refusal: Arc::default() };
+        let id_lock = self.id_locks.get_or_insert(id.to_owned(), id_lock, |_| true);
+        check_digest(id, &id_lock.digest, digest)?;
+        let refusal = Arc::clone(&id_lock.refusal).lock_owned().await;
         // Identical requests waited together, so they are refused together.
-        match *overload {
-            Some(overload) => Err(self.overloaded(overload, submission.work.route())),
-            None => Ok(ClaimTurn { _claim: claim, overload }),
-        }
+        refusal.map_or(Ok((id_lock, refusal)), |overload| Err(RunError::Overloaded(overload)))
     }
 
-    /// The implicit session that a request continues, unless another was first. It is held only in memory until the
-    /// claim, so a request that is refused or lost leaves it to its retry.
-    async fn reserve_session(
+    /// Locks the implicit session that the request continues. Returns `None` if there is no such session, or another
+    /// request got to it first. The lock is only in memory, so a refused request leaves the session to its retry.
+    async fn lock_session(
         &self,
-        links: &Links,
-        known: Option<String>,
+        hashes: &HistoryHashes,
+        expected_name: Option<String>,
     ) -> store::Result<Option<(String, OwnedMutexGuard<()>)>> {
-        let Some(name) = self.sessions.continued_by(links, known.clone()).await? else { return Ok(None) };
-        let Ok(reservation) =
-            self.reservations.share(name.clone(), Mutex::new(()), |_| true).try_lock_owned()
-        else {
-            return Ok(None);
-        };
-        // Another request may have reserved and claimed it since the first look.
-        let still = self.sessions.continued_by(links, known).await?;
-        Ok(still.filter(|still| *still == name).map(|name| (name, reservation)))
-    }
-
-    /// Gives no room to a turn that is behind others of its conversation: it waits for that in the store.
-    async fn admit(&self, head: &RunHead) -> Result<(Option<Entrance>, Option<Room>), Overload> {
-        let enter = async |conversation| self.lane(conversation).enter().await.ok_or(Overload::QueueFull);
-        let entrance = match head.conversation() {
-            Some(conversation) => Some(self.in_queue_time(enter(conversation)).await?),
-            None => None,
-        };
-        if entrance.as_ref().is_some_and(Entrance::is_behind_others) {
-            return Ok((entrance, None));
-        }
-        Ok((entrance, Some(self.admit_to_room(head).await?)))
-    }
-
-    async fn claim(
-        self: &Arc<Self>,
-        mut head: RunHead,
-        harness: &Arc<Harness>,
-        mut request: Request,
-        mut response: Option<KeptResponse>,
-        entrance: Option<Entrance>,
-        mut room: Option<Room>,
-    ) -> Result<(Course, Stage), Failure> {
-        self.sessions.inherit_queued(&head, &mut request).await?;
-        // Even a run that must wait is planned now, so that a bad `cwd` is refused before anything is bound.
-        let mut plan = self.sessions.plan(&head, harness, &request).await?;
-        request.inherit(plan.options.clone());
-        head.mode = Some(plan.options.access.mode.unwrap_or_default());
-        if let Some(response) = &mut response {
-            let options = &mut response.input.options;
-            *options = plan.options.clone();
-            // A named session's secrets go when it is deleted, which its responses outlast.
-            if head.session_name.is_some() {
-                options.profile = options.profile.take().map(Profile::without_secrets);
-            }
-        }
-        // What acts, by the CLI's tools or an MCP server's, must not be stopped half way and then repeated.
-        let can_act = !plan.job.launch.is_plain_chat || !plan.job.launch.tools.mcp.is_empty();
-        if head.on_disconnect == OnDisconnect::CancelUnlessReattached && can_act {
-            head.on_disconnect = OnDisconnect::Continue;
-        }
-        let (worker, dispatch) = match &mut room {
-            Some(room) => Some(self.lease(&head, room, &mut plan).await?).unzip(),
-            None => (None, None),
-        };
-        let request = Arc::new(request);
-        let mut progress = Progress::default();
-        dispatch.iter().for_each(|dispatch| progress.note(dispatch));
-        let num = match self.store.claim(head.clone(), Arc::clone(&request), response, dispatch).await {
-            Ok(num) => num,
-            Err(error) => {
-                if let Some(worker) = worker {
-                    self.executor.release(worker, head.conversation());
-                }
-                return Err(error.into());
-            }
-        };
-        let run = self.accept(StoredRun { num, head, progress });
-        let course =
-            Course::new(self, run, entrance.map(|entrance| entrance.join(num)), room.unwrap_or_default());
-        Ok((
-            course,
-            worker.map_or(Stage::Queued, |worker| Stage::Dispatched { worker, job: plan.job, request }),
-        ))
-    }
-
-    /// The call is not stored, since no later daemon could know whether it had been sent.
-    async fn claim_for_upstream(
-        self: &Arc<Self>,
-        head: RunHead,
-        call: Call,
-        response: Option<KeptResponse>,
-        room: Option<Room>,
-    ) -> Result<(Course, Stage), Failure> {
-        let num = self.store.claim(head.clone(), Arc::default(), response, None).await?;
-        let run = self.accept(StoredRun { num, head, progress: Progress::default() });
-        Ok((Course::new(self, run, None, room.unwrap_or_default()), Stage::Relayed(call)))
-    }
-
-    fn accept(&self, run: StoredRun) -> Arc<Run> {
-        let (RunHead { id, harness, .. }, queued) = (&run.head, run.head.is_waiting(&run.progress));
-        tracing::info!(run_id = id, harness, queued, "run accepted: {id} on {harness}");
-        self.remember(run)
-    }
-
-    fn overloaded(&self, overload: Overload, route: Route) -> Refusal {
-        Refusal::Overloaded(overload, self.admission_for(route).load())
+        let find = || sessions::continued_by(&self.context.store, hashes, expected_name.clone());
+        let Some(name) = find().await? else { return Ok(None) };
+        let lock = self.session_locks.get_or_insert(name.clone(), Mutex::new(()), |_| true);
+        let Ok(lock) = lock.try_lock_owned() else { return Ok(None) };
+        // Another request may have locked and continued the session since the first look.
+        Ok(find().await?.filter(|still| *still == name).map(|name| (name, lock)))
     }
 }
 
-fn check_digest(id: &str, bound: &str, received: &str) -> Result<(), Refusal> {
+/// Stores a turn for a CLI. With an `allocation` the turn starts at once, so its worker is stored in the same commit.
+async fn store_turn(
+    context: &Context,
+    info: RunInfo,
+    mut request: Request,
+    mut response: Option<StoredResponse>,
+    allocation: Option<&mut Allocation>,
+) -> Result<(StoredRun, Start), Failure> {
+    if let Some(options) = sessions::queued_options(&context.store, &info).await? {
+        request.inherit(options);
+    }
+    // A run that must wait is checked now too, so that a bad `cwd` is refused before anything is stored.
+    let builder = JobBuilder::new(context, &info, &request).await?;
+    let options = builder.options().clone();
+    if let Some(response) = &mut response {
+        response.input.options = options.clone();
+        // A named session's secrets are deleted with it, and its responses outlast it.
+        if info.session_name.is_some() {
+            response.input.options.profile = options.profile.clone().map(Profile::without_secrets);
+        }
+    }
+    let on_disconnect = match info.on_disconnect {
+        // A turn that can act must not be stopped half way and then repeated by the client.
+        OnDisconnect::CancelUnlessReattached if builder.can_act() => OnDisconnect::Continue,
+        other => other,
+    };
+    let info = RunInfo { mode: Some(options.access.mode.unwrap_or_default()), on_disconnect, ..info };
+    request.inherit(options);
+    let request = Arc::new(request);
+
+    let mut state = RunState::default();
+    let (start, dispatch) = match allocation {
+        Some(allocation) => {
+            let (worker, job, dispatch) =
+                builder.lease_worker_and_build(&info, &request, allocation, &mut None).await?;
+            state.set_dispatched(&dispatch);
+            (Start::Dispatched { worker, job, request: Arc::clone(&request) }, Some(dispatch))
+        }
+        None => (Start::Queued, None),
+    };
+    match context.store.insert_run(info.clone(), request, response, dispatch).await {
+        Ok(num) => Ok((StoredRun { num, info, state }, start)),
+        Err(error) => {
+            if let Start::Dispatched { worker, .. } = start {
+                context.workers.release(worker, info.conversation());
+            }
+            Err(error.into())
+        }
+    }
+}
+
+fn check_digest(id: &str, bound: &str, received: &str) -> Result<(), RunError> {
     if bound == received {
         return Ok(());
     }
-    Err(Refusal::Conflict { run_id: id.to_owned(), bound: bound.to_owned(), received: received.to_owned() })
+    Err(RunError::Conflict { run_id: id.to_owned(), bound: bound.to_owned(), received: received.to_owned() })
 }

@@ -1,9 +1,12 @@
+//! A map that finds shared values by key for as long as someone else holds them.
+
 use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
-/// Finds shared values by key for as long as someone holds them.
+use parking_lot::Mutex;
+
 pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
 
 impl<K, V> Default for WeakMap<K, V> {
@@ -17,12 +20,12 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
     where
         K: Borrow<Q>,
     {
-        self.entries().get(key)?.upgrade()
+        self.0.lock().get(key)?.upgrade()
     }
 
-    /// The value under `key` if there is one that is `wanted`, or else `new`, which takes its place.
-    pub fn share(&self, key: K, new: V, wanted: impl FnOnce(&V) -> bool) -> Arc<V> {
-        let mut entries = self.entries();
+    /// Returns the value under `key` if there is one and it is `wanted`. Otherwise inserts `new` and returns that.
+    pub fn get_or_insert(&self, key: K, new: V, wanted: impl FnOnce(&V) -> bool) -> Arc<V> {
+        let mut entries = self.0.lock();
         if let Some(value) = entries.get(&key).and_then(Weak::upgrade).filter(|value| wanted(value)) {
             return value;
         }
@@ -33,10 +36,6 @@ impl<K: Hash + Eq, V> WeakMap<K, V> {
     }
 
     pub fn values(&self) -> Vec<Arc<V>> {
-        self.entries().values().filter_map(Weak::upgrade).collect()
-    }
-
-    fn entries(&self) -> MutexGuard<'_, HashMap<K, Weak<V>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }

@@ -2,54 +2,55 @@
 
 use std::collections::HashMap;
 
-use crate::turn::{Message, Role};
+use crate::model::{Message, Role};
 
 /// A session keeps the start of each message, so that one long message cannot push out all the others.
-const KEPT_MESSAGE_BYTES: usize = 32 * 1024;
+const MAX_STORED_BYTES: usize = 32 * 1024;
 
 /// Splits a request's messages into the history that the client resent, and what is new.
-pub fn split<'a>(messages: &'a [Message], kept: &[Message]) -> (&'a [Message], &'a [Message]) {
-    // An assistant message at the very end is the start of an answer to come, not an answer given.
-    let asked = messages.iter().rposition(|message| message.role != Role::Assistant).unwrap_or(0);
-    let answered = messages[..asked].iter().rposition(|message| message.role == Role::Assistant);
-    let first = answered.map_or(0, |index| index + 1);
-    // A turn that was stopped before any text has no answer, yet the agent has acted on it.
-    let is_kept = |count: &usize| {
-        let last_kept = kept.iter().rev().take(*count).cloned();
-        last_kept.eq(messages[first..first + count].iter().rev().map(to_keep))
+pub fn split<'a>(messages: &'a [Message], stored: &[Message]) -> (&'a [Message], &'a [Message]) {
+    // An assistant message at the very end is the start of an answer to come, and is new.
+    let last_prompt = messages.iter().rposition(|message| message.role != Role::Assistant).unwrap_or(0);
+    let last_answer = messages[..last_prompt].iter().rposition(|message| message.role == Role::Assistant);
+    let first = last_answer.map_or(0, |index| index + 1);
+    // A turn that was stopped before any text has no answer in the client's history, but its prompt is not new.
+    let is_stored = |count: &usize| {
+        let last_stored = stored.iter().rev().take(*count).cloned();
+        last_stored.eq(messages[first..first + count].iter().rev().map(to_stored))
     };
-    let acted_on = (1..=asked.saturating_sub(first).min(kept.len())).rev().find(is_kept).unwrap_or(0);
-    messages.split_at(first + acted_on)
+    let already_run =
+        (1..=last_prompt.saturating_sub(first).min(stored.len())).rev().find(is_stored).unwrap_or(0);
+    messages.split_at(first + already_run)
 }
 
-/// The kept messages that the client did not resend, then those that it did.
-pub fn merge(mut kept: Vec<Message>, resent: &[Message]) -> Vec<Message> {
+/// The whole history: the stored messages that the client did not resend, then those that it did.
+pub fn merge(mut stored: Vec<Message>, resent: &[Message]) -> Vec<Message> {
     if resent.is_empty() {
-        return kept;
+        return stored;
     }
-    let identity = |message: &Message| (message.role, to_keep(message).to_text().trim().to_owned());
+    let identity = |message: &Message| (message.role, to_stored(message).to_text().trim().to_owned());
     let mut unmatched: HashMap<_, usize> = HashMap::new();
     for message in resent {
         *unmatched.entry(identity(message)).or_default() += 1;
     }
-    // From the newest, since a client that trims its history drops the oldest.
-    kept.reverse();
-    kept.retain(|message| match unmatched.get_mut(&identity(message)) {
+    // Match from the newest message, since a client that trims its history drops the oldest.
+    stored.reverse();
+    stored.retain(|message| match unmatched.get_mut(&identity(message)) {
         Some(count @ 1..) => {
             *count -= 1;
             false
         }
         _ => true,
     });
-    kept.into_iter().rev().chain(resent.iter().cloned()).collect()
+    stored.into_iter().rev().chain(resent.iter().cloned()).collect()
 }
 
 /// A message as a session keeps it: text only, and bounded.
-pub fn to_keep(message: &Message) -> Message {
+pub fn to_stored(message: &Message) -> Message {
     let mut text = message.to_text();
-    if text.len() > KEPT_MESSAGE_BYTES {
+    if text.len() > MAX_STORED_BYTES {
         const CUT: &str = " [cut short]";
-        text.truncate(text.floor_char_boundary(KEPT_MESSAGE_BYTES - CUT.len()));
+        text.truncate(text.floor_char_boundary(MAX_STORED_BYTES - CUT.len()));
         text.push_str(CUT);
     }
     Message::text(message.role, text)
@@ -75,16 +76,16 @@ mod tests {
 
     #[test]
     fn a_stopped_turn_is_new_again_only_if_nothing_follows_it() {
-        for (kept, sent, new) in
+        for (stored, sent, new) in
             [("AaB", "AaBC", "C"), ("AaBC", "AaBCD", "D"), ("AaB", "AaB", "B"), ("AaBb", "BC", "BC")]
         {
-            assert_eq!(split(&chat(sent), &chat(kept)).1, chat(new), "{kept} + {sent}");
+            assert_eq!(split(&chat(sent), &chat(stored)).1, chat(new), "{stored} + {sent}");
         }
     }
 
     #[test]
     fn a_rebuilt_history_loses_nothing_and_doubles_nothing() {
-        for (kept, resent, merged) in [
+        for (stored, resent, merged) in [
             ("AaBb", "", "AaBb"),
             ("AaBb", "AaBb", "AaBb"),
             ("AaBb", "Bb", "AaBb"),
@@ -92,13 +93,13 @@ mod tests {
             ("AaBbAa", "Aa", "AaBbAa"),
             ("Aa", "Cc", "AaCc"),
         ] {
-            assert_eq!(merge(chat(kept), &chat(resent)), chat(merged), "{kept} + {resent}");
+            assert_eq!(merge(chat(stored), &chat(resent)), chat(merged), "{stored} + {resent}");
         }
     }
 
     #[test]
     fn a_long_message_still_matches_its_kept_start() {
-        let long = [Message::text(Role::User, "é".repeat(KEPT_MESSAGE_BYTES))];
-        assert_eq!(merge(vec![to_keep(&long[0])], &long), long);
+        let long = [Message::text(Role::User, "é".repeat(MAX_STORED_BYTES))];
+        assert_eq!(merge(vec![to_stored(&long[0])], &long), long);
     }
 }

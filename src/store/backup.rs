@@ -1,4 +1,4 @@
-//! Copies of the database: for a backup, and before a migration, to be put back after a rollback until they expire.
+//! Copies of the database: backups, and the copy that is made before a migration so that a rollback can restore it.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
 use super::Store;
-use super::open::{LATEST_SCHEMA, connect, read_version};
-use crate::turn::clock;
+use super::file::{LATEST_SCHEMA, connect, read_version, with_suffix};
+use crate::model::clock;
 
 const PARTIAL: &str = ".partial";
 const BEFORE_MIGRATION: &str = ".schema-";
@@ -21,17 +21,17 @@ const SET_ASIDE: &str = ".set-aside-";
 /// A copy holds secrets that have since been deleted, so it stays only long enough to notice a bad upgrade.
 const KEPT_DAYS: u64 = 7;
 
-/// Call [`stamp`] on the copy once the steady clock is set.
+/// Copies the database before a migration. Call [`start_expiry`] on the copy once the steady clock is restored.
 pub fn copy(connection: &Connection, database: &Path, schema: usize) -> Result<PathBuf> {
-    let (partial, copy) = (beside(database, PARTIAL), copy_of(database, schema));
+    let (partial, copy) = (with_suffix(database, PARTIAL), copy_of(database, schema));
     let written = write_copy(connection, &partial).and_then(|file| Ok(file.sync_all()?));
     written.inspect_err(|_| remove_partial(database))?;
     fs::rename(partial, &copy)?;
     Ok(copy)
 }
 
-/// Starts a copy's time. Its file's time is a steady one, so that a jump of the clock does not expire it.
-pub fn stamp(copy: &Path) -> io::Result<()> {
+/// Sets the copy's modification time, which its age counts from. It is steady time, so a clock jump cannot expire it.
+pub fn start_expiry(copy: &Path) -> io::Result<()> {
     File::open(copy)?.set_modified(steady_now())
 }
 
@@ -47,8 +47,8 @@ fn expire_copies(database: &Path) -> io::Result<()> {
     let (dir, name) = (database.parent().unwrap_or(database), database.file_name().unwrap_or_default());
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
-        if !entry.file_name().to_string_lossy().strip_prefix(&*name.to_string_lossy()).is_some_and(is_of_copy)
-        {
+        let file_name = entry.file_name().to_string_lossy().into_owned();
+        if !file_name.strip_prefix(&*name.to_string_lossy()).is_some_and(is_copy_suffix) {
             continue;
         }
         let (path, made) = (entry.path(), entry.metadata()?.modified()?);
@@ -58,15 +58,15 @@ fn expire_copies(database: &Path) -> io::Result<()> {
                 fs::remove_file(&path)?;
                 tracing::info!("deleted {}, which was {KEPT_DAYS} days old", path.display());
             }
-            // It was made by a clock that was ahead.
-            Err(_) => stamp(&path)?,
+            // The file's time is in the future, so the clock was ahead when it was made.
+            Err(_) => start_expiry(&path)?,
         }
     }
     Ok(())
 }
 
-/// Whether the bridge gave a file this suffix. A person's own copies are left alone.
-fn is_of_copy(suffix: &str) -> bool {
+/// Whether the bridge uses this suffix for its own copies. Copies that a person made are never deleted.
+fn is_copy_suffix(suffix: &str) -> bool {
     let rest = suffix.strip_prefix(BEFORE_MIGRATION).or(suffix.strip_prefix(SET_ASIDE)).unwrap_or_default();
     rest.trim_end_matches("-wal").trim_end_matches("-shm").parse::<u64>().is_ok()
 }
@@ -76,25 +76,25 @@ fn steady_now() -> SystemTime {
 }
 
 /// What to do about a database that is too new, when there is no copy of an older one.
-pub fn without_a_copy() -> String {
+pub fn advice_without_copy() -> String {
     format!(
         "there is no copy from before the upgrade, which is kept for {KEPT_DAYS} days. Put a backup from before the \
          upgrade in its place, or use another --state-dir to start afresh"
     )
 }
 
-/// The database at one moment, in a file with no name. Take one at a time. Blocks.
+/// Copies the database to an unlinked file, for a backup. Calls must not overlap. Blocks.
 pub fn snapshot(database: &Path) -> Result<File> {
-    let partial = beside(database, PARTIAL);
+    let partial = with_suffix(database, PARTIAL);
     let copy = write_copy(&connect(database)?, &partial);
     let removed = fs::remove_file(partial);
     copy.and_then(|copy| Ok(removed.map(|()| copy)?))
 }
 
-/// What a daemon leaves if it dies during a copy.
+/// Removes the files that are left if a daemon dies during a copy.
 pub fn remove_partial(database: &Path) {
     for suffix in [PARTIAL, &format!("{PARTIAL}-journal")] {
-        let _ = fs::remove_file(beside(database, suffix));
+        let _ = fs::remove_file(with_suffix(database, suffix));
     }
 }
 
@@ -104,7 +104,8 @@ fn write_copy(connection: &Connection, path: &Path) -> Result<File> {
     Ok(file)
 }
 
-/// Only renames, so that nothing is lost and the files keep their owner. Returns what it did.
+/// Replaces a database that is too new with the copy from before the upgrade, and returns a message for the user. Files
+/// are only renamed, so nothing is lost and they keep their owner.
 pub fn restore(database: &Path) -> Result<String> {
     let schema = read_version(database).with_context(|| format!("cannot read {}", database.display()))?;
     ensure!(
@@ -112,14 +113,15 @@ pub fn restore(database: &Path) -> Result<String> {
         "this version can use {} as it is. Nothing was changed",
         database.display()
     );
-    let copy = newest_copy(database)
-        .with_context(|| format!("nothing was changed. Run the newer version again; {}", without_a_copy()))?;
-    let aside = beside(database, &format!("{SET_ASIDE}{}", clock::now() / 1000));
+    let copy = newest_copy(database).with_context(|| {
+        format!("nothing was changed. Run the newer version again; {}", advice_without_copy())
+    })?;
+    let aside = with_suffix(database, &format!("{SET_ASIDE}{}", clock::now() / 1000));
     fs::hard_link(database, &aside)?;
-    stamp(&aside)?;
-    for suffix in ["-wal", "-shm"].into_iter().filter(|suffix| beside(database, suffix).exists()) {
-        fs::rename(beside(database, suffix), beside(&aside, suffix))?;
-        stamp(&beside(&aside, suffix))?;
+    start_expiry(&aside)?;
+    for suffix in ["-wal", "-shm"].into_iter().filter(|suffix| with_suffix(database, suffix).exists()) {
+        fs::rename(with_suffix(database, suffix), with_suffix(&aside, suffix))?;
+        start_expiry(&with_suffix(&aside, suffix))?;
     }
     fs::rename(&copy, database)?;
     Ok(format!(
@@ -134,11 +136,5 @@ pub fn newest_copy(database: &Path) -> Option<PathBuf> {
 }
 
 fn copy_of(database: &Path, schema: usize) -> PathBuf {
-    beside(database, &format!("{BEFORE_MIGRATION}{schema}"))
-}
-
-pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
+    with_suffix(database, &format!("{BEFORE_MIGRATION}{schema}"))
 }

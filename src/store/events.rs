@@ -1,18 +1,17 @@
 //! A run's output: events for replay, and the whole answer.
+//!
+//! Old events are compacted: their rows are replaced by one that holds only what they add to the answer.
 
 use std::sync::Arc;
 
-use rusqlite::{Connection, params};
+use rusqlite::Connection;
 use serde_json::value::RawValue;
 
-use super::json::Json;
+use super::query::{Json, Query, json, page};
 use super::{Result, RunNum, Store};
-use crate::turn::{Chunks, Event, FunctionCall};
+use crate::model::{Event, FunctionCall, MergedChunks};
 
-/// Enough to keep a fast reader busy, and little to hold for a slow one.
-const READ_BYTES: usize = 256 * 1024;
-
-/// Past every event, and still an integer to SQLite.
+/// A sequence number after every event, which still fits SQLite's signed integers.
 pub(super) const LAST_SEQ: u64 = i64::MAX.cast_unsigned();
 
 /// Consecutive events.
@@ -39,35 +38,24 @@ pub struct Answer {
     pub text: String,
     pub reasoning: String,
     pub calls: Vec<FunctionCall>,
-    /// A provider's reply, in the one form or the other.
-    pub chunks: Chunks,
+    /// A provider's reply: `chunks` if it was streamed, and otherwise `completion`.
+    pub chunks: MergedChunks,
     pub completion: Option<String>,
-    /// Bytes retracted from before `text`, when this is only a stretch of the answer.
+    /// When only some events were joined: how many bytes they retract from the text before them.
     retracted: usize,
 }
 
 impl Store {
-    /// The next events from the row that holds `cursor + 1`, which must not have been folded.
+    /// Reads events, starting with the row that holds event `cursor + 1`. That row must not have been compacted.
     pub async fn events(&self, run: RunNum, cursor: u64) -> Result<Batch> {
-        self.read(move |connection| {
-            let mut statement = connection.prepare_cached(
-                "SELECT last_seq, events FROM events WHERE run = ? AND last_seq > ? ORDER BY last_seq",
-            )?;
-            let mut rows = statement.query(params![run, cursor])?;
-            let (mut events, mut last_seq, mut bytes) = (Vec::new(), cursor, 0);
-            while bytes < READ_BYTES
-                && let Some(row) = rows.next()?
-            {
-                last_seq = row.get(0)?;
-                bytes += row.get_ref(1)?.as_bytes()?.len();
-                events.extend(row.get::<_, Json<Vec<Event>>>(1)?.0);
-            }
-            Ok(Batch { after: last_seq.saturating_sub(events.len() as u64), events: Arc::new(events) })
-        })
-        .await
+        let sql = "SELECT last_seq, events FROM events WHERE run = ? AND last_seq > ? ORDER BY last_seq";
+        let rows = self.read(move |connection| page::<Vec<Event>>(connection, sql, (run, cursor))).await?;
+        let last_seq = rows.last().map_or(cursor, |(last_seq, _)| *last_seq);
+        let events = Vec::from_iter(rows.into_iter().flat_map(|(_, events)| events));
+        Ok(Batch { after: last_seq.saturating_sub(events.len() as u64), events: Arc::new(events) })
     }
 
-    /// All the text so far, folded or not.
+    /// The whole answer so far, including compacted events.
     pub async fn answer(&self, run: RunNum) -> Result<Answer> {
         let mut answer = self.read(move |connection| join(connection, run, 0, LAST_SEQ)).await?;
         answer.text.push_str(answer.chunks.text());
@@ -76,38 +64,28 @@ impl Store {
 }
 
 pub(super) fn append(connection: &Connection, run: RunNum, batch: &Batch) -> rusqlite::Result<()> {
-    // Replacing makes it safe to repeat a commit whose fate is unknown.
-    connection
-        .prepare_cached("INSERT OR REPLACE INTO events (run, last_seq, events) VALUES (?, ?, ?)")?
-        .execute(params![run, batch.last_seq(), Json(&batch.events)])
-        .map(drop)
+    // `OR REPLACE` makes it safe to retry a commit that may have succeeded.
+    let sql = "INSERT OR REPLACE INTO events (run, last_seq, events) VALUES (?, ?, ?)";
+    connection.run(sql, (run, batch.last_seq(), Json(&batch.events)))
 }
 
-/// Shrinks the rows that end at or before `limit` to the text they add to the answer.
-pub(super) fn fold(connection: &Connection, run: RunNum, limit: u64) -> rusqlite::Result<()> {
-    let (after, last): (u64, Option<u64>) = connection
-        .prepare_cached(
-            "SELECT folded_seq, (SELECT max(last_seq) FROM events WHERE run = ?1 AND last_seq <= ?2)
-             FROM runs WHERE num = ?1",
-        )?
-        .query_row(params![run, limit], |row| row.try_into())?;
+/// Compacts the rows that end at or before event `limit`.
+pub(super) fn compact(connection: &Connection, run: RunNum, limit: u64) -> rusqlite::Result<()> {
+    let sql = "SELECT folded_seq, (SELECT max(last_seq) FROM events WHERE run = ?1 AND last_seq <= ?2)
+               FROM runs WHERE num = ?1";
+    let (after, last): (u64, Option<u64>) = connection.one(sql, (run, limit), |row| row.try_into())?;
     let Some(last) = last.filter(|last| *last > after) else { return Ok(()) };
     let Answer { text, reasoning, retracted, chunks, calls, completion } =
         join(connection, run, after, last)?;
-    let mut folded = vec![Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)];
-    folded.extend(calls.into_iter().enumerate().map(|(index, call)| Event::Call(index, call)));
-    folded.extend((!chunks.is_empty()).then(|| Event::Chunk(chunks.to_raw())));
-    folded.extend(completion.and_then(|whole| RawValue::from_string(whole).ok()).map(Event::Completion));
+    let mut compacted = vec![Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)];
+    compacted.extend(calls.into_iter().enumerate().map(|(index, call)| Event::Call(index, call)));
+    compacted.extend((!chunks.is_empty()).then(|| Event::Chunk(chunks.to_raw())));
+    compacted.extend(completion.and_then(|whole| RawValue::from_string(whole).ok()).map(Event::Completion));
+    let sql = "DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?";
+    connection.run(sql, (run, after, last))?;
     connection
-        .prepare_cached("DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?")?
-        .execute(params![run, after, last])?;
-    connection
-        .prepare_cached("INSERT INTO events (run, last_seq, events) VALUES (?, ?, ?)")?
-        .execute(params![run, last, Json(folded)])?;
-    connection
-        .prepare_cached("UPDATE runs SET folded_seq = ? WHERE num = ?")?
-        .execute(params![last, run])
-        .map(drop)
+        .run("INSERT INTO events (run, last_seq, events) VALUES (?, ?, ?)", (run, last, Json(compacted)))?;
+    connection.run("UPDATE runs SET folded_seq = ? WHERE num = ?", (last, run))
 }
 
 fn join(connection: &Connection, run: RunNum, after: u64, last: u64) -> rusqlite::Result<Answer> {
@@ -115,8 +93,8 @@ fn join(connection: &Connection, run: RunNum, after: u64, last: u64) -> rusqlite
         "SELECT events FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ? ORDER BY last_seq",
     )?;
     let mut answer = Answer::default();
-    for row in statement.query_map(params![run, after, last], |row| row.get::<_, Json<Vec<Event>>>(0))? {
-        for event in row?.0 {
+    for row in statement.query_map((run, after, last), |row| json::<Vec<Event>>(row, 0))? {
+        for event in row? {
             match event {
                 Event::Text(text) => answer.text.push_str(&text),
                 Event::Retract(bytes) => {

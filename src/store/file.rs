@@ -1,30 +1,47 @@
-//! The state of the database's file. What is not `async` blocks.
+//! The database's file: its schema, connections, size and integrity. Everything here blocks.
 
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
-use rusqlite::ffi;
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
+use rusqlite_migration::M;
 
-use super::Store;
-use super::backup::beside;
-use super::open::{cannot_use, connect};
+/// A released migration is never edited; a change to the schema is a new file.
+pub(super) const MIGRATIONS: &[M<'_>] = &[
+    M::up(include_str!("../../migrations/0001_runs_and_sessions.sql")),
+    M::up(include_str!("../../migrations/0002_terminals.sql")),
+    M::up(include_str!("../../migrations/0003_profiles.sql")),
+    M::up(include_str!("../../migrations/0004_pools.sql")),
+    M::up(include_str!("../../migrations/0005_routes.sql")),
+    M::up(include_str!("../../migrations/0006_links_and_responses.sql")),
+    M::up(include_str!("../../migrations/0007_retention.sql")),
+    M::up(include_str!("../../migrations/0008_usage.sql")),
+    M::up(include_str!("../../migrations/0009_strays.sql")),
+    M::up(include_str!("../../migrations/0010_results.sql")),
+    M::up(include_str!("../../migrations/0011_plain_chats.sql")),
+    M::up(include_str!("../../migrations/0012_questions.sql")),
+    M::up(include_str!("../../migrations/0013_outcomes.sql")),
+];
 
-pub struct Size {
-    /// With its log.
+pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
+
+pub struct DatabaseSize {
+    /// The database and its write-ahead log together.
     pub bytes: u64,
-    /// On its disk.
+    /// Free space on the database's disk.
     pub free_bytes: u64,
 }
 
-impl Size {
+impl DatabaseSize {
     pub fn is_disk_full(&self) -> bool {
         self.free_bytes < 1 << 20
     }
 
     pub fn of(database: &Path) -> io::Result<Self> {
-        let (disk, log) = (rustix::fs::statvfs(database)?, beside(database, "-wal").metadata());
+        let (disk, log) = (rustix::fs::statvfs(database)?, with_suffix(database, "-wal").metadata());
         Ok(Self {
             bytes: database.metadata()?.len() + log.map_or(0, |log| log.len()),
             free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize),
@@ -32,27 +49,51 @@ impl Size {
     }
 }
 
-/// Reads every page.
+/// Checks the database for damage by reading every page.
 pub fn verify(database: &Path) -> Result<()> {
     check_pages(database).map_err(|error| cannot_use(database, error.into()))
 }
 
-impl Store {
-    /// Reads every page, so that [`Store::trouble`] then knows of any damage.
-    pub async fn verify(&self) {
-        let path = Arc::clone(&self.path);
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(move || check_pages(&path)).await {
-            self.note_read_failure(&error.into());
+pub(super) fn check_pages(database: &Path) -> rusqlite::Result<()> {
+    match connect(database)?.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
+        result if result == "ok" => Ok(()),
+        problem => {
+            let problem = problem.lines().last().map(String::from);
+            Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), problem))
         }
     }
 }
 
-fn check_pages(database: &Path) -> rusqlite::Result<()> {
-    match connect(database)?.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-        verdict if verdict == "ok" => Ok(()),
-        flaw => {
-            let flaw = flaw.lines().last().map(String::from);
-            Err(rusqlite::Error::SqliteFailure(ffi::Error::new(ffi::SQLITE_CORRUPT), flaw))
-        }
-    }
+/// Adds the path to `error`, and advice if the database is damaged.
+pub(super) fn cannot_use(path: &Path, error: anyhow::Error) -> anyhow::Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
+    error.context(match code {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => format!(
+            "{} is damaged. Put a backup in its place, or move it and its -wal file away to start afresh",
+            path.display()
+        ),
+        _ => format!("cannot open {}", path.display()),
+    })
+}
+
+pub(super) fn read_version(path: &Path) -> rusqlite::Result<usize> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // A read-only connection would leave empty -wal and -shm files behind. This one may write, so it is told not to
+    // checkpoint an existing log.
+    let has_log = path.with_extension("sqlite-wal").exists();
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
+    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.busy_timeout(Duration::from_secs(5))?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
 }

@@ -1,29 +1,27 @@
-//! A run's row, from its claim to its expiry.
+//! A run's row, from its acceptance to its expiry.
 
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension, Row, named_params, params};
+use rusqlite::{Connection, Row, named_params, params};
 
-use super::json::Json;
+use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
 use super::{
-    Batch, Conversation, Exchange, KeptResponse, Reached, Result, SessionUse, Store, events, links,
-    responses, retention, sessions, usage,
+    Batch, Conversation, Dispatch, HistoryPosition, Result, RunNum, SessionChange, Store, StoredResponse,
+    events, history, responses, retention, sessions, usage,
 };
-use crate::turn::{Mode, Outcome, Request, Route, SessionOptions, Status, Timestamp, Usage, clock};
-
-/// Rises with each run accepted.
-pub type RunNum = i64;
+use crate::model::{Mode, Outcome, Request, Route, Status, Timestamp, Usage, clock};
 
 /// What never changes about a run.
 #[derive(Debug, Clone)]
-pub struct RunHead {
+pub struct RunInfo {
     pub id: String,
-    /// Unlike the id, never used twice.
+    /// The bridge's own id for the run. Unlike `id`, it is never reused.
     pub key: String,
+    /// A hash of the request, to tell a retry from another request with the same id.
     pub digest: String,
     pub route: Route,
-    /// Or the upstream's name.
+    /// The name of the harness, or of the upstream.
     pub harness: String,
     /// As the client wrote it.
     pub model: String,
@@ -31,9 +29,9 @@ pub struct RunHead {
     /// The bridge's own name for the session, if the client gave none and the run still needs it.
     pub implicit_session: Option<String>,
     pub on_disconnect: OnDisconnect,
-    /// Its request's, or else its conversation's. Upstreams have none.
+    /// The request's mode, or else its conversation's. A run on an upstream has none.
     pub mode: Option<Mode>,
-    /// `false` if the request said `store: false`. Its result then goes with its events.
+    /// `false` if the request said `store: false`. The result then expires with the events.
     pub is_stored: bool,
     pub started_at: Timestamp,
 }
@@ -46,28 +44,30 @@ pub enum OnDisconnect {
     CancelUnlessReattached = 2,
 }
 
+/// What changes about a run as it proceeds.
 #[derive(Debug, Clone, Default)]
-pub struct Progress {
-    /// `None` while the run waits for its turn.
+pub struct RunState {
+    /// `None` while the run is queued.
     pub worker: Option<String>,
-    /// Of its harness's pool.
+    /// The run's slot in its harness's pool.
     pub slot: Option<usize>,
     /// Whether the CLI continued its session, once that is known.
     pub resumed: Option<bool>,
     /// Whether the agent has used one of its own tools. Once the run has ended, its turn's earlier runs count too.
     pub has_acted: bool,
+    /// How many events are stored.
     pub events: u64,
-    /// Events up to this one cannot be replayed.
-    pub folded: u64,
+    /// Events up to this number are compacted, and cannot be replayed.
+    pub compacted: u64,
     pub cancel_requested_at: Option<Timestamp>,
-    pub end: Option<Ending>,
+    pub end: Option<RunEnd>,
 }
 
 #[derive(Debug, Clone)]
-pub struct Ending {
+pub struct RunEnd {
     pub outcome: Outcome,
     pub at: Timestamp,
-    /// In steady time, as are the next two.
+    /// The three expiry times are in steady time.
     pub replay_expires_at: Timestamp,
     pub result_expires_at: Timestamp,
     pub identity_expires_at: Timestamp,
@@ -76,34 +76,24 @@ pub struct Ending {
 #[derive(Debug, Clone)]
 pub struct StoredRun {
     pub num: RunNum,
-    pub head: RunHead,
-    pub progress: Progress,
+    pub info: RunInfo,
+    pub state: RunState,
 }
 
-/// Where a run is about to be sent.
-#[derive(Clone)]
-pub struct Dispatch {
-    pub worker: String,
-    pub slot: Option<usize>,
-    pub workspace: String,
-    pub options: SessionOptions,
-    pub session: Option<SessionUse>,
-}
-
-/// What a worker reported since the last commit.
+/// The changes to a run since its last commit.
 #[derive(Clone, Default)]
 pub struct Update {
     /// The CLI's session id, and whether it was resumed.
     pub cli_session: Option<(String, bool)>,
     pub batch: Batch,
-    /// Set once, when that becomes known.
+    /// Set in the one update that first sees the agent use a tool.
     pub has_acted: bool,
-    /// With the end of a run that did not succeed.
+    /// The usage of a run that did not succeed. Set together with `end`.
     pub spent: Option<Usage>,
-    pub fold_up_to: Option<u64>,
-    pub end: Option<(Ending, Arc<Exchange>)>,
-    /// With the end of a run in an implicit session.
-    pub reached: Option<Reached>,
+    pub compact_up_to: Option<u64>,
+    pub end: Option<(RunEnd, Arc<SessionChange>)>,
+    /// Set together with `end`, for a run in an implicit session.
+    pub history_position: Option<HistoryPosition>,
 }
 
 #[derive(Default)]
@@ -119,69 +109,49 @@ const SELECT: &str =
     "SELECT *, coalesce(events, (SELECT max(last_seq) FROM events WHERE run = num), 0) AS last_seq FROM runs";
 const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :now)";
 
-impl Progress {
-    pub fn note(&mut self, dispatch: &Dispatch) {
+impl RunState {
+    pub fn set_dispatched(&mut self, dispatch: &Dispatch) {
         (self.worker, self.slot) = (Some(dispatch.worker.clone()), dispatch.slot);
     }
 }
 
-impl RunHead {
-    /// The bridge keeps none for an upstream.
+impl RunInfo {
+    /// The session that the run belongs to. The bridge keeps no sessions for upstreams.
     pub fn conversation(&self) -> Option<Conversation> {
-        let name = self
-            .session_name
-            .clone()
-            .or(self.implicit_session.clone())
-            .filter(|_| self.route == Route::Cli)?;
-        Some(Conversation { harness: self.harness.clone(), name })
+        let name = self.session_name.clone().or(self.implicit_session.clone())?;
+        (self.route == Route::Cli).then(|| Conversation { harness: self.harness.clone(), name })
     }
 
-    /// Whether it has yet to be dispatched.
-    pub fn is_waiting(&self, progress: &Progress) -> bool {
-        self.route == Route::Cli && progress.worker.is_none()
+    /// Whether the run has not been dispatched yet.
+    pub fn is_waiting(&self, state: &RunState) -> bool {
+        self.route == Route::Cli && state.worker.is_none()
     }
 }
 
 impl Store {
-    /// Binds the run's id, and its worker too if it starts at once.
-    pub async fn claim(
+    /// Stores a new run, which binds its id. `dispatch` binds its worker too, if the run starts at once.
+    pub async fn insert_run(
         &self,
-        head: RunHead,
+        info: RunInfo,
         request: Arc<Request>,
-        response: Option<KeptResponse>,
+        response: Option<StoredResponse>,
         dispatch: Option<Dispatch>,
     ) -> Result<RunNum> {
         self.refuse_if_damaged()?;
         self.write(Synced, move |connection| {
-            let expired = connection
-                .prepare_cached("SELECT num FROM runs WHERE id = ? AND identity_expires_at <= ?")?
-                .query_row(params![head.id, clock::steady(head.started_at)], |row| row.get(0))
-                .optional()?;
+            let sql = "SELECT num FROM runs WHERE id = ? AND identity_expires_at <= ?";
+            let expired =
+                connection.first(sql, (&info.id, clock::steady(info.started_at)), |row| row.get(0))?;
             expired.map_or(Ok(()), |run| retention::delete_run(connection, run))?;
-            let num = connection
-                .prepare_cached(
-                    "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route, implicit_session, is_stored, mode)
-                     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                )?
-                .insert(params![
-                    head.id,
-                    head.key,
-                    head.digest,
-                    head.harness,
-                    head.model,
-                    head.session_name,
-                    head.on_disconnect as u8,
-                    head.started_at,
-                    Json(head.route),
-                    head.implicit_session,
-                    head.is_stored,
-                    head.mode.map(Json),
-                ])?;
-            connection.prepare_cached("INSERT INTO requests VALUES (?, ?)")?.execute(params![num, Json(&request)])?;
-            head.implicit_session.iter().try_for_each(|name| links::take_tip(connection, name, &head.harness))?;
-            response.map_or(Ok(()), |kept| responses::keep(connection, num, &kept))?;
-            if let Some(conversation) = head.conversation().filter(|_| head.session_name.is_some()) {
-                sessions::set_queued_options(connection, &conversation, dispatch.is_none().then(|| request.options()))?;
+            let num = insert_run(connection, &info)?;
+            connection.run("INSERT INTO requests VALUES (?, ?)", (num, Json(&request)))?;
+            if let Some(name) = &info.implicit_session {
+                history::clear_latest_hash(connection, name, &info.harness)?;
+            }
+            response.map_or(Ok(()), |response| responses::insert(connection, num, &response))?;
+            if let Some(conversation) = info.conversation().filter(|_| info.session_name.is_some()) {
+                let options = dispatch.is_none().then(|| request.options());
+                sessions::set_queued_options(connection, &conversation, options)?;
             }
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
             Ok(num)
@@ -196,39 +166,38 @@ impl Store {
     /// `false` if the run has ended or was already being cancelled.
     pub async fn request_cancel(&self, run: RunNum, at: Timestamp) -> Result<bool> {
         let sql = "UPDATE runs SET cancel_requested_at = ? WHERE num = ? AND coalesce(cancel_requested_at, ended_at) IS NULL";
-        self.write(Synced, move |connection| Ok(connection.execute(sql, params![at, run])? > 0)).await
+        self.write(Synced, move |connection| Ok(connection.execute(sql, (at, run))? > 0)).await
     }
 
     pub async fn update(&self, run: RunNum, update: Update) -> Result<()> {
         let succeeds = update.end.as_ref().is_some_and(|(end, _)| end.outcome.status() == Status::Done);
         self.write(if update.end.is_some() { Synced } else { Committed }, move |connection| {
             if let Some((id, resumed)) = &update.cli_session {
-                connection
-                    .prepare_cached("UPDATE runs SET resumed = ? WHERE num = ?")?
-                    .execute(params![resumed, run])?;
+                connection.run("UPDATE runs SET resumed = ? WHERE num = ?", (resumed, run))?;
                 sessions::set_cli_session(connection, run, Some(id))?;
-                retention::note_transcript(connection, run, id)?;
+                retention::record_transcript(connection, run, id)?;
             }
             if !update.batch.events.is_empty() {
                 events::append(connection, run, &update.batch)?;
             }
             if update.has_acted {
-                connection.prepare_cached("UPDATE runs SET has_acted = 1 WHERE num = ?")?.execute([run])?;
+                connection.run("UPDATE runs SET has_acted = 1 WHERE num = ?", [run])?;
             }
             if let Some(spent) = &update.spent {
-                connection
-                    .prepare_cached("UPDATE runs SET spent = ? WHERE num = ?")?
-                    .execute(params![Json(spent), run])?;
+                connection.run("UPDATE runs SET spent = ? WHERE num = ?", (Json(spent), run))?;
             }
-            update.fold_up_to.map_or(Ok(()), |limit| events::fold(connection, run, limit))?;
-            let Some((end, exchange)) = &update.end else { return Ok(()) };
+            update.compact_up_to.map_or(Ok(()), |limit| events::compact(connection, run, limit))?;
+            let Some((end, change)) = &update.end else { return Ok(()) };
             let is_first_end =
                 connection.prepare_cached("DELETE FROM requests WHERE run = ?")?.execute([run])? > 0;
             if is_first_end {
                 record_end(connection, run, end, update.batch.last_seq())?;
                 usage::count(connection, run)?;
-                sessions::record_exchange(connection, run, exchange, end.at)?;
-                update.reached.iter().try_for_each(|reached| links::record(connection, run, reached))?;
+                sessions::apply_change(connection, run, change, end.at)?;
+                update
+                    .history_position
+                    .iter()
+                    .try_for_each(|position| history::record(connection, run, position))?;
             }
             Ok(())
         })
@@ -240,10 +209,9 @@ impl Store {
     }
 
     pub async fn run(&self, id: String, now: Timestamp) -> Result<Option<StoredRun>> {
+        let sql = format!("{SELECT} WHERE id = :id AND {UNEXPIRED}");
         self.read(move |connection| {
-            let mut statement =
-                connection.prepare_cached(&format!("{SELECT} WHERE id = :id AND {UNEXPIRED}"))?;
-            statement.query_row(named_params! { ":id": id, ":now": now }, stored_run).optional()
+            connection.first(&sql, named_params! { ":id": id, ":now": now }, stored_run)
         })
         .await
     }
@@ -251,89 +219,89 @@ impl Store {
     /// Newest first.
     pub async fn runs(&self, filter: RunFilter, now: Timestamp) -> Result<Vec<StoredRun>> {
         self.read(move |connection| {
-            // Spelt out when it is given, so that its index is used.
+            // A plain `=` lets SQLite use the index, which `coalesce` would not.
             let session =
                 if filter.session_name.is_some() { "session_name = :session" } else { ":session IS NULL" };
-            let mut statement = connection.prepare_cached(&format!(
+            let sql = format!(
                 "{SELECT} WHERE num < :before AND {session} AND {UNEXPIRED}
                    AND status = coalesce(:status, status) AND harness = coalesce(:harness, harness)
                  ORDER BY num DESC LIMIT :limit"
-            ))?;
+            );
             let values = named_params! {
                 ":before": filter.before.unwrap_or(RunNum::MAX),
                 ":session": filter.session_name,
                 ":now": now,
-                ":status": filter.status.map(Status::as_str),
+                ":status": filter.status.map(|status| status.into_str()),
                 ":harness": filter.harness,
                 ":limit": filter.limit,
             };
-            statement.query_map(values, stored_run)?.collect()
+            connection.all(&sql, values, stored_run)
         })
         .await
     }
 
-    /// Whether the conversation's run before this one ended in calls of functions, after its agent had acted.
-    pub async fn follows_action(
-        &self,
-        run: RunNum,
-        Conversation { harness, name }: Conversation,
-    ) -> Result<bool> {
+    /// Whether the conversation's previous run ended in function calls, after its agent had used a tool.
+    pub async fn previous_run_acted(&self, run: RunNum, of: Conversation) -> Result<bool> {
         let sql = "SELECT has_acted AND outcome ->> '$.done.finish' IS 'calls' FROM runs
                    WHERE (session_name = ?1 OR implicit_session = ?1) AND harness = ?2 AND num < ?3
                    ORDER BY num DESC LIMIT 1";
-        self.read(move |connection| {
-            let found =
-                connection.prepare_cached(sql)?.query_row(params![name, harness, run], |row| row.get(0));
-            Ok(found.optional()?.unwrap_or(false))
-        })
-        .await
+        Ok(self.read_first(sql, (of.name, of.harness, run), |row| row.get(0)).await?.unwrap_or(false))
     }
 
     /// In the order they were accepted.
     pub async fn unfinished_runs(&self) -> Result<Vec<StoredRun>> {
         let sql = format!("{SELECT} WHERE num IN (SELECT run FROM requests) ORDER BY num");
-        self.read(move |connection| connection.prepare(&sql)?.query_map([], stored_run)?.collect()).await
+        self.read(move |connection| connection.all(&sql, [], stored_run)).await
     }
 
     pub async fn request(&self, run: RunNum) -> Result<Request> {
         let sql = "SELECT request FROM requests WHERE run = ?";
-        self.read(move |connection| connection.query_row(sql, [run], |row| Ok(row.get::<_, Json<_>>(0)?.0)))
-            .await
+        self.read(move |connection| connection.query_row(sql, [run], |row| json(row, 0))).await
     }
+}
+
+fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum> {
+    let sql = "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route,
+                                 implicit_session, is_stored, mode)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+    connection.prepare_cached(sql)?.insert(params![
+        run.id,
+        run.key,
+        run.digest,
+        run.harness,
+        run.model,
+        run.session_name,
+        run.on_disconnect as u8,
+        run.started_at,
+        Json(run.route),
+        run.implicit_session,
+        run.is_stored,
+        run.mode.map(Json),
+    ])
 }
 
 fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) -> rusqlite::Result<()> {
     let session =
         dispatch.session.as_ref().map(|used| sessions::record_use(connection, used, dispatch)).transpose()?;
-    connection
-        .prepare_cached("UPDATE runs SET worker = ?, slot = ?, workspace = ?, session = ? WHERE num = ?")?
-        .execute(params![dispatch.worker, dispatch.slot, dispatch.workspace, session, run])
-        .map(drop)
+    let sql = "UPDATE runs SET worker = ?, slot = ?, workspace = ?, session = ? WHERE num = ?";
+    connection.run(sql, (&dispatch.worker, dispatch.slot, &dispatch.workspace, session, run))
 }
 
-fn record_end(connection: &Connection, run: RunNum, end: &Ending, events: u64) -> rusqlite::Result<()> {
-    connection
-        .prepare_cached(
-            "UPDATE runs SET status = ?, outcome = ?, events = ?, ended_at = ?, replay_expires_at = ?, result_expires_at = ?,
-                             identity_expires_at = ?
-             WHERE num = ?",
-        )?
-        .execute(params![
-            end.outcome.status().as_str(),
-            Json(&end.outcome),
-            events,
-            end.at,
-            end.replay_expires_at,
-            end.result_expires_at,
-            end.identity_expires_at,
-            run
-        ])
-        .map(drop)
+fn record_end(connection: &Connection, run: RunNum, end: &RunEnd, events: u64) -> rusqlite::Result<()> {
+    let sql = "UPDATE runs SET status = ?, outcome = ?, events = ?, ended_at = ?, replay_expires_at = ?,
+                               result_expires_at = ?, identity_expires_at = ?
+               WHERE num = ?";
+    let (outcome, status) = (Json(&end.outcome), end.outcome.status().into_str());
+    let RunEnd { at, replay_expires_at, result_expires_at, identity_expires_at, .. } = end;
+    connection.run(
+        sql,
+        (status, outcome, events, at, replay_expires_at, result_expires_at, identity_expires_at, run),
+    )
 }
 
 fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
-    let ending = |Json(outcome)| -> rusqlite::Result<Ending> {
-        Ok(Ending {
+    let run_end = |Json(outcome)| -> rusqlite::Result<RunEnd> {
+        Ok(RunEnd {
             outcome,
             at: row.get("ended_at")?,
             replay_expires_at: row.get("replay_expires_at")?,
@@ -344,11 +312,11 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
     };
     Ok(StoredRun {
         num: row.get("num")?,
-        head: RunHead {
+        info: RunInfo {
             id: row.get("id")?,
             key: row.get("key")?,
             digest: row.get("digest")?,
-            route: row.get::<_, Json<_>>("route")?.0,
+            route: json(row, "route")?,
             harness: row.get("harness")?,
             model: row.get("model")?,
             session_name: row.get("session_name")?,
@@ -362,15 +330,15 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             is_stored: row.get("is_stored")?,
             started_at: row.get("started_at")?,
         },
-        progress: Progress {
+        state: RunState {
             worker: row.get("worker")?,
             slot: row.get("slot")?,
             resumed: row.get("resumed")?,
             has_acted: row.get("has_acted")?,
             events: row.get("last_seq")?,
-            folded: row.get("folded_seq")?,
+            compacted: row.get("folded_seq")?,
             cancel_requested_at: row.get("cancel_requested_at")?,
-            end: row.get::<_, Option<_>>("outcome")?.map(ending).transpose()?,
+            end: row.get::<_, Option<_>>("outcome")?.map(run_end).transpose()?,
         },
     })
 }

@@ -1,28 +1,22 @@
-//! Conversations and their latest messages.
+//! Sessions, and the latest messages of each.
 
-use rusqlite::{Connection, OptionalExtension, Row, params};
+use rusqlite::{Connection, Row, params};
 
-use super::json::Json;
+use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
-use super::{Dispatch, Result, RunNum, Store};
-use crate::turn::{Message, SessionOptions, Timestamp, clock, new_key};
+use super::{Conversation, Result, RunNum, Store};
+use crate::model::{Message, SessionOptions, Timestamp, clock, new_key};
 
-/// What a session keeps for a rebuild. It has to fit a model's context as one prompt.
-const KEPT_MESSAGES: usize = 200;
-const KEPT_BYTES: usize = 256 * 1024;
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Conversation {
-    pub harness: String,
-    pub name: String,
-}
+/// Limits on the messages that are kept to rebuild a CLI's session. They must fit a model's context as one prompt.
+const MAX_MESSAGES: usize = 200;
+const MAX_MESSAGE_BYTES: usize = 256 * 1024;
 
 #[derive(Debug, Clone)]
 pub struct Session {
     pub conversation: Conversation,
     pub is_implicit: bool,
     pub cli_session: Option<String>,
-    /// The CLI's id for a prompt that must be taken out of `cli_session` before the next.
+    /// The CLI's id for a prompt that must be removed from `cli_session` before the next turn.
     pub unanswered_prompt: Option<String>,
     pub worker: String,
     pub slot: Option<usize>,
@@ -30,6 +24,7 @@ pub struct Session {
     pub options: SessionOptions,
     pub system: Option<String>,
     pub is_plain_chat: bool,
+    /// Whether a turn has sent `system` to the model.
     pub system_seen: bool,
     pub model: String,
     pub turns: u64,
@@ -37,19 +32,29 @@ pub struct Session {
     pub last_used_at: Timestamp,
 }
 
-/// A place in the list of sessions. A session that is used moves ahead of every place, so no page repeats it.
+/// A position in the list of sessions. A session that is used moves to the front, so no later page repeats it.
 #[derive(Clone, Copy)]
 pub struct SessionCursor {
     pub idle_since: Timestamp,
     pub num: i64,
 }
 
+/// Where a run is about to be sent.
+#[derive(Clone)]
+pub struct Dispatch {
+    pub worker: String,
+    pub slot: Option<usize>,
+    pub workspace: String,
+    pub options: SessionOptions,
+    pub session: Option<SessionSettings>,
+}
+
 /// A session's settings as of the turn being dispatched.
 #[derive(Clone)]
-pub struct SessionUse {
+pub struct SessionSettings {
     pub conversation: Conversation,
     pub is_implicit: bool,
-    /// `None` gives up the CLI's session, if there was one.
+    /// `None` forgets the CLI's session, if there was one.
     pub cli_session: Option<String>,
     pub system: Option<String>,
     pub is_plain_chat: bool,
@@ -59,7 +64,7 @@ pub struct SessionUse {
 }
 
 /// A session that another bridge began.
-pub struct Imported {
+pub struct ImportedSession {
     pub conversation: Conversation,
     pub cli_session: String,
     pub cwd: Option<String>,
@@ -69,73 +74,50 @@ pub struct Imported {
     pub last_used_at: Timestamp,
 }
 
-/// What a finished turn leaves in its session.
-pub enum Exchange {
+/// How a finished run changes its session.
+pub enum SessionChange {
     Nothing,
-    /// The model never answered in the CLI's new session, which may therefore lack the history.
-    FalseStart,
-    /// The model never answered a prompt that the CLI's session now holds. With no id for it, the session is rebuilt.
-    Unanswered(Option<String>),
+    /// The CLI started a new session and the model never answered, so that session may lack the history.
+    ForgetCliSession,
+    /// The CLI's session holds a prompt that the model never answered. Without its id, the session is rebuilt.
+    UnansweredPrompt(Option<String>),
     Messages {
-        /// Kept only by a session that has no messages yet.
+        /// The history before this turn. It is stored only on the session's first turn.
         earlier: Vec<Message>,
         new: Vec<Message>,
-        /// The CLI remembers the turn otherwise, so the next one starts from these messages.
-        spoils_cli_session: bool,
+        /// The CLI's record of the turn differs from the client's, so the next turn rebuilds the session.
+        forget_cli_session: bool,
     },
 }
 
 impl Store {
     /// A session and its messages, oldest first.
     pub async fn session(&self, conversation: Conversation) -> Result<Option<(Session, Vec<Message>)>> {
+        let Conversation { harness, name } = conversation;
         self.read(move |connection| {
-            let mut find =
-                connection.prepare_cached("SELECT * FROM sessions WHERE name = ? AND harness = ?")?;
-            let with_num = |row: &Row<'_>| Ok((row.get::<_, i64>("num")?, session(row)?));
-            let Some((num, session)) =
-                find.query_row([conversation.name, conversation.harness], with_num).optional()?
-            else {
-                return Ok(None);
-            };
-            let messages = connection
-                .prepare_cached("SELECT message FROM session_messages WHERE session = ? ORDER BY num")?
-                .query_map([num], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
-                .collect::<rusqlite::Result<_>>()?;
-            Ok(Some((session, messages)))
+            let sql = "SELECT * FROM sessions WHERE name = ? AND harness = ?";
+            let found = connection.first(sql, [name, harness], |row| Ok((row.get("num")?, session(row)?)))?;
+            let Some((num, session)): Option<(i64, _)> = found else { return Ok(None) };
+            let sql = "SELECT message FROM session_messages WHERE session = ? ORDER BY num";
+            Ok(Some((session, connection.all(sql, [num], |row| json(row, 0))?)))
         })
         .await
     }
 
-    /// Those of a session's last accepted turn, if that had to wait.
-    pub async fn queued_options(
-        &self,
-        Conversation { harness, name }: Conversation,
-    ) -> Result<Option<SessionOptions>> {
+    /// The options of a session's last accepted turn, if that turn was queued.
+    pub async fn queued_options(&self, of: Conversation) -> Result<Option<SessionOptions>> {
         let sql =
             "SELECT queued_options FROM sessions WHERE name = ? AND harness = ? AND queued_options NOT NULL";
-        self.read(move |connection| {
-            connection
-                .prepare_cached(sql)?
-                .query_row([name, harness], |row| Ok(row.get::<_, Json<_>>(0)?.0))
-                .optional()
-        })
-        .await
+        self.read_first(sql, [of.name, of.harness], |row| json(row, 0)).await
     }
 
     /// The slot of its harness's pool that a session last ran in.
     pub async fn slot_of(&self, Conversation { harness, name }: Conversation) -> Result<Option<usize>> {
         let sql = "SELECT slot FROM sessions WHERE name = ? AND harness = ?";
-        self.read(move |connection| {
-            Ok(connection
-                .prepare_cached(sql)?
-                .query_row([name, harness], |row| row.get(0))
-                .optional()?
-                .flatten())
-        })
-        .await
+        Ok(self.read_first(sql, [name, harness], |row| row.get(0)).await?.flatten())
     }
 
-    /// Those that clients named, latest used first.
+    /// One page of the named sessions, most recently used first.
     pub async fn sessions(
         &self,
         after: Option<SessionCursor>,
@@ -144,17 +126,8 @@ impl Store {
         let sql = "SELECT * FROM sessions WHERE NOT is_implicit AND (idle_since, num) < (?, ?)
                    ORDER BY idle_since DESC, num DESC LIMIT ?";
         let after = after.unwrap_or(SessionCursor { idle_since: Timestamp::MAX, num: i64::MAX });
-        self.read(move |connection| {
-            let with_cursor = |row: &Row<'_>| {
-                Ok((
-                    SessionCursor { idle_since: row.get("idle_since")?, num: row.get("num")? },
-                    session(row)?,
-                ))
-            };
-            connection
-                .prepare(sql)?
-                .query_map(params![after.idle_since, after.num, limit], with_cursor)?
-                .collect()
+        self.read_all(sql, (after.idle_since, after.num, limit), |row| {
+            Ok((SessionCursor { idle_since: row.get("idle_since")?, num: row.get("num")? }, session(row)?))
         })
         .await
     }
@@ -163,30 +136,20 @@ impl Store {
     pub async fn sessions_of_workers(&self, workers: Vec<String>) -> Result<Vec<Session>> {
         let sql =
             "SELECT * FROM sessions WHERE worker IN (SELECT value FROM json_each(?)) ORDER BY idle_since";
-        self.read(move |connection| connection.prepare(sql)?.query_map([Json(workers)], session)?.collect())
-            .await
+        self.read_all(sql, [Json(workers)], session).await
     }
 
-    /// Says of each whether it was new. Their retention counts from now.
-    pub async fn import_sessions(&self, sessions: Vec<Imported>) -> Result<Vec<bool>> {
+    /// Returns, for each session, whether it was new. Their retention starts now.
+    pub async fn import_sessions(&self, sessions: Vec<ImportedSession>) -> Result<Vec<bool>> {
         let sql = "INSERT INTO sessions (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, workspace, idle_since, worker, system_seen)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', 0) ON CONFLICT DO NOTHING";
         self.write(Synced, move |connection| {
             let (mut insert, now) = (connection.prepare(sql)?, clock::steady_now());
-            let add = |it: &Imported| {
-                let Conversation { harness, name } = &it.conversation;
-                let values = params![
-                    name,
-                    harness,
-                    it.cli_session,
-                    it.cwd,
-                    it.model,
-                    it.turns,
-                    it.created_at,
-                    it.last_used_at,
-                    new_key(),
-                    now,
-                ];
+            let add = |it: &ImportedSession| {
+                let ImportedSession { cli_session, cwd, model, turns, created_at, last_used_at, .. } = it;
+                let (Conversation { harness, name }, key) = (&it.conversation, new_key());
+                let values =
+                    (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, key, now);
                 Ok(insert.execute(values)? > 0)
             };
             sessions.iter().map(add).collect()
@@ -194,20 +157,17 @@ impl Store {
         .await
     }
 
-    /// On every harness, unless one is named.
+    /// Deletes the sessions of this name on every harness, or only on `harness`.
     pub async fn delete_sessions(&self, name: String, harness: Option<String>) -> Result<Vec<Session>> {
         let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) RETURNING *";
-        self.write(Synced, move |connection| {
-            connection.prepare(sql)?.query_map(params![name, harness], session)?.collect()
-        })
-        .await
+        self.write(Synced, move |connection| connection.all(sql, (name, harness), session)).await
     }
 }
 
 /// Creates or updates the session, and returns its number.
 pub(super) fn record_use(
     connection: &Connection,
-    used: &SessionUse,
+    used: &SessionSettings,
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
     let Conversation { harness, name } = &used.conversation;
@@ -237,10 +197,9 @@ pub(super) fn set_queued_options(
     Conversation { harness, name }: &Conversation,
     options: Option<SessionOptions>,
 ) -> rusqlite::Result<()> {
-    connection
-        .prepare_cached("UPDATE sessions SET queued_options = ?1 WHERE name = ? AND harness = ? AND queued_options IS NOT ?1")?
-        .execute(params![options.map(Json), name, harness])
-        .map(drop)
+    let sql =
+        "UPDATE sessions SET queued_options = ?1 WHERE name = ? AND harness = ? AND queued_options IS NOT ?1";
+    connection.run(sql, (options.map(Json), name, harness))
 }
 
 pub(super) fn set_cli_session(
@@ -248,61 +207,55 @@ pub(super) fn set_cli_session(
     run: RunNum,
     id: Option<&str>,
 ) -> rusqlite::Result<()> {
-    connection
-        .prepare_cached(
-            "UPDATE sessions SET cli_session = ?, unanswered_prompt = NULL WHERE num = (SELECT session FROM runs WHERE num = ?)",
-        )?
-        .execute(params![id, run])
-        .map(drop)
+    let sql = "UPDATE sessions SET cli_session = ?, unanswered_prompt = NULL WHERE num = (SELECT session FROM runs WHERE num = ?)";
+    connection.run(sql, (id, run))
 }
 
-pub(super) fn record_exchange(
+pub(super) fn apply_change(
     connection: &Connection,
     run: RunNum,
-    exchange: &Exchange,
+    change: &SessionChange,
     at: Timestamp,
 ) -> rusqlite::Result<()> {
-    let (earlier, new) = match exchange {
-        Exchange::Nothing => return Ok(()),
-        Exchange::FalseStart => return set_cli_session(connection, run, None),
-        Exchange::Unanswered(prompt) => return note_unanswered(connection, run, prompt.as_deref()),
-        Exchange::Messages { earlier, new, spoils_cli_session } => {
-            if *spoils_cli_session {
+    let (earlier, new) = match change {
+        SessionChange::Nothing => return Ok(()),
+        SessionChange::ForgetCliSession => return set_cli_session(connection, run, None),
+        SessionChange::UnansweredPrompt(prompt) => {
+            return record_unanswered(connection, run, prompt.as_deref());
+        }
+        SessionChange::Messages { earlier, new, forget_cli_session } => {
+            if *forget_cli_session {
                 set_cli_session(connection, run, None)?;
             }
             (earlier, new)
         }
     };
-    let updated: Option<(i64, u64)> = connection
-        .prepare_cached(
-            "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?, idle_since = ?
-             WHERE num = (SELECT session FROM runs WHERE num = ?) RETURNING num, turns",
-        )?
-        .query_row(params![at, clock::steady(at), run], |row| row.try_into())
-        .optional()?;
-    // Deleted while the turn ran.
+    let sql = "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?, idle_since = ?
+               WHERE num = (SELECT session FROM runs WHERE num = ?) RETURNING num, turns";
+    let updated: Option<(i64, u64)> =
+        connection.first(sql, (at, clock::steady(at), run), |row| row.try_into())?;
+    // The session was deleted while the turn ran.
     let Some((session, turns)) = updated else { return Ok(()) };
 
     let messages: Vec<&Message> = earlier.iter().filter(|_| turns == 1).chain(new).collect();
-    let mut insert =
-        connection.prepare_cached("INSERT INTO session_messages (session, message) VALUES (?, ?)")?;
-    for message in &messages[messages.len().saturating_sub(KEPT_MESSAGES)..] {
-        insert.execute(params![session, Json(message)])?;
+    for message in &messages[messages.len().saturating_sub(MAX_MESSAGES)..] {
+        connection
+            .run("INSERT INTO session_messages (session, message) VALUES (?, ?)", (session, Json(message)))?;
     }
-    forget_oldest(connection, session)
+    trim_messages(connection, session)
 }
 
-fn note_unanswered(connection: &Connection, run: RunNum, prompt: Option<&str>) -> rusqlite::Result<()> {
-    // An imported session may have no messages to be rebuilt from, so it stays as it is.
+fn record_unanswered(connection: &Connection, run: RunNum, prompt: Option<&str>) -> rusqlite::Result<()> {
+    // An imported session may have no messages to rebuild from, so it keeps its `cli_session`.
     let sql = "UPDATE sessions SET unanswered_prompt = ?1,
                    cli_session = iif(?1 IS NULL AND (is_implicit OR EXISTS (
                        SELECT 1 FROM session_messages WHERE session = sessions.num)), NULL, cli_session)
                WHERE num = (SELECT session FROM runs WHERE num = ?2)";
-    connection.prepare_cached(sql)?.execute(params![prompt, run]).map(drop)
+    connection.run(sql, (prompt, run))
 }
 
-/// Not with a window function, which is slow enough to show in every turn.
-fn forget_oldest(connection: &Connection, session: i64) -> rusqlite::Result<()> {
+/// Deletes the oldest messages beyond the limits. A window function would be slow enough to show in every turn.
+fn trim_messages(connection: &Connection, session: i64) -> rusqlite::Result<()> {
     let mut newest_first = connection.prepare_cached(
         "SELECT num, octet_length(message) FROM session_messages WHERE session = ? ORDER BY num DESC",
     )?;
@@ -310,15 +263,12 @@ fn forget_oldest(connection: &Connection, session: i64) -> rusqlite::Result<()> 
     for (count, row) in newest_first.query_map([session], |row| <(i64, usize)>::try_from(row))?.enumerate() {
         let (num, length) = row?;
         bytes += length;
-        if count == KEPT_MESSAGES || bytes > KEPT_BYTES {
+        if count == MAX_MESSAGES || bytes > MAX_MESSAGE_BYTES {
             too_old = Some(num);
             break;
         }
     }
-    connection
-        .prepare_cached("DELETE FROM session_messages WHERE session = ? AND num <= ?")?
-        .execute(params![session, too_old])
-        .map(drop)
+    connection.run("DELETE FROM session_messages WHERE session = ? AND num <= ?", (session, too_old))
 }
 
 fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
@@ -331,7 +281,7 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         slot: row.get("slot")?,
         workspace: row.get("workspace")?,
         options: SessionOptions {
-            access: row.get::<_, Json<_>>("access")?.0,
+            access: json(row, "access")?,
             cwd: row.get("cwd")?,
             profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
         },

@@ -1,18 +1,21 @@
+//! Tests of the store on a real database.
+
 use std::ops::Deref;
+use std::sync::Arc;
 
 use tempfile::TempDir;
 
 use super::threads::Durability;
 use super::*;
-use crate::turn::{Event, Message, Outcome, Request, Role, Route};
+use crate::model::{Event, Message, Outcome, Request, Role, Route};
 
 const REPLAY_EXPIRY: i64 = 100;
 const RESULT_EXPIRY: i64 = 150;
 const IDENTITY_EXPIRY: i64 = 200;
 
-struct Scratch(Store, #[expect(dead_code)] TempDir);
+struct TestStore(Store, #[expect(dead_code)] TempDir);
 
-impl Deref for Scratch {
+impl Deref for TestStore {
     type Target = Store;
 
     fn deref(&self) -> &Store {
@@ -24,14 +27,14 @@ fn conversation() -> Conversation {
     Conversation { harness: "h".into(), name: "s".into() }
 }
 
-impl Scratch {
+impl TestStore {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
         Self(Database::inspect(dir.path().join("bridge.sqlite")).unwrap().open().unwrap(), dir)
     }
 
     async fn start(&self, id: &str) -> Result<RunNum> {
-        let head = RunHead {
+        let info = RunInfo {
             id: id.into(),
             key: id.into(),
             digest: "d".into(),
@@ -46,7 +49,7 @@ impl Scratch {
             started_at: 0,
         };
 
-        let session = SessionUse {
+        let session = SessionSettings {
             conversation: conversation(),
             is_implicit: false,
             system: None,
@@ -63,28 +66,30 @@ impl Scratch {
             options: Default::default(),
             session: Some(session),
         };
-        self.claim(head, Arc::new(Request::default()), None, Some(dispatch)).await
+        self.insert_run(info, Arc::new(Request::default()), None, Some(dispatch)).await
     }
 
-    async fn say(&self, run: RunNum, after: u64, word: &str, fold_up_to: Option<u64>) {
+    async fn append_text(&self, run: RunNum, after: u64, word: &str, compact_up_to: Option<u64>) {
         let batch = Batch { after, events: Arc::new(vec![Event::Text(word.into())]) };
-        self.update(run, Update { batch, fold_up_to, ..Update::default() }).await.unwrap();
+        self.update(run, Update { batch, compact_up_to, ..Update::default() }).await.unwrap();
     }
 
     async fn end(&self, run: RunNum, new: Vec<Message>) {
-        let ending = Ending {
+        let ending = RunEnd {
             outcome: Outcome::Cancelled,
             at: 1,
             replay_expires_at: REPLAY_EXPIRY,
             result_expires_at: RESULT_EXPIRY,
             identity_expires_at: IDENTITY_EXPIRY,
         };
-        let end =
-            Some((ending, Arc::new(Exchange::Messages { earlier: vec![], new, spoils_cli_session: false })));
+        let end = Some((
+            ending,
+            Arc::new(SessionChange::Messages { earlier: vec![], new, forget_cli_session: false }),
+        ));
         self.update(run, Update { end, ..Update::default() }).await.unwrap();
     }
 
-    async fn kept(&self) -> Vec<Message> {
+    async fn messages(&self) -> Vec<Message> {
         self.session(conversation()).await.unwrap().unwrap().1
     }
 }
@@ -93,7 +98,7 @@ impl Scratch {
 async fn only_a_synced_write_waits_for_the_disk() {
     const NORMAL: u8 = 1;
     const FULL: u8 = 2;
-    let store = Scratch::new();
+    let store = TestStore::new();
     for (durability, expected) in [(Durability::Synced, FULL), (Durability::Committed, NORMAL)] {
         let level = store
             .write(durability, |db| db.pragma_query_value(None, "synchronous", |row| row.get::<_, u8>(0)));
@@ -103,18 +108,19 @@ async fn only_a_synced_write_waits_for_the_disk() {
 
 #[tokio::test]
 async fn a_failed_write_takes_no_other_with_it() {
-    let store = Scratch::new();
+    let store = TestStore::new();
     let (first, twin, other) = tokio::join!(store.start("a"), store.start("a"), store.start("b"));
     assert_eq!([first.is_ok(), twin.is_ok(), other.is_ok()], [true, false, true]);
     assert_eq!(store.unfinished_runs().await.unwrap().len(), 2);
 }
 
 #[tokio::test]
-async fn folding_keeps_the_whole_answer_and_the_later_events() {
-    let store = Scratch::new();
+async fn compaction_keeps_the_whole_answer_and_the_later_events() {
+    let store = TestStore::new();
     let run = store.start("a").await.unwrap();
-    for (after, word, fold_up_to) in [(0, "a", None), (1, "b", Some(1)), (2, "c", None), (3, "d", Some(3))] {
-        store.say(run, after, word, fold_up_to).await;
+    for (after, word, compact_up_to) in [(0, "a", None), (1, "b", Some(1)), (2, "c", None), (3, "d", Some(3))]
+    {
+        store.append_text(run, after, word, compact_up_to).await;
     }
     assert_eq!(store.answer(run).await.unwrap().text, "abcd");
     let rest = store.events(run, 3).await.unwrap();
@@ -122,32 +128,32 @@ async fn folding_keeps_the_whole_answer_and_the_later_events() {
 }
 
 #[tokio::test]
-async fn a_retraction_reaches_back_into_what_was_folded() {
-    let store = Scratch::new();
+async fn a_retraction_reaches_back_into_compacted_events() {
+    let store = TestStore::new();
     let run = store.start("a").await.unwrap();
-    store.say(run, 0, "abc", Some(1)).await;
+    store.append_text(run, 0, "abc", Some(1)).await;
     let batch = Batch { after: 1, events: Arc::new(vec![Event::Text("d".into()), Event::Retract(3)]) };
     store.update(run, Update { batch, ..Update::default() }).await.unwrap();
-    store.say(run, 3, "x", Some(4)).await;
+    store.append_text(run, 3, "x", Some(4)).await;
     assert_eq!(store.answer(run).await.unwrap().text, "ax");
 }
 
 #[tokio::test]
 async fn a_commit_can_be_repeated() {
-    let store = Scratch::new();
+    let store = TestStore::new();
     let run = store.start("a").await.unwrap();
     for _ in 0..2 {
-        store.say(run, 0, "a", None).await;
+        store.append_text(run, 0, "a", None).await;
         store.end(run, vec![Message::text(Role::User, "hi")]).await;
     }
-    assert_eq!((store.answer(run).await.unwrap().text.as_str(), store.kept().await.len()), ("a", 1));
+    assert_eq!((store.answer(run).await.unwrap().text.as_str(), store.messages().await.len()), ("a", 1));
 }
 
 #[tokio::test]
 async fn a_sweep_takes_output_then_identity_and_spares_what_is_being_read() {
-    let store = Scratch::new();
+    let store = TestStore::new();
     let run = store.start("a").await.unwrap();
-    store.say(run, 0, "a", None).await;
+    store.append_text(run, 0, "a", None).await;
     store.end(run, vec![]).await;
     for (now, in_use, text, exists) in [
         (REPLAY_EXPIRY - 1, vec![], "a", true),
@@ -164,26 +170,24 @@ async fn a_sweep_takes_output_then_identity_and_spares_what_is_being_read() {
 
 #[tokio::test]
 async fn a_session_keeps_its_newest_messages_within_both_bounds() {
-    let store = Scratch::new();
+    let store = TestStore::new();
     let short = Vec::from_iter((0..250).map(|number| Message::text(Role::User, number.to_string())));
     store.end(store.start("a").await.unwrap(), short.clone()).await;
-    assert_eq!(store.kept().await, short[50..]);
+    assert_eq!(store.messages().await, short[50..]);
     let long = vec![Message::text(Role::User, "x".repeat(30_000)); 10];
     store.end(store.start("b").await.unwrap(), long.clone()).await;
-    assert_eq!(store.kept().await, long[..8]);
+    assert_eq!(store.messages().await, long[..8]);
 }
 
 #[tokio::test]
 async fn terminal_events_expire_only_once_delivered_but_are_bounded_regardless() {
-    use crate::turn::terminal::{Body, Notice};
-
-    let store = Scratch::new();
-    let notices = vec![Notice::general(None, Body::Pong); 10];
-    store.update_terminal(Arc::new(TerminalUpdate { notices, ..TerminalUpdate::default() })).await.unwrap();
+    let store = TestStore::new();
+    let update = TerminalUpdate::<TerminalRow<(), (), ()>, _> { events: vec![0; 10], ..Default::default() };
+    store.update_terminal(Arc::new(update), |_| None).await.unwrap();
     store.mark_delivered(3).await.unwrap();
     for (expiry, most, swept) in [(0, 10, 0), (i64::MAX, 10, 3), (0, 2, 8)] {
         store.sweep_terminal_events(expiry, most).await.unwrap();
-        let page = store.terminal_events(0, 10).await.unwrap();
+        let page = store.terminal_events::<u8>(0, 10).await.unwrap();
         assert_eq!((page.swept, page.events[0].0, page.events.len() as u64), (swept, swept + 1, 10 - swept));
     }
 }
@@ -200,7 +204,7 @@ async fn an_older_database_is_copied_and_then_migrated_whole() {
         .unwrap();
     let store = Database::inspect(path).unwrap().open().unwrap();
     assert_eq!(store.session(conversation()).await.unwrap().unwrap().0.turns, 3);
-    assert!(store.terminals().await.unwrap().is_empty());
+    assert!(store.terminals::<(), (), ()>().await.unwrap().is_empty());
     let copy = rusqlite::Connection::open(dir.path().join("bridge.sqlite.schema-1")).unwrap();
     let kept = copy
         .query_row("SELECT user_version, turns FROM pragma_user_version, sessions", [], |row| row.try_into());
@@ -209,7 +213,7 @@ async fn an_older_database_is_copied_and_then_migrated_whole() {
 
 #[tokio::test]
 async fn a_providers_whole_reply_outlasts_its_events() {
-    let store = Scratch::new();
+    let store = TestStore::new();
     let (run, reply) = (store.start("a").await.unwrap(), r#"{"b": 1.0, "a": []}"#);
     let events = Arc::new(vec![Event::Completion(serde_json::from_str(reply).unwrap())]);
     store.update(run, Update { batch: Batch { after: 0, events }, ..Update::default() }).await.unwrap();
@@ -219,14 +223,14 @@ async fn a_providers_whole_reply_outlasts_its_events() {
 }
 
 /// A database that `fill` filled at schema 9, after its migration.
-fn migrated_from_schema_9(fill: impl FnOnce(&rusqlite::Connection)) -> Scratch {
+fn migrated_from_schema_9(fill: impl FnOnce(&rusqlite::Connection)) -> TestStore {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("bridge.sqlite");
     let mut old = rusqlite::Connection::open(&path).unwrap();
-    rusqlite_migration::Migrations::from_slice(open::MIGRATIONS).to_version(&mut old, 9).unwrap();
+    rusqlite_migration::Migrations::from_slice(file::MIGRATIONS).to_version(&mut old, 9).unwrap();
     fill(&old);
     drop(old);
-    Scratch(Database::inspect(path).unwrap().open().unwrap(), dir)
+    TestStore(Database::inspect(path).unwrap().open().unwrap(), dir)
 }
 
 #[tokio::test]
@@ -260,7 +264,10 @@ async fn a_terminal_of_schema_9_keeps_its_open_dialog() {
         ["dialog", "idle"].into_iter().for_each(|state| assert_eq!(old.execute(sql, [state]), Ok(1)));
     });
     for (key, is_open) in [("dialog", true), ("idle", false)] {
-        let StoredTerminal { reported, questions, .. } = store.terminal(key.into()).await.unwrap().unwrap();
-        assert_eq!((reported, questions.waiting.is_some(), questions.is_unanswered), (7, is_open, is_open));
+        let row: TerminalRow<String, (), serde_json::Value> =
+            store.terminal(key.into()).await.unwrap().unwrap();
+        let (is_waiting, is_unanswered) =
+            (row.questions["waiting"].is_object(), row.questions["is_unanswered"] == true);
+        assert_eq!((row.reported, is_waiting, is_unanswered), (7, is_open, is_open));
     }
 }

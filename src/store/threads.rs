@@ -1,31 +1,27 @@
-//! The threads that own the connections, and the grouping of commits.
+//! The threads that own the connections: one writes, one reads, and one checkpoints. Writes are committed in groups.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self as blocking, SyncSender};
 use std::thread;
 
 use rusqlite::Connection;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 
 use super::checkpoint::keep_checkpointing;
-use super::trouble::{Baseline, Trouble};
+use super::query::Query;
 use super::{Error, Result};
-use crate::turn::clock;
+use crate::model::clock;
 
 const MAX_WAITING_JOBS: usize = 1024;
 const MAX_GROUP: usize = 256;
 
 #[derive(Clone)]
-pub struct Store {
-    pub(super) path: Arc<Path>,
+pub(super) struct Threads {
     writes: mpsc::Sender<Write>,
     reads: mpsc::Sender<Read>,
     log_grew: SyncSender<()>,
-    must_empty_log: Arc<AtomicBool>,
-    pub(super) trouble: watch::Sender<Trouble>,
-    pub(super) baseline: Arc<Baseline>,
+    must_truncate: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,26 +45,18 @@ type Reply = Box<dyn FnOnce()>;
 
 type Read = Box<dyn FnOnce(&Connection) + Send>;
 
-impl Store {
-    pub(super) fn start(
-        path: &Path,
+impl Threads {
+    pub fn start(
         mut writer: Connection,
         reader: Connection,
         checkpointer: Connection,
-    ) -> anyhow::Result<Self> {
+    ) -> std::io::Result<Self> {
         let (writes, mut waiting_writes) = mpsc::channel(MAX_WAITING_JOBS);
         let (reads, mut waiting_reads) = mpsc::channel::<Read>(MAX_WAITING_JOBS);
         let (log_grew, log_growth): (SyncSender<()>, _) = blocking::sync_channel(1);
-        let must_empty_log = Arc::new(AtomicBool::new(false));
-        let store = Self {
-            path: path.into(),
-            writes,
-            reads,
-            log_grew: log_grew.clone(),
-            must_empty_log: Arc::clone(&must_empty_log),
-            baseline: Arc::new(Baseline::of(path, &reader)?),
-            trouble: watch::Sender::default(),
-        };
+        let must_truncate = Arc::new(AtomicBool::new(false));
+        let threads =
+            Self { writes, reads, log_grew: log_grew.clone(), must_truncate: Arc::clone(&must_truncate) };
         let spawn = |name: &str| thread::Builder::new().name(name.into());
         spawn("store-write").spawn(move || {
             let mut group = Vec::new();
@@ -83,33 +71,16 @@ impl Store {
             }
         })?;
         spawn("store-checkpoint")
-            .spawn(move || keep_checkpointing(&checkpointer, &log_growth, &must_empty_log))?;
-        Ok(store)
+            .spawn(move || keep_checkpointing(&checkpointer, &log_growth, &must_truncate))?;
+        Ok(threads)
     }
 
-    /// Soon empties the log, which holds copies of rows that have been deleted.
-    pub fn empty_log(&self) {
-        self.must_empty_log.store(true, Ordering::Relaxed);
+    pub fn truncate_wal(&self) {
+        self.must_truncate.store(true, Ordering::Relaxed);
         let _ = self.log_grew.try_send(());
     }
 
-    /// Takes the write lock and reads a table, each on its own thread, and changes nothing.
-    pub async fn check(&self) -> Result<()> {
-        self.write(Durability::Committed, |_| Ok(())).await?;
-        self.read(|connection| connection.query_row("SELECT max(num) FROM runs", [], |_| Ok(()))).await
-    }
-
-    /// Applies all of `change` or none of it, and returns once that is as durable as asked.
-    pub(super) async fn write<T: Send + 'static>(
-        &self,
-        durability: Durability,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T> {
-        self.try_write(durability, change).await.inspect_err(|error| self.note_write_failure(error))
-    }
-
-    /// The same, but its failure is no news.
-    pub(super) async fn try_write<T: Send + 'static>(
+    pub async fn write<T: Send + 'static>(
         &self,
         durability: Durability,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
@@ -127,8 +98,7 @@ impl Store {
         }
     }
 
-    /// Runs `query` on one snapshot of the database.
-    pub(super) async fn read<T: Send + 'static>(
+    pub async fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
@@ -137,22 +107,18 @@ impl Store {
             let _ = done.send(connection.unchecked_transaction().and_then(|snapshot| query(&snapshot)));
         });
         self.reads.send(read).await.map_err(|_| Error::Stopped)?;
-        let result = result.await.map_err(|_| Error::Stopped)?;
-        result.map_err(Error::from).inspect_err(|error| self.note_read_failure(error))
+        Ok(result.await.map_err(|_| Error::Stopped)??)
     }
 }
 
-/// Commits whatever is waiting together, with one fsync if any of it needs one.
+/// Commits a group of writes in one transaction, with one fsync if any of them needs it. Each write has its own
+/// savepoint, so one that fails does not undo the others.
 fn commit(connection: &mut Connection, group: Vec<Write>) {
     let needs_sync = group.iter().any(|write| write.durability == Durability::Synced);
     let mut unapplied = group.into_iter();
     let mut applied = Vec::new();
     let mut transact = || -> Result<()> {
-        connection.execute_batch(if needs_sync {
-            "PRAGMA synchronous = FULL"
-        } else {
-            "PRAGMA synchronous = NORMAL"
-        })?;
+        connection.pragma_update(None, "synchronous", if needs_sync { "FULL" } else { "NORMAL" })?;
         let mut transaction =
             connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         for Write { apply, failed, .. } in unapplied.by_ref() {
@@ -172,10 +138,8 @@ fn commit(connection: &mut Connection, group: Vec<Write>) {
                 }
             }
         }
-        // With the steady times that were reckoned by it.
-        transaction
-            .prepare_cached("UPDATE bridge SET clock_skew = ?1 WHERE clock_skew != ?1")?
-            .execute([clock::skew()])?;
+        // The skew is stored in the same transaction as the steady times that were computed with it.
+        transaction.run("UPDATE bridge SET clock_skew = ?1 WHERE clock_skew != ?1", [clock::skew()])?;
         Ok(transaction.commit()?)
     };
     match transact() {

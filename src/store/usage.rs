@@ -2,10 +2,11 @@
 
 use rusqlite::{Connection, Row};
 
+use super::query::Query;
 use super::{Result, RunNum, Store};
-use crate::turn::Timestamp;
+use crate::model::Timestamp;
 
-pub struct Totals {
+pub struct UsageTotals {
     /// In UTC, as `2026-12-31`.
     pub day: String,
     pub harness: String,
@@ -19,39 +20,34 @@ pub struct Totals {
 }
 
 impl Store {
-    /// From the day of `since` on, oldest first.
-    pub async fn daily_totals(&self, since: Timestamp) -> Result<Vec<Totals>> {
+    /// The totals of each day, starting with the day of `since`.
+    pub async fn daily_totals(&self, since: Timestamp) -> Result<Vec<UsageTotals>> {
         let sql =
             "SELECT * FROM usage WHERE day >= date(? / 1000, 'unixepoch') ORDER BY day, harness, outcome";
-        self.read(move |connection| connection.prepare_cached(sql)?.query_map([since], totals)?.collect())
-            .await
+        self.read_all(sql, [since], totals).await
     }
 
-    /// Each has the last `day` that added to it.
-    pub async fn lifetime_totals(&self) -> Result<Vec<Totals>> {
+    /// The totals over all days. `day` is the last day that added to each.
+    pub async fn lifetime_totals(&self) -> Result<Vec<UsageTotals>> {
         let sql = "SELECT max(day), harness, outcome, sum(runs), sum(input_tokens), sum(cached_tokens), sum(output_tokens), sum(cost_usd)
                    FROM usage GROUP BY harness, outcome";
-        self.read(move |connection| connection.prepare_cached(sql)?.query_map([], totals)?.collect()).await
+        self.read_all(sql, (), totals).await
     }
 }
 
-/// Call once for each run, when its end has been recorded.
+/// Adds a run to its day's totals. Call it once for each run, after its end is recorded.
 pub(super) fn count(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
-    connection
-        .prepare_cached(
-            "INSERT INTO usage
-             SELECT day, harness, kind, 1, input_tokens, cached_tokens, output_tokens, cost_usd FROM usage_of_runs WHERE num = ?
-             ON CONFLICT DO UPDATE
-             SET runs = runs + 1, input_tokens = input_tokens + excluded.input_tokens,
-                 cached_tokens = cached_tokens + excluded.cached_tokens,
-                 output_tokens = output_tokens + excluded.output_tokens, cost_usd = cost_usd + excluded.cost_usd",
-        )?
-        .execute([run])
-        .map(drop)
+    let sql = "INSERT INTO usage
+               SELECT day, harness, kind, 1, input_tokens, cached_tokens, output_tokens, cost_usd FROM usage_of_runs WHERE num = ?
+               ON CONFLICT DO UPDATE
+               SET runs = runs + 1, input_tokens = input_tokens + excluded.input_tokens,
+                   cached_tokens = cached_tokens + excluded.cached_tokens,
+                   output_tokens = output_tokens + excluded.output_tokens, cost_usd = cost_usd + excluded.cost_usd";
+    connection.run(sql, [run])
 }
 
-fn totals(row: &Row<'_>) -> rusqlite::Result<Totals> {
+fn totals(row: &Row<'_>) -> rusqlite::Result<UsageTotals> {
     let (day, harness, outcome, runs, input_tokens, cached_tokens, output_tokens, cost_usd) =
         row.try_into()?;
-    Ok(Totals { day, harness, outcome, runs, input_tokens, cached_tokens, output_tokens, cost_usd })
+    Ok(UsageTotals { day, harness, outcome, runs, input_tokens, cached_tokens, output_tokens, cost_usd })
 }

@@ -1,42 +1,36 @@
-//! Whether a provider answers, and the models that it has.
+//! Asks a provider for its models, which also shows whether it works, and caches the answer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 
-use super::client::{self, Client};
+use super::client::Client;
+use super::reply::{self, failure};
 use crate::cached::Cached;
 use crate::config::{self, Upstream, key_variable};
-use crate::turn::{Timestamp, now};
+use crate::model::{Failure, FailureKind, Timestamp, now};
 
-/// How long a caller waits for a stale listing to be renewed before it makes do with the old one.
-const BRIEF_WAIT: Duration = Duration::from_secs(1);
-const BAD_LISTING_LIFE: Duration = Duration::from_secs(10);
-const MAX_LIST_BYTES: u64 = 16 << 20;
+/// How long a caller waits for a refresh before it takes the stale listing.
+const REFRESH_WAIT: Duration = Duration::from_secs(1);
+const ERROR_TTL: Duration = Duration::from_secs(10);
+const MAX_LIST_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Listing {
     pub name: String,
     pub models: Vec<String>,
-    /// With the fix.
-    pub trouble: Option<(Trouble, String)>,
-    pub made_at: Timestamp,
+    /// `NotLoggedIn` if the provider refused its key. The message includes the fix.
+    pub error: Option<Failure>,
+    pub probed_at: Timestamp,
 }
 
-#[derive(Clone, Copy)]
-pub enum Trouble {
-    KeyRefused,
-    Unreachable,
-}
-
-pub struct Lister {
+pub struct ListingCache {
     pub upstream: Arc<Upstream>,
     settings: config::Health,
-    known: Cached<Listing>,
+    listing: Cached<Listing>,
     was_asked: AtomicBool,
 }
 
@@ -51,72 +45,57 @@ struct Model {
 }
 
 impl Listing {
-    pub fn of(upstream: &Upstream, models: Vec<String>) -> Self {
-        Self {
-            name: upstream.name.clone(),
-            models: upstream.models.clone().unwrap_or(models),
-            trouble: None,
-            made_at: now(),
-        }
+    /// Models that the settings name take the place of those that were `found`.
+    pub fn new(upstream: &Upstream, found: Result<Vec<String>, Failure>) -> Self {
+        let error = found.as_ref().err().cloned();
+        let models = upstream.models.clone().or(found.ok()).unwrap_or_default();
+        Self { name: upstream.name.clone(), models, error, probed_at: now() }
     }
 }
 
-impl Lister {
+impl ListingCache {
     pub fn new(upstream: Upstream, settings: config::Health) -> Self {
-        let known = Cached::new(Listing::of(&upstream, Vec::new()));
-        Self { upstream: Arc::new(upstream), settings, known, was_asked: AtomicBool::new(false) }
+        let listing = Cached::new(Listing::new(&upstream, Ok(Vec::new())));
+        Self { upstream: Arc::new(upstream), settings, listing, was_asked: AtomicBool::new(false) }
     }
 
-    /// Asks only if nothing is known yet, since a provider would otherwise pass for ready.
-    pub async fn last_listing(&self, client: &Client) -> Listing {
-        if self.was_asked.load(Relaxed) { self.known.get() } else { self.listing(client, false).await }
+    /// Asks the provider only the first time, since a provider that was never asked would pass for ready.
+    pub async fn cached(&self, client: &Client) -> Listing {
+        if self.was_asked.load(Relaxed) { self.listing.get() } else { self.get(client, false).await }
     }
 
     /// A provider whose models the settings name is never asked.
-    pub async fn listing(&self, client: &Client, afresh: bool) -> Listing {
+    pub async fn get(&self, client: &Client, force: bool) -> Listing {
         self.was_asked.store(true, Relaxed);
         if self.upstream.models.is_none() {
-            self.known.renew(afresh, list(client.clone(), Arc::clone(&self.upstream), self.settings));
+            self.listing.refresh(force, refresh(client.clone(), Arc::clone(&self.upstream), self.settings));
         }
-        self.known.get_within(if afresh { Duration::MAX } else { BRIEF_WAIT }).await
+        self.listing.get_within(if force { Duration::MAX } else { REFRESH_WAIT }).await
     }
 }
 
-async fn list(client: Client, upstream: Arc<Upstream>, settings: config::Health) -> (Listing, Duration) {
-    let asked = timeout(settings.probe_timeout.get(), ask(&client, &upstream)).await;
-    match asked.unwrap_or(Err((Trouble::Unreachable, "it gave no answer in time".into()))) {
-        Ok(models) => (Listing::of(&upstream, models), settings.cache.get()),
-        Err(trouble) => {
-            (Listing { trouble: Some(trouble), ..Listing::of(&upstream, Vec::new()) }, BAD_LISTING_LIFE)
-        }
-    }
+async fn refresh(client: Client, upstream: Arc<Upstream>, settings: config::Health) -> (Listing, Duration) {
+    let found = timeout(settings.probe_timeout.get(), fetch_models(&client, &upstream)).await;
+    let found = found.unwrap_or_else(|_| Err(failure("it gave no answer in time")));
+    let ttl = if found.is_ok() { settings.cache.get() } else { ERROR_TTL };
+    (Listing::new(&upstream, found), ttl)
 }
 
-/// One that has no such route has no models to list, and may work all the same.
-async fn ask(client: &Client, upstream: &Upstream) -> Result<Vec<String>, (Trouble, String)> {
-    let unreachable = |failure: crate::turn::Failure| {
-        (Trouble::Unreachable, format!("it {}; check its base_url", failure.message))
-    };
-    let reply = client.send(upstream, &["models"], None).await.map_err(unreachable)?;
-    match reply.status().as_u16() {
-        // A key that may chat need not be allowed to list, so 403 says nothing.
+/// A provider with no `/models` route lists nothing, and may work all the same.
+async fn fetch_models(client: &Client, upstream: &Upstream) -> Result<Vec<String>, Failure> {
+    let unreachable = |what: String| failure(format!("it {what}; check its base_url"));
+    let response =
+        client.send(upstream, &["models"], None).await.map_err(|error| unreachable(error.failure.message))?;
+    match response.status().as_u16() {
+        // A key that may chat need not be allowed to list, so 403 is no error.
         401 => {
-            return Err((
-                Trouble::KeyRefused,
-                format!("it refused its key; set {}", key_variable(&upstream.name)),
-            ));
+            let message = format!("it refused its key; set {}", key_variable(&upstream.name));
+            Err(Failure::new(FailureKind::NotLoggedIn, message))
         }
-        status @ (300..=399 | 500 | 502..) => {
-            return Err((Trouble::Unreachable, format!("it answered {status}; check its base_url")));
+        status @ (300..=399 | 500 | 502..) => Err(unreachable(format!("answered {status}"))),
+        _ => {
+            let models = serde_json::from_slice::<Models>(&reply::read_up_to(response, MAX_LIST_BYTES).await);
+            Ok(models.unwrap_or_default().data.into_iter().map(|model| model.id).collect())
         }
-        _ => {}
     }
-    let mut list = Vec::new();
-    let _ = client::body(reply).take(MAX_LIST_BYTES).read_to_end(&mut list).await;
-    Ok(serde_json::from_slice::<Models>(&list)
-        .unwrap_or_default()
-        .data
-        .into_iter()
-        .map(|model| model.id)
-        .collect())
 }

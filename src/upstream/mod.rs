@@ -1,50 +1,41 @@
-//! Work that an HTTP service does: vendors' own APIs, the sandbox service, and images.
+//! Upstreams: the HTTP services that can take a request in place of a CLI. They are the providers (vendors' own
+//! APIs), the sandbox service and the image service. `docs/upstreams.md` describes them.
 
+mod active_call;
 mod client;
-mod feed;
 mod listing;
+mod output;
+mod profiles;
 mod provider;
+mod reply;
 pub mod sandbox;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 
-pub use client::{Client, passed_on_headers};
-pub use feed::Feed;
-pub use listing::{Listing, Trouble};
+pub use active_call::ActiveCall;
+pub use client::{Call, Client};
+pub use listing::Listing;
+pub use profiles::{Profile, Profiles};
+pub use reply::forwarded_headers;
 
 use crate::config::{self, Upstream};
-use crate::turn::{Cutoff, Route};
-use listing::Lister;
-use sandbox::Profiles;
+use listing::ListingCache;
 
 pub struct Upstreams {
     pub client: Client,
-    providers: Vec<Lister>,
+    providers: Vec<ListingCache>,
     pub sandbox: Option<Arc<Upstream>>,
     pub profiles: Profiles,
     pub images: Option<Upstream>,
-}
-
-/// One request, ready to be sent.
-pub struct Call {
-    pub upstream: Arc<Upstream>,
-    pub route: Route,
-    pub body: String,
-    /// To estimate its usage from.
-    pub prompt_chars: usize,
-    /// For an upstream that takes none itself.
-    pub cutoff: Cutoff,
-    pub timeout: Option<Duration>,
 }
 
 impl Upstreams {
     pub fn new(settings: config::Upstreams, health: config::Health) -> Self {
         Self {
             client: Client::default(),
-            providers: settings.providers.into_iter().map(|provider| Lister::new(provider, health)).collect(),
+            providers: settings.providers.into_iter().map(|it| ListingCache::new(it, health)).collect(),
             sandbox: settings.sandbox.map(Arc::new),
             profiles: Profiles(settings.profiles_dir),
             images: settings.images,
@@ -52,36 +43,28 @@ impl Upstreams {
     }
 
     pub fn provider(&self, name: &str) -> Option<&Arc<Upstream>> {
-        self.providers
-            .iter()
-            .map(|lister| &lister.upstream)
-            .find(|provider| provider.name.eq_ignore_ascii_case(name))
+        self.providers.iter().map(|it| &it.upstream).find(|provider| provider.name.eq_ignore_ascii_case(name))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.providers
-            .iter()
-            .map(|lister| &lister.upstream)
-            .chain(&self.sandbox)
-            .map(|upstream| upstream.name.as_str())
+        self.providers.iter().map(|it| &it.upstream).chain(&self.sandbox).map(|it| it.name.as_str())
     }
 
-    /// Unless `afresh`, it makes do with what is known if a provider is slow.
-    pub async fn listings(&self, afresh: bool) -> Vec<Listing> {
-        let listings = self.providers.iter().map(|lister| lister.listing(&self.client, afresh));
-        self.with_sandbox(join_all(listings).await).await
+    /// With `force`, asks every provider and waits. Otherwise a slow provider's stale listing will do.
+    pub async fn listings(&self, force: bool) -> Vec<Listing> {
+        self.with_sandbox(join_all(self.providers.iter().map(|it| it.get(&self.client, force))).await).await
     }
 
-    /// Asks no provider that has been asked before.
-    pub async fn last_listings(&self) -> Vec<Listing> {
-        let listings = self.providers.iter().map(|lister| lister.last_listing(&self.client));
-        self.with_sandbox(join_all(listings).await).await
+    /// Asks only the providers that have never been asked.
+    pub async fn cached_listings(&self) -> Vec<Listing> {
+        self.with_sandbox(join_all(self.providers.iter().map(|it| it.cached(&self.client))).await).await
     }
 
+    /// The sandbox's models are its profiles.
     async fn with_sandbox(&self, mut listings: Vec<Listing>) -> Vec<Listing> {
         if let Some(sandbox) = &self.sandbox {
-            let profiles = self.profiles.list().await;
-            listings.push(Listing::of(sandbox, profiles.into_iter().map(|profile| profile.id).collect()));
+            let ids = self.profiles.list().await.into_iter().map(|profile| profile.id);
+            listings.push(Listing::new(sandbox, Ok(ids.collect())));
         }
         listings
     }

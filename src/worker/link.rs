@@ -1,59 +1,52 @@
-//! What the daemon and a worker say to each other: one JSON object a line.
+//! The messages between the daemon and a worker. This is a released format: see [`crate::supervise::link`] for the rules.
 //!
-//! After an upgrade an old worker meets a new daemon, so this is a released format. A new field needs
-//! `#[serde(default)]`; anything an older worker would misread needs a new [`VERSION`], and the daemon
-//! must go on speaking the older ones.
-//!
-//! The daemon opens a new worker's first link with [`Settle`]. On every link the worker then says
-//! [`Hello`], takes [`Command`]s, and answers `Start` or `Follow` with the run's [`Report`]s from the
-//! first one on. It keeps them until the next `Start` or `Quit`, which is how the daemon acknowledges
-//! that the run is committed.
+//! The daemon opens a new worker's first link with [`WorkerSetup`]. On every link the worker then sends [`Hello`] and
+//! takes [`Command`]s. It answers `Start` or `Follow` with the run's [`Report`]s, from the first. It keeps them until
+//! the next `Start` or `Quit`, which is how the daemon acknowledges that the run is committed.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
-use crate::process::container::Container;
-use crate::turn::{Calling, Cutoff, Event, Format, Message, Outcome, Turn, Usage};
+use crate::model::{CallRules, Cutoff, Event, FailureKind, Format, Message, Outcome, Turn, Usage};
+use crate::os::container::Container;
 
 pub const VERSION: u32 = 1;
 
-/// In the environment of a worker and all it starts, with the worker's name as its value, so that they
-/// can be found when the worker itself has been killed.
+/// A variable that holds the worker's name, in the environment of the worker and of all that it starts. The daemon finds
+/// those processes by it when the worker itself has been killed.
 pub const MARK: &str = "CLI_BRIDGE_WORKER";
 
 #[derive(Serialize, Deserialize)]
-pub struct Settle {
+pub struct WorkerSetup {
     /// The worker's own directory, for its socket and spool.
     pub dir: PathBuf,
-    /// How long to wait for a daemon with nothing to do.
+    /// How long a worker with no turn waits for a daemon before it exits.
     pub orphan_time: Duration,
 }
 
-#[derive(Serialize, Deserialize)]
+/// The worker's state when a link opens.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Hello {
-    pub version: u32,
     pub pid: i32,
     /// The key of the last run it was given.
     pub run: Option<String>,
-    /// As in the last [`Report::Ended`].
+    /// Whether its turns have left processes running, as the last [`Report::Ended`] said.
     pub left_running: bool,
     /// Whether its CLI is waiting for the results of functions.
     pub awaits_results: bool,
-    /// Whether it suits a CLI's arguments to [`Launch::version`].
-    #[serde(default)]
-    pub heeds_versions: bool,
-    /// The name of the last job's.
+    /// The name of the last job's container.
     pub container: Option<String>,
 }
 
-/// Each can be repeated without harm. A run is named by its key.
+/// Every command can be repeated without harm. `run` is a run's key.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
-    Prepare(Box<Spare>),
+    Prepare(Box<SpareSpec>),
     Start {
         run: String,
         job: Box<Job>,
@@ -68,21 +61,22 @@ pub enum Command {
     Quit,
 }
 
-/// A CLI to start ahead of any turn. A job that it does not suit starts another.
+/// A CLI to start ahead of any turn. If it does not suit the first job, the worker starts another.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Spare {
+pub struct SpareSpec {
     pub launch: Launch,
-    /// As in [`Job`]. Without it the directory is a project's, and no CLI is started.
+    /// Whether to make `launch.cwd`. This daemon always sends true, and older workers need the field. An older daemon
+    /// sends false for a project's directory, and then the worker starts no CLI.
     pub make_cwd: bool,
-    /// With no messages.
+    /// The turn that is expected, with no messages.
     pub turn: Turn,
 }
 
-/// All that a worker needs to finish a turn with no daemon.
+/// All that a worker needs to finish a turn with no daemon. A new field must be named in [`super::capability`].
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub launch: Launch,
-    /// Where the CLI runs, if not beside the worker. The paths in `launch` are then paths in there.
+    /// Where the CLI runs, if not on the host. The paths in `launch` are then paths in the container.
     pub container: Option<Container>,
     /// Whether `launch.cwd` is a scratch directory, to be made if it is missing.
     pub make_cwd: bool,
@@ -91,15 +85,15 @@ pub struct Job {
     /// What came before `turn`. Sent to the CLI only when it starts a session afresh.
     pub history: Vec<Message>,
     pub turn: Turn,
-    /// The new messages, if all are results of functions. A CLI that waits for just these gets them in place of `turn`.
+    /// The new messages, if all are results of functions. A CLI that waits for exactly these gets them in place of `turn`.
     pub results: Vec<Message>,
-    pub calling: Calling,
+    pub calling: CallRules,
     /// How long the CLI is kept waiting for results.
     pub result_wait: Duration,
     pub cutoff: Cutoff,
-    /// Then no text is shown until it is known to fit.
+    /// If set, no text is reported until the answer is known to fit.
     pub format: Option<Format>,
-    /// Whether the CLI's tools are also told as reasoning.
+    /// Whether the CLI's tools are also reported as reasoning.
     pub narrates_tools: bool,
     pub timeout: Option<Duration>,
     pub max_output_bytes: u64,
@@ -112,31 +106,58 @@ pub struct Job {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Report {
-    /// Always first, so that a spool file explains itself.
-    Began {
-        version: u32,
-        run: String,
-    },
+    /// Always the first report, so that a spool says which run it holds.
+    Began { version: u32, run: String },
+    /// The CLI's session, in which the turn runs.
     Session {
         id: String,
         resumed: bool,
-        /// The report comes again with this, once the CLI has an id by which it can take the prompt back.
+        /// Set in a second report, once the CLI has an id by which it can take the prompt back.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         prompt: Option<String>,
     },
+    /// The model took the request, so a login or rate-limit error is unlikely from here on.
     Accepted,
-    /// Numbered from 1.
+    /// Events are numbered from 1, with no gaps. No other kind of report may take a number.
     Event(u64, Event),
     /// The answer was cut off, so the CLI's session holds more of it than the client has.
     Cut,
     Ended {
         outcome: Outcome,
-        /// Whether the conversation has processes going on, such as a development server.
+        /// Whether the conversation has left processes running, such as a development server.
         left_running: bool,
         /// What a run that did not succeed is known to have used.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         spent: Option<Usage>,
     },
+}
+
+impl Report {
+    /// What stands in for a newer worker's report that this release cannot read. `None` if it can be skipped.
+    pub(super) fn substitute(line: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        enum Outline {
+            Event(u64, IgnoredAny),
+            Ended {
+                #[serde(default)]
+                left_running: bool,
+            },
+        }
+
+        Some(match serde_json::from_str(line).ok()? {
+            // An event is stored under its number, and later events are taken only if there is no gap before them.
+            Outline::Event(number, _) => Self::Event(number, Event::Text(String::new())),
+            Outline::Ended { left_running } => {
+                let why = "the run's worker is from a newer cli-bridge, and this release cannot read how the run ended";
+                Self::Ended {
+                    outcome: Outcome::failed(FailureKind::Internal, why),
+                    left_running,
+                    spent: None,
+                }
+            }
+        })
+    }
 }
 
 /// Under systemd, a daemon that has yet to be restarted starts workers of the new version.
@@ -148,7 +169,7 @@ fn a_worker_understands_every_released_daemon() {
     #[expect(dead_code)]
     enum Line {
         Daemon(Command),
-        Worker(serde::de::IgnoredAny),
+        Worker(IgnoredAny),
     }
 
     for release in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/formats")).unwrap()

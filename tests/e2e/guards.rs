@@ -23,6 +23,21 @@ fn a_bearer_guards_everything_but_health() {
 }
 
 #[test]
+fn every_documented_route_but_health_needs_the_bearer() {
+    let bridge = Setup::new("").env("BRIDGE_BEARER", "sesame").start();
+    let document = bridge.call("GET", "/openapi.json").header("Authorization", "Bearer sesame").send().body;
+    let mut open = Vec::new();
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        for method in operations.as_object().unwrap().keys() {
+            if bridge.call(&method.to_uppercase(), &path.replace("{id}", "x")).send().status != 401 {
+                open.push(format!("{method} {path}"));
+            }
+        }
+    }
+    assert_eq!(open, ["get /health"]);
+}
+
+#[test]
 fn only_loopback_is_served_without_a_bearer() {
     let refusal = Setup::new("").env("BRIDGE_HOST", "0.0.0.0").refusal();
     assert!(refusal.contains("not a loopback address") && refusal.contains("BRIDGE_BEARER"), "{refusal}");

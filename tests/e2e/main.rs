@@ -43,6 +43,7 @@ mod status_page;
 mod support;
 mod systemd;
 mod terminal;
+mod upgrade;
 mod upstreams;
 mod versions;
 mod without_usr;

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::support::{Bridge, Setup, eventually, is_alive, signal, text_of};
+use crate::support::{Bridge, Setup, eventually, is_alive, signal, text_of, too_long_to_send_at_once};
 
 const HELD: &str = "say a b; hold; say c d";
 
@@ -116,12 +116,7 @@ fn a_run_that_was_stored_but_never_sent_is_sent_once_to_its_worker() {
     let agent = bridge.chat("sh", "say $$").session("s").send().answer().to_owned();
     let worker = bridge.setup.workers()[0];
     signal(worker, Signal::STOP);
-    // Too long for the socket's buffer, so the crash cuts it short.
-    let messages = json!([
-        { "role": "user", "content": "x".repeat(1 << 20) },
-        { "role": "assistant", "content": "y" },
-        { "role": "user", "content": "say $$" },
-    ]);
+    let messages = too_long_to_send_at_once("say $$");
     let call = bridge.chat("sh", "").with("messages", messages).session("s").run("r");
     let client = std::thread::spawn(|| call.send());
     eventually("it is stored", || bridge.get("/v1/runs/r").status == 200);

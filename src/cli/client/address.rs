@@ -1,4 +1,4 @@
-//! An address where a daemon may listen, and whether whoever listens there can be given the bearer.
+//! An address where a daemon may listen, and the check that its listener can be trusted with the bearer.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
@@ -8,6 +8,8 @@ use std::time::Duration;
 use std::{fmt, fs};
 
 use rustix::io::Errno;
+
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone)]
 pub enum Address {
@@ -23,7 +25,7 @@ struct Listener {
 
 impl Address {
     /// What to connect to, for a socket that is bound to `bound`.
-    pub fn ways_to(bound: SocketAddr) -> Vec<Self> {
+    pub fn for_connecting_to(bound: SocketAddr) -> Vec<Self> {
         let ips = match bound.ip() {
             IpAddr::V4(Ipv4Addr::UNSPECIFIED) => vec![Ipv4Addr::LOCALHOST.into()],
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => vec![Ipv6Addr::LOCALHOST.into(), Ipv4Addr::LOCALHOST.into()],
@@ -47,7 +49,7 @@ impl Address {
             Self::Port(_) if !self.is_on_this_machine() => return Err(Errno::ADDRNOTAVAIL.into()),
             Self::Port(address) => {
                 let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().flat_map(fs::read_to_string);
-                users_behind(*address, &String::from_iter(tables))
+                listening_users(*address, &String::from_iter(tables))
             }
             Self::Socket(path) => {
                 vec![rustix::net::sockopt::socket_peercred(UnixStream::connect(path)?)?.uid.as_raw()]
@@ -60,21 +62,21 @@ impl Address {
         }
     }
 
-    /// Returns once a stopped service is up, since its socket starts it.
-    pub fn wake(&self, patience: Duration) -> io::Result<()> {
-        fn knock(mut stream: impl Read + Write) -> io::Result<()> {
+    /// Sends a request, which makes systemd start a stopped service. Returns once the service answers.
+    pub fn start_service(&self) -> io::Result<()> {
+        fn send_request(mut stream: impl Read + Write) -> io::Result<()> {
             stream.write_all(b"HEAD /ui HTTP/1.0\r\n\r\n")?;
             stream.read_exact(&mut [0])
         }
 
         match self {
             Self::Port(address) => {
-                let stream = TcpStream::connect_timeout(address, patience)?;
-                stream.set_read_timeout(Some(patience)).and_then(|()| knock(stream))
+                let stream = TcpStream::connect_timeout(address, CONNECT_TIMEOUT)?;
+                stream.set_read_timeout(Some(CONNECT_TIMEOUT)).and_then(|()| send_request(stream))
             }
             Self::Socket(path) => {
                 let stream = UnixStream::connect(path)?;
-                stream.set_read_timeout(Some(patience)).and_then(|()| knock(stream))
+                stream.set_read_timeout(Some(CONNECT_TIMEOUT)).and_then(|()| send_request(stream))
             }
         }
     }
@@ -90,7 +92,7 @@ impl fmt::Display for Address {
 }
 
 /// The owners of the sockets that a connection to `target` could reach. The kernel takes the closest match.
-fn users_behind(target: SocketAddr, tables: &str) -> Vec<u32> {
+fn listening_users(target: SocketAddr, tables: &str) -> Vec<u32> {
     let listeners = tables.lines().filter_map(Listener::parse);
     let listeners = Vec::from_iter(listeners.filter(|it| it.address.port() == target.port()));
     let any_v4 = target.is_ipv4().then_some(Ipv4Addr::UNSPECIFIED.into());
@@ -106,7 +108,7 @@ impl Listener {
         let fields = Vec::from_iter(row.split_whitespace());
         let [_, local, _, LISTENING, _, _, _, user, ..] = fields[..] else { return None };
         let (ip, port) = local.split_once(':')?;
-        // It is printed as 32-bit words, each in the machine's byte order.
+        // The address is printed as 32-bit words, each in the machine's byte order.
         let words = hex::decode(ip).ok()?;
         let words = words.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word));
         let bytes = Vec::from_iter(words.flat_map(u32::to_ne_bytes));
@@ -129,7 +131,7 @@ fn the_closest_listener_gets_the_connection() {
     ];
     let table =
         String::from_iter(rows.map(|(at, state, user)| format!("0: {at} 0:0 {state} 0:0 0:0 0 {user} 0\n")));
-    let users = |target: &str| users_behind(target.parse().unwrap(), &table);
+    let users = |target: &str| listening_users(target.parse().unwrap(), &table);
     assert_eq!(
         ["127.0.0.1:80", "127.0.0.2:80", "[::1]:80", "[::1]:81", "127.0.0.1:81"].map(users),
         [&[1, 2][..], &[4], &[5], &[6], &[]]

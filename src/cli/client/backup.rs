@@ -1,4 +1,4 @@
-//! `cli-bridge backup`.
+//! `cli-bridge backup`: saves the daemon's copy of its database, and replaces the file only once that is complete.
 
 use std::fs::File;
 use std::io::Write;
@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::json;
 use tempfile::NamedTempFile;
 
-use super::Common;
+use super::daemon::{Common, Daemon};
 use crate::cli::exit::Exit;
 use crate::cli::output;
 
@@ -23,21 +23,21 @@ pub async fn run(file: &Path, common: &Common) -> Result<()> {
     if Path::new(&format!("{}-wal", path.display())).exists() {
         return refuse("is a database in use, since it has a -wal file");
     }
-    let (daemon, dir) = (common.daemon()?, path.parent().unwrap_or(&path));
+    let (daemon, dir) = (Daemon::find(common)?, path.parent().unwrap_or(&path));
     let mut copy = NamedTempFile::new_in(dir).with_context(cannot_write)?;
     let mut response =
         daemon.check(daemon.send(daemon.request(Method::POST, &["v1", "backup"], &[])).await?).await?;
     let mut bytes = 0;
-    while let Some(piece) = response.chunk().await.map_err(|error| daemon.lost(error))? {
+    while let Some(piece) = response.chunk().await.map_err(|error| daemon.connection_error(error))? {
         copy.write_all(&piece).with_context(cannot_write)?;
         bytes += piece.len();
     }
-    let keep = || {
+    let persist = || {
         copy.as_file().sync_all()?;
         copy.persist(&path)?;
         File::open(dir)?.sync_all()
     };
-    keep().with_context(cannot_write)?;
+    persist().with_context(cannot_write)?;
     Ok(match common.json {
         true => output::line(json!({ "file": path.to_string_lossy(), "bytes": bytes })),
         false => output::line(format!("wrote {bytes} bytes to {}", path.display())),

@@ -1,4 +1,4 @@
-//! Calling the daemon.
+//! Sends requests to the daemon that the common options name, and turns its failures into messages and exit codes.
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -8,52 +8,69 @@ use anyhow::{Context, Result};
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use super::address::Address;
-use super::find::{self, Found, Route, Target};
+use super::address::{Address, CONNECT_TIMEOUT};
+use super::find::{self, Connection, Location, Target};
 use super::replies::{Envelope, Reply};
 use crate::cli::exit::Exit;
-use crate::config::{Secret, Settings};
-use crate::process::blocking;
+use crate::config::{Secret, Settings, Sources};
+use crate::harness::KINDS;
+use crate::os::blocking;
 
-pub const CONNECT_TIME: Duration = Duration::from_secs(10);
 const PING_PERIOD: Duration = Duration::from_secs(2);
+
+// The options that all client subcommands take.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// Print JSON, for a script
+    #[arg(long)]
+    pub json: bool,
+    /// The daemon's address, such as http://nas:3344, or its socket's path [default: found from the settings and the units]
+    #[arg(long, value_parser = Target::parse)]
+    pub url: Option<Target>,
+    #[command(flatten)]
+    pub sources: Sources,
+}
 
 pub struct Daemon {
     client: Client,
     base: Url,
     bearer: Option<Secret>,
-    /// For messages.
+    /// As it is shown in messages.
     pub address: String,
-    found: Found,
+    location: Location,
 }
 
-pub fn parse_name(text: &str) -> Result<String> {
+pub fn parse_path_segment(text: &str) -> Result<String> {
     anyhow::ensure!(!matches!(text, "" | "." | ".."), "a URL cannot name that");
     Ok(text.into())
 }
 
 impl Daemon {
-    pub fn find(named: Option<Target>, settings: &Settings) -> Result<Self> {
-        let found = match named {
-            Some(target) => Found { route: Route::Unchecked(target), was_shut_out: false },
-            None => find::find(settings)?,
+    pub fn find(common: &Common) -> Result<Self> {
+        let settings = Settings::load_for_a_client(&common.sources.clone().into(), &KINDS)?;
+        let location = match common.url.clone() {
+            Some(target) => Location { connection: Connection::Unchecked(target), was_access_denied: false },
+            None => find::find(&settings)?,
         };
         let by_url = |url: Url| (builder(&url), url.origin().ascii_serialization(), url);
         let by_socket = |path: &Path, shown: &Path| {
             let base = Url::parse("http://localhost")?;
             anyhow::Ok((builder(&base).unix_socket(path), shown.display().to_string(), base))
         };
-        let (client, address, base) = match &found.route {
-            Route::Own { dir, socket } => by_socket(find::own_socket_in(dir).as_ref(), socket)?,
-            Route::Checked(Address::Socket(path)) | Route::Unchecked(Target::Socket(path)) => {
+        let (client, address, base) = match &location.connection {
+            Connection::StateSocket { dir, socket } => by_socket(find::own_socket_in(dir).as_ref(), socket)?,
+            Connection::Checked(Address::Socket(path)) | Connection::Unchecked(Target::Socket(path)) => {
                 by_socket(path, path)?
             }
-            Route::Checked(port) => by_url(port.to_string().parse()?),
-            Route::Unchecked(Target::Url(url)) => by_url(url.clone()),
+            Connection::Checked(port) => by_url(port.to_string().parse()?),
+            Connection::Unchecked(Target::Url(url)) => by_url(url.clone()),
         };
-        let bearer = settings.http.bearer.clone().filter(|_| !matches!(found.route, Route::Own { .. }));
-        Ok(Self { client: client.build()?, base, bearer, address, found })
+        let bearer =
+            settings.http.bearer.filter(|_| !matches!(location.connection, Connection::StateSocket { .. }));
+        Ok(Self { client: client.build()?, base, bearer, address, location })
     }
 
     pub fn request(&self, method: Method, path: &[&str], query: &[(&str, Option<String>)]) -> RequestBuilder {
@@ -83,40 +100,36 @@ impl Daemon {
     /// A reply of any status is `Ok`.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         self.check_listener().await?;
-        self.send_checked(request).await?.map_err(|error| self.lost(error))
+        self.send_with_bearer(request).await?.map_err(|error| self.connection_error(error))
     }
 
     pub async fn check_listener(&self) -> Result<()> {
-        let Route::Checked(address) = &self.found.route else { return Ok(()) };
+        let Connection::Checked(address) = &self.location.connection else { return Ok(()) };
         let address = address.clone();
         blocking(move || address.check_listener()).await.map_err(|error: io::Error| match error.kind() {
             ErrorKind::AddrInUse => Exit::Unavailable.with(format!(
                 "nothing was sent to {}, since {error}, who is neither root nor you. If that is the daemon, name it with --url",
                 self.address
             )),
-            _ => self.absent(&error.to_string()),
+            _ => self.no_daemon_error(&error.to_string()),
         })
     }
 
-    /// Adds the bearer, so call [`Self::check_listener`] just before. The outer error says that it is frozen.
-    pub async fn send_checked(&self, request: RequestBuilder) -> Result<reqwest::Result<Response>> {
+    /// Call [`Self::check_listener`] just before. The outer error means that the daemon is frozen.
+    pub async fn send_with_bearer(&self, request: RequestBuilder) -> Result<reqwest::Result<Response>> {
         let request = self.bearer.iter().fold(request, |request, bearer| request.bearer_auth(&bearer.0));
-        self.unless_frozen(request.send()).await
-    }
-
-    /// A reply may rightly take hours, so it is another request that tells whether the daemon still works.
-    async fn unless_frozen<T>(&self, reply: impl Future<Output = T>) -> Result<T> {
+        // A reply may take hours, so it has no timeout. Pings on the side tell whether the daemon still works.
         let watch = async {
             loop {
                 tokio::time::sleep(PING_PERIOD).await;
-                let ping = self.request(Method::HEAD, &["ui"], &[]).timeout(CONNECT_TIME);
+                let ping = self.request(Method::HEAD, &["ui"], &[]).timeout(CONNECT_TIMEOUT);
                 if ping.send().await.is_err_and(|error| error.is_timeout()) {
                     break;
                 }
             }
         };
         tokio::select! {
-            reply = reply => Ok(reply),
+            reply = request.send() => Ok(reply),
             () = watch => Err(Exit::Unavailable.with(format!(
                 "the daemon at {} takes connections but does not answer. Unless it is still starting, restart it; \
                  for a service, `systemctl status cli-bridge` says which",
@@ -131,7 +144,7 @@ impl Daemon {
         if status.is_success() {
             return Ok(response);
         }
-        let body = response.bytes().await.map_err(|error| self.lost(error))?;
+        let body = response.bytes().await.map_err(|error| self.connection_error(error))?;
         Err(match serde_json::from_slice::<Envelope>(&body) {
             Ok(Envelope { error }) if error.code == "invalid_authentication_error" => Exit::Refused.with(format!(
                 "{} wants its bearer; set BRIDGE_BEARER or BRIDGE_BEARER_FILE, or as its account or root, name its --state-dir",
@@ -146,21 +159,23 @@ impl Daemon {
     }
 
     pub async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<Reply<T>> {
-        let body = response.bytes().await.map_err(|error| self.lost(error))?;
-        Reply::parse(&body).with_context(|| format!("{} did not answer as a cli-bridge does", self.address))
+        let body = response.bytes().await.map_err(|error| self.connection_error(error))?;
+        let parse = |json: Value| Ok(Reply { body: T::deserialize(&json)?, json });
+        let reply = serde_json::from_slice(&body).and_then(parse);
+        reply.with_context(|| format!("{} did not answer as a cli-bridge does", self.address))
     }
 
-    pub fn lost(&self, error: reqwest::Error) -> anyhow::Error {
+    pub fn connection_error(&self, error: reqwest::Error) -> anyhow::Error {
         let is_connect = error.is_connect();
         let cause = anyhow::Error::from(error).root_cause().to_string();
         match is_connect {
-            true => self.absent(&cause),
+            true => self.no_daemon_error(&cause),
             false => Exit::Unavailable.with(format!("lost the daemon at {}: {cause}", self.address)),
         }
     }
 
-    fn absent(&self, cause: &str) -> anyhow::Error {
-        let fix = match self.found.was_shut_out {
+    fn no_daemon_error(&self, cause: &str) -> anyhow::Error {
+        let fix = match self.location.was_access_denied {
             true => "Run this as the service's account or root",
             false => "Start it with `cli-bridge serve`",
         };
@@ -170,7 +185,7 @@ impl Daemon {
 }
 
 fn builder(base: &Url) -> ClientBuilder {
-    let builder = crate::tls::client_builder().no_proxy().connect_timeout(CONNECT_TIME);
+    let builder = crate::os::net::tls::client_builder().no_proxy().connect_timeout(CONNECT_TIMEOUT);
     // Reading the system's certificates would take longer than all the rest.
     if base.scheme() == "https" { builder } else { builder.tls_certs_only([]) }
 }

@@ -1,4 +1,4 @@
-//! Finding the daemon. `docs/command-line.md` gives the order.
+//! Finds the daemon's address. `docs/command-line.md` gives the order in which addresses are tried.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -10,7 +10,6 @@ use anyhow::{Result, ensure};
 use reqwest::Url;
 
 use super::address::Address;
-use super::daemon::CONNECT_TIME;
 use super::socket_unit;
 use crate::config::{OWN_SOCKET, Settings};
 
@@ -21,23 +20,23 @@ pub enum Target {
     Socket(PathBuf),
 }
 
-pub enum Route {
+pub enum Connection {
     /// The socket in a state directory, which needs no bearer.
-    Own {
+    StateSocket {
         /// The client reaches the socket through this, since a socket's address holds only 107 bytes.
         dir: File,
         socket: PathBuf,
     },
-    /// Its listener is checked before each request, since it may change at any time.
+    /// A local address. The account that listens there is checked before each request, since that may change at any time.
     Checked(Address),
-    /// The user has named it, or it is another machine's.
+    /// An address that the user gave, or one on another machine.
     Unchecked(Target),
 }
 
-pub struct Found {
-    pub route: Route,
+pub struct Location {
+    pub connection: Connection,
     /// Whether a socket was there, but closed to this user.
-    pub was_shut_out: bool,
+    pub was_access_denied: bool,
 }
 
 impl Target {
@@ -46,47 +45,48 @@ impl Target {
             return Ok(Self::Socket(text.into()));
         }
         let whole = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-        // As an SDK is given it.
+        // People often give the base URL that an SDK takes, which ends in `/v1`.
         let url: Url = whole.trim().trim_end_matches('/').trim_end_matches("/v1").parse()?;
         ensure!(matches!(url.scheme(), "http" | "https"), "it must begin with http://, https:// or /");
         Ok(Self::Url(url))
     }
 }
 
-pub fn find(settings: &Settings) -> Result<Found> {
-    let mut was_shut_out = false;
+pub fn find(settings: &Settings) -> Result<Location> {
+    let mut was_access_denied = false;
     let mut own_socket = || {
         settings.likely_state_dirs().find_map(|dir| {
-            let route = in_state_dir(dir);
-            was_shut_out |= route.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-            route.ok()
+            let connection = in_state_dir(dir);
+            was_access_denied |=
+                connection.as_ref().is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+            connection.ok()
         })
     };
-    if let Some(route) = own_socket() {
-        return Ok(Found { route, was_shut_out: false });
+    if let Some(connection) = own_socket() {
+        return Ok(Location { connection, was_access_denied: false });
     }
 
     let of_units = socket_unit::addresses(settings);
     let of_settings = crate::daemon::http_addresses(&settings.http).unwrap_or_default();
-    let of_settings = Vec::from_iter(of_settings.into_iter().flat_map(Address::ways_to));
-    let held = of_units.iter().chain(&of_settings).find(|address| address.check_listener().is_ok());
+    let of_settings = Vec::from_iter(of_settings.into_iter().flat_map(Address::for_connecting_to));
+    let listening = of_units.iter().chain(&of_settings).find(|address| address.check_listener().is_ok());
     if settings.http.bearer.is_none()
-        && held.is_some_and(|address| address.wake(CONNECT_TIME).is_ok())
-        && let Some(route) = own_socket()
+        && listening.is_some_and(|address| address.start_service().is_ok())
+        && let Some(connection) = own_socket()
     {
-        return Ok(Found { route, was_shut_out: false });
+        return Ok(Location { connection, was_access_denied: false });
     }
 
-    // Where it would be, so that the error says why it cannot be reached there.
+    // If nothing listens, use the address where the daemon should be, so that the error names that address.
     let expected = || {
-        let mut places = of_units.iter().chain(&of_settings);
-        places.find(|address| address.is_on_this_machine()).or(of_units.first())
+        let mut addresses = of_units.iter().chain(&of_settings);
+        addresses.find(|address| address.is_on_this_machine()).or(of_units.first())
     };
-    let route = match held.or_else(expected) {
-        Some(address) => Route::Checked(address.clone()),
-        None => Route::Unchecked(in_settings(settings)?),
+    let connection = match listening.or_else(expected) {
+        Some(address) => Connection::Checked(address.clone()),
+        None => Connection::Unchecked(in_settings(settings)?),
     };
-    Ok(Found { route, was_shut_out })
+    Ok(Location { connection, was_access_denied })
 }
 
 /// A path that is short enough for a socket's address, as long as `dir` is open.
@@ -94,10 +94,10 @@ pub fn own_socket_in(dir: &File) -> String {
     format!("/proc/self/fd/{}/{OWN_SOCKET}", dir.as_raw_fd())
 }
 
-fn in_state_dir(path: &Path) -> io::Result<Route> {
+fn in_state_dir(path: &Path) -> io::Result<Connection> {
     let dir = File::open(path)?;
     UnixStream::connect(own_socket_in(&dir))?;
-    Ok(Route::Own { dir, socket: path.join(OWN_SOCKET) })
+    Ok(Connection::StateSocket { dir, socket: path.join(OWN_SOCKET) })
 }
 
 fn in_settings(settings: &Settings) -> Result<Target> {

@@ -1,5 +1,7 @@
-//! Printing a run as it goes, across lost connections.
+//! Prints a run's answer as it comes, and reconnects if the daemon goes away.
 
+use std::cell::Cell;
+use std::future::ready;
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
@@ -8,27 +10,26 @@ use futures_util::{StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio_util::codec::{FramedRead, LinesCodec};
-use tokio_util::io::StreamReader;
+use sse_stream::{Sse, SseByteStream};
 
 use super::daemon::Daemon;
 use super::replies::{Content, Envelope, Run, RunResult};
 use crate::cli::exit::Exit;
 use crate::cli::output;
 use crate::http::MAX_WAIT_MS;
-use crate::process::link::MAX_LINE_BYTES;
-use crate::turn::Status;
+use crate::model::Status;
 
-/// For a daemon that has gone to come back. A migration can take minutes.
-const PATIENCE: Duration = Duration::from_secs(600);
-/// One that has never answered may be in the middle of a restart, but is more likely not there.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-const RETRY_TIME: Duration = Duration::from_millis(200);
+/// How long to wait for a daemon to come back. A migration can take minutes.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(600);
+/// A daemon that has never answered may be in the middle of a restart, but is more likely not there.
+const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const MAX_EVENT_BYTES: usize = 256 << 20;
 
 pub struct Follower<'a> {
     daemon: &'a Daemon,
     run_id: &'a str,
-    /// Then only the result is printed.
+    /// With `--json`, only the result is printed.
     as_json: bool,
     cursor: u64,
     /// How much of the answer has been printed, less what was taken back.
@@ -38,8 +39,8 @@ pub struct Follower<'a> {
     is_output_wrong: bool,
     /// Whether a daemon has said that it has the run.
     pub is_accepted: bool,
-    has_met_daemon: bool,
-    lost_at: Option<Instant>,
+    has_connected: bool,
+    disconnected_at: Option<Instant>,
 }
 
 #[derive(Deserialize)]
@@ -80,24 +81,23 @@ impl<'a> Follower<'a> {
             is_mid_line: false,
             is_output_wrong: false,
             is_accepted: false,
-            has_met_daemon: false,
-            lost_at: None,
+            has_connected: false,
+            disconnected_at: None,
         }
     }
 
     /// `open` asks for the run's stream, and is safe to repeat. A run that did not succeed is an error.
     pub async fn follow(&mut self, open: impl Fn() -> RequestBuilder) -> Result<()> {
         let ended = loop {
-            match self.attempt(open()).await {
-                Ok(verdict) => break verdict,
+            match self.connect_and_print(open()).await {
+                Ok(outcome) => break outcome,
                 Err(error) if Exit::of(&error) == Exit::Unavailable && self.may_try_again() => {
-                    tokio::time::sleep(RETRY_TIME).await;
+                    tokio::time::sleep(RETRY_INTERVAL).await;
                 }
                 Err(error) if Exit::of(&error) == Exit::Unavailable && self.is_accepted => {
-                    break Err(error.context(format!(
-                        "the run goes on; `cli-bridge runs follow {}` has the rest",
-                        self.run_id
-                    )));
+                    let hint =
+                        format!("the run goes on; `cli-bridge runs follow {}` has the rest", self.run_id);
+                    break Err(error.context(hint));
                 }
                 Err(error) => break Err(error),
             }
@@ -113,28 +113,29 @@ impl<'a> Follower<'a> {
     }
 
     fn may_try_again(&mut self) -> bool {
-        if self.lost_at.is_none() && self.has_met_daemon {
-            self.remark("waiting for the daemon to come back");
+        if self.disconnected_at.is_none() && self.has_connected {
+            self.show_progress("waiting for the daemon to come back");
         }
-        self.lost_at.get_or_insert_with(Instant::now).elapsed()
-            < if self.has_met_daemon { PATIENCE } else { FIRST_PATIENCE }
+        self.disconnected_at.get_or_insert_with(Instant::now).elapsed()
+            < if self.has_connected { RECONNECT_TIMEOUT } else { FIRST_CONNECT_TIMEOUT }
     }
 
-    /// The outer error is the connection's, and the inner the daemon's last word.
-    async fn attempt(&mut self, request: RequestBuilder) -> Result<Result<()>> {
+    /// The outer error is a failed connection, which may be retried. The inner result is the daemon's final answer.
+    async fn connect_and_print(&mut self, request: RequestBuilder) -> Result<Result<()>> {
         self.daemon.check_listener().await?;
-        let sent = self.daemon.send_checked(request.header("Last-Event-ID", self.cursor)).await;
-        // It may have taken the request with it.
-        self.has_met_daemon |= !matches!(&sent, Ok(Err(error)) if error.is_connect());
-        let response = sent?.map_err(|error| self.daemon.lost(error))?;
+        let sent = self.daemon.send_with_bearer(request.header("Last-Event-ID", self.cursor)).await;
+        // A daemon that dies after the connection was made may have accepted the request.
+        self.has_connected |= !matches!(&sent, Ok(Err(error)) if error.is_connect());
+        let response = sent?.map_err(|error| self.daemon.connection_error(error))?;
         let has_run = response.headers().contains_key("x-run-id") || response.status() == StatusCode::GONE;
         if !has_run {
-            let is_the_daemons = response.headers().contains_key("x-should-retry") || !self.is_accepted;
+            // Once the run is accepted, an error without this header is taken for a proxy's, and may be retried.
+            let is_final = response.headers().contains_key("x-should-retry") || !self.is_accepted;
             let refusal =
                 self.daemon.check(response).await.and_then(|_| anyhow::bail!("that is no cli-bridge"));
-            return if is_the_daemons { Ok(refusal) } else { refusal.map(Ok) };
+            return if is_final { Ok(refusal) } else { refusal.map(Ok) };
         }
-        (self.is_accepted, self.lost_at) = (true, None);
+        (self.is_accepted, self.disconnected_at) = (true, None);
         if response.status().is_success() && !self.as_json {
             return self.print_stream(response).await;
         }
@@ -142,31 +143,28 @@ impl<'a> Follower<'a> {
     }
 
     async fn print_stream(&mut self, response: Response) -> Result<Result<()>> {
-        let bytes = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
-        let mut lines = FramedRead::new(bytes, LinesCodec::new_with_max_length(MAX_LINE_BYTES));
-        let (mut data, mut id, mut failure) = (String::new(), None, None);
-        // A frame counts only once it is whole, since the next connection starts after it.
-        while let Some(Ok(line)) = lines.next().await {
-            match line.split_once(": ") {
-                Some(("data", "[DONE]")) => {
-                    let Some(told) = failure else { return Ok(Ok(())) };
-                    // A provider's refusal comes in its own words, and only the run says what kind it is.
-                    let run = self.daemon.get::<Run>(&["v1", "runs", self.run_id], &[]).await;
-                    return Ok(Err(run.ok().and_then(|run| run.body.error).unwrap_or(told).into_error(None)));
-                }
-                Some(("data", json)) => data = json.into(),
-                Some(("id", number)) => id = number.parse().ok(),
-                None if line.is_empty() => {
-                    let data = std::mem::take(&mut data);
-                    if let Ok(Envelope { error }) = serde_json::from_str(&data) {
-                        failure = Some(error);
-                    } else if let Some(Ok(chunk)) = id.map(|_| serde_json::from_str(&data)) {
-                        self.print_chunk(chunk)?;
-                    }
-                    self.cursor = id.take().unwrap_or(self.cursor);
-                }
-                _ => {}
+        // The parser buffers an event without limit, so the bytes since the last event are counted here.
+        let buffered = Cell::new(0);
+        let mut events = SseByteStream::new(response.bytes_stream().try_take_while(|bytes| {
+            buffered.update(|count| count + bytes.len());
+            ready(Ok(buffered.get() <= MAX_EVENT_BYTES))
+        }));
+        let mut failure = None;
+        // The parser drops an incomplete last event, which the next connection then gets in full.
+        while let Some(Ok(Sse { data, id, .. })) = events.next().await {
+            buffered.set(0);
+            let (data, id) = (data.unwrap_or_default(), id.and_then(|id| id.parse().ok()));
+            if data == "[DONE]" {
+                let Some(streamed) = failure else { return Ok(Ok(())) };
+                // A provider's error is streamed as the provider wrote it, and only the run says what kind it is.
+                let run = self.daemon.get::<Run>(&["v1", "runs", self.run_id], &[]).await;
+                return Ok(Err(run.ok().and_then(|run| run.body.error).unwrap_or(streamed).into_error(None)));
+            } else if let Ok(Envelope { error }) = serde_json::from_str(&data) {
+                failure = Some(error);
+            } else if let Some(Ok(chunk)) = id.map(|_| serde_json::from_str(&data)) {
+                self.print_chunk(chunk)?;
             }
+            self.cursor = id.unwrap_or(self.cursor);
         }
         Err(Exit::Unavailable.with(format!("lost the daemon at {}", self.daemon.address)))
     }
@@ -184,17 +182,15 @@ impl<'a> Follower<'a> {
                 ));
             }
             Some(Activity::ToolUse { name, input }) => {
-                self.remark(&format!(
-                    "{name} {:.100}",
-                    input.map(|input| input.to_string()).unwrap_or_default()
-                ));
+                let input = input.map(|input| input.to_string()).unwrap_or_default();
+                self.show_progress(&format!("{name} {input:.100}"));
             }
             Some(Activity::Other) | None => {}
         }
         Ok(())
     }
 
-    /// For JSON, for a run that was turned away, and for one whose first events are no longer kept.
+    /// Used in place of the stream for `--json`, for a run that failed at once, and if the first events are gone.
     async fn print_result(&mut self) -> Result<Result<()>> {
         let wait = [("wait_ms", Some(MAX_WAIT_MS.to_string()))];
         let run = loop {
@@ -206,18 +202,16 @@ impl<'a> Follower<'a> {
         let request = self.daemon.request(Method::GET, &["v1", "runs", self.run_id, "result"], &[]);
         let response = self.daemon.send(request).await?;
         if response.status() == StatusCode::GONE {
-            return Ok(Err(
-                Exit::Failed.with(format!("the run {} succeeded, but its output has expired", run.id))
-            ));
+            let message = format!("the run {} succeeded, but its output has expired", run.id);
+            return Ok(Err(Exit::Failed.with(message)));
         }
-        let result = self.daemon.read::<RunResult>(response).await;
-        match result {
+        match self.daemon.read::<RunResult>(response).await {
             Ok(mut result) if self.as_json => {
                 result.json.as_object_mut().map(|fields| fields.insert("run_id".into(), run.id.into()));
                 output::line(result.json)?
             }
             Ok(result) => self.print(result.body.text().get(self.printed..).unwrap_or_default())?,
-            // A provider's refusal has whatever shape it likes.
+            // A provider's error can have any shape.
             Err(error) if run.error.is_none() => return Err(error),
             Err(_) => {}
         }
@@ -228,11 +222,11 @@ impl<'a> Follower<'a> {
         if !text.is_empty() {
             (self.printed, self.is_mid_line) = (self.printed + text.len(), !text.ends_with('\n'));
         }
-        output::words(text)
+        output::model_text(text)
     }
 
-    /// For a person who is watching.
-    fn remark(&mut self, text: &str) {
+    /// Prints only if standard error is a terminal.
+    fn show_progress(&mut self, text: &str) {
         if io::stderr().is_terminal() {
             if io::stdout().is_terminal() {
                 let _ = self.end_line();

@@ -1,4 +1,4 @@
-//! The subcommands that are clients of the running daemon.
+//! The subcommands that are clients of the running daemon. They reach it only over HTTP.
 
 mod address;
 mod ask;
@@ -16,11 +16,9 @@ mod status;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Subcommand};
+use clap::Subcommand;
 
-use crate::config::{Flags, Settings, Sources};
-use daemon::Daemon;
-use find::Target;
+use daemon::Common;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -29,7 +27,7 @@ pub enum Command {
     /// It rides through a restart of the daemon, and Ctrl-C cancels the run. It exits with 1 if the run failed,
     /// 2 if it was refused, 3 if it was interrupted, 4 at a rate limit, 5 if the daemon is away or busy, 124 at
     /// its deadline, and 130 if it was cancelled.
-    Ask(WithCommon<ask::Options>),
+    Ask(ask::Options),
     /// List, show, follow and cancel runs
     #[command(subcommand)]
     Runs(runs::Action),
@@ -49,48 +47,13 @@ pub enum Command {
     },
 }
 
-#[derive(Args)]
-pub struct WithCommon<T: Args> {
-    #[command(flatten)]
-    own: T,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Common options")]
-pub struct Common {
-    /// Print JSON, for a script
-    #[arg(long)]
-    json: bool,
-    /// The daemon's address, such as http://nas:3344, or its socket's path [default: found from the settings and the units]
-    #[arg(long, value_parser = Target::parse)]
-    url: Option<Target>,
-    #[command(flatten)]
-    sources: Sources,
-}
-
-impl Common {
-    fn flags(&self) -> Flags {
-        Flags { sources: self.sources.clone(), ..Flags::default() }
-    }
-
-    fn daemon(&self) -> Result<Daemon> {
-        Daemon::find(self.url.clone(), &Settings::load_for_a_client(&self.flags())?)
-    }
-}
-
-pub fn run(command: Command) -> Result<()> {
+pub async fn run(command: Command) -> Result<()> {
     match command {
-        Command::Ask(WithCommon { own, common }) => ask::run(own, &common),
-        Command::Runs(action) => block_on(runs::run(action)),
-        Command::Sessions(action) => block_on(sessions::run(action)),
-        Command::Status(common) => block_on(status::run(&common)),
-        Command::Doctor(common) => doctor::run(&common),
-        Command::Backup { file, common } => block_on(backup::run(&file, &common)),
+        Command::Ask(options) => ask::run(options).await,
+        Command::Runs(action) => runs::run(action).await,
+        Command::Sessions(action) => sessions::run(action).await,
+        Command::Status(common) => status::run(&common).await,
+        Command::Doctor(common) => doctor::run(&common).await,
+        Command::Backup { file, common } => backup::run(&file, &common).await,
     }
-}
-
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

@@ -1,19 +1,18 @@
-//! What the client reads of the daemon's replies. The two may be of different versions, so it is no more than it shows.
+//! The daemon's replies. Client and daemon may differ in version, so these types have only the fields that are shown.
 
 use std::io;
 
 use reqwest::StatusCode;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::cli::exit::Exit;
 use crate::cli::output;
-use crate::turn::{Status, Timestamp};
+use crate::model::{Status, Timestamp};
 
 pub struct Reply<T> {
     pub body: T,
-    /// All of it, for `--json`.
+    /// The whole reply, for `--json`.
     pub json: Value,
 }
 
@@ -54,8 +53,8 @@ pub struct Envelope {
     pub error: Error,
 }
 
-/// The bridge's own, or a provider's.
-#[derive(Clone, Deserialize)]
+/// An error of the bridge or of a provider.
+#[derive(Deserialize)]
 pub struct Error {
     pub message: String,
     #[serde(default)]
@@ -85,23 +84,18 @@ pub struct Partial {
     partial_content: Option<String>,
 }
 
-impl<T: DeserializeOwned> Reply<T> {
-    pub fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        let json: Value = serde_json::from_slice(bytes)?;
-        Ok(Self { body: T::deserialize(&json)?, json })
-    }
-
+impl<T> Reply<T> {
     pub fn print(&self, as_json: bool, for_people: impl FnOnce(&T) -> io::Result<()>) -> io::Result<()> {
         if as_json { output::line(&self.json) } else { for_people(&self.body) }
     }
 }
 
 impl Run {
-    pub fn condition(&self) -> &str {
+    pub fn status_label(&self) -> &str {
         match self.status {
             Status::Running if self.state == "cancelling" => &self.state,
             Status::Running if self.queued => "queued",
-            status => status.as_str(),
+            status => status.into_str(),
         }
     }
 }

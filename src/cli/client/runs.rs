@@ -1,4 +1,4 @@
-//! `cli-bridge runs`.
+//! `cli-bridge runs`: lists, shows, follows and cancels runs.
 
 use std::io;
 
@@ -7,25 +7,24 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde::Deserialize;
 
-use super::daemon::Daemon;
+use super::daemon::{Common, Daemon};
 use super::follow::Follower;
 use super::replies::{List, Reply, Run, RunResult, Usage};
-use super::{Common, WithCommon};
-use crate::cli::output::{self, ago, or_dash, span};
-use crate::config::canonical_name;
+use crate::cli::output::{self, ago, duration, or_dash};
+use crate::harness::canonical_name;
 use crate::http::MAX_WAIT_MS;
-use crate::turn::{Status, now};
+use crate::model::{Status, now};
 
 #[derive(Subcommand)]
 pub enum Action {
     /// List runs, newest first
-    List(WithCommon<Filter>),
+    List(Filter),
     /// Show a run, with its answer if it has ended
-    Show(WithCommon<Named>),
+    Show(OneRun),
     /// Print a run's answer as it comes, and exit as `ask` does; Ctrl-C leaves it running
-    Follow(WithCommon<Named>),
+    Follow(OneRun),
     /// Cancel a run, and wait until all that it started is dead
-    Cancel(WithCommon<Named>),
+    Cancel(OneRun),
 }
 
 #[derive(Args)]
@@ -45,13 +44,17 @@ pub struct Filter {
     /// How many
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=500))]
     limit: u16,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Args)]
-pub struct Named {
+pub struct OneRun {
     /// The run's id
-    #[arg(value_parser = super::daemon::parse_name)]
+    #[arg(value_parser = super::daemon::parse_path_segment)]
     id: String,
+    #[command(flatten)]
+    common: Common,
 }
 
 #[derive(Deserialize)]
@@ -67,18 +70,20 @@ struct Index {
 
 pub async fn run(action: Action) -> Result<()> {
     match action {
-        Action::List(WithCommon { own, common }) => list(own, &common).await,
-        Action::Show(WithCommon { own, common }) => show(&own.id, &common).await,
-        Action::Follow(WithCommon { own, common }) => {
-            let daemon = common.daemon()?;
-            let open = || daemon.request(Method::GET, &["v1", "runs", &own.id, "events"], &[]);
-            Follower::new(&daemon, &own.id, common.json).follow(open).await
+        Action::List(filter) => list(filter).await,
+        Action::Show(OneRun { id, common }) => show(&id, &common).await,
+        Action::Follow(OneRun { id, common }) => {
+            let daemon = Daemon::find(&common)?;
+            let open = || daemon.request(Method::GET, &["v1", "runs", &id, "events"], &[]);
+            Follower::new(&daemon, &id, common.json).follow(open).await
         }
-        Action::Cancel(WithCommon { own, common }) => {
-            let reply = cancel(&common.daemon()?, &own.id).await?;
+        Action::Cancel(OneRun { id, common }) => {
+            let reply = cancel(&Daemon::find(&common)?, &id).await?;
             reply.print(common.json, |it| match it.run.status {
-                Status::Done | Status::Error => output::line(format!("it had ended: {}", it.run.condition())),
-                Status::Running | Status::Cancelled => output::line(it.run.condition()),
+                Status::Done | Status::Error => {
+                    output::line(format!("it had ended: {}", it.run.status_label()))
+                }
+                Status::Running | Status::Cancelled => output::line(it.run.status_label()),
             })?;
             ensure!(reply.body.run.status != Status::Running, "it has yet to stop");
             Ok(())
@@ -97,11 +102,11 @@ pub fn table(runs: &[Run]) -> io::Result<()> {
         let error = run.error.as_ref().filter(|_| run.status == Status::Error);
         [
             run.id.clone(),
-            run.condition().into(),
+            run.status_label().into(),
             run.model.clone(),
             or_dash(run.session_id.as_ref()),
             ago(run.started_at),
-            took(run),
+            elapsed(run),
             or_dash(tokens),
             error.map(|error| shortened(&error.message)).unwrap_or_default(),
         ]
@@ -112,7 +117,7 @@ pub fn table(runs: &[Run]) -> io::Result<()> {
     )
 }
 
-async fn list(filter: Filter, common: &Common) -> Result<()> {
+async fn list(filter: Filter) -> Result<()> {
     let query = [
         ("status", filter.status),
         ("harness", filter.harness.clone()),
@@ -120,9 +125,9 @@ async fn list(filter: Filter, common: &Common) -> Result<()> {
         ("after", filter.after),
         ("limit", Some(filter.limit.to_string())),
     ];
-    let daemon = common.daemon()?;
+    let daemon = Daemon::find(&filter.common)?;
     let page = daemon.get::<List<Run>>(&["v1", "runs"], &query).await?;
-    // No error, since runs outlast the harness that they ran on.
+    // An unknown harness is no error, since runs outlast the harness that they ran on.
     if let Some(asked) = filter.harness.filter(|_| page.body.data.is_empty()) {
         let served = daemon.get::<Index>(&[], &[]).await?.body.backends;
         let served = Vec::from_iter(served.iter().map(|name| canonical_name(name)));
@@ -130,7 +135,7 @@ async fn list(filter: Filter, common: &Common) -> Result<()> {
             output::note(format_args!("no harness is named {asked}; there are {}", served.join(", ")));
         }
     }
-    Ok(page.print(common.json, |page| {
+    Ok(page.print(filter.common.json, |page| {
         table(&page.data)?;
         if let Some(last) = page.data.last().filter(|_| page.has_more) {
             output::note(format_args!("there are more; add --after {}", last.id));
@@ -140,7 +145,7 @@ async fn list(filter: Filter, common: &Common) -> Result<()> {
 }
 
 async fn show(id: &str, common: &Common) -> Result<()> {
-    let daemon = common.daemon()?;
+    let daemon = Daemon::find(common)?;
     let Reply { body: run, mut json } = daemon.get::<Run>(&["v1", "runs", id], &[]).await?;
     let answer = if run.status == Status::Running { None } else { answer(&daemon, id).await? };
     if common.json {
@@ -149,11 +154,11 @@ async fn show(id: &str, common: &Common) -> Result<()> {
     }
     let facts = [
         ("run", Some(run.id.clone())),
-        ("status", Some(run.condition().into())),
+        ("status", Some(run.status_label().into())),
         ("model", Some(run.model.clone())),
         ("session", run.session_id.clone()),
         ("started", Some(format!("{} ({})", crate::http::iso_time(run.started_at), ago(run.started_at)))),
-        ("took", Some(took(&run))),
+        ("took", Some(elapsed(&run))),
         ("tokens", run.usage.as_ref().map(tokens)),
         (
             "error",
@@ -162,7 +167,7 @@ async fn show(id: &str, common: &Common) -> Result<()> {
     ];
     output::table([""; 2], facts.into_iter().filter_map(|(name, value)| Some([name.into(), value?])))?;
     if let Some(answer) = answer.filter(|answer| !answer.is_empty()) {
-        output::words(&format!("\n{}\n", answer.trim_end_matches('\n')))?;
+        output::model_text(&format!("\n{}\n", answer.trim_end_matches('\n')))?;
     }
     Ok(())
 }
@@ -173,12 +178,12 @@ async fn answer(daemon: &Daemon, id: &str) -> Result<Option<String>> {
         output::note("its output has expired");
         return Ok(None);
     }
-    // A provider's refusal has whatever shape it likes.
+    // A provider's error can have any shape.
     Ok(daemon.read::<RunResult>(response).await.ok().map(|result| result.body.text().into()))
 }
 
-fn took(run: &Run) -> String {
-    span(run.ended_at.unwrap_or(now()).saturating_sub(run.started_at))
+fn elapsed(run: &Run) -> String {
+    duration(run.ended_at.unwrap_or(now()).saturating_sub(run.started_at))
 }
 
 fn tokens(usage: &Usage) -> String {
@@ -187,8 +192,8 @@ fn tokens(usage: &Usage) -> String {
     format!("{} in, {} out{estimated}{cost}", usage.prompt_tokens, usage.completion_tokens)
 }
 
-/// `show` has all of it.
+/// For the table. `runs show` prints the whole message.
 fn shortened(message: &str) -> String {
-    const MOST_CHARS: usize = 100;
-    if message.chars().count() > MOST_CHARS { format!("{message:.MOST_CHARS$}…") } else { message.into() }
+    const MAX_CHARS: usize = 100;
+    if message.chars().count() > MAX_CHARS { format!("{message:.MAX_CHARS$}…") } else { message.into() }
 }

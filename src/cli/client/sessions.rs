@@ -1,4 +1,4 @@
-//! `cli-bridge sessions`.
+//! `cli-bridge sessions`: lists, deletes and imports sessions.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,12 +10,12 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::Common;
+use super::daemon::{Common, Daemon};
 use super::replies::List;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, ago, or_dash};
 use crate::http::MAX_BODY_MIB;
-use crate::turn::Timestamp;
+use crate::model::Timestamp;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -33,7 +33,7 @@ pub enum Action {
     /// Forget a session, and delete its scratch directory
     Delete {
         /// The session's name
-        #[arg(value_parser = super::daemon::parse_name)]
+        #[arg(value_parser = super::daemon::parse_path_segment)]
         name: String,
         /// Only on this harness [default: on every one]
         #[arg(long, value_name = "NAME")]
@@ -91,7 +91,7 @@ pub async fn run(action: Action) -> Result<()> {
 
 async fn list(after: Option<String>, limit: u16, common: &Common) -> Result<()> {
     let query = [("after", after), ("limit", Some(limit.to_string()))];
-    let sessions = common.daemon()?.get::<List<Session>>(&["v1", "sessions"], &query).await?;
+    let sessions = Daemon::find(common)?.get::<List<Session>>(&["v1", "sessions"], &query).await?;
     let row = |it: &Session| {
         [
             it.external_id.clone(),
@@ -112,7 +112,7 @@ async fn list(after: Option<String>, limit: u16, common: &Common) -> Result<()> 
 
 async fn delete(name: &str, harness: Option<String>, common: &Common) -> Result<()> {
     let place = harness.as_ref().map(|harness| format!(" on a harness {harness:?}")).unwrap_or_default();
-    let daemon = common.daemon()?;
+    let daemon = Daemon::find(common)?;
     let request = daemon.request(Method::DELETE, &["v1", "sessions", name], &[("backend", harness)]);
     let reply = daemon.fetch::<Deletion>(request).await?;
     if reply.body.deleted == 0 {
@@ -122,11 +122,11 @@ async fn delete(name: &str, harness: Option<String>, common: &Common) -> Result<
 }
 
 async fn import(file: &Path, common: &Common) -> Result<()> {
-    let (daemon, mut export) = (common.daemon()?, Vec::new());
+    let (daemon, mut export) = (Daemon::find(common)?, Vec::new());
     let mut read = || {
         let source: Box<dyn Read> =
             if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-        // The daemon refuses what is cut short here.
+        // One byte over the limit is enough for the daemon to refuse the request.
         source.take((MAX_BODY_MIB << 20) as u64 + 1).read_to_end(&mut export)
     };
     read().with_context(|| format!("cannot read {}", file.display()))?;

@@ -1,4 +1,4 @@
-//! Where `cli-bridge.socket` listens, read from its files. Asking systemd would need D-Bus, or root.
+//! Finds where `cli-bridge.socket` listens by reading its unit files. Asking systemd would need D-Bus, or root.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -12,16 +12,16 @@ const UNIT: &str = "cli-bridge.socket";
 
 /// The system's systemd, or this user's.
 struct Manager {
-    /// Where it looks for units. A file hides those of the same name in later ones.
+    /// Where systemd looks for units. A file hides any of the same name in a later directory.
     dirs: Vec<PathBuf>,
-    /// Those of its service.
+    /// The settings file of the bridge that this systemd runs.
     settings_file: PathBuf,
     /// What `%t` and `%h` stand for.
     runtime_dir: PathBuf,
     home: PathBuf,
 }
 
-/// Those of this user's service, then the system's, unless the settings are about some other daemon.
+/// The addresses of this user's service, then of the system's, unless the settings are about some other daemon.
 pub fn addresses(settings: &Settings) -> Vec<Address> {
     let managers = Manager::of_user().into_iter().chain([Manager::of_system()]);
     let meant = managers.filter(|manager| settings.may_mean_the_service_of(&manager.settings_file));
@@ -74,14 +74,14 @@ impl Manager {
         for (key, value) in unit_text.lines().filter_map(|line| line.split_once('=')) {
             match (key.trim(), value.trim()) {
                 ("ListenStream", "") => addresses.clear(),
-                ("ListenStream", value) => addresses.extend(self.ways_to(value)),
+                ("ListenStream", value) => addresses.extend(self.parse_listen(value)),
                 _ => {}
             }
         }
         addresses
     }
 
-    fn ways_to(&self, listen: &str) -> Vec<Address> {
+    fn parse_listen(&self, listen: &str) -> Vec<Address> {
         let expand = |part: &str| {
             part.replace("%t", &self.runtime_dir.to_string_lossy())
                 .replace("%h", &self.home.to_string_lossy())
@@ -93,7 +93,7 @@ impl Manager {
         }
         let any_address = |port: u16| SocketAddr::from((Ipv6Addr::UNSPECIFIED, port));
         let bound = listen.parse().ok().or_else(|| listen.parse().ok().map(any_address));
-        bound.into_iter().flat_map(Address::ways_to).collect()
+        bound.into_iter().flat_map(Address::for_connecting_to).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! `cli-bridge status`.
+//! `cli-bridge status`: one screen with the daemon's load, its harnesses, and the latest runs and failures.
 
 use std::io;
 
@@ -7,14 +7,15 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::daemon::{Common, Daemon};
 use super::replies::{List, Run};
-use super::{Common, runs};
-use crate::cli::output::{self, or_dash, span};
-use crate::turn::{Timestamp, now};
+use super::runs;
+use crate::cli::output::{self, duration, or_dash};
+use crate::model::{Timestamp, now};
 
 const DAYS: u16 = 7;
-const MOST_RUNNING: u16 = 50;
-const MOST_FAILURES: u16 = 5;
+const MAX_RUNNING: u16 = 50;
+const MAX_FAILURES: u16 = 5;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,26 +82,27 @@ struct Usage {
 }
 
 pub async fn run(common: &Common) -> Result<()> {
-    let daemon = common.daemon()?;
-    let with = async |status: &str, limit: u16| {
-        daemon
-            .get::<List<Run>>(
-                &["v1", "runs"],
-                &[("status", Some(status.into())), ("limit", Some(limit.to_string()))],
-            )
-            .await
+    let daemon = Daemon::find(common)?;
+    let list_runs = async |status: &str, limit: u16| {
+        let query = [("status", Some(status.into())), ("limit", Some(limit.to_string()))];
+        daemon.get::<List<Run>>(&["v1", "runs"], &query).await
     };
-    // It answers 503 with the same body.
+    // The status is not checked, since a 503 has the same body.
     let health =
         daemon.read::<Health>(daemon.send(daemon.request(Method::GET, &["health"], &[])).await?).await?;
-    let trouble = health.body.store.as_deref().unwrap_or("only echo can answer");
-    let unhealthy = || anyhow!("{trouble}; `cli-bridge doctor` says what to do");
+    let problem = health.body.store.as_deref().unwrap_or("only echo can answer");
+    let unhealthy = || anyhow!("{problem}; `cli-bridge doctor` says what to do");
     let rest = async {
         let status = daemon.get::<Status>(&["v1", "status"], &[]).await?;
         let usage = daemon.get::<List<Usage>>(&["v1", "usage"], &[("days", Some(DAYS.to_string()))]).await?;
-        anyhow::Ok((status, usage, with("running", MOST_RUNNING).await?, with("error", MOST_FAILURES).await?))
+        anyhow::Ok((
+            status,
+            usage,
+            list_runs("running", MAX_RUNNING).await?,
+            list_runs("error", MAX_FAILURES).await?,
+        ))
     };
-    // A damaged database may fail any of those.
+    // A damaged database may fail any of these requests.
     let (status, usage, running, failed) =
         rest.await.map_err(|error| if health.body.store.is_some() { unhealthy() } else { error })?;
     if common.json {
@@ -113,10 +115,8 @@ pub async fn run(common: &Common) -> Result<()> {
         print_harnesses(&health.body.backends, &usage.body.data)?;
         for (title, list) in [("Running", &running.body), ("Latest failures", &failed.body)] {
             if !list.data.is_empty() {
-                output::line(format!(
-                    "\n{title}{}",
-                    if list.has_more { " (`cli-bridge runs list` has more)" } else { "" }
-                ))?;
+                let hint = if list.has_more { " (`cli-bridge runs list` has more)" } else { "" };
+                output::line(format!("\n{title}{hint}"))?;
                 runs::table(&list.data)?;
             }
         }
@@ -131,7 +131,7 @@ fn print_daemon(status: &Status, address: &str) -> io::Result<()> {
     } = status;
     let mebibytes = |bytes: u64| bytes.div_ceil(1 << 20);
     let facts = [
-        ("daemon", format!("{version} at {address}, up {}", span(now() - started_at))),
+        ("daemon", format!("{version} at {address}, up {}", duration(now() - started_at))),
         (
             "runs",
             format!("{} active, {} queued", clis.active + upstreams.active, clis.queued + upstreams.queued),

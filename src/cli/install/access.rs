@@ -29,18 +29,19 @@ pub fn exposes_bearer(settings_file: &Path) -> Result<bool> {
     Ok(has_bearer && fs::metadata(settings_file)?.mode() & 0o004 != 0)
 }
 
-/// Adds `name` to `http.allowed_users`, and says whether it was missing.
-pub fn allow(name: &str, settings_file: &Path) -> Result<bool> {
+/// Adds `name` to `http.allowed_users`, unless it is there.
+pub fn allow(name: &str, settings_file: &Path) -> Result<()> {
     let edit = || {
-        let Some(text) = with_user(&fs::read_to_string(settings_file)?, name)? else { return Ok(false) };
+        let Some(text) = with_user(&fs::read_to_string(settings_file)?, name)? else { return Ok(()) };
         // Written in place, so that the file keeps its owner and mode, and a link stays one.
         fs::write(settings_file, text)?;
-        anyhow::Ok(true)
+        println!("{name} is added to http.allowed_users, and so may call the bridge");
+        anyhow::Ok(())
     };
     edit().with_context(|| format!("cannot add {name} to http.allowed_users in {}", settings_file.display()))
 }
 
-/// `None` if it is there already.
+/// The settings with `name` added, or `None` if it is listed already.
 fn with_user(settings: &str, name: &str) -> Result<Option<String>> {
     let mut document: DocumentMut = settings.parse()?;
     // With nothing but comments in the file, a new table would go above them.

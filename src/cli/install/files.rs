@@ -1,4 +1,4 @@
-//! Putting files in place. Each replaces the old one by a rename, so that a running program keeps its own.
+//! Writes and removes the installed files. A file is replaced by a rename, so a running program keeps the old one.
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -23,13 +23,13 @@ pub fn link(path: &Path, target: &Path) -> Result<()> {
     })
 }
 
-/// One that every user can read, whatever the umask.
+/// Makes a directory that every user can read, whatever the umask.
 pub fn make_public_dir(dir: &Path) -> Result<()> {
     let made = fs::create_dir_all(dir).and_then(|()| fs::set_permissions(dir, Permissions::from_mode(0o755)));
     made.with_context(|| format!("cannot make {}", dir.display()))
 }
 
-/// For a secret. Its owner and its group keep what they have.
+/// Takes away all access but that of the file's owner and group.
 pub fn hide_from_others(path: &Path) -> Result<()> {
     let hidden = fs::metadata(path).and_then(|file| match file.permissions().mode() {
         mode if mode & 0o007 == 0 => Ok(()),
@@ -38,7 +38,7 @@ pub fn hide_from_others(path: &Path) -> Result<()> {
     hidden.with_context(|| format!("every user can read {}, and that cannot be changed", path.display()))
 }
 
-/// If it is there.
+/// A missing file is no error.
 pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -14,15 +14,15 @@ use anyhow::{Context, Result, ensure};
 use clap_complete::Shell;
 
 use super::{manual, output};
-use crate::config::{Flags, Settings, Sources};
-use crate::platform::{self, Platform};
-use crate::process::Tmux;
+use crate::config::platform::{self, Platform};
+use crate::config::{Settings, Sources};
+use crate::harness::KINDS;
+use crate::os;
 use files::write;
-use nix::{Needs, Roots};
+use nix::GcRoots;
 use systemctl::output_of;
-use units::{Account, DAEMON, Plan, Scope};
+use units::{Account, DAEMON, Scope, ServiceSetup};
 
-const SYSTEM_SETTINGS_DIR: &str = "/etc/cli-bridge";
 const DEFAULT_ACCOUNT: &str = "cli-bridge";
 /// Below `share`: the man page, and each shell's completions.
 const MANUALS: [(&str, Option<Shell>); 4] = [
@@ -42,54 +42,48 @@ pub struct Options {
     run_as: Option<String>,
 }
 
-struct Places {
+struct InstallPaths {
     scope: Scope,
     binary: PathBuf,
     settings_dir: PathBuf,
     units_dir: PathBuf,
-    roots: Roots,
+    roots: GcRoots,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let places = Places::of(options.user, true)?;
-    let settings_file = places.settings_dir.join("config.toml");
+/// `command_line` is what the man page and the completions describe.
+pub fn install(options: &Options, command_line: &clap::Command) -> Result<()> {
+    let paths = InstallPaths::of(options.user, true)?;
+    let settings_file = paths.settings_dir.join("config.toml");
     if !settings_file.exists() {
-        write(
-            &settings_file,
-            b"# The settings of cli-bridge. After a change, run `cli-bridge install` again.\n",
-            0o644,
-        )?;
+        let heading = b"# The settings of cli-bridge. After a change, run `cli-bridge install` again.\n";
+        write(&settings_file, heading, 0o644)?;
     }
-    let env_file = Some(places.settings_dir.join("env")).filter(|file| file.exists());
+    let env_file = Some(paths.settings_dir.join("env")).filter(|file| file.exists());
     let sources = Sources { config: Some(settings_file.clone()), env_file, ..Sources::default() };
-    let account = account(options, &places)?;
-    let settings = Settings::load_file_alone(&Flags { sources, ..Flags::default() }, &account.home)?;
+    let account = account(options, &paths)?;
+    let settings = Settings::load_file_alone(&sources.into(), &KINDS, &account.home)?;
     // A service that is running must not be restarted into settings that it will refuse.
     crate::daemon::check(&settings)?;
     if access::exposes_bearer(&settings_file)? {
         // The system's file must stay readable, for the service's account and for every user's command line.
         ensure!(
-            places.scope == Scope::User,
+            paths.scope == Scope::User,
             "every user can read http.bearer in {}; move the token to {}, and run this again",
             settings_file.display(),
-            places.settings_dir.join("bearer").display()
+            paths.settings_dir.join("bearer").display()
         );
         files::hide_from_others(&settings_file)?;
     }
     let pools = settings.harnesses.into_iter().filter_map(|harness| harness.pool);
-    let pool_roots = pools
-        .filter(|pool| !pool.is_remote() && !pool.root_is_default)
-        .filter_map(|pool| pool.workspace_root);
-    let plan = Plan {
-        scope: places.scope,
-        binary: &places.binary,
-        tmux: &Tmux::find_program(std::env::var("PATH").ok().as_ref())?,
+    let pools = pools.filter(|pool| !pool.is_remote() && !pool.root_is_default);
+    let pool_roots = pools.filter_map(|pool| pool.workspace_root);
+    let credentials = ["bearer", "env"].map(|name| paths.settings_dir.join(name));
+    let setup = ServiceSetup {
+        scope: paths.scope,
+        binary: &paths.binary,
+        tmux: &os::find_tmux(std::env::var("PATH").ok().as_ref())?,
         settings_file: &settings_file,
-        credentials: ["bearer", "env"]
-            .map(|name| places.settings_dir.join(name))
-            .into_iter()
-            .filter(|file| file.exists())
-            .collect(),
+        credentials: credentials.into_iter().filter(|file| file.exists()).collect(),
         addresses: crate::daemon::http_addresses(&settings.http)?,
         terminal_socket: settings.terminal.socket,
         // The daemon checks a pool's `cwd`, so it must see a root in /tmp too.
@@ -97,85 +91,84 @@ pub fn run(options: &Options) -> Result<()> {
         account,
     };
 
-    for file in &plan.credentials {
-        if let Err(error) = files::hide_from_others(file) {
-            output::note(format_args!("{error:#}"));
-        }
+    for file in &setup.credentials {
+        warn_on_error(files::hide_from_others(file));
     }
-    let search_path = std::env::split_paths(&plan.account.path);
-    let needs = Needs::of_this_program_and(search_path.chain([plan.tmux.to_owned()]))?;
-    places.roots.add(&needs)?;
+    let search_path = std::env::split_paths(&setup.account.path);
+    let needed = nix::needed_store_paths(search_path.chain([setup.tmux.to_owned()]))?;
+    paths.roots.add(&needed)?;
     match nix::own_launcher() {
-        Some(launcher) => files::link(&places.binary, &launcher)?,
-        None => write(&places.binary, &fs::read("/proc/self/exe")?, 0o755)?,
+        Some(launcher) => files::link(&paths.binary, &launcher)?,
+        None => write(&paths.binary, &fs::read("/proc/self/exe")?, 0o755)?,
     }
-    // Only now, since the version that was installed may not know this setting.
-    if let Some(name) =
-        access::installer().filter(|name| places.scope == Scope::System && *name != plan.account.name)
-    {
-        match access::allow(&name, &settings_file) {
-            Ok(true) => println!("{name} is added to http.allowed_users, and so may call the bridge"),
-            Ok(false) => {}
-            Err(error) => output::note(format_args!("{error:#}")),
-        }
+    // This comes after the binary is replaced, since the earlier version may not know the setting.
+    let installer = access::installer().filter(|_| paths.scope == Scope::System);
+    if let Some(name) = installer.filter(|name| *name != setup.account.name) {
+        warn_on_error(access::allow(&name, &settings_file));
     }
     for (file, shell) in MANUALS {
-        let text = shell.map(manual::completions).map_or_else(manual::page, Ok)?;
-        if let Err(error) = write(&places.share().join(file), &text, 0o644) {
-            output::note(format_args!("{error:#}"));
-        }
+        let text = match shell {
+            Some(shell) => manual::completions(command_line, shell),
+            None => manual::page(command_line)?,
+        };
+        warn_on_error(write(&paths.share().join(file), &text, 0o644));
     }
     // Every user's command line reads this to find the service.
-    files::make_public_dir(&places.units_dir.join(format!("{}.d", units::SOCKETS[0])))?;
+    files::make_public_dir(&paths.units_dir.join(format!("{}.d", units::HTTP_SOCKET)))?;
     let mut changed = Vec::new();
-    for (name, text) in plan.files() {
-        let path = places.units_dir.join(&name);
+    for (name, text) in setup.files() {
+        let path = paths.units_dir.join(&name);
         if fs::read_to_string(&path).is_ok_and(|old| old != text) {
             changed.push(name);
         }
         write(&path, text.as_bytes(), 0o644)?;
     }
-    systemctl::activate(places.scope, &changed)?;
-    places.roots.retire_all_but(&needs, || systemctl::survivors(places.scope))?;
+    systemctl::activate(paths.scope, &changed)?;
+    paths.roots.remove_unused(&needed, || systemctl::surviving_units(paths.scope))?;
     println!(
         "cli-bridge is running as {}; its settings are in {}",
-        plan.account.name,
+        setup.account.name,
         settings_file.display()
     );
-    if places.scope == Scope::User {
+    if paths.scope == Scope::User {
         println!("to keep it running when you are logged out: loginctl enable-linger");
     }
     Ok(())
 }
 
-/// Removes what `run` put in place, but for the settings and the account.
-pub fn undo(is_for_user: bool) -> Result<()> {
-    let places = Places::of(is_for_user, false)?;
-    let drop_in = places.units_dir.join(units::drop_in(DAEMON));
-    ensure!(drop_in.exists(), "`cli-bridge install` has put no service in {}", places.units_dir.display());
-    systemctl::deactivate(places.scope)?;
-    for unit in units::names() {
-        files::remove(&places.units_dir.join(unit))?;
-        files::remove(&places.units_dir.join(units::drop_in(unit)))?;
-        // It stays if it holds the operator's own changes.
-        let _ = fs::remove_dir(places.units_dir.join(format!("{unit}.d")));
+/// Removes what `install` put in place, except the settings and the account.
+pub fn uninstall(is_for_user: bool) -> Result<()> {
+    let paths = InstallPaths::of(is_for_user, false)?;
+    let drop_in = paths.units_dir.join(units::drop_in(DAEMON));
+    ensure!(drop_in.exists(), "`cli-bridge install` has put no service in {}", paths.units_dir.display());
+    systemctl::deactivate(paths.scope)?;
+    for (unit, _) in units::UNITS {
+        files::remove(&paths.units_dir.join(unit))?;
+        files::remove(&paths.units_dir.join(units::drop_in(unit)))?;
+        // The directory stays if it holds the operator's own changes.
+        let _ = fs::remove_dir(paths.units_dir.join(format!("{unit}.d")));
     }
     for (file, _) in MANUALS {
-        if let Err(error) = files::remove(&places.share().join(file)) {
-            output::note(format_args!("{error:#}"));
-        }
+        warn_on_error(files::remove(&paths.share().join(file)));
     }
-    files::remove(&places.binary)?;
-    places.roots.remove()?;
-    systemctl::reload(places.scope)?;
+    files::remove(&paths.binary)?;
+    paths.roots.remove()?;
+    systemctl::reload(paths.scope)?;
     println!(
         "cli-bridge is removed; its state is kept, as are its settings in {}",
-        places.settings_dir.display()
+        paths.settings_dir.display()
     );
     Ok(())
 }
 
-impl Places {
+/// For a step that the service can do without.
+fn warn_on_error(result: Result<()>) {
+    if let Err(error) = result {
+        output::note(format_args!("{error:#}"));
+    }
+}
+
+impl InstallPaths {
     /// `enable` is the value to suggest, where a Nix module is in charge of the units.
     fn of(is_for_user: bool, enable: bool) -> Result<Self> {
         let (platform, option) = (Platform::current(), platform::option("enable"));
@@ -187,20 +180,15 @@ impl Places {
         if !is_for_user {
             ensure!(rustix::process::geteuid().is_root(), "a system service needs root; use sudo, or --user");
             let [binary, settings_dir, units_dir] =
-                ["/usr/local/bin/cli-bridge", SYSTEM_SETTINGS_DIR, "/etc/systemd/system"].map(PathBuf::from);
-            return Ok(Self {
-                scope: Scope::System,
-                binary,
-                settings_dir,
-                units_dir,
-                roots: Roots::of_system(),
-            });
+                ["/usr/local/bin/cli-bridge", "/etc/cli-bridge", "/etc/systemd/system"].map(PathBuf::from);
+            let roots = GcRoots { scope: Scope::System, dir: nix::SYSTEM_ROOTS.into() };
+            return Ok(Self { scope: Scope::System, binary, settings_dir, units_dir, roots });
         }
         let home = std::env::home_dir().context("HOME is not set")?;
         let config = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
         let (binary, settings_dir) = (home.join(".local/bin/cli-bridge"), config.join("cli-bridge"));
-        let (units_dir, roots) = (config.join("systemd/user"), Roots::of_user(&home));
-        Ok(Self { scope: Scope::User, binary, settings_dir, units_dir, roots })
+        let roots = GcRoots { scope: Scope::User, dir: home.join(".local/share/cli-bridge/nix-roots") };
+        Ok(Self { scope: Scope::User, binary, settings_dir, units_dir: config.join("systemd/user"), roots })
     }
 
     fn share(&self) -> PathBuf {
@@ -208,12 +196,12 @@ impl Places {
     }
 }
 
-fn account(options: &Options, places: &Places) -> Result<Account> {
-    let as_before =
-        || units::account_in(&fs::read_to_string(places.units_dir.join(units::drop_in(DAEMON))).ok()?);
-    let name = match places.scope {
+fn account(options: &Options, paths: &InstallPaths) -> Result<Account> {
+    let drop_in = fs::read_to_string(paths.units_dir.join(units::drop_in(DAEMON))).unwrap_or_default();
+    let as_before = drop_in.lines().find_map(|line| line.strip_prefix("User="));
+    let name = match paths.scope {
         Scope::User => rustix::process::geteuid().as_raw().to_string(),
-        Scope::System => options.run_as.clone().or_else(as_before).unwrap_or(DEFAULT_ACCOUNT.into()),
+        Scope::System => options.run_as.as_deref().or(as_before).unwrap_or(DEFAULT_ACCOUNT).into(),
     };
     if name == DEFAULT_ACCOUNT {
         let file = "/etc/sysusers.d/cli-bridge.conf";
@@ -224,7 +212,7 @@ fn account(options: &Options, places: &Places) -> Result<Account> {
     let entry = entry.with_context(|| format!("there is no account named {name}"))?;
     let fields = Vec::from_iter(entry.split(':'));
     let [name, _, _, gid, _, home, ..] = fields[..] else { anyhow::bail!("cannot read the account {name}") };
-    let path = match places.scope {
+    let path = match paths.scope {
         Scope::User => std::env::var("PATH").context("PATH is not set")?,
         Scope::System => {
             format!("{home}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")

@@ -11,52 +11,42 @@ use anyhow::{Context, Result};
 use super::files;
 use super::systemctl::output_of;
 use super::units::Scope;
-use crate::platform::NIX_STORE;
+use crate::config::platform::NIX_STORE;
 
 /// Nix takes each link below this for a root. Only root can write there, and sudo's `PATH` often lacks Nix.
-const SYSTEM_ROOTS: &str = "/nix/var/nix/gcroots/cli-bridge";
-/// Beside a root that the installed version no longer needs, this file lists who may still be using it.
+pub const SYSTEM_ROOTS: &str = "/nix/var/nix/gcroots/cli-bridge";
+/// Beside a root that the installed version no longer needs, this file lists the units that may still use it.
 const USERS_SUFFIX: &str = ".users";
 
-/// A directory with a link to each store path, under the same name.
-pub struct Roots {
-    scope: Scope,
-    dir: PathBuf,
+/// A directory of garbage collector roots: a link to each store path, under the same name.
+pub struct GcRoots {
+    pub scope: Scope,
+    pub dir: PathBuf,
 }
 
 /// The names of store paths, such as `<hash>-tmux-3.5a`.
-pub struct Needs(BTreeSet<OsString>);
+type StorePaths = BTreeSet<OsString>;
 
-/// What starts this program, if it is in the store. That is its package's wrapper, which adds tmux to `PATH`.
+/// If this program is in the Nix store: its package's wrapper, which adds tmux to `PATH`, or else the program.
 pub fn own_launcher() -> Option<PathBuf> {
     let program = std::env::current_exe().ok().filter(|program| program.starts_with(NIX_STORE))?;
     let wrapper = program.with_file_name(env!("CARGO_PKG_NAME"));
     Some(if wrapper.exists() { wrapper } else { program })
 }
 
-impl Needs {
-    /// Those of `paths` that are in the store, and of this program and its libraries, which a build made in
-    /// `nix develop` also takes from there.
-    pub fn of_this_program_and(paths: impl Iterator<Item = PathBuf>) -> Result<Self> {
-        let maps = fs::read("/proc/self/maps").context("cannot list this program's libraries")?;
-        let maps = String::from_utf8_lossy(&maps);
-        let mapped = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
-        let name_of = |path: PathBuf| Some(path.strip_prefix(NIX_STORE).ok()?.iter().next()?.to_owned());
-        Ok(Self(paths.chain(mapped).filter_map(name_of).filter(|name| in_store(name).exists()).collect()))
-    }
+/// The store paths that hold any of `paths`, this program or its libraries. A build made in `nix develop` also
+/// has its libraries there.
+pub fn needed_store_paths(paths: impl Iterator<Item = PathBuf>) -> Result<StorePaths> {
+    let maps = fs::read("/proc/self/maps").context("cannot list this program's libraries")?;
+    let maps = String::from_utf8_lossy(&maps);
+    let mapped = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+    let name_of = |path: PathBuf| Some(path.strip_prefix(NIX_STORE).ok()?.iter().next()?.to_owned());
+    Ok(paths.chain(mapped).filter_map(name_of).filter(|name| in_store(name).exists()).collect())
 }
 
-impl Roots {
-    pub fn of_system() -> Self {
-        Self { scope: Scope::System, dir: SYSTEM_ROOTS.into() }
-    }
-
-    pub fn of_user(home: &Path) -> Self {
-        Self { scope: Scope::User, dir: home.join(".local/share/cli-bridge/nix-roots") }
-    }
-
-    pub fn add(&self, needs: &Needs) -> Result<()> {
-        for name in &needs.0 {
+impl GcRoots {
+    pub fn add(&self, needed: &StorePaths) -> Result<()> {
+        for name in needed {
             let (link, path) = (self.dir.join(name), in_store(name));
             files::make_public_dir(&self.dir)?;
             files::remove(&self.users_of(name))?;
@@ -73,10 +63,15 @@ impl Roots {
         Ok(())
     }
 
-    /// Removes the other roots, each once all that ran when it was superseded has ended. `running` lists ids.
-    pub fn retire_all_but(&self, needs: &Needs, running: impl Fn() -> Result<Vec<String>>) -> Result<()> {
+    /// Removes each root that is no longer needed, once all units that ran when it was superseded have ended.
+    /// `running` gives the invocation ids of the units that run now.
+    pub fn remove_unused(
+        &self,
+        needed: &StorePaths,
+        running: impl Fn() -> Result<Vec<String>>,
+    ) -> Result<()> {
         let links = self.dir.read_dir().into_iter().flatten().flatten().filter(|it| it.path().is_symlink());
-        for name in links.map(|link| link.file_name()).filter(|name| !needs.0.contains(name)) {
+        for name in links.map(|link| link.file_name()).filter(|name| !needed.contains(name)) {
             let (file, mut users) = (self.users_of(&name), running()?);
             if let Ok(listed) = fs::read_to_string(&file) {
                 users.retain(|id| listed.lines().any(|line| line == id));

@@ -1,29 +1,29 @@
-//! What the installer has systemd do.
+//! Starts, stops and reloads the units through `systemctl`.
 
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use super::units::{self, DAEMON, SOCKETS, Scope, TMUX};
+use super::units::{self, DAEMON, HTTP_SOCKET, Scope, TERMINAL_SOCKET, TMUX, WORKER_SOCKET};
 
-const ENABLED: [&str; 3] = [DAEMON, SOCKETS[0], SOCKETS[1]];
+const ENABLED: [&str; 3] = [DAEMON, HTTP_SOCKET, TERMINAL_SOCKET];
 
-/// Leaves sockets open and terminals running, unless what they are has changed.
+/// Starts or restarts the daemon. Sockets stay open and terminals keep running, unless their units have changed.
 pub fn activate(scope: Scope, changed: &[String]) -> Result<()> {
     let has_changed = |unit: &str| changed.contains(&units::drop_in(unit));
     systemctl(scope, "enable", &[&["--no-reload"], &ENABLED[..]].concat())?;
     reload(scope)?;
-    if has_changed(SOCKETS[2]) {
+    if has_changed(WORKER_SOCKET) {
         // Only the account can have changed, and the old one's processes would lose their files.
         systemctl(scope, "stop", &["cli-bridge*"])?;
-    } else if SOCKETS.into_iter().any(has_changed) {
+    } else if has_changed(HTTP_SOCKET) || has_changed(TERMINAL_SOCKET) {
         systemctl(scope, "stop", &ENABLED)?;
     }
     let log =
         if scope == Scope::User { "journalctl --user -u cli-bridge" } else { "journalctl -u cli-bridge" };
     systemctl(scope, "restart", &[DAEMON])
         .with_context(|| format!("the service did not start; `{log}` says why"))?;
-    if has_changed(TMUX) && !has_changed(SOCKETS[2]) {
+    if has_changed(TMUX) && !has_changed(WORKER_SOCKET) {
         println!("terminals get the new settings once {TMUX} is restarted, which ends those that are open");
     }
     Ok(())
@@ -40,7 +40,7 @@ pub fn reload(scope: Scope) -> Result<()> {
 }
 
 /// The invocation ids of the units that an upgrade leaves running: the workers and tmux.
-pub fn survivors(scope: Scope) -> Result<Vec<String>> {
+pub fn surviving_units(scope: Scope) -> Result<Vec<String>> {
     let ids = systemctl(scope, "show", &["--value", "--property=InvocationID", TMUX, "cli-bridge-worker@*"])?;
     Ok(ids.split_whitespace().map(String::from).collect())
 }

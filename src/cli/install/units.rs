@@ -8,19 +8,19 @@ use crate::config::MISSING_CREDENTIAL;
 pub const DAEMON: &str = "cli-bridge.service";
 pub const TMUX: &str = "cli-bridge-tmux.service";
 const WORKER: &str = "cli-bridge-worker@.service";
-/// For HTTP, terminals and workers.
-pub const SOCKETS: [&str; 3] =
-    ["cli-bridge.socket", "cli-bridge-terminal.socket", "cli-bridge-worker.socket"];
+pub const HTTP_SOCKET: &str = "cli-bridge.socket";
+pub const TERMINAL_SOCKET: &str = "cli-bridge-terminal.socket";
+pub const WORKER_SOCKET: &str = "cli-bridge-worker.socket";
 
 pub const SYSUSERS: &str = include_str!("../../../systemd/sysusers.conf");
 const USER_SERVICE: &str = include_str!("../../../systemd/user-service.conf");
-const UNITS: [(&str, &str); 6] = [
+pub const UNITS: [(&str, &str); 6] = [
     (DAEMON, include_str!("../../../systemd/cli-bridge.service")),
     (TMUX, include_str!("../../../systemd/cli-bridge-tmux.service")),
     (WORKER, include_str!("../../../systemd/cli-bridge-worker@.service")),
-    (SOCKETS[0], include_str!("../../../systemd/cli-bridge.socket")),
-    (SOCKETS[1], include_str!("../../../systemd/cli-bridge-terminal.socket")),
-    (SOCKETS[2], include_str!("../../../systemd/cli-bridge-worker.socket")),
+    (HTTP_SOCKET, include_str!("../../../systemd/cli-bridge.socket")),
+    (TERMINAL_SOCKET, include_str!("../../../systemd/cli-bridge-terminal.socket")),
+    (WORKER_SOCKET, include_str!("../../../systemd/cli-bridge-worker.socket")),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,13 +32,13 @@ pub enum Scope {
 pub struct Account {
     pub name: String,
     pub home: PathBuf,
-    /// Where its CLIs are looked for.
+    /// The `PATH` on which the service looks for CLIs.
     pub path: String,
-    /// Otherwise its primary group may be everyone's, as `users` is.
+    /// If not, its primary group may be one that everyone is in, such as `users`.
     pub has_own_group: bool,
 }
 
-pub struct Plan<'a> {
+pub struct ServiceSetup<'a> {
     pub scope: Scope,
     pub binary: &'a Path,
     pub tmux: &'a Path,
@@ -50,37 +50,27 @@ pub struct Plan<'a> {
     pub account: Account,
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    UNITS.into_iter().map(|(name, _)| name)
-}
-
 pub fn drop_in(unit: &str) -> String {
     format!("{unit}.d/50-install.conf")
 }
 
-pub fn account_in(drop_in: &str) -> Option<String> {
-    drop_in.lines().find_map(|line| line.strip_prefix("User=")).map(String::from)
-}
-
-impl Plan<'_> {
-    /// By their names in systemd's directory of units.
+impl ServiceSetup<'_> {
+    /// Each unit and its drop-in: the path below systemd's directory of units, and the text.
     pub fn files(&self) -> Vec<(String, String)> {
         let with_drop_in = |(name, text): (&str, &str)| {
             let additions =
                 if name.ends_with(".socket") { self.for_socket(name) } else { self.for_service(name) };
             let note = "# Written by `cli-bridge install`. Make your own changes with `systemctl edit`.";
-            [
-                (name.into(), self.localise(text)),
-                (drop_in(name), format!("{note}\n{}\n", additions.join("\n"))),
-            ]
+            [(name.into(), self.adapt(text)), (drop_in(name), format!("{note}\n{}\n", additions.join("\n")))]
         };
         UNITS.into_iter().flat_map(with_drop_in).collect()
     }
 
-    fn localise(&self, unit: &str) -> String {
+    fn adapt(&self, unit: &str) -> String {
         let unit = match self.scope {
             Scope::System => unit.into(),
-            // With `+`, the pause is also made when the sandbox cannot be set up. For the system, that means root.
+            // With `+`, the pause before a restart is also made when the sandbox cannot be set up. A system
+            // unit does without, since there `+` would run it as root.
             Scope::User => unit
                 .replace("multi-user.target", "default.target")
                 .replace("ExecStopPost=-", "ExecStopPost=-+"),
@@ -125,18 +115,18 @@ impl Plan<'_> {
         let owner = if self.scope == Scope::System { self.account.name.as_str() } else { "" };
         let mut lines = vec!["[Socket]".into(), format!("SocketUser={owner}")];
         let addresses = match name {
-            _ if name == SOCKETS[0] => Vec::from_iter(self.addresses.iter().map(literal)),
-            _ if name == SOCKETS[1] => {
+            HTTP_SOCKET => Vec::from_iter(self.addresses.iter().map(literal)),
+            TERMINAL_SOCKET => {
                 Vec::from_iter(self.terminal_socket.iter().map(|path| literal(path.display())))
             }
             _ => Vec::new(),
         };
         if !addresses.is_empty() {
-            lines.extend(
-                [String::new()].iter().chain(&addresses).map(|address| format!("ListenStream={address}")),
-            );
+            // The empty value drops the address of the shipped unit.
+            lines.push("ListenStream=".into());
+            lines.extend(addresses.iter().map(|address| format!("ListenStream={address}")));
         }
-        if name == SOCKETS[0] && self.scope == Scope::User {
+        if name == HTTP_SOCKET && self.scope == Scope::User {
             // Inside the daemon's user namespace, all other accounts look alike. Through this socket they do not.
             lines.push("ListenNetlink=inet-diag".into());
         }
@@ -144,7 +134,7 @@ impl Plan<'_> {
     }
 }
 
-/// In a unit, `%` starts a specifier.
+/// Escapes text for a unit file, where `%` starts a specifier.
 fn literal(text: impl ToString) -> String {
     text.to_string().replace('%', "%%").replace('\n', " ")
 }

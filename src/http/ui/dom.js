@@ -1,33 +1,50 @@
-// Building and updating elements. Whatever the daemon says becomes a text node, never markup.
+// Builds and updates elements. Whatever the daemon sends becomes a text node, never markup.
 
-export const find = (selector) => document.querySelector(selector);
+/** @typedef {Node | string | null | undefined} Content */
 
-export function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter((child) => child !== null && child !== undefined));
-  return made;
+/** @template {Element} T @param {string} selector @param {new () => T} type */
+export function findAs(selector, type) {
+  const found = document.querySelector(selector);
+  if (found instanceof type) return found;
+  throw new Error(`the page has no ${selector}`);
 }
 
-/** `tone` is `good`, `bad`, `busy` or nothing. */
-export const badge = (text, tone = "") => element("span", { className: `state ${tone}` }, text);
-
-export const clipped = (tag, text, properties) => element(tag, { className: "clipped", title: text, ...properties }, text);
-
-export const prose = (text) => element("span", { className: "prose" }, text);
+export const find = (/** @type {string} */ selector) => findAs(selector, HTMLElement);
 
 /**
- * Gives `parent` these children, but keeps each old one that looks the same, or has the same `data-key`.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {Partial<HTMLElementTagNameMap[Tag]>} properties @param {Content[]} children
+ */
+export function element(tag, properties = {}, ...children) {
+  const node = document.createElement(tag);
+  Object.assign(node, properties).append(...children.filter((child) => child !== null && child !== undefined));
+  return node;
+}
+
+/** @param {string} text @param {"good" | "bad" | "busy" | ""} tone */
+export const badge = (text, tone = "") => element("span", { className: `state ${tone}` }, text);
+
+/** One line, cut off if it is too long. @param {"a" | "small" | "span"} tag @param {string} text */
+export const clipped = (tag, text, properties = {}) => element(tag, { className: "clipped", title: text, ...properties }, text);
+
+export const prose = (/** @type {Content} */ text) => element("span", { className: "prose" }, text);
+
+const keyOf = (/** @type {Node} */ node) => (node instanceof HTMLElement ? node.dataset.key : undefined);
+
+/**
+ * Gives `parent` these children, but keeps each old one that is equal, or has the same `data-key`.
  * So a refresh disturbs neither the focus, nor a selection, nor a scroll position.
+ * @param {Node} parent @param {Content[]} children
  */
 export function show(parent, ...children) {
   const old = [...parent.childNodes];
   const kept = children.map((child, index) => {
     const fresh = child instanceof Node ? child : new Text(child ?? "");
-    const key = fresh.dataset?.key;
+    const key = keyOf(fresh);
     if (key === undefined) return old[index]?.isEqualNode(fresh) ? old[index] : fresh;
-    const twin = old.find((node) => node.dataset?.key === key);
-    if (twin) show(twin, ...fresh.childNodes);
-    return twin ?? fresh;
+    const match = old.find((node) => keyOf(node) === key);
+    if (match) show(match, ...fresh.childNodes);
+    return match ?? fresh;
   });
   old.filter((node) => !kept.includes(node)).forEach((node) => node.remove());
   kept.forEach((node, index) => {
@@ -35,14 +52,15 @@ export function show(parent, ...children) {
   });
 }
 
+/** @param {string} key @param {HTMLElement} node */
 export function keyed(key, node) {
   node.dataset.key = key;
   return node;
 }
 
-/** Each of `rows` is a key, then its cells, which are aligned as their headings are. */
+/** Each row is a key and then its cells, which are aligned as their headings are. @param {string} table @param {[string, ...Content[]][]} rows */
 export function showRows(table, rows) {
-  const headings = table.tHead.rows[0].cells;
-  const cell = (content, index) => element("td", { className: headings[index].className }, content);
-  show(table.tBodies[0], ...rows.map(([key, ...cells]) => keyed(key, element("tr", {}, ...cells.map(cell)))));
+  const headings = find(`${table} thead tr`).children;
+  const cells = (/** @type {Content[]} */ row) => row.map((content, index) => element("td", { className: headings[index].className }, content));
+  show(find(`${table} tbody`), ...rows.map(([key, ...row]) => keyed(key, element("tr", {}, ...cells(row)))));
 }

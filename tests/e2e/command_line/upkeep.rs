@@ -77,6 +77,19 @@ fn check_config_refuses_an_open_address_with_no_bearer() {
 }
 
 #[test]
+fn check_config_of_the_file_alone_finds_the_files_that_its_flags_name() {
+    let setup = Setup::new("");
+    setup.write("c.toml", "backends = ['echo']");
+    setup.write("bad.env", "BRIDGE_PORT=none");
+    // The working directory's `.env` file is not the service's, so it is not read.
+    setup.write(".env", "BRIDGE_PORT=none");
+    for file in ["c.toml", "./c.toml", "~/c.toml"] {
+        run(&setup, &["check-config", "--file-only", "--config", file]).ok();
+    }
+    run(&setup, &["check-config", "--file-only", "--env-file", "bad.env"]).fails(1, "from BRIDGE_PORT");
+}
+
+#[test]
 fn a_backup_taken_under_load_serves_another_daemon() {
     let bridge = start("");
     bridge.chat("echo", "kept").run("before").session("s").send().answer();

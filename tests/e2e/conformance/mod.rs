@@ -24,16 +24,16 @@ use crate::support::Release;
 use clis::Describe;
 use subject::{Prepared, Subject};
 
-/// On which CLIs a case runs outside the long tier. Each has every one that the next has.
+/// On which CLIs a case runs outside the long tier. Each variant adds to the one before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Reach {
-    /// It tries the bridge more than a driver, so Claude Code alone.
+    /// Claude Code alone, for a case that tests the bridge more than a driver.
     One,
     /// Claude Code and Codex.
     Main,
-    /// Their oldest versions too.
+    /// Claude Code and Codex, as pinned and in their oldest versions.
     Oldest,
-    /// And every CLI, as pinned.
+    /// Every pinned CLI, and the oldest Claude Code and Codex.
     All,
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::clis;
 use super::subject::Subject;
-use crate::support::{Call, McpServer, Release};
+use crate::support::{Call, Engine, McpServer, Release};
 
 const ADD_SYSTEM_POLICY: &str = r#"
     cp /etc/passwd /etc/group /etc/hosts "$HOME"
@@ -83,6 +83,27 @@ fn kimi_refuses_a_plain_chat_while_its_settings_have_hooks() {
     assert!(!it.bridge.setup.path("ran").exists());
     it.turn("hi").send().answer();
     assert!(it.bridge.setup.path("ran").exists());
+}
+
+#[test(long)]
+fn kimi_refuses_a_plain_chat_if_its_settings_cannot_be_read() {
+    for in_pool in [false, true] {
+        let Some(prepared) = Subject::prepare(clis::kimi, Release::Pinned) else { return };
+        let engine = in_pool.then(Engine::docker);
+        let mut it = match &engine {
+            Some(Some(engine)) => prepared.start_in(engine),
+            Some(None) => return,
+            None => prepared.start(),
+        };
+        assert_eq!(it.chat("hi").send().answer(), "ok");
+        let settings = it.bridge.setup.path(it.cli.settings.remove(0).0);
+        std::fs::remove_file(&settings).unwrap();
+        // Even root cannot read a link to itself.
+        std::os::unix::fs::symlink(settings.file_name().unwrap(), &settings).unwrap();
+        let refused = it.chat("hi").send();
+        let why = refused.error(400, "invalid_request_error");
+        assert!(why.contains("cannot read") && why.contains("the hooks in"), "{why}");
+    }
 }
 
 #[test(long)]

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::{HOLD, on_both_engines, shell_pool};
-use crate::support::{Engine, eventually, signal};
+use crate::support::{Engine, eventually, signal, too_long_to_send_at_once};
 
 on_both_engines!(a_slot_has_one_tenant_whose_processes_go_with_it, a_login_is_made_in_one_slot_alone);
 
@@ -64,6 +64,37 @@ fn a_session_waits_for_its_own_slot_until_the_deadline() {
     let refused = bridge.chat("sh", "say hi").session("a").send();
     assert_eq!((refused.status, &refused.body["error"]["in_flight"]), (429, &json!(1)));
     assert_eq!(bridge.chat("sh", "say hi").session("b").send().answer(), "hi ");
+}
+
+#[test]
+fn an_unsent_job_whose_harness_has_gained_a_pool_waits_for_a_slot_without_blocking_its_holder() {
+    const SETTINGS: &str = ".config/cli-bridge/config.toml";
+    let Some(engine) = Engine::docker() else { return };
+    let setup = shell_pool(&engine, "pool.size = 1\n[admission]\nmax_active = 1\nqueue_timeout_ms = 0");
+    let with_pool = setup.read(SETTINGS);
+    let is_of_pool = |line: &&str| line.starts_with("pool.") || line.starts_with("executor");
+    setup.write(SETTINGS, &Vec::from_iter(with_pool.lines().filter(|line| !is_of_pool(line))).join("\n"));
+    let path = format!("{}:/usr/bin:/bin", setup.variable("PATH"));
+    let mut bridge = setup.env("PATH", path).start();
+    bridge.in_root("say hi").session("s").send().answer();
+    let worker = bridge.setup.workers()[0];
+    signal(worker, Signal::STOP);
+    let messages = too_long_to_send_at_once("say moved");
+    let body = json!({ "model": "sh", "session_id": "s", "run_id": "r", "messages": messages });
+    let _client = bridge.begin_post("/v1/chat/completions", &body.to_string());
+    eventually("it is stored", || bridge.get("/v1/runs/r").status == 200);
+    bridge.setup.write(SETTINGS, &with_pool);
+    bridge.restart();
+
+    thread::scope(|scope| {
+        let holder = scope.spawn(|| bridge.chat("sh", "say first").send());
+        eventually("it has the slot, and waits", || {
+            bridge.get("/v1/status").body["admission"]["queued"] == 1
+        });
+        signal(worker, Signal::CONT);
+        assert_eq!(holder.join().unwrap().answer(), "first ");
+    });
+    assert_eq!((bridge.result("r").answer(), bridge.slot_of("r")), ("moved ", json!(0)));
 }
 
 #[test]

@@ -17,13 +17,14 @@ use tempfile::TempDir;
 
 use super::{Call, Client, Reply, eventually, installed, processes, test_tool};
 
-/// All that a daemon starts from. It serves `echo`, and `sh`, whose prompts are shell code.
+/// The files and environment that a daemon starts with. It serves `echo`, and `sh`, which runs its prompts as shell
+/// code.
 pub struct Setup {
     home: TempDir,
     env: BTreeMap<String, OsString>,
     pub binary: PathBuf,
     pub port: u16,
-    /// A command that is given the binary to run.
+    /// A command to start the daemon with. The binary's path is appended to it.
     pub wrapper: &'static [&'static str],
 }
 
@@ -35,7 +36,7 @@ pub struct Bridge {
 }
 
 impl Setup {
-    /// `settings` continues the table `[harnesses.sh]`. No other vendor's CLI is served unless it is named there.
+    /// `settings` is appended to the table `[harnesses.sh]`. A vendor's CLI is served only if `settings` names it.
     pub fn new(settings: &str) -> Self {
         let home = tempfile::tempdir().unwrap();
         let setup = Self {
@@ -56,9 +57,9 @@ impl Setup {
         let backends =
             Vec::from_iter(["claude", "claude-tui", "echo", "sh"].into_iter().chain(declared)).join(",");
         let setup = setup.env("BRIDGE_BACKENDS", backends);
-        // Most tests count processes.
+        // Spares are off, because most tests count processes.
         let setup = setup.env("BRIDGE_SPARES", "0");
-        // Never a claude that this machine happens to have.
+        // Tests must never run a claude that this machine happens to have.
         setup.env("HOME", home).env("PATH", "/usr/bin:/bin").env("CLAUDE_BIN", "claude-not-installed")
     }
 
@@ -86,7 +87,7 @@ impl Setup {
         path
     }
 
-    /// In one step, as a package manager does.
+    /// Replaces an executable atomically, as a package manager does.
     pub fn install(&self, relative: &str, script: &str) {
         let staged = self.write("staged", script);
         fs::set_permissions(&staged, fs::Permissions::from_mode(0o755)).unwrap();
@@ -107,7 +108,8 @@ impl Setup {
         Some(self.env("PATH", format!("{}:/usr/bin:/bin", tools.display())).env("LANG", "C.UTF-8"))
     }
 
-    /// With a system clock that [`set_clock`](Self::set_clock) moves: for new processes, or with `FAKETIME_NO_CACHE`, for all.
+    /// Gives the daemon a fake system clock, which [`set_clock`](Self::set_clock) moves. A move affects new processes,
+    /// or with `FAKETIME_NO_CACHE` running ones too.
     pub fn with_own_clock(self) -> Option<Self> {
         let mut faketime = Command::new(installed("bin/faketime")?);
         let library = faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
@@ -130,14 +132,15 @@ impl Setup {
         command
     }
 
-    /// So that a restart keeps its address, and a client that finds no daemon tries no other test's.
+    /// Gives the daemon a fixed port. A restart then keeps its address, and a client cannot reach another test's
+    /// daemon.
     pub fn with_own_port(mut self) -> Self {
         let (port, state) = (super::own_port(), self.state(""));
         self.port = port;
         self.env("BRIDGE_PORT", port.to_string()).env("BRIDGE_DATA_DIR", state)
     }
 
-    /// What a daemon that must not start says.
+    /// Starts a daemon that must fail to start, and returns its error.
     pub fn refusal(&self) -> String {
         let output = self.command().args(["serve", "--port", "0"]).output().unwrap();
         assert_eq!(output.status.code(), Some(1));
@@ -201,7 +204,7 @@ impl Setup {
             .unwrap()
     }
 
-    /// The CLIs of the workers that have had no run.
+    /// The CLIs of the spares: workers that have not had a run.
     pub fn spares(&self) -> Vec<u32> {
         let unused = self.worker_dirs().into_iter().filter(|dir| !dir.join("spool").exists());
         let found = processes::with_variable(&Vec::from_iter(unused.map(|dir| mark(&dir))));
@@ -241,7 +244,7 @@ impl Setup {
         processes::with_argument(&self.pane_dirs()).into_iter().filter(is_host).collect()
     }
 
-    /// As a reboot does. tmux leaves with its last window.
+    /// Kills every terminal, as a reboot does. tmux exits with its last window.
     pub fn kill_terminals(&self) {
         eventually("the terminals are gone", || {
             let alive = self.pane_hosts().into_iter().chain(self.terminal_processes());
@@ -249,9 +252,9 @@ impl Setup {
         });
     }
 
-    /// As a reboot does.
+    /// Kills every worker and what it started, as a reboot does.
     pub fn kill_workers(&self) {
-        // Stopped first, so that none sees another die and reports it.
+        // The workers are stopped first, so that none sees another process die and reports it.
         self.workers().into_iter().for_each(|pid| processes::signal(pid, Signal::STOP));
         eventually("the workers are gone", || {
             self.processes().into_iter().inspect(|pid| processes::signal(*pid, Signal::KILL)).count() == 0
@@ -259,7 +262,7 @@ impl Setup {
     }
 }
 
-/// A shell's background job ignores SIGINT, and so would all that it starts. A handler is not passed on.
+/// A shell's background job ignores SIGINT, and its children inherit that. They do not inherit a handler.
 fn let_ctrl_c_through() {
     static HANDLED: Once = Once::new();
     HANDLED.call_once(|| {
@@ -296,20 +299,20 @@ impl Bridge {
         self.daemon.id()
     }
 
-    /// As `kill -9` does.
+    /// Kills the daemon with SIGKILL.
     pub fn crash(&mut self) {
         self.daemon.kill().unwrap();
         self.daemon.wait().unwrap();
     }
 
-    /// Returns the last line it printed.
+    /// Stops the daemon with `signal`, and returns the last line that it printed.
     pub fn stop(&mut self, signal: Signal) -> String {
         processes::signal(self.pid(), signal);
         assert!(self.daemon.wait().unwrap().success());
         self.stdout.by_ref().last().unwrap().unwrap()
     }
 
-    /// As a power cut does. It stays down.
+    /// Kills the daemon and its processes, as a power cut does. Nothing is restarted.
     pub fn power_off(&mut self) {
         self.crash();
         self.setup.kill_workers();
@@ -320,7 +323,7 @@ impl Bridge {
         (self.daemon, self.stdout, self.url) = self.setup.spawn();
     }
 
-    /// What it printed on starting, after the address.
+    /// What the daemon printed at start-up, after its address.
     pub fn banner(&mut self) -> String {
         let mut banner = String::new();
         while !banner.contains(" -d '") {
@@ -333,7 +336,7 @@ impl Bridge {
         Call::new(method, format!("{}{path}", self.url))
     }
 
-    /// Does not wait for the reply. Dropping the connection is a client that leaves.
+    /// Sends a request without waiting for the reply. Drop the stream to act as a client that disconnects.
     pub fn begin_post(&self, path: &str, body: &str) -> TcpStream {
         let mut client = TcpStream::connect(self.url.trim_start_matches("http://")).unwrap();
         let head = format!("POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json");
@@ -365,7 +368,7 @@ impl Bridge {
         self.get(&format!("/v1/runs/{run}/result?wait_ms=30000"))
     }
 
-    /// Lets an `sh` turn past its `hold`, waiting for it to get there.
+    /// Waits until an `sh` turn reaches its `hold` command, and lets it continue.
     pub fn open_gate(&self) {
         fs::write(self.setup.path("gate"), "\n").unwrap();
     }

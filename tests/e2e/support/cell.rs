@@ -24,7 +24,7 @@ impl Cell {
         Self { cgroup, keeper }
     }
 
-    /// As a power cut does.
+    /// Kills every process in the cell, as a power cut does.
     pub fn kill(&mut self) {
         drop(self.keeper.stdin.take());
         self.keeper.wait().unwrap();

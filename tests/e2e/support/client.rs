@@ -176,7 +176,7 @@ impl Stream {
 
     /// The next `count` frames that have an id.
     pub fn events(&mut self, count: usize) -> Vec<Frame> {
-        // Keep-alives would put off the client's own timeout for ever.
+        // Keep-alives would postpone the HTTP client's own timeout forever.
         let give_up = std::time::Instant::now() + PATIENCE;
         let frames = std::iter::from_fn(|| self.frame())
             .inspect(|_| assert!(std::time::Instant::now() < give_up, "no events"));

@@ -7,7 +7,7 @@ use super::{Call, Reply};
 #[derive(Clone, Default)]
 pub struct Dialogue(pub Vec<Value>);
 
-/// It takes a number `n`.
+/// The declaration of a function with one integer parameter, `n`.
 pub fn function(name: &str) -> Value {
     let parameters = json!({ "type": "object", "properties": { "n": { "type": "integer" } } });
     json!({ "type": "function", "function": { "name": name, "description": "A test.", "parameters": parameters } })
@@ -19,7 +19,7 @@ impl Dialogue {
         self
     }
 
-    /// Gives each call of the last answer the result that `run` makes of its name and arguments.
+    /// Answers each function call in the last message with `run(name, arguments)`.
     pub fn carry_out(&mut self, run: impl Fn(&str, Value) -> Value) -> &mut Self {
         for call in self.0.last().unwrap()["tool_calls"].as_array().unwrap().clone() {
             let arguments = serde_json::from_str(call["function"]["arguments"].as_str().unwrap()).unwrap();

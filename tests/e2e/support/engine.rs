@@ -1,4 +1,4 @@
-//! A real dockerd or Podman, with nothing in it.
+//! A real dockerd or Podman, which starts with no images or containers.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use super::cell::Cell;
 use super::{Setup, eventually, installed, test_tool};
 
 pub const IMAGE: &str = "localhost/test:1";
-/// Lines for a harness's table. The machine may have no cgroup controllers to set limits with.
+/// Settings for a harness's table. Limits are off, because the machine may lack the cgroup controllers for them.
 pub const POOL: &str = "executor = 'docker'\npool.image = 'localhost/test:1'\npool.network = 'host'\npool.memory = 0\npool.cpus = 0";
 
 pub struct Engine {
@@ -50,7 +50,7 @@ impl Engine {
         self.dir.path().join("docker.sock")
     }
 
-    /// Makes [`IMAGE`] of BusyBox and these programs.
+    /// Builds [`IMAGE`] from BusyBox and these programs.
     pub fn import(&self, programs: &[PathBuf]) {
         let mut tar = Command::new(test_tool("image"));
         let mut tar =
@@ -66,19 +66,19 @@ impl Engine {
         setup.env("PATH", self.dir.path().join("bin"))
     }
 
-    /// The lines that the client prints.
+    /// Runs the engine's client, and returns the lines that it prints.
     #[track_caller]
     pub fn run(&self, args: &[&str]) -> Vec<String> {
         lines(self.client().args(args))
     }
 
-    /// A shell script, among the engine's own files.
+    /// Runs a shell script where the engine's own files are visible.
     #[track_caller]
     pub fn inside(&self, script: &str) -> Vec<String> {
         lines(Command::new(self.dir.path().join("inside")).args(["sh", "-ec", script]))
     }
 
-    /// The ids of those that run, in the order of their names. Visitors are left out.
+    /// The ids of the bridge's running slots, sorted by name. Its temporary `-visitor-` containers are left out.
     pub fn containers(&self) -> Vec<String> {
         let mut rows = self.run(&["ps", "--format={{.Names}} {{.ID}}"]);
         rows.retain(|row| row.starts_with("cli-bridge-") && !row.contains("-visitor-"));

@@ -1,7 +1,9 @@
+//! Searches of a directory tree.
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Directories too, in order.
+/// Every file and directory under `dir`, sorted.
 pub fn files_under(dir: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files = Vec::from_iter(entries.flat_map(|path| files_under(&path).into_iter().chain([path])));

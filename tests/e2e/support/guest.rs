@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::cell::Cell;
 use super::{Call, Client, Model, Reply, eventually, installed, own_port, test_tool};
 
-/// Put before a command, it runs that as `me`.
+/// A prefix that runs a command as `me`.
 pub const AS_ME: &str =
     "setpriv --reuid me --regid me --clear-groups env HOME=/home/me XDG_RUNTIME_DIR=/run/user/1000";
 const CLIS: &str = "/opt/tools/node_modules/.bin";
@@ -18,7 +18,7 @@ const CLIS: &str = "/opt/tools/node_modules/.bin";
 pub struct Guest {
     pub port: u16,
     boot: Cell,
-    /// Outlives a reboot.
+    /// The guest's files, which survive a reboot.
     disk: TempDir,
     tools: PathBuf,
     init: String,
@@ -51,14 +51,15 @@ impl Guest {
         self.write(&format!("{dir}/env"), &format!("{variables}\nANTHROPIC_BASE_URL={}", model.url));
     }
 
-    /// With `me`'s CLIs past their first-run questions.
+    /// Sets up the home of `me`, so that the CLIs skip their first-run questions.
     pub fn prepare_home(&self, model: &Model) {
         self.write("/home/me/.claude.json", &json!({ "hasCompletedOnboarding": true }).to_string());
         self.write("/home/me/.codex/config.toml", &model.codex_settings());
         self.run("chown -R me: /home/me");
     }
 
-    /// What logind would start for `me`, having made `unit-root` for its own sandbox.
+    /// Starts the systemd user manager of `me`, as logind would. It first creates `unit-root`, which that manager's
+    /// sandboxes need.
     pub fn start_user_manager(&self) {
         let manager = "[Service]\nType=notify\nUser=me\nDelegate=yes\nRuntimeDirectory=user/1000\n\
                        Environment=XDG_RUNTIME_DIR=/run/user/1000\nExecStart=/usr/lib/systemd/systemd --user";
@@ -73,13 +74,13 @@ impl Guest {
         self.wait_until_up();
     }
 
-    /// A shell script, as root. It must succeed.
+    /// Runs a shell script as root. The script must succeed.
     #[track_caller]
     pub fn run(&self, script: &str) -> String {
         self.attempt(script).unwrap_or_else(|output| panic!("{script}: {output}"))
     }
 
-    /// Either way, all that it printed.
+    /// Runs a shell script as root. Both `Ok` and `Err` hold everything that it printed.
     pub fn attempt(&self, script: &str) -> Result<String, String> {
         let mut command = Command::new("nsenter");
         command.args([
@@ -96,12 +97,12 @@ impl Guest {
         if output.status.success() { Ok(text) } else { Err(text) }
     }
 
-    /// How to reach one of its files from outside.
+    /// The path of one of the guest's files, as seen from outside the guest.
     pub fn path(&self, path: &str) -> PathBuf {
         format!("/proc/{}/root{path}", self.init).into()
     }
 
-    /// The same for SQLite, which cannot follow that path.
+    /// Like [`Self::path`], for SQLite, which cannot follow the path that it returns.
     pub fn on_disk(&self, relative: &str) -> PathBuf {
         self.disk.path().join(relative)
     }
@@ -144,7 +145,7 @@ impl Drop for Guest {
     }
 }
 
-/// Also returns the process id of its systemd.
+/// Boots the guest, and also returns the process id of its systemd.
 fn start(disk: &Path, tools: &Path) -> (Cell, String) {
     let mut command = Command::new(test_tool("boot"));
     command.arg(disk).arg(format!("--bind-ro={}:/opt/tools", tools.display()));

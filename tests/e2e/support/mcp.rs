@@ -29,7 +29,7 @@ impl McpServer {
         Self { transport, listening }
     }
 
-    /// As a request names it, with the secret that its tool `reveal` is to return.
+    /// This server's entry in a request. Its tool `reveal` returns `secret`.
     pub fn entry(&self, secret: &str) -> Value {
         match &self.listening {
             Some((_, url)) => json!({ "type": self.transport, "url": url, "headers": { "X-Token": secret } }),

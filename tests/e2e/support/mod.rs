@@ -1,3 +1,5 @@
+//! What the end-to-end tests share: a daemon, clients, the scripted model, and real engines and guests.
+
 mod bridge;
 mod cell;
 mod client;
@@ -40,7 +42,7 @@ pub const PIXEL: &str =
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
-/// For what announces itself in no other way, such as a process that exits.
+/// Polls a condition for which there is no event, such as the exit of a process.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let give_up = Instant::now() + PATIENCE;
@@ -50,13 +52,13 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// For a server that must be told its port. It is below the range from which the kernel picks.
+/// An unused port, for a server that must be given one. It is below the range that the kernel assigns from.
 pub fn own_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-/// Returns what it printed.
+/// Runs a command, and returns what it printed.
 #[track_caller]
 pub fn passes(command: &mut std::process::Command) -> String {
     let output = command.output().unwrap();
@@ -82,13 +84,13 @@ pub fn installed(program: &str) -> Option<PathBuf> {
 
 thread_local!(static SKIPPED: Cell<Option<String>> = const { Cell::new(None) });
 
-/// For what `.ci/run` installs, so that there it is a failure.
+/// Skips the test for lack of something that `.ci/run` installs. In CI it fails the test instead.
 pub fn skip<T>(why: &str) -> Option<T> {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
     unavailable(why)
 }
 
-/// Counts this test as skipped. It must then return.
+/// Counts this test as skipped. The test must then return.
 pub fn unavailable<T>(why: &str) -> Option<T> {
     SKIPPED.set(Some(why.into()));
     None
@@ -97,4 +99,13 @@ pub fn unavailable<T>(why: &str) -> Option<T> {
 /// Why this thread's test was skipped, if it was.
 pub fn take_skip() -> Option<String> {
     SKIPPED.take()
+}
+
+/// Messages whose job does not fit a socket's buffer. If the worker is stopped, a crash of the daemon cuts the job short.
+pub fn too_long_to_send_at_once(prompt: &str) -> serde_json::Value {
+    serde_json::json!([
+        { "role": "user", "content": "x".repeat(1 << 20) },
+        { "role": "assistant", "content": "y" },
+        { "role": "user", "content": prompt },
+    ])
 }

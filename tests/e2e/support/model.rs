@@ -39,7 +39,7 @@ impl Model {
         Some(setup.env("ANTHROPIC_BASE_URL", &self.url).env("ANTHROPIC_API_KEY", "dummy"))
     }
 
-    /// Also the real codex and gemini, each past its first-run questions.
+    /// The real claude, codex and gemini, set up to skip their first-run questions.
     pub fn behind_tuis(&self, setup: Setup) -> Option<Setup> {
         installed("node_modules/.bin/codex").and(installed("node_modules/.bin/gemini"))?;
         let key = json!({ "approved": ["dummy"] });
@@ -63,7 +63,7 @@ impl Model {
         )
     }
 
-    /// The same, with the CLIs of `release`.
+    /// Like [`Self::behind_tuis`], with the CLIs of `release`.
     pub fn behind_tuis_of(&self, release: Release, setup: Setup) -> Option<Setup> {
         let path = path_with(&release.program("claude")?)?;
         Some(self.behind_tuis(setup)?.env("PATH", path))
@@ -75,12 +75,12 @@ impl Model {
         format!("{settings}\nbase_url = '{}/v1'", self.url)
     }
 
-    /// Lets one `@@hold` go on.
+    /// Lets one reply continue past its `@@hold`.
     pub fn release(&self) {
         assert_eq!(Call::new("GET", format!("{}/release", self.url)).send().status, 200);
     }
 
-    /// Every request then fails with this status, until it is set to 200.
+    /// Makes every request fail with this status, until it is set to 200.
     pub fn refuse(&self, status: u16) {
         assert_eq!(Call::new("GET", format!("{}/refuse/{status}", self.url)).send().status, 200);
     }
@@ -90,12 +90,12 @@ impl Model {
         self.log().into_iter().map(|mut entry| entry["body"].take()).collect()
     }
 
-    /// In any request's headers or body.
+    /// Whether `text` was in any request's headers or body.
     pub fn has_seen(&self, text: &str) -> bool {
         fs::read_to_string(self.log.path()).unwrap().contains(text)
     }
 
-    /// In the last request. Some CLIs encode an image afresh, as a PNG or a JPEG.
+    /// Whether the last request had an image. Some CLIs re-encode images, so any PNG or JPEG counts.
     pub fn was_shown_an_image(&self) -> bool {
         ["iVBORw0KGg", "/9j/"].iter().any(|start| self.last_request().to_string().contains(start))
     }
@@ -109,14 +109,14 @@ impl Model {
     pub fn last_tools(&self) -> Vec<String> {
         let mut tools: Vec<String> =
             serde_json::from_value(self.log().pop().unwrap()["tools"].take()).unwrap();
-        // Claude Code lists this one whatever it is told.
+        // Claude Code offers this tool whatever its options are.
         tools.retain(|tool| tool != "DeferredToolPlaceholder");
         tools.iter().map(|tool| tool.to_lowercase()).collect()
     }
 
     fn log(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.log.path()).unwrap();
-        // The last line may be still on its way.
+        // The server may still be writing the last line.
         let entries = log
             .split_inclusive('\n')
             .filter(|line| line.ends_with('\n'))
@@ -131,7 +131,7 @@ impl Model {
     }
 }
 
-/// A `PATH` with tmux, and with `cli` and those beside it.
+/// A `PATH` with tmux and the directory of `cli`.
 fn path_with(cli: &Path) -> Option<String> {
     Some(format!("{}:{}:/usr/bin:/bin", cli.parent()?.display(), installed("bin/tmux")?.parent()?.display()))
 }

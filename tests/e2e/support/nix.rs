@@ -9,7 +9,7 @@ use super::{AS_ME, Guest, Model, installed, passes, unavailable};
 
 const SOURCES: [&str; 6] = ["Cargo.toml", "flake.nix", "nix", "nixos-module", "systemd", "tests/tools/nix"];
 const SWITCH: &str = "bash /opt/source/tests/tools/nix/switch.sh";
-/// It downloads nothing, and its builds use the guest's /usr.
+/// With these settings Nix downloads nothing, and its builds use the guest's /usr.
 const NIX_SETTINGS: &str = "substituters =\nflake-registry = /etc/nix/empty.json\nsandbox = false\n\
                             build-users-group =\nmax-jobs = 2\nexperimental-features = nix-command flakes\n";
 
@@ -36,10 +36,10 @@ pub struct NixGuest {
 }
 
 impl NixGuest {
-    /// Points the CLIs at the model.
+    /// An environment file that points the CLIs at the model.
     pub const ENV_FILE: &str = "/etc/secrets/env";
 
-    /// With nothing installed yet.
+    /// Boots a guest in which the bridge is not installed yet.
     pub fn boot() -> Option<Self> {
         Self::boot_with_clis("node_modules/.bin")
     }
@@ -67,13 +67,13 @@ impl NixGuest {
         self.switch(&[&nix_example("README.md", ""), more]);
     }
 
-    /// Each of `modules` is the inside of one. The service is given the guest's port and the model.
+    /// Switches to a NixOS with these modules, each given as its body. The service gets the guest's port and the model.
     pub fn switch(&self, modules: &[&str]) {
         let system = self.build("nixos", modules);
         self.run(&format!("{SWITCH} --system /run/current-system {system}"));
     }
 
-    /// The same for the Home Manager of `me`, whose systemd must be running.
+    /// Like [`Self::switch`], for the Home Manager of `me`, whose systemd must be running.
     pub fn switch_home(&self, modules: &[&str]) {
         let home = self.build("home", modules);
         self.run(&format!("{AS_ME} {SWITCH} --user /home/me/.generation {home}"));

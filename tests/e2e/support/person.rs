@@ -1,4 +1,4 @@
-//! Someone who has run `cli-bridge attach` in a terminal, which is another tmux's pane.
+//! A user who has run `cli-bridge attach`. Their terminal is a pane of a second tmux.
 
 use std::path::PathBuf;
 use std::process::Command;

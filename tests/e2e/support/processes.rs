@@ -1,3 +1,5 @@
+//! Finds and signals processes, by reading `/proc`.
+
 use std::fs;
 
 use rustix::process::{Pid, Signal};

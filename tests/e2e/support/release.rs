@@ -7,14 +7,14 @@ use super::installed;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Release {
     Pinned,
-    /// The oldest that the bridge serves.
+    /// The oldest versions that the bridge supports.
     Oldest,
     /// The newest on npm.
     Latest,
 }
 
 impl Release {
-    /// `scripts/test --latest` sets the variable.
+    /// The releases to test. `scripts/test --latest` selects them through a variable.
     pub fn under_test() -> Vec<Self> {
         match std::env::var_os("CLI_BRIDGE_TEST_LATEST") {
             Some(_) => vec![Self::Latest],

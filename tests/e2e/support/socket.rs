@@ -93,7 +93,7 @@ impl Client {
         self.tell("keystroke", json!({ "keys": keys }));
     }
 
-    /// The ends of turns, up to the reply to a `status`.
+    /// Sends `status`, and counts the turns that have ended by the time of its reply.
     pub fn ends(&mut self) -> usize {
         self.tell("status", json!({}));
         self.find(|event| event["event"] == "status");
@@ -111,7 +111,7 @@ impl Drop for Client {
     }
 }
 
-/// With each state by its name, and no repeats.
+/// The events' kinds, with each state change shown as its new state, and consecutive repeats removed.
 pub fn kinds(events: &[Value]) -> Vec<&str> {
     let mut kinds = Vec::from_iter(
         events.iter().map(|event| event.get("to").unwrap_or(&event["event"]).as_str().unwrap()),

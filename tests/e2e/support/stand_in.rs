@@ -1,4 +1,4 @@
-//! An HTTP service whose every byte the test reads and writes.
+//! A stand-in for an upstream. The test reads each request and writes each reply itself.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -14,7 +14,7 @@ pub struct StandIn {
     listener: TcpListener,
 }
 
-/// A request that waits for its reply. Dropping it ends that.
+/// A request that is waiting for its reply. Dropping it closes the connection.
 pub struct Exchange {
     /// Such as `POST /v1/models`.
     pub line: String,
@@ -50,13 +50,13 @@ impl StandIn {
         Exchange { line, headers, text, stream }
     }
 
-    /// Sends `call` to the bridge, and takes what that sends on.
+    /// Sends `call` to the bridge, and returns the request that the bridge forwards.
     pub fn take(&self, call: Call) -> (Exchange, JoinHandle<Reply>) {
         let reply = thread::spawn(|| call.send());
         (self.next(), reply)
     }
 
-    /// The same, giving it `body`. Returns what it was sent, and what the client got.
+    /// Like [`Self::take`], and replies with `body`. Returns the forwarded request and the client's reply.
     pub fn answer(&self, call: Call, status: u16, body: &str) -> (Exchange, Reply) {
         let (mut asked, reply) = self.take(call);
         asked.reply(status, "application/json", body);

@@ -23,6 +23,7 @@ cases! {
     a_turn_is_a_durable_run_and_its_session_outlives_a_reboot: #[test(long)];
     tools_run_unasked_and_a_person_can_join_in: #[test(long)];
     the_next_turn_sees_a_turn_made_by_hand: #[test(long)];
+    the_next_turn_sees_a_turn_made_in_another_terminal: #[test(long)];
     a_cancel_kills_what_the_turn_started_and_the_session_goes_on: #[test(long)];
     a_failure_is_an_error_and_a_turn_that_cannot_be_resumed_leaves_no_process: #[test(long)];
     a_plain_chat_gets_only_what_its_client_sent: #[test(long)];
@@ -102,6 +103,24 @@ fn the_next_turn_sees_a_turn_made_by_hand(release: Release) {
         .env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     claude.env("ANTHROPIC_BASE_URL", &model.url).env("ANTHROPIC_API_KEY", "dummy");
     assert!(claude.output().unwrap().status.success());
+    assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-hand MARK-one");
+}
+
+fn the_next_turn_sees_a_turn_made_in_another_terminal(release: Release) {
+    let Some((bridge, _model)) = start(release, "") else { return };
+    let project = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
+    turn(&bridge, "MARK-one").with("cwd", project.to_str()).send().answer();
+    let (mut other, args) =
+        (bridge.connect(), ["--resume", &bridge.setup.cli_session("s")].map(String::from));
+    other.ask(
+        "create",
+        json!({ "session": "other", "cli": "claude", "args": args, "working_dir": project }),
+        "ready",
+    );
+    other.ask("send", json!({ "session": "other", "content": "MARK-hand" }), "complete");
+    other.ask("kill", json!({ "session": "other" }), "killed");
+    // Looking at the idle terminal wakes its host, which then reads the other turn's records.
+    bridge.setup.attach("s").wait_for("MARK-one");
     assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-hand MARK-one");
 }
 

@@ -5,6 +5,7 @@ mod claude_tui;
 mod durability;
 mod protocol;
 mod questions;
+mod stuck_tmux;
 mod transports;
 mod tuis;
 

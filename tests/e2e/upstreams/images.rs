@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::with_upstreams;
-use crate::support::{Bridge, Call, StandIn};
+use crate::support::{Bridge, Call, Setup, StandIn};
 
 fn order(bridge: &Bridge) -> Call {
     bridge
@@ -39,6 +39,26 @@ fn the_router_comes_before_openai_and_neither_is_a_503() {
         json!([refused.status, error["type"], error["code"]]),
         json!([503, "service_unavailable", "no_image_backend"])
     );
+}
+
+#[test]
+fn openai_gets_no_prompt_if_backends_leaves_it_out() {
+    let upstream = StandIn::start();
+    let setup = |backends| {
+        let setup = Setup::new("").env("BRIDGE_BACKENDS", backends);
+        setup.env("OPENAI_API_KEY", "o").env("OPENAI_BASE_URL", format!("{}/openai", upstream.url))
+    };
+    let refused = order(&setup("echo").start()).send();
+    assert_eq!(json!([refused.status, refused.body["error"]["code"]]), json!([503, "no_image_backend"]));
+    assert!(refused.text.contains("`backends`") && !upstream.was_called());
+
+    let (asked, _) = upstream.answer(order(&setup("echo,openai").start()), 200, "{}");
+    assert_eq!(asked.line, "POST /openai/images/generations");
+
+    // The router has no name in `backends`, so its key alone turns it on.
+    let router = setup("echo").env("TANGLE_API_KEY", "t").env("TANGLE_ROUTER_URL", &upstream.url);
+    let (asked, _) = upstream.answer(order(&router.start()), 200, "{}");
+    assert_eq!(asked.line, "POST /images/generations");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What is passed on over HTTP. No vendor's service is ever called: each upstream is a stand-in.
 
+mod cancellation;
 mod images;
 mod providers;
 mod sandbox;

@@ -167,6 +167,25 @@ fn a_stream_is_a_run_that_can_be_left_resumed_and_read_whole() {
 }
 
 #[test]
+fn a_stream_is_read_however_its_events_are_laid_out() {
+    let (upstream, bridge) = local("");
+    let [a, b] = ["a", "b"].map(|text| word(text).to_string());
+    let (start, rest) = b.split_at(b.find("\"choices").unwrap());
+    for last_line_end in ["", "\n", "\r\n"] {
+        let events = format!(
+            ": hello\r\nretry: 1\r\n\r\nevent: ping\n\ndata:\n\nunknown: 1\nid: 7\ndata:{a}\r\n\r\n\
+             data: {start}\ndata: {rest}\n\ndata: {}{last_line_end}",
+            finish()
+        );
+        let (mut asked, stream) = open_stream(&upstream, bridge.chat("local/m", "hi"));
+        asked.write(&events);
+        drop(asked);
+        let frames = stream.rest();
+        assert_eq!((text_of(&frames).as_str(), &frames[2].data), ("ab", &finish()));
+    }
+}
+
+#[test]
 fn a_reply_that_goes_wrong_is_a_failure_with_its_cause() {
     let (upstream, bridge) = local("[runs]\nmax_output_bytes = 1000");
     let long = word(&"x".repeat(1000)).to_string();

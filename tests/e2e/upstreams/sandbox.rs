@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{open_stream, with_upstreams};
-use crate::support::{Bridge, Call, Reply, StandIn, text_of};
+use crate::support::{Bridge, Call, Reply, StandIn, own_port, text_of};
 
 fn start() -> (StandIn, Bridge) {
     let service = StandIn::start();
@@ -74,7 +74,7 @@ fn a_profile_can_be_inline_and_a_harness_can_be_run_there() {
         assert!(
             run(&service, bridge.chat("sandbox/coder", "hi"), events)
                 .1
-                .error(502, "upstream")
+                .error(424, "upstream")
                 .contains(cause)
         );
     }
@@ -84,6 +84,34 @@ fn a_profile_can_be_inline_and_a_harness_can_be_run_there() {
         run(&service, bridge.chat("sandbox/coder", "hi").with("stop", "king"), &progress).1.answer(),
         "Wor"
     );
+}
+
+#[test]
+fn a_failure_is_retryable_only_if_the_service_never_took_the_task() {
+    let (service, bridge) = start();
+    let (mut asked, reply) = service.take(bridge.chat("sandbox/coder", "hi"));
+    asked.reply(503, "application/json", r#"{"error":{"message":"busy"}}"#);
+    assert_eq!(reply.join().unwrap().status, 503);
+
+    for status in [500, 502, 504, 524] {
+        let (mut asked, reply) = service.take(bridge.chat("sandbox/coder", "hi"));
+        asked.reply(status, "text/html", "<h1>The gateway gave up</h1>");
+        let reply = reply.join().unwrap();
+        assert_eq!(json!([reply.status, reply.body["error"]["agent_acted"]]), json!([424, true]), "{status}");
+    }
+
+    let (_, reply) =
+        run(&service, bridge.chat("sandbox/coder", "hi").run("r"), "event: batch.started\ndata: {}\n\n");
+    assert_eq!(json!([reply.status, reply.body["error"]["agent_acted"]]), json!([424, true]));
+    bridge.result("r").error(502, "upstream");
+
+    let (asked, reply) = service.take(bridge.chat("sandbox/coder", "hi"));
+    drop(asked);
+    reply.join().unwrap().error(424, "upstream");
+
+    let nobody = format!("http://127.0.0.1:{}", own_port());
+    let bridge = with_upstreams("").env("SANDBOX_API_URL", nobody).env("SANDBOX_API_KEY", "k").start();
+    bridge.chat("sandbox", "hi").with("agent_profile", json!({})).send().error(502, "upstream");
 }
 
 #[test]
@@ -109,4 +137,14 @@ fn with_no_service_nothing_runs_on_the_host_instead() {
     let bridge = Bridge::start("");
     let refused = bridge.chat("sh", "say ran").with("execution", json!({ "kind": "sandbox" })).send();
     assert!(refused.error(503, "not_found_error").contains("SANDBOX_API_URL") && bridge.prompts().is_empty());
+}
+
+#[test]
+fn a_limit_on_tools_is_refused_by_the_name_of_its_field() {
+    let (service, bridge) = start();
+    for (field, value) in [("builtin_tools", json!(false)), ("mode", json!("hosted-safe"))] {
+        let refused = bridge.chat("sandbox/coder", "hi").with(field, value).send();
+        assert_eq!(json!([refused.status, refused.body["error"]["param"]]), json!([400, field]));
+    }
+    assert!(!service.was_called());
 }

@@ -1,0 +1,73 @@
+//! The small types that settings are made of.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU64;
+use std::time::Duration;
+
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+
+/// Environment variables, by name.
+pub type Env = BTreeMap<String, String>;
+
+/// Deserialises a name, ignoring case. For an enum, the error lists the choices, which the `config` crate's does not.
+pub(super) fn one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserializer: D) -> Result<T, D::Error> {
+    serde_json::from_value(String::deserialize(deserializer)?.trim().to_lowercase().into())
+        .map_err(D::Error::custom)
+}
+
+/// Text that must stay out of logs.
+#[derive(Clone, Deserialize)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// A length of time in milliseconds.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(from = "u64")]
+pub struct Millis(pub(super) u64);
+
+impl From<u64> for Millis {
+    fn from(millis: u64) -> Self {
+        // People write a row of nines for "never"; a century does that without overflowing a clock.
+        const CENTURY: u64 = 100 * 365 * 24 * 3_600_000;
+        Self(millis.min(CENTURY))
+    }
+}
+
+impl Millis {
+    pub fn get(self) -> Duration {
+        Duration::from_millis(self.0)
+    }
+
+    /// For settings where 0 means "no limit".
+    pub fn limit(self) -> Option<Duration> {
+        (self.0 > 0).then(|| self.get())
+    }
+}
+
+/// A length of time that cannot be zero.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(from = "NonZeroU64")]
+pub struct Period(Millis);
+
+impl From<NonZeroU64> for Period {
+    fn from(millis: NonZeroU64) -> Self {
+        Self(millis.get().into())
+    }
+}
+
+impl Period {
+    pub(super) const fn seconds(seconds: u64) -> Self {
+        Self(Millis(seconds * 1000))
+    }
+
+    pub fn get(self) -> Duration {
+        self.0.get()
+    }
+}

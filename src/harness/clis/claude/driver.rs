@@ -1,0 +1,348 @@
+//! The driver for Claude Code's `stream-json` protocol.
+
+use std::collections::HashMap;
+
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::output::{ControlRequest, ControlResponse, Line, RateLimit, TurnResult};
+use super::rewind::{Found, Search};
+use super::turn::ActiveTurn;
+use super::{control, functions};
+use crate::harness::driver::schema_slot;
+use crate::harness::json::part;
+use crate::harness::permission::{Decision, Owner, PermissionRequest, Reason, Tool};
+use crate::harness::shared::prompt;
+use crate::harness::tool_set::ToolNames;
+use crate::harness::{Driver, FUNCTION_SERVER, StartContext, Step, ToolSet, Version};
+use crate::model::{self, Effort, FailureKind, Format, Image, Part, Timestamp, Turn};
+
+/// The first version that is known to honour `client_composed`.
+const COMPOSED_PROMPTS: Version = Version(2, 1, 257);
+/// The first version that can be told not to cut a function's description at [`functions::DESCRIPTION_LIMIT`].
+const LONG_DESCRIPTIONS: Version = Version(2, 1, 280);
+
+pub const TOOLS: ToolNames = ToolNames {
+    read: &["Read", "Grep", "Glob"],
+    shell: &["Bash"],
+    edit: &["Edit", "Write", "NotebookEdit"],
+    web: &["WebFetch", "WebSearch"],
+};
+
+/// A last block that holds nothing of the user's. It has text because a provider refuses a blank block.
+const END_OF_PROMPT: &str = "[end of message]";
+
+#[derive(Default)]
+pub struct Claude {
+    tools: ToolSet,
+    is_plain_chat: bool,
+    /// This version acts on a `/command` or an `@file` in spite of `client_composed`.
+    interprets_prompts: bool,
+    cuts_descriptions: bool,
+    /// Held until they are sent. They go in a request rather than a file, since the response says which failed.
+    mcp_servers: Map<String, Value>,
+    /// Fixed by the first `initialize`.
+    system: Option<String>,
+    format: Option<Format>,
+    initialized: bool,
+    model: Option<String>,
+    effort: Option<Effort>,
+    /// Requests that were sent and not yet answered, by their ids. A prompt waits for them all.
+    pending: HashMap<String, Request>,
+    requests_sent: u64,
+    /// A search of the log for where to rewind to. A prompt waits for it too.
+    search: Option<Search>,
+    /// The session's cost so far. Unknown at first for a resumed session, which may bring a cost along.
+    total_cost: Option<f64>,
+    /// Kept across turns, since the CLI reports a limit only when it changes.
+    limit_resets_at: Option<Timestamp>,
+    turn: Option<ActiveTurn>,
+}
+
+enum Request {
+    Initialize,
+    /// Removes the prompt with this id from the session.
+    Rewind(String),
+    SetServers,
+    SetModel(String),
+    SetEffort(Option<Effort>),
+}
+
+impl Driver for Claude {
+    fn can_take(&self, turn: &Turn) -> bool {
+        self.system == turn.system && self.format == turn.format && self.pending.is_empty()
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        if !std::mem::replace(&mut self.initialized, true) {
+            (self.system, self.format) = (turn.system.clone(), turn.format.clone());
+            self.request(Request::Initialize, steps);
+        }
+        if let Some(prompt) = &turn.unanswered_prompt {
+            self.request(Request::Rewind(prompt.clone()), steps);
+        }
+        if !self.mcp_servers.is_empty() {
+            self.request(Request::SetServers, steps);
+        }
+        // A turn with no model keeps the session's, as the CLI does when it resumes.
+        if let Some(model) = turn.model.as_ref().filter(|_| self.model != turn.model) {
+            self.request(Request::SetModel(model.clone()), steps);
+        }
+        if self.effort != turn.effort {
+            self.request(Request::SetEffort(turn.effort), steps);
+        }
+        let prompt_id = uuid::Uuid::new_v4().to_string();
+        let mut parts = prompt::flatten(None, &turn.messages);
+        // The CLI looks for commands and mentions only in the last block, so one more block keeps the user's text
+        // intact.
+        let would_act = |text: &str| text.trim_start().starts_with('/') || text.contains('@');
+        if self.interprets_prompts && parts.iter().filter_map(Part::as_text).any(would_act) {
+            parts.push(Part::Text(END_OF_PROMPT.into()));
+        }
+        let content = Vec::from_iter(parts.into_iter().map(content_block));
+        // `client_composed` keeps `/command` and `@file` as plain text.
+        let unsent = json!({
+            "type": "user",
+            "message": { "role": "user", "content": content },
+            "client_composed": true,
+            "uuid": prompt_id,
+        });
+        self.turn = Some(ActiveTurn::new(unsent, prompt_id));
+        self.send_prompt_when_ready(steps);
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        let Some(turn) = &mut self.turn else { return };
+        turn.interrupted = true;
+        if turn.unsent.is_some() {
+            self.end(Step::Interrupted, steps);
+        } else {
+            steps.push(control::interrupt());
+        }
+    }
+
+    fn read(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
+        let Ok(line) = serde_json::from_slice::<Line<'_>>(bytes) else { return };
+        match line.kind {
+            "control_request" => self.on_request(&line, steps),
+            "control_response" => self.on_response(part(line.response), steps),
+            "result" => self.on_result(bytes, steps),
+            "rate_limit_event" => {
+                self.limit_resets_at =
+                    part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
+            }
+            _ => {
+                let offered = part::<Vec<String>>(line.tools).filter(|_| line.subtype == Some("init"));
+                if let Some(why) =
+                    offered.and_then(|it| functions::missing_function_error(&self.tools.functions, &it))
+                {
+                    self.end(Step::failed(FailureKind::InvalidRequest, why), steps);
+                    // The CLI is already calling the model, so it must be stopped.
+                    return steps.push(Step::UnexpectedWork);
+                }
+                if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unsent.is_none()) {
+                    turn.read(line, &self.tools.functions, steps);
+                }
+            }
+        }
+    }
+
+    fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
+        let input = request.params.as_deref().map_or("{}", RawValue::get);
+        let response = match decision {
+            Decision::Allow => format!(r#"{{"behavior":"allow","updatedInput":{input}}}"#),
+            Decision::Deny | Decision::Cancel => {
+                r#"{"behavior":"deny","message":"Not permitted here."}"#.into()
+            }
+        };
+        steps.push(control::success(&request.id, &response));
+    }
+
+    fn on_file(&mut self, log: &[u8], steps: &mut Vec<Step>) {
+        let Some(mut search) = self.search.take() else { return };
+        match search.read(log) {
+            Found::NothingYet => {
+                self.search = Some(search);
+                steps.extend([Step::Sleep, Step::ReadSessionLog]);
+            }
+            Found::LaterAnswer => self.send_prompt_when_ready(steps),
+            Found::End(last) => self.end(last, steps),
+        }
+    }
+
+    fn reply(&mut self, result: model::Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.calls.reply(result, steps);
+        }
+    }
+}
+
+impl Claude {
+    pub fn new(
+        &StartContext { launch, resume, turn: first, .. }: &StartContext<'_>,
+        mcp_servers: Map<String, Value>,
+    ) -> Self {
+        Self {
+            tools: launch.tools.clone(),
+            is_plain_chat: launch.is_plain_chat,
+            interprets_prompts: launch.is_before(COMPOSED_PROMPTS),
+            cuts_descriptions: launch.is_before(LONG_DESCRIPTIONS),
+            mcp_servers,
+            model: first.model.clone(),
+            total_cost: resume.is_none().then_some(0.0),
+            ..Self::default()
+        }
+    }
+
+    fn request(&mut self, purpose: Request, steps: &mut Vec<Step>) {
+        let request = match &purpose {
+            Request::Initialize => {
+                let descriptions =
+                    functions::long_descriptions(&self.tools.functions).filter(|_| self.cuts_descriptions);
+                let system = Vec::from_iter(self.system.clone().into_iter().chain(descriptions)).join("\n\n");
+                let system = Some(system).filter(|system| !system.is_empty());
+                let mut request = json!({ "subtype": "initialize" });
+                if self.is_plain_chat {
+                    request["systemPrompt"] = Vec::from_iter(system).into();
+                } else if let Some(system) = system {
+                    request["appendSystemPrompt"] = system.into();
+                }
+                if self.format.is_some() {
+                    request["jsonSchema"] = schema_slot();
+                }
+                if self.tools.has_functions() {
+                    request["sdkMcpServers"] = json!([FUNCTION_SERVER]);
+                }
+                request
+            }
+            Request::Rewind(prompt) => {
+                json!({ "subtype": "rewind_conversation", "target_message_uuid": prompt })
+            }
+            Request::SetServers => {
+                // The CLI drops any server that this request leaves out.
+                let mut servers = std::mem::take(&mut self.mcp_servers);
+                let own = (FUNCTION_SERVER.into(), json!({ "type": "sdk", "name": FUNCTION_SERVER }));
+                servers.extend(self.tools.has_functions().then_some(own));
+                json!({ "subtype": "mcp_set_servers", "servers": servers })
+            }
+            Request::SetModel(model) => json!({ "subtype": "set_model", "model": model }),
+            Request::SetEffort(effort) => {
+                json!({ "subtype": "apply_flag_settings", "settings": { "effortLevel": effort.map(effort_level) } })
+            }
+        };
+        self.requests_sent += 1;
+        let id = self.requests_sent.to_string();
+        let format = self.format.as_ref().filter(|_| matches!(purpose, Request::Initialize));
+        steps.push(control::request(&id, &request).with_schema(format.map(|format| format.schema.as_str())));
+        self.pending.insert(id, purpose);
+    }
+
+    fn on_response(&mut self, response: Option<ControlResponse>, steps: &mut Vec<Step>) {
+        let Some(response) = response else { return };
+        let Some(purpose) = self.pending.remove(&response.request_id) else { return };
+        match (purpose, response.error) {
+            (Request::SetModel(_), Some(error)) => {
+                self.end(Step::failed(FailureKind::UnknownModel, error.0), steps)
+            }
+            (Request::Rewind(prompt), Some(_)) => {
+                self.search = Some(Search::new(prompt));
+                steps.push(Step::ReadSessionLog);
+            }
+            (Request::Rewind(_), None) => {
+                match response.response.reason.as_ref().map(|reason| reason.0.as_str()) {
+                    // The CLI never recorded the prompt, or a person has continued the session from there.
+                    None | Some("target_not_found" | "stale_target") => {}
+                    Some(_) => self.end(Step::SessionLost, steps),
+                }
+            }
+            (_, Some(error)) => self.end(Step::failed(FailureKind::Crashed, error.0), steps),
+            (Request::SetModel(model), None) => self.model = Some(model),
+            (Request::SetEffort(effort), None) => self.effort = effort,
+            (Request::SetServers, None) => {
+                if let Some((name, why)) = response.response.errors.first_key_value() {
+                    self.end(Step::mcp_failed(name, &why.0), steps);
+                }
+            }
+            (Request::Initialize, None) => {}
+        }
+        self.send_prompt_when_ready(steps);
+    }
+
+    fn send_prompt_when_ready(&mut self, steps: &mut Vec<Step>) {
+        if self.pending.is_empty() && self.search.is_none() {
+            let prompt = self.turn.as_mut().and_then(|turn| turn.unsent.take());
+            steps.extend(prompt.as_ref().map(Step::write));
+        }
+    }
+
+    /// The CLI waits for an answer to each of its requests, so even an unknown one gets one.
+    fn on_request(&mut self, line: &Line<'_>, steps: &mut Vec<Step>) {
+        let Some(id) = line.request_id else { return };
+        let turn = self.turn.as_mut().filter(|turn| !turn.queued && !turn.interrupted);
+        match part::<ControlRequest<'_>>(line.request) {
+            Some(ControlRequest { subtype: "mcp_message", message: Some(message), .. }) => {
+                functions::serve(&self.tools.functions, id, message, turn.map(|turn| &mut turn.calls), steps);
+            }
+            Some(ControlRequest { subtype: "can_use_tool", input, tool_name: name, .. }) => {
+                let tool = classify_tool(name, &self.tools);
+                let request = PermissionRequest::new(tool, Reason::Escalation, turn.is_some(), id, input);
+                steps.push(Step::Permission(request));
+            }
+            _ => steps.push(control::unsupported(id)),
+        }
+    }
+
+    fn on_result(&mut self, bytes: &[u8], steps: &mut Vec<Step>) {
+        let result = serde_json::from_slice::<TurnResult>(bytes);
+        let cost_before =
+            std::mem::replace(&mut self.total_cost, result.as_ref().ok().and_then(|it| it.total_cost_usd));
+        let Some(turn) = self.turn.as_mut().filter(|turn| !turn.queued) else { return };
+        steps.extend(result.as_ref().ok().and_then(|it| it.usage(cost_before)).map(Step::Usage));
+        let last = match result {
+            Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
+            Ok(result) if result.is_lost_session() => Step::SessionLost,
+            Ok(result) if result.is_error && turn.interrupted => Step::Interrupted,
+            Ok(result) if result.is_error => {
+                Step::Failed(result.failure(turn.error_code.as_deref(), self.limit_resets_at))
+            }
+            Ok(_) if turn.unsent.is_some() => return,
+            Ok(result) => {
+                steps.extend(turn.dedup.finish().map(Step::Event));
+                steps
+                    .extend(result.structured_output.as_ref().map(|json| Step::Structured(json.to_string())));
+                Step::Done { finish: result.finish(), usage: result.usage(cost_before) }
+            }
+        };
+        self.end(last, steps);
+    }
+
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        steps.extend(self.turn.take().map(|_| last));
+    }
+}
+
+/// Describes one of Claude Code's tools for the permission policy.
+pub fn classify_tool(name: String, granted: &ToolSet) -> Tool {
+    let is_clients = granted.server_names().any(|server| name.starts_with(&format!("mcp__{server}__")));
+    Tool { action: TOOLS.action_of(&name), name, owner: if is_clients { Owner::Client } else { Owner::Cli } }
+}
+
+pub fn effort_level(effort: Effort) -> &'static str {
+    match effort {
+        Effort::None | Effort::Minimal | Effort::Low => "low",
+        Effort::Medium => "medium",
+        Effort::High => "high",
+        Effort::Xhigh => "xhigh",
+        Effort::Ultracode => "max",
+    }
+}
+
+fn content_block(part: Part) -> Value {
+    match part {
+        Part::Text(text) => json!({ "type": "text", "text": text }),
+        Part::Image(Image::Base64 { media_type, data }) => {
+            json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": data } })
+        }
+        Part::Image(Image::Url(url)) => json!({ "type": "image", "source": { "type": "url", "url": url } }),
+    }
+}

@@ -1,0 +1,123 @@
+//! Serves the client's functions to Claude Code, as an MCP server whose messages travel in control requests.
+
+use serde_json::value::RawValue;
+
+use super::control;
+use super::output::{Block, StreamEvent, Tokens};
+use crate::harness::json::{field, part};
+use crate::harness::shared::functions::OpenCalls;
+use crate::harness::shared::functions::mcp::{self, Served};
+use crate::harness::{FUNCTION_SERVER, Step};
+use crate::model::{Function, Message, Usage};
+
+/// Where Claude Code cuts a tool's description by default.
+pub const DESCRIPTION_LIMIT: usize = 2048;
+
+/// The function calls of one turn.
+#[derive(Default)]
+pub struct Calls {
+    /// Each holds the ids of the control request and of the MCP request inside it.
+    open: OpenCalls<(Box<RawValue>, Box<RawValue>)>,
+    /// The usage of the message being streamed. Calls are held until it ends: the CLI starts a tool as soon as it has
+    /// the arguments, while the model may still be writing more calls.
+    open_message: Option<Usage>,
+    usage: Option<Usage>,
+}
+
+/// Answers one MCP message. `calls` is `None` while no turn is running.
+pub fn serve(
+    functions: &[Function],
+    request: &RawValue,
+    message: &RawValue,
+    calls: Option<&mut Calls>,
+    steps: &mut Vec<Step>,
+) {
+    let response = match (mcp::serve(functions, message.get().as_bytes()), calls) {
+        (Served::Reply(reply), _) => reply,
+        (Served::Call(id, call), Some(calls)) => {
+            let reply_to = (request.to_owned(), id.to_owned());
+            let cli_id = field::<String>(call.meta, "claudecode/toolUseId");
+            calls.open.request(cli_id.as_deref(), &call.name, call.arguments, reply_to);
+            return calls.advance(steps);
+        }
+        (Served::Call(id, _), None) => mcp::refusal(id),
+        // The CLI waits for an answer even to a notification.
+        (Served::Nothing, _) => r#"{"jsonrpc":"2.0","id":0,"result":{}}"#.into(),
+    };
+    steps.push(respond(request, &response));
+}
+
+/// The long descriptions in full, for the system prompt of a version that would cut them.
+pub fn long_descriptions(functions: &[Function]) -> impl Iterator<Item = String> {
+    let long = functions.iter().filter(|function| function.description.len() > DESCRIPTION_LIMIT);
+    long.map(|it| format!("The whole description of the tool {}:\n{}", tool_name(it), it.description))
+}
+
+/// The error message, if the CLI has silently left a function out of the tools that it `offered` the model.
+pub fn missing_function_error(functions: &[Function], offered: &[String]) -> Option<String> {
+    let missing = functions.iter().find(|function| !offered.contains(&tool_name(function)))?;
+    Some(format!(
+        "it does not take the function `{}`. Its schema must be of draft 2020-12, with only A-Z a-z 0-9 _ . - in the \
+         names of its properties, and your settings must not deny it",
+        missing.name
+    ))
+}
+
+impl Calls {
+    pub fn on_stream_event(&mut self, event: &StreamEvent<'_>, steps: &mut Vec<Step>) {
+        match (event.kind, &mut self.open_message) {
+            ("message_start", open) => {
+                *open = Some(field::<Tokens>(event.message, "usage").unwrap_or_default().usage())
+            }
+            ("message_delta", Some(usage)) => {
+                usage.output_tokens = part::<Tokens>(event.usage).unwrap_or_default().output_tokens
+            }
+            ("message_stop", _) => return self.end_message(steps),
+            _ => return,
+        }
+        let mut spent = self.usage.clone().unwrap_or_default();
+        self.open_message.iter().for_each(|usage| spent.add(usage));
+        steps.push(Step::Usage(spent));
+    }
+
+    pub fn end_message(&mut self, steps: &mut Vec<Step>) {
+        if let Some(usage) = self.open_message.take() {
+            self.usage.get_or_insert_default().add(&usage);
+        }
+        self.advance(steps);
+    }
+
+    /// Returns `true` if the block is about a client's function, and so is not the CLI's own tool activity.
+    pub fn handle(&mut self, block: &Block<'_>, functions: &[Function]) -> bool {
+        match (block.kind, functions.iter().find(|function| tool_name(function) == block.name)) {
+            ("tool_use", Some(function)) => {
+                self.open.announce(&block.id, &function.name, block.input.as_deref());
+                true
+            }
+            ("tool_result", _) => self.open.close(&block.id),
+            _ => false,
+        }
+    }
+
+    pub fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
+        self.open.reply(result);
+        self.advance(steps);
+    }
+
+    fn advance(&mut self, steps: &mut Vec<Step>) {
+        for ((request, id), result) in self.open.take_results() {
+            steps.push(respond(&request, &mcp::result(&id, result)));
+        }
+        if self.open_message.is_none() {
+            steps.extend(self.open.take_batch(self.usage.as_ref()));
+        }
+    }
+}
+
+fn tool_name(function: &Function) -> String {
+    format!("mcp__{FUNCTION_SERVER}__{}", function.name)
+}
+
+fn respond(request: &RawValue, message: &str) -> Step {
+    control::success(request, &format!(r#"{{"mcp_response":{message}}}"#))
+}

@@ -1,0 +1,374 @@
+//! The driver for Codex's app-server protocol: checks the account and settings, opens a thread, and runs turns on it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::output::{Account, Notice, Opened, RateLimits, Settings, Tokens, TurnState};
+use super::rules::{Layer, has_rules, is_unlistable};
+use super::turn::{self, ActiveTurn};
+use super::{functions, plain_chat, since, thread};
+use crate::harness::driver::schema_slot;
+use crate::harness::json::{field_of_each, part};
+use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
+use crate::harness::shared::errors::StartRetry;
+use crate::harness::shared::prompt;
+use crate::harness::shared::rpc::{self, Envelope, Requests, Response};
+use crate::harness::{Driver, Exit, Launch, Login, StartContext, Step};
+use crate::model::{FailureKind, Message, Permissions, Turn};
+
+pub const ARGS: &[&str] = &["app-server"];
+
+#[derive(Default)]
+pub struct Codex {
+    launch: Launch,
+    private_dir: PathBuf,
+    resume: Option<String>,
+    /// The MCP servers in the settings of the user or the project.
+    own_servers: BTreeSet<String>,
+    skills: Vec<PathBuf>,
+    start_retry: StartRetry,
+    thread: Option<String>,
+    requests: Requests<Request>,
+    thread_tokens: Tokens,
+    limits: RateLimits,
+    turn: Option<ActiveTurn>,
+}
+
+enum Request {
+    Initialize,
+    ReadAccount,
+    ListSkills,
+    ReadSettings,
+    /// Holds the directories still to be checked. The last is the one being listed.
+    ListRules(Vec<PathBuf>),
+    Open,
+    /// If the last turn has this id, `Revert` or `RollBack` removes it from the thread.
+    FindLastTurn(String),
+    Revert,
+    RollBack,
+    AddSystem,
+    StartTurn,
+}
+
+impl Driver for Codex {
+    fn can_take(&self, _: &Turn) -> bool {
+        self.requests.pending.is_none() && self.thread.is_some()
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        self.turn = Some(ActiveTurn::new(turn.clone()));
+        match self.thread {
+            // Only a new thread takes tools.
+            None if self.resume.is_some() && self.launch.tools.has_functions() => {
+                self.end(Step::SessionLost, steps)
+            }
+            None => steps.push(self.requests.send(Request::Initialize, "initialize", initialize_params())),
+            Some(_) => self.send_turn(steps),
+        }
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        match &mut self.turn {
+            Some(turn) if turn.is_sent => {
+                turn.interrupted = true;
+                steps.extend(turn.id.as_ref().map(|id| {
+                    let params = json!({ "threadId": self.thread, "turnId": id });
+                    Step::write(&rpc::request("interrupt", "turn/interrupt", params))
+                }));
+            }
+            _ => self.end(Step::Interrupted, steps),
+        }
+    }
+
+    fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
+        let Ok(message) = serde_json::from_slice::<Envelope<'_>>(line) else { return };
+        if let (Some(turn @ ActiveTurn { interrupted: false, .. }), Some(thread)) =
+            (&mut self.turn, &self.thread)
+            && turn.functions.handle(&message, thread, steps)
+        {
+            return;
+        }
+        match (message.method.as_deref(), message.id) {
+            (Some(method), Some(id)) => steps.push(self.on_request(method, id, message.params)),
+            (Some(method), None) => {
+                if let Some(notice) = part(message.params) {
+                    self.on_notice(method, notice, steps);
+                }
+            }
+            (None, id) => {
+                if let Some(request) = self.requests.close(id).filter(|_| self.turn.is_some())
+                    && let Err(last) = self.on_response(request, message.response(), steps)
+                {
+                    self.end(last, steps);
+                }
+            }
+        }
+    }
+
+    fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
+        let word = if decision == Decision::Allow { "accept" } else { "decline" };
+        steps.push(rpc::respond(&request.id, Some(json!({ "decision": word }))));
+    }
+
+    fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.functions.reply(result, steps);
+        }
+    }
+
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        if matches!(self.requests.pending, Some(Request::Initialize))
+            && let Some(restart) = self.start_retry.after(exit)
+        {
+            steps.push(restart);
+            steps.push(self.requests.send(Request::Initialize, "initialize", initialize_params()));
+        }
+    }
+}
+
+impl Codex {
+    pub fn new(start: &StartContext<'_>) -> Self {
+        Self {
+            launch: start.launch.clone(),
+            private_dir: start.dir.to_owned(),
+            resume: start.resume.map(String::from),
+            start_retry: StartRetry { args: ARGS, errors: &["failed to initialize sqlite"], tries_left: 3 },
+            ..Self::default()
+        }
+    }
+
+    fn on_response(
+        &mut self,
+        request: Request,
+        response: Response<'_>,
+        steps: &mut Vec<Step>,
+    ) -> Result<(), Step> {
+        let result = match (&request, response) {
+            // Codex cannot load rules from a directory that it cannot list.
+            (Request::ListRules(_), Err(error)) if is_unlistable(&error.message.0) => None,
+            // An older version, or a thread that one began, has only `thread/rollback`.
+            (Request::Revert, Err(_)) => {
+                let params = json!({ "threadId": self.thread, "numTurns": 1 });
+                steps.push(self.requests.send(Request::RollBack, "thread/rollback", params));
+                return Ok(());
+            }
+            (_, response) => response.map_err(|error| failure_of(&request, error.message.0))?,
+        };
+        let unreadable = |what| Step::failed(FailureKind::Crashed, format!("its {what} cannot be read"));
+        match request {
+            Request::Initialize => {
+                steps.push(Step::write(&rpc::notification("initialized", json!({}))));
+                steps.push(self.requests.send(Request::ReadAccount, "account/read", json!({})));
+            }
+            // Without this check, Codex calls the provider with no credential, and retries.
+            Request::ReadAccount if part(result).map(Account::login) == Some(Login::Missing) => {
+                return Err(Step::failed(FailureKind::NotLoggedIn, "it has no account"));
+            }
+            Request::ReadAccount if self.launch.tools == Default::default() => self.open(steps),
+            Request::ReadAccount if self.launch.is_plain_chat => {
+                let params = json!({ "cwds": [self.launch.cwd.to_string_lossy()] });
+                steps.push(self.requests.send(Request::ListSkills, "skills/list", params));
+            }
+            Request::ReadAccount => self.read_settings(steps),
+            Request::ListSkills => {
+                self.skills = plain_chat::skill_paths(result).ok_or(unreadable("skills"))?;
+                self.read_settings(steps);
+            }
+            Request::ReadSettings => {
+                let Settings { config, layers } = part(result).ok_or(unreadable("settings"))?;
+                self.own_servers = config.mcp_servers.unwrap_or_default().into_keys().collect();
+                let layers = if self.could_leave_sandbox() {
+                    layers.ok_or(unreadable("settings"))?
+                } else {
+                    Vec::new()
+                };
+                self.open_if_without_rules(layers.iter().filter_map(Layer::rules_dir).collect(), steps);
+            }
+            Request::ListRules(mut dirs) => {
+                let dir = dirs.pop().unwrap_or_default();
+                if result.is_some() && has_rules(result).ok_or(unreadable("rules"))? {
+                    let why = format!(
+                        "it cannot be held to read-only, since before version {} the rules in {} let a command out of its sandbox; upgrade it",
+                        since::FIRM_SANDBOX,
+                        dir.display()
+                    );
+                    return Err(Step::failed(FailureKind::InvalidRequest, why));
+                }
+                self.open_if_without_rules(dirs, steps);
+            }
+            Request::Open => {
+                let Opened { thread, instruction_sources } = part(result).ok_or(unreadable("thread"))?;
+                if let Some(file) = instruction_sources.first().filter(|_| self.launch.is_plain_chat) {
+                    return Err(plain_chat::refusal(file));
+                }
+                self.thread = Some(thread.id);
+                self.send_turn(steps);
+            }
+            // If the ids differ, Codex never recorded the turn, or a person has continued the thread.
+            Request::FindLastTurn(id)
+                if field_of_each(result, "data", "id").is_some_and(|ids| ids.first() == Some(&id)) =>
+            {
+                let params = json!({ "threadId": self.thread, "beforeTurnId": id });
+                steps.push(self.requests.send(Request::Revert, "thread/revert", params));
+            }
+            Request::FindLastTurn(_) | Request::Revert | Request::RollBack | Request::AddSystem => {
+                self.send_turn(steps)
+            }
+            Request::StartTurn => {
+                self.on_turn_started(part::<Notice<'_>>(result).and_then(|notice| notice.turn), steps)
+            }
+        }
+        Ok(())
+    }
+
+    fn read_settings(&mut self, steps: &mut Vec<Step>) {
+        let params =
+            json!({ "cwd": self.launch.cwd.to_string_lossy(), "includeLayers": self.could_leave_sandbox() });
+        steps.push(self.requests.send(Request::ReadSettings, "config/read", params));
+    }
+
+    fn could_leave_sandbox(&self) -> bool {
+        self.launch.tools.permissions == Permissions::ReadOnly && self.launch.is_before(since::FIRM_SANDBOX)
+    }
+
+    fn open_if_without_rules(&mut self, dirs: Vec<PathBuf>, steps: &mut Vec<Step>) {
+        match dirs.last().map(|dir| json!({ "path": dir.to_string_lossy() })) {
+            Some(params) => {
+                steps.push(self.requests.send(Request::ListRules(dirs), "fs/readDirectory", params))
+            }
+            None => self.open(steps),
+        }
+    }
+
+    fn open(&mut self, steps: &mut Vec<Step>) {
+        let Some(ActiveTurn { input, .. }) = &mut self.turn else { return };
+        let mut params = thread::params(&self.launch, &self.private_dir, &self.own_servers);
+        params["model"] = json!(input.model);
+        if self.launch.is_plain_chat {
+            plain_chat::restrict(&mut params, &self.skills);
+            params["baseInstructions"] =
+                input.system.take().as_deref().unwrap_or(prompt::PLAIN_SYSTEM).into();
+        }
+        let tools = self.launch.tools.has_functions().then(|| functions::declaration(&self.launch));
+        if tools.is_some() {
+            params["dynamicTools"] = schema_slot();
+            // Without raw events, each call is passed on by itself as Codex makes it.
+            params["experimentalRawEvents"] = (!self.launch.is_before(since::RESPONSE_ENDS)).into();
+        }
+        let method = if let Some(id) = &self.resume {
+            (params["threadId"], params["excludeTurns"]) = (id.as_str().into(), true.into());
+            "thread/resume"
+        } else {
+            if let Some(system) = input.system.take() {
+                params["developerInstructions"] = system.into();
+            }
+            // A stored thread would keep its functions even for a later turn that has none.
+            params["ephemeral"] = (self.launch.is_one_off || tools.is_some()).into();
+            "thread/start"
+        };
+        steps.push(self.requests.send(Request::Open, method, params).with_schema(tools.as_deref()));
+    }
+
+    fn send_turn(&mut self, steps: &mut Vec<Step>) {
+        let (Some(turn), Some(thread)) = (&mut self.turn, &self.thread) else { return };
+        if let Some(id) = turn.input.unanswered_prompt.take() {
+            let params = json!({ "threadId": thread, "limit": 1, "itemsView": "notLoaded" });
+            return steps.push(self.requests.send(Request::FindLastTurn(id), "thread/turns/list", params));
+        }
+        // A thread's instructions are fixed when it starts, so an agent's new ones join its history.
+        let is_new = turn.input.system_is_new && !self.launch.is_plain_chat;
+        if let Some(system) = turn.input.system.take().filter(|_| is_new) {
+            let content = [json!({ "type": "input_text", "text": system })];
+            let params = json!({ "threadId": thread, "items": [{ "type": "message", "role": "developer", "content": content }] });
+            return steps.push(self.requests.send(Request::AddSystem, "thread/inject_items", params));
+        }
+        let input = std::mem::take(&mut turn.input);
+        let params = turn::start_params(&self.launch, thread, &input);
+        let schema = input.format.as_ref().map(|format| format.schema.as_str());
+        turn.is_sent = true;
+        steps.push(Step::Session(thread.clone()));
+        steps.push(self.requests.send(Request::StartTurn, "turn/start", params).with_schema(schema));
+    }
+
+    fn on_turn_started(&mut self, started: Option<TurnState>, steps: &mut Vec<Step>) {
+        let Some(turn) = self.turn.as_mut().filter(|turn| turn.is_sent) else { return };
+        if turn.id.is_none() {
+            turn.id = started.map(|started| started.id);
+            steps.extend(turn.id.clone().map(Step::PromptRecorded));
+        }
+        // Codex refuses an interrupt that comes before the turn has started, so it is sent again.
+        if turn.interrupted {
+            self.interrupt(steps);
+        }
+    }
+
+    fn on_notice(&mut self, method: &str, mut notice: Notice<'_>, steps: &mut Vec<Step>) {
+        if let Some(limits) = notice.rate_limits.take() {
+            return self.limits.update(limits);
+        }
+        // A sub-agent has a thread of its own.
+        if notice.thread_id != self.thread {
+            return;
+        }
+        if method == "turn/started" {
+            steps.extend(self.turn.is_none().then_some(Step::UnexpectedWork));
+            return self.on_turn_started(notice.turn, steps);
+        }
+        let call = notice.token_usage.take().filter(|usage| usage.total != self.thread_tokens).map(|usage| {
+            self.thread_tokens = usage.total;
+            usage.last.usage()
+        });
+        let turn_id = notice.turn_id.as_ref().or(notice.turn.as_ref().map(|turn| &turn.id));
+        let Some(turn) = self.turn.as_mut().filter(|turn| turn_id.is_some() && turn.id.as_ref() == turn_id)
+        else {
+            return;
+        };
+        if let Some(call) = call {
+            turn.usage.get_or_insert_default().add(&call);
+            steps.extend(turn.usage.clone().map(Step::Usage));
+        }
+        if let Some(last) = turn.on_notice(method, notice, self.limits.lifts_at(), steps) {
+            self.end(last, steps);
+        }
+    }
+
+    /// Codex is told never to ask for approval, but an administrator's policy may overrule that.
+    fn on_request(&self, method: &str, id: &RawValue, params: Option<&RawValue>) -> Step {
+        let (name, action) = match method {
+            "item/commandExecution/requestApproval" => ("shell", Action::Shell),
+            "item/fileChange/requestApproval" => ("apply_patch", Action::Edit),
+            "mcpServer/elicitation/request" => {
+                return rpc::respond(id, Some(json!({ "action": "decline" })));
+            }
+            _ => return rpc::respond(id, None),
+        };
+        let tool = Tool { name: name.into(), action, owner: Owner::Cli };
+        let is_running = self.turn.as_ref().is_some_and(|turn| !turn.interrupted);
+        Step::Permission(PermissionRequest::new(tool, Reason::Escalation, is_running, id, params))
+    }
+
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        steps.extend(self.turn.take().map(|_| last));
+    }
+}
+
+fn failure_of(request: &Request, message: String) -> Step {
+    match request {
+        Request::Open if message.contains("no rollout found") => Step::SessionLost,
+        Request::Open if message.contains("required MCP servers") => {
+            Step::failed(FailureKind::McpServer, message)
+        }
+        // A thread with functions has no stored history to change.
+        Request::FindLastTurn(_) | Request::RollBack => Step::SessionLost,
+        // For example, the prompt is too long.
+        Request::StartTurn => Step::failed(FailureKind::InvalidRequest, message),
+        _ => Step::failed(FailureKind::Crashed, message),
+    }
+}
+
+pub fn initialize_params() -> Value {
+    json!({ "clientInfo": rpc::client_info(), "capabilities": { "experimentalApi": true } })
+}

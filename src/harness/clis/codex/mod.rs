@@ -1,0 +1,84 @@
+//! Codex, as one `app-server` process for each conversation.
+
+mod driver;
+mod functions;
+mod output;
+mod plain_chat;
+mod rules;
+mod since;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod turn;
+
+use serde_json::{Value, json};
+
+use crate::config::Kind;
+use crate::harness::json::{field_of_each, part};
+use crate::harness::shared::rpc::{self, Envelope};
+use crate::harness::{
+    Description, Functions, Images, Install, Limits, Login, Probe, ProbeResult, ProbeStep, Program,
+    SessionLog, StartContext, Startup, Supports, Transcripts, Version,
+};
+use crate::model::{Failure, Transport};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("@openai/codex"),
+    oldest: Some(Version(0, 133, 0)),
+    probes: &[Probe::turn(startup, probe_input, read_probe)],
+    login_args: "login",
+    account_variable: Some("CODEX_HOME"),
+    state_dirs: &[".codex"],
+    read_at_start: &["auth.json", "config.toml", "AGENTS.md", "AGENTS.override.md"],
+    transcripts: Transcripts {
+        delete_args: &["delete", "--force"],
+        delete_since: Some(Version(0, 140, 0)),
+        ..Transcripts::in_dirs(&["sessions", "shell_snapshots", "thread-writer-locks"])
+    },
+    session_log: Some(SessionLog {
+        pattern: |id| format!("sessions/*/*/*/rollout-*-{id}.jsonl"),
+        prompt: ("payload.role", "user"),
+    }),
+    supports_before: &[(since::RESPONSE_ENDS, Supports { functions: Functions::OneByOne, ..SUPPORTS })],
+    resumes_elsewhere: true,
+    hides_retry_waits: true,
+    // Codex passes every schema on as strict, and its provider refuses one that is not.
+    takes_format: |format| format.is_strict,
+    ..Description::of(Kind::named("codex"), Program::OnPath("codex"), startup, SUPPORTS)
+};
+
+const SUPPORTS: Supports = Supports {
+    limits: Limits::ByLevel,
+    images: Images::Inline,
+    mcp: &[Transport::Stdio, Transport::Http],
+    ..Supports::EVERYTHING
+};
+
+fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
+    let homes = DESCRIPTION.state_dirs_in(&start.launch.env);
+    let hidden_files =
+        if start.launch.is_plain_chat { plain_chat::files_to_hide(&homes) } else { Vec::new() };
+    Ok(Startup { hidden_files, ..Startup::new(driver::ARGS, driver::Codex::new(start)) })
+}
+
+fn probe_input() -> Vec<Value> {
+    vec![rpc::request("initialize", "initialize", driver::initialize_params())]
+}
+
+/// Asks the app-server, since `codex login status` would call a working custom provider logged out.
+fn read_probe(line: &str, result: &mut ProbeResult) -> ProbeStep {
+    let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else {
+        return ProbeStep::Continue;
+    };
+    match part(message.id) {
+        Some("initialize") => ProbeStep::Send(rpc::request("account", "account/read", json!({}))),
+        Some("account") => {
+            result.login = part(message.result).map_or(Login::Unknown, output::Account::login);
+            ProbeStep::Send(rpc::request("models", "model/list", json!({})))
+        }
+        _ => {
+            result.models = field_of_each(message.result, "data", "id").unwrap_or_default();
+            ProbeStep::Done
+        }
+    }
+}

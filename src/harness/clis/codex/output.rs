@@ -1,0 +1,220 @@
+//! The messages that the app-server sends, as far as the bridge reads them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::harness::Login;
+use crate::harness::json::{Text, field, part, text_of};
+use crate::harness::shared::errors::kind_of_status;
+use crate::model::{Event, Failure, FailureKind, Timestamp, Usage};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Account {
+    account: Option<Method>,
+    requires_openai_auth: bool,
+}
+
+#[derive(Deserialize)]
+struct Method {
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl Account {
+    pub fn login(self) -> Login {
+        match self.account {
+            None if self.requires_openai_auth => Login::Missing,
+            account => Login::Present(account.map(|method| method.kind)),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Settings {
+    pub config: Config,
+    pub layers: Option<Vec<super::rules::Layer>>,
+}
+
+#[derive(Deserialize)]
+pub struct Config {
+    pub mcp_servers: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Opened {
+    pub thread: Thread,
+    #[serde(default)]
+    pub instruction_sources: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Thread {
+    pub id: String,
+}
+
+/// The parameters of any notification, and the answer to `turn/start`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Notice<'a> {
+    pub thread_id: Option<String>,
+    pub turn_id: Option<String>,
+    pub turn: Option<TurnState>,
+    pub delta: Option<Text>,
+    #[serde(borrow)]
+    pub item: Option<Item<'a>>,
+    pub token_usage: Option<TokenUsage>,
+    #[serde(borrow)]
+    pub error: Option<&'a RawValue>,
+    #[serde(default)]
+    pub will_retry: bool,
+    pub rate_limits: Option<RateLimits>,
+}
+
+#[derive(Deserialize)]
+pub struct TurnState {
+    pub id: String,
+    pub status: String,
+    pub error: Option<TurnError>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnError {
+    message: Text,
+    codex_error_info: Option<Box<RawValue>>,
+    additional_details: Option<Text>,
+}
+
+impl TurnError {
+    pub fn failure(self) -> Failure {
+        let info = self.codex_error_info.as_deref();
+        let kind = match part::<&str>(info) {
+            Some("unauthorized") => FailureKind::NotLoggedIn,
+            Some("usageLimitExceeded" | "rateLimitExceeded") => FailureKind::RateLimited,
+            Some("modelNotFound") => FailureKind::UnknownModel,
+            _ if self.message.0.starts_with("Missing environment variable") => FailureKind::NotLoggedIn,
+            _ => {
+                let causes = part::<BTreeMap<&str, &RawValue>>(info).unwrap_or_default();
+                kind_of_status(causes.into_values().find_map(|cause| field(Some(cause), "httpStatusCode")))
+            }
+        };
+        match self.additional_details {
+            Some(details) if self.message.0.starts_with("Reconnecting") => Failure::new(kind, details.0),
+            _ => Failure::new(kind, self.message.0),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct TokenUsage {
+    /// The usage of the whole thread. An update that leaves it unchanged is a repeat.
+    pub total: Tokens,
+    pub last: Tokens,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Tokens {
+    input_tokens: u64,
+    cached_input_tokens: u64,
+    output_tokens: u64,
+}
+
+impl Tokens {
+    pub fn usage(&self) -> Usage {
+        let uncached = self.input_tokens.saturating_sub(self.cached_input_tokens);
+        Usage::of_call(uncached, self.cached_input_tokens, self.output_tokens)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RateLimits {
+    limit_id: Option<String>,
+    primary: Option<Window>,
+    secondary: Option<Window>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Window {
+    used_percent: f64,
+    resets_at: Option<i64>,
+}
+
+impl RateLimits {
+    /// An update omits what has not changed. An update about another limit, such as a model's own, starts afresh.
+    pub fn update(&mut self, update: Self) {
+        if update.limit_id.is_some() && update.limit_id != self.limit_id {
+            *self = Self { limit_id: update.limit_id, ..Self::default() };
+        }
+        self.primary = update.primary.or(self.primary.take());
+        self.secondary = update.secondary.or(self.secondary.take());
+    }
+
+    pub fn lifts_at(&self) -> Option<Timestamp> {
+        let spent = [&self.primary, &self.secondary]
+            .into_iter()
+            .flatten()
+            .filter(|window| window.used_percent >= 100.0);
+        spent.filter_map(|window| window.resets_at).max().map(|seconds| seconds.saturating_mul(1000))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Item<'a> {
+    #[serde(rename = "type")]
+    pub kind: &'a str,
+    id: String,
+    pub text: Option<Text>,
+    status: Option<String>,
+    command: Option<Text>,
+    aggregated_output: Option<Text>,
+    query: Option<Text>,
+    server: Option<String>,
+    tool: Option<String>,
+    arguments: Option<Box<RawValue>>,
+    #[serde(borrow)]
+    changes: Option<&'a RawValue>,
+    result: Option<&'a RawValue>,
+    error: Option<&'a RawValue>,
+}
+
+impl Item<'_> {
+    /// `None` if the item is not a tool call.
+    pub fn tool_use(self) -> Option<Event> {
+        let one = |key: &str, text: Option<Text>| to_raw_value(&BTreeMap::from([(key, text?.0)])).ok();
+        let (name, input) = match self.kind {
+            "commandExecution" => ("shell".into(), one("command", self.command)),
+            "fileChange" => {
+                ("apply_patch".into(), to_raw_value(&BTreeMap::from([("changes", self.changes)])).ok())
+            }
+            "webSearch" => ("web_search".into(), one("query", self.query)),
+            "mcpToolCall" => (format!("mcp__{}__{}", self.server?, self.tool?), self.arguments),
+            // A sub-agent's own tools are in its thread, and are not seen.
+            "collabAgentToolCall" => (self.tool?, None),
+            _ => return None,
+        };
+        Some(Event::ToolUse { id: self.id, name, input })
+    }
+
+    pub fn tool_result(self) -> Option<Event> {
+        let output = match self.kind {
+            "commandExecution" | "fileChange" | "webSearch" | "collabAgentToolCall" => {
+                self.aggregated_output.unwrap_or_default().0
+            }
+            "mcpToolCall" => {
+                let reply = self.result.or(self.error);
+                text_of(field(reply, "content").or_else(|| field(reply, "message")))
+            }
+            _ => return None,
+        };
+        Some(Event::tool_result(self.id, output, self.status.is_some_and(|status| status != "completed")))
+    }
+}

@@ -1,0 +1,185 @@
+//! Kimi Code, over ACP. There it cannot be told to drop a tool, and reports neither usage nor most provider errors, so
+//! the bridge uses the files of its session for those.
+
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::config::Kind;
+use crate::harness::json::Text;
+use crate::harness::shared::acp::{
+    Acp, Agent, RecordedEnd, SUPPORTS_WITH_LIMITS, SessionFiles, plain_chat_dir, probe_input, read_probe,
+    system_prompt_if_plain_chat,
+};
+use crate::harness::shared::errors::kind_of_status;
+use crate::harness::shared::prompt;
+use crate::harness::tool_set::ToolNames;
+use crate::harness::{
+    Description, FileTest, Install, Probe, Program, SessionLog, StartContext, Startup, Supports, Transcripts,
+    UnsafeSetting, Version,
+};
+use crate::model::{Failure, Timestamp, Usage};
+
+pub const DESCRIPTION: Description = Description {
+    install: Install::Npm("@moonshot-ai/kimi-code"),
+    oldest: Some(Version(0, 33, 0)),
+    default_env: DEFAULT_ENV,
+    probes: &[Probe::turn(startup, probe_input, read_probe)],
+    login_args: "login",
+    account_variable: Some("KIMI_CODE_HOME"),
+    state_dirs: &[".kimi-code"],
+    read_at_start: &["config.toml", "credentials", "mcp.json", "AGENTS.md"],
+    transcripts: Transcripts::in_dirs(&["sessions"]),
+    session_log: Some(SessionLog {
+        pattern: |id| format!("sessions/*/{id}/agents/main/wire.jsonl"),
+        prompt: ("type", "turn.prompt"),
+    }),
+    fixed_at_start: Some(system_prompt_if_plain_chat),
+    max_result_bytes: 49_000,
+    // Kimi's list of disabled tools cannot tell a request's servers from the user's own.
+    ..Description::of(
+        Kind { alias: Some("kimi-code"), ..Kind::named("kimi") },
+        Program::OnPath("kimi"),
+        startup,
+        Supports { mcp_with_limits: false, ..SUPPORTS_WITH_LIMITS },
+    )
+};
+
+const DEFAULT_ENV: &[(&str, &str)] = &[
+    ("KIMI_CODE_NO_AUTO_UPDATE", "1"),
+    // Kimi's default of ten tries is silent, and takes minutes.
+    ("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", "3"),
+];
+
+const TOOLS: ToolNames = ToolNames {
+    read: &["Read", "Grep", "Glob", "ReadMediaFile"],
+    shell: &["Bash"],
+    edit: &["Write", "Edit"],
+    web: &["FetchURL", "WebSearch"],
+};
+
+/// Tools that wait for a person, or start a turn that no client asked for. Without the `Task` ones, nothing
+/// runs in the background.
+const INTERACTIVE_TOOLS: &str = "AskUserQuestion EnterPlanMode ExitPlanMode CronCreate CronDelete CronList CreateGoal \
+                          GetGoal SetGoalBudget UpdateGoal TaskList TaskOutput TaskStop WaitFor";
+
+const OTHER_TOOLS: &str =
+    "Agent AgentSwarm NotifyUser Skill TodoList TowerInit TowerStatus TowerTeardown mcp__*";
+
+fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
+    let tools = &start.launch.tools;
+    let keep_functions =
+        |tool| if tool == "mcp__*" && tools.has_functions() { "mcp__!(client__*)" } else { tool };
+    let denied = tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(keep_functions);
+    let disabled = Vec::from_iter(INTERACTIVE_TOOLS.split(' ').chain(denied));
+    let home = DESCRIPTION.state_dirs_in(&start.launch.env).pop().unwrap_or_default();
+    let chat_dir = start.launch.is_plain_chat.then(|| plain_chat_dir(start.launch));
+    let agent = Agent {
+        cwd: chat_dir.clone(),
+        has_system_prompt: chat_dir.is_some(),
+        server_status_command: Some("/mcp"),
+        dead_server: Some(dead_server),
+        session_files: Some(SessionFiles {
+            root: home.join("sessions"),
+            settings: ("tool-policy/state.json", json!({ "disabledTools": disabled }).to_string()),
+            record: "agents/main/wire.jsonl",
+            read_record,
+        }),
+        ..Agent::default()
+    };
+    let mut startup = Startup::new(&["acp"], Acp::new(start, agent));
+    if let Some(dir) = chat_dir {
+        // Kimi looks for a project's agents in the nearest directory that has `.git`.
+        startup.files.push((dir.join(".git"), String::new()));
+        startup.files.push((dir.join(".kimi-code/agents/agent.md"), plain_agent(start)));
+        startup.hidden_files.extend(["mcp.json", "plugins/installed.json"].map(|name| home.join(name)));
+        // `config.toml` can declare hooks, but it also holds the providers, so it cannot be hidden.
+        let settings = home.join("config.toml");
+        let why = format!(
+            "it would run the hooks in {}, which a plain chat must not do. Remove them, or set the harness's \
+             `builtin_tools = true` to get an agent",
+            settings.display()
+        );
+        startup.unsafe_settings.push(UnsafeSetting { test: FileTest::Line(settings, declares_a_hook), why });
+    }
+    if tools.has_servers() {
+        startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
+    }
+    Ok(startup)
+}
+
+fn declares_a_hook(line: &str) -> bool {
+    let bare = line.split('#').next().unwrap_or_default().replace([' ', '\t', '"', '\''], "");
+    bare == "[[hooks]]" || bare.starts_with("hooks=") && bare != "hooks=[]"
+}
+
+/// Replaces Kimi's default agent, whose prompt brings in `AGENTS.md`, skills and the directory.
+fn plain_agent(start: &StartContext<'_>) -> String {
+    // The text is a template, where `${agents_md}` would stand for the user's file. This variable is empty on Linux,
+    // so it breaks up such a name and leaves no trace. It also keeps the text from being blank, which voids the file.
+    const NOTHING: &str = "${windows_notes}";
+    let system = prompt::plain_system(start.turn).replace("${", &format!("${NOTHING}{{"));
+    let head = "name: agent\ndescription: A plain chat\noverride: true\ntools: ['mcp__client__*']";
+    format!("---\n{head}\n---\n{NOTHING}{system}")
+}
+
+#[derive(Deserialize)]
+struct Record {
+    #[serde(rename = "type")]
+    kind: String,
+    time: Timestamp,
+    usage: Option<Tokens>,
+    error: Option<TurnError>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Tokens {
+    input_other: u64,
+    input_cache_read: u64,
+    input_cache_creation: u64,
+    output: u64,
+}
+
+#[derive(Deserialize)]
+struct TurnError {
+    message: Text,
+    details: Option<Details>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    status_code: Option<u16>,
+}
+
+/// Reads a line such as `- name (stdio): failed, 0 tools — why`.
+fn dead_server(line: &str) -> Option<(&str, &str)> {
+    let (name, status) = line.strip_prefix("- ")?.split_once(" (")?;
+    Some((name, status.split_once("): failed")?.1.rsplit("— ").next()?))
+}
+
+fn read_record(tail: &[u8], began: Timestamp) -> Option<RecordedEnd> {
+    let records =
+        tail.rsplit(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Record>(line).ok());
+    let mut records =
+        records.skip_while(|record| !["turn.ended", "turn.prompt"].contains(&record.kind.as_str()));
+    let end = records.next().filter(|record| record.kind == "turn.ended" && record.time >= began)?;
+    if let Some(TurnError { message, details }) = end.error {
+        let status = details.and_then(|details| details.status_code);
+        return Some(Err(Failure::new(kind_of_status(status), message.0)));
+    }
+    let mut usage = Usage::default();
+    for record in records {
+        match (record.kind.as_str(), record.usage) {
+            ("turn.prompt", _) => return Some(Ok(Some(usage))),
+            ("usage.record", Some(tokens)) => usage.add(&Usage::of_call(
+                tokens.input_other.saturating_add(tokens.input_cache_creation),
+                tokens.input_cache_read,
+                tokens.output,
+            )),
+            _ => {}
+        }
+    }
+    // The turn began before the part that was read.
+    Some(Ok(None))
+}

@@ -1,0 +1,93 @@
+//! How one agent departs from ACP, or fills a gap in it. The default is an agent that follows the protocol.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::output;
+use crate::harness::SessionFile;
+use crate::harness::shared::errors::StartRetry;
+use crate::harness::shared::mcp_config::{list_item, pairs};
+use crate::harness::shared::prompt;
+use crate::harness::shared::rpc::RpcError;
+use crate::model::{Failure, McpServers, Part, Timestamp, Transport, Turn, Usage};
+
+type FailureReader = fn(&str) -> Option<Failure>;
+type DeadServerReader = fn(&str) -> Option<(&str, &str)>;
+
+#[derive(Default)]
+pub struct Agent {
+    /// Where its session runs, in place of the launch's directory.
+    pub cwd: Option<PathBuf>,
+    /// The agent was given its system prompt at start-up. ACP has no field for one, so otherwise a new one leads the prompt.
+    pub has_system_prompt: bool,
+    /// Builds the prompt, in place of the usual transcript.
+    pub custom_prompt: Option<fn(&Turn) -> Vec<Part>>,
+    /// Escapes the value of an MCP server's variable or header, which the agent would expand.
+    pub escape: Option<fn(&str, Transport) -> String>,
+    pub start_retry: StartRetry,
+    /// The session mode to select before the first prompt.
+    pub required_mode: Option<&'static str>,
+    /// For an agent that can answer a prompt before it has sent all of its output: a harmless request that takes about
+    /// as long as sending one more piece. The turn ends once several of these pass with no output.
+    pub barrier_method: Option<&'static str>,
+    /// The agent drops a prompt that the model never answered, so the bridge has nothing to take back.
+    pub forgets_unanswered_prompts: bool,
+    /// The usage that it reports covers only the turn's last model call.
+    pub counts_last_call_only: bool,
+    /// Text on standard output, outside JSON, by which it asks a person to log in.
+    pub login_prompt: Option<&'static str>,
+    /// Reads an error response, in place of [`output::failure`].
+    pub custom_failure: Option<fn(RpcError<'_>) -> Failure>,
+    /// Recognises a notice of a retry that is sent as if it were the model's thought.
+    pub retry_in_thought: Option<FailureReader>,
+    /// Recognises a retry in a line of standard error.
+    pub retry_in_log: Option<FailureReader>,
+    /// Finds the cause on standard error, for an agent that reports a failed turn as a finished one with no tokens.
+    pub failure_in_log: Option<FailureReader>,
+    /// A prompt that the agent answers itself, with a line for each MCP server that may say `pending`.
+    pub server_status_command: Option<&'static str>,
+    /// Finds an MCP server's name and why it did not start, in a line of that answer or of standard error.
+    pub dead_server: Option<DeadServerReader>,
+    pub session_files: Option<SessionFiles>,
+}
+
+/// The files of a session that carry what the agent does not send or take over ACP.
+pub struct SessionFiles {
+    pub root: PathBuf,
+    /// The name and text of a file to write while the session is closed. A new session is closed and resumed for this.
+    pub settings: (&'static str, String),
+    /// The name of the file in which the agent records how each turn really ended.
+    pub record: &'static str,
+    /// Reads the tail of that file. Returns `None` until it holds the end of the turn that began at the given time.
+    pub read_record: fn(&[u8], Timestamp) -> Option<RecordedEnd>,
+}
+
+pub type RecordedEnd = Result<Option<Usage>, Failure>;
+
+impl Agent {
+    pub(super) fn prompt(&self, turn: &Turn) -> Vec<Part> {
+        match self.custom_prompt {
+            Some(build) => build(turn),
+            None if self.has_system_prompt => prompt::without_commands(prompt::flatten(None, &turn.messages)),
+            None => prompt::without_commands(prompt::with_new_system(turn)),
+        }
+    }
+
+    pub(super) fn server_list(&self, servers: &McpServers) -> Vec<Value> {
+        let escape = self.escape.unwrap_or(|value, _| value.into());
+        Vec::from_iter(servers.iter().map(|(name, server)| {
+            list_item(name, server, |values| pairs(values, |value| escape(value, server.transport())))
+        }))
+    }
+
+    pub(super) fn failure(&self, error: RpcError<'_>) -> Failure {
+        self.custom_failure.unwrap_or(output::failure)(error)
+    }
+}
+
+impl SessionFiles {
+    pub(super) fn file(&self, session: &str, name: &'static str) -> SessionFile {
+        SessionFile { root: self.root.clone(), session: session.to_owned(), name }
+    }
+}

@@ -1,0 +1,383 @@
+//! The driver for any ACP agent: opens a session, brings it to the turn's model and effort, and sends the prompt.
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::agent::{Agent, SessionFiles};
+use super::output::{Capabilities, Opened, Update};
+use super::session::{Choice, Session};
+use super::turn::ActiveTurn;
+use crate::harness::json::{field, part};
+use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
+use crate::harness::shared::functions::mcp::{self, Served, content_block};
+use crate::harness::shared::rpc::{self, Envelope, Requests};
+use crate::harness::{Driver, Exit, FUNCTION_SERVER, StartContext, Step, ToolSet};
+use crate::model::{self, Endpoint, Failure, FailureKind, McpServer, McpServers, Message, Part, Turn};
+
+const MAX_STATUS_BYTES: usize = 1 << 20;
+/// A few seconds of polling. After that, the agent's response to the prompt decides how the turn ended.
+const MAX_RECORD_READS: u32 = 200;
+/// How many requests of [`Agent::barrier_method`] must pass with no output before a turn ends.
+const QUIET_BARRIERS: u8 = 4;
+
+#[derive(Default)]
+pub struct Acp {
+    agent: Agent,
+    cwd: String,
+    tools: ToolSet,
+    /// The system prompt of the turn that the process was started for.
+    system: Option<String>,
+    /// The request's MCP servers, and the relay for its functions.
+    servers: McpServers,
+    resume: Option<String>,
+    /// `None` until the agent has answered `initialize`.
+    capabilities: Option<Capabilities>,
+    session: Option<Session>,
+    requests: Requests<Request>,
+    /// Whether the request's MCP servers are up, as far as the agent can be asked.
+    servers_are_up: bool,
+    /// A spare is opening its session ahead of its first turn.
+    is_warming_up: bool,
+    has_prompted: bool,
+    /// Once retries show in the log, a notice of one among the thoughts is a duplicate.
+    has_logged_a_retry: bool,
+    turn: Option<ActiveTurn>,
+}
+
+enum Request {
+    Initialize,
+    Open,
+    Close,
+    Choose(Choice),
+    /// Holds the answer so far.
+    ServerStatus(String),
+    Prompt,
+    /// Holds how many more barriers must pass with no output.
+    Barrier(u8),
+}
+
+impl Driver for Acp {
+    fn can_take(&self, turn: &Turn) -> bool {
+        self.requests.pending.is_none() && (!self.agent.has_system_prompt || self.system == turn.system)
+    }
+
+    fn warm_up(&mut self, steps: &mut Vec<Step>) {
+        self.is_warming_up = true;
+        self.advance(steps);
+    }
+
+    fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
+        self.is_warming_up = false;
+        self.turn = Some(ActiveTurn {
+            model: turn.model.clone(),
+            effort: turn.effort,
+            unsent: self.agent.prompt(turn),
+            began: model::now(),
+            ..ActiveTurn::default()
+        });
+        self.advance(steps);
+    }
+
+    fn interrupt(&mut self, steps: &mut Vec<Step>) {
+        match (&mut self.turn, &self.session, &self.requests.pending) {
+            (Some(turn), Some(session), Some(Request::Prompt)) => {
+                turn.interrupted = true;
+                let params = json!({ "sessionId": session.id });
+                steps.push(Step::write(&rpc::notification("session/cancel", params)));
+            }
+            _ => self.end(Step::Interrupted, steps),
+        }
+    }
+
+    fn read(&mut self, line: &[u8], steps: &mut Vec<Step>) {
+        let Ok(message) = serde_json::from_slice::<Envelope<'_>>(line) else {
+            if self.agent.login_prompt.is_some_and(|text| String::from_utf8_lossy(line).contains(text)) {
+                self.end(Step::failed(FailureKind::NotLoggedIn, "it asked for a login"), steps);
+            }
+            return;
+        };
+        match (message.method.as_deref(), message.id) {
+            (Some("session/request_permission"), Some(id)) => {
+                steps.push(self.on_permission(id, message.params))
+            }
+            (Some(_), Some(id)) => steps.push(rpc::respond(id, None)),
+            (Some("session/update"), None) => {
+                if let Some(update) = field(message.params, "update") {
+                    self.on_update(update, steps);
+                }
+            }
+            (Some(_), None) => {}
+            (None, id) => {
+                if let Some(request) = self.requests.close(id) {
+                    let response = message.response().map_err(|error| self.agent.failure(error));
+                    self.on_response(request, response, steps);
+                }
+            }
+        }
+        self.turn.iter_mut().for_each(|turn| turn.advance_functions(steps));
+    }
+
+    fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
+        let asked = self.turn.as_mut().zip(part(request.params.as_deref()));
+        let outcome = asked.and_then(|(turn, params)| turn.tools.on_decision(params, decision));
+        let outcome = outcome.unwrap_or_else(|| json!({ "outcome": "cancelled" }));
+        steps.push(rpc::respond(&request.id, Some(json!({ "outcome": outcome }))));
+    }
+
+    fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.functions.reply(result);
+            turn.advance_functions(steps);
+        }
+    }
+
+    fn on_relayed(&mut self, line: &[u8], steps: &mut Vec<Step>) {
+        let turn = self.turn.as_mut().filter(|turn| !turn.interrupted);
+        match (mcp::serve(&self.tools.functions, line), turn) {
+            (Served::Reply(reply), _) => steps.push(Step::Relay(reply)),
+            (Served::Call(id, call), Some(turn)) => {
+                turn.functions.request(None, &call.name, call.arguments, id.to_owned())
+            }
+            (Served::Call(id, _), None) => steps.push(Step::Relay(mcp::refusal(id))),
+            (Served::Nothing, _) => {}
+        }
+        self.turn.iter_mut().for_each(|turn| turn.advance_functions(steps));
+    }
+
+    fn on_stderr(&mut self, line: &str, steps: &mut Vec<Step>) {
+        let retry = self.agent.retry_in_log.and_then(|read| read(line));
+        self.has_logged_a_retry |= retry.is_some();
+        steps.extend(retry.map(Step::Retrying));
+        let failure = self.agent.failure_in_log.and_then(|read| read(line));
+        if let Some((turn, failure)) = self.turn.as_mut().zip(failure) {
+            turn.logged_failure = Some(failure);
+        }
+        self.check_server(line, steps);
+    }
+
+    fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
+        if self.session.is_none()
+            && let Some(restart) = self.agent.start_retry.after(exit)
+        {
+            (self.capabilities, self.requests) = (None, Requests::default());
+            steps.push(restart);
+            self.advance(steps);
+        }
+    }
+
+    fn on_file(&mut self, tail: &[u8], steps: &mut Vec<Step>) {
+        let Some(turn) = &mut self.turn else { return };
+        let Some((last, reads)) = turn.unconfirmed_end.take() else { return };
+        let recorded =
+            self.agent.session_files.as_ref().and_then(|files| (files.read_record)(tail, turn.began));
+        match (recorded, last) {
+            (Some(Err(failure)), _) => self.end(Step::Failed(failure), steps),
+            (Some(Ok(usage)), Step::Done { finish, .. }) => self.end(Step::Done { finish, usage }, steps),
+            (Some(Ok(_)), last) => self.end(last, steps),
+            (None, last) => self.consult_record(last, reads, steps),
+        }
+    }
+}
+
+impl Acp {
+    pub fn new(start: &StartContext<'_>, agent: Agent) -> Self {
+        let mut servers = start.launch.tools.mcp.clone();
+        if let [command, args @ ..] = start.relay {
+            let endpoint = Endpoint::Stdio { command: command.clone(), args: args.to_vec(), env: [].into() };
+            servers.insert(FUNCTION_SERVER.into(), McpServer { endpoint, timeout: None });
+        }
+        Self {
+            cwd: agent.cwd.as_ref().unwrap_or(&start.launch.cwd).to_string_lossy().into(),
+            agent,
+            tools: start.launch.tools.clone(),
+            system: start.turn.system.clone(),
+            resume: start.resume.map(String::from),
+            servers_are_up: servers.is_empty(),
+            servers,
+            ..Self::default()
+        }
+    }
+
+    /// Sends the next request that the turn needs.
+    fn advance(&mut self, steps: &mut Vec<Step>) {
+        match self.next_request(steps) {
+            Ok(None) => {}
+            Ok(Some((request, method, params))) => steps.push(self.requests.send(request, method, params)),
+            Err(last) => self.end(last, steps),
+        }
+    }
+
+    /// An error is the turn's last step.
+    fn next_request(
+        &mut self,
+        steps: &mut Vec<Step>,
+    ) -> Result<Option<(Request, &'static str, Value)>, Step> {
+        if self.requests.pending.is_some() || (self.turn.is_none() && !self.is_warming_up) {
+            return Ok(None);
+        }
+        let Some(capabilities) = &self.capabilities else {
+            return Ok(Some((Request::Initialize, "initialize", initialize_params())));
+        };
+        let servers = &self.servers;
+        if let Some(why) = capabilities.refusal(self.turn.as_ref().map_or(&[], |turn| &turn.unsent), servers)
+        {
+            return Err(Step::failed(FailureKind::InvalidRequest, why));
+        }
+        let Some(session) = &self.session else {
+            let mut params = json!({ "cwd": self.cwd, "mcpServers": self.agent.server_list(servers) });
+            let Some(id) = &self.resume else { return Ok(Some((Request::Open, "session/new", params))) };
+            params["sessionId"] = id.as_str().into();
+            if let Some(files @ SessionFiles { settings: (name, text), .. }) = &self.agent.session_files {
+                steps.push(Step::WriteFile(files.file(id, name), text.clone()));
+            }
+            return Ok(Some((Request::Open, capabilities.resume_method.ok_or(Step::SessionLost)?, params)));
+        };
+        let Some(turn) = &mut self.turn else { return Ok(None) };
+        let change = session.next_change(self.agent.required_mode, turn.model.as_deref(), turn.effort)?;
+        if let Some((choice, method, params)) = change {
+            return Ok(Some((Request::Choose(choice), method, params)));
+        }
+        if let Some(command) = self.agent.server_status_command.filter(|_| !self.servers_are_up) {
+            let params =
+                json!({ "sessionId": session.id, "prompt": [content_block(Part::Text(command.into()))] });
+            return Ok(Some((Request::ServerStatus(String::new()), "session/prompt", params)));
+        }
+        steps.extend((!std::mem::replace(&mut self.has_prompted, true)).then_some(Step::StartupFinished));
+        steps.push(Step::Session(session.id.clone()));
+        steps.extend(self.agent.forgets_unanswered_prompts.then(|| Step::PromptRecorded(String::new())));
+        let prompt: Vec<Value> = turn.unsent.drain(..).map(content_block).collect();
+        Ok(Some((Request::Prompt, "session/prompt", json!({ "sessionId": session.id, "prompt": prompt }))))
+    }
+
+    fn on_response(
+        &mut self,
+        request: Request,
+        response: Result<Option<&RawValue>, Failure>,
+        steps: &mut Vec<Step>,
+    ) {
+        match (request, response) {
+            (Request::Prompt, response) => {
+                if let Some(turn) = &mut self.turn {
+                    turn.response = Some(response.map(|result| part(result).unwrap_or_default()));
+                }
+                return self.await_output(QUIET_BARRIERS, steps);
+            }
+            (Request::Barrier(left), _) => return self.await_output(left, steps),
+            (Request::Initialize, Ok(result)) => self.capabilities = Some(Capabilities::read(result)),
+            (Request::Open, Ok(result)) => self.on_opened(part(result).unwrap_or_default(), steps),
+            (Request::Close, Ok(_)) => {}
+            (Request::ServerStatus(status), Ok(_)) => {
+                status.lines().for_each(|line| self.check_server(line, steps));
+                self.servers_are_up = !status.contains(": pending");
+                steps.extend((!self.servers_are_up).then_some(Step::Sleep));
+            }
+            (Request::Choose(choice), Ok(result)) => {
+                if let Some(session) = &mut self.session {
+                    session.record(choice);
+                    if let Some(options) = part::<Opened>(result).and_then(|changed| changed.config_options) {
+                        session.options = options;
+                    }
+                }
+            }
+            (_, Err(failure)) if failure.kind != FailureKind::Provider => {
+                self.end(Step::Failed(failure), steps)
+            }
+            // Agents have no common way to say "no such session".
+            (Request::Open, Err(_)) if self.resume.is_some() => self.end(Step::SessionLost, steps),
+            (Request::Choose(Choice::Model(_)), Err(failure)) => {
+                self.end(Step::failed(FailureKind::UnknownModel, failure.message), steps);
+            }
+            (_, Err(failure)) => self.end(Step::Failed(failure), steps),
+        }
+        self.advance(steps);
+    }
+
+    fn check_server(&mut self, line: &str, steps: &mut Vec<Step>) {
+        let dead = self.agent.dead_server.and_then(|read| read(line));
+        if let Some((name, why)) = dead.filter(|(name, _)| self.servers.contains_key(*name)) {
+            self.end(Step::mcp_failed(name, why), steps);
+        }
+    }
+
+    fn on_opened(&mut self, mut opened: Opened, steps: &mut Vec<Step>) {
+        let Some(id) = opened.session_id.take().or(self.resume.clone()) else {
+            return self.end(Step::failed(FailureKind::Crashed, "the agent opened no session"), steps);
+        };
+        if self.resume.is_none() && self.agent.session_files.is_some() {
+            steps.push(self.requests.send(Request::Close, "session/close", json!({ "sessionId": id })));
+            self.resume = Some(id);
+        } else {
+            self.session = Some(Session::new(id, opened));
+        }
+    }
+
+    /// Ends the turn once the prompt has its response and enough barriers have passed with no output.
+    fn await_output(&mut self, barriers_left: u8, steps: &mut Vec<Step>) {
+        if let Some((method, left)) = self.agent.barrier_method.zip(barriers_left.checked_sub(1)) {
+            let params = json!({ "cwd": self.cwd });
+            return steps.push(self.requests.send(Request::Barrier(left), method, params));
+        }
+        let Some(turn) = &mut self.turn else { return };
+        let Some(response) = turn.response.take() else { return };
+        match turn.last_step(response, &self.agent, steps) {
+            Ok(last) => self.consult_record(last, 0, steps),
+            Err(failure) => self.end(Step::Failed(failure), steps),
+        }
+    }
+
+    /// Ends the turn with `last`, unless the agent keeps a record that has to be read first.
+    fn consult_record(&mut self, last: Step, reads: u32, steps: &mut Vec<Step>) {
+        let files = self.agent.session_files.as_ref().zip(self.session.as_ref());
+        let record = files.map(|(files, session)| files.file(&session.id, files.record));
+        match (record.filter(|_| reads < MAX_RECORD_READS), &mut self.turn) {
+            (Some(record), Some(turn)) => {
+                turn.unconfirmed_end = Some((last, reads + 1));
+                steps.extend([Step::Sleep, Step::ReadFile(record)]);
+            }
+            _ => self.end(last, steps),
+        }
+    }
+
+    fn on_update(&mut self, update: Update<'_>, steps: &mut Vec<Step>) {
+        match &mut self.requests.pending {
+            Some(Request::Prompt) => {}
+            Some(Request::Barrier(left)) => *left = QUIET_BARRIERS,
+            Some(Request::ServerStatus(status)) if status.len() < MAX_STATUS_BYTES => {
+                return status.extend(update.chunk_text());
+            }
+            None if self.turn.is_none() && update.is_model_output() => {
+                return steps.push(Step::UnexpectedWork);
+            }
+            // Such as the old output that loading a session replays.
+            _ => return,
+        }
+        let Some(turn) = &mut self.turn else { return };
+        if update.is_after_broken_stream() {
+            turn.dedup.drop_message();
+        }
+        let read_retry =
+            self.agent.retry_in_thought.filter(|_| update.session_update == "agent_thought_chunk");
+        match read_retry.and_then(|read| read(&update.chunk_text()?)) {
+            Some(failure) => steps.extend((!self.has_logged_a_retry).then_some(Step::Retrying(failure))),
+            None => turn.on_update(update, &self.tools, steps),
+        }
+    }
+
+    fn on_permission(&mut self, id: &RawValue, params: Option<&RawValue>) -> Step {
+        let turn = self.turn.as_mut().filter(|turn| !turn.interrupted);
+        let is_running = turn.is_some();
+        let tool = turn.zip(part(params)).map(|(turn, request)| turn.tools.on_request(request, &self.tools));
+        let tool = tool.unwrap_or(Tool::unnamed(Action::Other, Owner::Cli));
+        Step::Permission(PermissionRequest::new(tool, Reason::Unfiltered, is_running, id, params))
+    }
+
+    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        // A spare that fails is stopped. The turn then starts its own process, and meets the failure itself.
+        steps.extend(std::mem::take(&mut self.is_warming_up).then_some(Step::UnexpectedWork));
+        steps.extend(self.turn.take().map(|_| last));
+    }
+}
+
+pub fn initialize_params() -> Value {
+    json!({ "protocolVersion": 1, "clientCapabilities": {}, "clientInfo": rpc::client_info() })
+}

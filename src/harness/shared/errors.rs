@@ -1,0 +1,45 @@
+//! Interprets the errors that CLIs print.
+
+use crate::harness::{Exit, Step};
+use crate::model::FailureKind;
+
+/// What a provider's HTTP status means.
+pub fn kind_of_status(status: Option<u16>) -> FailureKind {
+    match status {
+        Some(401) => FailureKind::NotLoggedIn,
+        Some(429) => FailureKind::RateLimited,
+        _ => FailureKind::Provider,
+    }
+}
+
+/// The status at the start of a message such as `429: slow down`.
+pub fn leading_status(message: &str) -> Option<u16> {
+    message.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+}
+
+/// Whether `status` stands as a word anywhere in a message.
+pub fn mentions_status(message: &str, status: u16) -> bool {
+    message.split(|letter: char| !letter.is_alphanumeric()).any(|word| word == status.to_string())
+}
+
+pub fn contains_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+/// Restarts a CLI that lost a race at start-up. After an install or upgrade, only one of two processes that start
+/// together can set up the CLI's database, and the other exits.
+#[derive(Default)]
+pub struct StartRetry {
+    pub args: &'static [&'static str],
+    /// What the losing process prints on standard error.
+    pub errors: &'static [&'static str],
+    pub tries_left: u8,
+}
+
+impl StartRetry {
+    pub fn after(&mut self, exit: &Exit) -> Option<Step> {
+        self.tries_left =
+            self.tries_left.checked_sub(1).filter(|_| contains_any(&exit.stderr_tail, self.errors))?;
+        Some(Step::Restart(self.args.iter().map(ToString::to_string).collect()))
+    }
+}

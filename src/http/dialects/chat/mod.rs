@@ -1,0 +1,32 @@
+//! `POST /v1/chat/completions`: OpenAI's Chat Completions.
+
+mod completion;
+mod encoder;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use axum::http::HeaderMap;
+use axum::response::Response;
+use tokio::time::Instant;
+
+pub use completion::{Completion, UsageBody};
+pub use encoder::ChatEncoder;
+
+use super::reply::run_turn;
+use crate::http::api::Caller;
+use crate::http::error::Result;
+use crate::http::extract::JsonBytes;
+use crate::http::openapi::{CursorHeader, TurnFailures, TurnHeaders};
+
+/// Start a run as a chat completion, or attach to the run with this id
+#[utoipa::path(
+    post, path = "/v1/chat/completions", tag = "chat", params(TurnHeaders, CursorHeader),
+    request_body = request::Body,
+    responses((status = 200, content((Completion = "application/json"), ("text/event-stream"))), TurnFailures),
+)]
+pub async fn complete(Caller { api, .. }: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
+    let (received_at, backends) = (Instant::now(), api.backends());
+    let turn = body.parse_with(move |body| request::parse(&backends, &headers, body)).await?;
+    run_turn(&api, turn, received_at, ChatEncoder::new).await
+}

@@ -1,0 +1,25 @@
+//! Small helpers for reading and writing JSON.
+
+use std::collections::HashMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use crate::model::Timestamp;
+
+/// The value at this path of keys, exactly as the client wrote it.
+pub fn text_at<'a>(body: &'a [u8], keys: &[&str]) -> Option<&'a str> {
+    let child = |object: &'a str, key: &&str| {
+        Some(serde_json::from_str::<HashMap<String, &RawValue>>(object).ok()?.get(*key)?.get())
+    };
+    keys.iter().try_fold(str::from_utf8(body).ok()?, child)
+}
+
+pub fn raw(value: &impl Serialize) -> Box<RawValue> {
+    serde_json::value::to_raw_value(value).expect("it holds only what JSON can express")
+}
+
+pub fn iso_time(at: Timestamp) -> String {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.cast_unsigned())).to_string()
+}

@@ -1,0 +1,21 @@
+//! Parses a request's body and headers into a [`TurnRequest`]. This is what all dialects share: a dialect reads only
+//! its own fields, into a [`Prompt`].
+
+mod bridge_fields;
+mod content;
+mod digest;
+mod mcp;
+pub mod options;
+mod passthrough;
+mod profile;
+mod prompt;
+mod sandbox;
+mod target;
+mod turn;
+
+pub use bridge_fields::{CommonFields, is_name, is_plain_id};
+pub use content::{ContentPart, ConversationBuilder, Role, TextOr, image};
+pub use prompt::{Dialect, Prompt};
+pub use sandbox::find_profile;
+pub use target::{Backends, Target};
+pub use turn::TurnRequest;

@@ -1,0 +1,72 @@
+//! What a dialect reads from its own fields, in terms that all dialects share.
+
+use serde::Serialize;
+
+use super::bridge_fields::{AgentOptions, BridgeFields};
+use super::options::OfferedTools;
+use crate::http::error::{Result, require};
+use crate::model::{Cutoff, Effort, Format, Message, Request, SessionOptions, ToolAccess};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    Chat,
+    Responses,
+    Messages,
+}
+
+/// What a request asks of the model.
+///
+/// Sampling options and unknown keys are ignored. An option that would change the answer's meaning works, or is refused.
+pub struct Prompt {
+    pub system: Option<String>,
+    pub messages: Vec<Message>,
+    pub effort: Option<Effort>,
+    pub cutoff: Cutoff,
+    pub format: Option<Format>,
+    pub tools: OfferedTools,
+    /// The session options of the response that `previous_response_id` names.
+    pub inherited: SessionOptions,
+}
+
+impl Prompt {
+    /// Adds the bridge's own fields. `calls_functions` says whether the backend can call a client's functions.
+    pub(super) fn into_request(
+        self,
+        bridge: &BridgeFields,
+        options: AgentOptions,
+        model: Option<&str>,
+        calls_functions: bool,
+    ) -> Result<Request> {
+        let looks_like_flag = model.is_some_and(|model| model.starts_with('-'));
+        require(!looks_like_flag, "model", "a model's name cannot start with `-`")?;
+        let OfferedTools { has_tools, forbids_calls, functions, calling } = self.tools;
+        // Some clients leave `tools` out of the request that brings the results.
+        let brings_results = self.messages.last().is_some_and(|last| last.reply_to.is_some());
+        let access = ToolAccess {
+            mode: bridge.mode,
+            builtin_tools: options.builtin_tools,
+            implies_agent: bridge.implies_agent(),
+            implies_model: has_tools || (calls_functions && brings_results),
+            forbids_calls: calls_functions && forbids_calls,
+        };
+        let mut request = Request {
+            model: model.map(String::from),
+            effort: options.effort.or(self.effort),
+            system: self.system,
+            messages: self.messages,
+            cwd: bridge.cwd.clone(),
+            access,
+            timeout: bridge.execution.timeout(),
+            mcp: bridge.mcp.mcp_servers.0.clone(),
+            profile: bridge.profile()?,
+            cutoff: self.cutoff,
+            format: self.format,
+            functions,
+            calling,
+            history_hashes: None,
+        };
+        request.inherit(self.inherited);
+        Ok(request)
+    }
+}

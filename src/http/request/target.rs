@@ -1,0 +1,52 @@
+//! Resolves a model id to the harness, provider or sandbox that serves it.
+
+use std::sync::Arc;
+
+use crate::config::{PROVIDERS, ROUTER_PREFIX, SANDBOX, Upstream, key_variable};
+use crate::harness::{Catalog, Harness};
+use crate::http::error::{ApiError, Result};
+use crate::upstream::Upstreams;
+
+/// Everything that can serve a turn.
+pub struct Backends {
+    pub catalog: Arc<Catalog>,
+    pub upstreams: Arc<Upstreams>,
+}
+
+pub enum Target<'a> {
+    Harness(&'a Arc<Harness>),
+    Provider(&'a Arc<Upstream>),
+    Sandbox,
+}
+
+impl Backends {
+    /// Splits `[bridge/]name[/model]`. With no model, or a harness's `default`, the CLI chooses one.
+    pub fn resolve<'i>(&self, id: &'i str) -> Result<(Target<'_>, Option<&'i str>)> {
+        let Self { catalog, upstreams } = self;
+        let rest = match id.trim().split_once('/') {
+            Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
+            _ => id.trim(),
+        };
+        let (name, model) = rest.split_once('/').unwrap_or((rest, ""));
+        let model = Some(model).filter(|model| !model.is_empty());
+        if let Some(harness) = catalog.get(name) {
+            return Ok((Target::Harness(harness), model.filter(|model| *model != "default")));
+        }
+        if let Some(provider) = upstreams.provider(name) {
+            return Ok((Target::Provider(provider), model));
+        }
+        let needs =
+            |variables: &str| format!("it needs {variables}, and a place in `backends` if that is set");
+        let fix = match name.to_lowercase().as_str() {
+            SANDBOX if upstreams.sandbox.is_some() => return Ok((Target::Sandbox, model)),
+            SANDBOX => needs("SANDBOX_API_URL and SANDBOX_API_KEY"),
+            name if PROVIDERS.iter().any(|(provider, _)| *provider == name) => needs(&key_variable(name)),
+            _ => {
+                let names = catalog.all().iter().map(|harness| harness.name()).chain(upstreams.names());
+                let names = Vec::from_iter(names).join(", ");
+                format!("a model is <harness>/<model>, and the harnesses are: {names}")
+            }
+        };
+        Err(ApiError::not_found(format!("no backend matches model {id:?}; {fix}")))
+    }
+}

@@ -1,0 +1,144 @@
+//! Builds a [`TurnRequest`]: picks the backend, and checks that it can do what the request asks.
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+use serde_json::{Map, Value};
+
+use super::bridge_fields::{self, BridgeFields};
+use super::prompt::{Dialect, Prompt};
+use super::sandbox::{self, Agent};
+use super::target::{Backends, Target};
+use super::{digest, passthrough};
+use crate::harness::{Functions, Harness, Images, Limits};
+use crate::http::error::{ApiError, Result, require};
+use crate::http::extract::{self, header};
+use crate::model::{Image, Mode, Part, Permissions, Request, ToolAccess};
+use crate::runs::{ReadMode, Submission, Work};
+use crate::sessions::hashes;
+
+/// A validated request for a turn, in no particular dialect.
+pub struct TurnRequest {
+    pub submission: Submission,
+    pub read_mode: ReadMode,
+    pub mode: Mode,
+    /// Whether the client decides to retry by the status alone, whatever `x-should-retry` says.
+    pub ignores_should_retry: bool,
+}
+
+impl TurnRequest {
+    /// `read_prompt` reads the dialect's own fields. It is not called for a provider, which gets them unchanged. Blocks.
+    pub fn parse(
+        dialect: Dialect,
+        backends: &Backends,
+        headers: &HeaderMap,
+        bytes: &[u8],
+        read_prompt: impl FnOnce(&Map<String, Value>) -> Result<Prompt>,
+    ) -> Result<Self> {
+        extract::refuse_own_request(headers)?;
+        let mut fields: Map<String, Value> = extract::object(bytes)?;
+        bridge_fields::normalise(&mut fields, headers)?;
+        let bridge: BridgeFields = extract::typed(&fields)?;
+        bridge.check()?;
+
+        let request = |model, calls_functions| {
+            read_prompt(&fields)?.into_request(&bridge, extract::typed(&fields)?, model, calls_functions)
+        };
+        let in_sandbox = |agent, request| {
+            sandbox::call(&backends.upstreams, agent, &bridge, request, &fields).map(Work::Upstream)
+        };
+        let work = match backends.resolve(&bridge.model)? {
+            (Target::Provider(upstream), model) => {
+                let name = &upstream.name;
+                let problem =
+                    format!("{name} is passed through, and so is served at /v1/chat/completions alone");
+                require(dialect == Dialect::Chat, "model", problem)?;
+                Work::Upstream(passthrough::call(upstream, model, &bridge, fields.get("messages"), bytes)?)
+            }
+            (Target::Sandbox, profile) => in_sandbox(Agent::Profile(profile), request(None, false)?)?,
+            (Target::Harness(harness), model) if bridge.execution.is_sandboxed() => {
+                in_sandbox(Agent::Harness(harness, model), request(None, false)?)?
+            }
+            (Target::Harness(harness), model) => {
+                let mut request = request(model, harness.description.supports.functions != Functions::None)?;
+                check_supported(harness, &request)?;
+                // With no session id, only the history can lead a function's result back to the CLI that waits for it.
+                let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
+                if bridge.session_id.is_none() && needs_history {
+                    request.history_hashes =
+                        Some(hashes::of_request(harness.name(), user(&fields), &request));
+                }
+                Work::Cli { harness: Arc::clone(harness), request: Box::new(request) }
+            }
+        };
+
+        let cursor = extract::cursor(headers)?;
+        let can_resume = bridge.stream && dialect == Dialect::Chat;
+        let problem = "needs a chat completion with \"stream\": true";
+        require(cursor.is_none() || can_resume, "Last-Event-ID", problem)?;
+        let read_mode =
+            if bridge.stream { ReadMode::EventsAfter(cursor.unwrap_or(0)) } else { ReadMode::Answer };
+        let submission = Submission {
+            run_id: bridge_fields::run_id(bridge.run_id.as_deref(), headers)?,
+            is_stored: fields.get("store") != Some(&Value::Bool(false)),
+            digest: digest::digest(dialect, &work, fields)
+                .map_err(|error| ApiError::invalid(error.to_string()))?,
+            is_retry: header(headers, "X-Stainless-Retry-Count")?.map(|count| count != "0"),
+            model: bridge.model,
+            session_name: bridge.session_id,
+            previous_session: None,
+            is_background: false,
+            response: None,
+            work,
+        };
+        let client = headers.get("User-Agent").and_then(|client| client.to_str().ok());
+        let ignores_should_retry = client.is_some_and(|client| client.contains("ai-sdk/"));
+        Ok(Self { submission, read_mode, mode: bridge.mode.unwrap_or_default(), ignores_should_retry })
+    }
+}
+
+/// The client's id for its end user. Each dialect has its own field for it.
+fn user(fields: &Map<String, Value>) -> Option<&Value> {
+    fields.get("user").or(fields.get("safety_identifier")).or_else(|| fields.get("metadata")?.get("user_id"))
+}
+
+fn check_supported(harness: &Harness, request: &Request) -> Result<()> {
+    let (name, supports) = (harness.name(), &harness.description.supports);
+    let refusal = match supports.functions {
+        Functions::None => Some("cannot call a client's functions"),
+        Functions::ByRelay if harness.settings.pool.is_some() => {
+            Some("cannot call a client's functions from a pool")
+        }
+        Functions::ByRelay | Functions::OneByOne | Functions::InBand => None,
+    };
+    if let Some(why) = refusal.filter(|_| !request.functions.is_empty()) {
+        return Err(ApiError::invalid_param("tools", format!("{name} {why}")));
+    }
+    if supports.limits < Limits::ByLevel {
+        check_allows_all_tools(harness, request.access)?;
+    }
+    let refusal = |part: &Part| match (part, supports.images) {
+        (Part::Image(_), Images::None) => Some("takes no images"),
+        (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
+        _ => None,
+    };
+    let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
+    refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
+}
+
+/// Refuses a request that limits the tools, on a harness whose tools cannot be taken away.
+fn check_allows_all_tools(harness: &Harness, access: ToolAccess) -> Result<()> {
+    let name = harness.name();
+    let problem = format!("the tools of {name} cannot be taken away");
+    match access.permission_limit(harness.settings.builtin_tools) {
+        Permissions::Full => Ok(()),
+        Permissions::ReadOnly => Err(ApiError::invalid_param("mode", problem)),
+        Permissions::None => Err(ApiError::invalid_param(
+            "builtin_tools",
+            format!(
+                "{problem}, and this request asks for no agent. To get one, send \"builtin_tools\": true, or set \
+                 harnesses.{name}.builtin_tools = true"
+            ),
+        )),
+    }
+}

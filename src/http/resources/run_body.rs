@@ -1,0 +1,118 @@
+//! A run's state as JSON, and as headers.
+
+use axum::http::HeaderMap;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::http::dialects::chat::UsageBody;
+use crate::http::dialects::reply::{header_map, identity_headers};
+use crate::http::error::{ApiError, ErrorBody};
+use crate::model::clock::to_system_time;
+use crate::model::{Outcome, Status};
+use crate::runs::RunSnapshot;
+
+/// Times are milliseconds since the Unix epoch.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Run)]
+pub struct RunBody {
+    id: String,
+    request_digest: String,
+    harness: String,
+    model: String,
+    session_id: Option<String>,
+    session_resumed: Option<bool>,
+    slot: Option<usize>,
+    status: Status,
+    /// `running`, `detached`, `cancelling` or `terminal`.
+    state: &'static str,
+    terminal: bool,
+    queued: bool,
+    attached_readers: usize,
+    cancel_requested_at: Option<i64>,
+    last_seq: u64,
+    replay: Replay,
+    error: Option<Box<ErrorBody>>,
+    usage: Option<UsageBody>,
+    started_at: i64,
+    ended_at: Option<i64>,
+    /// `null` before the run has ended, and once its answer has expired.
+    result_expires_at: Option<i64>,
+    identity_expires_at: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct Replay {
+    first_available_seq: u64,
+    last_seq: u64,
+    retained_deltas: u64,
+    max_retained_deltas: u64,
+    expires_at: Option<i64>,
+    expired: bool,
+}
+
+impl From<&RunSnapshot> for RunBody {
+    fn from(run: &RunSnapshot) -> Self {
+        let RunSnapshot { info, state, .. } = run;
+        let end = state.end.as_ref();
+        Self {
+            id: info.id.clone(),
+            request_digest: info.digest.clone(),
+            harness: info.harness.clone(),
+            model: info.model.clone(),
+            session_id: info.session_name.clone(),
+            session_resumed: state.resumed,
+            slot: state.slot,
+            status: run.status(),
+            state: state_name(run),
+            terminal: end.is_some(),
+            queued: end.is_none() && info.is_waiting(state),
+            attached_readers: run.readers,
+            cancel_requested_at: state.cancel_requested_at,
+            last_seq: run.last_seq(),
+            replay: Replay {
+                first_available_seq: run.first_available_seq(),
+                last_seq: run.last_seq(),
+                retained_deltas: (run.last_seq() + 1).saturating_sub(run.first_available_seq()),
+                max_retained_deltas: run.max_replay,
+                expires_at: end.map(|end| to_system_time(end.replay_expires_at)),
+                expired: run.replay_expired(),
+            },
+            error: end.and_then(|end| ApiError::of_outcome(&end.outcome)).map(|error| error.body),
+            usage: end.and_then(|end| match &end.outcome {
+                Outcome::Done { usage, .. } => Some(usage.into()),
+                Outcome::Failed(_) | Outcome::Cancelled => None,
+            }),
+            started_at: info.started_at,
+            ended_at: end.map(|end| end.at),
+            result_expires_at: end
+                .filter(|_| !run.result_expired())
+                .map(|end| to_system_time(end.result_expires_at)),
+            identity_expires_at: end.map(|end| to_system_time(end.identity_expires_at)),
+        }
+    }
+}
+
+pub fn state_headers(run: &RunSnapshot) -> HeaderMap {
+    let end = run.state.end.as_ref();
+    let mut headers = identity_headers(run);
+    headers.extend(header_map([
+        ("x-run-status", Some(run.status().into_str().into())),
+        ("x-run-state", Some(state_name(run).into())),
+        ("x-run-terminal", Some(end.is_some().to_string())),
+        ("x-last-event-id", Some(run.last_seq().to_string())),
+        ("x-run-replay-expires-at", end.map(|end| to_system_time(end.replay_expires_at).to_string())),
+    ]));
+    headers
+}
+
+/// The run's `state`, as the API names it.
+fn state_name(run: &RunSnapshot) -> &'static str {
+    match (&run.state.end, run.state.cancel_requested_at, run.readers) {
+        (Some(_), ..) => "terminal",
+        (None, Some(_), _) => "cancelling",
+        (None, None, 0) => "detached",
+        (None, None, _) => "running",
+    }
+}

@@ -1,0 +1,116 @@
+//! `/v1/sessions`: lists and deletes named sessions.
+
+use axum::Json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::harness::{backend_name, canonical_name};
+use crate::http::api::Caller;
+use crate::http::error::{ApiError, Result};
+use crate::http::extract::{Id, Query};
+use crate::http::list::{Page, page_size};
+use crate::model::profile::masked;
+use crate::store::{Conversation, Session, SessionCursor};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    /// The last page's `last_id`. It marks a place in the order, and holds even if that session is used or deleted.
+    after: Option<String>,
+    limit: Option<i64>,
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = Session)]
+pub struct SessionBody {
+    external_id: String,
+    backend: String,
+    harness: String,
+    /// The CLI's own id for it.
+    internal_id: Option<String>,
+    cwd: Option<String>,
+    slot: Option<usize>,
+    turns: u64,
+    created_at: i64,
+    last_used_at: i64,
+    metadata: SessionMetadata,
+    #[schema(value_type = Option<Object>)]
+    agent_profile: Option<Map<String, Value>>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct SessionMetadata {
+    pub model: Option<String>,
+}
+
+/// List sessions, latest used first
+#[utoipa::path(
+    get, path = "/v1/sessions", tag = "sessions",
+    params(ListQuery),
+    responses((status = 200, body = Page<SessionBody>)),
+)]
+pub async fn list(
+    Caller { api, .. }: Caller,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<Page<SessionBody>>> {
+    let unknown = || ApiError::invalid_param("after", "must be the `last_id` of a page of sessions");
+    let after = query.after.map(|id| parse_cursor(&id).ok_or_else(unknown)).transpose()?;
+    let size = page_size(query.limit);
+    let with_id =
+        |(SessionCursor { idle_since, num }, session)| (format!("{idle_since}_{num}"), describe(session));
+    Ok(Json(Page::new(api.sessions.list(after, size + 1).await?.into_iter().map(with_id), size)))
+}
+
+fn parse_cursor(id: &str) -> Option<SessionCursor> {
+    let (idle_since, num) = id.split_once('_')?;
+    Some(SessionCursor { idle_since: idle_since.parse().ok()?, num: num.parse().ok()? })
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteQuery {
+    /// Without it, on every harness.
+    #[serde(alias = "harness")]
+    backend: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Deletion {
+    deleted: usize,
+}
+
+/// Forget a session and its scratch directory
+#[utoipa::path(
+    delete, path = "/v1/sessions/{*id}", tag = "sessions", params(("id" = String, Path), DeleteQuery),
+    responses(
+        (status = 200, body = Deletion, description = "`deleted` is 0 if there was no such session"),
+        (status = 404, description = "The id is empty"),
+    ),
+)]
+pub async fn delete(
+    Caller { api, .. }: Caller,
+    Id(name): Id,
+    Query(query): Query<DeleteQuery>,
+) -> Result<Json<Deletion>> {
+    let deleted = api.sessions.delete(name, query.backend.as_deref().map(canonical_name)).await?;
+    Ok(Json(Deletion { deleted }))
+}
+
+fn describe(session: Session) -> SessionBody {
+    let Conversation { harness, name } = session.conversation;
+    SessionBody {
+        external_id: name,
+        backend: backend_name(&harness).into(),
+        harness,
+        internal_id: session.cli_session,
+        cwd: session.options.cwd,
+        slot: session.slot,
+        turns: session.turns,
+        created_at: session.created_at,
+        last_used_at: session.last_used_at,
+        metadata: SessionMetadata { model: Some(session.model) },
+        agent_profile: session.options.profile.map(|profile| masked(&profile.document)),
+    }
+}

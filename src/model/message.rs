@@ -1,0 +1,131 @@
+//! The messages of a conversation, independent of any API's dialect.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Function, FunctionCall};
+
+/// One message of a conversation. System text is kept separately, in [`super::Turn::system`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    pub role: Role,
+    pub parts: Vec<Part>,
+    /// The function calls of an assistant message. They come after its parts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<FunctionCall>,
+    /// Set on a function's result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<ReplyTo>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReplyTo {
+    pub call: String,
+    pub is_error: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    User,
+    Assistant,
+    Tool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Text(String),
+    Image(Image),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Image {
+    Base64 {
+        media_type: String,
+        data: String,
+    },
+    /// Fetched by the model's provider, never by the bridge.
+    Url(String),
+}
+
+impl Message {
+    pub fn new(role: Role, parts: Vec<Part>) -> Self {
+        Self { role, parts, calls: Vec::new(), reply_to: None }
+    }
+
+    pub fn text(role: Role, text: impl Into<String>) -> Self {
+        Self::new(role, vec![Part::Text(text.into())])
+    }
+
+    pub fn answer(text: String, calls: Vec<FunctionCall>) -> Self {
+        let parts = Vec::from_iter((!text.is_empty()).then_some(Part::Text(text)));
+        Self { calls, ..Self::new(Role::Assistant, parts) }
+    }
+
+    pub fn result(call: String, is_error: bool, parts: Vec<Part>) -> Self {
+        Self { reply_to: Some(ReplyTo { call, is_error }), ..Self::new(Role::Tool, parts) }
+    }
+
+    /// The parts, plus text that describes the message's function calls, or the call that it replies to.
+    pub fn flattened_parts(&self) -> impl Iterator<Item = Cow<'_, Part>> {
+        let text_part = |text| Cow::Owned(Part::Text(text));
+        let heading = self.reply_to.as_ref().map(|ReplyTo { call, is_error }| {
+            format!("[{call} {}]", if *is_error { "failed" } else { "returned" })
+        });
+        let calls = self
+            .calls
+            .iter()
+            .map(|FunctionCall { id, name, arguments }| format!("[called {name} with {arguments} as {id}]"));
+        heading
+            .map(text_part)
+            .into_iter()
+            .chain(self.parts.iter().map(Cow::Borrowed))
+            .chain(calls.map(text_part))
+    }
+
+    /// The whole message as text, one part on each line, with `[image]` for each image.
+    pub fn to_text(&self) -> String {
+        let parts = Vec::from_iter(self.flattened_parts());
+        Vec::from_iter(parts.iter().map(|part| part.as_text().unwrap_or("[image]"))).join("\n")
+    }
+
+    /// Roughly how much memory the message uses.
+    pub fn bytes(&self) -> usize {
+        let length = |part: Cow<'_, Part>| match &*part {
+            Part::Text(text) | Part::Image(Image::Url(text) | Image::Base64 { data: text, .. }) => text.len(),
+        };
+        size_of::<Self>() + self.flattened_parts().map(length).sum::<usize>()
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.flattened_parts().all(|part| part.as_text().is_some_and(|text| text.trim().is_empty()))
+    }
+}
+
+impl Part {
+    pub fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Image(_) => None,
+        }
+    }
+}
+
+/// Counts the characters that a model is sent. Images are left out, because their size says little about tokens.
+pub fn prompt_chars<'a>(
+    system: Option<&str>,
+    messages: impl IntoIterator<Item = &'a Message>,
+    functions: &[Function],
+) -> usize {
+    let chars = |text: &str| text.chars().count();
+    let parts =
+        messages.into_iter().flat_map(Message::flattened_parts).map(|part| part.as_text().map_or(0, chars));
+    let declared = functions
+        .iter()
+        .flat_map(|it| [&it.name, &it.description, &it.parameters.schema])
+        .map(|text| chars(text));
+    parts.chain(declared).chain(system.map(chars)).sum()
+}

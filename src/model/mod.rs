@@ -1,0 +1,34 @@
+//! The types that every layer shares: requests, the events of a turn, and its outcome.
+//!
+//! These types are written to the database and sent over the worker link, so their serde form is a stored format. A new
+//! field must be an `Option` or have `#[serde(default)]`. Never remove a field or change its serialised name.
+
+mod access;
+pub mod clock;
+mod cutoff;
+mod effort;
+mod event;
+mod format;
+mod function;
+mod key;
+mod mcp;
+mod message;
+mod outcome;
+pub mod profile;
+mod relayed;
+mod request;
+
+pub use access::{Mode, Permissions, ToolAccess};
+pub use clock::{Timestamp, now};
+pub use cutoff::{Cutoff, Truncator};
+pub use effort::Effort;
+pub use event::Event;
+pub use format::{Format, FormatError};
+pub use function::{CallRules, Function, FunctionCall};
+pub use key::{is_key, new_key};
+pub use mcp::{Endpoint, McpServer, McpServers, Transport};
+pub use message::{Image, Message, Part, Role, prompt_chars};
+pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
+pub use profile::{Profile, ToolKind};
+pub use relayed::{MergedChunks, RelayedError};
+pub use request::{HistoryHash, HistoryHashes, Request, Route, SessionOptions, Turn};

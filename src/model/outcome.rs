@@ -1,0 +1,170 @@
+//! How a run ends: its outcome, token usage and kinds of failure.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{RelayedError, Timestamp, now};
+
+/// Neither a CLI nor a client should wait for a rate limit that lasts longer than this.
+const MAX_RATE_LIMIT_WAIT_MS: Timestamp = 60_000;
+
+/// How a turn ended. Every run gets exactly one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done { finish: Finish, usage: Usage },
+    Failed(Failure),
+    Cancelled,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    Stop,
+    /// The answer reached the stop sequence with this index.
+    Sequence(usize),
+    /// The model called the client's functions, and the CLI waits for their results.
+    Calls,
+    Length,
+    Refusal,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub cached_tokens: u64,
+    pub output_tokens: u64,
+    pub cost_usd: Option<f64>,
+    /// The CLI reported nothing, so the bridge counted four characters as a token.
+    pub estimated: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub kind: FailureKind,
+    pub message: String,
+    /// When a rate limit ends, if the CLI reported that.
+    pub retry_at: Option<Timestamp>,
+    /// An upstream's own error response.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relayed: Option<Box<RelayedError>>,
+    /// With `CliMissing`: the CLI is installed, but too old. This is a flag because a new `FailureKind` would make the
+    /// run unreadable after a rollback.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_too_old: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// The CLI cannot do what was asked.
+    InvalidRequest,
+    UnknownModel,
+    CliMissing,
+    NotLoggedIn,
+    RateLimited,
+    /// The model's provider answered with an error.
+    Provider,
+    /// One of the request's MCP servers did not start.
+    McpServer,
+    /// The answer is not the JSON that was asked for.
+    FormatNotMet,
+    /// The model made no call, though one was required.
+    CallNotMade,
+    /// The CLI exited, or broke its protocol.
+    Crashed,
+    TimedOut,
+    OutputTooLarge,
+    /// The worker went away: a reboot, or a kill.
+    Interrupted,
+    /// The bridge itself could not do its part.
+    Internal,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = RunStatus)]
+#[strum(serialize_all = "lowercase", const_into_str)]
+pub enum Status {
+    Running,
+    Done,
+    Error,
+    Cancelled,
+}
+
+impl Outcome {
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Failed(Failure::new(kind, message))
+    }
+
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Done { .. } => Status::Done,
+            Self::Failed(_) => Status::Error,
+            Self::Cancelled => Status::Cancelled,
+        }
+    }
+
+    pub fn awaits_results(&self) -> bool {
+        matches!(self, Self::Done { finish: Finish::Calls, .. })
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        match self {
+            Self::Failed(failure) => Some(failure),
+            Self::Done { .. } | Self::Cancelled => None,
+        }
+    }
+
+    pub fn failure_kind(&self) -> Option<FailureKind> {
+        self.failure().map(|failure| failure.kind)
+    }
+}
+
+impl Usage {
+    /// The usage of one model call. Most providers count cached tokens separately from the rest of the input.
+    pub fn of_call(uncached: u64, cached: u64, output: u64) -> Self {
+        let input_tokens = uncached.saturating_add(cached);
+        Self { input_tokens, cached_tokens: cached, output_tokens: output, ..Self::default() }
+    }
+
+    pub fn estimate(input_chars: usize, output_chars: usize) -> Self {
+        const CHARS_PER_TOKEN: usize = 4;
+        let [input_tokens, output_tokens] =
+            [input_chars, output_chars].map(|chars| chars.div_ceil(CHARS_PER_TOKEN) as u64);
+        Self { input_tokens, output_tokens, estimated: true, ..Self::default() }
+    }
+
+    /// Subtracts the usage that a turn's earlier runs have already `reported`.
+    pub fn minus(self, reported: &Self) -> Self {
+        let input_tokens = self.input_tokens.saturating_sub(reported.input_tokens);
+        Self {
+            input_tokens,
+            cached_tokens: self.cached_tokens.saturating_sub(reported.cached_tokens).min(input_tokens),
+            output_tokens: self.output_tokens.saturating_sub(reported.output_tokens),
+            cost_usd: self.cost_usd.map(|cost| (cost - reported.cost_usd.unwrap_or_default()).max(0.0)),
+            ..self
+        }
+    }
+
+    /// Adds one more call of the model.
+    pub fn add(&mut self, call: &Self) {
+        self.input_tokens = self.input_tokens.saturating_add(call.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(call.cached_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(call.output_tokens);
+        let costs = self.cost_usd.into_iter().chain(call.cost_usd);
+        self.cost_usd = costs.reduce(|sum, cost| sum + cost).filter(|sum| sum.is_finite());
+    }
+}
+
+impl Failure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_at: None, relayed: None, is_too_old: false }
+    }
+
+    /// Whether this is a rate limit that ends too late to wait for.
+    pub fn is_long_rate_limit(&self) -> bool {
+        self.retry_at.is_some_and(|at| at.saturating_sub(now()) > MAX_RATE_LIMIT_WAIT_MS)
+    }
+}

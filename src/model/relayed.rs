@@ -1,0 +1,153 @@
+//! A provider's reply, which is stored unchanged.
+//!
+//! A client can read any run with or without streaming, so chunks convert to a completion and back.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+/// Fields of a delta whose value is complete. Any other string is a fragment to append.
+const WHOLE_STRINGS: [&str; 4] = ["id", "name", "role", "type"];
+
+/// An upstream's error response, which the client gets unchanged.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RelayedError {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: String,
+}
+
+/// Consecutive streaming chunks, merged into one.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct MergedChunks(Map<String, Value>);
+
+impl MergedChunks {
+    /// Converts a completion to a single chunk.
+    pub fn of_completion(completion: &RawValue) -> Self {
+        let mut chunk = Self(serde_json::from_str(completion.get()).unwrap_or_default());
+        chunk.rename("message", "delta", "chat.completion.chunk");
+        for delta in chunk.choices().filter_map(|choice| choice.get_mut("delta")) {
+            calls(delta)
+                .enumerate()
+                .for_each(|(index, call)| drop(call.insert("index".into(), index.into())));
+        }
+        chunk
+    }
+
+    pub fn add(&mut self, chunk: &RawValue) {
+        merge_fields(&mut self.0, serde_json::from_str(chunk.get()).unwrap_or_default(), false);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn to_raw(&self) -> Box<RawValue> {
+        serde_json::value::to_raw_value(&self.0).unwrap_or_default()
+    }
+
+    pub fn into_completion(mut self) -> Map<String, Value> {
+        self.rename("delta", "message", "chat.completion");
+        for message in self.choices().filter_map(|choice| choice.get_mut("message")) {
+            calls(message).for_each(|call| drop(call.remove("index")));
+            if let Some(message) = message.as_object_mut() {
+                message.entry("role").or_insert(json!("assistant"));
+                message.entry("content").or_insert(Value::Null);
+            }
+        }
+        self.0
+    }
+
+    /// The text of the first choice.
+    pub fn text(&self) -> &str {
+        self.0.get("choices").and_then(|choices| choices[0]["delta"]["content"].as_str()).unwrap_or_default()
+    }
+
+    fn rename(&mut self, old: &str, new: &str, object: &str) {
+        self.0.insert("object".into(), object.into());
+        for choice in self.choices() {
+            let body = choice.remove(old);
+            choice.extend(body.map(|body| (new.into(), body)));
+        }
+    }
+
+    fn choices(&mut self) -> impl Iterator<Item = &mut Map<String, Value>> {
+        objects(self.0.get_mut("choices"))
+    }
+}
+
+fn calls(message: &mut Value) -> impl Iterator<Item = &mut Map<String, Value>> {
+    objects(message.get_mut("tool_calls"))
+}
+
+fn objects(list: Option<&mut Value>) -> impl Iterator<Item = &mut Map<String, Value>> {
+    list.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+/// Merges `next` into `whole`. With `appends`, strings and lists are appended instead of replaced.
+fn merge_fields(whole: &mut Map<String, Value>, next: Map<String, Value>, appends: bool) {
+    for (key, value) in next {
+        let appends =
+            (appends || key == "delta" || key == "logprobs") && !WHOLE_STRINGS.contains(&key.as_str());
+        let merges_list = appends || key == "choices";
+        match (whole.entry(key).or_insert(Value::Null), value) {
+            (Value::Object(whole), Value::Object(next)) => merge_fields(whole, next, appends),
+            (Value::Array(whole), Value::Array(next)) if merges_list => merge_items(whole, next, appends),
+            (Value::String(whole), Value::String(next)) if appends || next.is_empty() => {
+                whole.push_str(&next)
+            }
+            (_, Value::Null) => {}
+            (whole, next) => *whole = next,
+        }
+    }
+}
+
+fn merge_items(whole: &mut Vec<Value>, next: Vec<Value>, appends: bool) {
+    for item in next {
+        let earlier =
+            item.get("index").and_then(|index| whole.iter_mut().rfind(|earlier| earlier["index"] == *index));
+        match (earlier, item) {
+            (Some(Value::Object(earlier)), Value::Object(item)) => merge_fields(earlier, item, appends),
+            (_, item) => whole.push(item),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(chunks: &[Value]) -> MergedChunks {
+        let mut whole = MergedChunks::default();
+        chunks.iter().for_each(|chunk| whole.add(&serde_json::value::to_raw_value(chunk).unwrap()));
+        whole
+    }
+
+    #[test]
+    fn chunks_give_the_same_completion_however_they_are_grouped() {
+        let call = |index, id: &str, name: &str, arguments: &str| json!({ "role": "assistant", "tool_calls": [{ "index": index, "id": id, "function": { "name": name, "arguments": arguments } }] });
+        let chunks = [
+            json!({ "id": "c", "choices": [{ "index": 0, "delta": call(0, "a", "f", "{"), "finish_reason": null }] }),
+            json!({ "id": "c", "choices": [{ "index": 1, "delta": { "content": "x" }, "logprobs": { "content": [1] } }] }),
+            json!({ "id": "c", "choices": [{ "index": 0, "delta": call(1, "b", "g", "[]") }] }),
+            json!({ "id": "c", "choices": [{ "index": 0, "delta": call(0, "", "", "}"), "finish_reason": "tool_calls" }] }),
+            json!({ "id": "c", "choices": [{ "index": 1, "delta": { "content": "y" }, "logprobs": { "content": [2] } }] }),
+            json!({ "id": "c", "choices": [], "usage": { "total_tokens": 3 } }),
+        ];
+        let calls = json!([
+            { "id": "a", "function": { "name": "f", "arguments": "{}" } },
+            { "id": "b", "function": { "name": "g", "arguments": "[]" } },
+        ]);
+        let expected = json!({ "id": "c", "object": "chat.completion", "usage": { "total_tokens": 3 }, "choices": [
+            { "index": 0, "finish_reason": "tool_calls", "message": { "role": "assistant", "content": null, "tool_calls": calls } },
+            { "index": 1, "logprobs": { "content": [1, 2] }, "message": { "role": "assistant", "content": "xy" } },
+        ] });
+        for cut in 0..chunks.len() {
+            let halves = [&chunks[..cut], &chunks[cut..]].map(|half| Value::Object(merged(half).0));
+            assert_eq!(Value::Object(merged(&halves).into_completion()), expected, "{cut}");
+        }
+        let as_chunk = MergedChunks::of_completion(&serde_json::value::to_raw_value(&expected).unwrap());
+        assert_eq!(as_chunk.0["choices"][0]["delta"]["tool_calls"][1]["index"], 1);
+        assert_eq!(Value::Object(as_chunk.into_completion()), expected);
+    }
+}

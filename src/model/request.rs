@@ -1,0 +1,114 @@
+//! What a client asks for, and the turn that a CLI gets for it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{CallRules, Cutoff, Effort, Format, Function, McpServer, Message, Profile, ToolAccess};
+
+/// What a client asked for, whichever API it used.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Request {
+    /// `None` leaves the choice to the CLI.
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    pub system: Option<String>,
+    pub messages: Vec<Message>,
+    /// An absolute path.
+    pub cwd: Option<String>,
+    pub access: ToolAccess,
+    /// A request can only shorten its harness's deadline.
+    pub timeout: Option<Duration>,
+    /// MCP servers for this turn only. A value of `None` disables the profile's server of that name.
+    #[serde(default)]
+    pub mcp: BTreeMap<String, Option<McpServer>>,
+    pub profile: Option<Profile>,
+    #[serde(default)]
+    pub cutoff: Cutoff,
+    pub format: Option<Format>,
+    #[serde(default)]
+    pub functions: Vec<Function>,
+    #[serde(default)]
+    pub calling: CallRules,
+    /// Set if the request names no session, but may continue an implicit one that has the same history.
+    #[serde(rename = "links")]
+    pub history_hashes: Option<HistoryHashes>,
+}
+
+impl Request {
+    pub fn options(&self) -> SessionOptions {
+        SessionOptions { access: self.access, cwd: self.cwd.clone(), profile: self.profile.clone() }
+    }
+
+    /// Takes the options that this request does not set from its conversation's earlier requests.
+    pub fn inherit(&mut self, earlier: SessionOptions) {
+        SessionOptions { access: self.access, cwd: self.cwd, profile: self.profile } =
+            self.options().after(earlier);
+    }
+}
+
+/// The options that a conversation keeps from turn to turn, until a request sets another value.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct SessionOptions {
+    pub access: ToolAccess,
+    pub cwd: Option<String>,
+    pub profile: Option<Profile>,
+}
+
+impl SessionOptions {
+    /// Merges these options over the `earlier` ones of the same conversation.
+    pub fn after(self, earlier: Self) -> Self {
+        Self {
+            access: self.access.after(earlier.access),
+            cwd: self.cwd.or(earlier.cwd),
+            profile: self.profile.or(earlier.profile),
+        }
+    }
+}
+
+/// A hash of a conversation, from its start up to one of its messages.
+pub type HistoryHash = String;
+
+/// The hashes that match a request to an implicit session.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct HistoryHashes {
+    /// The history up to the last answer that the client sent back. `None` on a first turn.
+    pub resent: Option<HistoryHash>,
+    /// The history up to the request's last message.
+    #[serde(rename = "asked")]
+    pub whole: HistoryHash,
+    /// A hash of everything else that the request tells the model, such as its system prompt.
+    #[serde(default)]
+    pub instructions: String,
+}
+
+/// The kind of backend that answers a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Route {
+    Cli,
+    /// A model's own API, whose reply is passed on as it is.
+    Provider,
+    Sandbox,
+}
+
+/// What a driver sends to its CLI for one turn.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Turn {
+    pub model: Option<String>,
+    pub effort: Option<Effort>,
+    pub system: Option<String>,
+    /// Whether the CLI's session has not been sent `system` yet.
+    pub system_is_new: bool,
+    /// Set only if the CLI has its own option for JSON output. Otherwise the last message asks for the format.
+    pub format: Option<Format>,
+    /// The CLI's id for the session's last prompt, if the model never answered it. The driver removes that prompt from
+    /// the session before it sends this turn.
+    pub unanswered_prompt: Option<String>,
+    /// The CLI's id for the last message that a resumed session should keep. The worker sets it when a driver asks.
+    #[serde(skip)]
+    pub resume_at: Option<String>,
+    /// Only the messages that the CLI's session does not have yet.
+    pub messages: Vec<Message>,
+}

@@ -1,0 +1,208 @@
+//! An attempt sends a run to one worker or upstream, and stores the events that come back until there is an outcome.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::job::JobBuilder;
+use super::progress::RunProgress;
+use super::scheduler::{Allocation, QueuePosition};
+use super::{Context, Run};
+use crate::model::{FailureKind, Outcome, Request, Route, now};
+use crate::store::{self, RunInfo, Update};
+use crate::upstream::{ActiveCall, Call};
+use crate::worker::link::Job;
+use crate::worker::{ReportSource, Worker};
+
+/// A worker ends a cancelled turn within seconds. One that takes this long is stuck, and is killed.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The point at which an attempt starts.
+pub enum Start {
+    /// The run is accepted, and must wait for the scheduler.
+    Queued,
+    /// The store names the worker, which has not been sent the job yet.
+    Dispatched { worker: Worker, job: Box<Job>, request: Arc<Request> },
+    /// An earlier daemon chose this worker, and may or may not have sent it the job.
+    Recovered { worker_name: String },
+    /// The run is a call to an upstream, which has not been made yet.
+    Upstream(Call),
+    /// An earlier daemon stopped in the middle of a call to an upstream.
+    InterruptedUpstream,
+}
+
+pub struct Attempt<'a> {
+    context: &'a Context,
+    run: &'a Run,
+    pub progress: RunProgress,
+    /// The worker that the store names for the run. The run's task must release it.
+    pub worker: Option<Worker>,
+    /// The run's request, once the run has had a worker.
+    pub request: Option<Arc<Request>>,
+    pub allocation: Allocation,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(context: &'a Context, run: &'a Run, allocation: Allocation) -> Self {
+        let progress = RunProgress::new(&run.info.key, &run.published.borrow().state);
+        Self { context, run, progress, worker: None, request: None, allocation }
+    }
+
+    /// Returns the outcome, which the caller must store. An error means that the store will never take the rest of
+    /// the run.
+    pub async fn run(&mut self, start: Start, position: Option<&QueuePosition>) -> store::Result<Outcome> {
+        // The sandbox service reports no tools, so its agent counts as having used one unless it never got the task.
+        let is_sandbox = self.run.info.route == Route::Sandbox;
+        match start {
+            Start::Queued => self.wait_and_dispatch(position).await,
+            Start::Dispatched { worker, job, request } => self.send(worker, job, request).await,
+            Start::Recovered { worker_name } => self.resume(&worker_name).await,
+            Start::Upstream(call) => {
+                let Context { upstream_client, settings, .. } = self.context;
+                let max_bytes = settings.max_output_bytes.get();
+                let mut call = ActiveCall::start(upstream_client, call, &self.run.info.key, max_bytes);
+                let outcome = self.store_reports(&mut call).await;
+                self.progress.turn.used_tools = is_sandbox && !call.was_declined();
+                Ok(outcome?.unwrap_or_else(|| self.interrupted("its call broke off")))
+            }
+            Start::InterruptedUpstream => {
+                self.progress.turn.used_tools = is_sandbox;
+                Ok(self.interrupted(
+                    "the bridge stopped during this call to an upstream, which cannot be taken up again",
+                ))
+            }
+        }
+    }
+
+    /// Shows readers an update that the store has committed.
+    pub fn publish(&self, update: Update) {
+        if self.run.published.borrow().state.events == 0 && update.batch.last_seq() > 0 {
+            let RunInfo { harness, started_at, .. } = &self.run.info;
+            self.context.workers.refill_spares(harness);
+            let seconds = (now() - started_at).max(0) as f64 / 1000.0;
+            self.context
+                .registry
+                .first_token_seconds
+                .get_or_create(&[("harness", harness.clone())])
+                .observe(seconds);
+        }
+        self.run.publish(update, self.progress.provider_accepted);
+    }
+
+    async fn resume(&mut self, worker_name: &str) -> store::Result<Outcome> {
+        let RunInfo { id, key, .. } = &self.run.info;
+        tracing::info!(run_id = id, "run taken up: {id}");
+        self.worker = Some(self.context.workers.reconnect(worker_name).await);
+        self.request = Some(self.load_request().await?);
+        // A dead worker may have begun the turn, so its job is never sent again.
+        if let Some(worker) = self.worker.take_if(|worker| worker.has_run(key) || !worker.is_linked()) {
+            worker.follow(key);
+            return self.follow(worker).await;
+        }
+        // The worker never got the job, and ignores its earlier links from here on. So the run cannot execute twice.
+        self.wait_and_dispatch(None).await
+    }
+
+    /// A recovered run keeps its worker, unless that worker lacks a capability that the job needs.
+    async fn wait_and_dispatch(&mut self, position: Option<&QueuePosition>) -> store::Result<Outcome> {
+        let (context, store, run) = (self.context, &self.context.store, self.run);
+        tokio::select! {
+            biased;
+            () = run.cancel_requested() => {
+                // If the run brings the results of functions, its cancel also ends the turn that waits for them.
+                if let Some(worker) = &mut self.worker {
+                    worker.give_up_waiting().await;
+                }
+                return Ok(Outcome::Cancelled);
+            }
+            () = context.scheduler.wait(&run.info, position, &mut self.allocation) => {}
+        }
+        let request = self.load_request().await?;
+        let built = async {
+            let builder = JobBuilder::new(context, &run.info, &request).await?;
+            builder.lease_worker_and_build(&run.info, &request, &mut self.allocation, &mut self.worker).await
+        };
+        let (worker, job, dispatch) = match built.await {
+            Ok(built) => built,
+            Err(failure) => return Ok(Outcome::Failed(failure)),
+        };
+        if let Err(error) = store.with_retry(|| store.dispatch(run.num, dispatch.clone())).await {
+            context.workers.release(worker, run.info.conversation());
+            return Err(error);
+        }
+        run.published.send_modify(|it| it.state.set_dispatched(&dispatch));
+        self.send(worker, job, request).await
+    }
+
+    async fn send(
+        &mut self,
+        mut worker: Worker,
+        job: Box<Job>,
+        request: Arc<Request>,
+    ) -> store::Result<Outcome> {
+        self.request = Some(request);
+        if let Err(missing) = worker.start(&self.run.info.key, job) {
+            self.worker = Some(worker);
+            return Ok(Outcome::failed(FailureKind::Internal, missing.to_string()));
+        }
+        self.follow(worker).await
+    }
+
+    async fn follow(&mut self, mut worker: Worker) -> store::Result<Outcome> {
+        let mut outcome = self.store_reports(&mut worker).await;
+        if let Ok(None) = outcome {
+            // The worker is dead or stuck, but its spool file may hold the rest of the run.
+            worker.kill_and_read_spool().await;
+            outcome = self.store_reports(&mut worker).await;
+        }
+        self.worker = Some(worker);
+        Ok(outcome?.unwrap_or_else(|| {
+            self.interrupted("the run's worker went away before the turn ended, as happens in a reboot or when memory runs out")
+        }))
+    }
+
+    /// Stores reports until one gives the outcome, and passes on a cancel. Returns `None` if the reports stop early.
+    async fn store_reports(&mut self, source: &mut impl ReportSource) -> store::Result<Option<Outcome>> {
+        let (store, run) = (&self.context.store, self.run);
+        let mut cancel_requested = pin!(run.cancel_requested());
+        let mut is_cancel_sent = false;
+        let mut reports = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                () = &mut cancel_requested, if !is_cancel_sent => {
+                    source.cancel(&run.info.key);
+                    is_cancel_sent = true;
+                    continue;
+                }
+                has_more = source.reports(&mut reports) => if !has_more { return Ok(None) },
+                () = sleep(CANCEL_TIMEOUT), if is_cancel_sent => return Ok(None),
+            }
+            reports.drain(..).for_each(|report| self.progress.add(report));
+            if let Some(outcome) = self.progress.outcome.take() {
+                return Ok(Some(outcome));
+            }
+            let update = self.progress.take_update(run);
+            if update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty() {
+                let stored = store.with_retry(|| store.update(run.num, update.clone())).await;
+                stored.inspect_err(|_| source.cancel(&run.info.key))?;
+            }
+            self.publish(update);
+        }
+    }
+
+    fn interrupted(&self, why: &str) -> Outcome {
+        if self.run.is_being_cancelled() {
+            Outcome::Cancelled
+        } else {
+            Outcome::failed(FailureKind::Interrupted, why)
+        }
+    }
+
+    async fn load_request(&self) -> store::Result<Arc<Request>> {
+        let store = &self.context.store;
+        store.with_retry(|| store.request(self.run.num)).await.map(Arc::new)
+    }
+}

@@ -1,0 +1,24 @@
+//! What all runs share, and the other parts of the daemon that they depend on.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{Registry, Scheduler};
+use crate::harness::Catalog;
+use crate::readiness::ReadinessMonitor;
+use crate::store::Store;
+use crate::worker::WorkerManager;
+use crate::{config, upstream};
+
+pub struct Context {
+    pub store: Store,
+    pub registry: Arc<Registry>,
+    pub scheduler: Scheduler,
+    pub catalog: Arc<Catalog>,
+    pub readiness: Arc<ReadinessMonitor>,
+    pub workers: Arc<WorkerManager>,
+    pub upstream_client: upstream::Client,
+    /// The directory that holds the scratch directories of turns that name no `cwd`.
+    pub workspaces: PathBuf,
+    pub settings: config::Runs,
+}

@@ -1,0 +1,122 @@
+//! Builds the [`Job`] that an attempt sends to its worker. Nothing else in the daemon makes or changes a job.
+
+use std::path::{Path, PathBuf};
+
+use super::Context;
+use super::launch::{self, LaunchRequest};
+use super::scheduler::Allocation;
+use crate::harness::{Harness, Launch};
+use crate::model::{Failure, FailureKind, Request, SessionOptions};
+use crate::pool::SCRATCH_DIR;
+use crate::sessions::{self, Plan};
+use crate::store::{Dispatch, RunInfo};
+use crate::worker::link::Job;
+use crate::worker::{Requirements, Worker, WorkerRequest};
+
+/// A turn that has passed every check that needs neither a container nor a worker.
+pub struct JobBuilder<'a> {
+    context: &'a Context,
+    harness: &'a Harness,
+    plan: Plan,
+    launch: Launch,
+    /// The name of the turn's scratch directory.
+    workspace: String,
+}
+
+impl<'a> JobBuilder<'a> {
+    /// Plans and checks the turn, and changes nothing. The job is right only if the session's earlier turns have ended.
+    pub async fn new(context: &'a Context, run: &RunInfo, request: &Request) -> Result<Self, Failure> {
+        let harness = context.catalog.get(&run.harness).ok_or_else(|| {
+            Failure::new(FailureKind::CliMissing, format!("the harness {} is no longer served", run.harness))
+        })?;
+        let plan = sessions::plan(&context.store, run, harness, request).await?;
+        let workspace = plan.workspace.clone().unwrap_or_else(|| run.key.clone());
+        let scratch_root =
+            if harness.settings.pool.is_some() { Path::new(SCRATCH_DIR) } else { &context.workspaces };
+        let conversation = run.conversation();
+        let wanted = LaunchRequest {
+            cwd: plan.options.cwd.as_ref().map_or_else(|| scratch_root.join(&workspace), PathBuf::from),
+            is_clients_cwd: plan.options.cwd.is_some(),
+            tools: plan.tools.clone(),
+            is_plain_chat: plan.is_plain_chat,
+            is_one_off: conversation.is_none(),
+            name: conversation.map_or_else(|| run.id.clone(), |conversation| conversation.name),
+        };
+        let launch = launch::check(context, harness, wanted).await?;
+        Ok(Self { context, harness, plan, launch, workspace })
+    }
+
+    /// The request's options, completed with those of its session.
+    pub fn options(&self) -> &SessionOptions {
+        &self.plan.options
+    }
+
+    /// Whether the turn can change anything, through the CLI's tools or an MCP server's.
+    pub fn can_act(&self) -> bool {
+        !self.launch.is_plain_chat || !self.launch.tools.mcp.is_empty()
+    }
+
+    /// Chooses a worker and builds its job. The caller must store the [`Dispatch`] before it sends the job.
+    ///
+    /// `recovered` is the worker that an earlier daemon chose. It is left in place if the turn is refused sooner.
+    pub async fn lease_worker_and_build(
+        self,
+        run: &RunInfo,
+        request: &Request,
+        allocation: &mut Allocation,
+        recovered: &mut Option<Worker>,
+    ) -> Result<(Worker, Box<Job>, Dispatch), Failure> {
+        let Self { context, harness, plan, launch, workspace } = self;
+        let (slot, container) = match allocation.slot() {
+            Some(lease) => (Some(lease.number()), Some(lease.container().await?)),
+            None => (None, None),
+        };
+        let launch = launch::for_installed_version(context, harness, launch, container.clone()).await?;
+        let container = container.map(|(container, _image)| container);
+
+        let Plan { options, turn, resume, results, .. } = &plan;
+        let is_in_scratch_dir = options.cwd.is_none();
+        let needs_new_scratch_dir = is_in_scratch_dir && plan.workspace.is_none() && container.is_none();
+        let wanted = WorkerRequest {
+            harness: &run.harness,
+            conversation: run.conversation(),
+            requirements: Requirements::of_turn(&launch, turn, resume.is_some(), !results.is_empty()),
+            turn,
+            container: container.as_ref(),
+            is_in_scratch_dir,
+            needs_new_scratch_dir,
+        };
+        let worker = context.workers.lease(&wanted, recovered.take()).await.map_err(|error| {
+            tracing::error!("cannot start a worker: {error}");
+            Failure::new(FailureKind::Internal, format!("cannot start a worker: {error}"))
+        })?;
+
+        // A spare's CLI is already running in the scratch directory that has its worker's name.
+        let (cwd, workspace) = match needs_new_scratch_dir && worker.is_unused() {
+            true => (context.workspaces.join(worker.name()), worker.name()),
+            false => (launch.cwd, workspace),
+        };
+        let job = Job {
+            launch: Launch { cwd, env: worker.with_worker_env(launch.env), ..launch },
+            container,
+            make_cwd: is_in_scratch_dir,
+            resume: plan.resume,
+            history: plan.history,
+            turn: plan.turn,
+            results: plan.results,
+            calling: request.calling,
+            result_wait: context.workers.settings.result_wait.get(),
+            cutoff: request.cutoff.clone(),
+            format: request.format.clone(),
+            narrates_tools: harness.settings.tools_as_reasoning,
+            timeout: harness.settings.timeout.into_iter().chain(request.timeout).min(),
+            max_output_bytes: context.settings.max_output_bytes.get(),
+            run_id: run.id.clone(),
+            harness: run.harness.clone(),
+            login_fix: harness.login_fix_in(slot.unwrap_or(0)),
+        };
+        let dispatch =
+            Dispatch { worker: worker.name(), slot, workspace, options: plan.options, session: plan.session };
+        Ok((worker, Box::new(job), dispatch))
+    }
+}

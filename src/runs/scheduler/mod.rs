@@ -1,0 +1,223 @@
+//! Decides when each run may start.
+//!
+//! A run waits for up to three things, in this order: the earlier turns of its session, a slot if its harness has a
+//! pool, and a place within `admission.max_active`. The slot comes before the place, so that turns that wait for a full
+//! pool or a stuck container engine do not hold up other harnesses.
+//!
+//! A request that is not yet accepted waits in memory, for a limited time, and can be refused. A run that is accepted
+//! is in the store, and waits as long as it must.
+
+mod capacity;
+mod session_queue;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+pub use session_queue::{QueuePosition, Reservation};
+
+use super::weak_map::WeakMap;
+use crate::config;
+use crate::model::Route;
+use crate::pool::{Pool, Pools, SlotLease};
+use crate::store::{Conversation, RunInfo, Store, StoredRun};
+use capacity::{Acquired, Capacity, Permit, Resource};
+use session_queue::SessionQueue;
+
+pub struct Scheduler {
+    capacity: Arc<Capacity>,
+    sessions: WeakMap<Conversation, SessionQueue>,
+    pools: Pools,
+    store: Store,
+}
+
+/// What one attempt holds while it runs. Dropping it lets the next run start.
+#[derive(Default)]
+pub struct Allocation {
+    /// The lease is dropped before its permit, so that it has ended when the slot's next turn begins.
+    slot: Option<(SlotLease, Permit)>,
+    active_permit: Option<Permit>,
+}
+
+impl Allocation {
+    /// `None` if the run's harness has no pool.
+    pub fn slot(&mut self) -> Option<&mut SlotLease> {
+        self.slot.as_mut().map(|(lease, _)| lease)
+    }
+}
+
+/// How many runs are active and waiting, among all CLIs or among all upstreams.
+#[derive(Debug, Clone, Copy)]
+pub struct Load {
+    pub active: u32,
+    pub queued: u32,
+    pub max_active: u32,
+    pub max_queue: u32,
+}
+
+/// How many slots of a pool are in use, and how many turns wait for one.
+#[derive(Debug, Clone, Copy)]
+pub struct Occupancy {
+    pub executor: config::Executor,
+    pub size: usize,
+    pub busy: usize,
+    pub queued: usize,
+    pub deadline: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Overload {
+    QueueFull(Load),
+    QueueTimeout(Load),
+    /// The pool's queue is full, or its deadline has passed.
+    Pool(Occupancy),
+}
+
+/// Bounds how many may wait for a resource, and for how long.
+#[derive(Clone, Copy)]
+struct WaitLimit {
+    max_waiters: usize,
+    timeout: Duration,
+}
+
+const NO_LIMIT: WaitLimit = WaitLimit { max_waiters: usize::MAX, timeout: Duration::MAX };
+
+impl Scheduler {
+    pub fn new(settings: config::Admission, pools: Pools, store: Store) -> Self {
+        Self { capacity: Arc::new(Capacity::new(settings)), sessions: WeakMap::default(), pools, store }
+    }
+
+    /// Admits a request that is not yet accepted. A turn that is behind others of its session gets no allocation: it
+    /// is accepted at once, and calls [`wait`](Self::wait) later.
+    pub async fn admit(&self, run: &RunInfo) -> Result<(Option<Reservation>, Option<Allocation>), Overload> {
+        let reservation = match run.conversation() {
+            Some(conversation) => {
+                let reserved =
+                    timeout(self.queue_limit().timeout, self.session_queue(conversation).reserve()).await;
+                let reserved = reserved.map_err(|_| Overload::QueueTimeout(self.load(run.route)))?;
+                Some(reserved.ok_or_else(|| Overload::QueueFull(self.load(run.route)))?)
+            }
+            None => None,
+        };
+        if reservation.as_ref().is_some_and(Reservation::is_behind_others) {
+            return Ok((reservation, None));
+        }
+        Ok((reservation, Some(self.allocate(run, true).await?)))
+    }
+
+    /// Waits until an accepted run may start, and has all that it needs in `allocation`.
+    ///
+    /// A recovered run has that already, unless its harness was given a pool during the restart. Its job must not start
+    /// on the host then, so it waits for a slot. It gives up its place first, since the slot's holder may wait for that.
+    pub async fn wait(&self, run: &RunInfo, position: Option<&QueuePosition>, allocation: &mut Allocation) {
+        if let Some(position) = position {
+            position.reach_front().await;
+        }
+        while allocation.slot.is_none() && (allocation.active_permit.is_none() || self.pool(run).is_some()) {
+            allocation.active_permit = None;
+            *allocation = self.allocate(run, false).await.unwrap_or_default();
+        }
+    }
+
+    /// Schedules a run that an earlier daemon accepted. A run that has a worker is running already, so it gets its
+    /// allocation even if that exceeds a limit.
+    pub fn restore(&self, run: &StoredRun) -> (Option<QueuePosition>, Allocation) {
+        let position =
+            run.info.conversation().map(|conversation| self.session_queue(conversation).push(run.num));
+        let slot = self.pool(&run.info).zip(run.state.slot).map(|(pool, number)| {
+            (pool.lease(number), self.capacity.force_acquire(slot(&run.info.harness, number)))
+        });
+        let active_permit =
+            run.state.worker.is_some().then(|| self.capacity.force_acquire(Resource::CliTurn));
+        (position, Allocation { slot, active_permit })
+    }
+
+    pub fn load(&self, route: Route) -> Load {
+        let (active, queued) = self.capacity.count(&resource_for(route));
+        let max_active = self.capacity.limit(&resource_for(route));
+        let [active, queued, max_active] = [active, queued, max_active].map(|count| count as u32);
+        Load { active, queued, max_active, max_queue: self.capacity.settings.max_queue }
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = (&str, Occupancy)> {
+        self.pools.iter().map(|(harness, pool)| (harness.as_str(), self.occupancy(harness, pool)))
+    }
+
+    async fn allocate(&self, run: &RunInfo, may_refuse: bool) -> Result<Allocation, Overload> {
+        let limit = |limit| if may_refuse { limit } else { NO_LIMIT };
+        let mut slot = None;
+        if let Some(pool) = self.pool(run) {
+            let config::Pool { max_queue, acquire_deadline, .. } = pool.settings;
+            let pool_limit =
+                WaitLimit { max_waiters: max_queue, timeout: acquire_deadline.unwrap_or(Duration::MAX) };
+            let acquired = self.acquire_slot(run, pool, limit(pool_limit)).await;
+            let (lease, _) =
+                slot.insert(acquired.ok_or_else(|| Overload::Pool(self.occupancy(&run.harness, pool)))?);
+            // With no container the job will be refused, so it needs no place.
+            if !lease.prepare_container().await {
+                return Ok(Allocation { slot, active_permit: None });
+            }
+        }
+        let limit = limit(self.queue_limit());
+        let active_permit = match self.capacity.acquire(vec![resource_for(run.route)], limit.max_waiters) {
+            Acquired::Now(permit) => permit,
+            Acquired::QueueFull => return Err(Overload::QueueFull(self.load(run.route))),
+            Acquired::Later(permit) => {
+                // The container may die during the wait.
+                slot.iter_mut().for_each(|(lease, _)| lease.forget_container());
+                let permit = timeout(limit.timeout, permit).await.ok().and_then(Result::ok);
+                permit.ok_or_else(|| Overload::QueueTimeout(self.load(run.route)))?
+            }
+        };
+        Ok(Allocation { slot, active_permit: Some(active_permit) })
+    }
+
+    async fn acquire_slot(
+        &self,
+        run: &RunInfo,
+        pool: &Arc<Pool>,
+        limit: WaitLimit,
+    ) -> Option<(SlotLease, Permit)> {
+        let session_slot = match run.conversation() {
+            // If this read fails, so does the later read of the session, which reports the error.
+            Some(it) => self.store.with_retry(|| self.store.slot_of(it.clone())).await.unwrap_or(None),
+            None => None,
+        };
+        let choices = pool.rank_slots(session_slot).into_iter().map(|number| slot(&run.harness, number));
+        let permit = match self.capacity.acquire(choices.collect(), limit.max_waiters) {
+            Acquired::Now(permit) => permit,
+            Acquired::Later(permit) => timeout(limit.timeout, permit).await.ok()?.ok()?,
+            Acquired::QueueFull => return None,
+        };
+        let Resource::Slot { number, .. } = permit.resource else { return None };
+        Some((pool.lease(number), permit))
+    }
+
+    fn occupancy(&self, harness: &str, pool: &Pool) -> Occupancy {
+        let config::Pool { executor, size, acquire_deadline: deadline, .. } = pool.settings;
+        let (busy, queued) = self.capacity.count(&slot(harness, 0));
+        Occupancy { executor, size, busy, queued, deadline }
+    }
+
+    fn queue_limit(&self) -> WaitLimit {
+        let config::Admission { max_queue, queue_timeout, .. } = self.capacity.settings;
+        WaitLimit { max_waiters: max_queue as usize, timeout: queue_timeout.limit().unwrap_or(Duration::MAX) }
+    }
+
+    fn session_queue(&self, conversation: Conversation) -> Arc<SessionQueue> {
+        self.sessions.get_or_insert(conversation, SessionQueue::default(), |_| true)
+    }
+
+    fn pool(&self, run: &RunInfo) -> Option<&Arc<Pool>> {
+        self.pools.get(&run.harness).filter(|_| run.route == Route::Cli)
+    }
+}
+
+fn resource_for(route: Route) -> Resource {
+    if route == Route::Cli { Resource::CliTurn } else { Resource::UpstreamCall }
+}
+
+fn slot(harness: &str, number: usize) -> Resource {
+    Resource::Slot { harness: harness.to_owned(), number }
+}

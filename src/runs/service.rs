@@ -1,0 +1,125 @@
+//! What the HTTP handlers and the daemon can do with runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use prometheus_client::registry::Metric;
+use serde_json::{Map, Value};
+
+use super::submit::Submitter;
+use super::{
+    Context, Load, Occupancy, ReadMode, Reader, Run, RunError, RunSnapshot, Submission, recovery, sweep,
+};
+use crate::model::Route;
+use crate::model::clock::steady_now;
+use crate::sessions::Sessions;
+use crate::store::{self, ResponseInput, RunFilter};
+
+/// How long a daemon that is stopping waits for its calls to upstreams.
+const UPSTREAM_GRACE_PERIOD: Duration = Duration::from_secs(5);
+
+pub struct Runs {
+    context: Arc<Context>,
+    submitter: Submitter,
+}
+
+/// A run that was stored as a response of `/v1/responses`.
+pub struct ResponseRun {
+    pub run: Arc<Run>,
+    /// The fields of the request that the response object repeats.
+    pub settings: Map<String, Value>,
+}
+
+impl Runs {
+    /// Resumes what an earlier daemon left unfinished, and starts the background tasks. Also returns the number of
+    /// runs that were resumed.
+    pub async fn start(context: Context, sessions: Arc<Sessions>) -> anyhow::Result<(Self, usize)> {
+        let context = Arc::new(context);
+        let resumed = recovery::recover(&context, &sessions).await?;
+        sweep::spawn(Arc::clone(&context), sessions);
+        Ok((Self { submitter: Submitter::new(Arc::clone(&context)), context }, resumed))
+    }
+
+    /// Starts a run, or attaches to the run that the same request has already started. A refusal stores nothing.
+    pub async fn submit(&self, submission: Submission, read_mode: ReadMode) -> Result<Reader, RunError> {
+        self.submitter.submit(submission, read_mode).await
+    }
+
+    /// Waits until every request that is submitting this run id has been accepted or refused.
+    pub async fn wait_for_submission(&self, id: &str) {
+        self.submitter.wait_for_submission(id).await;
+    }
+
+    pub async fn find(&self, id: &str) -> store::Result<Option<Arc<Run>>> {
+        self.context.registry.find(id).await
+    }
+
+    /// The newest run comes first.
+    pub async fn list(&self, filter: RunFilter) -> store::Result<Vec<RunSnapshot>> {
+        self.context.registry.list(filter).await
+    }
+
+    pub fn attach(&self, run: Arc<Run>, read_mode: ReadMode) -> Result<Reader, RunError> {
+        Reader::attach(&self.context.registry, run, read_mode)
+    }
+
+    /// Returns `false` if the run had ended or was already being cancelled.
+    pub async fn cancel(&self, run: &Arc<Run>) -> store::Result<bool> {
+        self.context.registry.spawn_cancel(run).await.map_err(|_| store::Error::Stopped)?
+    }
+
+    /// `None` if the run is unknown, has expired, or was not stored as a response.
+    pub async fn find_response(&self, run_id: &str) -> store::Result<Option<ResponseRun>> {
+        let Some(run) = self.find(run_id).await?.filter(|run| !run.snapshot().result_expired()) else {
+            return Ok(None);
+        };
+        Ok(self.context.store.response_settings(run.num).await?.map(|settings| ResponseRun { run, settings }))
+    }
+
+    /// The response's input, which includes the responses before it.
+    pub async fn response_input(&self, run: &Run) -> store::Result<Option<ResponseInput>> {
+        self.context.store.response_input(run.num).await
+    }
+
+    /// Cancels the response's run, waits for it to end, and deletes its input and output.
+    pub async fn delete_response(&self, run: &Arc<Run>) -> store::Result<()> {
+        self.cancel(run).await?;
+        run.ended().await;
+        // The session's idle worker has the text too, and would delay the deletion of the CLI's transcript.
+        if let Some(ended) = self.context.store.delete_response(run.num, steady_now()).await? {
+            self.context.workers.dismiss(&ended);
+        }
+        Ok(())
+    }
+
+    pub fn load(&self) -> Load {
+        self.context.scheduler.load(Route::Cli)
+    }
+
+    pub fn upstream_load(&self) -> Load {
+        self.context.scheduler.load(Route::Provider)
+    }
+
+    /// Each pool's occupancy, with the name of its harness.
+    pub fn pools(&self) -> impl Iterator<Item = (&str, Occupancy)> {
+        self.context.scheduler.pools()
+    }
+
+    /// Histograms of the time from a run's acceptance to its first event, by harness.
+    pub fn first_token_seconds(&self) -> impl Metric {
+        self.context.registry.first_token_seconds.clone()
+    }
+
+    /// Gives the calls to upstreams a moment to finish, since they end with this process.
+    pub async fn finish_upstream_calls(&self) {
+        let tasks = &self.context.registry.upstream_tasks;
+        tasks.close();
+        let _ = tokio::time::timeout(UPSTREAM_GRACE_PERIOD, tasks.wait()).await;
+    }
+
+    /// Call this before the daemon drops its connections, so that they do not count as clients leaving. Returns the
+    /// number of runs that go on in their workers.
+    pub fn close(&self) -> usize {
+        self.context.registry.close()
+    }
+}

@@ -1,0 +1,67 @@
+//! A request for a run, in the same form for every dialect.
+
+use std::sync::Arc;
+
+use crate::harness::Harness;
+use crate::model::{HistoryHashes, Request, Route};
+use crate::store::{OnDisconnect, StoredResponse};
+use crate::upstream::Call;
+
+pub struct Submission {
+    /// The client's own id for the run. A repeated request with the same id attaches to the same run.
+    pub run_id: Option<String>,
+    /// A hash of the request, which shows whether two requests are the same.
+    pub digest: String,
+    /// Whether the client is repeating a request that got no reply. `None` if the client does not say.
+    pub is_retry: Option<bool>,
+    /// The model's name as the client wrote it.
+    pub model: String,
+    pub session_name: Option<String>,
+    /// The implicit session of the run that `previous_response_id` names.
+    pub previous_session: Option<String>,
+    /// Whether the client means to disconnect and read the result later.
+    pub is_background: bool,
+    /// `false` if the request said `store: false`.
+    pub is_stored: bool,
+    pub response: Option<StoredResponse>,
+    pub work: Work,
+}
+
+pub enum Work {
+    Cli { harness: Arc<Harness>, request: Box<Request> },
+    Upstream(Call),
+}
+
+impl Submission {
+    /// What happens to the run if its client leaves, assuming that the run is a plain chat.
+    pub(super) fn on_disconnect(&self) -> OnDisconnect {
+        match &self.work {
+            _ if self.run_id.is_some() || self.is_background => OnDisconnect::Continue,
+            Work::Cli { harness, .. } => match harness.settings.cancel_on_disconnect {
+                Some(true) => OnDisconnect::Cancel,
+                Some(false) => OnDisconnect::Continue,
+                None => OnDisconnect::CancelUnlessReattached,
+            },
+            Work::Upstream(call) if call.route == Route::Provider => OnDisconnect::CancelUnlessReattached,
+            Work::Upstream(_) => OnDisconnect::Continue,
+        }
+    }
+}
+
+impl Work {
+    pub fn route(&self) -> Route {
+        if let Self::Upstream(call) = self { call.route } else { Route::Cli }
+    }
+
+    /// The name of the harness or the upstream.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cli { harness, .. } => harness.name(),
+            Self::Upstream(call) => &call.upstream.name,
+        }
+    }
+
+    pub(super) fn history_hashes(&self) -> Option<&HistoryHashes> {
+        if let Self::Cli { request, .. } = self { request.history_hashes.as_ref() } else { None }
+    }
+}

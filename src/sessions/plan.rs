@@ -1,0 +1,159 @@
+//! Combines a request with its session, to give what the CLI must be sent.
+
+use super::history;
+use crate::harness::{Harness, ToolSet};
+use crate::model::{
+    Failure, HistoryHashes, Message, Part, Permissions, Profile, Request, SessionOptions, Turn, now,
+};
+use crate::store::{self, RunInfo, Session, SessionSettings, Store};
+
+pub struct Plan {
+    /// The request's options, completed with those of its named session.
+    pub options: SessionOptions,
+    /// The name of the session's scratch directory. `None` for a session's first turn.
+    pub workspace: Option<String>,
+    pub tools: ToolSet,
+    pub is_plain_chat: bool,
+    /// The CLI's id of the session to continue. Without one, the CLI starts a new session from `history`.
+    pub resume: Option<String>,
+    pub history: Vec<Message>,
+    pub turn: Turn,
+    /// The new messages, if all of them are results of functions.
+    pub results: Vec<Message>,
+    /// What to store about the session when the turn is dispatched.
+    pub session: Option<SessionSettings>,
+}
+
+/// The name of the implicit session that a request would continue. With `expected_name`, no other session matches.
+pub async fn continued_by(
+    store: &Store,
+    hashes: &HistoryHashes,
+    expected_name: Option<String>,
+) -> store::Result<Option<String>> {
+    match hashes.resent.clone() {
+        Some(hash) => store.session_by_history(hash, hashes.instructions.clone(), expected_name).await,
+        None => Ok(None),
+    }
+}
+
+/// The options of the last turn that was queued in the run's named session. A new turn inherits them even if that turn
+/// has not run yet.
+pub async fn queued_options(store: &Store, run: &RunInfo) -> store::Result<Option<SessionOptions>> {
+    match run.conversation().filter(|_| run.session_name.is_some()) {
+        Some(conversation) => store.queued_options(conversation).await,
+        None => Ok(None),
+    }
+}
+
+/// Plans a turn from its request and its session, and changes nothing. The plan is right only if the session's earlier turns have ended.
+pub async fn plan(
+    store: &Store,
+    run: &RunInfo,
+    harness: &Harness,
+    request: &Request,
+) -> Result<Plan, Failure> {
+    let (session, stored_messages) = match run.conversation() {
+        Some(conversation) => store.session(conversation).await?.unzip(),
+        None => (None, None),
+    };
+    let (session, stored_messages) = (session.as_ref(), stored_messages.unwrap_or_default());
+    let (description, is_implicit) = (harness.description, run.implicit_session.is_some());
+
+    // The client of a named session may send only the new message, with no system prompt and no options.
+    let named = session.filter(|_| !is_implicit);
+    let system = request.system.clone().or_else(|| named?.system.clone());
+    let options = request.options().after(named.map(|session| session.options.clone()).unwrap_or_default());
+    let SessionOptions { access, cwd, profile } = &options;
+    let whole_system = with_preamble(system.as_deref(), profile.as_ref());
+    let has_same_system = |session: &Session| {
+        with_preamble(session.system.as_deref(), session.options.profile.as_ref()) == whole_system
+    };
+    let system_seen = session.is_some_and(|session| session.system_seen && has_same_system(session));
+
+    let builtin_tools = harness.settings.builtin_tools;
+    let tools =
+        harness.grant(requested_tools(request, access.permission_limit(builtin_tools), profile.as_ref()))?;
+    // An agent that is asked for a summary, with its tools off, still needs what those tools have told it.
+    let is_paused_agent =
+        session.is_some_and(|session| !session.is_plain_chat) && access.pauses_tools(builtin_tools);
+    let is_plain_chat = tools.permissions == Permissions::None && cwd.is_none() && !is_paused_agent;
+
+    // A CLI's session keeps its last model, and on some CLIs its first system prompt.
+    let has_stale_settings = |session: &Session| {
+        (request.model.is_none() && session.model != run.model)
+            || !(has_same_system(session) || description.replaces_system_prompt)
+    };
+    // An agent's session holds the user's files and the CLI's own prompt, so a plain chat cannot resume it. A plain
+    // chat's session holds only its messages, so little is lost by rebuilding it.
+    let can_resume = |session: &&Session| {
+        (session.options.cwd == *cwd || description.resumes_elsewhere)
+            && session.is_plain_chat == is_plain_chat
+            && !(is_plain_chat && has_stale_settings(session))
+            && !session.options.profile.as_ref().is_some_and(Profile::has_leaked_secrets)
+    };
+    let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
+
+    let (resent, new) = history::split(&request.messages, &stored_messages);
+    let mut messages = new.to_vec();
+    append(&mut messages, request.calling.instruction(&request.functions));
+    let is_result = |message: &Message| message.reply_to.is_some() && description.takes_result(message);
+    let results = if messages.iter().all(is_result) { messages.clone() } else { Vec::new() };
+    // A CLI that cannot enforce the format is told about it in the prompt.
+    let native_format = request.format.clone().filter(description.takes_format);
+    append(
+        &mut messages,
+        request.format.as_ref().filter(|_| native_format.is_none()).map(|it| it.instruction()),
+    );
+
+    let turn = Turn {
+        model: request.model.clone(),
+        effort: request.effort.or_else(|| profile.as_ref()?.effort),
+        system: whole_system,
+        system_is_new: !system_seen,
+        format: native_format,
+        resume_at: None,
+        unanswered_prompt: session.and_then(|session| session.unanswered_prompt.clone()),
+        messages,
+    };
+    let settings = run.conversation().map(|conversation| SessionSettings {
+        conversation,
+        is_implicit,
+        cli_session: resume.clone(),
+        system,
+        is_plain_chat,
+        system_seen,
+        model: run.model.clone(),
+        at: now(),
+    });
+    let (workspace, history) =
+        (session.map(|it| it.workspace.clone()), history::merge(stored_messages, resent));
+    Ok(Plan { options, workspace, tools, is_plain_chat, resume, history, turn, results, session: settings })
+}
+
+fn append(messages: &mut [Message], instruction: Option<String>) {
+    if let Some(last) = messages.last_mut() {
+        last.parts.extend(instruction.map(Part::Text));
+    }
+}
+
+fn with_preamble(system: Option<&str>, profile: Option<&Profile>) -> Option<String> {
+    let preamble = profile.and_then(Profile::preamble);
+    Some(Vec::from_iter(system.into_iter().chain(preamble.as_deref())).join("\n\n"))
+        .filter(|text| !text.is_empty())
+}
+
+/// The lower of the request's and the profile's permissions applies. The request's MCP servers replace the profile's.
+fn requested_tools(request: &Request, permissions: Permissions, profile: Option<&Profile>) -> ToolSet {
+    let mut tools = ToolSet { permissions, functions: request.functions.clone(), ..ToolSet::default() };
+    if let Some(profile) = profile {
+        tools.permissions = tools.permissions.min(profile.permission_limit);
+        (tools.withheld, tools.mcp) = (profile.withheld.clone(), profile.mcp.clone());
+    }
+    for (name, server) in &request.mcp {
+        match server {
+            Some(server) => tools.mcp.insert(name.clone(), server.clone()),
+            None => tools.mcp.remove(name),
+        };
+    }
+    tools
+}

@@ -1,0 +1,119 @@
+//! What a worker can do that the first release could not, and which of those things a job needs.
+//!
+//! A worker ignores a field that it does not know. So the functions here name every field of a job, and a new field does
+//! not compile until it is given a capability, or is marked with `_` as one that every worker understands or may ignore.
+
+use serde::{Deserialize, Serialize};
+
+use super::link::Job;
+use crate::harness::{Launch, ToolSet};
+use crate::model::Turn;
+
+/// A worker lists these in its greeting. Their serialised names are part of the link's format. The text of each
+/// completes "the worker cannot ...".
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    /// Suits a CLI's arguments and limits to [`Launch::version`]. Without it, every CLI is driven as the newest.
+    #[strum(to_string = "suit a turn to the version of its CLI")]
+    CliVersions,
+    /// Keeps the user's own files and set-up from the model. Without it, a plain chat is an agent with no tools.
+    #[strum(to_string = "keep the user's own files out of a plain chat")]
+    PlainChat,
+    /// Takes [`Turn::unanswered_prompt`] out of the session. Without it, the model sees that prompt twice.
+    #[strum(to_string = "take an unanswered prompt out of a session")]
+    TakeBackPrompt,
+    /// A cancel also ends a turn that waits for the results of functions. Without it, such a cancel is ignored.
+    #[strum(to_string = "cancel a turn that waits for function results")]
+    CancelWaitingTurn,
+}
+
+/// The parts of a job that decide which capabilities its worker needs. They are known before the job is built.
+#[derive(Clone, Copy)]
+pub struct Requirements<'a> {
+    pub launch: &'a Launch,
+    /// Whether [`Job::results`] has any.
+    pub brings_results: bool,
+    /// Whether the job resumes a session that has a [`Turn::unanswered_prompt`].
+    pub takes_back_prompt: bool,
+}
+
+impl<'a> Requirements<'a> {
+    /// For starting a CLI with no turn, as a spare does.
+    pub fn of_launch(launch: &'a Launch) -> Self {
+        Self { launch, brings_results: false, takes_back_prompt: false }
+    }
+
+    pub fn of_job(job: &'a Job) -> Self {
+        let Job {
+            launch,
+            resume,
+            turn,
+            results,
+            // The first release counts `max_tokens` over a whole turn, and not for each message. That only cuts sooner.
+            cutoff: _,
+            container: _,
+            make_cwd: _,
+            history: _,
+            calling: _,
+            result_wait: _,
+            format: _,
+            narrates_tools: _,
+            timeout: _,
+            max_output_bytes: _,
+            run_id: _,
+            harness: _,
+            login_fix: _,
+        } = job;
+        Self::of_turn(launch, turn, resume.is_some(), !results.is_empty())
+    }
+
+    /// The same as [`of_job`](Self::of_job), for choosing a worker before its job is built.
+    pub fn of_turn(launch: &'a Launch, turn: &Turn, resumes: bool, brings_results: bool) -> Self {
+        let Turn {
+            unanswered_prompt,
+            model: _,
+            effort: _,
+            system: _,
+            system_is_new: _,
+            format: _,
+            resume_at: _,
+            messages: _,
+        } = turn;
+        Self { launch, brings_results, takes_back_prompt: resumes && unanswered_prompt.is_some() }
+    }
+
+    /// The capabilities that a worker needs for the job, given whether it waits for results and has left processes running.
+    pub(super) fn capabilities(
+        self,
+        awaits_results: bool,
+        left_running: bool,
+    ) -> impl Iterator<Item = Capability> {
+        let Self { launch, brings_results, takes_back_prompt } = self;
+        let Launch {
+            version,
+            is_plain_chat,
+            tools,
+            kind: _,
+            command: _,
+            env: _,
+            cwd: _,
+            name: _,
+            is_one_off: _,
+        } = launch;
+        let ToolSet { permissions: _, withheld: _, mcp: _, functions: _ } = tools;
+
+        // Results go on with a turn that the worker has begun, and that no other worker can finish.
+        let continues_turn = awaits_results && brings_results;
+        // The worker has driven this CLI before, and replacing it would kill a server. Enforcing limits on tools takes
+        // knowing the version, though.
+        let keeps_server = left_running && !tools.is_limited();
+        [
+            (Capability::CliVersions, version.is_some() && !continues_turn && !keeps_server),
+            (Capability::PlainChat, *is_plain_chat && !continues_turn),
+            (Capability::TakeBackPrompt, takes_back_prompt),
+        ]
+        .into_iter()
+        .filter_map(|(capability, is_needed)| is_needed.then_some(capability))
+    }
+}

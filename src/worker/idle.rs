@@ -1,0 +1,192 @@
+//! Keeps workers between turns, up to a limit on their number and on their time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::eviction::{self, EvictionCost};
+use super::{Worker, WorkerDir};
+use crate::config;
+use crate::store::{Conversation, Session};
+
+pub struct IdleWorkers {
+    settings: config::Workers,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Least recently used first.
+    entries: Vec<Entry>,
+    /// The conversations whose worker is being adopted or ended. Their next turns wait for the token, so that two CLIs
+    /// never share a session.
+    pending: Vec<(Conversation, CancellationToken)>,
+}
+
+struct Entry {
+    worker: Worker,
+    conversation: Option<Conversation>,
+    /// Stops the timer when the worker leaves the list.
+    _timer: DropGuard,
+}
+
+impl IdleWorkers {
+    pub fn new(settings: config::Workers) -> Self {
+        Self { settings, state: Mutex::default() }
+    }
+
+    /// Returns the conversation's idle worker, if it has one.
+    pub async fn take(&self, conversation: &Conversation) -> Option<Worker> {
+        loop {
+            let done = {
+                let mut state = self.state.lock();
+                match state.remove(|entry| entry.conversation.as_ref() == Some(conversation)) {
+                    Some(entry) if entry.worker.is_linked() => return Some(entry.worker),
+                    Some(dead) => drop(state.retire(dead.worker, dead.conversation)),
+                    None => {}
+                }
+                let mut pending = state.pending.iter().filter(|(_, done)| !done.is_cancelled());
+                pending.find(|(other, _)| other == conversation)?.1.clone()
+            };
+            done.cancelled().await;
+        }
+    }
+
+    /// Keeps the worker for its conversation, or ends it if nobody could use it.
+    pub fn insert(self: &Arc<Self>, worker: Worker, conversation: Option<Conversation>) {
+        let mut state = self.state.lock();
+        if !worker.is_linked() || (conversation.is_none() && !worker.left_running) {
+            return drop(state.retire(worker, conversation));
+        }
+        // Workers that wait for function results have limits of their own, so that other chats cannot evict them.
+        let awaits_results = worker.awaits_results;
+        let (max_count, time) = match awaits_results {
+            true => (self.settings.max_waiting, self.settings.result_wait.get()),
+            false => (self.settings.max_idle, self.settings.idle.get()),
+        };
+        let timer = CancellationToken::new();
+        tokio::spawn(Arc::clone(self).expire(worker.name(), time, worker.link_closed(), timer.clone()));
+        state.entries.push(Entry { worker, conversation, _timer: timer.drop_guard() });
+        let workers = state.entries.iter().map(|entry| &entry.worker).enumerate();
+        let peers = workers.filter(|(_, worker)| worker.awaits_results == awaits_results);
+        let cost = |worker: &Worker| EvictionCost {
+            is_named: worker.has_named_session,
+            has_work: worker.left_running,
+        };
+        let peers = Vec::from_iter(peers.map(|(index, worker)| (index, cost(worker))));
+        if peers.len() > max_count
+            && let Some(index) = eviction::order(peers, max_count).next()
+        {
+            let evicted = state.entries.remove(index);
+            self.reclaim(&mut state, evicted);
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.state.lock().entries.len()
+    }
+
+    pub fn dismiss(&self, conversation: &Conversation) {
+        let mut state = self.state.lock();
+        if let Some(entry) = state.remove(|entry| entry.conversation.as_ref() == Some(conversation)) {
+            state.retire(entry.worker, entry.conversation);
+        }
+    }
+
+    /// What it would cost to evict the idle worker in this container, if there is one.
+    pub fn eviction_cost(&self, container: &str) -> Option<EvictionCost> {
+        self.state.lock().entries.iter().find(|entry| entry.is_in(container)).map(
+            |Entry { worker, .. }| EvictionCost {
+                is_named: worker.has_named_session,
+                has_work: worker.left_running || worker.awaits_results,
+            },
+        )
+    }
+
+    /// Ends the idle worker in this container, and waits until its CLI has exited.
+    pub async fn evict(&self, container: &str) {
+        let retired = {
+            let mut state = self.state.lock();
+            let Some(entry) = state.remove(|entry| entry.is_in(container)) else { return };
+            state.retire(entry.worker, entry.conversation)
+        };
+        let _ = retired.await;
+    }
+
+    pub fn adopt(self: &Arc<Self>, dir: WorkerDir, session: Option<&Session>) {
+        let conversation = session.map(|session| session.conversation.clone());
+        let is_named = session.is_some_and(|session| !session.is_implicit);
+        let pending = self.state.lock().mark_pending(conversation.clone());
+        let idle = Arc::clone(self);
+        tokio::spawn(async move {
+            let mut worker = Worker::reconnect(dir).await;
+            worker.has_named_session = is_named;
+            idle.insert(worker, conversation);
+            drop(pending);
+        });
+    }
+
+    async fn expire(
+        self: Arc<Self>,
+        name: String,
+        time: Duration,
+        died: CancellationToken,
+        stopped: CancellationToken,
+    ) {
+        let _ = tokio::time::timeout(time, stopped.run_until_cancelled(died.cancelled())).await;
+        let mut state = self.state.lock();
+        // Checked under the lock: the worker may have been taken and put back meanwhile.
+        if !stopped.is_cancelled()
+            && let Some(entry) = state.remove(|entry| entry.worker.name() == name)
+        {
+            self.reclaim(&mut state, entry);
+        }
+    }
+
+    /// Ends a worker that is over a limit. If it waits for function results and has left a server running, only the
+    /// waiting turn is ended.
+    fn reclaim(self: &Arc<Self>, state: &mut State, Entry { mut worker, conversation, .. }: Entry) {
+        if !(worker.awaits_results && worker.left_running) {
+            return drop(state.retire(worker, conversation));
+        }
+        let (idle, pending) = (Arc::clone(self), state.mark_pending(conversation.clone()));
+        tokio::spawn(async move {
+            worker.give_up_waiting().await;
+            match worker.left_running && !worker.awaits_results {
+                true => idle.insert(worker, conversation),
+                false => worker.retire().await,
+            }
+            drop(pending);
+        });
+    }
+}
+
+impl Entry {
+    fn is_in(&self, container: &str) -> bool {
+        self.worker.container.as_deref() == Some(container)
+    }
+}
+
+impl State {
+    fn remove(&mut self, matches: impl FnMut(&Entry) -> bool) -> Option<Entry> {
+        Some(self.entries.remove(self.entries.iter().position(matches)?))
+    }
+
+    fn retire(&mut self, worker: Worker, conversation: Option<Conversation>) -> JoinHandle<()> {
+        let pending = self.mark_pending(conversation);
+        tokio::spawn(async move {
+            worker.retire().await;
+            drop(pending);
+        })
+    }
+
+    fn mark_pending(&mut self, conversation: Option<Conversation>) -> DropGuard {
+        let done = CancellationToken::new();
+        self.pending.retain(|(_, done)| !done.is_cancelled());
+        self.pending.extend(conversation.map(|conversation| (conversation, done.clone())));
+        done.drop_guard()
+    }
+}

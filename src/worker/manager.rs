@@ -1,0 +1,173 @@
+//! Gives each turn a worker, and takes the worker back afterwards.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::spares::Spares;
+use super::spawner::WorkerSpawner;
+use super::{IdleWorkers, Requirements, Worker};
+use crate::config;
+use crate::harness::{Catalog, Harness, Launch};
+use crate::model::Turn;
+use crate::os::container::Container;
+use crate::os::keys_in;
+use crate::store::{Conversation, Session};
+use crate::supervise::Supervised;
+
+pub struct WorkerManager {
+    spawner: WorkerSpawner,
+    pub settings: config::Workers,
+    pub idle: Arc<IdleWorkers>,
+    /// By the name of the harness.
+    spares: BTreeMap<String, Arc<Spares>>,
+}
+
+pub struct WorkerCounts {
+    /// Includes workers that are starting or exiting.
+    pub busy: usize,
+    pub idle: usize,
+    pub spare: usize,
+}
+
+/// What a turn needs of its worker.
+pub struct WorkerRequest<'a> {
+    pub harness: &'a str,
+    pub conversation: Option<Conversation>,
+    pub requirements: Requirements<'a>,
+    pub turn: &'a Turn,
+    pub container: Option<&'a Container>,
+    /// Whether the turn runs in a scratch directory, and not in one that its client chose.
+    pub is_in_scratch_dir: bool,
+    /// Whether any empty scratch directory will do. If the turn then gets an unused worker, it must run in the
+    /// directory that has that worker's name.
+    pub needs_new_scratch_dir: bool,
+}
+
+impl WorkerManager {
+    pub fn new(
+        dir: PathBuf,
+        settings: config::Workers,
+        unit_socket: Option<PathBuf>,
+        catalog: &Catalog,
+    ) -> Self {
+        let idle = Arc::new(IdleWorkers::new(settings));
+        let spares = |harness: &Arc<Harness>| {
+            Some((harness.name().to_owned(), Arc::new(Spares::new(harness, settings.spares)?)))
+        };
+        Self {
+            spawner: WorkerSpawner { dir, orphan_time: settings.orphan.get(), unit_socket },
+            settings,
+            spares: catalog.all().iter().filter_map(spares).collect(),
+            idle,
+        }
+    }
+
+    /// Starts the tasks that keep spares ready. Call this once, after the workers of earlier daemons have been listed.
+    pub fn keep_spares<F: Future<Output = Option<Launch>> + Send + 'static>(
+        &self,
+        workspaces: &Path,
+        default_launch: impl Fn(Arc<Harness>) -> F + Clone + Send + Sync + 'static,
+    ) {
+        for spares in self.spares.values() {
+            let (spawner, idle_time) = (self.spawner.clone(), self.settings.idle.get());
+            tokio::spawn(Arc::clone(spares).keep_filled(
+                spawner,
+                default_launch.clone(),
+                workspaces.to_owned(),
+                idle_time,
+            ));
+        }
+    }
+
+    /// Call this when a turn on the harness has given its first output. A CLI that started sooner would slow that turn.
+    pub fn refill_spares(&self, harness: &str) {
+        self.spares.get(harness).inspect(|spares| spares.refill());
+    }
+
+    /// Whether workers run in systemd's sandbox.
+    pub fn is_confined(&self) -> bool {
+        self.spawner.unit_socket.is_some()
+    }
+
+    /// Returns the `recovered` worker, or else the conversation's idle worker, or else a spare. If there is none, or it
+    /// lacks a capability and is ended, a new worker is started. Another conversation's idle worker in the turn's
+    /// container is ended first.
+    pub async fn lease(&self, request: &WorkerRequest<'_>, recovered: Option<Worker>) -> io::Result<Worker> {
+        let WorkerRequest { harness, requirements, turn, needs_new_scratch_dir, .. } = *request;
+        let own = match (recovered, &request.conversation) {
+            (None, Some(conversation)) => self.idle.take(conversation).await,
+            (recovered, _) => recovered,
+        };
+        if let Some(container) = request.container {
+            self.idle.evict(&container.name).await;
+        }
+        let spares = self.spares.get(harness).filter(|_| request.is_in_scratch_dir);
+        if let Some(worker) = own.or_else(|| spares?.take(requirements.launch, turn, needs_new_scratch_dir)) {
+            match worker.can_run(requirements) {
+                Ok(()) => return Ok(worker),
+                Err(_) => worker.retire().await,
+            }
+        }
+        // Under systemd, a new worker may be of an older release than the daemon.
+        let worker = self.spawner.spawn().await?;
+        if let Err(missing) = worker.can_run(requirements) {
+            worker.retire().await;
+            return Err(io::Error::other(missing));
+        }
+        Ok(worker)
+    }
+
+    /// Takes back a worker whose run has ended and is stored, or was never sent.
+    pub fn release(&self, worker: Worker, conversation: Option<Conversation>) {
+        self.idle.insert(worker, conversation);
+    }
+
+    /// Ends the idle worker of a conversation that has been deleted.
+    pub fn dismiss(&self, conversation: &Conversation) {
+        self.idle.dismiss(conversation);
+    }
+
+    /// The names of all workers that have a directory, alive or not.
+    pub async fn names(&self) -> io::Result<Vec<String>> {
+        keys_in(&self.spawner.dir).await
+    }
+
+    /// The names of the workers that have never had a run.
+    pub async fn unused_names(&self) -> io::Result<Vec<String>> {
+        let (mut names, spawner) = (self.names().await?, self.spawner.clone());
+        crate::os::blocking(move || {
+            names.retain(|name| !spawner.dir_of(name).spool().exists());
+            Ok(names)
+        })
+        .await
+    }
+
+    pub async fn counts(&self) -> io::Result<WorkerCounts> {
+        let all = self.names().await?.len();
+        let (idle, spare) =
+            (self.idle.count(), self.spares.values().map(|spares| spares.count_ready()).sum());
+        Ok(WorkerCounts { busy: all.saturating_sub(idle + spare), idle, spare })
+    }
+
+    /// Checks that a worker can be started, and ends it again.
+    pub async fn try_a_worker(&self) -> io::Result<()> {
+        let spawner = self.spawner.clone();
+        // A task removes the worker's files even if the caller is dropped.
+        tokio::spawn(async move {
+            spawner.spawn().await?.retire().await;
+            Ok(())
+        })
+        .await?
+    }
+
+    pub async fn reconnect(&self, name: &str) -> Worker {
+        Worker::reconnect(self.spawner.dir_of(name)).await
+    }
+
+    /// Adopts an earlier daemon's idle worker. The next turn of its session waits until that is done.
+    pub fn adopt(&self, name: &str, session: Option<&Session>) {
+        self.idle.adopt(self.spawner.dir_of(name), session);
+    }
+}

@@ -1,0 +1,82 @@
+//! The permission policy: the one place that answers a CLI's request to use a tool.
+//!
+//! It sees only the tools that a CLI asks about, and some CLIs never ask. So it is the second line of defence. The first
+//! is that a CLI is started with only the tools in its [`ToolSet`].
+
+use crate::harness::ToolSet;
+use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
+use crate::model::{Failure, FailureKind, Permissions, ToolKind};
+
+/// Answers a CLI's request, given the tools that its turn was `granted`.
+pub fn decide(granted: &ToolSet, request: &PermissionRequest) -> Decision {
+    match request.is_turn_running {
+        false => Decision::Cancel,
+        true if allows(granted, &request.tool, request.reason) => Decision::Allow,
+        true => Decision::Deny,
+    }
+}
+
+/// Fails the turn of an agent that has already run `tool`, if a request for it would have been denied.
+pub fn check_completed(granted: &ToolSet, tool: &Tool) -> Result<(), Failure> {
+    if allows(granted, tool, Reason::Unfiltered) {
+        return Ok(());
+    }
+    let message = format!(
+        "the agent used the tool `{}` without asking, which this harness's permissions forbid; set the agent to ask \
+         first",
+        tool.name
+    );
+    Err(Failure::new(FailureKind::Crashed, message))
+}
+
+/// The rules. `claude-tui` calls this directly, since its requests come to a hook in the terminal's host.
+pub fn allows(granted: &ToolSet, tool: &Tool, reason: Reason) -> bool {
+    match (reason, tool.action) {
+        _ if tool.owner == Owner::Client => true,
+        (Reason::Confirmation, _) => true,
+        (Reason::Escalation, _) => granted.permissions == Permissions::Full,
+        (Reason::Unfiltered, Action::Read) => granted.permissions > Permissions::None,
+        (Reason::Unfiltered, Action::Shell) => granted.has(ToolKind::Shell),
+        (Reason::Unfiltered, Action::Edit) => granted.has(ToolKind::Edit),
+        (Reason::Unfiltered, Action::Web) => granted.has(ToolKind::Web),
+        // An agent gets MCP servers along with limits only if its other tools are removed, so a tool of unknown
+        // origin must then be a server's.
+        (Reason::Unfiltered, Action::Other) => {
+            !granted.is_limited() || (tool.owner == Owner::Unknown && !granted.mcp.is_empty())
+        }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn each_request_is_decided_by_the_granted_tools() {
+    use crate::harness::tests::tool_sets;
+
+    // `y` allows. The columns: none with a function, read-only, read-only with a server, full less the shell, full.
+    for (reason, action, owner, expected) in [
+        (Reason::Confirmation, Action::Shell, Owner::Unknown, "yyyyy"),
+        (Reason::Escalation, Action::Read, Owner::Cli, "---yy"),
+        (Reason::Escalation, Action::Edit, Owner::Cli, "---yy"),
+        (Reason::Escalation, Action::Other, Owner::Client, "yyyyy"),
+        (Reason::Unfiltered, Action::Read, Owner::Cli, "-yyyy"),
+        (Reason::Unfiltered, Action::Shell, Owner::Cli, "----y"),
+        (Reason::Unfiltered, Action::Edit, Owner::Cli, "---yy"),
+        (Reason::Unfiltered, Action::Web, Owner::Cli, "---yy"),
+        (Reason::Unfiltered, Action::Other, Owner::Cli, "----y"),
+        (Reason::Unfiltered, Action::Other, Owner::Unknown, "--y-y"),
+        (Reason::Unfiltered, Action::Other, Owner::Client, "yyyyy"),
+    ] {
+        for (granted, expected) in tool_sets().iter().zip(expected.chars()) {
+            let tool = Tool { name: "tool".into(), action, owner };
+            let mut request =
+                PermissionRequest { tool, reason, is_turn_running: true, id: Box::default(), params: None };
+            let decision = if expected == 'y' { Decision::Allow } else { Decision::Deny };
+            assert_eq!(decide(granted, &request), decision, "{request:?} with {granted:?}");
+            if reason == Reason::Unfiltered {
+                assert_eq!(check_completed(granted, &request.tool).is_ok(), expected == 'y', "{request:?}");
+            }
+            request.is_turn_running = false;
+            assert_eq!(decide(granted, &request), Decision::Cancel);
+        }
+    }
+}

@@ -1,0 +1,303 @@
+//! The turn under way: turns its driver's steps into reports, and decides when and how the run ends.
+
+use std::time::{Duration, Instant};
+
+use super::cli::Cli;
+use super::pause::Pause;
+use super::turn_output::TurnOutput;
+use crate::harness::{Step, describe, with_reset_time};
+use crate::model::{Event, Failure, FailureKind, Finish, FunctionCall, Outcome, Usage};
+use crate::os::Ticks;
+use crate::supervise::Spool;
+use crate::worker::link::{self, Job, Report};
+
+/// How long a CLI may take to open its session. One that waits at a login prompt never does.
+const STARTUP_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a CLI may take to end its turn when asked to.
+const STOP_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a CLI may wait out a rate limit, if it does not say how long its wait is.
+const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+pub struct ActiveTurn {
+    pub job: Box<Job>,
+    pub output: TurnOutput,
+    began: Instant,
+    /// Processes that started from this time on are the turn's. A run that brings results keeps the first run's time.
+    pub began_ticks: Ticks,
+    has_session: bool,
+    retries: u32,
+    /// The rate limit that the CLI is waiting out, and when to give up.
+    rate_limit: Option<(Failure, Instant)>,
+    /// What the CLI says that the whole turn has used so far.
+    total_usage: Option<Usage>,
+    /// What the turn's earlier runs have reported, if it has called functions.
+    reported_usage: Usage,
+    /// Once the CLI has been asked to stop: the run's outcome, and how long to wait for the CLI.
+    stopping: Option<(Outcome, Instant)>,
+}
+
+/// What the conversation must do next.
+pub enum Next {
+    Continue,
+    /// Ask the CLI to stop, and then end the run.
+    Stop(Outcome),
+    End(Outcome, Cleanup),
+    /// End the run, and keep the CLI waiting for the results of its calls.
+    Pause(Outcome, Box<Pause>),
+    /// Send the turn again, to a new CLI.
+    ReplaceCli,
+}
+
+/// What to kill when a run ends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cleanup {
+    Nothing,
+    /// The processes that the turn started.
+    Turn,
+    TurnAndCli,
+}
+
+impl ActiveTurn {
+    pub fn new(run: &str, job: Box<Job>, mut spool: Spool, began_ticks: Ticks) -> Self {
+        spool.push(&Report::Began { version: link::VERSION, run: run.into() });
+        Self {
+            output: TurnOutput::new(&job, spool),
+            job,
+            began: Instant::now(),
+            began_ticks,
+            has_session: false,
+            retries: 0,
+            rate_limit: None,
+            total_usage: None,
+            reported_usage: Usage::default(),
+            stopping: None,
+        }
+    }
+
+    /// Goes on with a paused turn: gives the CLI the job's results, and returns the steps to take.
+    pub fn resume(&mut self, pause: Pause, cli: &mut Cli) -> Vec<Step> {
+        (self.has_session, self.reported_usage, self.began_ticks) =
+            (true, pause.reported_usage, pause.began_ticks);
+        if let Some(id) = cli.session.clone() {
+            self.output.spool.push(&Report::Session { id, resumed: true, prompt: None });
+        }
+        let mut steps = pause.deferred;
+        self.job.results.drain(..).for_each(|result| cli.driver.reply(result, &mut steps));
+        steps
+    }
+
+    /// Takes a step that is about the turn, and not about the CLI's process.
+    pub fn take_step(&mut self, step: Step, cli: &mut Cli) -> Next {
+        let resumed = self.job.resume.is_some();
+        match step {
+            Step::Session(id) => {
+                (self.has_session, cli.session) = (true, Some(id.clone()));
+                self.output.spool.push(&Report::Session { id, resumed, prompt: None });
+            }
+            Step::PromptRecorded(prompt) => {
+                if let Some(id) = cli.session.clone() {
+                    self.output.spool.push(&Report::Session { id, resumed, prompt: Some(prompt) });
+                }
+            }
+            Step::Accepted => {
+                self.rate_limit = None;
+                self.output.spool.push(&Report::Accepted);
+            }
+            Step::Usage(usage) => self.record_usage(Some(usage)),
+            Step::MessageEnded => self.output.end_message(),
+            Step::Structured(json) => self.output.replace_draft(json),
+            Step::Retrying(failure) => return self.on_retry(failure),
+            Step::Event(event) => return self.on_event(event),
+            Step::Calls { calls, usage } => return self.on_calls(calls, usage),
+            Step::Done { finish, usage } => return self.on_done(finish, usage),
+            Step::Failed(failure) => return Next::End(self.failed(failure), Cleanup::Nothing),
+            Step::Interrupted => return Next::End(Outcome::Cancelled, Cleanup::Turn),
+            Step::SessionLost if resumed && self.stopping.is_none() => {
+                self.job.resume = None;
+                return Next::ReplaceCli;
+            }
+            Step::ResumeAt(message) if self.stopping.is_none() => {
+                (self.job.turn.unanswered_prompt, self.job.turn.resume_at) = (None, Some(message));
+                return Next::ReplaceCli;
+            }
+            Step::SessionLost | Step::ResumeAt(_) => {
+                return self.abort(Failure::new(FailureKind::Crashed, "it could not open a session"));
+            }
+            _ => {}
+        }
+        Next::Continue
+    }
+
+    /// Returns `false` if the turn is already being stopped.
+    pub fn begin_stopping(&mut self, outcome: Outcome) -> bool {
+        let is_first = self.stopping.is_none();
+        self.stopping.get_or_insert((outcome, Instant::now() + STOP_TIMEOUT));
+        is_first
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        if let Some((_, deadline)) = self.stopping {
+            return Some(deadline);
+        }
+        let of_turn = self.timeout().and_then(|timeout| self.began.checked_add(timeout));
+        of_turn.into_iter().chain(self.blocking_rate_limit().map(|(_, until)| *until)).min()
+    }
+
+    pub fn on_deadline(&self) -> Next {
+        if self.stopping.is_some() {
+            return self.abort(Failure::new(FailureKind::Crashed, "it did not stop when asked"));
+        }
+        if let Some((failure, _)) = self.blocking_rate_limit() {
+            return Next::Stop(self.failed(failure.clone()));
+        }
+        let waited = humantime::format_duration(self.timeout().unwrap_or_default());
+        let what = if self.has_session { "finish" } else { "start its session" };
+        Next::Stop(
+            self.failed(Failure::new(FailureKind::TimedOut, format!("it did not {what} within {waited}"))),
+        )
+    }
+
+    /// Fails the run at once, and does not keep its CLI.
+    pub fn abort(&self, failure: Failure) -> Next {
+        Next::End(self.failed(failure), Cleanup::TurnAndCli)
+    }
+
+    /// Reports the output that was held back, and corrects an ending for a cutoff or an earlier request to stop.
+    pub fn final_outcome(&mut self, outcome: Outcome, cleanup: Cleanup) -> (Outcome, Cleanup) {
+        self.output.flush();
+        let outcome = match (outcome, self.output.cutoff()) {
+            (Outcome::Done { usage, .. }, Some(finish)) => Outcome::Done { finish, usage },
+            (outcome, _) => outcome,
+        };
+        // Whatever the CLI says after being asked to stop, the turn was stopped.
+        let (outcome, cleanup) = match self.stopping.take() {
+            Some((stopped, _)) if needs_new_cli(&outcome) => (stopped, Cleanup::TurnAndCli),
+            Some((stopped, _)) => (stopped, cleanup.max(Cleanup::Turn)),
+            None => (outcome, cleanup),
+        };
+        let cleanup = if needs_new_cli(&outcome) { Cleanup::TurnAndCli } else { cleanup };
+        (outcome, cleanup)
+    }
+
+    /// Adds the run's last reports, and returns its closed spool.
+    pub fn report_end(mut self, outcome: Outcome, left_running: bool) -> Spool {
+        if self.output.cutoff().is_some() {
+            self.output.spool.push(&Report::Cut);
+        }
+        let spent = self.total_usage.filter(|_| !matches!(outcome, Outcome::Done { .. }));
+        let (mut spool, spent) = (self.output.spool, spent.map(|total| total.minus(&self.reported_usage)));
+        spool.push(&Report::Ended { outcome, left_running, spent });
+        spool.close();
+        spool
+    }
+
+    /// Some CLIs retry for minutes, or for ever, which is worth it only once there is work to lose.
+    fn on_retry(&mut self, failed_call: Failure) -> Next {
+        self.retries += 1;
+        let failed_call = with_reset_time(failed_call);
+        let may_sleep =
+            failed_call.kind == FailureKind::RateLimited && describe(&self.job.launch.kind).hides_retry_waits;
+        self.rate_limit = may_sleep.then(|| (failed_call.clone(), Instant::now() + RATE_LIMIT_TIMEOUT));
+        let is_refusal = matches!(failed_call.kind, FailureKind::NotLoggedIn | FailureKind::RateLimited);
+        let max_retries = if is_refusal { 2 } else { 5 };
+        match failed_call.is_long_rate_limit() || self.output.is_empty() && self.retries >= max_retries {
+            true => Next::Stop(self.failed(failed_call)),
+            false => Next::Continue,
+        }
+    }
+
+    fn on_event(&mut self, event: Event) -> Next {
+        self.output.add(event);
+        let max_bytes = self.job.max_output_bytes;
+        if let Some(finish) = self.output.cutoff() {
+            Next::End(Outcome::Done { finish, usage: self.run_usage(None) }, Cleanup::TurnAndCli)
+        } else if self.output.bytes() > max_bytes {
+            let why = format!("its output passed runs.max_output_bytes ({max_bytes})");
+            self.abort(Failure::new(FailureKind::OutputTooLarge, why))
+        } else {
+            Next::Continue
+        }
+    }
+
+    fn on_calls(&mut self, mut calls: Vec<FunctionCall>, total: Option<Usage>) -> Next {
+        self.output.flush();
+        if let Some(why) =
+            calls.iter().find_map(|call| call.schema_violation(&self.job.launch.tools.functions))
+        {
+            return self.abort(Failure::new(FailureKind::FormatNotMet, why));
+        }
+        // `final_outcome` replaces this outcome.
+        if self.stopping.is_some() || self.output.cutoff().is_some() {
+            return Next::End(
+                Outcome::Done { finish: Finish::Stop, usage: self.run_usage(total) },
+                Cleanup::TurnAndCli,
+            );
+        }
+        let later =
+            calls.split_off(if self.job.calling.one_at_a_time { calls.len().min(1) } else { calls.len() });
+        let awaited = calls.iter().map(|call| call.id.clone()).collect();
+        calls.into_iter().enumerate().for_each(|(index, call)| self.output.add(Event::Call(index, call)));
+        let (usage, mut reported_usage) = (self.run_usage(total.clone()), self.reported_usage.clone());
+        reported_usage.add(&usage);
+        self.job.turn.messages.clear();
+        let mut pause = Pause::new(&self.job, awaited, reported_usage, self.began_ticks);
+        pause.deferred.extend((!later.is_empty()).then_some(Step::Calls { calls: later, usage: total }));
+        Next::Pause(Outcome::Done { finish: Finish::Calls, usage }, Box::new(pause))
+    }
+
+    fn on_done(&mut self, finish: Finish, total: Option<Usage>) -> Next {
+        self.record_usage(total.clone());
+        let outcome = if self.job.calling.is_required {
+            let why = "its model answered without the call that tool_choice requires";
+            self.failed(Failure::new(FailureKind::CallNotMade, why))
+        } else if let Some(Err(why)) =
+            self.job.format.as_ref().map(|format| self.output.publish_draft(format))
+        {
+            self.failed(Failure::new(FailureKind::FormatNotMet, format!("its answer {why}")))
+        } else {
+            Outcome::Done { finish, usage: self.run_usage(total) }
+        };
+        Next::End(outcome, Cleanup::Nothing)
+    }
+
+    /// The rate limit that the CLI is waiting out, unless the turn already has output to lose.
+    fn blocking_rate_limit(&self) -> Option<&(Failure, Instant)> {
+        self.rate_limit.as_ref().filter(|_| self.output.is_empty())
+    }
+
+    /// A CLI's total for a turn that it broke off can lack the last call, so the larger count is kept.
+    fn record_usage(&mut self, total: Option<Usage>) {
+        let tokens = |usage: &Usage| usage.input_tokens.saturating_add(usage.output_tokens);
+        self.total_usage = self.total_usage.take().into_iter().chain(total).max_by_key(tokens);
+    }
+
+    /// This run's share of the turn's `total`, or an estimate if the CLI gave none.
+    fn run_usage(&self, total: Option<Usage>) -> Usage {
+        total.map_or_else(|| self.output.estimate_usage(&self.job), |total| total.minus(&self.reported_usage))
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.job.timeout.into_iter().chain((!self.has_session).then_some(STARTUP_TIMEOUT)).min()
+    }
+
+    /// The outcome for `failure`. Its message names the harness, and says how to log in if that is the fix.
+    fn failed(&self, failure: Failure) -> Outcome {
+        let mut failure = with_reset_time(failure);
+        let Job { harness, login_fix, .. } = &*self.job;
+        let said = &failure.message[..failure.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
+        failure.message = match failure.kind {
+            FailureKind::NotLoggedIn => format!("{harness} is not logged in: {login_fix}. It said: {said}"),
+            _ => format!("{harness}: {said}"),
+        };
+        Outcome::Failed(failure)
+    }
+}
+
+/// A new process reads the login again, and starts its MCP servers again.
+fn needs_new_cli(outcome: &Outcome) -> bool {
+    matches!(
+        outcome.failure_kind(),
+        Some(FailureKind::NotLoggedIn | FailureKind::Crashed | FailureKind::McpServer)
+    )
+}

@@ -1,0 +1,167 @@
+//! A running CLI and its driver.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::mpsc::SyncSender;
+
+use super::child::Child;
+use super::executor::{Executor, cannot_make};
+use super::inputs::Inputs;
+use super::session_watch::SessionWatch;
+use super::start_checks;
+use crate::config::Env;
+use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, StartContext, Step, describe};
+use crate::model::{Failure, FailureKind, Timestamp, Turn};
+use crate::os;
+use crate::worker::link::Job;
+use crate::worker::{ConfigFingerprint, WorkerDir};
+
+pub struct Cli {
+    pub child: Child,
+    pub driver: Box<dyn Driver>,
+    /// The CLI's own session id, once it has reported one.
+    pub session: Option<String>,
+    /// The queue to the function relay that the CLI last used.
+    pub relay: Option<SyncSender<String>>,
+    /// The CLI's program and settings when it started. Empty in a container, whose files are its image's.
+    installation: ConfigFingerprint,
+    /// For a spare, until its first turn: the turn that it was started for.
+    pub spare_turn: Option<Turn>,
+    watch: Option<SessionWatch>,
+    pub launch: Launch,
+    /// The launch's command, after any wrapper that hides files.
+    command: Vec<String>,
+    env: Env,
+    lines: Lines,
+}
+
+impl Cli {
+    pub fn spawn(
+        start: &StartContext<'_>,
+        make_cwd: bool,
+        installation: ConfigFingerprint,
+        dir: &WorkerDir,
+        executor: &Rc<dyn Executor>,
+        inputs: &Inputs,
+    ) -> Result<Self, Failure> {
+        let (launch, description) = (start.launch, describe(&start.launch.kind));
+        let startup = (description.startup)(start)?;
+        executor.prepare(launch, make_cwd)?;
+        for (path, text) in &startup.files {
+            executor.write(path, text).map_err(|error| cannot_make(path, &error))?;
+        }
+
+        let env = description.env_for(launch, &startup);
+        let wrapper = executor.hide(&[&startup.hidden_files[..], &startup.hidden_if_possible].concat(), &env);
+        start_checks::check_settings(&startup.unsafe_settings, &**executor)?;
+        if wrapper.is_empty() {
+            start_checks::check_empty(&startup.hidden_files, &**executor)?;
+        }
+        let command = [wrapper, launch.command.clone()].concat();
+        let terminal = [os::own_command("pane-relay"), vec![dir.terminal().display().to_string()]].concat();
+        let words = [if startup.is_in_terminal { terminal } else { command.clone() }, startup.args].concat();
+        let child = Child::spawn(executor, &words, &env, startup.cwd.as_ref().unwrap_or(&launch.cwd), inputs);
+        Ok(Self {
+            child: child.map_err(|error| cannot_start(launch, &error))?,
+            driver: startup.driver,
+            session: None,
+            relay: None,
+            installation,
+            spare_turn: None,
+            watch: None,
+            launch: launch.clone(),
+            command,
+            env,
+            lines: Lines::default(),
+        })
+    }
+
+    /// Carries out [`Step::Restart`].
+    pub fn restart(
+        &mut self,
+        args: &[String],
+        executor: &Rc<dyn Executor>,
+        inputs: &Inputs,
+    ) -> Result<(), Failure> {
+        self.child.stop();
+        self.lines = Lines::default();
+        let words = [&self.command, args].concat();
+        self.child = Child::spawn(executor, &words, &self.env, &self.launch.cwd, inputs)
+            .map_err(|error| cannot_start(&self.launch, &error))?;
+        Ok(())
+    }
+
+    /// Whether `job` can go to this process.
+    pub fn can_take(&mut self, job: &Job) -> bool {
+        let is_suited = match (&self.spare_turn, describe(&self.launch.kind).fixed_at_start) {
+            (Some(expected), Some(fixed)) => {
+                job.resume.is_none() && fixed(&self.launch, expected) == fixed(&job.launch, &job.turn)
+            }
+            _ => job.resume.is_some() && self.session == job.resume && self.driver.can_take(&job.turn),
+        };
+        is_suited
+            && self.child.exit.is_none()
+            && self.launch.is_compatible_with(&job.launch)
+            && self.installation.is_current()
+            && !self.was_continued_elsewhere()
+    }
+
+    pub fn set_busy(&mut self) {
+        self.watch.iter_mut().for_each(SessionWatch::suspend);
+    }
+
+    /// Call when a turn has `ended`: any later prompt in the session is another process's.
+    pub fn set_idle(&mut self, executor: &Rc<dyn Executor>, ended: Timestamp) {
+        let Some(session) = &self.session else { return };
+        if self.watch.as_ref().is_none_or(|watch| watch.session != *session) {
+            self.watch = SessionWatch::new(&self.launch, session, executor);
+        }
+        self.watch.iter_mut().for_each(|watch| watch.resume(ended));
+    }
+
+    pub fn stop(mut self) {
+        // While exiting, the CLI would record its own last turn as the session's last, and so hide the other process's.
+        if self.was_continued_elsewhere() {
+            self.child.kill();
+        }
+        self.child.stop();
+    }
+
+    fn was_continued_elsewhere(&mut self) -> bool {
+        self.watch.as_mut().is_some_and(SessionWatch::was_continued_elsewhere)
+    }
+
+    /// Calls the driver, and returns the steps that it asks for.
+    pub fn drive(&mut self, call: impl FnOnce(&mut dyn Driver, &mut Vec<Step>)) -> Vec<Step> {
+        let mut steps = Vec::new();
+        call(&mut *self.driver, &mut steps);
+        steps
+    }
+
+    /// Feeds the driver each line that `output` completes.
+    pub fn read(&mut self, output: &[u8], steps: &mut Vec<Step>) -> Result<(), LineTooLong> {
+        self.lines.feed(output, &mut *self.driver, steps)
+    }
+
+    /// The driver's steps for the process's exit. With none, the turn fails as a crash.
+    pub fn on_exit(&mut self) -> Result<Vec<Step>, Failure> {
+        let succeeded = self.child.exit.is_some_and(|status| status.success());
+        let exit = Exit { succeeded, stderr_tail: self.child.stderr_tail() };
+        let steps = self.drive(|driver, steps| driver.on_exit(&exit, steps));
+        let how = self.child.exit.map_or("closed its output".into(), os::describe_exit);
+        match exit.stderr_tail.as_str() {
+            _ if !steps.is_empty() => Ok(steps),
+            "" => Err(Failure::new(FailureKind::Crashed, how)),
+            stderr => Err(Failure::new(FailureKind::Crashed, format!("{how}: {stderr}"))),
+        }
+    }
+}
+
+fn cannot_start(launch: &Launch, error: &io::Error) -> Failure {
+    let kind = match error.kind() {
+        io::ErrorKind::NotFound => FailureKind::CliMissing,
+        _ => FailureKind::Crashed,
+    };
+    let program = launch.command.first().map_or("", String::as_str);
+    Failure::new(kind, format!("cannot start {program} in {}: {error}", launch.cwd.display()))
+}

@@ -1,0 +1,254 @@
+//! Starts and stops a conversation's CLI, does the I/O that its driver asks for, and kills what it leaves running.
+
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::cli::Cli;
+use super::executor::{self, Executor, TAIL_BYTES};
+use super::inputs::{Inputs, Serial};
+use super::session_watch::SessionWatch;
+use super::{child, relay};
+use crate::harness::{Functions, Launch, StartContext, Step, describe};
+use crate::model::{self, Failure, FailureKind, Turn};
+use crate::os::container::Container;
+use crate::os::{self, Process, Ticks};
+use crate::worker::link::{Job, SpareSpec};
+use crate::worker::{ConfigFingerprint, WorkerDir, policy};
+
+/// How long to wait for more output after a CLI has exited. One of its children may hold the pipe open for ever.
+const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+/// The length of a [`Step::Sleep`].
+const SLEEP_TIME: Duration = Duration::from_millis(20);
+
+pub struct CliRunner {
+    pub dir: WorkerDir,
+    inputs: Inputs,
+    /// The last job's container, in which `executor` runs things.
+    pub container: Option<Container>,
+    pub executor: Rc<dyn Executor>,
+    pub cli: Option<Cli>,
+    /// A [`Step::Restart`] does not count, since the driver stays.
+    pub clis_started: u64,
+    /// Set once the CLI has exited or closed its output: when to stop waiting for the rest of that output.
+    pub exit_deadline: Option<Instant>,
+    listens_for_relays: bool,
+}
+
+impl CliRunner {
+    pub fn new(dir: WorkerDir, inputs: Inputs) -> Self {
+        Self {
+            executor: executor::open(None, &dir),
+            dir,
+            inputs,
+            container: None,
+            cli: None,
+            clis_started: 0,
+            exit_deadline: None,
+            listens_for_relays: false,
+        }
+    }
+
+    /// Kills everything in the old container or on the host, and starts later CLIs in `container`.
+    pub fn move_to(&mut self, container: Option<Container>) {
+        self.kill_everything();
+        self.executor = executor::open(container.clone(), &self.dir);
+        self.container = container;
+    }
+
+    pub fn start_spare(&mut self, spare: &SpareSpec) -> Result<Vec<Step>, Failure> {
+        let cli = self.spawn(&spare.launch, true, None, &spare.turn)?;
+        let cli = self.cli.insert(cli);
+        cli.spare_turn = Some(spare.turn.clone());
+        Ok(cli.drive(|driver, steps| driver.warm_up(steps)))
+    }
+
+    /// Gives the job's turn to the driver, starting a CLI if there is none. A new session gets the history too.
+    pub fn send_turn(&mut self, job: &mut Job) -> Result<Vec<Step>, Failure> {
+        let Job { launch, make_cwd, resume, history, turn, .. } = job;
+        if resume.is_none() {
+            turn.messages.splice(..0, std::mem::take(history));
+            (turn.system_is_new, turn.unanswered_prompt) = (true, None);
+        }
+        let cli =
+            self.cli.take().map_or_else(|| self.spawn(launch, *make_cwd, resume.as_deref(), turn), Ok)?;
+        let cli = self.cli.insert(cli);
+        cli.spare_turn = None;
+        cli.set_busy();
+        // If a person has continued the session since, taking the prompt back would take their turn with it.
+        turn.unanswered_prompt.take_if(|prompt| {
+            let watch =
+                resume.as_ref().and_then(|session| SessionWatch::new(launch, session, &self.executor));
+            watch.is_some_and(|watch| watch.has_answer_after(prompt))
+        });
+        Ok(cli.drive(|driver, steps| driver.begin(turn, steps)))
+    }
+
+    /// Carries out a step that is about the CLI's process or files, and returns any other step, which is about the turn.
+    /// `job` is that of the current turn. What the driver asks for in response goes into `follow_ups`.
+    pub fn take_step(
+        &mut self,
+        step: Step,
+        job: Option<&Job>,
+        follow_ups: &mut Vec<Step>,
+    ) -> Result<Option<Step>, Failure> {
+        let Some(cli) = &mut self.cli else { return Ok(None) };
+        let crashed = |why| Failure::new(FailureKind::Crashed, why);
+        match step {
+            Step::Write(line) => {
+                cli.child.write(line).map_err(|_| crashed("it stopped reading its input"))?
+            }
+            Step::Relay(line) => {
+                let sent = cli.relay.as_ref().and_then(|relay| relay.try_send(line).ok());
+                sent.ok_or_else(|| crashed("it stopped listening to its functions"))?;
+            }
+            Step::Permission(request) => {
+                let decision = policy::decide(&cli.launch.tools, &request);
+                cli.driver.answer_permission(request, decision, follow_ups);
+            }
+            Step::ToolCompleted(tool) => policy::check_completed(&cli.launch.tools, &tool)?,
+            Step::CloseInput => cli.child.close_input(),
+            Step::Restart(args) => {
+                self.exit_deadline = None;
+                cli.restart(&args, &self.executor, &self.inputs)?;
+            }
+            Step::Sleep => std::thread::sleep(SLEEP_TIME),
+            Step::ReadFile(file) => {
+                let tail =
+                    self.executor.locate(&file).and_then(|path| self.executor.read_tail(&path, TAIL_BYTES));
+                cli.driver.on_file(&tail.unwrap_or_default(), follow_ups);
+            }
+            Step::ReadSessionLog => {
+                let watch =
+                    job.and_then(|job| SessionWatch::new(&job.launch, job.resume.as_ref()?, &self.executor));
+                cli.driver
+                    .on_file(&watch.and_then(|watch| watch.tails().next()).unwrap_or_default(), follow_ups);
+            }
+            Step::WriteFile(file, text) => {
+                match self.executor.locate(&file).and_then(|path| self.executor.write(&path, &text)) {
+                    Ok(()) => {}
+                    Err(error) if error.kind() == ErrorKind::NotFound && job.is_some() => {
+                        follow_ups.push(Step::SessionLost);
+                    }
+                    Err(error) => {
+                        let why = format!("cannot write {}: {error}", file.name);
+                        return Err(Failure::new(FailureKind::Internal, why));
+                    }
+                }
+            }
+            Step::ProcessGroups(groups) => cli.child.other_groups = groups,
+            Step::StartupFinished => cli.child.mark_descendants_as_helpers(),
+            Step::ManualTurn { is_over: true } if job.is_none() => cli.set_idle(&self.executor, model::now()),
+            Step::ManualTurn { .. } => cli.set_busy(),
+            Step::UnexpectedWork => return Err(crashed("it began a turn of its own")),
+            step => return Ok(Some(step)),
+        }
+        Ok(None)
+    }
+
+    /// The CLI, if `serial` is that of its current process.
+    pub fn current(&mut self, serial: Serial) -> Option<&mut Cli> {
+        self.cli.as_mut().filter(|cli| cli.child.serial == serial)
+    }
+
+    /// Starts the wait for the rest of an exiting CLI's output, or starts it again.
+    pub fn await_last_output(&mut self) {
+        self.exit_deadline = Some(Instant::now() + OUTPUT_DRAIN_TIMEOUT);
+    }
+
+    pub fn on_child_exited(&mut self) {
+        self.reap();
+        if self.has_cli_exited() && self.exit_deadline.is_none() {
+            self.await_last_output();
+        }
+    }
+
+    /// What the CLI's exit means for the current turn. `None` if there is no CLI.
+    pub fn steps_after_exit(&mut self) -> Option<Result<Vec<Step>, Failure>> {
+        Some(self.cli.as_mut()?.on_exit().map_err(|crash| match self.executor.is_lost() {
+            true => Failure::new(FailureKind::Interrupted, "its container went away before the turn ended"),
+            false => crash,
+        }))
+    }
+
+    pub fn is_cli_gone(&self) -> bool {
+        self.exit_deadline.is_some() || self.has_cli_exited() || self.executor.is_lost()
+    }
+
+    /// Whether anything runs besides the CLI and its helpers.
+    pub fn has_leftovers(&self) -> bool {
+        self.executor.processes().iter().any(|process| !self.belongs_to_cli(process))
+    }
+
+    pub fn stop_cli(&mut self) {
+        self.exit_deadline = None;
+        if let Some(cli) = self.cli.take() {
+            cli.stop();
+        }
+    }
+
+    /// Kills every process that started at or after `began`. A CLI's own interrupt misses what its commands detached.
+    pub fn kill_since(&mut self, began: Ticks, stop_cli: bool) {
+        let is_new = |process: &Process| process.started_at >= began;
+        let is_new_helper = |process: &Process| is_new(process) && self.belongs_to_cli(process);
+        // Killing one of the CLI's helpers, such as an MCP server, would leave the CLI half working.
+        if stop_cli || self.executor.processes().iter().any(is_new_helper) {
+            self.stop_cli();
+        }
+        self.executor.kill(is_new);
+        self.reap();
+    }
+
+    pub fn kill_everything(&mut self) {
+        self.stop_cli();
+        self.executor.kill(|_| true);
+        self.executor.leave();
+        // With a container, the engine's clients are still running on the host.
+        os::kill_all(os::descendants);
+        self.reap();
+    }
+
+    pub fn reap(&mut self) {
+        child::reap(self.cli.as_mut().map(|cli| &mut cli.child));
+    }
+
+    fn has_cli_exited(&self) -> bool {
+        self.cli.as_ref().is_some_and(|cli| cli.child.exit.is_some())
+    }
+
+    fn belongs_to_cli(&self, process: &Process) -> bool {
+        self.cli.as_ref().is_some_and(|cli| cli.child.includes(process))
+    }
+
+    fn spawn(
+        &mut self,
+        launch: &Launch,
+        make_cwd: bool,
+        resume: Option<&str>,
+        turn: &Turn,
+    ) -> Result<Cli, Failure> {
+        let relay = self.relay_command(launch).map_err(|error| {
+            Failure::new(FailureKind::Internal, format!("cannot serve its functions: {error}"))
+        })?;
+        self.clis_started += 1;
+        // Taken before the start, so that a change during the start counts as a change after it.
+        let installation = match self.container {
+            Some(_) => ConfigFingerprint::default(),
+            None => ConfigFingerprint::of_installation(launch),
+        };
+        let start = StartContext { launch, resume, turn, dir: &self.executor.files_dir(), relay: &relay };
+        Cli::spawn(&start, make_cwd, installation, &self.dir, &self.executor, &self.inputs)
+    }
+
+    /// The command of the MCP server that carries this CLI's calls of functions. Empty if it needs none.
+    fn relay_command(&mut self, launch: &Launch) -> std::io::Result<Vec<String>> {
+        if !launch.tools.has_functions() || describe(&launch.kind).supports.functions != Functions::ByRelay {
+            return Ok(Vec::new());
+        }
+        if !self.listens_for_relays {
+            relay::listen(&self.dir.relay(), self.inputs.clone())?;
+            self.listens_for_relays = true;
+        }
+        relay::command(&self.dir)
+    }
+}

@@ -1,0 +1,181 @@
+//! Writes a turn's events to the spool as its client is to see them: cut off where it asked, numbered, and counted.
+
+use crate::model::{Event, Finish, Format, FormatError, FunctionCall, Truncator, Usage, prompt_chars};
+use crate::supervise::Spool;
+use crate::worker::link::{Job, Report};
+
+/// How much of a tool's input or output is shown as reasoning.
+const NARRATED_CHARS: usize = 200;
+
+pub struct TurnOutput {
+    pub spool: Spool,
+    truncator: Truncator,
+    narrates_tools: bool,
+    /// If the answer must be JSON or a call: the text since the last tool, which is held back until it is known to fit.
+    draft: Option<String>,
+    last_seq: u64,
+    output_chars: usize,
+    pub used_tools: bool,
+    /// The model has ended a message, and it is not yet known whether another follows.
+    is_between_messages: bool,
+    text: TextState,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum TextState {
+    AtLineStart,
+    MidLine,
+    /// A message ended in the middle of a line, so any more text starts a new paragraph.
+    NeedsParagraph,
+}
+
+impl TurnOutput {
+    pub fn new(job: &Job, spool: Spool) -> Self {
+        Self {
+            spool,
+            truncator: Truncator::new(job.cutoff.clone()),
+            narrates_tools: job.narrates_tools,
+            draft: (job.format.is_some() || job.calling.is_required).then(String::new),
+            last_seq: 0,
+            output_chars: 0,
+            used_tools: false,
+            is_between_messages: false,
+            text: TextState::AtLineStart,
+        }
+    }
+
+    pub fn add(&mut self, event: Event) {
+        if matches!(event, Event::Text(_)) && std::mem::take(&mut self.is_between_messages) {
+            self.flush();
+        }
+        match (&mut self.draft, &event) {
+            (Some(draft), Event::Text(text)) => draft.push_str(text),
+            (Some(draft), Event::Retract(bytes)) => {
+                draft.truncate(draft.floor_char_boundary(draft.len().saturating_sub(*bytes)))
+            }
+            (Some(_), Event::ToolUse { .. }) => {
+                self.publish_draft_as_reasoning();
+                self.publish(event);
+            }
+            _ => self.publish(event),
+        }
+    }
+
+    /// Takes effect only at the next text, since the last message's draft is the answer.
+    pub fn end_message(&mut self) {
+        self.is_between_messages = true;
+    }
+
+    pub fn replace_draft(&mut self, text: String) {
+        self.draft = self.draft.as_ref().map(|_| text);
+    }
+
+    /// Publishes the draft as the answer, if it fits `format`.
+    pub fn publish_draft(&mut self, format: &Format) -> Result<(), FormatError> {
+        let json = format.extract(self.draft.as_deref().unwrap_or_default())?.to_owned();
+        self.draft = None;
+        self.publish(Event::Text(json));
+        Ok(())
+    }
+
+    /// Publishes all that is still held back. Call at the end of a message or of the turn.
+    pub fn flush(&mut self) {
+        self.publish_draft_as_reasoning();
+        self.finish_text();
+    }
+
+    /// Why the text has been cut off, if it has.
+    pub fn cutoff(&self) -> Option<Finish> {
+        self.truncator.finish
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.last_seq == 0 && self.draft.as_ref().is_none_or(String::is_empty)
+    }
+
+    /// The size of the spool and the draft.
+    pub fn bytes(&self) -> u64 {
+        self.spool.bytes() + self.draft.as_ref().map_or(0, String::len) as u64
+    }
+
+    /// For a CLI that reports no usage.
+    pub fn estimate_usage(&self, job: &Job) -> Usage {
+        let messages = job.history.iter().chain(&job.turn.messages);
+        let input_chars = prompt_chars(job.turn.system.as_deref(), messages, &job.launch.tools.functions);
+        Usage::estimate(input_chars, self.output_chars)
+    }
+
+    /// For a draft that is not the answer after all.
+    fn publish_draft_as_reasoning(&mut self) {
+        if let Some(text) = self.draft.as_mut().map(std::mem::take).filter(|text| !text.is_empty()) {
+            self.publish(Event::Reasoning(text));
+        }
+    }
+
+    fn publish(&mut self, event: Event) {
+        match &event {
+            Event::Text(text) => {
+                let shown = self.truncator.push(text);
+                self.push_text(shown);
+            }
+            Event::Retract(bytes) => {
+                if let shown @ 1.. = self.truncator.retract(*bytes) {
+                    self.push(Event::Retract(shown));
+                }
+            }
+            Event::ToolUse { .. } | Event::ToolResult { .. } => {
+                self.used_tools = true;
+                self.finish_text();
+                let narration = narrate(&event).filter(|_| self.narrates_tools).map(Event::Reasoning);
+                [event].into_iter().chain(narration).for_each(|event| self.push(event));
+            }
+            Event::Reasoning(text) | Event::Call(_, FunctionCall { arguments: text, .. }) => {
+                self.output_chars += text.chars().count();
+                self.push(event);
+            }
+            _ => self.push(event),
+        }
+    }
+
+    /// Ends a message with the text that was held back in case it began a stop sequence.
+    fn finish_text(&mut self) {
+        let held = self.truncator.flush();
+        self.push_text(held);
+        if self.text == TextState::MidLine {
+            self.text = TextState::NeedsParagraph;
+        }
+    }
+
+    fn push_text(&mut self, mut text: String) {
+        let Some(last) = text.chars().next_back() else { return };
+        self.output_chars += text.chars().count();
+        // Added after the truncator, since the model did not write it.
+        if self.text == TextState::NeedsParagraph {
+            text.insert_str(0, "\n\n");
+        }
+        self.text = if last == '\n' { TextState::AtLineStart } else { TextState::MidLine };
+        self.push(Event::Text(text));
+    }
+
+    fn push(&mut self, event: Event) {
+        self.last_seq += 1;
+        self.spool.push(&Report::Event(self.last_seq, event));
+    }
+}
+
+/// A tool's input or output as reasoning. Chat apps render that as Markdown, so it is one line of an indented code block.
+fn narrate(event: &Event) -> Option<String> {
+    let (lead, text) = match event {
+        Event::ToolUse { name, input, .. } => {
+            (name.as_str(), input.as_deref().map_or("", |input| input.get()))
+        }
+        Event::ToolResult { output, is_error, .. } => {
+            (if *is_error { "failed:" } else { "gave:" }, output.as_str())
+        }
+        _ => return None,
+    };
+    let words = lead.split_whitespace().chain(text.split_whitespace());
+    let mut letters = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
+    let line = String::from_iter(letters.by_ref().take(NARRATED_CHARS));
+    Some(format!("\n\n    {line}{}\n\n", letters.next().map_or("", |_| "…")))
+}
