@@ -33,8 +33,6 @@ pub struct Store {
 struct Faults {
     /// The database is corrupt. This is never cleared.
     damage: Option<Error>,
-    /// The damage is that the file was deleted or replaced. Writes would still succeed, so they must be refused.
-    is_replaced: bool,
     /// A write for accepted work failed permanently. Cleared when a run succeeds.
     lost_write: Option<Error>,
     /// A write failed with a temporary error. Cleared when a trial write succeeds.
@@ -49,9 +47,11 @@ struct Baseline {
 
 impl Baseline {
     /// SQLite would keep writing to the old file, and those writes would be lost when the daemon exits.
-    fn is_replaced(&self, path: &Path) -> bool {
-        path.metadata()
-            .map_or_else(|error| error.kind() == ErrorKind::NotFound, |file| file.ino() != self.inode)
+    fn refuse_if_replaced(&self, path: &Path) -> Result<()> {
+        let is_replaced = path
+            .metadata()
+            .map_or_else(|error| error.kind() == ErrorKind::NotFound, |file| file.ino() != self.inode);
+        if is_replaced { Err(Error::Damaged("its file was deleted or replaced".into())) } else { Ok(()) }
     }
 
     fn read_each_table(&self, connection: &Connection) -> rusqlite::Result<()> {
@@ -83,6 +83,11 @@ impl Store {
         durability: Durability,
         change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T> {
+        let (path, baseline) = (Arc::clone(&self.path), Arc::clone(&self.baseline));
+        let change = move |connection: &Connection| {
+            baseline.refuse_if_replaced(&path)?;
+            Ok(change(connection)?)
+        };
         self.threads.write(durability, change).await.inspect_err(|error| self.note_write_failure(error))
     }
 
@@ -144,9 +149,6 @@ impl Store {
     ) -> Result<T> {
         let mut has_logged = false;
         loop {
-            if self.faults.lock().is_replaced {
-                self.refuse_if_damaged()?;
-            }
             match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(error) if !error.is_temporary() => {
@@ -167,19 +169,12 @@ impl Store {
     pub async fn check_health(&self) -> Option<Error> {
         let (path, baseline) = (Arc::clone(&self.path), Arc::clone(&self.baseline));
         let probe = self.read(move |connection| {
-            if baseline.is_replaced(&path) {
-                Ok(true)
-            } else {
-                baseline.read_each_table(connection).map(|()| false)
-            }
+            Ok(baseline.refuse_if_replaced(&path).and_then(|()| Ok(baseline.read_each_table(connection)?)))
         });
-        match timeout(PROBE_TIMEOUT, probe).await {
-            Ok(Ok(true)) => {
-                self.mark_damaged(&Error::Damaged("its file was deleted or replaced".into()));
-                self.faults.lock().is_replaced = true;
-            }
-            Ok(Err(error)) if !error.is_temporary() => self.mark_damaged(&error),
-            _ => {}
+        if let Ok(Err(error) | Ok(Err(error))) = timeout(PROBE_TIMEOUT, probe).await
+            && !error.is_temporary()
+        {
+            self.mark_damaged(&error);
         }
         let Faults { damage, lost_write, outage, .. } = &*self.faults.lock();
         damage.as_ref().or(outage.as_ref()).or(lost_write.as_ref()).cloned()
@@ -231,7 +226,7 @@ impl Store {
     }
 }
 
-fn is_usable(connection: &Connection) -> rusqlite::Result<bool> {
+fn is_usable(connection: &Connection) -> Result<bool> {
     // Unlike an update that changes nothing, this always writes a page.
     connection.pragma_update(None, "user_version", LATEST_SCHEMA)?;
     // One page may still fit in the log when the disk has no space for a run.

@@ -83,7 +83,7 @@ impl Threads {
     pub async fn write<T: Send + 'static>(
         &self,
         durability: Durability,
-        change: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+        change: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (done, success) = oneshot::channel();
         let (failed, failure) = oneshot::channel();

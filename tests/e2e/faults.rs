@@ -232,6 +232,26 @@ fn damage_that_no_request_has_met_is_reported_too() {
 }
 
 #[test]
+fn a_database_that_was_just_deleted_or_replaced_takes_no_work() {
+    let bridge = Bridge::start("");
+    bridge.chat("sh", "say before").send().answer();
+    fs::remove_file(bridge.setup.state("bridge.sqlite")).unwrap();
+    assert!(bridge.chat("sh", "say after").send().error(500, "server_error").contains("deleted or replaced"));
+    assert_eq!(bridge.prompts(), ["say before"]);
+
+    let bridge = Bridge::start("");
+    let mut stream = bridge.chat("sh", "say a; hold; say b").stream();
+    stream.events(1);
+    let (database, copy) = (bridge.setup.state("bridge.sqlite"), bridge.setup.state("copy"));
+    fs::copy(&database, &copy).unwrap();
+    fs::rename(copy, database).unwrap();
+    bridge.open_gate();
+    assert!(
+        stream.rest().last().unwrap().data["error"]["message"].to_string().contains("deleted or replaced")
+    );
+}
+
+#[test]
 fn a_terminals_client_is_told_of_events_that_cannot_be_stored() {
     let Some(bridge) = Setup::new("").with_tmux().map(Setup::start) else { return };
     let mut client = bridge.connect();
