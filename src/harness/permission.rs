@@ -51,7 +51,7 @@ pub enum Reason {
     /// leave its sandbox, or to change something.
     Escalation,
     /// The CLI may offer the model tools that were not granted, so the answer is what enforces the tool set.
-    Unfiltered,
+    Enforcement,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

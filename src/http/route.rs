@@ -10,7 +10,8 @@ use utoipa_axum::router::UtoipaMethodRouter;
 
 use super::api::Api;
 
-/// Serving is apart from describing, since building every schema at start-up would add 2 MiB to an idle daemon.
+/// Routing and OpenAPI generation are separate functions, because building every schema at start-up would add 2 MiB
+/// to an idle daemon.
 pub struct Route {
     pub add_to: fn(Router<Arc<Api>>) -> Router<Arc<Api>>,
     pub describe: fn() -> UtoipaMethodRouter<Arc<Api>>,

@@ -31,4 +31,4 @@ pub use message::{Image, Message, Part, Role, prompt_chars};
 pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use profile::{Profile, ToolKind};
 pub use relayed::{MergedChunks, RelayedError};
-pub use request::{HistoryHash, HistoryHashes, Request, Route, SessionOptions, Turn};
+pub use request::{BackendKind, HistoryHash, HistoryHashes, Request, SessionOptions, Turn};

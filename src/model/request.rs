@@ -86,7 +86,7 @@ pub struct HistoryHashes {
 /// The kind of backend that answers a request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Route {
+pub enum BackendKind {
     Cli,
     /// A model's own API, whose reply is passed on as it is.
     Provider,

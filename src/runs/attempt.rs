@@ -10,7 +10,7 @@ use super::job::JobBuilder;
 use super::progress::RunProgress;
 use super::scheduler::{Allocation, QueuePosition};
 use super::{Context, Run};
-use crate::model::{FailureKind, Outcome, Request, Route, now};
+use crate::model::{BackendKind, FailureKind, Outcome, Request, now};
 use crate::store::{self, RunInfo, Update};
 use crate::upstream::{ActiveCall, Call};
 use crate::worker::link::Job;
@@ -54,7 +54,7 @@ impl<'a> Attempt<'a> {
     /// the run.
     pub async fn run(&mut self, start: Start, position: Option<&QueuePosition>) -> store::Result<Outcome> {
         // The sandbox service reports no tools, so its agent counts as having used one unless it never got the task.
-        let is_sandbox = self.run.info.route == Route::Sandbox;
+        let is_sandbox = self.run.info.backend == BackendKind::Sandbox;
         match start {
             Start::Queued => self.wait_and_dispatch(position).await,
             Start::Dispatched { worker, job, request } => self.send(worker, job, request).await,

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use super::attempt::Start;
 use super::task::RunTask;
 use super::{Context, launch};
-use crate::model::Route;
+use crate::model::BackendKind;
 use crate::sessions::Sessions;
 use crate::store::StoredRun;
 
@@ -36,13 +36,13 @@ pub async fn recover(context: &Arc<Context>, sessions: &Sessions) -> Result<usiz
 fn restore(context: &Arc<Context>, stored: StoredRun) -> (RunTask, Start) {
     let (position, allocation) = context.scheduler.restore(&stored);
     let start = match stored.state.worker.clone() {
-        _ if stored.info.route != Route::Cli => Start::InterruptedUpstream,
+        _ if stored.info.backend != BackendKind::Cli => Start::InterruptedUpstream,
         Some(worker_name) => Start::Recovered { worker_name },
         None => Start::Queued,
     };
     let run = context.registry.insert(stored);
     // The restart broke the client's connection, so the client may retry. Only a provider's call is safe to repeat.
-    if run.info.route != Route::Provider {
+    if run.info.backend != BackendKind::Provider {
         context.registry.retries.add(&run.info);
         run.readers().awaits_client = true;
     }

@@ -14,7 +14,7 @@ use super::run::{Readers, Run, RunSnapshot};
 use super::weak_map::WeakMap;
 use crate::config;
 use crate::model::clock::steady_now;
-use crate::model::{Route, now};
+use crate::model::{BackendKind, now};
 use crate::store::{self, OnDisconnect, RunFilter, RunNum, RunState, Store, StoredRun};
 
 const FIRST_TOKEN_BUCKETS: [f64; 12] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
@@ -117,7 +117,11 @@ impl Registry {
     /// Stops cancelling runs whose readers leave. Returns the number of unfinished runs on CLIs.
     pub fn close(&self) -> usize {
         self.is_closing.store(true, Ordering::Relaxed);
-        self.by_id.values().iter().filter(|run| run.info.route == Route::Cli && !run.has_ended()).count()
+        self.by_id
+            .values()
+            .iter()
+            .filter(|run| run.info.backend == BackendKind::Cli && !run.has_ended())
+            .count()
     }
 
     async fn cancel_unless_reattached(self: Arc<Self>, run: Arc<Run>, readers_so_far: u64) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::RunSnapshot;
-use crate::model::{Outcome, Route};
+use crate::model::{BackendKind, Outcome};
 use crate::store::{OnDisconnect, RunInfo};
 
 const MAX_ENTRIES: usize = 1024;
@@ -60,7 +60,7 @@ impl Entry {
     pub fn looks_like_retry(&self, run: &RunSnapshot) -> bool {
         let RunSnapshot { info, state, .. } = run;
         // In a plain chat, leaving is the Stop button, and the same request again is the Regenerate button.
-        let is_agent = info.route != Route::Provider && info.on_disconnect == OnDisconnect::Continue;
+        let is_agent = info.backend != BackendKind::Provider && info.on_disconnect == OnDisconnect::Continue;
         // A client that gave its run an id would have sent that id again. The bridge's own ids are UUIDs.
         let is_unnamed = uuid::Uuid::try_parse(&info.id).is_ok();
         let is_worth_attaching = match state.end.as_ref().map(|end| &end.outcome) {

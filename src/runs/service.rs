@@ -10,7 +10,7 @@ use super::submit::Submitter;
 use super::{
     Context, Load, Occupancy, ReadMode, Reader, Run, RunError, RunSnapshot, Submission, recovery, sweep,
 };
-use crate::model::Route;
+use crate::model::BackendKind;
 use crate::model::clock::steady_now;
 use crate::sessions::Sessions;
 use crate::store::{self, ResponseInput, RunFilter};
@@ -93,11 +93,11 @@ impl Runs {
     }
 
     pub fn load(&self) -> Load {
-        self.context.scheduler.load(Route::Cli)
+        self.context.scheduler.load(BackendKind::Cli)
     }
 
     pub fn upstream_load(&self) -> Load {
-        self.context.scheduler.load(Route::Provider)
+        self.context.scheduler.load(BackendKind::Provider)
     }
 
     /// Each pool's occupancy, with the name of its harness.

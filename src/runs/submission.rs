@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::harness::Harness;
-use crate::model::{HistoryHashes, Request, Route};
+use crate::model::{BackendKind, HistoryHashes, Request};
 use crate::store::{OnDisconnect, StoredResponse};
 use crate::upstream::Call;
 
@@ -42,15 +42,17 @@ impl Submission {
                 Some(false) => OnDisconnect::Continue,
                 None => OnDisconnect::CancelUnlessReattached,
             },
-            Work::Upstream(call) if call.route == Route::Provider => OnDisconnect::CancelUnlessReattached,
+            Work::Upstream(call) if call.backend == BackendKind::Provider => {
+                OnDisconnect::CancelUnlessReattached
+            }
             Work::Upstream(_) => OnDisconnect::Continue,
         }
     }
 }
 
 impl Work {
-    pub fn route(&self) -> Route {
-        if let Self::Upstream(call) = self { call.route } else { Route::Cli }
+    pub fn backend(&self) -> BackendKind {
+        if let Self::Upstream(call) = self { call.backend } else { BackendKind::Cli }
     }
 
     /// The name of the harness or the upstream.

@@ -63,7 +63,7 @@ impl Submitter {
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             key: new_key(),
             digest: submission.digest,
-            route: submission.work.route(),
+            backend: submission.work.backend(),
             harness: submission.work.name().to_owned(),
             model: submission.model,
             session_name: submission.session_name,
@@ -82,8 +82,9 @@ impl Submitter {
         // If the client leaves, this future is dropped. Accepting the run must not stop half way, so it is a task.
         let context = Arc::clone(&self.context);
         let accepted = tokio::spawn(async move {
-            // On a refusal the allocation is dropped first, so that a request that waits for these locks can have it.
             let _locks = (id_lock, session_lock);
+            // Declared after the locks, so that on an error it is dropped first. A request that waits for the locks
+            // then finds the capacity free.
             let mut allocation = allocation;
             let (stored, start) = match submission.work {
                 Work::Cli { request, .. } => {

@@ -73,7 +73,7 @@ pub async fn plan(
     let builtin_tools = harness.settings.builtin_tools;
     let tools =
         harness.grant(requested_tools(request, access.permission_limit(builtin_tools), profile.as_ref()))?;
-    // An agent that is asked for a summary, with its tools off, still needs what those tools have told it.
+    // Turning the tools off for one turn must not make an agent's session a plain chat, which would lose its tool results.
     let is_paused_agent =
         session.is_some_and(|session| !session.is_plain_chat) && access.pauses_tools(builtin_tools);
     let is_plain_chat = tools.permissions == Permissions::None && cwd.is_none() && !is_paused_agent;

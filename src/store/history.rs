@@ -1,6 +1,7 @@
 //! Finds an implicit session by the hash of the history that a client sends.
 //!
-//! `session_links` has every hash that a session has reached, and `sessions.tip` is the one it can continue from.
+//! The table `session_links` has the hash of a session's history after each of its turns. The column `sessions.tip` has
+//! the latest hash, which is the only one that the session can continue from.
 
 use rusqlite::Connection;
 

@@ -10,7 +10,7 @@ use super::{
     Batch, Conversation, Dispatch, HistoryPosition, Result, RunNum, SessionChange, Store, StoredResponse,
     events, history, responses, retention, sessions, usage,
 };
-use crate::model::{Mode, Outcome, Request, Route, Status, Timestamp, Usage, clock};
+use crate::model::{BackendKind, Mode, Outcome, Request, Status, Timestamp, Usage, clock};
 
 /// What never changes about a run.
 #[derive(Debug, Clone)]
@@ -20,7 +20,7 @@ pub struct RunInfo {
     pub key: String,
     /// A hash of the request, to tell a retry from another request with the same id.
     pub digest: String,
-    pub route: Route,
+    pub backend: BackendKind,
     /// The name of the harness, or of the upstream.
     pub harness: String,
     /// As the client wrote it.
@@ -119,12 +119,12 @@ impl RunInfo {
     /// The session that the run belongs to. The bridge keeps no sessions for upstreams.
     pub fn conversation(&self) -> Option<Conversation> {
         let name = self.session_name.clone().or(self.implicit_session.clone())?;
-        (self.route == Route::Cli).then(|| Conversation { harness: self.harness.clone(), name })
+        (self.backend == BackendKind::Cli).then(|| Conversation { harness: self.harness.clone(), name })
     }
 
     /// Whether the run has not been dispatched yet.
     pub fn is_waiting(&self, state: &RunState) -> bool {
-        self.route == Route::Cli && state.worker.is_none()
+        self.backend == BackendKind::Cli && state.worker.is_none()
     }
 }
 
@@ -273,7 +273,7 @@ fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum
         run.session_name,
         run.on_disconnect as u8,
         run.started_at,
-        Json(run.route),
+        Json(run.backend),
         run.implicit_session,
         run.is_stored,
         run.mode.map(Json),
@@ -316,7 +316,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             id: row.get("id")?,
             key: row.get("key")?,
             digest: row.get("digest")?,
-            route: json(row, "route")?,
+            backend: json(row, "route")?,
             harness: row.get("harness")?,
             model: row.get("model")?,
             session_name: row.get("session_name")?,

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::threads::Durability;
 use super::*;
-use crate::model::{Event, Message, Outcome, Request, Role, Route};
+use crate::model::{BackendKind, Event, Message, Outcome, Request, Role};
 
 const REPLAY_EXPIRY: i64 = 100;
 const RESULT_EXPIRY: i64 = 150;
@@ -38,7 +38,7 @@ impl TestStore {
             id: id.into(),
             key: id.into(),
             digest: "d".into(),
-            route: Route::Cli,
+            backend: BackendKind::Cli,
             harness: "h".into(),
             model: "m".into(),
             session_name: Some("s".into()),

@@ -118,7 +118,7 @@ impl Numbered {
     pub fn substitute(line: &str) -> Option<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
-        enum Outline {
+        enum PartialReport {
             Reply(u64, IgnoredAny),
             Ended { send: Option<u64> },
         }
@@ -126,10 +126,10 @@ impl Numbered {
         let (number, IgnoredAny) = serde_json::from_str(line).ok()?;
         let why = "the terminal's host is from a newer cli-bridge, and this release cannot read its answer";
         let report = match serde_json::from_str(line) {
-            Ok((IgnoredAny, Outline::Reply(request, _))) => {
+            Ok((IgnoredAny, PartialReport::Reply(request, _))) => {
                 Report::Reply(request, Err(why.to_owned().into()))
             }
-            Ok((IgnoredAny, Outline::Ended { send })) => {
+            Ok((IgnoredAny, PartialReport::Ended { send })) => {
                 Report::ended(send, Ending::failed(FailureKind::Internal, why))
             }
             Err(_) => Report::Unreadable,

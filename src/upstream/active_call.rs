@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::client::{Call, Client};
 use super::output::Output;
 use super::{provider, reply, sandbox};
-use crate::model::{Failure, FailureKind, Outcome, Route, Truncator};
+use crate::model::{BackendKind, Failure, FailureKind, Outcome, Truncator};
 use crate::worker::ReportSource;
 use crate::worker::link::{Report, VERSION};
 
@@ -77,7 +77,7 @@ async fn send_and_read(
     output: &mut Output,
     was_declined: &AtomicBool,
 ) -> Result<(), Failure> {
-    let path = if call.route == Route::Sandbox { ["batch", "run"] } else { ["chat", "completions"] };
+    let path = if call.backend == BackendKind::Sandbox { ["batch", "run"] } else { ["chat", "completions"] };
     let sent = client.send(&call.upstream, &path, Some(call.body)).await;
     let is_declined = match &sent {
         // Any other 5xx can come after the work has begun, as a gateway's timeout does.
@@ -89,7 +89,7 @@ async fn send_and_read(
     output.report(Report::Accepted).await;
     let content_type =
         response.headers().get("content-type").map(|value| value.as_bytes().to_ascii_lowercase());
-    if call.route == Route::Sandbox {
+    if call.backend == BackendKind::Sandbox {
         sandbox::read_stream(reply::events(response, max_bytes), output).await
     } else if content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream")) {
         provider::read_stream(reply::events(response, max_bytes), output).await

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::reply::{describe, failure};
 use crate::config::Upstream;
-use crate::model::{Cutoff, Failure, FailureKind, Route, new_key};
+use crate::model::{BackendKind, Cutoff, Failure, FailureKind, new_key};
 use crate::os::blocking;
 use crate::os::net::tls;
 
@@ -22,7 +22,7 @@ static OWN_VIA: LazyLock<String> = LazyLock::new(|| format!("1.1 cli-bridge-{}",
 /// A run's request to a provider or to the sandbox service, ready to be sent.
 pub struct Call {
     pub upstream: Arc<Upstream>,
-    pub route: Route,
+    pub backend: BackendKind,
     pub body: String,
     /// To estimate usage from, if the upstream reports none.
     pub prompt_chars: usize,

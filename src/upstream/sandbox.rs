@@ -10,7 +10,7 @@ use super::client::Call;
 use super::output::Output;
 use super::reply::{NamedData, failure};
 use crate::config::Upstream;
-use crate::model::{Cutoff, Failure, Route, Usage, new_key};
+use crate::model::{BackendKind, Cutoff, Failure, Usage, new_key};
 
 const DEFAULT_AGENT: &str = "opencode";
 /// The service requires a timeout, even where the bridge has none.
@@ -40,7 +40,7 @@ impl Task<'_> {
         });
         let (upstream, body, prompt_chars) =
             (Arc::clone(upstream), body.to_string(), self.message.chars().count());
-        Call { upstream, route: Route::Sandbox, body, prompt_chars, cutoff: self.cutoff, timeout }
+        Call { upstream, backend: BackendKind::Sandbox, body, prompt_chars, cutoff: self.cutoff, timeout }
     }
 }
 

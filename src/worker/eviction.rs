@@ -5,7 +5,7 @@ pub struct EvictionCost {
     /// Whether the worker serves a named session.
     pub is_named: bool,
     /// Whether evicting it kills something, such as a development server. Otherwise its next turn is only slower.
-    pub has_work: bool,
+    pub kills_work: bool,
 }
 
 /// The lowest is evicted first.
@@ -20,12 +20,12 @@ enum Rank {
 
 /// Takes workers, least recently used first, and returns them in the order to evict them.
 ///
-/// Named sessions go last. Killing a server is worse than a slow turn, so the newest unnamed workers that have work
-/// outlast named ones that have none. They get less than half of `capacity`, so that no number of one-off requests
-/// can push out every session.
+/// Named sessions go last. Killing a server is worse than a slow turn, so the newest unnamed workers that have left
+/// something running outlast named ones that have not. They get less than half of `capacity`, so that no number of
+/// one-off requests can push out every session.
 pub fn order<T>(workers: Vec<(T, EvictionCost)>, capacity: usize) -> impl Iterator<Item = T> {
     let mut protected = 0..capacity.saturating_sub(1) / 2;
-    let mut rank = |EvictionCost { is_named, has_work }| match (is_named, has_work) {
+    let mut rank = |EvictionCost { is_named, kills_work }| match (is_named, kills_work) {
         (false, false) => Rank::Unnamed,
         (false, true) => protected.next().map_or(Rank::SurplusUnnamedWork, |_| Rank::UnnamedWork),
         (true, false) => Rank::Named,
@@ -50,7 +50,7 @@ fn named_sessions_go_last_but_for_a_few_unnamed_workers_with_work() {
     ] {
         let cost = |name: &str| EvictionCost {
             is_named: name.starts_with(char::is_uppercase),
-            has_work: name.ends_with('+'),
+            kills_work: name.ends_with('+'),
         };
         let workers = workers.split(' ').map(|name| (name, cost(name))).collect();
         assert_eq!(Vec::from_iter(order(workers, capacity)).join(" "), expected);

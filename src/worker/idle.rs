@@ -74,7 +74,7 @@ impl IdleWorkers {
         let peers = workers.filter(|(_, worker)| worker.awaits_results == awaits_results);
         let cost = |worker: &Worker| EvictionCost {
             is_named: worker.has_named_session,
-            has_work: worker.left_running,
+            kills_work: worker.left_running,
         };
         let peers = Vec::from_iter(peers.map(|(index, worker)| (index, cost(worker))));
         if peers.len() > max_count
@@ -101,7 +101,7 @@ impl IdleWorkers {
         self.state.lock().entries.iter().find(|entry| entry.is_in(container)).map(
             |Entry { worker, .. }| EvictionCost {
                 is_named: worker.has_named_session,
-                has_work: worker.left_running || worker.awaits_results,
+                kills_work: worker.left_running || worker.awaits_results,
             },
         )
     }

@@ -137,7 +137,7 @@ impl Report {
     pub(super) fn substitute(line: &str) -> Option<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "snake_case")]
-        enum Outline {
+        enum PartialReport {
             Event(u64, IgnoredAny),
             Ended {
                 #[serde(default)]
@@ -147,8 +147,8 @@ impl Report {
 
         Some(match serde_json::from_str(line).ok()? {
             // An event is stored under its number, and later events are taken only if there is no gap before them.
-            Outline::Event(number, _) => Self::Event(number, Event::Text(String::new())),
-            Outline::Ended { left_running } => {
+            PartialReport::Event(number, _) => Self::Event(number, Event::Text(String::new())),
+            PartialReport::Ended { left_running } => {
                 let why = "the run's worker is from a newer cli-bridge, and this release cannot read how the run ended";
                 Self::Ended {
                     outcome: Outcome::failed(FailureKind::Internal, why),

@@ -18,7 +18,7 @@ pub fn decide(granted: &ToolSet, request: &PermissionRequest) -> Decision {
 
 /// Fails the turn of an agent that has already run `tool`, if a request for it would have been denied.
 pub fn check_completed(granted: &ToolSet, tool: &Tool) -> Result<(), Failure> {
-    if allows(granted, tool, Reason::Unfiltered) {
+    if allows(granted, tool, Reason::Enforcement) {
         return Ok(());
     }
     let message = format!(
@@ -35,13 +35,13 @@ pub fn allows(granted: &ToolSet, tool: &Tool, reason: Reason) -> bool {
         _ if tool.owner == Owner::Client => true,
         (Reason::Confirmation, _) => true,
         (Reason::Escalation, _) => granted.permissions == Permissions::Full,
-        (Reason::Unfiltered, Action::Read) => granted.permissions > Permissions::None,
-        (Reason::Unfiltered, Action::Shell) => granted.has(ToolKind::Shell),
-        (Reason::Unfiltered, Action::Edit) => granted.has(ToolKind::Edit),
-        (Reason::Unfiltered, Action::Web) => granted.has(ToolKind::Web),
-        // An agent gets MCP servers along with limits only if its other tools are removed, so a tool of unknown
-        // origin must then be a server's.
-        (Reason::Unfiltered, Action::Other) => {
+        (Reason::Enforcement, Action::Read) => granted.permissions > Permissions::None,
+        (Reason::Enforcement, Action::Shell) => granted.has(ToolKind::Shell),
+        (Reason::Enforcement, Action::Edit) => granted.has(ToolKind::Edit),
+        (Reason::Enforcement, Action::Web) => granted.has(ToolKind::Web),
+        // A limited ACP agent is given MCP servers only if its forbidden tools are removed. So a tool whose owner is
+        // unknown must belong to one of those servers.
+        (Reason::Enforcement, Action::Other) => {
             !granted.is_limited() || (tool.owner == Owner::Unknown && !granted.mcp.is_empty())
         }
     }
@@ -58,13 +58,13 @@ fn each_request_is_decided_by_the_granted_tools() {
         (Reason::Escalation, Action::Read, Owner::Cli, "---yy"),
         (Reason::Escalation, Action::Edit, Owner::Cli, "---yy"),
         (Reason::Escalation, Action::Other, Owner::Client, "yyyyy"),
-        (Reason::Unfiltered, Action::Read, Owner::Cli, "-yyyy"),
-        (Reason::Unfiltered, Action::Shell, Owner::Cli, "----y"),
-        (Reason::Unfiltered, Action::Edit, Owner::Cli, "---yy"),
-        (Reason::Unfiltered, Action::Web, Owner::Cli, "---yy"),
-        (Reason::Unfiltered, Action::Other, Owner::Cli, "----y"),
-        (Reason::Unfiltered, Action::Other, Owner::Unknown, "--y-y"),
-        (Reason::Unfiltered, Action::Other, Owner::Client, "yyyyy"),
+        (Reason::Enforcement, Action::Read, Owner::Cli, "-yyyy"),
+        (Reason::Enforcement, Action::Shell, Owner::Cli, "----y"),
+        (Reason::Enforcement, Action::Edit, Owner::Cli, "---yy"),
+        (Reason::Enforcement, Action::Web, Owner::Cli, "---yy"),
+        (Reason::Enforcement, Action::Other, Owner::Cli, "----y"),
+        (Reason::Enforcement, Action::Other, Owner::Unknown, "--y-y"),
+        (Reason::Enforcement, Action::Other, Owner::Client, "yyyyy"),
     ] {
         for (granted, expected) in tool_sets().iter().zip(expected.chars()) {
             let tool = Tool { name: "tool".into(), action, owner };
@@ -72,7 +72,7 @@ fn each_request_is_decided_by_the_granted_tools() {
                 PermissionRequest { tool, reason, is_turn_running: true, id: Box::default(), params: None };
             let decision = if expected == 'y' { Decision::Allow } else { Decision::Deny };
             assert_eq!(decide(granted, &request), decision, "{request:?} with {granted:?}");
-            if reason == Reason::Unfiltered {
+            if reason == Reason::Enforcement {
                 assert_eq!(check_completed(granted, &request.tool).is_ok(), expected == 'y', "{request:?}");
             }
             request.is_turn_running = false;

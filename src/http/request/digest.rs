@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::prompt::Dialect;
 use crate::harness::backend_name;
-use crate::model::{Mode, Route};
+use crate::model::{BackendKind, Mode};
 use crate::runs::Work;
 
 /// The fields of a chat completion that can change what a CLI does, or could once the bridge supports them.
@@ -40,8 +40,8 @@ const COVERED_IN_MESSAGES: &[&str] = &["role", "content", "name", "tool_calls", 
 /// `fields` is the body after `bridge_fields::normalise`.
 pub fn digest(dialect: Dialect, work: &Work, mut fields: Map<String, Value>) -> serde_json::Result<String> {
     fields.entry("mode").or_insert(json!(Mode::default()));
-    match (dialect, work.route()) {
-        (Dialect::Chat, Route::Cli | Route::Sandbox) => keep_covered(&mut fields),
+    match (dialect, work.backend()) {
+        (Dialect::Chat, BackendKind::Cli | BackendKind::Sandbox) => keep_covered(&mut fields),
         _ => fields.retain(|key, _| !DELIVERY.contains(&key.as_str())),
     }
     let mut document =

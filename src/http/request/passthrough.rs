@@ -11,7 +11,7 @@ use crate::config::Upstream;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract;
 use crate::http::json::raw;
-use crate::model::{Cutoff, Effort, Route};
+use crate::model::{BackendKind, Cutoff, Effort};
 use crate::upstream::Call;
 
 const OWN_FIELDS: &[&str] = &[
@@ -64,7 +64,7 @@ pub fn call(
     let timeout = upstream.timeout.into_iter().chain(bridge.execution.timeout()).min();
     Ok(Call {
         upstream: Arc::clone(upstream),
-        route: Route::Provider,
+        backend: BackendKind::Provider,
         body: raw(&fields).to_string(),
         prompt_chars,
         cutoff: Cutoff::default(),

@@ -1,8 +1,8 @@
 //! Decides when each run may start.
 //!
 //! A run waits for up to three things, in this order: the earlier turns of its session, a slot if its harness has a
-//! pool, and a place within `admission.max_active`. The slot comes before the place, so that turns that wait for a full
-//! pool or a stuck container engine do not hold up other harnesses.
+//! pool, and one of the `admission.max_active` permits. The slot comes before the permit, so that turns that wait for a
+//! full pool or a stuck container engine do not hold up other harnesses.
 //!
 //! A request that is not yet accepted waits in memory, for a limited time, and can be refused. A run that is accepted
 //! is in the store, and waits as long as it must.
@@ -19,7 +19,7 @@ pub use session_queue::{QueuePosition, Reservation};
 
 use super::weak_map::WeakMap;
 use crate::config;
-use crate::model::Route;
+use crate::model::BackendKind;
 use crate::pool::{Pool, Pools, SlotLease};
 use crate::store::{Conversation, RunInfo, Store, StoredRun};
 use capacity::{Acquired, Capacity, Permit, Resource};
@@ -95,8 +95,8 @@ impl Scheduler {
             Some(conversation) => {
                 let reserved =
                     timeout(self.queue_limit().timeout, self.session_queue(conversation).reserve()).await;
-                let reserved = reserved.map_err(|_| Overload::QueueTimeout(self.load(run.route)))?;
-                Some(reserved.ok_or_else(|| Overload::QueueFull(self.load(run.route)))?)
+                let reserved = reserved.map_err(|_| Overload::QueueTimeout(self.load(run.backend)))?;
+                Some(reserved.ok_or_else(|| Overload::QueueFull(self.load(run.backend)))?)
             }
             None => None,
         };
@@ -109,7 +109,7 @@ impl Scheduler {
     /// Waits until an accepted run may start, and has all that it needs in `allocation`.
     ///
     /// A recovered run has that already, unless its harness was given a pool during the restart. Its job must not start
-    /// on the host then, so it waits for a slot. It gives up its place first, since the slot's holder may wait for that.
+    /// on the host then, so it waits for a slot. It releases its permit first, or it could deadlock with the slot's holder.
     pub async fn wait(&self, run: &RunInfo, position: Option<&QueuePosition>, allocation: &mut Allocation) {
         if let Some(position) = position {
             position.reach_front().await;
@@ -133,9 +133,9 @@ impl Scheduler {
         (position, Allocation { slot, active_permit })
     }
 
-    pub fn load(&self, route: Route) -> Load {
-        let (active, queued) = self.capacity.count(&resource_for(route));
-        let max_active = self.capacity.limit(&resource_for(route));
+    pub fn load(&self, backend: BackendKind) -> Load {
+        let (active, queued) = self.capacity.count(&resource_for(backend));
+        let max_active = self.capacity.limit(&resource_for(backend));
         let [active, queued, max_active] = [active, queued, max_active].map(|count| count as u32);
         Load { active, queued, max_active, max_queue: self.capacity.settings.max_queue }
     }
@@ -154,20 +154,20 @@ impl Scheduler {
             let acquired = self.acquire_slot(run, pool, limit(pool_limit)).await;
             let (lease, _) =
                 slot.insert(acquired.ok_or_else(|| Overload::Pool(self.occupancy(&run.harness, pool)))?);
-            // With no container the job will be refused, so it needs no place.
+            // With no container the job will be refused, so it needs no permit.
             if !lease.prepare_container().await {
                 return Ok(Allocation { slot, active_permit: None });
             }
         }
         let limit = limit(self.queue_limit());
-        let active_permit = match self.capacity.acquire(vec![resource_for(run.route)], limit.max_waiters) {
+        let active_permit = match self.capacity.acquire(vec![resource_for(run.backend)], limit.max_waiters) {
             Acquired::Now(permit) => permit,
-            Acquired::QueueFull => return Err(Overload::QueueFull(self.load(run.route))),
+            Acquired::QueueFull => return Err(Overload::QueueFull(self.load(run.backend))),
             Acquired::Later(permit) => {
                 // The container may die during the wait.
                 slot.iter_mut().for_each(|(lease, _)| lease.forget_container());
                 let permit = timeout(limit.timeout, permit).await.ok().and_then(Result::ok);
-                permit.ok_or_else(|| Overload::QueueTimeout(self.load(run.route)))?
+                permit.ok_or_else(|| Overload::QueueTimeout(self.load(run.backend)))?
             }
         };
         Ok(Allocation { slot, active_permit: Some(active_permit) })
@@ -210,12 +210,12 @@ impl Scheduler {
     }
 
     fn pool(&self, run: &RunInfo) -> Option<&Arc<Pool>> {
-        self.pools.get(&run.harness).filter(|_| run.route == Route::Cli)
+        self.pools.get(&run.harness).filter(|_| run.backend == BackendKind::Cli)
     }
 }
 
-fn resource_for(route: Route) -> Resource {
-    if route == Route::Cli { Resource::CliTurn } else { Resource::UpstreamCall }
+fn resource_for(backend: BackendKind) -> Resource {
+    if backend == BackendKind::Cli { Resource::CliTurn } else { Resource::UpstreamCall }
 }
 
 fn slot(harness: &str, number: usize) -> Resource {

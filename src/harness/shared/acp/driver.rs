@@ -368,7 +368,7 @@ impl Acp {
         let is_running = turn.is_some();
         let tool = turn.zip(part(params)).map(|(turn, request)| turn.tools.on_request(request, &self.tools));
         let tool = tool.unwrap_or(Tool::unnamed(Action::Other, Owner::Cli));
-        Step::Permission(PermissionRequest::new(tool, Reason::Unfiltered, is_running, id, params))
+        Step::Permission(PermissionRequest::new(tool, Reason::Enforcement, is_running, id, params))
     }
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {

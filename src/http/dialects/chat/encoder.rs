@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::completion::{self, Metadata, ToolCall, UsageBody, finish_reason};
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
-use crate::model::{Event, MergedChunks, Outcome, Route};
+use crate::model::{BackendKind, Event, MergedChunks, Outcome};
 use crate::store::RunInfo;
 
 pub struct ChatEncoder {
@@ -59,7 +59,7 @@ enum AgentActivity<'a> {
 
 impl ChatEncoder {
     pub fn new(run: &RunInfo) -> Self {
-        let is_relayed = run.route == Route::Provider;
+        let is_relayed = run.backend == BackendKind::Provider;
         // Some SDKs keep a stream's first id, and would drop the provider's chunks for having another.
         let id = if is_relayed { String::new() } else { format!("chatcmpl-{}", run.key) };
         let (created, model) = (run.started_at / 1000, run.model.clone());

@@ -11,7 +11,7 @@ use super::response::{final_response, identity_headers, json_response, padded_re
 use crate::http::api::Api;
 use crate::http::error::{ApiError, Result};
 use crate::http::request::TurnRequest;
-use crate::model::{Failure, FailureKind, Route};
+use crate::model::{BackendKind, Failure, FailureKind};
 use crate::runs::{ReadMode, Reader, RunSnapshot};
 use crate::store::RunInfo;
 
@@ -50,7 +50,7 @@ pub async fn run_turn<E: DialectEncoder>(
             return error.with_unretryable_status();
         }
         // A provider's call has no side effects, so the SDK may decide for itself whether to retry it.
-        let is_harmless = run.info.route == Route::Provider
+        let is_harmless = run.info.backend == BackendKind::Provider
             || early_refusal(&run).is_some_and(|why| why.kind == FailureKind::RateLimited);
         // With a run id, a retry would only read this same failure again. Anthropic's SDKs sleep for any Retry-After.
         error.may_retry = is_harmless && !has_run_id && !is_long_rate_limit;
@@ -63,7 +63,7 @@ pub async fn run_turn<E: DialectEncoder>(
 /// Delays a stream's headers until the run has started, so that an early refusal can be an HTTP status.
 async fn wait_for_start(api: &Api, reader: &Reader, cursor: u64) -> Result<()> {
     // An upstream gets longer: its own status is passed on, and a local one may first have to load its model.
-    let wait = if reader.run.info.route == Route::Cli {
+    let wait = if reader.run.info.backend == BackendKind::Cli {
         START_TIMEOUT.min(api.settings.heartbeat.get())
     } else {
         api.settings.pad_json_after.get()
@@ -87,5 +87,5 @@ fn early_refusal(run: &RunSnapshot) -> Option<&Failure> {
         failure.kind,
         CliMissing | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
     );
-    ((is_refusal || run.info.route != Route::Cli) && run.state.events == 0).then_some(failure)
+    ((is_refusal || run.info.backend != BackendKind::Cli) && run.state.events == 0).then_some(failure)
 }
