@@ -128,8 +128,12 @@ impl Store {
     }
 
     /// Checks that both threads work: takes the write lock and reads a table. Changes nothing.
+    ///
+    /// A deleted file passes. Otherwise the watchdog would restart the daemon on an empty database, which would hide
+    /// the loss and end every terminal.
     pub async fn check(&self) -> Result<()> {
-        self.write(Durability::Committed, |_| Ok(())).await?;
+        let locked = self.threads.write(Durability::Committed, |_| Ok(())).await;
+        locked.inspect_err(|error| self.note_write_failure(error))?;
         self.read_first("SELECT max(num) FROM runs", (), |_| Ok(())).await.map(drop)
     }
 

@@ -1,7 +1,7 @@
 //! What survives a restart, a kill, an upgrade and a reboot.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::json;
 
@@ -87,13 +87,21 @@ fn a_killed_worker_takes_only_its_own_run_and_a_reboot_interrupts_the_rest() {
 }
 
 #[test]
-fn the_watchdog_ends_a_daemon_whose_store_is_stuck() {
+fn the_watchdog_ends_a_daemon_whose_store_is_stuck_but_not_one_whose_file_is_gone() {
     let shorten = "mkdir -p /etc/systemd/system/cli-bridge.service.d; printf '[Service]\\nWatchdogSec=4s\\nRestart=no' >/etc/systemd/system/cli-bridge.service.d/test.conf";
     let Some(guest) = install_echo(shorten) else { return };
     let last_ping = || property(&guest, "cli-bridge", "WatchdogTimestampMonotonic");
-    let first = last_ping();
-    eventually("it has pinged", || last_ping() != first);
-    let lock = rusqlite::Connection::open(guest.on_disk("var/lib/cli-bridge/bridge.sqlite")).unwrap();
+    // A restart would put an empty database in the place of a missing one, so the pings go on.
+    let database = guest.on_disk("var/lib/cli-bridge/bridge.sqlite");
+    fs::rename(&database, database.with_extension("moved")).unwrap();
+    for _ in 0..2 {
+        let before = last_ping();
+        eventually("it has pinged", || last_ping() != before);
+        assert_eq!(property(&guest, "cli-bridge", "ActiveState"), "active");
+    }
+    fs::rename(database.with_extension("moved"), &database).unwrap();
+
+    let lock = rusqlite::Connection::open(database).unwrap();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
     eventually("the watchdog has fired", || property(&guest, "cli-bridge", "Result") == "watchdog");
 }
