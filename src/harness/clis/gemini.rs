@@ -94,7 +94,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         escape: Some(escape),
         forgets_unanswered_prompts: !launch.is_before(FORGOTTEN_PROMPTS),
         login_prompt: Some(LOGIN_PROMPT),
-        custom_failure: Some(failure),
+        failure,
         retry_in_thought: Some(retry_in_thought),
         retry_in_log: logs_retries.then_some(retry_in_log),
         dead_server: Some(dead_server),

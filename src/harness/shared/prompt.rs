@@ -20,7 +20,7 @@ pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
             if !text.is_empty() || !parts.is_empty() {
                 text.push_str("\n\n");
             }
-            text.push_str(label(message.role));
+            text.push_str(&format!("[{}] ", message.role.into_str()));
         }
         let mut follows_text = false;
         for part in message.flattened_parts() {
@@ -78,14 +78,6 @@ pub fn text_and_images(parts: Vec<Part>) -> (String, Vec<(String, String)>) {
         }
     }
     (text, images)
-}
-
-fn label(role: Role) -> &'static str {
-    match role {
-        Role::User => "[user] ",
-        Role::Assistant => "[assistant] ",
-        Role::Tool => "[tool] ",
-    }
 }
 
 #[cfg(test)]

@@ -66,6 +66,11 @@ impl<P> Requests<P> {
     }
 }
 
+/// `None` if the line is a request, a notification, or not JSON-RPC.
+pub fn parse_response(line: &str) -> Option<Envelope<'_>> {
+    serde_json::from_str::<Envelope<'_>>(line).ok().filter(|message| message.method.is_none())
+}
+
 pub fn request(id: impl Into<Value>, method: &str, params: Value) -> Value {
     json!({ "jsonrpc": "2.0", "id": id.into(), "method": method, "params": params })
 }

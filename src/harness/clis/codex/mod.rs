@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::config::Kind;
 use crate::harness::json::{field_of_each, part};
-use crate::harness::shared::rpc::{self, Envelope};
+use crate::harness::shared::rpc;
 use crate::harness::{
     Description, Functions, Images, Install, Limits, Login, Probe, ProbeResult, ProbeStep, Program,
     SessionLog, StartContext, Startup, Supports, Transcripts, Version,
@@ -67,9 +67,7 @@ fn probe_input() -> Vec<Value> {
 
 /// Asks the app-server, since `codex login status` would call a working custom provider logged out.
 fn read_probe(line: &str, result: &mut ProbeResult) -> ProbeStep {
-    let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else {
-        return ProbeStep::Continue;
-    };
+    let Some(message) = rpc::parse_response(line) else { return ProbeStep::Continue };
     match part(message.id) {
         Some("initialize") => ProbeStep::Send(rpc::request("account", "account/read", json!({}))),
         Some("account") => {

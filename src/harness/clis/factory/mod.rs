@@ -13,8 +13,7 @@ use serde_json::{Value, json};
 use crate::config::{Env, Kind};
 use crate::harness::description::only_system_prompt;
 use crate::harness::json::part;
-use crate::harness::shared::mcp_config;
-use crate::harness::shared::rpc::Envelope;
+use crate::harness::shared::{mcp_config, rpc};
 use crate::harness::{
     Description, Functions, Images, Install, Launch, Limits, Login, Probe, ProbeResult, ProbeStep, Program,
     SessionLog, StartContext, Startup, Supports, ToolSet, Transcripts, UsageSource, Version,
@@ -167,9 +166,7 @@ fn probe_input() -> Vec<Value> {
 
 /// A model that the user brings a key for works without a Factory login.
 fn read_models(line: &str, result: &mut ProbeResult) -> ProbeStep {
-    let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else {
-        return ProbeStep::Continue;
-    };
+    let Some(message) = rpc::parse_response(line) else { return ProbeStep::Continue };
     let has_login = result.login != Login::Missing;
     let models = part::<output::Opened>(message.result).unwrap_or_default().available_models.into_iter();
     let usable = models.filter(|model| !model.disabled && (has_login || model.is_custom));

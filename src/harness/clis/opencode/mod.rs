@@ -80,7 +80,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         required_mode: tools.is_limited().then_some(LIMITED_AGENT),
         barrier_method: is_old.then_some("session/list"),
         counts_last_call_only: true,
-        custom_failure: Some(failure),
+        failure,
         retry_in_log: Some(retry_in_log),
         failure_in_log: Some(failure_in_log),
         dead_server: Some(dead_server),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::Value;
+use smart_default::SmartDefault;
 
 use super::output;
 use crate::harness::SessionFile;
@@ -15,7 +16,7 @@ use crate::model::{Failure, McpServers, Part, Timestamp, Transport, Turn, Usage}
 type FailureReader = fn(&str) -> Option<Failure>;
 type DeadServerReader = fn(&str) -> Option<(&str, &str)>;
 
-#[derive(Default)]
+#[derive(SmartDefault)]
 pub struct Agent {
     /// Where its session runs, in place of the launch's directory.
     pub cwd: Option<PathBuf>,
@@ -37,8 +38,9 @@ pub struct Agent {
     pub counts_last_call_only: bool,
     /// Text on standard output, outside JSON, by which it asks a person to log in.
     pub login_prompt: Option<&'static str>,
-    /// Reads an error response, in place of [`output::failure`].
-    pub custom_failure: Option<fn(RpcError<'_>) -> Failure>,
+    /// Reads an error response.
+    #[default(output::failure)]
+    pub failure: fn(RpcError<'_>) -> Failure,
     /// Recognises a notice of a retry that is sent as if it were the model's thought.
     pub retry_in_thought: Option<FailureReader>,
     /// Recognises a retry in a line of standard error.
@@ -79,10 +81,6 @@ impl Agent {
         Vec::from_iter(servers.iter().map(|(name, server)| {
             list_item(name, server, |values| pairs(values, |value| escape(value, server.transport())))
         }))
-    }
-
-    pub(super) fn failure(&self, error: RpcError<'_>) -> Failure {
-        self.custom_failure.unwrap_or(output::failure)(error)
     }
 }
 

@@ -109,7 +109,7 @@ impl Driver for Acp {
             (Some(_), None) => {}
             (None, id) => {
                 if let Some(request) = self.requests.close(id) {
-                    let response = message.response().map_err(|error| self.agent.failure(error));
+                    let response = message.response().map_err(self.agent.failure);
                     self.on_response(request, response, steps);
                 }
             }
@@ -366,7 +366,7 @@ impl Acp {
     fn on_permission(&mut self, id: &RawValue, params: Option<&RawValue>) -> Step {
         let turn = self.turn.as_mut().filter(|turn| !turn.interrupted);
         let is_running = turn.is_some();
-        let tool = turn.zip(part(params)).map(|(turn, request)| turn.tools.on_request(request, &self.tools));
+        let tool = turn.and_then(|turn| turn.tools.on_request(part(params)?, &self.tools));
         let tool = tool.unwrap_or(Tool::unnamed(Action::Other, Owner::Cli));
         Step::Permission(PermissionRequest::new(tool, Reason::Enforcement, is_running, id, params))
     }

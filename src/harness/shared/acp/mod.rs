@@ -14,7 +14,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::rpc::{self, Envelope};
+use super::rpc;
 use crate::harness::description::only_system_prompt;
 use crate::harness::json::part;
 use crate::harness::{Functions, Images, Launch, Limits, Login, ProbeResult, ProbeStep, Supports};
@@ -53,9 +53,7 @@ pub fn probe_input() -> Vec<Value> {
 
 /// Opens a session to learn the login and the models, and deletes it if the agent can.
 pub fn read_probe(line: &str, result: &mut ProbeResult) -> ProbeStep {
-    let Ok(message @ Envelope { method: None, .. }) = serde_json::from_str(line) else {
-        return ProbeStep::Continue;
-    };
+    let Some(message) = rpc::parse_response(line) else { return ProbeStep::Continue };
     match (part(message.id), message.response()) {
         (Some("initialize"), Ok(_)) => ProbeStep::Send(rpc::request(
             "new",

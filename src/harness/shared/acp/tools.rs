@@ -46,11 +46,8 @@ impl ToolCalls {
         let is_activity = tool.owner != Owner::Client;
         // The arguments are not known while a call is pending.
         if is_activity && status != "pending" && !std::mem::replace(&mut call.is_reported, true) {
-            steps.push(Step::Event(Event::ToolUse {
-                id: id.clone(),
-                name: tool.name.clone(),
-                input: call.input.take(),
-            }));
+            let event = Event::ToolUse { id: id.clone(), name: tool.name.clone(), input: call.input.take() };
+            steps.push(Step::Event(event));
         }
         if matches!(status, "completed" | "failed")
             && let Some(call) = self.open.remove(&id).filter(|_| is_activity)
@@ -64,16 +61,14 @@ impl ToolCalls {
         !self.open.is_empty()
     }
 
-    /// Records a request for permission, and returns the tool that it is about.
-    pub fn on_request(&mut self, request: PermissionParams<'_>, tools: &ToolSet) -> Tool {
+    /// Records a request for permission, and returns the tool that it is about. `None` if it names no call.
+    pub fn on_request(&mut self, request: PermissionParams<'_>, tools: &ToolSet) -> Option<Tool> {
         // An older Gemini does not name a call that has an argument `command`.
         let is_to_a_server = request.options.iter().any(|option| option.option_id == "proceed_always_server");
         let has_one_server = tools.is_limited() && tools.has_functions() && tools.mcp.is_empty();
-        let Some((id, call)) = self.merge(request.tool_call) else {
-            return Tool::unnamed(Action::Other, Owner::Cli);
-        };
+        let (id, call) = self.merge(request.tool_call)?;
         (call.is_to_only_server, call.is_unapproved) = (is_to_a_server && has_one_server, true);
-        call.tool(&id, tools)
+        Some(call.tool(&id, tools))
     }
 
     /// Records the decision on a request, and returns the outcome to send. `None` means `cancelled`.
