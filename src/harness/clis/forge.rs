@@ -54,7 +54,8 @@ struct Forge {
     stage: Option<Stage>,
     prompt: String,
     /// How many messages of the model the conversation has: before the turn, and after.
-    answers: [Option<u64>; 2],
+    answers_before: u64,
+    answers_after: u64,
     answer: Vec<u8>,
     tools_used: u64,
 }
@@ -91,18 +92,15 @@ impl Driver for Forge {
             line.split_once("assistant_messages")?.1.trim().parse().ok()
         };
         match self.stage {
-            Some(Stage::CountBefore) => self.answers[0] = count().or(self.answers[0]),
+            Some(Stage::CountBefore) => self.answers_before = count().unwrap_or(self.answers_before),
             Some(Stage::Turn) => {
                 if let Some(name) = tool_title(&String::from_utf8_lossy(line)) {
                     self.tools_used += 1;
-                    steps.push(Step::Event(Event::ToolUse {
-                        id: self.tools_used.to_string(),
-                        name: name.into(),
-                        input: None,
-                    }));
+                    let id = self.tools_used.to_string();
+                    steps.push(Step::Event(Event::ToolUse { id, name: name.into(), input: None }));
                 }
             }
-            Some(Stage::CountAfter) => self.answers[1] = count().or(self.answers[1]),
+            Some(Stage::CountAfter) => self.answers_after = count().unwrap_or(self.answers_after),
             Some(Stage::Show) if self.answer.len() <= MAX_ANSWER_BYTES => self.answer.extend(line),
             _ => {}
         }
@@ -110,11 +108,12 @@ impl Driver for Forge {
 
     fn on_exit(&mut self, exit: &Exit, steps: &mut Vec<Step>) {
         let Some(stage) = self.stage.filter(|_| exit.succeeded) else { return };
-        let [before, after] = self.answers.map(Option::unwrap_or_default);
         let next = match (stage, exit.stderr_tail.split_once(ERROR).map(|(_, error)| error)) {
             (Stage::CountBefore, Some(error)) if error.contains("not found") => Err(Step::SessionLost),
             (Stage::Turn, Some(error)) => Err(failure(error)),
-            (Stage::CountAfter, _) if after == 0 || after == before => {
+            (Stage::CountAfter, _)
+                if self.answers_after == 0 || self.answers_after == self.answers_before =>
+            {
                 Err(Step::failed(FailureKind::Provider, "it ended the turn with no answer; is it logged in?"))
             }
             (_, Some(error)) => Err(Step::failed(FailureKind::Crashed, error)),
@@ -156,10 +155,8 @@ impl Forge {
     /// Forge reads its input to the end before it does anything, whatever the subcommand.
     fn give_input(&mut self, steps: &mut Vec<Step>) {
         if self.stage == Some(Stage::Turn) {
-            steps.extend([
-                Step::Session(self.conversation.clone()),
-                Step::Write(std::mem::take(&mut self.prompt)),
-            ]);
+            steps.push(Step::Session(self.conversation.clone()));
+            steps.push(Step::Write(std::mem::take(&mut self.prompt)));
         }
         steps.push(Step::CloseInput);
     }

@@ -14,10 +14,10 @@ use crate::harness::json::part;
 use crate::harness::permission::{Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
-use crate::harness::{Driver, FUNCTION_SERVER, StartContext, Step, ToolSet, Version};
+use crate::harness::{Driver, FUNCTION_SERVER, Launch, StartContext, Step, ToolSet, Version};
 use crate::model::{self, Effort, FailureKind, Format, Image, Part, Timestamp, Turn};
 
-/// The first version that is known to honour `client_composed`.
+/// The first version that is known to honour `client_composed`. An older one acts on a `/command` or an `@file` anyway.
 const COMPOSED_PROMPTS: Version = Version(2, 1, 257);
 /// The first version that can be told not to cut a function's description at [`functions::DESCRIPTION_LIMIT`].
 const LONG_DESCRIPTIONS: Version = Version(2, 1, 280);
@@ -34,11 +34,7 @@ const END_OF_PROMPT: &str = "[end of message]";
 
 #[derive(Default)]
 pub struct Claude {
-    tools: ToolSet,
-    is_plain_chat: bool,
-    /// This version acts on a `/command` or an `@file` in spite of `client_composed`.
-    interprets_prompts: bool,
-    cuts_descriptions: bool,
+    launch: Launch,
     /// Held until they are sent. They go in a request rather than a file, since the response says which failed.
     mcp_servers: Map<String, Value>,
     /// Fixed by the first `initialize`.
@@ -96,7 +92,7 @@ impl Driver for Claude {
         // The CLI looks for commands and mentions only in the last block, so one more block keeps the user's text
         // intact.
         let would_act = |text: &str| text.trim_start().starts_with('/') || text.contains('@');
-        if self.interprets_prompts && parts.iter().filter_map(Part::as_text).any(would_act) {
+        if self.launch.is_before(COMPOSED_PROMPTS) && parts.iter().filter_map(Part::as_text).any(would_act) {
             parts.push(Part::Text(END_OF_PROMPT.into()));
         }
         let content = Vec::from_iter(parts.into_iter().map(content_block));
@@ -132,16 +128,17 @@ impl Driver for Claude {
                     part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
             }
             _ => {
-                let offered = part::<Vec<String>>(line.tools).filter(|_| line.subtype == Some("init"));
-                if let Some(why) =
-                    offered.and_then(|it| functions::missing_function_error(&self.tools.functions, &it))
+                if line.subtype == Some("init")
+                    && let Some(offered) = part::<Vec<String>>(line.tools)
+                    && let Some(why) =
+                        functions::missing_function_error(&self.launch.tools.functions, &offered)
                 {
                     self.end(Step::failed(FailureKind::InvalidRequest, why), steps);
                     // The CLI is already calling the model, so it must be stopped.
                     return steps.push(Step::UnexpectedWork);
                 }
                 if let Some(turn) = self.turn.as_mut().filter(|turn| turn.unsent.is_none()) {
-                    turn.read(line, &self.tools.functions, steps);
+                    turn.read(line, &self.launch.tools.functions, steps);
                 }
             }
         }
@@ -178,18 +175,12 @@ impl Driver for Claude {
 }
 
 impl Claude {
-    pub fn new(
-        &StartContext { launch, resume, turn: first, .. }: &StartContext<'_>,
-        mcp_servers: Map<String, Value>,
-    ) -> Self {
+    pub fn new(start: &StartContext<'_>, mcp_servers: Map<String, Value>) -> Self {
         Self {
-            tools: launch.tools.clone(),
-            is_plain_chat: launch.is_plain_chat,
-            interprets_prompts: launch.is_before(COMPOSED_PROMPTS),
-            cuts_descriptions: launch.is_before(LONG_DESCRIPTIONS),
+            launch: start.launch.clone(),
             mcp_servers,
-            model: first.model.clone(),
-            total_cost: resume.is_none().then_some(0.0),
+            model: start.turn.model.clone(),
+            total_cost: start.resume.is_none().then_some(0.0),
             ..Self::default()
         }
     }
@@ -197,12 +188,12 @@ impl Claude {
     fn request(&mut self, purpose: Request, steps: &mut Vec<Step>) {
         let request = match &purpose {
             Request::Initialize => {
-                let descriptions =
-                    functions::long_descriptions(&self.tools.functions).filter(|_| self.cuts_descriptions);
+                let descriptions = functions::long_descriptions(&self.launch.tools.functions)
+                    .filter(|_| self.launch.is_before(LONG_DESCRIPTIONS));
                 let system = Vec::from_iter(self.system.clone().into_iter().chain(descriptions)).join("\n\n");
                 let system = Some(system).filter(|system| !system.is_empty());
                 let mut request = json!({ "subtype": "initialize" });
-                if self.is_plain_chat {
+                if self.launch.is_plain_chat {
                     request["systemPrompt"] = Vec::from_iter(system).into();
                 } else if let Some(system) = system {
                     request["appendSystemPrompt"] = system.into();
@@ -210,7 +201,7 @@ impl Claude {
                 if self.format.is_some() {
                     request["jsonSchema"] = schema_slot();
                 }
-                if self.tools.has_functions() {
+                if self.launch.tools.has_functions() {
                     request["sdkMcpServers"] = json!([FUNCTION_SERVER]);
                 }
                 request
@@ -222,7 +213,7 @@ impl Claude {
                 // The CLI drops any server that this request leaves out.
                 let mut servers = std::mem::take(&mut self.mcp_servers);
                 let own = (FUNCTION_SERVER.into(), json!({ "type": "sdk", "name": FUNCTION_SERVER }));
-                servers.extend(self.tools.has_functions().then_some(own));
+                servers.extend(self.launch.tools.has_functions().then_some(own));
                 json!({ "subtype": "mcp_set_servers", "servers": servers })
             }
             Request::SetModel(model) => json!({ "subtype": "set_model", "model": model }),
@@ -281,10 +272,11 @@ impl Claude {
         let turn = self.turn.as_mut().filter(|turn| !turn.queued && !turn.interrupted);
         match part::<ControlRequest<'_>>(line.request) {
             Some(ControlRequest { subtype: "mcp_message", message: Some(message), .. }) => {
-                functions::serve(&self.tools.functions, id, message, turn.map(|turn| &mut turn.calls), steps);
+                let calls = turn.map(|turn| &mut turn.calls);
+                functions::serve(&self.launch.tools.functions, id, message, calls, steps);
             }
             Some(ControlRequest { subtype: "can_use_tool", input, tool_name: name, .. }) => {
-                let tool = classify_tool(name, &self.tools);
+                let tool = classify_tool(name, &self.launch.tools);
                 let request = PermissionRequest::new(tool, Reason::Escalation, turn.is_some(), id, input);
                 steps.push(Step::Permission(request));
             }

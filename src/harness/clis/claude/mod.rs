@@ -118,10 +118,8 @@ fn startup_with(start: &StartContext<'_>, mut fixed: Env) -> Startup {
         startup.set("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", 0);
         startup.set("CLAUDE_CODE_SDK_MCP_TOOL_IDLE_TIMEOUT", 0);
         let longest = launch.tools.functions.iter().map(|function| function.description.len()).max();
-        startup.set(
-            "CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH",
-            longest.unwrap_or_default().max(functions::DESCRIPTION_LIMIT),
-        );
+        let limit = longest.unwrap_or_default().max(functions::DESCRIPTION_LIMIT);
+        startup.set("CLAUDE_CODE_MAX_MCP_DESCRIPTION_LENGTH", limit);
     }
     // Without this, each one-off turn leaves a directory in the user's ~/.claude/projects.
     startup.args.extend(launch.is_one_off.then(|| "--no-session-persistence".into()));

@@ -2,14 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::input::{PLAIN_CHAT_DIR, TURN_EVENTS, in_envelope, message, request, session_settings};
+use super::input::{PLAIN_CHAT_DIR, TURN_EVENTS, message, request, respond, session_settings};
 use super::output::{Notice, Notification, Opened};
 use crate::harness::clis::claude::output::Message;
 use crate::harness::json::{Text, field, field_of_each, part, text_of};
 use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::harness::shared::errors::{kind_of_status, leading_status};
 use crate::harness::shared::prompt;
-use crate::harness::shared::rpc::{self, Envelope, Requests, Response};
+use crate::harness::shared::rpc::{Envelope, Requests, Response};
 use crate::harness::shared::text_dedup::TextDedup;
 use crate::harness::{Driver, Launch, StartContext, Step};
 use crate::model::{Event, Failure, FailureKind, Finish, Turn, Usage};
@@ -80,9 +80,7 @@ impl Driver for Droid {
                     PermissionRequest::new(tool, Reason::Confirmation, is_running, id, message.params);
                 return steps.push(Step::Permission(request));
             }
-            (Some(_), Some(id)) => {
-                return steps.push(Step::write(&in_envelope("response", rpc::answer(id, None))));
-            }
+            (Some(_), Some(id)) => return steps.push(respond(id, None)),
             (Some(_), None) => part(message.params).and_then(|notice| self.on_notice(notice, steps)),
             (None, id) => self
                 .requests
@@ -94,8 +92,7 @@ impl Driver for Droid {
 
     fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
         let option = if decision == Decision::Allow { "proceed_once" } else { "cancel" };
-        let answer = rpc::answer(&request.id, Some(json!({ "selectedOption": option })));
-        steps.push(Step::write(&in_envelope("response", answer)));
+        steps.push(respond(&request.id, Some(json!({ "selectedOption": option }))));
     }
 }
 
@@ -112,37 +109,38 @@ impl Droid {
 
     /// Sends the next request that the turn needs. An error is the turn's last step.
     fn advance(&mut self, steps: &mut Vec<Step>) -> Result<(), Step> {
-        let Some(ActiveTurn { unsent: slot @ Some(_), .. }) = &mut self.turn else { return Ok(()) };
-        let (purpose, method, params) = match (&self.opened, &self.resume, slot.as_mut()) {
-            (Some(opened), _, Some(Turn { unanswered_prompt: prompt @ Some(_), .. })) => {
+        let Some(active) = &mut self.turn else { return Ok(()) };
+        let Some(turn) = &mut active.unsent else { return Ok(()) };
+        let (purpose, method, params) = match (&self.opened, &self.resume) {
+            (Some(opened), _) if turn.unanswered_prompt.is_some() => {
                 let params = json!({
                     "sessionId": opened.session_id,
-                    "messageId": prompt.take(),
+                    "messageId": turn.unanswered_prompt.take(),
                     "filesToRestore": [],
                     "filesToDelete": [],
                     "forkTitle": self.launch.name,
                 });
                 (Request::Rewind, "execute_rewind", params)
             }
-            (Some(opened), _, Some(turn)) => {
+            (Some(opened), _) => {
                 let settings = session_settings(&self.launch, opened, turn)?;
                 if settings == self.settings {
                     let params = message(&self.launch, prompt::flatten(None, &turn.messages));
-                    *slot = None;
+                    active.unsent = None;
                     steps.extend(opened.session_id.clone().map(Step::Session));
                     (Request::Prompt, "add_user_message", params)
                 } else {
                     (Request::Configure(settings.clone()), "update_session_settings", settings)
                 }
             }
-            (_, Some(id), _) => {
+            (None, Some(id)) => {
                 let mut params = json!({ "sessionId": id, "mcpServers": self.mcp_servers });
                 if self.launch.is_plain_chat {
                     params["disableBuiltinSkills"] = true.into();
                 }
                 (Request::Open, "load_session", params)
             }
-            (.., turn) => {
+            (None, None) => {
                 // Without a title, Droid asks the model for one.
                 let mut params = json!({
                     "machineId": "default",
@@ -152,7 +150,7 @@ impl Droid {
                     "blockOnMcpLoad": !self.mcp_servers.is_empty(),
                     "skipPermissionsUnsafe": true,
                 });
-                if let Some(turn) = turn.filter(|_| self.launch.is_plain_chat) {
+                if self.launch.is_plain_chat {
                     params["disableBuiltinSkills"] = true.into();
                     params["cwd"] = PLAIN_CHAT_DIR.into();
                     params["systemPrompt"] = prompt::plain_system(turn).into();
@@ -228,10 +226,8 @@ impl Droid {
             let prompt = part::<Message<'_>>(notification.message);
             steps.extend(prompt.and_then(|it| it.id).map(Step::PromptRecorded));
         }
-        if let Some(tokens) =
-            notification.token_usage.as_ref().filter(|_| notification.kind == "agent_turn_completed")
-        {
-            steps.push(Step::Usage(tokens.usage()));
+        if notification.kind == "agent_turn_completed" {
+            steps.extend(notification.token_usage.as_ref().map(|tokens| Step::Usage(tokens.usage())));
         }
         match notification.new_state.filter(|_| self.launch.is_before(TURN_EVENTS)) {
             Some(state) => turn.on_state(state, steps),

@@ -1,5 +1,6 @@
 //! The messages that the bridge sends to Droid.
 
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::Opened;
@@ -28,7 +29,11 @@ pub fn request(id: impl ToString, method: &str, params: Value) -> Value {
     in_envelope("request", rpc::request(id.to_string(), &format!("droid.{method}"), params))
 }
 
-pub fn in_envelope(kind: &str, mut message: Value) -> Value {
+pub fn respond(id: &RawValue, result: Option<Value>) -> Step {
+    Step::write(&in_envelope("response", rpc::answer(id, result)))
+}
+
+fn in_envelope(kind: &str, mut message: Value) -> Value {
     (message["type"], message["factoryApiVersion"]) = (kind.into(), "1.0.0".into());
     message
 }

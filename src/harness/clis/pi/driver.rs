@@ -1,5 +1,7 @@
 //! The driver for pi's RPC mode.
 
+use std::collections::BTreeSet;
+
 use serde_json::json;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -26,7 +28,7 @@ pub struct Pi {
     /// Whether pi sends `agent_settled`. An older version has to be asked whether a turn is over.
     reports_settled: bool,
     must_resume: bool,
-    request_servers: Vec<String>,
+    request_servers: BTreeSet<String>,
     functions: Vec<String>,
     /// The model, effort and system prompt, which are fixed on the command line.
     settings: Turn,
@@ -58,11 +60,8 @@ impl Driver for Pi {
 
     fn begin(&mut self, turn: &Turn, steps: &mut Vec<Step>) {
         let unsent = Some(prompt::without_commands(prompt::flatten(None, &turn.messages)));
-        self.turn = Some(ActiveTurn {
-            unsent,
-            unanswered_prompt: turn.unanswered_prompt.clone(),
-            ..ActiveTurn::default()
-        });
+        let unanswered_prompt = turn.unanswered_prompt.clone();
+        self.turn = Some(ActiveTurn { unsent, unanswered_prompt, ..ActiveTurn::default() });
         match self.state {
             None => steps.push(Step::write(&json!({ "type": "get_state" }))),
             Some(_) => self.send_prompt(steps),
@@ -225,9 +224,7 @@ impl Pi {
                 let errors = notice.strip_prefix("MCP servers need attention:").unwrap_or_default().lines();
                 let mut errors = errors.filter_map(|error| error.trim().split_once(": "));
                 // A server of the user's that is down does not fail the turn.
-                if let Some((name, why)) =
-                    errors.find(|(name, _)| self.request_servers.iter().any(|server| server == name))
-                {
+                if let Some((name, why)) = errors.find(|(name, _)| self.request_servers.contains(*name)) {
                     self.end(Step::mcp_failed(name, why), steps);
                 }
             }
