@@ -84,10 +84,8 @@ impl Harness {
     pub fn for_version(&self, launch: Launch, version: Option<Version>) -> Result<Launch, Failure> {
         let name = self.name();
         if let Some(why) = self.too_old(version) {
-            return Err(Failure {
-                is_too_old: true,
-                ..Failure::new(FailureKind::CliMissing, format!("{name}: {why}"))
-            });
+            let failure = Failure::new(FailureKind::CliMissing, format!("{name}: {why}"));
+            return Err(Failure { is_too_old: true, ..failure });
         }
         let Some(number) = version else { return Ok(launch) };
         let refuse = |why| {

@@ -27,9 +27,9 @@ impl MergedChunks {
         let mut chunk = Self(serde_json::from_str(completion.get()).unwrap_or_default());
         chunk.rename("message", "delta", "chat.completion.chunk");
         for delta in chunk.choices().filter_map(|choice| choice.get_mut("delta")) {
-            calls(delta)
-                .enumerate()
-                .for_each(|(index, call)| drop(call.insert("index".into(), index.into())));
+            for (index, call) in calls(delta).enumerate() {
+                call.insert("index".into(), index.into());
+            }
         }
         chunk
     }

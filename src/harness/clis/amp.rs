@@ -10,7 +10,7 @@ use crate::harness::clis::claude;
 use crate::harness::clis::claude::output::{Line, Message, Tokens};
 use crate::harness::json::{Text, field, part};
 use crate::harness::shared::errors::{kind_of_status, leading_status};
-use crate::harness::shared::mcp_config;
+use crate::harness::shared::mcp_config::{self, prevent_expansion};
 use crate::harness::shared::prompt;
 use crate::harness::{
     Description, Driver, Exit, Install, Login, Probe, ProbeResult, ProbeStep, Program, StartContext, Startup,
@@ -64,13 +64,11 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         startup.set("AMP_SETTINGS_FILE", file);
     }
     if !launch.tools.mcp.is_empty() {
-        let servers = serde_json::Map::from_iter(launch.tools.mcp.iter().map(|(name, server)| {
-            (
-                name.clone(),
-                mcp_config::entry(server, |values| mcp_config::prevent_expansion(values, &mut startup.env)),
-            )
-        }));
-        let file = startup.add_file(start, "mcp.json", json!(servers));
+        let mut servers = json!({});
+        for (name, server) in &launch.tools.mcp {
+            servers[name] = mcp_config::entry(server, |values| prevent_expansion(values, &mut startup.env));
+        }
+        let file = startup.add_file(start, "mcp.json", servers);
         startup.args.extend(["--mcp-config".into(), file]);
     }
     // This comes last, since Amp would take a word after it for the prompt.

@@ -42,10 +42,8 @@ const UNKNOWN: Description = Description::of(
     Kind::named("unknown"),
     Program::Configured,
     |start| {
-        Err(Failure::new(
-            FailureKind::Internal,
-            format!("its worker knows no CLI of kind {}", start.launch.kind),
-        ))
+        let why = format!("its worker knows no CLI of kind {}", start.launch.kind);
+        Err(Failure::new(FailureKind::Internal, why))
     },
     Supports::TEXT_ONLY,
 );

@@ -216,10 +216,7 @@ impl Prompted {
             let count = field(self.meta.as_deref(), "quota.token_count");
             return Some(Usage::of_call(field(count, "input_tokens")?, 0, field(count, "output_tokens")?));
         };
-        Some(Usage::of_call(
-            tokens.input_tokens,
-            tokens.cached_read_tokens.unwrap_or_default(),
-            tokens.output_tokens,
-        ))
+        let cached = tokens.cached_read_tokens.unwrap_or_default();
+        Some(Usage::of_call(tokens.input_tokens, cached, tokens.output_tokens))
     }
 }

@@ -92,10 +92,7 @@ impl Session {
     }
 
     fn set(&self, choice: Choice, option: &str, value: &str) -> Change {
-        (
-            choice,
-            "session/set_config_option",
-            json!({ "sessionId": self.id, "configId": option, "value": value }),
-        )
+        let params = json!({ "sessionId": self.id, "configId": option, "value": value });
+        (choice, "session/set_config_option", params)
     }
 }

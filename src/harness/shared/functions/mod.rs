@@ -75,16 +75,11 @@ impl<T> OpenCalls<T> {
         let index = known.unwrap_or_else(|| {
             // The client gets an id of the bridge's, since some providers repeat theirs and ids tell conversations
             // apart.
-            let (id, arguments) =
-                (format!("call_{}", new_key()), arguments.map_or("{}", RawValue::get).to_owned());
+            let id = format!("call_{}", new_key());
+            let arguments = arguments.map_or("{}", RawValue::get).to_owned();
             let call = FunctionCall { id, name: name.to_owned(), arguments };
-            self.0.push(Open {
-                cli_id: cli_id.map(String::from),
-                call,
-                reply_to: None,
-                is_reported: false,
-                result: None,
-            });
+            let cli_id = cli_id.map(String::from);
+            self.0.push(Open { cli_id, call, reply_to: None, is_reported: false, result: None });
             self.0.len() - 1
         });
         &mut self.0[index]
