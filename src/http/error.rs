@@ -214,33 +214,28 @@ impl From<std::io::Error> for ApiError {
 
 impl From<Failure> for ApiError {
     fn from(Failure { kind, message, retry_at, relayed, is_too_old }: Failure) -> Self {
-        let (status, code) = match kind {
-            FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error"),
-            FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error"),
-            FailureKind::CliMissing => (StatusCode::SERVICE_UNAVAILABLE, "cli_missing"),
+        let upstream = |reason| (StatusCode::BAD_GATEWAY, "upstream", Some(reason));
+        let (status, code, reason) = match kind {
+            FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error", None),
+            FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error", None),
+            FailureKind::CliMissing => {
+                (StatusCode::SERVICE_UNAVAILABLE, "cli_missing", is_too_old.then_some("too_old"))
+            }
             // Not 401, which would tell the client that its own key is wrong.
-            FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in"),
-            FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
-            FailureKind::Provider
-            | FailureKind::Crashed
-            | FailureKind::McpServer
-            | FailureKind::CallNotMade
-            | FailureKind::FormatNotMet => (StatusCode::BAD_GATEWAY, "upstream"),
-            FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout"),
-            FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large"),
-            FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted"),
-            FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error"),
+            FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in", None),
+            FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error", None),
+            FailureKind::Provider => upstream("provider_error"),
+            FailureKind::Crashed => upstream("cli_crashed"),
+            FailureKind::McpServer => upstream("mcp_server"),
+            FailureKind::CallNotMade => upstream("tool_choice_not_met"),
+            FailureKind::FormatNotMet => upstream("format_not_met"),
+            FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout", None),
+            FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large", None),
+            FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted", None),
+            FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error", None),
         };
         let error = Self { retry_at, relayed, ..Self::new(status, code, message) }.with_reset_time();
-        match kind {
-            FailureKind::CliMissing if is_too_old => error.with("reason", "too_old"),
-            FailureKind::Provider => error.with("reason", "provider_error"),
-            FailureKind::Crashed => error.with("reason", "cli_crashed"),
-            FailureKind::McpServer => error.with("reason", "mcp_server"),
-            FailureKind::FormatNotMet => error.with("reason", "format_not_met"),
-            FailureKind::CallNotMade => error.with("reason", "tool_choice_not_met"),
-            _ => error,
-        }
+        if let Some(reason) = reason { error.with("reason", reason) } else { error }
     }
 }
 
