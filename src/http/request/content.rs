@@ -7,6 +7,7 @@ use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
+use smart_default::SmartDefault;
 use utoipa::openapi::{Array, Object, OneOfBuilder, Ref, Type};
 use utoipa::{PartialSchema, ToSchema};
 
@@ -54,6 +55,7 @@ pub enum ImageUrl {
 }
 
 /// A list, or a string that stands for one item.
+#[derive(SmartDefault)]
 pub struct TextOr<T>(pub Vec<T>);
 
 #[derive(Default)]
@@ -145,12 +147,6 @@ impl<T: ToSchema> TextOr<T> {
 
     pub fn schema_or_null() -> OneOfBuilder {
         Self::schema().item(Object::with_type(Type::Null))
-    }
-}
-
-impl<T> Default for TextOr<T> {
-    fn default() -> Self {
-        Self(Vec::new())
     }
 }
 

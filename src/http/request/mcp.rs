@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
+use super::options::is_tool_name;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{header, without_values};
 use crate::model::profile::is_label;
@@ -33,7 +34,8 @@ pub struct Config {
 }
 
 /// `None` stands for a server that is switched off, which hides a profile's server of its name.
-#[derive(Default)]
+#[derive(Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, ValidServer>")]
 pub struct Servers(pub BTreeMap<String, Option<McpServer>>);
 
 #[derive(Deserialize)]
@@ -89,21 +91,18 @@ pub fn merge_header(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Res
     Ok(())
 }
 
-impl<'de> Deserialize<'de> for Servers {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        use serde::de::Error;
+impl TryFrom<BTreeMap<String, ValidServer>> for Servers {
+    type Error = anyhow::Error;
 
-        let servers = BTreeMap::<String, ValidServer>::deserialize(deserializer)?;
-        if servers.len() > MAX_SERVERS {
-            return Err(Error::custom(format!("at most {MAX_SERVERS} servers are taken")));
-        }
-        let is_plain = |name: &str| {
-            (1..=MAX_NAME_BYTES).contains(&name.len())
-                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-        };
-        if let Some((name, _)) = servers.iter().find(|(name, server)| server.0.is_some() && !is_plain(name)) {
-            let rule = format!("1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 - _");
-            return Err(Error::custom(format!("the name {:?} must be {rule}", redacted(name))));
+    fn try_from(servers: BTreeMap<String, ValidServer>) -> anyhow::Result<Self> {
+        ensure!(servers.len() <= MAX_SERVERS, "at most {MAX_SERVERS} servers are taken");
+        for (name, server) in &servers {
+            let is_valid = server.0.is_none() || is_tool_name(name, MAX_NAME_BYTES);
+            ensure!(
+                is_valid,
+                "the name {:?} must be 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 - _",
+                redacted(name)
+            );
         }
         Ok(Self(servers.into_iter().map(|(name, server)| (name, server.0)).collect()))
     }

@@ -105,11 +105,15 @@ pub fn tools(
     })
 }
 
+/// Whether a text can be a tool's name, or a part of one.
+pub fn is_tool_name(name: &str, max_bytes: usize) -> bool {
+    (1..=max_bytes).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+}
+
 impl Declaration {
     fn with_schema(self, schema: Option<&str>) -> anyhow::Result<Function> {
-        let is_plain = self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let is_valid =
-            is_plain && !self.name.starts_with('-') && (1..=MAX_NAME_BYTES).contains(&self.name.len());
+        let is_valid = is_tool_name(&self.name, MAX_NAME_BYTES) && !self.name.starts_with('-');
         ensure!(is_valid, "its name must be 1 to {MAX_NAME_BYTES} of A-Z a-z 0-9 - _, and not start with -");
         let schema = schema.filter(|schema| *schema != "null").unwrap_or("{}");
         let members: Map<String, Value> =
