@@ -37,10 +37,7 @@ impl ActiveCall {
             let work = timeout(limit, send_and_read(&client, call, max_output_bytes, &mut output, &declined));
             let early_end = match cancelled.run_until_cancelled(work).await {
                 Some(Ok(Ok(()))) => None,
-                Some(Ok(Err(failure))) => Some(Outcome::Failed(Failure {
-                    message: format!("{name} {}", failure.message),
-                    ..failure
-                })),
+                Some(Ok(Err(failure))) => Some(Outcome::Failed(reply::with_subject(&name, failure))),
                 Some(Err(_)) => {
                     let message =
                         format!("{name} did not finish within {}", humantime::format_duration(limit));

@@ -17,8 +17,8 @@ use futures_util::future::join_all;
 pub use active_call::ActiveCall;
 pub use client::{Call, Client};
 pub use listing::Listing;
-pub use profiles::{Profile, Profiles};
-pub use reply::forwarded_headers;
+pub use profiles::Profiles;
+pub use reply::{forwarded_headers, with_subject};
 
 use crate::config::{self, Upstream};
 use listing::ListingCache;
@@ -63,7 +63,7 @@ impl Upstreams {
     /// The sandbox's models are its profiles.
     async fn with_sandbox(&self, mut listings: Vec<Listing>) -> Vec<Listing> {
         if let Some(sandbox) = &self.sandbox {
-            let ids = self.profiles.list().await.into_iter().map(|profile| profile.id);
+            let ids = self.profiles.list().await.into_keys();
             listings.push(Listing::new(sandbox, Ok(ids.collect())));
         }
         listings

@@ -103,6 +103,11 @@ pub fn failure(message: impl Into<String>) -> Failure {
     Failure::new(FailureKind::Provider, message)
 }
 
+/// Puts the upstream's name before the message of a [`failure`].
+pub fn with_subject(name: &str, failure: Failure) -> Failure {
+    Failure { message: format!("{name} {}", failure.message), ..failure }
+}
+
 /// The error with all its causes, but without the URL, which can hold a secret.
 pub fn describe(error: reqwest::Error) -> String {
     format!("{:#}", anyhow::Error::from(error.without_url()))

@@ -10,7 +10,7 @@ use crate::harness::{self, Harness, backend_name};
 use crate::http::error::{ApiError, Result, require};
 use crate::model::{Part, Permissions, Request};
 use crate::upstream::sandbox::Task;
-use crate::upstream::{Call, Profile, Profiles, Upstreams};
+use crate::upstream::{Call, Profiles, Upstreams};
 
 pub enum Agent<'a> {
     /// `sandbox/<id>`, or `sandbox` with the request's own profile.
@@ -45,7 +45,7 @@ pub fn call(
     let has_profile = bridge.agent_profile.is_some() || !matches!(agent, Agent::Profile(None));
     require(has_profile, "agent_profile", "is needed, unless the model is sandbox/<profile>")?;
     let mut profile = match agent {
-        Agent::Profile(Some(id)) => find_profile(&upstreams.profiles, id)?.document,
+        Agent::Profile(Some(id)) => find_profile(&upstreams.profiles, id)?,
         _ => Map::new(),
     };
     profile.extend(bridge.agent_profile.clone().unwrap_or_default());
@@ -72,7 +72,7 @@ pub fn call(
 }
 
 /// Reads a profile from `profiles_dir`. Blocks.
-pub fn find_profile(profiles: &Profiles, id: &str) -> Result<Profile> {
+pub fn find_profile(profiles: &Profiles, id: &str) -> Result<Map<String, Value>> {
     let missing = format!("there is no profile {id:?}; /v1/profiles lists those in profiles_dir");
     profiles.get(id).map_err(|error| match error.kind() {
         ErrorKind::NotFound | ErrorKind::InvalidFilename => ApiError::not_found(missing),

@@ -19,7 +19,7 @@ use crate::http::error::{self, ApiError, Result, require};
 use crate::http::extract::{self, JsonBytes};
 use crate::http::json::raw;
 use crate::model::{Failure, FailureKind};
-use crate::upstream::forwarded_headers;
+use crate::upstream::{forwarded_headers, with_subject};
 
 const DEFAULT_MODEL: &str = "gpt-image-2";
 const MAX_IMAGES: u64 = 10;
@@ -75,10 +75,7 @@ pub async fn generate(
         duration_ms = started.elapsed().as_millis(),
         "images were asked for"
     );
-    let reply = reply.map_err(|failure| Failure {
-        message: format!("{} {}", upstream.name, failure.message),
-        ..failure
-    })?;
+    let reply = reply.map_err(|failure| with_subject(&upstream.name, failure))?;
     let (status, headers) = (reply.status().as_u16(), forwarded_headers(&reply));
     // An error breaks the connection, which is the only way left to say that the body is incomplete.
     let chunks = stream::try_unfold((reply, permit), move |(mut reply, permit)| async move {

@@ -11,8 +11,8 @@ use crate::http::extract::{Id, Query};
 use crate::http::json::iso_time;
 use crate::http::list::{Page, Paging};
 use crate::http::request::find_profile;
+use crate::model::now;
 use crate::model::profile::masked;
-use crate::upstream::Profile;
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -37,11 +37,11 @@ pub async fn list(
     Caller { api, .. }: Caller,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<ProfileSummary>>> {
-    let summarise = |Profile { id, document, loaded_at }| {
+    let summarise = |(id, document)| {
         let mut document = masked(&document);
         let [name, description, tags] =
             ["name", "description", "tags"].map(|key| document.remove(key).unwrap_or_default());
-        ProfileSummary { id, name, description, tags, loaded_at: iso_time(loaded_at) }
+        ProfileSummary { id, name, description, tags, loaded_at: iso_time(now()) }
     };
     let profiles = api.upstreams.profiles.list().await.into_iter().map(summarise);
     paging.page(profiles, |profile| profile.id.clone()).map(Json)
@@ -53,6 +53,9 @@ pub async fn list(
     responses((status = 200, body = WholeProfile), (status = 404)),
 )]
 pub async fn show(Caller { api, .. }: Caller, Id(id): Id) -> Result<Json<WholeProfile>> {
-    let profile = tokio::task::spawn_blocking(move || find_profile(&api.upstreams.profiles, &id)).await??;
-    Ok(Json(WholeProfile { id: profile.id, profile: masked(&profile.document) }))
+    let read = move || {
+        let profile = masked(&find_profile(&api.upstreams.profiles, &id)?);
+        Ok(Json(WholeProfile { id, profile }))
+    };
+    tokio::task::spawn_blocking(read).await?
 }
