@@ -35,13 +35,11 @@ pub(super) enum Durability {
 struct Write {
     durability: Durability,
     apply: Change,
-    failed: oneshot::Sender<Error>,
+    /// Gets the error, or `Ok` once the change is committed.
+    done: oneshot::Sender<Result<()>>,
 }
 
-type Change = Box<dyn FnOnce(&Connection) -> Result<Reply> + Send>;
-
-/// Tells the caller of a success, once it is committed.
-type Reply = Box<dyn FnOnce()>;
+type Change = Box<dyn FnOnce(&Connection) -> Result<()> + Send>;
 
 type Read = Box<dyn FnOnce(&Connection) + Send>;
 
@@ -85,17 +83,15 @@ impl Threads {
         durability: Durability,
         change: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (done, success) = oneshot::channel();
-        let (failed, failure) = oneshot::channel();
+        let (done, committed) = oneshot::channel();
+        let (applied, value) = oneshot::channel();
         let apply = Box::new(move |connection: &Connection| {
-            let value = change(connection)?;
-            Ok(Box::new(move || drop(done.send(value))) as Reply)
+            let _ = applied.send(change(connection)?);
+            Ok(())
         });
-        self.writes.send(Write { durability, apply, failed }).await.map_err(|_| Error::Stopped)?;
-        match success.await {
-            Ok(value) => Ok(value),
-            Err(_) => Err(failure.await.unwrap_or(Error::Stopped)),
-        }
+        self.writes.send(Write { durability, apply, done }).await.map_err(|_| Error::Stopped)?;
+        committed.await.map_err(|_| Error::Stopped)??;
+        value.await.map_err(|_| Error::Stopped)
     }
 
     pub async fn read<T: Send + 'static>(
@@ -121,16 +117,15 @@ fn commit(connection: &mut Connection, group: Vec<Write>) {
         connection.pragma_update(None, "synchronous", if needs_sync { "FULL" } else { "NORMAL" })?;
         let mut transaction =
             connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
-        for Write { apply, failed, .. } in unapplied.by_ref() {
+        for Write { apply, done, .. } in unapplied.by_ref() {
             let attempt = transaction.savepoint().map_err(Error::from).and_then(|savepoint| {
-                let reply = apply(&savepoint)?;
-                savepoint.commit()?;
-                Ok(reply)
+                apply(&savepoint)?;
+                Ok(savepoint.commit()?)
             });
             match attempt {
-                Ok(reply) => applied.push((reply, failed)),
+                Ok(()) => applied.push(done),
                 Err(error) => {
-                    let _ = failed.send(error.clone());
+                    let _ = done.send(Err(error.clone()));
                     // A full disk makes SQLite roll back the whole transaction.
                     if transaction.is_autocommit() {
                         return Err(error);
@@ -142,14 +137,9 @@ fn commit(connection: &mut Connection, group: Vec<Write>) {
         transaction.run("UPDATE bridge SET clock_skew = ?1 WHERE clock_skew != ?1", [clock::skew()])?;
         Ok(transaction.commit()?)
     };
-    match transact() {
-        Ok(()) => applied.into_iter().for_each(|(reply, _)| reply()),
-        Err(error) => {
-            for failed in
-                applied.into_iter().map(|(_, failed)| failed).chain(unapplied.map(|write| write.failed))
-            {
-                let _ = failed.send(error.clone());
-            }
-        }
+    let committed = transact();
+    // Writes are left unapplied only after an error.
+    for done in applied.into_iter().chain(unapplied.map(|write| write.done)) {
+        let _ = done.send(committed.clone());
     }
 }
