@@ -87,7 +87,7 @@ impl Runs {
         run.ended().await;
         // The session's idle worker has the text too, and would delay the deletion of the CLI's transcript.
         if let Some(ended) = self.context.store.delete_response(run.num, steady_now()).await? {
-            self.context.workers.dismiss(&ended);
+            self.context.workers.idle.dismiss(&ended);
         }
         Ok(())
     }

@@ -12,7 +12,6 @@ use super::weak_map::WeakMap;
 use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work};
 use crate::model::clock::steady_now;
 use crate::model::{Failure, FailureKind, HistoryHashes, Profile, Request, new_key, now};
-use crate::sessions;
 use crate::store::{self, OnDisconnect, RunFilter, RunInfo, RunState, StoredResponse, StoredRun};
 
 pub struct Submitter {
@@ -167,12 +166,15 @@ impl Submitter {
 
     /// Locks the implicit session that the request continues. Returns `None` if there is no such session, or another
     /// request got to it first. The lock is only in memory, so a refused request leaves the session to its retry.
+    /// With `expected_name`, no other session matches.
     async fn lock_session(
         &self,
         hashes: &HistoryHashes,
         expected_name: Option<String>,
     ) -> store::Result<Option<(String, OwnedMutexGuard<()>)>> {
-        let find = || sessions::continued_by(&self.context.store, hashes, expected_name.clone());
+        let HistoryHashes { resent: Some(hash), instructions, .. } = hashes else { return Ok(None) };
+        let store = &self.context.store;
+        let find = || store.session_by_history(hash.clone(), instructions.clone(), expected_name.clone());
         let Some(name) = find().await? else { return Ok(None) };
         let lock = self.session_locks.get_or_insert(name.clone(), Mutex::new(()), |_| true);
         let Ok(lock) = lock.try_lock_owned() else { return Ok(None) };
@@ -189,7 +191,10 @@ async fn store_turn(
     mut response: Option<StoredResponse>,
     allocation: Option<&mut Allocation>,
 ) -> Result<(StoredRun, Start), Failure> {
-    if let Some(options) = sessions::queued_options(&context.store, &info).await? {
+    // A new turn inherits the options of its session's last queued turn, even if that turn has not run yet.
+    if let Some(conversation) = info.named_conversation()
+        && let Some(options) = context.store.queued_options(conversation).await?
+    {
         request.inherit(options);
     }
     // A run that must wait is checked now too, so that a bad `cwd` is refused before anything is stored.

@@ -6,14 +6,10 @@ use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 
+#[derive(SmartDefault)]
 pub struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
-
-impl<K, V> Default for WeakMap<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
 
 impl<K: Hash + Eq, V> WeakMap<K, V> {
     pub fn get<Q: Hash + Eq + ?Sized>(&self, key: &Q) -> Option<Arc<V>>

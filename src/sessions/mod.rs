@@ -10,6 +10,6 @@ mod service;
 mod transcripts;
 mod turn_end;
 
-pub use plan::{Plan, continued_by, plan, queued_options};
+pub use plan::{Plan, plan};
 pub use service::Sessions;
 pub use turn_end::{TurnSummary, after_turn};

@@ -2,10 +2,8 @@
 
 use super::history;
 use crate::harness::{Harness, ToolSet};
-use crate::model::{
-    Failure, HistoryHashes, Message, Part, Permissions, Profile, Request, SessionOptions, Turn, now,
-};
-use crate::store::{self, RunInfo, Session, SessionSettings, Store};
+use crate::model::{Failure, Message, Part, Permissions, Profile, Request, SessionOptions, Turn, now};
+use crate::store::{RunInfo, Session, SessionSettings, Store};
 
 pub struct Plan {
     /// The request's options, completed with those of its named session.
@@ -22,27 +20,6 @@ pub struct Plan {
     pub results: Vec<Message>,
     /// What to store about the session when the turn is dispatched.
     pub session: Option<SessionSettings>,
-}
-
-/// The name of the implicit session that a request would continue. With `expected_name`, no other session matches.
-pub async fn continued_by(
-    store: &Store,
-    hashes: &HistoryHashes,
-    expected_name: Option<String>,
-) -> store::Result<Option<String>> {
-    match hashes.resent.clone() {
-        Some(hash) => store.session_by_history(hash, hashes.instructions.clone(), expected_name).await,
-        None => Ok(None),
-    }
-}
-
-/// The options of the last turn that was queued in the run's named session. A new turn inherits them even if that turn
-/// has not run yet.
-pub async fn queued_options(store: &Store, run: &RunInfo) -> store::Result<Option<SessionOptions>> {
-    match run.conversation().filter(|_| run.session_name.is_some()) {
-        Some(conversation) => store.queued_options(conversation).await,
-        None => Ok(None),
-    }
 }
 
 /// Plans a turn from its request and its session, and changes nothing. The plan is right only if the session's earlier turns have ended.

@@ -49,13 +49,13 @@ impl Sessions {
 
     /// Returns how many of the sessions were new. One that exists already is left as it is.
     pub async fn import(&self, sessions: Vec<ImportedSession>) -> store::Result<usize> {
-        Ok(self.store.import_sessions(sessions).await?.into_iter().filter(|is_new| *is_new).count())
+        self.store.import_sessions(sessions).await
     }
 
     /// Returns how many sessions were deleted. A turn that is running goes on, but leaves nothing behind.
     pub async fn delete(&self, name: String, harness: Option<String>) -> store::Result<usize> {
         let deleted = self.store.delete_sessions(name, harness).await?;
-        deleted.iter().for_each(|session| self.workers.dismiss(&session.conversation));
+        deleted.iter().for_each(|session| self.workers.idle.dismiss(&session.conversation));
         self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
         Ok(deleted.len())
     }
@@ -99,14 +99,14 @@ impl Sessions {
         while let Some(retention) = self.retention
             && let expired @ [_, ..] = &self.store.expire_sessions(steady_ago(retention)).await?[..]
         {
-            expired.iter().for_each(|conversation| self.workers.dismiss(conversation));
+            expired.iter().for_each(|conversation| self.workers.idle.dismiss(conversation));
         }
         // A directory is made after the row that refers to it, so the directories are listed first.
         self.remove_unused(self.host_workspaces().await?).await?;
         for pool in self.pools.values() {
             let unused = self.store.unused_workspaces(pool.scratch_dirs().await).await?;
             pool.remove_scratch_dirs(&unused).await;
-            self.delete_transcripts_of(unused).await;
+            transcripts::delete_of_dirs(&self.catalog, unused).await;
         }
         Ok(())
     }
@@ -133,7 +133,7 @@ impl Sessions {
     async fn remove_unused(&self, workspaces: Vec<String>) -> store::Result<()> {
         let unused = self.store.unused_workspaces(workspaces).await?;
         // Transcripts go first, since the directory is the only record of them.
-        self.delete_transcripts_of(unused.clone()).await;
+        transcripts::delete_of_dirs(&self.catalog, unused.clone()).await;
         for dir in unused.iter().map(|name| self.workspaces.join(name)) {
             let path = dir.clone();
             if let Err(error) = blocking(move || remove_tree(&path)).await
@@ -143,11 +143,5 @@ impl Sessions {
             }
         }
         Ok(())
-    }
-
-    async fn delete_transcripts_of(&self, workspaces: Vec<String>) {
-        for harness in self.catalog.all() {
-            transcripts::delete_of_dirs(harness, workspaces.clone()).await;
-        }
     }
 }

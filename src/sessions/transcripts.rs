@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::harness::{Harness, Probe, ProbeResult, ProbeStep, Version, is_safe_session_id};
+use crate::harness::{Catalog, Harness, Probe, ProbeResult, ProbeStep, Version, is_safe_session_id};
 use crate::model::is_key;
 use crate::os::{self, blocking};
 use crate::readiness::probe::{self, ProbeError};
@@ -15,9 +15,11 @@ const DELETE_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_DEPTH: usize = 4;
 
 /// Deletes the transcripts of all sessions that ran in the scratch directories of these names.
-pub async fn delete_of_dirs(harness: &Harness, mut names: Vec<String>) {
+pub async fn delete_of_dirs(catalog: &Catalog, mut names: Vec<String>) {
     names.retain(|name| is_key(name));
-    os::remove_matching(harness.transcript_dirs(), names, 1).await;
+    for harness in catalog.all() {
+        os::remove_matching(harness.transcript_dirs(), names.clone(), 1).await;
+    }
 }
 
 /// Deletes sessions by the CLI's ids. Returns `false` if the CLI could not be run, as in the middle of its upgrade.

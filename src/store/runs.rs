@@ -122,6 +122,11 @@ impl RunInfo {
         (self.backend == BackendKind::Cli).then(|| Conversation { harness: self.harness.clone(), name })
     }
 
+    /// The run's session, if its client named it.
+    pub fn named_conversation(&self) -> Option<Conversation> {
+        self.conversation().filter(|_| self.session_name.is_some())
+    }
+
     /// Whether the run has not been dispatched yet.
     pub fn is_waiting(&self, state: &RunState) -> bool {
         self.backend == BackendKind::Cli && state.worker.is_none()
@@ -149,7 +154,7 @@ impl Store {
                 history::clear_latest_hash(connection, name, &info.harness)?;
             }
             response.map_or(Ok(()), |response| responses::insert(connection, num, &response))?;
-            if let Some(conversation) = info.conversation().filter(|_| info.session_name.is_some()) {
+            if let Some(conversation) = info.named_conversation() {
                 let options = dispatch.is_none().then(|| request.options());
                 sessions::set_queued_options(connection, &conversation, options)?;
             }
@@ -194,10 +199,9 @@ impl Store {
                 record_end(connection, run, end, update.batch.last_seq())?;
                 usage::count(connection, run)?;
                 sessions::apply_change(connection, run, change, end.at)?;
-                update
-                    .history_position
-                    .iter()
-                    .try_for_each(|position| history::record(connection, run, position))?;
+                if let Some(position) = &update.history_position {
+                    history::record(connection, run, position)?;
+                }
             }
             Ok(())
         })

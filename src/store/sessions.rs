@@ -139,8 +139,8 @@ impl Store {
         self.read_all(sql, [Json(workers)], session).await
     }
 
-    /// Returns, for each session, whether it was new. Their retention starts now.
-    pub async fn import_sessions(&self, sessions: Vec<ImportedSession>) -> Result<Vec<bool>> {
+    /// Returns how many of the sessions were new. Their retention starts now.
+    pub async fn import_sessions(&self, sessions: Vec<ImportedSession>) -> Result<usize> {
         let sql = "INSERT INTO sessions (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, workspace, idle_since, worker, system_seen)
                    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', 0) ON CONFLICT DO NOTHING";
         self.write(Synced, move |connection| {
@@ -150,9 +150,9 @@ impl Store {
                 let (Conversation { harness, name }, key) = (&it.conversation, new_key());
                 let values =
                     (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, key, now);
-                Ok(insert.execute(values)? > 0)
+                insert.execute(values)
             };
-            sessions.iter().map(add).collect()
+            sessions.iter().map(add).sum()
         })
         .await
     }

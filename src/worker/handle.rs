@@ -83,12 +83,8 @@ impl Worker {
     /// Checks that the worker has every capability that the job needs. If not, [`start`](Self::start) refuses the job.
     pub fn can_run(&self, requirements: Requirements<'_>) -> Result<(), MissingCapability> {
         let mut needed = requirements.capabilities(self.awaits_results, self.left_running);
-        match needed.find(|capability| !self.supervisor.has_capability(*capability)) {
-            Some(capability) => {
-                Err(MissingCapability { capability, version: self.supervisor.version().unwrap_or_default() })
-            }
-            None => Ok(()),
-        }
+        let Some(capability) = needed.find(|it| !self.supervisor.has_capability(*it)) else { return Ok(()) };
+        Err(MissingCapability { capability, version: self.supervisor.version().unwrap_or_default() })
     }
 
     /// Has the worker start a CLI ahead of its first job, unless it lacks a capability for that launch.

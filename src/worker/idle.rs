@@ -89,6 +89,7 @@ impl IdleWorkers {
         self.state.lock().entries.len()
     }
 
+    /// Ends the idle worker of a conversation that has been deleted.
     pub fn dismiss(&self, conversation: &Conversation) {
         let mut state = self.state.lock();
         if let Some(entry) = state.remove(|entry| entry.conversation.as_ref() == Some(conversation)) {

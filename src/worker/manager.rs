@@ -52,7 +52,6 @@ impl WorkerManager {
         unit_socket: Option<PathBuf>,
         catalog: &Catalog,
     ) -> Self {
-        let idle = Arc::new(IdleWorkers::new(settings));
         let spares = |harness: &Arc<Harness>| {
             Some((harness.name().to_owned(), Arc::new(Spares::new(harness, settings.spares)?)))
         };
@@ -60,7 +59,7 @@ impl WorkerManager {
             spawner: WorkerSpawner { dir, orphan_time: settings.orphan.get(), unit_socket },
             settings,
             spares: catalog.all().iter().filter_map(spares).collect(),
-            idle,
+            idle: Arc::new(IdleWorkers::new(settings)),
         }
     }
 
@@ -122,11 +121,6 @@ impl WorkerManager {
     /// Takes back a worker whose run has ended and is stored, or was never sent.
     pub fn release(&self, worker: Worker, conversation: Option<Conversation>) {
         self.idle.insert(worker, conversation);
-    }
-
-    /// Ends the idle worker of a conversation that has been deleted.
-    pub fn dismiss(&self, conversation: &Conversation) {
-        self.idle.dismiss(conversation);
     }
 
     /// The names of all workers that have a directory, alive or not.

@@ -70,8 +70,8 @@ impl Spares {
             let turn = Turn { model: turn.model.clone(), ..(self.fixed_at_start)(launch, turn) };
             state.template = Some(template(launch.clone(), turn));
         }
-        let suits = |ready| is_new_conversation && self.matches(state.template.as_deref(), ready);
-        let index = state.ready.iter().position(suits)?;
+        let template = state.template.as_deref().filter(|_| is_new_conversation)?;
+        let index = state.ready.iter().position(|ready| self.matches(template, ready))?;
         Some(state.ready.remove(index).worker)
     }
 
@@ -119,7 +119,7 @@ impl Spares {
 
     async fn fill(&self, spawner: &WorkerSpawner, workspaces: &Path) -> anyhow::Result<()> {
         let Some(template) = self.state.lock().template.clone() else { return Ok(()) };
-        self.retire(|ready| !self.matches(Some(&template), ready));
+        self.retire(|ready| !self.matches(&template, ready));
         let missing = self.count.saturating_sub(self.state.lock().ready.len());
         for _ in 0..missing {
             let (harness, dir) = (Arc::clone(&self.harness), workspaces.to_owned());
@@ -128,31 +128,22 @@ impl Spares {
                 anyhow::bail!("the state directory is inside a project, which has {}", marker.display());
             }
             let worker = spawner.spawn().await?;
-            let SpareSpec { launch, make_cwd, turn } = SpareSpec::clone(&template);
-            let launch = Launch {
-                cwd: workspaces.join(worker.name()),
-                env: worker.with_worker_env(launch.env),
-                ..launch
-            };
-            worker.prepare(SpareSpec { launch, make_cwd, turn });
-            self.state.lock().ready.push(Ready {
-                spare: Arc::clone(&template),
-                worker,
-                since: Instant::now(),
-            });
+            let mut spare = SpareSpec::clone(&template);
+            spare.launch.cwd = workspaces.join(worker.name());
+            spare.launch.env = worker.with_worker_env(spare.launch.env);
+            worker.prepare(spare);
+            let ready = Ready { spare: Arc::clone(&template), worker, since: Instant::now() };
+            self.state.lock().ready.push(ready);
         }
         Ok(())
     }
 
-    fn matches(&self, template: Option<&SpareSpec>, Ready { spare, worker, since }: &Ready) -> bool {
+    fn matches(&self, template: &SpareSpec, Ready { spare, worker, since }: &Ready) -> bool {
         let fixed = |spare: &SpareSpec| (self.fixed_at_start)(&spare.launch, &spare.turn);
-        worker.is_linked()
-            && since.elapsed() < MAX_AGE
-            && template.is_some_and(|template| {
-                // A CLI that was started with a model cannot go back to its default model.
-                let has_other_model = template.turn.model.is_none() && spare.turn.model.is_some();
-                !has_other_model && template.launch == spare.launch && fixed(template) == fixed(spare)
-            })
+        // A CLI that was started with a model cannot go back to its default model.
+        let has_other_model = template.turn.model.is_none() && spare.turn.model.is_some();
+        let is_alike = !has_other_model && template.launch == spare.launch && fixed(template) == fixed(spare);
+        is_alike && worker.is_linked() && since.elapsed() < MAX_AGE
     }
 
     fn retire(&self, is_unwanted: impl Fn(&Ready) -> bool) {
