@@ -118,12 +118,8 @@ impl Layers {
 
     /// Describes one of the table's overridden keys, or else the table itself.
     pub fn describe_table(&self, table: &str) -> String {
-        self.describe(
-            self.overrides
-                .keys()
-                .find(|key| key.starts_with(&format!("{table}.")))
-                .map_or(table, String::as_str),
-        )
+        let overridden = self.overrides.keys().find(|key| key.starts_with(&format!("{table}.")));
+        self.describe(overridden.map_or(table, String::as_str))
     }
 
     pub fn is_overridden(&self, key: &str) -> bool {

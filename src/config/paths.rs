@@ -12,9 +12,7 @@ pub struct Paths {
     working_dir: PathBuf,
     home: Option<PathBuf>,
     config_home: Option<PathBuf>,
-    state_home: Option<PathBuf>,
-    /// The directory that systemd's `StateDirectory=` created.
-    service_state: Option<PathBuf>,
+    state_dir: Option<PathBuf>,
     pub runtime_dir: Option<PathBuf>,
     credentials: Option<PathBuf>,
 }
@@ -24,13 +22,15 @@ impl Paths {
         let dir = |name: &str| env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = dir("HOME");
         let xdg = |name, default| dir(name).or_else(|| Some(home.as_ref()?.join(default)));
+        // The directory that systemd's `StateDirectory=` created.
+        let service_state = env
+            .get("STATE_DIRECTORY")
+            .and_then(|dirs| std::env::split_paths(dirs).find(|dir| dir.is_absolute()));
         Self {
             working_dir: working_dir.to_owned(),
             config_home: xdg("XDG_CONFIG_HOME", ".config"),
-            state_home: xdg("XDG_STATE_HOME", ".local/state"),
-            service_state: env
-                .get("STATE_DIRECTORY")
-                .and_then(|dirs| std::env::split_paths(dirs).find(|dir| dir.is_absolute())),
+            state_dir: service_state
+                .or_else(|| Some(xdg("XDG_STATE_HOME", ".local/state")?.join("cli-bridge"))),
             runtime_dir: dir("RUNTIME_DIRECTORY")
                 .or_else(|| Some(dir("XDG_RUNTIME_DIR")?.join("cli-bridge"))),
             credentials: dir("CREDENTIALS_DIRECTORY"),
@@ -52,11 +52,7 @@ impl Paths {
     }
 
     pub fn state_dir(&self) -> Result<PathBuf> {
-        let personal = || Some(self.state_home.as_ref()?.join("cli-bridge"));
-        self.service_state
-            .clone()
-            .or_else(personal)
-            .context("HOME is not set; name a directory with --state-dir")
+        self.state_dir.clone().context("HOME is not set; name a directory with --state-dir")
     }
 
     /// A secret that systemd passed with `LoadCredential=`.

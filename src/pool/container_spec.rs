@@ -275,8 +275,7 @@ fn find_engine(harness: &Harness, settings: &config::Pool) -> Result<Engine> {
     let programs: &[&'static str] =
         if settings.executor == Executor::Podman { &["podman"] } else { &["docker", "podman"] };
     let mut env = harness.settings.env.clone();
-    let found = programs.iter().find_map(|program| os::find(program, env.get("PATH")));
-    let Some(found) = found else {
+    let Some(found) = programs.iter().find_map(|program| os::find(program, env.get("PATH"))) else {
         let (program, name) = (programs[0], harness.name());
         let fix = Platform::current().install_fix(Software::Engine(program));
         bail!("`{program}` not found; {fix}, or set harnesses.{name}.executor to \"host\"");

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -49,8 +50,10 @@ pub struct Pool {
     scratch_dirs: Mutex<Option<Vec<String>>>,
 }
 
+#[derive(SmartDefault)]
 struct Slot {
     number: usize,
+    #[default(Mutex::new(Instant::now()))]
     last_used: Mutex<Instant>,
     has_turn: AtomicBool,
     /// Held while the slot's container is checked or replaced.
@@ -114,13 +117,8 @@ impl Pool {
     }
 
     fn slot(&self, number: usize) -> Arc<Slot> {
-        let new = || Slot {
-            number,
-            last_used: Mutex::new(Instant::now()),
-            has_turn: false.into(),
-            container_lock: ().into(),
-        };
-        Arc::clone(self.slots.lock().entry(number).or_insert_with(|| Arc::new(new())))
+        let new = || Arc::new(Slot { number, ..Slot::default() });
+        Arc::clone(self.slots.lock().entry(number).or_insert_with(new))
     }
 
     /// Call it once the runs that are under way have leased their slots.
