@@ -26,13 +26,15 @@ pub struct Check {
     pub detail: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Grade {
     Ok,
     /// An optional part is not installed, and nothing needs it.
     Absent,
     Warning,
+    #[strum(to_string = "FAILED")]
     Failed,
 }
 

@@ -18,7 +18,7 @@ pub async fn run(common: &Common) -> Result<()> {
     if common.json {
         output::line(json!({ "object": "list", "data": checks }))?;
     } else {
-        let row = |check: &Check| [label(check.grade).into(), check.name.clone(), check.detail.clone()];
+        let row = |check: &Check| [check.grade.to_string(), check.name.clone(), check.detail.clone()];
         output::table([""; 3], checks.iter().map(row))?;
     }
     let failed = Vec::from_iter(
@@ -47,13 +47,4 @@ async fn run_checks(common: &Common) -> Vec<Check> {
         Err(error) => (failed("daemon", error), Vec::new()),
     };
     [first].into_iter().chain(rest).collect()
-}
-
-fn label(grade: Grade) -> &'static str {
-    match grade {
-        Grade::Ok => "ok",
-        Grade::Absent => "absent",
-        Grade::Warning => "warning",
-        Grade::Failed => "FAILED",
-    }
 }

@@ -100,12 +100,9 @@ fn in_state_dir(path: &Path) -> io::Result<Connection> {
     Ok(Connection::StateSocket { dir, socket: path.join(OWN_SOCKET) })
 }
 
+/// For a host that is not this machine, or that cannot be resolved.
 fn in_settings(settings: &Settings) -> Result<Target> {
-    let host = match settings.http.host.trim_matches(['[', ']']) {
-        "0.0.0.0" => "127.0.0.1".into(),
-        "::" => "[::1]".into(),
-        host if host.contains(':') => format!("[{host}]"),
-        host => host.into(),
-    };
-    Target::parse(&format!("http://{host}:{}", settings.http.port))
+    let (host, port) = (settings.http.host.trim_matches(['[', ']']), settings.http.port);
+    let host = if host.contains(':') { format!("[{host}]") } else { host.into() };
+    Target::parse(&format!("http://{host}:{port}"))
 }

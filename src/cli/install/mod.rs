@@ -124,7 +124,7 @@ pub fn install(options: &Options, command_line: &clap::Command) -> Result<()> {
         write(&path, text.as_bytes(), 0o644)?;
     }
     systemctl::activate(paths.scope, &changed)?;
-    paths.roots.remove_unused(&needed, || systemctl::surviving_units(paths.scope))?;
+    paths.roots.remove_unused(&needed)?;
     println!(
         "cli-bridge is running as {}; its settings are in {}",
         setup.account.name,

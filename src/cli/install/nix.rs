@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::files;
-use super::systemctl::output_of;
+use super::systemctl::{output_of, surviving_units};
 use super::units::Scope;
 use crate::config::platform::NIX_STORE;
 
@@ -64,15 +64,10 @@ impl GcRoots {
     }
 
     /// Removes each root that is no longer needed, once all units that ran when it was superseded have ended.
-    /// `running` gives the invocation ids of the units that run now.
-    pub fn remove_unused(
-        &self,
-        needed: &StorePaths,
-        running: impl Fn() -> Result<Vec<String>>,
-    ) -> Result<()> {
+    pub fn remove_unused(&self, needed: &StorePaths) -> Result<()> {
         let links = self.dir.read_dir().into_iter().flatten().flatten().filter(|it| it.path().is_symlink());
         for name in links.map(|link| link.file_name()).filter(|name| !needed.contains(name)) {
-            let (file, mut users) = (self.users_of(&name), running()?);
+            let (file, mut users) = (self.users_of(&name), surviving_units(self.scope)?);
             if let Ok(listed) = fs::read_to_string(&file) {
                 users.retain(|id| listed.lines().any(|line| line == id));
             }
