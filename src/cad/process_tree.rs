@@ -77,7 +77,8 @@ impl ProcessTree {
                 while !group_members(group).is_empty() && Instant::now() < deadline {
                     thread::sleep(Duration::from_millis(5));
                 }
-                Ok(kill_all(|| group_members(group)))
+                kill_all(|| group_members(group));
+                Ok(())
             })
             .await?;
         }

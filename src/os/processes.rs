@@ -95,9 +95,9 @@ pub fn kill_marked(name: &str, value: &str) {
     });
 }
 
-/// Kills what `find` returns until it returns nothing, so a fork cannot outrun it. Returns the victims.
-pub fn kill_all(find: impl FnMut() -> Vec<Process>) -> Vec<Process> {
-    kill_all_by(find, |pids| signal(pids, Signal::KILL))
+/// Kills what `find` returns until it returns nothing, so a fork cannot outrun it.
+pub fn kill_all(find: impl FnMut() -> Vec<Process>) {
+    kill_all_by(find, |pids| signal(pids, Signal::KILL));
 }
 
 /// Errors are ignored: a process may have just exited, and one that cannot be signalled shows up in the next scan.
@@ -108,9 +108,8 @@ pub fn signal(pids: &[Pid], signal: Signal) {
 }
 
 /// Like [`kill_all`], with the caller's own way to kill, as for processes in a container.
-pub fn kill_all_by(mut find: impl FnMut() -> Vec<Process>, kill: impl Fn(&[Pid])) -> Vec<Process> {
+pub fn kill_all_by(mut find: impl FnMut() -> Vec<Process>, kill: impl Fn(&[Pid])) {
     let deadline = Instant::now() + KILL_TIMEOUT;
-    let mut victims = HashMap::new();
     loop {
         let alive = find();
         if alive.is_empty() {
@@ -121,10 +120,8 @@ pub fn kill_all_by(mut find: impl FnMut() -> Vec<Process>, kill: impl Fn(&[Pid])
             break;
         }
         kill(&Vec::from_iter(alive.iter().map(|process| process.pid)));
-        victims.extend(alive.into_iter().map(|process| (process.pid, process)));
         thread::sleep(Duration::from_millis(2));
     }
-    victims.into_values().collect()
 }
 
 fn pids() -> impl Iterator<Item = Pid> {
