@@ -18,7 +18,7 @@ pub struct DaemonLink<P: Supervised> {
     notify: Arc<dyn Fn(LinkEvent<P::Command>) + Send + Sync>,
     stream: Option<Arc<UnixStream>>,
     /// The spool that is being copied to `stream`.
-    sending: Option<SpoolReader>,
+    sending: Option<Arc<SpoolReader>>,
     /// Links are numbered from 1, so this is also the number of the newest.
     links_opened: u64,
 }
@@ -83,10 +83,9 @@ impl<P: Supervised> DaemonLink<P> {
     /// Sends `spool` from its start, and then as it grows. A link gets each spool only once.
     pub fn send_spool(&mut self, spool: &Spool) {
         let reader = spool.reader();
-        let Some(stream) = self.stream.clone().filter(|_| self.sending.as_ref() != Some(&reader)) else {
-            return;
-        };
-        self.sending = Some(reader.clone());
+        let is_sent = self.sending.as_ref().is_some_and(|sending| Arc::ptr_eq(sending, &reader));
+        let Some(stream) = self.stream.clone().filter(|_| !is_sent) else { return };
+        self.sending = Some(Arc::clone(&reader));
         let copy = move || {
             if reader.copy_to(&*stream).is_err() {
                 let _ = stream.shutdown(Shutdown::Both);
@@ -109,11 +108,9 @@ impl<P: Supervised> DaemonLink<P> {
 
     /// Sends the greeting, and starts a thread that reads commands.
     fn greet(&self, stream: Arc<UnixStream>, hello: P::Hello) -> io::Result<Arc<UnixStream>> {
+        let greeting = Greeting::<P> { version: P::VERSION, capabilities: P::CAPABILITIES.to_vec(), hello };
         let mut line = Vec::new();
-        encode(
-            &Greeting::<P> { version: P::VERSION, capabilities: P::CAPABILITIES.to_vec(), hello },
-            &mut line,
-        )?;
+        encode(&greeting, &mut line)?;
         (&*stream).write_all(&line)?;
         let (link, notify, incoming) = (self.links_opened, Arc::clone(&self.notify), Arc::clone(&stream));
         threads::spawn(move || {

@@ -20,19 +20,16 @@ const DISK_RETRY_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Spool {
     path: PathBuf,
-    shared: Arc<Shared>,
+    reader: Arc<SpoolReader>,
     /// Reports not yet in the file. Any are left after a flush only while the disk is full.
     unwritten: Vec<u8>,
     written: u64,
     ended: bool,
 }
 
-/// Follows a spool from another thread. Two readers are equal if they follow the same spool.
-#[derive(Clone)]
-pub(super) struct SpoolReader(Arc<Shared>);
-
+/// Follows a spool from another thread. Each spool has one, which all its links share.
 #[derive(Default)]
-struct Shared {
+pub(super) struct SpoolReader {
     progress: Mutex<Progress>,
     changed: Condvar,
 }
@@ -47,7 +44,7 @@ struct Progress {
 impl Spool {
     /// Replaces any earlier file at the first flush.
     pub fn new(path: PathBuf) -> Self {
-        Self { path, shared: Arc::default(), unwritten: Vec::new(), written: 0, ended: false }
+        Self { path, reader: Arc::default(), unwritten: Vec::new(), written: 0, ended: false }
     }
 
     /// Says that nothing more will be pushed, so that readers stop after the last report.
@@ -92,24 +89,18 @@ impl Spool {
         self.file().map_or(Ok(()), |file| file.sync_all())
     }
 
-    pub(super) fn reader(&self) -> SpoolReader {
-        SpoolReader(Arc::clone(&self.shared))
+    pub(super) fn reader(&self) -> Arc<SpoolReader> {
+        Arc::clone(&self.reader)
     }
 
     fn file(&self) -> Option<Arc<File>> {
-        self.shared.progress.lock().file.clone()
+        self.reader.progress.lock().file.clone()
     }
 
     fn publish(&self, file: Option<Arc<File>>) {
         let progress = Progress { file, length: self.written, complete: self.ended };
-        *self.shared.progress.lock() = progress;
-        self.shared.changed.notify_all();
-    }
-}
-
-impl PartialEq for SpoolReader {
-    fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        *self.reader.progress.lock() = progress;
+        self.reader.changed.notify_all();
     }
 }
 
@@ -129,8 +120,8 @@ impl SpoolReader {
 
     /// The file and its length, once that exceeds `offset`. `None` if it never will.
     fn wait_past(&self, offset: u64) -> Option<(Arc<File>, u64)> {
-        let mut progress = self.0.progress.lock();
-        self.0.changed.wait_while(&mut progress, |progress| progress.length <= offset && !progress.complete);
+        let mut progress = self.progress.lock();
+        self.changed.wait_while(&mut progress, |progress| progress.length <= offset && !progress.complete);
         progress.file.clone().zip(Some(progress.length).filter(|length| *length > offset))
     }
 }
