@@ -71,7 +71,7 @@ impl Cli {
 
     /// Continues a CLI that Ctrl-Z has stopped, since there is no shell to type `fg` into.
     pub fn resume(&self) {
-        let _ = rustix::process::kill_process(self.pid, Signal::CONT);
+        os::signal(&[self.pid], Signal::CONT);
     }
 
     /// Collects every child that has exited, adopted ones too. Says how the CLI ended, if it has.
@@ -91,9 +91,8 @@ impl Cli {
     pub fn stop(&mut self) {
         if self.reap().is_none() {
             // SIGHUP is what a closing terminal sends. An interactive shell ignores SIGTERM alone.
-            for signal in [Signal::HUP, Signal::TERM] {
-                let _ = rustix::process::kill_process(self.pid, signal);
-            }
+            os::signal(&[self.pid], Signal::HUP);
+            os::signal(&[self.pid], Signal::TERM);
         }
         let deadline = Instant::now() + EXIT_TIMEOUT;
         while self.reap().is_none() && Instant::now() < deadline {

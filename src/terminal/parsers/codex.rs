@@ -13,7 +13,7 @@ use super::parser::{
 use super::screen::{self, InputBox, Screen};
 use super::{dialog, text};
 use crate::harness::Version;
-use crate::harness::json::{Text, part, text_of};
+use crate::harness::json::{Text, field, part, text_of};
 use crate::model::{Event, FailureKind};
 use crate::terminal::protocol::{Ending, Question, Tokens};
 
@@ -131,21 +131,18 @@ impl Parser for Codex {
     fn on_record(&mut self, line: &[u8], updates: &mut Vec<Update>) {
         let Ok(Record { kind, payload }) = serde_json::from_slice(line) else { return };
         let call_id = payload.call_id.unwrap_or_default();
+        let text_block = |content| Update::Event(Event::Text(text_of(content)));
         match (kind, payload.kind) {
             ("turn_context", _) => self.model = payload.model,
             ("event_msg", "task_started") => self.is_in_turn = true,
             // Older versions write these two in place of items.
             ("event_msg", "user_message") => updates.push(Update::Prompt(text_of(payload.message))),
-            ("event_msg", "agent_message") => {
-                updates.push(Update::Event(Event::Text(text_of(payload.message))))
-            }
-            ("event_msg", "item_completed") => updates.extend(match part(payload.item) {
-                Some(Item { kind: "UserMessage", content }) => Some(Update::Prompt(text_of(content))),
-                Some(Item { kind: "AgentMessage", content }) => {
-                    Some(Update::Event(Event::Text(text_of(content))))
-                }
-                _ => None,
-            }),
+            ("event_msg", "agent_message") => updates.push(text_block(payload.message)),
+            ("event_msg", "item_completed") => match part(payload.item) {
+                Some(Item { kind: "UserMessage", content }) => updates.push(Update::Prompt(text_of(content))),
+                Some(Item { kind: "AgentMessage", content }) => updates.push(text_block(content)),
+                _ => {}
+            },
             ("response_item", "function_call" | "custom_tool_call") => {
                 // A function's arguments are JSON in a string; a custom tool's input is free text.
                 let arguments =
@@ -165,8 +162,8 @@ impl Parser for Codex {
             ("event_msg", "task_complete") => {
                 self.is_in_turn = false;
                 let failed = |message: String| Ending::failed(FailureKind::Provider, message);
-                updates.push(match part::<Error>(payload.error) {
-                    Some(error) => Update::Ended(failed(error.message.0)),
+                updates.push(match field(payload.error, "message") {
+                    Some(Text(message)) => Update::Ended(failed(message)),
                     None if self.records_errors || payload.last_agent_message.is_some() => {
                         Update::Ended(Ending::Done)
                     }
@@ -247,11 +244,6 @@ struct Item<'a> {
     #[serde(rename = "type")]
     kind: &'a str,
     content: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Error {
-    message: Text,
 }
 
 #[derive(Deserialize)]

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Deserialize;
 
 use super::invocation::{Invocation, StartContext};
 use super::parser::{Activity, FileSystem, InputMethod, ParsedScreen, Parser, TranscriptLocation, Update};
 use super::screen::{self, Screen};
 use super::{dialog, text};
+use crate::harness::json::field;
 use crate::harness::{ToolSet, Version};
 use crate::terminal::protocol::Question;
 use decoder::TurnDecoder;
@@ -56,13 +56,8 @@ fn is_accepted(question: &Question) -> bool {
 
 impl Parser for Claude {
     fn parse_screen(&mut self, screen: &Screen, still: Duration) -> ParsedScreen {
-        #[derive(Deserialize)]
-        struct Status {
-            status: String,
-        }
-
-        let status = screen.status.as_ref().and_then(|json| serde_json::from_str::<Status>(json).ok());
-        let status = status.map(|file| file.status).unwrap_or_default();
+        let status_file = screen.status.as_ref().and_then(|json| serde_json::from_str(json).ok());
+        let status: String = field(status_file, "status").unwrap_or_default();
         let input = screen.input_box('❯');
         if dialog::ends_in_hint(screen) || (input.is_none() && status == "waiting") {
             let lines = screen.drawn();
