@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use smart_default::SmartDefault;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout};
 
@@ -23,17 +24,20 @@ pub struct ConnectionPermit {
     _permit: OwnedSemaphorePermit,
 }
 
-/// Tracks whether a connection is busy, and delivers eviction requests to it.
+/// Tracks whether a connection is busy, and delivers eviction requests to it. One that no limiter tracks is never
+/// evicted.
+#[derive(Default)]
 pub struct Activity {
     state: Mutex<State>,
     eviction_requested: Notify,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, SmartDefault)]
 struct State {
     busy_guards: usize,
     has_been_used: bool,
     is_evictable: bool,
+    #[default(Instant::now())]
     idle_since: Instant,
 }
 
@@ -53,7 +57,7 @@ impl ConnectionLimiter {
             }
             if let Ok(Ok(permit)) = timeout(EVICTION_TIMEOUT, Arc::clone(&self.permits).acquire_owned()).await
             {
-                let activity = Activity::new();
+                let activity = Arc::new(Activity::default());
                 let mut connections = self.connections.lock();
                 connections.retain(|connection| connection.strong_count() > 0);
                 connections.push(Arc::downgrade(&activity));
@@ -81,13 +85,6 @@ impl ConnectionLimiter {
 }
 
 impl Activity {
-    /// An `Activity` that no limiter tracks is never evicted.
-    pub fn new() -> Arc<Self> {
-        let state =
-            State { busy_guards: 0, has_been_used: false, is_evictable: false, idle_since: Instant::now() };
-        Arc::new(Self { state: Mutex::new(state), eviction_requested: Notify::new() })
-    }
-
     pub fn begin(self: &Arc<Self>) -> BusyGuard {
         let mut state = self.state.lock();
         state.busy_guards += 1;

@@ -63,18 +63,11 @@ impl Terminals {
         let keys = Vec::from_iter(self.0.entries.lock().keys().cloned());
         let (outbox, mut replies) = mpsc::channel(keys.len().max(1));
         for key in keys {
-            if let Ok(reply) = outbox.clone().try_reserve_owned().map(ReplySlot) {
-                let command = TerminalCommand::Kill { keep_resume: false };
-                let queued = QueuedCommand {
-                    command,
-                    question: None,
-                    id: None,
-                    reply,
-                    memory: None,
-                    waiting_send: None,
-                };
-                self.dispatch(&key, queued).await;
-            }
+            let Ok(reply) = outbox.clone().try_reserve_owned().map(ReplySlot) else { continue };
+            let command = TerminalCommand::Kill { keep_resume: false };
+            let queued =
+                QueuedCommand { command, question: None, id: None, reply, memory: None, waiting_send: None };
+            self.dispatch(&key, queued).await;
         }
         drop(outbox);
         while replies.recv().await.is_some() {}

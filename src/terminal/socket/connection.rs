@@ -70,10 +70,10 @@ impl Connection {
         };
         own.truncate(position.map_or(0, |position| position + 1));
         own.iter_mut().for_each(|sent| sent.is_answered = true);
-        let sent = || own.last().map(|sent| QuestionRef::Sent(sent.id.clone()));
-        named
-            .map(QuestionRef::Named)
-            .or_else(sent)
-            .or(Some(QuestionRef::Unknown { delivered: self.delivered }))
+        Some(match (named, own.last()) {
+            (Some(id), _) => QuestionRef::Named(id),
+            (None, Some(sent)) => QuestionRef::Sent(sent.id.clone()),
+            (None, None) => QuestionRef::Unknown { delivered: self.delivered },
+        })
     }
 }

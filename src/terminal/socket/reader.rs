@@ -1,6 +1,5 @@
 //! Reads a client's commands. It answers those that need no terminal, and queues the rest.
 
-use std::io;
 use std::sync::Arc;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
@@ -24,7 +23,7 @@ pub async fn read_commands(
 ) -> Option<mpsc::Sender<Reply>> {
     let (terminals, events) = (&connection.terminals, connection.terminals.events());
     let (mut input, mut has_sent_command) = (BufReader::with_capacity(64 * 1024, input), false);
-    while let Ok(Some(line)) = read_line(&mut input).await {
+    while let Some(line) = read_line(&mut input).await {
         if line.trim_ascii().is_empty() && !is_truncated(&line) {
             continue;
         }
@@ -34,7 +33,7 @@ pub async fn read_commands(
         if is_truncated(&line) {
             let error = format!("the line is longer than the limit of {MAX_LINE_MIB} MiB");
             reply.send(0, Notice::error(None, None, error));
-            while read_line(&mut input).await.ok().flatten().is_some_and(|rest| is_truncated(&rest)) {}
+            while read_line(&mut input).await.is_some_and(|rest| is_truncated(&rest)) {}
             continue;
         }
         let kib = (line.len() >> 10).max(MIN_COMMAND_KIB).try_into().ok()?;
@@ -66,10 +65,11 @@ pub async fn read_commands(
     (!has_sent_command).then_some(outbox)
 }
 
-async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Option<Vec<u8>>> {
+/// `None` once the input has ended or failed.
+async fn read_line(input: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<u8>> {
     let mut line = Vec::new();
-    let count = input.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await?;
-    Ok((count > 0).then_some(line))
+    let count = input.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await.ok()?;
+    (count > 0).then_some(line)
 }
 
 fn is_truncated(line: &[u8]) -> bool {

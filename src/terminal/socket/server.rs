@@ -68,7 +68,7 @@ impl Server {
 
     /// Returns when the input has ended and its commands are finished, or when the output is closed.
     pub async fn serve_stdio(&self) {
-        let _ = self.connections.spawn(self.connect(stdin(), stdout(), false, Activity::new())).await;
+        let _ = self.connections.spawn(self.connect(stdin(), stdout(), false, Arc::default())).await;
     }
 
     /// Tells the clients that the daemon is stopping.
