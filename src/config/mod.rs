@@ -28,6 +28,7 @@ pub use file::{
 pub use flags::{Flags, Sources};
 pub use harnesses::Harness;
 pub use kind::{Containers, Kind, Parent, ROUTER_PREFIX, canonical_name};
+pub use paths::xdg_dir;
 pub use pool::Pool;
 pub use settings::{OWN_SOCKET, Origin, Settings};
 pub use text_file::MISSING_CREDENTIAL;

@@ -8,6 +8,11 @@ use super::{Env, Kind, expand_home, expand_home_in_arguments, expand_home_in_var
 
 const SYSTEM_SETTINGS: &str = "/etc/cli-bridge/config.toml";
 
+/// The directory that one of this process's XDG variables names. An empty or relative value counts as unset.
+pub fn xdg_dir(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
 pub struct Paths {
     working_dir: PathBuf,
     home: Option<PathBuf>,

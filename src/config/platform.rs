@@ -1,7 +1,9 @@
 //! Detects how this machine installs software, so that a hint names a method that works here.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::LazyLock;
+
+use super::xdg_dir;
 
 pub const NIX_STORE: &str = "/nix/store";
 /// The NixOS module and the Home Manager module have the same options.
@@ -33,8 +35,7 @@ impl Platform {
     }
 
     fn detect() -> Self {
-        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
-        let config = config.or_else(|| Some(std::env::home_dir()?.join(".config")));
+        let config = xdg_dir("XDG_CONFIG_HOME").or_else(|| Some(std::env::home_dir()?.join(".config")));
         let unit = config.and_then(|dir| dir.join("systemd/user/cli-bridge.service").read_link().ok());
         if unit.is_some_and(|target| target.starts_with(NIX_STORE)) {
             Self::HomeManager

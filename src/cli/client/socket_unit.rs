@@ -6,7 +6,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use super::address::Address;
-use crate::config::Settings;
+use crate::config::{Settings, xdg_dir};
 
 const UNIT: &str = "cli-bridge.socket";
 
@@ -41,7 +41,7 @@ impl Manager {
 
     fn of_user() -> Option<Self> {
         let home = std::env::home_dir()?;
-        let dir = |name, default| std::env::var_os(name).map_or(default, PathBuf::from);
+        let dir = |name, default| xdg_dir(name).unwrap_or(default);
         let config = dir("XDG_CONFIG_HOME", home.join(".config"));
         let data = dir("XDG_DATA_HOME", home.join(".local/share"));
         // A cron job has no such variable.

@@ -15,7 +15,7 @@ use clap_complete::Shell;
 
 use super::{manual, output};
 use crate::config::platform::{self, Platform};
-use crate::config::{Settings, Sources};
+use crate::config::{Settings, Sources, xdg_dir};
 use crate::harness::KINDS;
 use crate::os;
 use files::write;
@@ -185,7 +185,7 @@ impl InstallPaths {
             return Ok(Self { scope: Scope::System, binary, settings_dir, units_dir, roots });
         }
         let home = std::env::home_dir().context("HOME is not set")?;
-        let config = std::env::var_os("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+        let config = xdg_dir("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config"));
         let (binary, settings_dir) = (home.join(".local/bin/cli-bridge"), config.join("cli-bridge"));
         let roots = GcRoots { scope: Scope::User, dir: home.join(".local/share/cli-bridge/nix-roots") };
         Ok(Self { scope: Scope::User, binary, settings_dir, units_dir: config.join("systemd/user"), roots })

@@ -103,8 +103,11 @@ fn a_stopped_user_service_is_found_at_a_custom_address() {
         "[Socket]\nListenStream=\nListenStream=%t/custom.sock",
     );
     guest.start_user_manager();
-    guest.run(&format!("{AS_ME} sh -ec '/opt/cli-bridge install --user; systemctl --user stop cli-bridge'"));
-    // As in a cron job.
-    let asked = guest.run(&format!("{AS_ME} env -u XDG_RUNTIME_DIR /opt/cli-bridge ask echo hi </dev/null"));
-    assert_eq!(asked, "hi");
+    guest.run(&format!("{AS_ME} XDG_CONFIG_HOME= /opt/cli-bridge install --user"));
+    // A cron job has no XDG variables, and an empty or relative one means the same.
+    for variables in ["-u XDG_RUNTIME_DIR", "XDG_CONFIG_HOME= XDG_RUNTIME_DIR=run"] {
+        guest.run(&format!("{AS_ME} systemctl --user stop cli-bridge"));
+        let asked = guest.run(&format!("{AS_ME} env {variables} /opt/cli-bridge ask echo hi </dev/null"));
+        assert_eq!(asked, "hi", "{variables}");
+    }
 }
