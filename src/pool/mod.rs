@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use smart_default::SmartDefault;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::{sleep, timeout};
 
 pub use container_spec::ContainerSpec;
@@ -46,8 +46,8 @@ pub struct Pool {
     /// A slot was skipped because it had a turn, so the end of a turn starts another reconciliation.
     has_skipped_slot: AtomicBool,
     reconcile_now: Notify,
-    /// A cached listing of the scratch volume. `None` if a turn may have added a directory since.
-    scratch_dirs: Mutex<Option<Vec<String>>>,
+    /// A cached listing of the scratch volume. A change replaces the cell, which discards a listing under way too.
+    scratch_dirs: Mutex<Arc<OnceCell<Vec<String>>>>,
 }
 
 #[derive(SmartDefault)]
@@ -165,21 +165,19 @@ impl Pool {
 
     /// The directories in the pool's scratch volume, or none if the engine cannot be reached.
     pub async fn scratch_dirs(&self) -> Vec<String> {
-        let known = self.scratch_dirs.lock().clone();
-        if let Some(names) = known {
-            return names;
-        }
-        let Some(listing) = self.in_scratch("ls", &[]).await else { return Vec::new() };
-        let names = Vec::from_iter(listing.lines().filter(|name| is_key(name)).map(String::from));
-        *self.scratch_dirs.lock() = Some(names.clone());
-        names
+        let list = async || {
+            let listing = self.in_scratch("ls", &[]).await.ok_or(())?;
+            Ok::<_, ()>(Vec::from_iter(listing.lines().filter(|name| is_key(name)).map(String::from)))
+        };
+        let cell = Arc::clone(&self.scratch_dirs.lock());
+        cell.get_or_try_init(list).await.cloned().unwrap_or_default()
     }
 
     pub async fn remove_scratch_dirs(&self, names: &[String]) {
         // A command line's length is limited.
         for names in names.chunks(1000) {
             self.in_scratch(r#"rm -rf "$@""#, names).await;
-            *self.scratch_dirs.lock() = None;
+            *self.scratch_dirs.lock() = Arc::default();
         }
     }
 
@@ -284,7 +282,7 @@ impl Drop for SlotLease {
     fn drop(&mut self) {
         *self.slot.last_used.lock() = Instant::now();
         self.slot.has_turn.store(false, SeqCst);
-        *self.pool.scratch_dirs.lock() = None;
+        *self.pool.scratch_dirs.lock() = Arc::default();
         if self.pool.has_skipped_slot.swap(false, SeqCst) {
             self.pool.reconcile_now.notify_one();
         }

@@ -122,7 +122,7 @@ impl ReadinessMonitor {
         let contradicts_probe = match (outcome, outcome.failure_kind()) {
             (Outcome::Done { .. }, _) => {
                 monitor.login_refused.store(false, Relaxed);
-                state != State::Ready
+                !matches!(state, State::Ready | State::Checking)
             }
             // If the probe found no login at all, the turn adds nothing to that.
             (_, Some(FailureKind::NotLoggedIn)) => {
