@@ -146,9 +146,9 @@ impl Step {
 }
 
 /// A placeholder for JSON that must keep its order of keys, which a `Value` would sort. No user's text can contain the
-/// placeholder, since its quotes would be escaped there.
+/// placeholder, since its quotes would be escaped there. No map of headers or variables can be it, since it holds a list.
 pub(super) fn schema_slot() -> serde_json::Value {
-    serde_json::json!({ "cli-bridge": "schema" })
+    serde_json::json!({ "cli-bridge": ["schema"] })
 }
 
 /// A CLI echoes whole prompts and answers, images included, on one line.

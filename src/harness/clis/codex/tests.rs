@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::tests::replay::{Replay, ask};
-use crate::model::Permissions;
+use crate::harness::tests::replay::{Replay, ask, launch};
+use crate::model::{Endpoint, Format, Function, McpServer, Permissions};
 
 impl Replay {
     fn reply(&mut self, result: Value) {
@@ -45,6 +45,25 @@ fn started() -> Replay {
 
 fn message(text: &str) -> Value {
     json!({ "item": { "type": "agentMessage", "id": "m", "text": text } })
+}
+
+#[test]
+fn a_servers_headers_are_never_taken_for_the_placeholder_of_the_functions() {
+    let mut launch = launch("codex");
+    let parameters = Format { schema: "{}".into(), is_strict: false };
+    launch.tools.functions.push(Function { name: "lookup".into(), description: String::new(), parameters });
+    let headers = [("cli-bridge".into(), "schema".into())].into();
+    let endpoint = Endpoint::Http { url: "http://docs.invalid".into(), headers };
+    launch.tools.mcp.insert("docs".into(), McpServer { endpoint, timeout: None });
+    let mut codex = Replay::of(&launch, None, &ask("hi"));
+    while codex.last_written()["method"] != "thread/start" {
+        let requests = codex.written.len();
+        codex.reply(json!({ "requiresOpenaiAuth": false, "config": {} }));
+        assert!(codex.written.len() > requests, "{:?}", codex.reported);
+    }
+    let params = &codex.last_written()["params"];
+    assert_eq!(params["config"]["mcp_servers"]["docs"]["http_headers"], json!({ "cli-bridge": "schema" }));
+    assert!(params["dynamicTools"].to_string().contains("lookup"));
 }
 
 #[test]
