@@ -1,6 +1,7 @@
 //! A running CLI and its driver.
 
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::mpsc::SyncSender;
 
@@ -32,6 +33,7 @@ pub struct Cli {
     /// The launch's command, after any wrapper that hides files.
     command: Vec<String>,
     env: Env,
+    cwd: PathBuf,
     lines: Lines,
 }
 
@@ -60,7 +62,8 @@ impl Cli {
         let command = [wrapper, launch.command.clone()].concat();
         let terminal = [os::own_command("pane-relay"), vec![dir.terminal().display().to_string()]].concat();
         let words = [if startup.is_in_terminal { terminal } else { command.clone() }, startup.args].concat();
-        let child = Child::spawn(executor, &words, &env, startup.cwd.as_ref().unwrap_or(&launch.cwd), inputs);
+        let cwd = startup.cwd.unwrap_or_else(|| launch.cwd.clone());
+        let child = Child::spawn(executor, &words, &env, &cwd, inputs);
         Ok(Self {
             child: child.map_err(|error| cannot_start(launch, &error))?,
             driver: startup.driver,
@@ -72,6 +75,7 @@ impl Cli {
             launch: launch.clone(),
             command,
             env,
+            cwd,
             lines: Lines::default(),
         })
     }
@@ -86,7 +90,7 @@ impl Cli {
         self.child.stop();
         self.lines = Lines::default();
         let words = [&self.command, args].concat();
-        self.child = Child::spawn(executor, &words, &self.env, &self.launch.cwd, inputs)
+        self.child = Child::spawn(executor, &words, &self.env, &self.cwd, inputs)
             .map_err(|error| cannot_start(&self.launch, &error))?;
         Ok(())
     }
