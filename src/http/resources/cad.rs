@@ -19,7 +19,7 @@ use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, JsonBytes};
 
 const MAX_SOURCE_MIB: usize = 4;
-/// Defines go on a command line, where the kernel takes 128 KiB for one argument.
+/// Defines are appended to the source, and this keeps them small beside its limit.
 const MAX_DEFINES_KIB: usize = 64;
 const MAX_IMAGE_SIDE: u32 = 4096;
 const DEFAULT_IMAGE_SIZE: [u32; 2] = [800, 600];

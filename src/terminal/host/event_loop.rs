@@ -180,7 +180,10 @@ impl Host<'_> {
             self.cli.stop();
             let _ = io::stdout().write_all(b"\x1bc").and_then(|()| io::stdout().flush());
             match Cli::spawn(&self.setup, &self.dir) {
-                Ok(started) => (self.cli, self.tracker) = started,
+                Ok((cli, tracker)) => {
+                    self.cli = cli;
+                    self.tracker.replace(tracker);
+                }
                 Err(error) => return ControlFlow::Break(format!("{error:#}")),
             }
             return ControlFlow::Continue(());

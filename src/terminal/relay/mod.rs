@@ -6,7 +6,8 @@
 mod translator;
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, Write};
+use std::iter;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -14,9 +15,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
+use serde_json::value::RawValue;
 
 use super::host::{HostDir, HostSetup};
-use super::link::Hello;
+use super::link::{Hello, Numbered};
 use super::parsers::{Spec, Unattended};
 use super::tmux::{Tmux, TmuxOwner};
 use crate::harness::claude::tui::{RelayReport, RelaySetup};
@@ -93,18 +95,18 @@ fn read_reports(
     translator: &Mutex<Translator>,
     mut to_host: impl Write,
 ) -> io::Result<()> {
-    loop {
-        match receive(&mut lines) {
-            Ok(report) => {
-                let mut translator = translator.lock();
-                translator.on_report(report);
-                flush(&mut translator, &mut to_host)?;
-            }
-            // A report of a newer release. The host is the installed program if the state directory runs none.
-            Err(error) if error.kind() == ErrorKind::InvalidData => {}
-            Err(_) => return Ok(()),
-        }
+    while let Some(report) = next_report(&mut lines) {
+        let mut translator = translator.lock();
+        translator.on_report(report);
+        flush(&mut translator, &mut to_host)?;
     }
+    Ok(())
+}
+
+/// The host may be of a newer release, since it is the installed program if the state directory runs none.
+fn next_report(lines: &mut impl BufRead) -> Option<Numbered> {
+    iter::from_fn(|| receive::<Box<RawValue>>(lines).ok())
+        .find_map(|line| serde_json::from_str(line.get()).ok().or_else(|| Numbered::substitute(line.get())))
 }
 
 fn flush(translator: &mut Translator, mut to_host: impl Write) -> io::Result<()> {
@@ -114,4 +116,19 @@ fn flush(translator: &mut Translator, mut to_host: impl Write) -> io::Result<()>
     // If the host is gone, its last reports say why.
     let _ = to_host.write_all(&commands);
     io::stdout().write_all(&reports)
+}
+
+#[cfg(test)]
+#[test]
+fn a_turn_fails_if_a_newer_host_ends_it_in_an_unknown_way() {
+    let journal = r#"[1, {"ready": {"resumed": false}}]
+        {"bell": 1}
+        [2, "redrawn"]
+        [3, {"ended": {"send": 1, "ending": "parked"}}]
+        [4, {"exi"#;
+    let (mut lines, mut translator) = (journal.as_bytes(), Translator::new(false));
+    translator.on_command(crate::harness::claude::tui::RelayCommand::Prompt("hi".into()));
+    iter::from_fn(|| next_report(&mut lines)).for_each(|report| translator.on_report(report));
+    let Some(RelayReport::Failed(failure)) = translator.to_driver.last() else { panic!("the turn is open") };
+    assert!(failure.message.contains("from a newer cli-bridge"), "{}", failure.message);
 }

@@ -57,6 +57,11 @@ impl Tracker {
         Self { cli, task: None, requests: VecDeque::new(), queued_sends: VecDeque::new() }
     }
 
+    /// Goes on with another CLI, after this one has exited during its start-up. Requests that wait go to the new one.
+    pub fn replace(&mut self, new: Self) {
+        *self = Self { requests: std::mem::take(&mut self.requests), ..new };
+    }
+
     pub fn parser(&self) -> &dyn Parser {
         &*self.cli.parser
     }
