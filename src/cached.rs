@@ -52,10 +52,9 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
         }
     }
 
-    /// Replaces the value, and marks it as stale.
-    pub fn set_stale(&self, value: T) {
-        self.0.send_modify(|entry| entry.value = value);
-        self.expire();
+    /// Whether [`expire`](Self::expire) has been called since the last refresh began.
+    pub fn is_expired(&self) -> bool {
+        self.0.borrow().is_expired
     }
 
     pub fn expire(&self) {
@@ -73,6 +72,6 @@ async fn an_expiry_during_a_refresh_causes_one_more() {
         if expires {
             cached.expire();
         }
-        assert_eq!(cached.get_within(Duration::MAX).await, expected);
+        assert_eq!((cached.get_within(Duration::MAX).await, cached.is_expired()), (expected, expires));
     }
 }

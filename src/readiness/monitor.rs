@@ -41,8 +41,6 @@ struct HarnessMonitor {
     versions: VersionCache,
     /// The provider refused the login in the last turn.
     login_refused: AtomicBool,
-    /// A turn's outcome has contradicted the last probe.
-    needs_recheck: AtomicBool,
 }
 
 impl ReadinessMonitor {
@@ -56,7 +54,6 @@ impl ReadinessMonitor {
             probed: Cached::new(check::find_program(harness).0),
             versions: VersionCache::new(),
             login_refused: AtomicBool::new(false),
-            needs_recheck: AtomicBool::new(false),
         };
         Self(catalog.all().iter().map(monitor).map(Arc::new).collect())
     }
@@ -77,7 +74,7 @@ impl ReadinessMonitor {
     /// Probes the harnesses that were last found unusable, or whose last probe a turn has contradicted.
     pub async fn retry_failed(&self) {
         let is_due = |it: &&Arc<HarnessMonitor>| {
-            it.correct(it.probed.get()).state != State::Ready || it.needs_recheck.swap(false, Relaxed)
+            it.correct(it.probed.get()).state != State::Ready || it.probed.is_expired()
         };
         join_all(self.0.iter().filter(is_due).map(|monitor| monitor.refresh(false, Duration::MAX))).await;
     }
@@ -122,6 +119,7 @@ impl ReadinessMonitor {
         let contradicts_probe = match (outcome, outcome.failure_kind()) {
             (Outcome::Done { .. }, _) => {
                 monitor.login_refused.store(false, Relaxed);
+                // The first probe has no result yet that a turn could contradict.
                 !matches!(state, State::Ready | State::Checking)
             }
             // If the probe found no login at all, the turn adds nothing to that.
@@ -136,7 +134,6 @@ impl ReadinessMonitor {
             (_, kind) => kind == Some(FailureKind::CliMissing),
         };
         if contradicts_probe {
-            monitor.needs_recheck.store(true, Relaxed);
             monitor.probed.expire();
         }
     }

@@ -37,7 +37,7 @@ impl VersionCache {
     pub async fn get(&self, target: &ProbeTarget) -> Result<Option<Version>, NotReady> {
         let number = |printed: Option<String>| Version::find_in(&printed?);
         let installation = Installation::of(target).await;
-        let entry = self.0.get().filter(|entry| entry.installation == installation);
+        let entry = self.0.get().filter(|entry| entry.installation == installation && !self.0.is_expired());
         match entry.map(|entry| entry.printed.clone().map(number)) {
             Some(Ok(version)) if target.harness.too_old(version).is_none() => {
                 // In a container, the probe would run beside the turn, whose worker kills unknown processes.
@@ -66,7 +66,7 @@ impl VersionCache {
 
     /// Makes the next turn ask again.
     pub fn clear(&self) {
-        self.0.set_stale(None);
+        self.0.expire();
     }
 }
 
