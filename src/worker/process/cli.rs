@@ -1,7 +1,7 @@
 //! A running CLI and its driver.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::mpsc::SyncSender;
 
@@ -65,7 +65,7 @@ impl Cli {
         let cwd = startup.cwd.unwrap_or_else(|| launch.cwd.clone());
         let child = Child::spawn(executor, &words, &env, &cwd, inputs);
         Ok(Self {
-            child: child.map_err(|error| cannot_start(launch, &error))?,
+            child: child.map_err(|error| cannot_start(launch, &cwd, &error))?,
             driver: startup.driver,
             session: None,
             relay: None,
@@ -91,7 +91,7 @@ impl Cli {
         self.lines = Lines::default();
         let words = [&self.command, args].concat();
         self.child = Child::spawn(executor, &words, &self.env, &self.cwd, inputs)
-            .map_err(|error| cannot_start(&self.launch, &error))?;
+            .map_err(|error| cannot_start(&self.launch, &self.cwd, &error))?;
         Ok(())
     }
 
@@ -161,11 +161,11 @@ impl Cli {
     }
 }
 
-fn cannot_start(launch: &Launch, error: &io::Error) -> Failure {
+fn cannot_start(launch: &Launch, cwd: &Path, error: &io::Error) -> Failure {
     let kind = match error.kind() {
         io::ErrorKind::NotFound => FailureKind::CliMissing,
         _ => FailureKind::Crashed,
     };
     let program = launch.command.first().map_or("", String::as_str);
-    Failure::new(kind, format!("cannot start {program} in {}: {error}", launch.cwd.display()))
+    Failure::new(kind, format!("cannot start {program} in {}: {error}", cwd.display()))
 }
