@@ -1,11 +1,15 @@
 //! What is particular to the interactive Claude Code.
 
 use std::fs;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::{start_tui, tui};
-use crate::support::{Bridge, Client, HELD_TEXT, Model, Setup, eventually};
+use crate::support::{Bridge, Client, HELD_TEXT, Model, PATIENCE, Setup, eventually};
 
 fn start(adjust: impl FnOnce(Setup) -> Setup) -> Option<(Bridge, Client, Model)> {
     let model = Model::start()?;
@@ -158,6 +162,34 @@ fn a_reaped_session_is_resumed_and_a_killed_or_lost_one_starts_afresh() {
     client.ask("kill", json!({ "store_resume": true }), "killed");
     fs::remove_dir_all(bridge.setup.path(".claude/projects")).unwrap();
     assert_eq!(recall(&mut client), (false, "recall: ".into()));
+}
+
+#[test]
+fn a_request_during_a_failed_resume_is_answered_for_the_cli_that_starts_afresh() {
+    let Some((mut bridge, mut client, _model)) = start(|setup| setup) else { return };
+    let hold = r#"case "$*" in *--resume*) echo >"$HOME/resuming"; read _ <"$HOME/gate";; esac"#;
+    bridge.setup.install("claude", &format!("#!/bin/sh\n{hold}\nexec claude \"$@\""));
+    let mut create = tui(&bridge, "claude");
+    create["cli"] = json!(bridge.setup.path("claude"));
+    client.ask("create", create.clone(), "ready");
+    client.turn("MARK-one");
+    client.ask("kill", json!({ "store_resume": true }), "killed");
+    fs::remove_dir_all(bridge.setup.path(".claude/projects")).unwrap();
+    client.tell("create", create);
+    eventually("the CLI is resuming", || bridge.setup.path("resuming").exists());
+    bridge.crash();
+
+    // The test stands in for the next daemon, since only the closing of a link shows that the host has read it all.
+    let socket = Path::new(&bridge.setup.pane_dirs()[0]).join("link");
+    let mut link = UnixStream::connect(&socket).unwrap();
+    writeln!(link, "{}", json!({ "request": [1, "dump"] })).unwrap();
+    link.shutdown(Shutdown::Write).unwrap();
+    io::copy(&mut link, &mut io::sink()).unwrap();
+    bridge.open_gate();
+    let link = UnixStream::connect(&socket).unwrap();
+    link.set_read_timeout(Some(PATIENCE)).unwrap();
+    let reply = BufReader::new(link).lines().map(Result::unwrap).find(|line| line.contains(r#""reply""#));
+    assert!(reply.unwrap().contains(r#"[1,{"Ok":"#));
 }
 
 #[test]

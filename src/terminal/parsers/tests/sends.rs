@@ -26,16 +26,6 @@ fn only_what_a_cli_would_act_on_is_escaped() {
 }
 
 #[test]
-fn a_send_during_a_failed_resume_goes_to_the_cli_that_starts_afresh() {
-    let (idle, now) = ("────\n› \n────\n  model\n  hint", Instant::now());
-    let starting = |resumed| Tracker::new(start("codex", "").parser, resumed, None, now);
-    let mut codex = Terminal { tracker: starting(true), now, preview: String::new() };
-    codex.tracker.on_request(1, Request::Send("hi".into()));
-    codex.tracker.replace(starting(false));
-    assert_eq!([codex.show(idle, 0), codex.show(idle, 9000)].concat(), ["began ", r#"Paste(" hi ")"#]);
-}
-
-#[test]
 fn enter_is_pressed_only_on_a_draft_and_a_send_that_is_never_taken_fails() {
     let (idle, draft) = ("────\n› \n────\n  model\n  hint", "────\n› hi\n────\n  model\n  hint");
     let mut codex = Terminal::new("codex", idle);
