@@ -146,7 +146,7 @@ impl Step {
 }
 
 /// A placeholder for JSON that must keep its order of keys, which a `Value` would sort. No user's text can contain the
-/// placeholder, since its quotes would be escaped there. No map of headers or variables can be it, since it holds a list.
+/// placeholder, since its quotes would be escaped there. Its list sets it apart from any map of headers or variables.
 pub(super) fn schema_slot() -> serde_json::Value {
     serde_json::json!({ "cli-bridge": ["schema"] })
 }

@@ -19,7 +19,7 @@ use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, JsonBytes};
 
 const MAX_SOURCE_MIB: usize = 4;
-/// Defines are appended to the source, and this keeps them small beside its limit.
+/// Defines are appended to the source, but do not count towards [`MAX_SOURCE_MIB`].
 const MAX_DEFINES_KIB: usize = 64;
 const MAX_IMAGE_SIDE: u32 = 4096;
 const DEFAULT_IMAGE_SIZE: [u32; 2] = [800, 600];

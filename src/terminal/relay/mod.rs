@@ -103,7 +103,8 @@ fn read_reports(
     Ok(())
 }
 
-/// The host may be of a newer release, since it is the installed program if the state directory runs none.
+/// Treats a newer host's reports as the daemon does, and like the daemon stops at a line that is not JSON. The host can be
+/// newer after an upgrade, if the state directory is mounted `noexec` and so cannot hold the worker's own binary.
 fn next_report(lines: &mut impl BufRead) -> Option<Numbered> {
     iter::from_fn(|| receive::<Box<RawValue>>(lines).ok())
         .find_map(|line| serde_json::from_str(line.get()).ok().or_else(|| Numbered::substitute(line.get())))

@@ -56,7 +56,8 @@ pub fn continue_by_hand(it: &Subject, cwd: &Path, text: &str) -> Result<(), Stri
         "kimi" => vec!["-m", model, "-S", id, "-p", text],
         "opencode" => vec!["run", "--session", id, text],
         "pi" => vec!["--model", model, "--session", id, "--print", text],
-        _ => return continue_in_droid(it, command, id, text),
+        "droid" => return continue_in_droid(it, command, id, text),
+        other => panic!("say how {other} resumes a session"),
     };
     let output = command.args(args).output().unwrap();
     if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
