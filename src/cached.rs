@@ -52,6 +52,11 @@ impl<T: Clone + Send + Sync + 'static> Cached<T> {
         }
     }
 
+    /// Replaces the value, and expires it.
+    pub fn set_stale(&self, value: T) {
+        self.0.send_modify(|entry| (entry.value, entry.is_expired) = (value, true));
+    }
+
     /// Whether [`expire`](Self::expire) has been called since the last refresh began.
     pub fn is_expired(&self) -> bool {
         self.0.borrow().is_expired
@@ -74,4 +79,7 @@ async fn an_expiry_during_a_refresh_causes_one_more() {
         }
         assert_eq!((cached.get_within(Duration::MAX).await, cached.is_expired()), (expected, expires));
     }
+    cached.set_stale(0);
+    cached.refresh(false, async { (4, Duration::ZERO) });
+    assert_eq!((cached.get(), cached.get_within(Duration::MAX).await), (0, 4));
 }

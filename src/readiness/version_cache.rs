@@ -64,9 +64,9 @@ impl VersionCache {
         Err(NotReady::new(State::Broken, "it is being replaced"))
     }
 
-    /// Makes the next turn ask again.
+    /// Makes the next turn ask again. The old version is dropped, so that turns which come meanwhile wait too.
     pub fn clear(&self) {
-        self.0.expire();
+        self.0.set_stale(None);
     }
 }
 
