@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
+use super::jail::{Jail, mode_or_table};
 use super::values::{Millis, Period, Secret, one_of};
 use crate::model::Permissions;
 
@@ -21,6 +22,8 @@ pub struct File {
     pub backends: Option<Vec<String>>,
     #[serde(deserialize_with = "one_of")]
     pub default_executor: Option<Executor>,
+    #[serde(deserialize_with = "mode_or_table")]
+    pub jail: Jail,
     pub http: Http,
     pub admission: Admission,
     pub runs: Runs,
@@ -38,6 +41,19 @@ pub struct File {
     pub sandbox: Upstream,
     pub profiles_dir: Option<PathBuf>,
     pub image_router: Upstream,
+}
+
+impl File {
+    /// The files of secrets and the sockets that the settings name.
+    pub fn private_paths(&self) -> impl Iterator<Item = &PathBuf> {
+        let Self { http, terminal, units, .. } = self;
+        let upstreams = self.providers.values().chain([&self.sandbox, &self.image_router]);
+        [&http.bearer_file, &terminal.socket, &terminal.tmux_socket, &units.worker_socket, &units.tmux_socket]
+            .into_iter()
+            .chain(upstreams.map(|upstream| &upstream.api_key_file))
+            .flatten()
+            .chain(self.harnesses.values().flat_map(|harness| &harness.env_files))
+    }
 }
 
 #[derive(Debug, Clone, SmartDefault, Deserialize)]
@@ -220,6 +236,8 @@ pub struct Harness {
     #[serde(deserialize_with = "one_of")]
     pub executor: Option<Executor>,
     pub pool: Option<Pool>,
+    #[serde(deserialize_with = "mode_or_table")]
+    pub jail: Jail,
     pub env: BTreeMap<String, Secret>,
     pub env_files: Vec<PathBuf>,
     pub models: Option<Vec<String>>,

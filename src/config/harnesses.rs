@@ -9,8 +9,8 @@ use super::file::{self, Executor, File};
 use super::kind::{Containers, Kind, canonical_name, check_name};
 use super::layers::Layers;
 use super::paths::Paths;
-use super::{Env, Pool, env_file, expand_home_in_arguments, pool, upstreams, variables};
-use crate::model::Permissions;
+use super::{Env, Jail, Pool, env_file, expand_home_in_arguments, pool, upstreams, variables};
+use crate::model::{JailMode, Permissions};
 
 #[derive(Clone)]
 pub struct Harness {
@@ -23,6 +23,9 @@ pub struct Harness {
     pub permissions: Permissions,
     /// The whole environment of its CLI.
     pub env: Env,
+    /// The names of the variables in `env` that the harness's own settings give.
+    pub own_variables: Vec<String>,
+    pub jail: Jail,
     pub models: Option<Vec<String>>,
     pub timeout: Option<Duration>,
     /// The default for a conversation that does not set it. If unset, it is inferred from the requests' other fields.
@@ -108,6 +111,7 @@ fn inherit(child: &mut file::Harness, parent: file::Harness) {
         // The child's containers need names of their own.
         child.pool = child.pool.take().or(parent.pool.map(|pool| file::Pool { name_prefix: None, ..pool }));
     }
+    child.jail = std::mem::take(&mut child.jail).over(&parent.jail);
     child.timeout = child.timeout.or(parent.timeout);
     child.command = child.command.take().or(parent.command);
     child.models = child.models.take().or(parent.models);
@@ -164,6 +168,9 @@ fn resolve_one(
             Some(table.unwrap_or_default().resolve(context, |inner| key(&format!("pool.{inner}")))?)
         }
     };
+    if pool.is_some() && table.jail.mode > Some(JailMode::Off) {
+        bail!("{} would have no effect, since its CLI runs in a pool; remove it", key("jail"));
+    }
     let max_hold = pool.as_ref().and(shared.file.pools.max_hold.limit());
 
     let permissions = table.permissions.unwrap_or_default();
@@ -178,6 +185,8 @@ fn resolve_one(
             None => shared.paths.of_command(&command),
         }),
         permissions,
+        own_variables: own_env.keys().cloned().collect(),
+        jail: table.jail.over(&shared.file.jail).with_full_paths(shared.paths),
         env: shared
             .paths
             .of_variables(shared.cli_env.clone().into_iter().chain(own_env).collect(), shared.kinds),

@@ -65,9 +65,11 @@ impl Layers {
                     "{name} asks for a limit that the bridge does not pass on; unset it, and set \
                      harnesses.{harness}.permissions to \"read-only\" or \"none\""
                 ),
-                Meaning::Jail if ["off", "0", "false", "no"].contains(&value.to_lowercase().as_str()) => {}
-                Meaning::Jail => bail!(
-                    "{name} asks for a jail, which this version cannot provide; unset it, and confine agents with executor = \"docker\""
+                Meaning::OtherJail
+                    if ["off", "0", "false", "no"].contains(&value.to_lowercase().as_str()) => {}
+                Meaning::OtherJail => bail!(
+                    "{name} asks for a limit that the bridge does not pass on; unset it. BRIDGE_JAIL_MODE confines an \
+                     agent's files, and a pool's `network` limits its network"
                 ),
                 Meaning::HarnessSetting { harness, .. } => {
                     self.warnings.push(format!("{name} has no effect: there is no harness named {harness}"));
@@ -106,7 +108,8 @@ impl Layers {
         let merged = builder.build()?;
         let file = serde_path_to_error::deserialize(merged.clone()).map_err(|error| {
             let key = error.path().to_string();
-            anyhow!("{}: {}", self.describe(&key), reason(error.inner()))
+            // A table that is read whole, as `jail` is, has a bad variable's error at the table.
+            anyhow!("{}: {}", self.describe_table(&key), reason(error.inner()))
         })?;
         Ok((file, merged.try_deserialize()?))
     }

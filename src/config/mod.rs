@@ -7,6 +7,7 @@ mod file;
 mod fingerprints;
 mod flags;
 mod harnesses;
+mod jail;
 mod kind;
 mod layers;
 mod own_address;
@@ -27,6 +28,7 @@ pub use file::{
 };
 pub use flags::{Flags, Sources};
 pub use harnesses::Harness;
+pub use jail::Jail;
 pub use kind::{Containers, Kind, Parent, ROUTER_PREFIX, canonical_name};
 pub use paths::xdg_dir;
 pub use pool::Pool;

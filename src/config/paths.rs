@@ -50,6 +50,16 @@ impl Paths {
         personal.into_iter().chain([SYSTEM_SETTINGS.into()]).find(|path| path.exists() || path.is_symlink())
     }
 
+    /// Wherever this or another start of the bridge would look for settings, secrets, state and sockets.
+    pub fn usual_places(&self) -> impl Iterator<Item = PathBuf> {
+        let settings = self.config_home.as_ref().map(|dir| dir.join("cli-bridge"));
+        let system = Path::new(SYSTEM_SETTINGS).parent().map(PathBuf::from);
+        // A directory named `.env` is a Python environment.
+        let env_file = Some(self.working_dir.join(".env")).filter(|path| !path.join("pyvenv.cfg").exists());
+        let others = [&self.state_dir, &self.runtime_dir, &self.credentials].map(Clone::clone);
+        [settings, system, env_file].into_iter().chain(others).flatten()
+    }
+
     pub fn env_file(&self) -> Option<PathBuf> {
         // A directory named `.env` is a Python environment, and is ignored.
         let is_env_file = |path: &PathBuf| path.is_file() || (path.is_symlink() && !path.exists());

@@ -32,6 +32,8 @@ pub struct Settings {
     /// The settings file.
     pub file: Option<PathBuf>,
     pub runtime_dir: Option<PathBuf>,
+    /// The bridge's own state, settings, secrets and sockets, which a jail hides. They need not exist.
+    pub private_paths: Vec<PathBuf>,
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
     pub terminal: Terminal,
@@ -234,8 +236,18 @@ impl Settings {
             *socket = paths.of_setting(socket);
         }
         let is_service = file.units.are_in_use();
+        let credentials =
+            settings_file.iter().flat_map(|file| ["bearer", "env"].map(|name| file.with_file_name(name)));
+        let private_paths = (paths.usual_places())
+            .chain([state_dir.clone(), SYSTEM_STATE_DIR.into()])
+            .chain(settings_file.iter().chain(&dotenv_path).cloned())
+            .chain(credentials.filter(|path| path.is_file()))
+            .chain(file.private_paths().map(|path| paths.of_setting(path)))
+            .chain(upstreams.sandbox.as_ref().map(|_| upstreams.profiles_dir.clone()))
+            .collect();
         let mut settings = Self {
             runtime_dir: paths.runtime_dir.clone(),
+            private_paths,
             workspaces: file.workspaces.iter().map(|dir| paths.of_setting(dir)).collect(),
             units: file.units,
             terminal: file.terminal,

@@ -10,6 +10,7 @@ use super::settings::Inputs;
 use super::text_file::Secrets;
 use super::*;
 use crate::harness::KINDS;
+use crate::model::JailMode;
 
 impl Settings {
     /// From the text of a settings file and of a `.env` file, and an environment.
@@ -100,9 +101,28 @@ fn a_syntax_error_does_not_quote_a_secret() {
 }
 
 #[test]
+fn a_harness_adds_to_the_general_jail_settings() {
+    let toml = "jail.read = ['/data']\n[harnesses.codex]\njail = ' Off'\n[harnesses.claude]\njail.read = ['~/notes']";
+    let settings = Settings::of(toml, "", &[("BRIDGE_JAIL_MODE", "fs-jail")]).unwrap();
+    let [codex, tui] = ["codex", "claude-tui"].map(|name| &settings.harness(name).jail);
+    assert_eq!((codex.mode, tui.mode), (Some(JailMode::Off), Some(JailMode::FsJail)));
+    assert_eq!(tui.read, ["/data", "/home/me/notes"].map(Path::new));
+    assert_eq!(Settings::of("jail = false", "", &[]).unwrap().harness("pi").jail.mode, Some(JailMode::Off));
+    for (toml, cause) in [
+        ("jail.network = 'none'", "cannot limit the network"),
+        ("jail.reads = []", "unknown field `reads`"),
+        ("jail.read = '/data'", "expected a sequence"),
+        ("jail = true", "`write-jail`"),
+        ("[harnesses.pi]\nexecutor = 'docker'\njail = 'fs-jail'", "runs in a pool"),
+    ] {
+        assert!(load_error(toml, &[]).contains(cause), "{toml}: {}", load_error(toml, &[]));
+    }
+}
+
+#[test]
 fn asking_for_confinement_that_is_missing_stops_start_up() {
     for variable in [
-        ("BRIDGE_JAIL_MODE", "write-jail"),
+        ("BRIDGE_JAIL_MODE", "tight"),
         ("WORKER_NET_JAIL", "1"),
         ("CLAUDE_DOCKER_NETWORK", "inner"),
         ("CLAUDE_DOCKER_NETWROK", "inner"),

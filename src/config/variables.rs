@@ -7,6 +7,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_DATA_DIR", "state_dir"),
     ("BRIDGE_BACKENDS", "backends"),
     ("BRIDGE_DEFAULT_EXECUTOR", "default_executor"),
+    ("BRIDGE_JAIL_MODE", "jail.mode"),
     ("BRIDGE_HOST", "http.host"),
     ("BRIDGE_PORT", "http.port"),
     ("BRIDGE_BEARER", "http.bearer"),
@@ -123,8 +124,8 @@ pub enum Meaning {
         harness: &'static str,
         unlimited: &'static str,
     },
-    /// Asks that agents be jailed.
-    Jail,
+    /// Asks for one of the original cli-bridge's limits that the jail does not have, such as one on the network.
+    OtherJail,
     ProviderKey,
     /// Belongs to a feature that this version lacks.
     Unsupported,
@@ -165,8 +166,8 @@ pub fn meaning(name: &str, kinds: &[Kind]) -> Meaning {
         return Meaning::Approval { harness, unlimited };
     }
     let jails_workers = name.starts_with("WORKER_") && name.ends_with("_JAIL");
-    if name == "BRIDGE_JAIL_MODE" || name.starts_with("BRIDGE_NET_JAIL_") || jails_workers {
-        Meaning::Jail
+    if name.starts_with("BRIDGE_NET_JAIL_") || jails_workers {
+        Meaning::OtherJail
     } else if PROVIDER_KEYS.contains(&name) {
         Meaning::ProviderKey
     } else if UNSUPPORTED.contains(&name)

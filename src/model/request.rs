@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CallRules, Cutoff, Effort, Format, Function, McpServer, Message, Profile, ToolAccess};
+use super::{
+    CallRules, Cutoff, Effort, Format, Function, JailRequest, McpServer, Message, Profile, ToolAccess,
+};
 
 /// What a client asked for, whichever API it used.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -18,6 +20,7 @@ pub struct Request {
     /// An absolute path.
     pub cwd: Option<String>,
     pub access: ToolAccess,
+    pub jail: Option<JailRequest>,
     /// A request can only shorten its harness's deadline.
     pub timeout: Option<Duration>,
     /// MCP servers for this turn only. A value of `None` disables the profile's server of that name.
@@ -38,12 +41,13 @@ pub struct Request {
 
 impl Request {
     pub fn options(&self) -> SessionOptions {
-        SessionOptions { access: self.access, cwd: self.cwd.clone(), profile: self.profile.clone() }
+        let (cwd, profile, jail) = (self.cwd.clone(), self.profile.clone(), self.jail.clone());
+        SessionOptions { access: self.access, cwd, profile, jail }
     }
 
     /// Takes the options that this request does not set from its conversation's earlier requests.
     pub fn inherit(&mut self, earlier: SessionOptions) {
-        SessionOptions { access: self.access, cwd: self.cwd, profile: self.profile } =
+        SessionOptions { access: self.access, cwd: self.cwd, profile: self.profile, jail: self.jail } =
             self.options().after(earlier);
     }
 }
@@ -54,6 +58,7 @@ pub struct SessionOptions {
     pub access: ToolAccess,
     pub cwd: Option<String>,
     pub profile: Option<Profile>,
+    pub jail: Option<JailRequest>,
 }
 
 impl SessionOptions {
@@ -63,6 +68,7 @@ impl SessionOptions {
             access: self.access.after(earlier.access),
             cwd: self.cwd.or(earlier.cwd),
             profile: self.profile.or(earlier.profile),
+            jail: earlier.jail.into_iter().chain(self.jail).reduce(|earlier, later| later.after(earlier)),
         }
     }
 }

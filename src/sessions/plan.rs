@@ -40,7 +40,7 @@ pub async fn plan(
     let named = session.filter(|_| !is_implicit);
     let system = request.system.clone().or_else(|| named?.system.clone());
     let options = request.options().after(named.map(|session| session.options.clone()).unwrap_or_default());
-    let SessionOptions { access, cwd, profile } = &options;
+    let SessionOptions { access, cwd, profile, .. } = &options;
     let whole_system = with_preamble(system.as_deref(), profile.as_ref());
     let has_same_system = |session: &Session| {
         with_preamble(session.system.as_deref(), session.options.profile.as_ref()) == whole_system

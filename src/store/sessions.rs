@@ -1,15 +1,23 @@
 //! Sessions, and the latest messages of each.
 
 use rusqlite::{Connection, Row, params};
+use serde::{Deserialize, Serialize};
 
 use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
 use super::{Conversation, Result, RunNum, Store};
-use crate::model::{Message, SessionOptions, Timestamp, clock, new_key};
+use crate::model::{JailRequest, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key};
 
 /// Limits on the messages that are kept to rebuild a CLI's session. They must fit a model's context as one prompt.
 const MAX_MESSAGES: usize = 200;
 const MAX_MESSAGE_BYTES: usize = 256 * 1024;
+
+#[derive(Serialize, Deserialize)]
+struct AccessColumn {
+    #[serde(flatten)]
+    tools: ToolAccess,
+    jail: Option<JailRequest>,
+}
 
 #[derive(Debug, Clone)]
 pub struct Session {
@@ -171,7 +179,8 @@ pub(super) fn record_use(
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
     let Conversation { harness, name } = &used.conversation;
-    let SessionOptions { access, cwd, profile } = &dispatch.options;
+    let SessionOptions { access, cwd, profile, jail } = &dispatch.options;
+    let access = AccessColumn { tools: *access, jail: jail.clone() };
     let profile = profile.as_ref().map(Json);
     connection
         .prepare_cached(
@@ -272,6 +281,7 @@ fn trim_messages(connection: &Connection, session: i64) -> rusqlite::Result<()> 
 }
 
 fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
+    let access: AccessColumn = json(row, "access")?;
     Ok(Session {
         conversation: Conversation { harness: row.get("harness")?, name: row.get("name")? },
         is_implicit: row.get("is_implicit")?,
@@ -281,7 +291,8 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         slot: row.get("slot")?,
         workspace: row.get("workspace")?,
         options: SessionOptions {
-            access: json(row, "access")?,
+            access: access.tools,
+            jail: access.jail,
             cwd: row.get("cwd")?,
             profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
         },

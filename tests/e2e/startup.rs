@@ -88,7 +88,7 @@ fn a_state_directory_may_have_a_long_path() {
 fn a_bad_setting_stops_start_up_with_its_key() {
     assert!(Setup::new("[http]\nprot = 1").refusal().contains("unknown field `prot`"));
     assert!(Setup::new("[http]\nallowed_origins = ['*']").refusal().contains("http.allowed_origins"));
-    assert!(Setup::new("").env("BRIDGE_JAIL_MODE", "write-jail").refusal().contains("BRIDGE_JAIL_MODE"));
+    assert!(Setup::new("").env("BRIDGE_JAIL_MODE", "tight").refusal().contains("BRIDGE_JAIL_MODE"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The bridge's own fields and headers, which are the same in every dialect.
 
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
@@ -10,9 +11,10 @@ use utoipa::ToSchema;
 
 use super::options::refuse_unsupported;
 use super::{mcp, profile};
+use crate::config::SANDBOX;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{either, header};
-use crate::model::{Effort, Mode, Profile};
+use crate::model::{Effort, JailMode, JailRequest, Mode, Profile};
 
 const MAX_NAME_CHARS: usize = 256;
 const MAX_RUN_ID_CHARS: usize = 128;
@@ -72,7 +74,7 @@ pub struct CommonFields {
 pub struct Execution {
     kind: Option<ExecutionKind>,
     jail: Option<Jail>,
-    net_jail: Option<Jail>,
+    net_jail: Option<NetJail>,
     #[schema(value_type = Option<u64>, minimum = 1)]
     timeout_ms: Option<NonZeroU64>,
     #[schema(value_type = Option<u64>, minimum = 1)]
@@ -89,12 +91,29 @@ enum ExecutionKind {
     Sandbox,
 }
 
+/// Confines the turn at least this tightly.
 #[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 struct Jail {
+    /// `write-jail` if it is left out.
+    mode: Option<JailMode>,
+    /// The only directory in `cwd` that the agent may write to.
+    root: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct NetJail {
     mode: Option<String>,
 }
 
 impl Execution {
+    pub fn jail(&self) -> Option<JailRequest> {
+        let Jail { mode, root } = self.jail.as_ref()?;
+        let root = root.as_deref().filter(|root| !root.is_empty()).map(PathBuf::from);
+        Some(JailRequest { mode: mode.unwrap_or(JailMode::WriteJail), root })
+            .filter(|jail| jail.mode != JailMode::Off)
+    }
+
     pub fn is_sandboxed(&self) -> bool {
         self.kind == Some(ExecutionKind::Sandbox)
     }
@@ -155,14 +174,15 @@ impl BridgeFields {
         let is_absolute = self.cwd.as_ref().is_none_or(|cwd| cwd.starts_with('/'));
         require(is_absolute, "cwd", "must be an absolute path on the bridge's machine")?;
 
-        let Execution { jail, net_jail, repo_url, git_ref, capability, .. } = &self.execution;
-        let is_on =
-            |jail: &Option<Jail>| jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
+        let Execution { net_jail, repo_url, git_ref, capability, .. } = &self.execution;
+        let limits_network = net_jail.as_ref().is_some_and(|jail| jail.mode.as_deref() != Some("off"));
+        let is_elsewhere = self.execution.is_sandboxed()
+            || self.model.split('/').next().is_some_and(|name| name.eq_ignore_ascii_case(SANDBOX));
         let is_hosted_sandboxed = self.mode == Some(Mode::HostedSandboxed);
         refuse_unsupported(&[
             ("mode", is_hosted_sandboxed, "this mode; `execution.kind` asks for a sandbox"),
-            ("execution.jail", is_on(jail), "a jail"),
-            ("execution.netJail", is_on(net_jail), "a jail"),
+            ("execution.jail", is_elsewhere && self.execution.jail().is_some(), "a jail in a sandbox"),
+            ("execution.netJail", limits_network, "a limit on the network"),
             ("execution.repoUrl", repo_url.is_some(), "a checkout"),
             ("execution.gitRef", git_ref.is_some(), "a checkout"),
             ("execution.capability", capability.is_some(), "a choice of sandbox"),

@@ -57,6 +57,7 @@ impl Prompt {
             messages: self.messages,
             cwd: bridge.cwd.clone(),
             access,
+            jail: bridge.execution.jail(),
             timeout: bridge.execution.timeout(),
             mcp: bridge.mcp.mcp_servers.0.clone(),
             profile: bridge.profile()?,
