@@ -10,6 +10,7 @@ mod login;
 mod manual;
 mod output;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,7 +21,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::config::{Flags, Settings, Sources};
 use crate::harness::KINDS;
 use crate::terminal::{host, relay};
-use crate::{daemon, worker};
+use crate::{daemon, os, worker};
 
 /// Serves the coding CLIs you already pay for as an OpenAI-compatible API.
 ///
@@ -82,9 +83,22 @@ enum Command {
     #[command(hide = true)]
     FunctionRelay { socket: PathBuf },
     #[command(hide = true)]
+    Jail {
+        plan: PathBuf,
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    #[command(hide = true)]
+    JailPin { links: Vec<PathBuf> },
+    #[command(hide = true)]
     Pane { dir: PathBuf },
     #[command(hide = true)]
-    PaneRelay { dir: PathBuf },
+    PaneRelay {
+        dir: PathBuf,
+        program_in_jail: Option<String>,
+        #[arg(last = true)]
+        jail: Vec<String>,
+    },
     #[command(hide = true)]
     PaneHook,
     #[command(hide = true)]
@@ -130,8 +144,10 @@ fn run(command: Command) -> Result<()> {
         }
         Command::Worker { .. } => worker::process::run(),
         Command::FunctionRelay { socket } => worker::process::relay::run(&socket),
+        Command::Jail { plan, command } => os::jail::enter::run(&plan, &command),
+        Command::JailPin { links } => os::jail::pin::run(&links),
         Command::Pane { dir } => host::run(dir),
-        Command::PaneRelay { dir } => relay::run(dir),
+        Command::PaneRelay { dir, program_in_jail, jail } => relay::run(dir, program_in_jail, jail),
         Command::PaneHook => host::hook(),
         Command::PaneEditor { file } => host::editor(&file),
         Command::EchoAgent => Ok(echo_agent::run()?),

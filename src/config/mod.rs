@@ -30,7 +30,7 @@ pub use flags::{Flags, Sources};
 pub use harnesses::Harness;
 pub use jail::Jail;
 pub use kind::{Containers, Kind, Parent, ROUTER_PREFIX, canonical_name};
-pub use paths::xdg_dir;
+pub use paths::{locate_in_home, xdg_dir};
 pub use pool::Pool;
 pub use settings::{OWN_SOCKET, Origin, Settings};
 pub use text_file::MISSING_CREDENTIAL;

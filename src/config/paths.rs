@@ -13,6 +13,21 @@ pub fn xdg_dir(variable: &str) -> Option<PathBuf> {
     std::env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
+/// Where a process with these variables has the file that is usually `~/usual`.
+pub fn locate_in_home(usual: &str, env: &Env) -> Option<PathBuf> {
+    let roots = [
+        (".config/", "XDG_CONFIG_HOME"),
+        (".local/share/", "XDG_DATA_HOME"),
+        (".local/state/", "XDG_STATE_HOME"),
+        ("", "HOME"),
+    ];
+    roots.into_iter().find_map(|(start, variable)| {
+        Some(
+            Path::new(env.get(variable).filter(|dir| dir.starts_with('/'))?).join(usual.strip_prefix(start)?),
+        )
+    })
+}
+
 pub struct Paths {
     working_dir: PathBuf,
     home: Option<PathBuf>,

@@ -1,6 +1,7 @@
 //! Opens the daemon's listening sockets: those inherited from systemd, or else where the settings say.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
@@ -37,6 +38,11 @@ impl Listeners {
         let private =
             os::bind_private(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
         Ok(Self { http, command_line: [http::Listener::Unix(private)], terminal })
+    }
+
+    /// The files of the Unix sockets.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.http.iter().filter_map(http::Listener::path).chain([self.terminal.path().to_owned()])
     }
 }
 

@@ -24,10 +24,10 @@ pub use offline::{check, probe_harnesses, restore_database, run_checks};
 use crate::config::{Flags, Settings};
 use crate::harness::{Catalog, KINDS};
 use crate::http::{self, AccessPolicy, LocalAccounts};
-use crate::os;
-use crate::os::net::Peers;
+use crate::os::net::{Jails, Peers};
 use crate::store::Database;
 use crate::terminal::socket;
+use crate::{os, worker};
 use back_off::BackOff;
 use inherited::Inherited;
 use listeners::Listeners;
@@ -73,7 +73,7 @@ fn load_and_serve(flags: &Flags, inherited: &Inherited, back_off: Option<&mut Ba
     served
 }
 
-async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut BackOff>) -> Result<()> {
+async fn serve(mut settings: Settings, inherited: &Inherited, back_off: Option<&mut BackOff>) -> Result<()> {
     let stop = signals::listen()?;
 
     // Everything that can refuse to start comes before the database is written.
@@ -82,7 +82,9 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
     let state = StateDir::lock(settings.state_dir.clone())?;
     let database = Database::inspect(state.database())?;
     let listeners = Listeners::open(inherited, &settings).await?;
-    let peers = Arc::new(Peers::new(inherited.netlink.as_ref().map(OwnedFd::try_clone).transpose()?));
+    settings.private_paths.extend(listeners.paths());
+    let jails = Jails::new(state.subdirectory("workers")?, worker::JAIL_DIR);
+    let peers = Arc::new(Peers::new(inherited.netlink.as_ref().map(OwnedFd::try_clone).transpose()?, jails));
     let accounts = LocalAccounts {
         peers: Arc::clone(&peers),
         allowed: settings.http.allowed_users.clone(),

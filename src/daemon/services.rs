@@ -57,6 +57,7 @@ pub async fn start(
         workers: workers.clone(),
         upstream_client: upstreams.client.clone(),
         workspaces,
+        jails: Arc::new(runs::JailPolicy::new(state.path.clone(), settings.private_paths, &catalog)),
         settings: settings.runs,
     };
     let (runs, recovered) =

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::{
-    Description, Install, KINDS, Launch, Limits, Needs, Program, Supports, ToolSet, Version, canonical_name,
-    describe,
+    Description, Install, JAILED_TRANSCRIPTS_DIR, KINDS, Launch, Limits, Needs, Program, Supports, ToolSet,
+    Version, canonical_name, describe,
 };
 use crate::config;
 use crate::config::platform::{self, Platform};
@@ -27,7 +27,10 @@ impl Harness {
     pub fn transcript_dirs(&self) -> Vec<PathBuf> {
         let (roots, dirs) =
             (self.description.state_dirs_in(&self.settings.env), self.description.transcripts.dirs);
-        roots.iter().flat_map(|root| dirs.iter().map(|dir| root.join(dir))).collect()
+        roots
+            .iter()
+            .flat_map(|root| dirs.iter().chain(&[JAILED_TRANSCRIPTS_DIR]).map(|dir| root.join(dir)))
+            .collect()
     }
 
     /// The model ids to list, given the models that the CLI has reported. The CLI may accept others too.

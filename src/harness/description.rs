@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::launch::StartupFn;
-use super::{Launch, Probe, SessionLog, Startup, Supports, Version};
-use crate::config::{Env, Kind};
+use super::own_files::{Cloud, PROVIDER_VARIABLES};
+use super::{Launch, OwnFiles, Probe, SessionLog, Startup, Supports, Version};
+use crate::config::{Env, Kind, locate_in_home};
 use crate::model::{Format, Image, McpServer, Message, Part, Turn};
 
 /// Where a CLI has a setting for the size of a tool's result, the bridge raises it to at least this.
@@ -35,8 +36,10 @@ pub struct Description {
     pub account_variable: Option<&'static str>,
     /// Whether `account_variable` replaces the home directory, rather than the first of `state_dirs`.
     pub account_is_a_home: bool,
-    /// Where the CLI keeps its login and sessions, relative to the home directory.
+    /// Where the CLI keeps its login and sessions, relative to the home directory. The last has the login, and any other
+    /// only settings.
     pub state_dirs: &'static [&'static str],
+    pub own_files: OwnFiles,
     /// Files in `state_dirs` or in a project that the CLI reads only at start-up. A change makes a process stale.
     pub read_at_start: &'static [&'static str],
     /// Picks the parts of a first turn that a process fixes at start-up. A spare can serve a turn only if these match.
@@ -101,7 +104,7 @@ pub enum Needs {
 /// Where a CLI keeps its sessions, for deleting those that only the bridge knows of.
 pub struct Transcripts {
     /// Directories in `state_dirs`. An entry belongs to a session if its name contains that of the session's directory,
-    /// or, further down, if it contains the session's `mark`.
+    /// or, further down, if it contains the session's `mark`. The first has the [`SessionLog`].
     pub dirs: &'static [&'static str],
     pub mark: fn(id: &str) -> String,
     /// For sessions in the CLI's database: the arguments that delete one. The session's id follows them.
@@ -156,6 +159,7 @@ impl Description {
             account_variable: None,
             account_is_a_home: false,
             state_dirs: &[],
+            own_files: OwnFiles::NONE,
             read_at_start: &[],
             transcripts: Transcripts::in_dirs(&[]),
             session_log: None,
@@ -208,10 +212,38 @@ impl Description {
         let locate = |usual: &&str| match self.account_variable.and_then(named) {
             Some(home) if self.account_is_a_home => Some(home.join(usual)),
             Some(account) => Some(account),
-            None => [(".config/", "XDG_CONFIG_HOME"), (".local/share/", "XDG_DATA_HOME"), ("", "HOME")]
-                .into_iter()
-                .find_map(|(start, variable)| Some(named(variable)?.join(usual.strip_prefix(start)?))),
+            None => locate_in_home(usual, env),
         };
         self.state_dirs.iter().filter_map(locate).collect()
+    }
+
+    /// The directories and files of the account that a process with these variables uses.
+    pub fn login_paths(&self, env: &Env) -> Vec<PathBuf> {
+        let scratch = self.own_files.scratch_in_home.iter().filter_map(|name| locate_in_home(name, env));
+        self.state_dirs_in(env).into_iter().chain(self.account_file_in(env)).chain(scratch).collect()
+    }
+
+    /// The full path of [`OwnFiles::account_file`].
+    pub fn account_file_in(&self, env: &Env) -> Option<PathBuf> {
+        let moved = self.account_variable.and_then(|name| env.get(name)).filter(|dir| !dir.is_empty());
+        Some(Path::new(moved.or(env.get("HOME"))?).join(self.own_files.account_file?))
+    }
+
+    /// The cloud whose credentials are the CLI's login, if `env` chooses one.
+    pub fn cloud_in(&self, env: &Env) -> Option<&'static Cloud> {
+        let is_on = |name| env.get(name).is_some_and(|value| !["", "0", "false"].contains(&value.as_str()));
+        self.own_files.clouds.iter().find(|cloud| is_on(cloud.switch))
+    }
+
+    /// Whether the CLI needs this variable of `env` for its login, its provider or its own settings.
+    pub fn needs_variable(&self, name: &str, env: &Env) -> bool {
+        let of_cloud = self.cloud_in(env).into_iter().flat_map(|cloud| cloud.variables);
+        let of_providers = PROVIDER_VARIABLES.iter().filter(|_| self.own_files.uses_any_provider);
+        self.own_files
+            .variables
+            .iter()
+            .chain(of_cloud)
+            .chain(of_providers)
+            .any(|start| name.starts_with(start))
     }
 }

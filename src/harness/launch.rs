@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Driver, ToolSet, Version};
+use super::{Driver, JailSpec, ToolSet, Version};
 use crate::config::Env;
 use crate::config::platform::{Platform, Software};
 use crate::model::{Failure, Turn};
@@ -28,6 +28,8 @@ pub struct Launch {
     /// The CLI has no tools of its own and no chosen directory, so the model must get only what the client sent.
     #[serde(default)]
     pub is_plain_chat: bool,
+    #[serde(default)]
+    pub jail: Option<JailSpec>,
 }
 
 /// The input of [`Description::startup`](super::Description::startup).
@@ -82,10 +84,17 @@ pub enum FileTest {
 impl Launch {
     /// Whether one process can serve both launches. `name` is only a label, and a running process keeps its version.
     pub fn is_compatible_with(&self, other: &Self) -> bool {
-        let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off, is_plain_chat } = self;
-        (kind, command, env, cwd, tools)
-            == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools)
+        let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off, is_plain_chat, jail } =
+            self;
+        (kind, command, env, cwd, tools, jail)
+            == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools, &other.jail)
             && (*is_one_off, *is_plain_chat) == (other.is_one_off, other.is_plain_chat)
+    }
+
+    /// The same launch in the scratch directory `name` of `dir`.
+    pub fn in_scratch_dir(self, dir: &Path, name: &str) -> Self {
+        let jail = self.jail.map(|jail| JailSpec { workspace: name.to_owned(), ..jail });
+        Self { cwd: dir.join(name), jail, ..self }
     }
 
     /// Whether the CLI is older than `version`. An unknown version counts as the newest.

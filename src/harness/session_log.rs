@@ -38,6 +38,12 @@ pub fn is_safe_session_id(id: &str) -> bool {
     !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
+/// Whether an id can also be used to pick a session's files. A short one would match other files' names, and an odd one
+/// could be taken for a flag.
+pub fn is_unique_session_id(id: &str) -> bool {
+    id.len() >= 24 && !id.starts_with('-') && is_safe_session_id(id)
+}
+
 fn time_of(record: Option<&RawValue>) -> Option<Timestamp> {
     field(record, "time").or_else(|| {
         let time = humantime::parse_rfc3339(field(record, "timestamp")?).ok()?;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +60,11 @@ struct Connection {
 impl Listener {
     pub fn tcp_address(&self) -> Option<SocketAddr> {
         if let Self::Tcp(listener) = self { listener.local_addr().ok() } else { None }
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        let Self::Unix(listener) = self else { return None };
+        listener.local_addr().ok()?.as_pathname().map(PathBuf::from)
     }
 
     /// `None` for a client that has already reset its connection.
@@ -129,10 +134,15 @@ impl Server {
     fn spawn(&self, connection: Connection, permit: ConnectionPermit) {
         let (router, stall_timeout, closing) =
             (self.router.clone(), self.stall_timeout, self.closing.clone());
-        let socket = connection.socket;
+        let (socket, peers) = (connection.socket, Arc::clone(&self.peers));
         self.connections.spawn(async move {
             // Moves the whole permit into the task, and not only the field that is used below.
             let permit = permit;
+            if is_from_a_jail(socket, connection.peer, peers).await {
+                return tracing::warn!(
+                    "closed a connection that may come from a jailed agent; see docs/jail.md"
+                );
+            }
             tokio::select! {
                 // A request that has arrived is started before the connection can be found idle.
                 biased;
@@ -141,6 +151,13 @@ impl Server {
             }
         });
     }
+}
+
+/// A jail has the daemon's uid, and none of its Unix sockets.
+async fn is_from_a_jail(socket: SocketId, peer: Peer, peers: Arc<Peers>) -> bool {
+    matches!(socket, SocketId::Tcp { .. })
+        && peer == Peer::Account(rustix::process::geteuid().as_raw())
+        && tokio::task::spawn_blocking(move || peers.may_be_jailed(socket)).await.unwrap_or(true)
 }
 
 async fn serve_connection(

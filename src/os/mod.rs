@@ -1,9 +1,11 @@
-//! The operating system: starting and killing processes, directories, sockets and containers.
+//! The operating system: starting and killing processes, directories, sockets, jails and containers.
 
 pub mod container;
 mod dir;
+pub mod jail;
 mod listen;
 pub mod net;
+pub mod no_follow;
 mod processes;
 pub mod shell;
 
@@ -22,7 +24,10 @@ use rustix::process::{DumpableBehavior, Signal};
 use crate::config::platform::{Platform, Software};
 pub use dir::{DirAccess, check_dir, remove_matching, remove_tree};
 pub use listen::bind_private;
-pub use processes::{Process, Ticks, descendants, group_members, kill_all, kill_all_by, kill_marked, signal};
+pub use processes::{
+    Process, Ticks, descendants, group_members, kill_all, kill_all_by, kill_marked, nested_pids, signal,
+    wrapped_command,
+};
 
 /// The running executable, even after an upgrade has replaced or deleted its file.
 const OWN_EXECUTABLE: &str = "/proc/self/exe";

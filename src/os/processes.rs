@@ -17,6 +17,7 @@ pub struct Process {
     pub group: Option<Pid>,
     pub session: Option<Pid>,
     pub started_at: Ticks,
+    is_bubblewrap: bool,
 }
 
 /// Time since boot in clock ticks, the unit in which the kernel records a process's start.
@@ -40,7 +41,15 @@ impl Process {
             group: field(5).and_then(parse_pid),
             session: field(6).and_then(parse_pid),
             started_at: Ticks(field(22)?.parse().ok()?),
+            is_bubblewrap: stat.contains(" (bwrap) "),
         })
+    }
+
+    /// Whether this is the first process of a jail made from this namespace. Killing it kills everything in that jail,
+    /// and it exits by itself once it is alone there.
+    pub fn is_jail_init(&self) -> bool {
+        let depth = || nested_pids(rustix::process::getpid()).len();
+        self.is_bubblewrap && matches!(&nested_pids(self.pid)[..], [outer @ .., 1] if outer.len() == depth())
     }
 }
 
@@ -70,6 +79,27 @@ pub fn descendants() -> Vec<Process> {
         next += 1;
     }
     found
+}
+
+/// The command that `pid` runs if it is bubblewrap, which passes no signal on. Otherwise `pid` itself.
+pub fn wrapped_command(pid: Pid) -> Pid {
+    let Some(mut current) = read(pid).filter(|process| process.is_bubblewrap) else { return pid };
+    let all = Vec::from_iter(pids().filter_map(read));
+    while current.is_bubblewrap {
+        let children = all.iter().filter(|process| process.parent == Some(current.pid));
+        // The command is the first process in its namespace, after bubblewrap's own.
+        let Some(child) = children.min_by_key(|child| nested_pids(child.pid).last().copied()) else { break };
+        current = *child;
+    }
+    current.pid
+}
+
+/// A process's id in each of its namespaces, from the outermost.
+pub fn nested_pids(pid: Pid) -> Vec<u32> {
+    let status = fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
+    ids.split_whitespace().flat_map(str::parse).collect()
 }
 
 /// Every living process of a process group.

@@ -102,6 +102,7 @@ impl ProbeTarget {
             name: new_key(),
             is_one_off: false,
             is_plain_chat: false,
+            jail: None,
         })
     }
 }

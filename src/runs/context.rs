@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{Registry, Scheduler};
+use super::{JailPolicy, Registry, Scheduler};
 use crate::harness::Catalog;
 use crate::readiness::ReadinessMonitor;
 use crate::store::Store;
@@ -20,5 +20,6 @@ pub struct Context {
     pub upstream_client: upstream::Client,
     /// The directory that holds the scratch directories of turns that name no `cwd`.
     pub workspaces: PathBuf,
+    pub jails: Arc<JailPolicy>,
     pub settings: config::Runs,
 }

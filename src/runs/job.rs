@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Context;
+use super::jail::JailWanted;
 use super::launch::{self, LaunchRequest};
 use super::scheduler::Allocation;
 use crate::harness::{Harness, Launch};
@@ -36,7 +37,12 @@ impl<'a> JobBuilder<'a> {
         let conversation = run.conversation();
         let wanted = LaunchRequest {
             cwd: plan.options.cwd.as_ref().map_or_else(|| scratch_root.join(&workspace), PathBuf::from),
-            is_clients_cwd: plan.options.cwd.is_some(),
+            jail: JailWanted {
+                is_owners: true,
+                is_in_scratch_dir: plan.options.cwd.is_none(),
+                asked: plan.options.jail.clone(),
+                workspace: workspace.clone(),
+            },
             tools: plan.tools.clone(),
             is_plain_chat: plan.is_plain_chat,
             is_one_off: conversation.is_none(),
@@ -92,12 +98,12 @@ impl<'a> JobBuilder<'a> {
         })?;
 
         // A spare's CLI is already running in the scratch directory that has its worker's name.
-        let (cwd, workspace) = match needs_new_scratch_dir && worker.is_unused() {
-            true => (context.workspaces.join(worker.name()), worker.name()),
-            false => (launch.cwd, workspace),
+        let (launch, workspace) = match needs_new_scratch_dir && worker.is_unused() {
+            true => (launch.in_scratch_dir(&context.workspaces, &worker.name()), worker.name()),
+            false => (launch, workspace),
         };
         let job = Job {
-            launch: Launch { cwd, env: worker.with_worker_env(launch.env), ..launch },
+            launch: Launch { env: worker.with_worker_env(launch.env), ..launch },
             container,
             make_cwd: is_in_scratch_dir,
             resume: plan.resume,

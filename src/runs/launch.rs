@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Context;
+use super::jail::JailWanted;
 use crate::harness::{Harness, Launch, Limits, ProjectCode, ToolSet, project_code_of};
 use crate::model::{Failure, FailureKind, Permissions, ToolAccess};
 use crate::os::container::Container;
@@ -13,32 +14,32 @@ use crate::worker::{find_command, project_code};
 
 /// The fields of a [`Launch`] that depend on the turn, and not on the harness's settings.
 pub struct LaunchRequest {
+    /// A scratch directory may not exist yet.
     pub cwd: PathBuf,
-    /// Whether the client chose `cwd`. Otherwise it is a scratch directory, which may not exist yet.
-    pub is_clients_cwd: bool,
+    pub jail: JailWanted,
     pub tools: ToolSet,
     pub is_plain_chat: bool,
     pub name: String,
     pub is_one_off: bool,
 }
 
-/// Checks the directory and finds the program. The launch that it returns has no version.
+/// Checks the directory, finds the program and chooses the jail. The launch that it returns has no version.
 pub async fn check(
     context: &Context,
     harness: &Arc<Harness>,
     request: LaunchRequest,
 ) -> Result<Launch, Failure> {
-    let LaunchRequest { cwd, is_clients_cwd, tools, is_plain_chat, name, is_one_off } = request;
+    let LaunchRequest { cwd, jail, tools, is_plain_chat, name, is_one_off } = request;
     let access = match tools.permissions {
         _ if !context.workers.is_confined() => DirAccess::Unconfined,
         Permissions::Full => DirAccess::Write,
         Permissions::ReadOnly | Permissions::None => DirAccess::Read,
     };
-    let harness = Arc::clone(harness);
+    let (harness, jails) = (Arc::clone(harness), Arc::clone(&context.jails));
     off_runtime(move || {
         let settings = &harness.settings;
         let cwd = match &settings.pool {
-            _ if !is_clients_cwd => cwd,
+            _ if jail.is_in_scratch_dir => cwd,
             Some(pool) => pool::resolve_cwd(pool, &cwd).map_err(|why| invalid(format!("cwd: {why}")))?,
             None => os::check_dir(&cwd, access).map(|()| cwd).map_err(|why| invalid(format!("cwd {why}")))?,
         };
@@ -55,7 +56,9 @@ pub async fn check(
             is_one_off,
             is_plain_chat,
             tools,
+            jail: None,
         };
+        let launch = jails.confine(&harness, launch, jail)?;
         // In a container, the worker makes this check.
         if settings.pool.is_some() { Ok(launch) } else { refuse_project_code(launch) }
     })
@@ -89,7 +92,7 @@ pub async fn default(context: Arc<Context>, harness: Arc<Harness>) -> Option<Lau
     let tools = harness.grant(ToolSet { permissions, ..ToolSet::default() }).ok()?;
     let request = LaunchRequest {
         cwd: PathBuf::new(),
-        is_clients_cwd: false,
+        jail: JailWanted { is_owners: true, is_in_scratch_dir: true, asked: None, workspace: String::new() },
         is_plain_chat: tools.permissions == Permissions::None,
         tools,
         name: String::new(),

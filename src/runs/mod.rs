@@ -15,6 +15,7 @@
 mod attempt;
 mod context;
 mod error;
+mod jail;
 mod job;
 mod launch;
 mod progress;
@@ -33,6 +34,7 @@ mod weak_map;
 
 pub use context::Context;
 pub use error::RunError;
+pub use jail::JailPolicy;
 pub use reader::{ReadItem, ReadMode, Reader};
 pub use registry::Registry;
 pub use run::{Run, RunSnapshot};

@@ -160,7 +160,9 @@ impl<P: Supervised> Supervisor<P> {
         {
             tracing::warn!(dir = %dir.display(), "a {} logged: {log}", P::NAME);
         }
-        if let Err(error) = tokio::fs::remove_dir_all(dir).await
+        // A jail's `/tmp` is in there, with whatever modes the agent has set.
+        let owned = dir.to_owned();
+        if let Err(error) = crate::os::blocking(move || crate::os::remove_tree(&owned)).await
             && error.kind() != ErrorKind::NotFound
         {
             tracing::warn!(dir = %dir.display(), "cannot remove a {}'s files: {error}", P::NAME);

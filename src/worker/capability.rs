@@ -26,6 +26,9 @@ pub enum Capability {
     /// A cancel also ends a turn that waits for the results of functions. Without it, such a cancel is ignored.
     #[strum(to_string = "cancel a turn that waits for function results")]
     CancelWaitingTurn,
+    /// Starts the CLI in [`Launch::jail`]. Without it, the CLI runs unconfined.
+    #[strum(to_string = "jail a CLI")]
+    Jail,
 }
 
 /// The parts of a job that decide which capabilities its worker needs. They are known before the job is built.
@@ -94,6 +97,7 @@ impl<'a> Requirements<'a> {
             version,
             is_plain_chat,
             tools,
+            jail,
             kind: _,
             command: _,
             env: _,
@@ -112,6 +116,8 @@ impl<'a> Requirements<'a> {
             (Capability::CliVersions, version.is_some() && !continues_turn && !keeps_server),
             (Capability::PlainChat, *is_plain_chat && !continues_turn),
             (Capability::TakeBackPrompt, takes_back_prompt),
+            // An agent never goes on unconfined, even if a turn or a server is lost by that.
+            (Capability::Jail, jail.is_some() && !(*is_plain_chat && continues_turn)),
         ]
         .into_iter()
         .filter_map(|(capability, is_needed)| is_needed.then_some(capability))

@@ -9,6 +9,8 @@ use super::link::{self, Command, Hello, MARK, Report};
 use crate::os;
 use crate::supervise::Supervised;
 
+pub const JAIL_DIR: &str = "jail";
+
 /// The daemon makes and removes this directory.
 #[derive(Debug, Clone)]
 pub struct WorkerDir(pub PathBuf);
@@ -27,6 +29,16 @@ impl WorkerDir {
     /// Holds what a CLI is given as a file, such as its system prompt.
     pub fn cli_files(&self) -> PathBuf {
         self.0.join("cli")
+    }
+
+    /// Holds the plan and the `/tmp` of the CLI's jail.
+    pub fn jail(&self) -> PathBuf {
+        self.0.join(JAIL_DIR)
+    }
+
+    /// Where a jailed terminal has this binary. Nothing is there outside the jail.
+    pub fn program_in_jail(&self) -> PathBuf {
+        self.jail().join(env!("CARGO_PKG_NAME"))
     }
 
     /// The directory of the terminal's host, if the CLI runs in a terminal.

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::harness::{Launch, describe};
+use crate::os::jail::is_placeholder;
 
 /// The versions of a set of files. They come from metadata alone, since the bridge never reads a login.
 #[derive(Default, PartialEq, Eq)]
@@ -45,7 +46,7 @@ impl ConfigFingerprint {
 
 impl FileVersion {
     fn of(path: &Path) -> Option<Self> {
-        let found = path.metadata().ok()?;
+        let found = path.metadata().ok().filter(|found| !is_placeholder(found))?;
         let written = found.is_file().then(|| (found.size(), found.mtime(), found.mtime_nsec()));
         Some(Self { inode: found.ino(), written })
     }

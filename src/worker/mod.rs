@@ -9,6 +9,7 @@ pub mod eviction;
 mod fingerprint;
 mod handle;
 mod idle;
+pub mod jail;
 pub mod link;
 mod manager;
 pub mod policy;
@@ -19,7 +20,7 @@ mod spares;
 mod spawner;
 
 pub use capability::Requirements;
-pub use dir::WorkerDir;
+pub use dir::{JAIL_DIR, WorkerDir};
 pub use fingerprint::ConfigFingerprint;
 pub use handle::{ReportSource, Worker};
 pub use idle::IdleWorkers;

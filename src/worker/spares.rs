@@ -129,7 +129,7 @@ impl Spares {
             }
             let worker = spawner.spawn().await?;
             let mut spare = SpareSpec::clone(&template);
-            spare.launch.cwd = workspaces.join(worker.name());
+            spare.launch = spare.launch.in_scratch_dir(workspaces, &worker.name());
             spare.launch.env = worker.with_worker_env(spare.launch.env);
             worker.prepare(spare);
             let ready = Ready { spare: Arc::clone(&template), worker, since: Instant::now() };
@@ -155,7 +155,7 @@ impl Spares {
 
 fn template(launch: Launch, turn: Turn) -> Arc<SpareSpec> {
     Arc::new(SpareSpec {
-        launch: Launch { name: NAME.into(), cwd: PathBuf::new(), ..launch },
+        launch: Launch { name: NAME.into(), ..launch.in_scratch_dir(Path::new(""), "") },
         make_cwd: true,
         turn,
     })

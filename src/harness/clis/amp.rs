@@ -13,8 +13,8 @@ use crate::harness::shared::errors::{kind_of_status, leading_status};
 use crate::harness::shared::mcp_config::{self, prevent_expansion};
 use crate::harness::shared::prompt;
 use crate::harness::{
-    Description, Driver, Exit, Install, Login, Probe, ProbeResult, ProbeStep, Program, StartContext, Startup,
-    Step, Supports, UsageSource, Version,
+    Description, Driver, Exit, Install, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program,
+    StartContext, Startup, Step, Supports, UsageSource, Version,
 };
 use crate::model::{Failure, FailureKind, Finish, Transport, Turn, Usage};
 
@@ -28,9 +28,20 @@ pub const DESCRIPTION: Description = Description {
     models: &["medium", "low", "high", "ultra"],
     login_args: "login",
     state_dirs: &[".config/amp", ".local/share/amp"],
+    own_files: OWN_FILES,
     resumes_elsewhere: true,
     fixed_at_start: None,
     ..Description::of(Kind::named("amp"), Program::OnPath("amp"), startup, SUPPORTS)
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    history: &["history.jsonl", "threads/"],
+    in_project: &[".amp/"],
+    variables: &["AMP_"],
+    // Its login opens every thread on Amp's server.
+    shares_conversations: true,
+    ..OwnFiles::NONE
 };
 
 const SUPPORTS: Supports = Supports {

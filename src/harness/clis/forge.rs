@@ -7,7 +7,7 @@ use crate::config::Kind;
 use crate::harness::shared::errors::{kind_of_status, mentions_status};
 use crate::harness::shared::prompt;
 use crate::harness::{
-    Description, Driver, Exit, Install, Program, StartContext, Startup, Step, Supports, Version,
+    Description, Driver, Exit, Install, OwnFiles, Program, StartContext, Startup, Step, Supports, Version,
 };
 use crate::model::{Event, Failure, FailureKind, Finish, Turn};
 
@@ -18,9 +18,21 @@ pub const DESCRIPTION: Description = Description {
     login_args: "provider login",
     account_variable: Some("FORGE_CONFIG"),
     state_dirs: &[".forge"],
+    own_files: OWN_FILES,
     resumes_elsewhere: true,
     fixed_at_start: None,
     ..Description::of(Kind::named("forge"), Program::OnPath("forge"), startup, Supports::TEXT_ONLY)
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &[".forge.toml", ".mcp.json", "agents/", "commands/", "skills/"],
+    shared: &[".forge.db", ".forge.db-shm", ".forge.db-wal"],
+    in_project: &[".forge/"],
+    variables: &["FORGE_"],
+    uses_any_provider: true,
+    shares_conversations: true,
+    ..OwnFiles::NONE
 };
 
 const DEFAULT_ENV: &[(&str, &str)] =

@@ -15,8 +15,8 @@ use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::RpcError;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
-    Description, FileTest, Install, Launch, Login, Probe, ProbeResult, ProbeStep, Program, ProjectCode,
-    SessionLog, StartContext, Startup, Supports, Transcripts, UnsafeSetting, Version,
+    Cloud, Description, FileTest, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program,
+    ProjectCode, SessionLog, StartContext, Startup, Supports, Transcripts, UnsafeSetting, Version,
 };
 use crate::model::{Failure, FailureKind, Permissions, Transport};
 
@@ -28,6 +28,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("GEMINI_CLI_HOME"),
     account_is_a_home: true,
     state_dirs: &[".gemini"],
+    own_files: OWN_FILES,
     read_at_start: &["oauth_creds.json", "settings.json", ".env", "GEMINI.md"],
     transcripts: Transcripts {
         mark: |id| format!("-{id:.8}.json"),
@@ -47,6 +48,20 @@ pub const DESCRIPTION: Description = Description {
         startup,
         Supports { effort: false, mcp_timeout: false, ..SUPPORTS_WITH_LIMITS },
     )
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &[
+        ".env", "GEMINI.md", "agents/", "commands/", "extensions/", "hooks/", "policies/", "settings.json", "skills/",
+        "trustedFolders.json", "trusted_hooks.json",
+    ],
+    history: &["history/"],
+    read_in_home: &[".agents/"],
+    in_project: &[".gemini/"],
+    variables: &["GEMINI_", "GOOGLE_API_KEY", "GOOGLE_CLOUD_", "GOOGLE_GEMINI_", "GOOGLE_GENAI_"],
+    clouds: &[Cloud::google("GOOGLE_GENAI_USE_VERTEXAI")],
+    ..OwnFiles::NONE
 };
 
 /// The first version that is known to report a retry as a thought.

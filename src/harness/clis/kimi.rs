@@ -14,8 +14,8 @@ use crate::harness::shared::errors::kind_of_status;
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
-    Description, FileTest, Install, Probe, Program, SessionLog, StartContext, Startup, Supports, Transcripts,
-    UnsafeSetting, Version,
+    Description, FileTest, Install, OwnFiles, Probe, Program, SessionLog, StartContext, Startup, Supports,
+    Transcripts, UnsafeSetting, Version,
 };
 use crate::model::{Failure, Timestamp, Usage};
 
@@ -27,6 +27,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     account_variable: Some("KIMI_CODE_HOME"),
     state_dirs: &[".kimi-code"],
+    own_files: OWN_FILES,
     read_at_start: &["config.toml", "credentials", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
     session_log: Some(SessionLog {
@@ -42,6 +43,17 @@ pub const DESCRIPTION: Description = Description {
         startup,
         Supports { mcp_with_limits: false, ..SUPPORTS_WITH_LIMITS },
     )
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &["AGENTS.md", "agents/", "bin/", "config.toml", "mcp.json", "plugins/", "skills/"],
+    history: &["cache/", "logs/", "search-index/", "user-history/"],
+    shared: &["credentials/", "oauth/", "session_index.jsonl"],
+    read_in_home: &[".agents/"],
+    in_project: &[".kimi-code/"],
+    variables: &["KIMI_", "MOONSHOT_"],
+    ..OwnFiles::NONE
 };
 
 const DEFAULT_ENV: &[(&str, &str)] = &[

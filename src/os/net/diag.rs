@@ -18,6 +18,9 @@ const NO_COOKIE: [u8; 8] = [0xff; 8];
 const LOOPBACK_INDEX: u32 = 1;
 /// `UDIAG_SHOW_PEER`, `UDIAG_SHOW_RQLEN` and `UDIAG_SHOW_UID`.
 const UNIX_SHOW_FLAGS: u32 = 0x04 | 0x10 | 0x40;
+const INET_MESSAGE_BYTES: usize = 72;
+const INET_DIAG_CGROUP_ID: u16 = 21;
+const UNIX_MESSAGE_BYTES: usize = 16;
 const UNIX_DIAG_PEER: u16 = 2;
 const UNIX_DIAG_RQLEN: u16 = 4;
 const UNIX_DIAG_UID: u16 = 7;
@@ -33,6 +36,9 @@ pub struct Socket {
     pub unread: u32,
     /// Bytes that its program has written, and the other end has not received.
     pub unsent: u32,
+    /// These two are known only for TCP, and the id of the cgroup in which it was made only from Linux 5.8 on.
+    pub inode: u32,
+    pub cgroup: Option<u64>,
 }
 
 impl Diag {
@@ -63,15 +69,17 @@ impl Diag {
         }
         let word = |at| bytes_at(&reply, at).map(u32::from_ne_bytes);
         let (unread, unsent, uid, inode) = (word(56)?, word(60)?, word(64)?, word(68)?);
-        Ok(Socket { owner: (inode != 0).then_some(uid), unread, unsent })
+        let cgroup = attribute(&reply, INET_MESSAGE_BYTES, INET_DIAG_CGROUP_ID).map(u64::from_ne_bytes).ok();
+        Ok(Socket { owner: (inode != 0).then_some(uid), unread, unsent, inode, cgroup })
     }
 
     /// The other end of the Unix socket that has this inode.
     pub fn unix_peer(&mut self, inode: u32) -> io::Result<Socket> {
-        let peer = attribute(&self.unix(inode)?, UNIX_DIAG_PEER)?;
+        let word = |reply: &[u8], name| attribute(reply, UNIX_MESSAGE_BYTES, name).map(u32::from_ne_bytes);
+        let peer = word(&self.unix(inode)?, UNIX_DIAG_PEER)?;
         let reply = self.unix(peer)?;
-        let (owner, unread) = (attribute(&reply, UNIX_DIAG_UID).ok(), attribute(&reply, UNIX_DIAG_RQLEN)?);
-        Ok(Socket { owner, unread, unsent: 0 })
+        let (owner, unread) = (word(&reply, UNIX_DIAG_UID).ok(), word(&reply, UNIX_DIAG_RQLEN)?);
+        Ok(Socket { owner, unread, unsent: 0, inode: 0, cgroup: None })
     }
 
     fn unix(&mut self, inode: u32) -> io::Result<Vec<u8>> {
@@ -112,13 +120,12 @@ fn bytes_at<const N: usize>(bytes: &[u8], at: usize) -> io::Result<[u8; N]> {
     Ok(*bytes.get(at..).and_then(<[u8]>::first_chunk).ok_or(io::ErrorKind::InvalidData)?)
 }
 
-/// The first word of one of the attributes that follow a `struct unix_diag_msg`.
-fn attribute(reply: &[u8], wanted: u16) -> io::Result<u32> {
-    let mut at = 16;
+/// The start of one of the attributes that begin at `at`.
+fn attribute<const N: usize>(reply: &[u8], mut at: usize, wanted: u16) -> io::Result<[u8; N]> {
     while u16::from_ne_bytes(bytes_at(reply, at + 2)?) != wanted {
         at += usize::from(u16::from_ne_bytes(bytes_at(reply, at)?)).next_multiple_of(4).max(4);
     }
-    bytes_at(reply, at + 4).map(u32::from_ne_bytes)
+    bytes_at(reply, at + 4)
 }
 
 #[cfg(test)]

@@ -2,11 +2,13 @@
 //! which idle connection to close. Also the TLS setup for HTTP clients.
 
 mod diag;
+mod jails;
 mod limiter;
 mod peer;
 mod stall;
 pub mod tls;
 
+pub use jails::{Jails, listening_unix_sockets, record_jail};
 pub use limiter::{Activity, ConnectionLimiter, ConnectionPermit};
 pub use peer::{Peer, Peers, SocketId};
 pub use stall::StallGuard;

@@ -7,6 +7,7 @@ use std::{fs, io};
 use parking_lot::Mutex;
 use tokio::net::{TcpStream, UnixStream};
 
+use super::Jails;
 use super::diag::{Diag, Socket};
 
 const USUAL_OVERFLOW_ID: u32 = 65534;
@@ -34,6 +35,7 @@ pub struct Peers {
     /// In a user namespace, the ids that the kernel reports for any account or group that is not mapped.
     overflow_uid: Option<u32>,
     overflow_gid: Option<u32>,
+    jails: Jails,
 }
 
 impl SocketId {
@@ -67,11 +69,12 @@ impl SocketId {
 
 impl Peers {
     /// `inherited` is a `NETLINK_SOCK_DIAG` socket.
-    pub fn new(inherited: Option<OwnedFd>) -> Self {
+    pub fn new(inherited: Option<OwnedFd>, jails: Jails) -> Self {
         Self {
             inherited: inherited.map(|socket| Mutex::new(Diag(socket))),
             overflow_uid: overflow_id("uid"),
             overflow_gid: overflow_id("gid"),
+            jails,
         }
     }
 
@@ -88,17 +91,26 @@ impl Peers {
         }
     }
 
+    /// Whether a TCP connection of the daemon's own account may come from a jail. Blocks.
+    pub fn may_be_jailed(&self, id: SocketId) -> bool {
+        self.jails.may_hold(self.find_peer(id))
+    }
+
     /// Whether `gid` is a real group, and not the placeholder for groups outside this user namespace.
     pub fn is_mapped_group(&self, gid: u32) -> bool {
         self.overflow_gid != Some(gid)
     }
 
     fn owner_of_peer(&self, id: SocketId) -> Option<u32> {
+        self.find_peer(id)?.owner
+    }
+
+    fn find_peer(&self, id: SocketId) -> Option<Socket> {
         let socket = match &self.inherited {
             Some(diag) => id.peer(&mut diag.lock()),
             None => Diag::open().and_then(|mut diag| id.peer(&mut diag)),
         };
-        socket.inspect_err(|error| tracing::debug!("cannot find a peer's socket: {error}")).ok()?.owner
+        socket.inspect_err(|error| tracing::debug!("cannot find a peer's socket: {error}")).ok()
     }
 
     fn name(&self, uid: Option<u32>) -> Peer {

@@ -1,7 +1,10 @@
 //! The CLI's process, on the host's own terminal.
 
+use std::cell::OnceCell;
+use std::fs::File;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 use std::{io, thread};
@@ -14,6 +17,7 @@ use super::dir::{DIR_VARIABLE, HostDir, HostSetup, write_private};
 use super::files::WorkingDir;
 use crate::harness::Version;
 use crate::os;
+use crate::os::jail::View;
 use crate::terminal::parsers::{InputMethod, Invocation, ParserKind, Spec, StartContext, Tracker};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -26,16 +30,22 @@ const TERMINAL_VARIABLES: &[&str] = &["TERM", "TERM_PROGRAM", "COLUMNS", "LINES"
 pub struct Cli {
     pid: Pid,
     exit: Option<ExitStatus>,
+    is_jailed: bool,
+    view: OnceCell<View>,
 }
 
 impl Cli {
-    pub fn spawn(HostSetup { spec, access, .. }: &HostSetup, dir: &HostDir) -> Result<(Self, Tracker)> {
+    pub fn spawn(
+        HostSetup { spec, access, program_in_jail, .. }: &HostSetup,
+        dir: &HostDir,
+    ) -> Result<(Self, Tracker)> {
         if spec.make_cwd {
             os::make_private_dir(&spec.cwd).with_context(|| format!("cannot make {}", spec.cwd.display()))?;
         } else {
             os::check_dir(&spec.cwd, *access)?;
         }
-        let (own, kind) = (os::own_executable_for_others(), ParserKind::named(&spec.parser)?);
+        let own = program_in_jail.clone().unwrap_or_else(os::own_executable_for_others);
+        let kind = ParserKind::named(&spec.parser)?;
         let (version, hook_command) =
             (kind.oldest.and_then(|_| read_version(spec)), &format!("{own} pane-hook"));
         let context = StartContext { spec, version, dir: &dir.0, hook_command, files: &WorkingDir(spec) };
@@ -62,16 +72,37 @@ impl Cli {
         };
         let child = spawn().context("spawn failed")?;
         let tracker = Tracker::new(parser, resumes, version, Instant::now());
-        Ok((Self { pid: Pid::from_child(&child), exit: None }, tracker))
+        Ok((
+            Self {
+                pid: Pid::from_child(&child),
+                exit: None,
+                is_jailed: program_in_jail.is_some(),
+                view: OnceCell::new(),
+            },
+            tracker,
+        ))
     }
 
+    /// The id that the CLI knows itself by.
     pub fn id(&self) -> u32 {
-        self.pid.as_raw_pid().cast_unsigned()
+        self.view().map_or(self.pid.as_raw_pid().cast_unsigned(), |view| view.pid)
+    }
+
+    /// Opens a file that the CLI has named, as the CLI sees it.
+    pub fn open(&self, path: &Path) -> io::Result<File> {
+        if self.is_jailed { self.view().ok_or(io::ErrorKind::NotFound)?.open(path) } else { File::open(path) }
+    }
+
+    fn view(&self) -> Option<&View> {
+        if self.is_jailed && self.view.get().is_none() {
+            let _ = self.view.set(View::of(self.pid)?);
+        }
+        self.view.get()
     }
 
     /// Continues a CLI that Ctrl-Z has stopped, since there is no shell to type `fg` into.
     pub fn resume(&self) {
-        os::signal(&[self.pid], Signal::CONT);
+        os::signal(&[self.pid, os::wrapped_command(self.pid)], Signal::CONT);
     }
 
     /// Collects every child that has exited, adopted ones too. Says how the CLI ended, if it has.
@@ -91,8 +122,9 @@ impl Cli {
     pub fn stop(&mut self) {
         if self.reap().is_none() {
             // SIGHUP is what a closing terminal sends. An interactive shell ignores SIGTERM alone.
-            os::signal(&[self.pid], Signal::HUP);
-            os::signal(&[self.pid], Signal::TERM);
+            let cli = [os::wrapped_command(self.pid)];
+            os::signal(&cli, Signal::HUP);
+            os::signal(&cli, Signal::TERM);
         }
         let deadline = Instant::now() + EXIT_TIMEOUT;
         while self.reap().is_none() && Instant::now() < deadline {

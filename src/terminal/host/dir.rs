@@ -36,6 +36,8 @@ pub struct HostSetup {
     /// The access to the working directory that the host checks for. Under systemd, tmux may have started before that
     /// directory was made a workspace.
     pub access: DirAccess,
+    /// Set if the spec's command starts a jail: the path of this binary in there.
+    pub program_in_jail: Option<String>,
 }
 
 impl HostDir {

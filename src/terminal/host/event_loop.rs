@@ -1,7 +1,6 @@
 //! The host's main loop, which does the tracker's I/O.
 
-use std::fs;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
@@ -24,6 +23,7 @@ use crate::terminal::link::{Command, Report};
 use crate::terminal::parsers::{Action, CaptureRate, InputMethod, Tracker};
 use crate::terminal::tmux::TmuxError;
 
+const MAX_STATUS_BYTES: u64 = 64 << 10;
 const MAX_QUEUED_INPUTS: usize = 16;
 /// Reading the transcript costs next to nothing, unlike a capture.
 const TRANSCRIPT_PERIOD: Duration = Duration::from_millis(10);
@@ -206,7 +206,8 @@ impl Host<'_> {
 
     fn capture(&mut self) {
         let status_file = self.tracker.parser().status_file(self.cli.id());
-        let status = status_file.and_then(|path| fs::read_to_string(path).ok());
+        let status = status_file
+            .and_then(|path| io::read_to_string(self.cli.open(&path).ok()?.take(MAX_STATUS_BYTES)).ok());
         match self.pane.capture(self.needs_scrollback()) {
             Ok(mut screen) => {
                 screen.status = status;
@@ -231,7 +232,9 @@ impl Host<'_> {
     }
 
     fn read_transcript(&mut self) {
-        self.schedule.is_urgent |= self.transcript.read(|line| self.tracker.on_record(line, Instant::now()));
+        self.schedule.is_urgent |= self
+            .transcript
+            .read(|path| self.cli.open(path), |line| self.tracker.on_record(line, Instant::now()));
     }
 
     fn update_input_lock(&mut self) {

@@ -1,7 +1,7 @@
 //! Finds a CLI's transcript, and reads it as it grows.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -89,11 +89,17 @@ impl Transcript {
     }
 
     /// Calls `on_line` with each new line. `true` if there were any.
-    pub fn read(&mut self, mut on_line: impl FnMut(&[u8])) -> bool {
+    pub fn read(
+        &mut self,
+        open: impl FnOnce(&Path) -> io::Result<File>,
+        mut on_line: impl FnMut(&[u8]),
+    ) -> bool {
         let Some(path) = &self.path else { return false };
-        let inode = fs::metadata(path).map(|file| file.ino()).ok();
-        if self.open.as_ref().map(|open| open.inode) != inode {
-            self.open = inode.zip(File::open(path).ok()).map(|(inode, file)| OpenFile {
+        // A jail's files cannot be opened once its CLI has exited, but the last lines can still be read.
+        if let Ok((inode, file)) = open(path).and_then(|file| Ok((file.metadata()?.ino(), file)))
+            && self.open.as_ref().is_none_or(|open| open.inode != inode)
+        {
+            self.open = Some(OpenFile {
                 lines: BufReader::new(file),
                 inode,
                 partial_line: Vec::new(),

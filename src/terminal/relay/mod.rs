@@ -29,17 +29,19 @@ use translator::Translator;
 
 const NOT_STARTED: &str = "the terminal's host did not start";
 
-pub fn run(dir: PathBuf) -> Result<()> {
+/// `jail` goes before the CLI's command. Only the CLI is jailed, so that it cannot reach tmux or the host's link.
+pub fn run(dir: PathBuf, program_in_jail: Option<String>, jail: Vec<String>) -> Result<()> {
     // SIGTERM is ignored. The worker also closes standard input, and then the relay exits only after the host has.
     signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::default())?;
-    let setup: RelaySetup =
+    let mut setup: RelaySetup =
         receive(&mut io::stdin().lock()).context("this subcommand is for a worker to start")?;
     let translator = Arc::new(Mutex::new(Translator::new(setup.resume.is_some())));
     // The first prompt is read before any report, so that a failed start has a turn to fail.
     translator.lock().on_command(receive(&mut io::stdin().lock())?);
 
     let dir = HostDir(dir);
-    start_host(&dir, setup)?;
+    setup.launch.command.splice(..0, jail);
+    start_host(&dir, setup, program_in_jail)?;
     if let Ok(link) = os::with_short_path(&dir.socket(), UnixStream::connect) {
         let _ = follow_link(link, &translator);
     }
@@ -48,7 +50,11 @@ pub fn run(dir: PathBuf) -> Result<()> {
     Ok(read_reports(BufReader::new(journal), &translator, io::sink())?)
 }
 
-fn start_host(dir: &HostDir, RelaySetup { launch, args, resume, system }: RelaySetup) -> Result<()> {
+fn start_host(
+    dir: &HostDir,
+    RelaySetup { launch, args, resume, system }: RelaySetup,
+    program_in_jail: Option<String>,
+) -> Result<()> {
     let program = os::find_tmux(launch.env.get("PATH"))?;
     let tmux = Tmux { program, socket: dir.0.join("tmux"), owner: TmuxOwner::Bridge };
     let (permissions, is_plain_chat) = (launch.tools.permissions, launch.is_plain_chat);
@@ -67,7 +73,7 @@ fn start_host(dir: &HostDir, RelaySetup { launch, args, resume, system }: RelayS
     };
     // An earlier CLI of this worker may have left the directory.
     let _ = fs::remove_dir_all(&dir.0);
-    let setup = HostSetup { spec, tmux, is_tied: true, access: DirAccess::Unconfined };
+    let setup = HostSetup { spec, tmux, is_tied: true, access: DirAccess::Unconfined, program_in_jail };
     dir.start_host(&launch.name, &launch.name, &setup).context(NOT_STARTED)
 }
 

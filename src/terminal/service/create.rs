@@ -105,7 +105,7 @@ impl Planner {
             prompt_pattern: request.prompt_pattern,
             unattended: None,
         };
-        let setup = HostSetup { spec, tmux, is_tied: self.paths.is_temporary, access };
+        let setup = HostSetup { spec, tmux, is_tied: self.paths.is_temporary, access, program_in_jail: None };
         let dir_name = new_key();
         let dir = HostDir(self.paths.hosts.join(&dir_name));
         let record = TerminalRecord {

@@ -139,7 +139,7 @@ impl Child {
     /// Asks the CLI to exit, and then kills it and its helpers. What its shell commands left running stays.
     pub fn stop(&mut self) {
         if self.exit.is_none() {
-            self.executor.signal(&[self.pid], Signal::TERM);
+            self.executor.terminate(self.pid);
         }
         self.close_input();
         let deadline = Instant::now() + EXIT_TIMEOUT;

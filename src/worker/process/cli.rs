@@ -14,6 +14,8 @@ use crate::config::Env;
 use crate::harness::{Driver, Exit, Launch, LineTooLong, Lines, StartContext, Step, describe};
 use crate::model::{Failure, FailureKind, Timestamp, Turn};
 use crate::os;
+use crate::os::jail::Placeholders;
+use crate::worker::jail::Jail;
 use crate::worker::link::Job;
 use crate::worker::{ConfigFingerprint, WorkerDir};
 
@@ -29,8 +31,9 @@ pub struct Cli {
     /// For a spare, until its first turn: the turn that it was started for.
     pub spare_turn: Option<Turn>,
     watch: Option<SessionWatch>,
+    pub jail: Option<Jail>,
     pub launch: Launch,
-    /// The launch's command, after any wrapper that hides files.
+    /// The launch's command, after that of its jail or of a wrapper that hides files.
     command: Vec<String>,
     env: Env,
     cwd: PathBuf,
@@ -45,22 +48,37 @@ impl Cli {
         dir: &WorkerDir,
         executor: &Rc<dyn Executor>,
         inputs: &Inputs,
+        placeholders: &mut Placeholders,
     ) -> Result<Self, Failure> {
         let (launch, description) = (start.launch, describe(&start.launch.kind));
         let startup = (description.startup)(start)?;
         executor.prepare(launch, make_cwd)?;
         for (path, text) in &startup.files {
-            executor.write(path, text).map_err(|error| cannot_make(path, &error))?;
+            // An earlier turn's agent may have left links in the scratch directory.
+            let root = if path.starts_with(&launch.cwd) { &launch.cwd } else { start.dir };
+            executor.write(root, path, text).map_err(|error| cannot_make(path, &error))?;
         }
 
         let env = description.env_for(launch, &startup);
-        let wrapper = executor.hide(&[&startup.hidden_files[..], &startup.hidden_if_possible].concat(), &env);
         start_checks::check_settings(&startup.unsafe_settings, &**executor)?;
+        let jail = launch.jail.as_ref().map(|spec| Jail::build(spec, start, &startup, dir, placeholders));
+        let jail = jail
+            .transpose()
+            .map_err(|error| Failure::new(FailureKind::InvalidRequest, format!("cannot jail it: {error}")))?;
+        let wrapper = match &jail {
+            Some(jail) => jail.wrapper.clone(),
+            None => executor.hide(&[&startup.hidden_files[..], &startup.hidden_if_possible].concat(), &env),
+        };
         if wrapper.is_empty() {
             start_checks::check_empty(&startup.hidden_files, &**executor)?;
         }
+        let mut terminal =
+            [os::own_command("pane-relay"), vec![dir.terminal().display().to_string()]].concat();
+        if jail.is_some() {
+            terminal.extend([dir.program_in_jail().display().to_string(), "--".into()]);
+            terminal.extend(wrapper.clone());
+        }
         let command = [wrapper, launch.command.clone()].concat();
-        let terminal = [os::own_command("pane-relay"), vec![dir.terminal().display().to_string()]].concat();
         let words = [if startup.is_in_terminal { terminal } else { command.clone() }, startup.args].concat();
         let cwd = startup.cwd.unwrap_or_else(|| launch.cwd.clone());
         let child = Child::spawn(executor, &words, &env, &cwd, inputs);
@@ -72,6 +90,7 @@ impl Cli {
             installation,
             spare_turn: None,
             watch: None,
+            jail,
             launch: launch.clone(),
             command,
             env,
@@ -107,6 +126,7 @@ impl Cli {
             && self.child.exit.is_none()
             && self.launch.is_compatible_with(&job.launch)
             && self.installation.is_current()
+            && self.jail.as_ref().is_none_or(Jail::is_intact)
             && !self.was_continued_elsewhere()
     }
 
@@ -129,6 +149,12 @@ impl Cli {
             self.child.kill();
         }
         self.child.stop();
+        self.jail.into_iter().for_each(Jail::close);
+    }
+
+    /// The directory of transcripts as the CLI has it, if `usual` is where it would be with no jail.
+    pub fn transcripts_dir(&self, usual: &Path) -> PathBuf {
+        self.jail.as_ref().and_then(Jail::transcripts_dir).unwrap_or(usual).to_owned()
     }
 
     fn was_continued_elsewhere(&mut self) -> bool {

@@ -12,7 +12,9 @@ use super::{child, relay};
 use crate::harness::{Functions, Launch, StartContext, Step, describe};
 use crate::model::{self, Failure, FailureKind, Turn};
 use crate::os::container::Container;
+use crate::os::jail::Placeholders;
 use crate::os::{self, Process, Ticks};
+use crate::worker::jail::Jail;
 use crate::worker::link::{Job, SpareSpec};
 use crate::worker::{ConfigFingerprint, WorkerDir, policy};
 
@@ -20,6 +22,8 @@ use crate::worker::{ConfigFingerprint, WorkerDir, policy};
 const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 /// The length of a [`Step::Sleep`].
 const SLEEP_TIME: Duration = Duration::from_millis(20);
+
+const MAX_EXPORT_DELAY: Duration = Duration::from_secs(10);
 
 pub struct CliRunner {
     pub dir: WorkerDir,
@@ -33,6 +37,10 @@ pub struct CliRunner {
     /// Set once the CLI has exited or closed its output: when to stop waiting for the rest of that output.
     pub exit_deadline: Option<Instant>,
     listens_for_relays: bool,
+    /// Of all of this worker's jails, since a server can outlive its CLI in an earlier one.
+    placeholders: Placeholders,
+    /// When to look for transcripts again, and the delay before that. A CLI may write one after its turn has ended.
+    pub next_export: Option<(Instant, Duration)>,
 }
 
 impl CliRunner {
@@ -46,6 +54,8 @@ impl CliRunner {
             clis_started: 0,
             exit_deadline: None,
             listens_for_relays: false,
+            placeholders: Placeholders::default(),
+            next_export: None,
         }
     }
 
@@ -114,8 +124,9 @@ impl CliRunner {
             }
             Step::Sleep => std::thread::sleep(SLEEP_TIME),
             Step::ReadFile(file) => {
-                let tail =
-                    self.executor.locate(&file).and_then(|path| self.executor.read_tail(&path, TAIL_BYTES));
+                let root = cli.transcripts_dir(&file.root);
+                let path = self.executor.locate(&root, &file);
+                let tail = path.and_then(|path| self.executor.read_tail_below(&root, &path, TAIL_BYTES));
                 cli.driver.on_file(&tail.unwrap_or_default(), follow_ups);
             }
             Step::ReadSessionLog => {
@@ -125,7 +136,12 @@ impl CliRunner {
                     .on_file(&watch.and_then(|watch| watch.tails().next()).unwrap_or_default(), follow_ups);
             }
             Step::WriteFile(file, text) => {
-                match self.executor.locate(&file).and_then(|path| self.executor.write(&path, &text)) {
+                let root = cli.transcripts_dir(&file.root);
+                match self
+                    .executor
+                    .locate(&root, &file)
+                    .and_then(|path| self.executor.write(&root, &path, &text))
+                {
                     Ok(()) => {}
                     Err(error) if error.kind() == ErrorKind::NotFound && job.is_some() => {
                         follow_ups.push(Step::SessionLost);
@@ -136,9 +152,15 @@ impl CliRunner {
                     }
                 }
             }
+            Step::Session(id) if cli.jail.as_mut().is_some_and(|jail| !jail.claim_session(&id)) => {
+                return Err(crashed("it named another conversation's session"));
+            }
             Step::ProcessGroups(groups) => cli.child.other_groups = groups,
             Step::StartupFinished => cli.child.mark_descendants_as_helpers(),
-            Step::ManualTurn { is_over: true } if job.is_none() => cli.set_idle(&self.executor, model::now()),
+            Step::ManualTurn { is_over: true } if job.is_none() => {
+                cli.jail.iter_mut().for_each(Jail::export_transcripts);
+                cli.set_idle(&self.executor, model::now());
+            }
             Step::ManualTurn { .. } => cli.set_busy(),
             Step::UnexpectedWork => return Err(crashed("it began a turn of its own")),
             step => return Ok(Some(step)),
@@ -175,6 +197,14 @@ impl CliRunner {
         self.exit_deadline.is_some() || self.has_cli_exited() || self.executor.is_lost()
     }
 
+    /// Shares a jailed CLI's transcripts with the host. It looks again after `delay`, and a few more times after that.
+    pub fn export_transcripts(&mut self, delay: Duration) {
+        let jail = self.cli.as_mut().and_then(|cli| cli.jail.as_mut());
+        self.next_export =
+            (jail.is_some() && delay < MAX_EXPORT_DELAY).then(|| (Instant::now() + delay, delay));
+        jail.into_iter().for_each(Jail::export_transcripts);
+    }
+
     /// Whether anything runs besides the CLI and its helpers.
     pub fn has_leftovers(&self) -> bool {
         self.executor.processes().iter().any(|process| !self.belongs_to_cli(process))
@@ -205,6 +235,7 @@ impl CliRunner {
         self.executor.leave();
         // With a container, the engine's clients are still running on the host.
         os::kill_all(os::descendants);
+        self.placeholders.release();
         self.reap();
     }
 
@@ -237,7 +268,15 @@ impl CliRunner {
             None => ConfigFingerprint::of_installation(launch),
         };
         let start = StartContext { launch, resume, turn, dir: &self.executor.files_dir(), relay: &relay };
-        Cli::spawn(&start, make_cwd, installation, &self.dir, &self.executor, &self.inputs)
+        Cli::spawn(
+            &start,
+            make_cwd,
+            installation,
+            &self.dir,
+            &self.executor,
+            &self.inputs,
+            &mut self.placeholders,
+        )
     }
 
     /// The command of the MCP server that carries this CLI's calls of functions. Empty if it needs none.

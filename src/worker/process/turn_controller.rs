@@ -15,6 +15,7 @@ use crate::worker::link::{Job, SpareSpec};
 
 /// Each later check waits twice as long as the one before.
 const FIRST_LEFTOVER_CHECK_DELAY: Duration = Duration::from_millis(500);
+const FIRST_EXPORT_DELAY: Duration = Duration::from_millis(20);
 
 pub struct TurnController {
     pub runner: CliRunner,
@@ -155,15 +156,16 @@ impl TurnController {
     pub fn deadline(&self) -> Option<Instant> {
         let of_turn = self.turn.as_ref().and_then(ActiveTurn::deadline);
         let of_pause = self.pause.as_ref().map(|pause| pause.deadline);
-        [self.runner.exit_deadline, of_turn, of_pause, self.leftover_check.map(|(at, _)| at)]
-            .into_iter()
-            .flatten()
-            .min()
+        let [of_leftovers, of_export] =
+            [self.leftover_check, self.runner.next_export].map(|check| Some(check?.0));
+        [self.runner.exit_deadline, of_turn, of_pause, of_leftovers, of_export].into_iter().flatten().min()
     }
 
     pub fn on_deadline(&mut self) {
         let now = Instant::now();
-        if self.runner.exit_deadline.is_some_and(|deadline| deadline <= now) {
+        if let Some((_, delay)) = self.runner.next_export.filter(|(at, _)| *at <= now) {
+            self.runner.export_transcripts(delay * 2);
+        } else if self.runner.exit_deadline.is_some_and(|deadline| deadline <= now) {
             self.runner.reap();
             match self.turn.is_some().then(|| self.runner.steps_after_exit()).flatten() {
                 Some(Ok(steps)) => self.take_steps(steps),
@@ -255,6 +257,7 @@ impl TurnController {
         }
         self.leftover_check = (self.left_running && turn.job.launch.is_one_off)
             .then(|| (Instant::now() + FIRST_LEFTOVER_CHECK_DELAY, FIRST_LEFTOVER_CHECK_DELAY));
+        self.runner.export_transcripts(FIRST_EXPORT_DELAY);
         let spool = self.ended_spool.insert(turn.report_end(outcome, self.left_running));
         if let Some(cli) = self.runner.cli.as_mut().filter(|_| self.pause.is_none()) {
             let ended = model::now();

@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdout, Command, Stdio};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, LazyLock, Once};
 
 use rustix::fs::{CWD, Mode};
 use rustix::process::Signal;
@@ -47,11 +47,12 @@ impl Setup {
             binary: env!("CARGO_BIN_EXE_cli-bridge").into(),
         };
         let agent = format!(
-            "[harnesses.sh]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{:?}]",
+            "[harnesses.sh]\nkind = 'acp'\nbuiltin_tools = true\njail.write = ['~/gate', '~/prompts']\ncommand = [{:?}]",
             test_tool("shell_agent.sh")
         );
         setup.write(".config/cli-bridge/config.toml", &format!("{agent}\n{settings}"));
         rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
+        setup.write("prompts", "");
         let home = setup.home.path().to_owned();
         let declared = settings.split("[harnesses.").skip(1).filter_map(|rest| rest.split(']').next());
         let backends =
@@ -59,6 +60,7 @@ impl Setup {
         let setup = setup.env("BRIDGE_BACKENDS", backends);
         // Spares are off, because most tests count processes.
         let setup = setup.env("BRIDGE_SPARES", "0");
+        let setup = if can_jail() { setup } else { setup.env("BRIDGE_JAIL_MODE", "off") };
         // Tests must never run a claude that this machine happens to have.
         setup.env("HOME", home).env("PATH", "/usr/bin:/bin").env("CLAUDE_BIN", "claude-not-installed")
     }
@@ -190,11 +192,24 @@ impl Setup {
         self.processes().into_iter().filter(is_worker).collect()
     }
 
-    /// The children of the workers.
+    /// The children of the workers, or the commands in their jails.
     pub fn clis(&self) -> Vec<u32> {
         let workers = self.workers();
         let is_cli = |pid: &u32| processes::parent_of(*pid).is_some_and(|parent| workers.contains(&parent));
-        self.processes().into_iter().filter(is_cli).collect()
+        let all = self.processes();
+        let is_jailed_cli = |pid: &u32| {
+            let outer = processes::parent_of(*pid).and_then(processes::parent_of);
+            processes::own_id(*pid) == Some(2) && outer.is_some_and(|outer| is_cli(&outer))
+        };
+        let is_wrapper =
+            |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"bwrap\n");
+        all.into_iter().filter(|pid| is_jailed_cli(pid) || is_cli(pid) && !is_wrapper(pid)).collect()
+    }
+
+    /// The host's id for the newest process that an agent knows as `pid`.
+    pub fn host_pid(&self, pid: &str) -> u32 {
+        let pid = pid.trim().parse().ok();
+        self.processes().into_iter().rfind(|it| processes::own_id(*it) == pid).expect("no such process")
     }
 
     /// The CLI's own id for a named session.
@@ -260,6 +275,15 @@ impl Setup {
             self.processes().into_iter().inspect(|pid| processes::signal(*pid, Signal::KILL)).count() == 0
         });
     }
+}
+
+/// `cargo test` needs only Rust, so without bubblewrap the agents run unconfined.
+fn can_jail() -> bool {
+    static WORKS: LazyLock<bool> = LazyLock::new(|| {
+        let trial = ["--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "true"];
+        Command::new("/usr/bin/bwrap").args(trial).output().is_ok_and(|output| output.status.success())
+    });
+    *WORKS || std::env::var("CI").as_deref() == Ok("true")
 }
 
 /// A shell's background job ignores SIGINT, and its children inherit that. They do not inherit a handler.

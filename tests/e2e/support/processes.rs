@@ -55,3 +55,9 @@ fn with_entry(file: &str, entries: &[String]) -> Vec<u32> {
     })
     .collect()
 }
+
+/// The id that a process knows itself by. In a jail, that is not the host's.
+pub fn own_id(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().last()?.parse().ok()
+}

@@ -23,8 +23,8 @@ use crate::config::{Env, Kind};
 use crate::harness::json::field_of_each;
 use crate::harness::shared::mcp_config;
 use crate::harness::{
-    Description, Install, Launch, Login, Probe, ProbeResult, ProbeStep, Program, SessionLog, StartContext,
-    Startup, Supports, Transcripts, Version,
+    Cloud, Description, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program, SessionLog,
+    StartContext, Startup, Supports, Transcripts, Version,
 };
 use crate::model::{Failure, Format, McpServer, Transport, Turn};
 use driver::{TOOLS, effort_level};
@@ -41,6 +41,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "auth login",
     account_variable: Some("CLAUDE_CONFIG_DIR"),
     state_dirs: &[".claude"],
+    own_files: OWN_FILES,
     read_at_start: &[".credentials.json", "settings.json", "settings.local.json", ".mcp.json", "CLAUDE.md"],
     transcripts: Transcripts::in_dirs(&[
         "projects",
@@ -65,6 +66,23 @@ pub const DESCRIPTION: Description = Description {
         startup,
         Supports::EVERYTHING,
     )
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &[
+        "CLAUDE.md", "agents/", "commands/", "hooks/", "local/", "output-styles/",
+        "plugins/", "rules/", "settings.json", "settings.local.json", "skills/",
+    ],
+    history: &[
+        "agent-memory/", "backups/", "debug/", "file-history/", "history.jsonl", "ide/", "paste-cache/", "plans/",
+        "session-env/", "sessions/", "shell-snapshots/", "tasks/", "todos/",
+    ],
+    account_file: Some(".claude.json"),
+    in_project: &[".claude/", ".mcp.json"],
+    variables: &["ANTHROPIC_", "API_TIMEOUT_MS", "CLAUDE_", "CLAUDISH_", "DISABLE_", "MAX_THINKING_TOKENS"],
+    clouds: &[Cloud::aws("CLAUDE_CODE_USE_BEDROCK"), Cloud::google("CLAUDE_CODE_USE_VERTEX")],
+    ..OwnFiles::NONE
 };
 
 /// The first version that remembers a session's system prompt.

@@ -17,8 +17,8 @@ use crate::config::Kind;
 use crate::harness::json::{field_of_each, part};
 use crate::harness::shared::rpc;
 use crate::harness::{
-    Description, Functions, Images, Install, Limits, Login, Probe, ProbeResult, ProbeStep, Program,
-    SessionLog, StartContext, Startup, Supports, Transcripts, Version,
+    Database, Description, Functions, Images, Install, Limits, Login, OwnFiles, Probe, ProbeResult,
+    ProbeStep, Program, SessionLog, StartContext, Startup, Supports, Transcripts, Version,
 };
 use crate::model::{Failure, Transport};
 
@@ -29,6 +29,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],
+    own_files: OWN_FILES,
     read_at_start: &["auth.json", "config.toml", "AGENTS.md", "AGENTS.override.md"],
     transcripts: Transcripts {
         delete_args: &["delete", "--force"],
@@ -45,6 +46,21 @@ pub const DESCRIPTION: Description = Description {
     // Codex passes every schema on as strict, and its provider refuses one that is not.
     takes_format: |format| format.is_strict,
     ..Description::of(Kind::named("codex"), Program::OnPath("codex"), startup, SUPPORTS)
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &[
+        ".env", "AGENTS.md", "AGENTS.override.md", "agents/", "config.toml", "hooks.json", "packages/", "plugins/",
+        "prompts/", "rules/", "skills/",
+    ],
+    history: &[".tmp/", "archived_sessions/", "history.jsonl", "log/", "memories/", "shell_snapshots/", "tmp/"],
+    shared: &["secrets/", "thread-writer-locks/"],
+    read_in_home: &[".agents/"],
+    in_project: &[".agents/", ".codex/"],
+    variables: &["CODEX_", "OPENAI_"],
+    database: Some(Database { variable: "CODEX_SQLITE_HOME", file: None, transfer: None }),
+    ..OwnFiles::NONE
 };
 
 const SUPPORTS: Supports = Supports {

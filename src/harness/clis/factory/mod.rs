@@ -15,8 +15,8 @@ use crate::harness::description::only_system_prompt;
 use crate::harness::json::part;
 use crate::harness::shared::{mcp_config, rpc};
 use crate::harness::{
-    Description, Functions, Images, Install, Launch, Limits, Login, Probe, ProbeResult, ProbeStep, Program,
-    SessionLog, StartContext, Startup, Supports, ToolSet, Transcripts, UsageSource, Version,
+    Description, Functions, Images, Install, Launch, Limits, Login, OwnFiles, Probe, ProbeResult, ProbeStep,
+    Program, SessionLog, StartContext, Startup, Supports, ToolSet, Transcripts, UsageSource, Version,
 };
 use crate::model::{Endpoint, Failure, FailureKind, McpServer, Transport, new_key};
 use input::{PLAIN_CHAT_DIR, TURN_EVENTS, request};
@@ -33,6 +33,7 @@ pub const DESCRIPTION: Description = Description {
         Probe::turn(startup, probe_input, read_models),
     ],
     state_dirs: &[".factory"],
+    own_files: OWN_FILES,
     read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
     session_log: Some(SessionLog {
@@ -58,6 +59,19 @@ pub const DESCRIPTION: Description = Description {
     )
 };
 
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &[
+        "AGENTS.md", "bin/", "commands/", "config.json", "droids/", "hooks/", "hooks.json", "mcp.json", "plugins/",
+        "settings.json", "settings.local.json", "skills/",
+    ],
+    history: &["cache/", "history.json", "logs/", "snapshots/", "temp/"],
+    read_in_home: &[".agents/"],
+    in_project: &[".factory/"],
+    variables: &["DROID_", "FACTORY_"],
+    ..OwnFiles::NONE
+};
+
 const SUPPORTS: Supports = Supports {
     images: Images::Inline,
     mcp_timeout: false,
@@ -70,7 +84,7 @@ const DEFAULT_ENV: &[(&str, &str)] =
     &[("FACTORY_DROID_AUTO_UPDATE_ENABLED", "false"), ("FACTORY_DISABLE_SETTINGS_PERSISTENCE", "true")];
 
 /// The user's instruction files and skills, which no setting keeps from the model.
-const OWN_FILES: [&str; 9] = [
+const INSTRUCTION_FILES: [&str; 9] = [
     "AGENTS.md",
     "Agents.md",
     "agents.md",
@@ -109,7 +123,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     startup.args.push("--skip-permissions-unsafe".into());
     if start.launch.is_plain_chat {
         startup.cwd = Some(PLAIN_CHAT_DIR.into());
-        startup.hidden_files = in_own_dirs(start.launch, &OWN_FILES);
+        startup.hidden_files = in_own_dirs(start.launch, &INSTRUCTION_FILES);
         // Droid lists these sub-agents for the model. It installs its own there too, so they are no reason to refuse.
         startup.hidden_if_possible = in_own_dirs(start.launch, &["droids"]);
     } else if let Some(system) = &start.turn.system {

@@ -12,8 +12,8 @@ use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{Envelope, RpcError};
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
-    Description, Install, Probe, ProbeResult, ProbeStep, Program, ProjectCode, StartContext, Startup,
-    Supports, Transcripts, UsageSource, Version,
+    Database, Description, Install, OwnFiles, Probe, ProbeResult, ProbeStep, Program, ProjectCode,
+    StartContext, Startup, Supports, Transcripts, UsageSource, Version,
 };
 use crate::model::{Failure, FailureKind, Transport, new_key};
 
@@ -25,6 +25,7 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::turn(startup, probe_input, read_initialized), Probe::command(&["models"], read_model)],
     login_args: "auth login",
     state_dirs: &[".config/opencode", ".local/share/opencode"],
+    own_files: OWN_FILES,
     read_at_start: &["auth.json", "opencode.json", "opencode.jsonc", ".opencode/opencode.json"],
     transcripts: Transcripts { delete_args: &["session", "delete", "--pure"], ..Transcripts::in_dirs(&[]) },
     fixed_at_start: Some(only_system_prompt),
@@ -37,6 +38,23 @@ pub const DESCRIPTION: Description = Description {
         startup,
         Supports { usage: UsageSource::ReportedWithoutTools, ..SUPPORTS_WITH_LIMITS },
     )
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &["bin/"],
+    history: &["log/", "repos/", "snapshot/", "storage/", "tool-output/"],
+    read_in_home: &[".agents/", ".local/state/opencode/model.json"],
+    scratch_in_home: &[".local/state/opencode"],
+    in_project: &[".opencode/", "opencode.json", "opencode.jsonc"],
+    variables: &["OPENCODE_"],
+    uses_any_provider: true,
+    database: Some(Database {
+        variable: "OPENCODE_DB",
+        file: Some("opencode.db"),
+        transfer: Some([&["export", "--pure"], &["import", "--pure"]]),
+    }),
+    ..OwnFiles::NONE
 };
 
 const ARGS: &[&str] = &["acp", "--print-logs", "--log-level=WARN"];

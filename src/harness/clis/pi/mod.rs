@@ -16,8 +16,8 @@ use crate::harness::shared::mcp_config;
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
-    Description, Images, Install, Login, Probe, ProbeResult, ProbeStep, Program, ProjectCode, SessionLog,
-    StartContext, Startup, Supports, Transcripts, Version,
+    Description, Images, Install, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program, ProjectCode,
+    SessionLog, StartContext, Startup, Supports, Transcripts, Version,
 };
 use crate::model::{Failure, McpServer, Transport};
 use driver::CALL_DIALOG;
@@ -28,6 +28,7 @@ pub const DESCRIPTION: Description = Description {
     probes: &[Probe::turn(startup, probe_input, read_probe)],
     account_variable: Some("PI_CODING_AGENT_DIR"),
     state_dirs: &[".pi/agent"],
+    own_files: OWN_FILES,
     read_at_start: &[
         "auth.json",
         "models.json",
@@ -50,6 +51,19 @@ pub const DESCRIPTION: Description = Description {
         Supports { mcp: &[], mcp_timeout: false, mcp_with_limits: false, ..SUPPORTS },
     )],
     ..Description::of(Kind::named("pi"), Program::OnPath("pi"), startup, SUPPORTS)
+};
+
+#[rustfmt::skip]
+const OWN_FILES: OwnFiles = OwnFiles {
+    settings: &[
+        "APPEND_SYSTEM.md", "bin/", "extensions/", "git/", "mcp.json", "models.json", "npm/", "prompts/",
+        "settings.json", "skills/", "themes/", "trust.json",
+    ],
+    read_in_home: &[".agents/"],
+    in_project: &[".pi/"],
+    variables: &["PI_"],
+    uses_any_provider: true,
+    ..OwnFiles::NONE
 };
 
 /// A project's settings can name packages to install, and the program to install them with.

@@ -202,7 +202,7 @@ impl Executor for ContainerExecutor {
         Ok(self.read_with(&format!("tail -c {bytes} {}", quote_path(file)))?.bytes)
     }
 
-    fn write(&self, file: &Path, text: &str) -> io::Result<()> {
+    fn write(&self, _root: &Path, file: &Path, text: &str) -> io::Result<()> {
         let (dir, file) = (quote_path(file.parent().unwrap_or(file)), quote_path(file));
         succeeded(self.run(&format!("mkdir -p {dir} && {} >{file}", print(text)))?).map(drop)
     }

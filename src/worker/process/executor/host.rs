@@ -1,7 +1,7 @@
 //! Runs CLIs on the worker's own machine, where the worker is the subreaper of all that they start.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
@@ -11,7 +11,7 @@ use super::interface::{Executor, Started, cannot_make, spawn_piped};
 use crate::config::Env;
 use crate::harness::Launch;
 use crate::model::Failure;
-use crate::os::{self, Process, Ticks};
+use crate::os::{self, Process, Ticks, no_follow};
 
 pub struct HostExecutor {
     pub files_dir: PathBuf,
@@ -26,7 +26,7 @@ impl Executor for HostExecutor {
         if make_cwd {
             os::make_private_dir(&launch.cwd).map_err(|error| cannot_make(&launch.cwd, &error))?;
         }
-        let _ = fs::remove_dir_all(&self.files_dir);
+        let _ = os::remove_tree(&self.files_dir);
         Ok(())
     }
 
@@ -62,11 +62,18 @@ impl Executor for HostExecutor {
     }
 
     fn processes(&self) -> Vec<Process> {
-        os::descendants()
+        let mut all = os::descendants();
+        // Killing one of these would also kill what earlier turns left running in its jail.
+        all.retain(|process| !process.is_jail_init());
+        all
     }
 
     fn signal(&self, pids: &[Pid], signal: Signal) {
         os::signal(pids, signal);
+    }
+
+    fn terminate(&self, cli: Pid) {
+        os::signal(&[os::wrapped_command(cli)], Signal::TERM);
     }
 
     fn find(&self, root: &Path, pattern: &str) -> Vec<PathBuf> {
@@ -83,14 +90,23 @@ impl Executor for HostExecutor {
     }
 
     fn read_tail(&self, file: &Path, bytes: u64) -> io::Result<Vec<u8>> {
-        let (mut file, mut tail) = (File::open(file)?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
-        file.take(bytes).read_to_end(&mut tail)?;
-        Ok(tail)
+        tail_of(File::open(file)?, bytes)
     }
 
-    fn write(&self, file: &Path, text: &str) -> io::Result<()> {
-        file.parent().map_or(Ok(()), os::make_private_dir)?;
-        fs::write(file, text)
+    fn read_tail_below(&self, root: &Path, file: &Path, bytes: u64) -> io::Result<Vec<u8>> {
+        tail_of(no_follow::open(root, file.strip_prefix(root).map_err(io::Error::other)?)?, bytes)
     }
+
+    fn write(&self, root: &Path, file: &Path, text: &str) -> io::Result<()> {
+        os::make_private_dir(root)?;
+        no_follow::create(root, file.strip_prefix(root).map_err(io::Error::other)?)?
+            .write_all(text.as_bytes())
+    }
+}
+
+fn tail_of(mut file: File, bytes: u64) -> io::Result<Vec<u8>> {
+    let mut tail = Vec::new();
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(bytes)))?;
+    file.take(bytes).read_to_end(&mut tail)?;
+    Ok(tail)
 }

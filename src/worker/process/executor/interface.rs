@@ -45,6 +45,11 @@ pub trait Executor {
 
     fn signal(&self, pids: &[Pid], signal: Signal);
 
+    /// Asks a CLI to exit.
+    fn terminate(&self, cli: Pid) {
+        self.signal(&[cli], Signal::TERM);
+    }
+
     /// The paths below `root` that match a glob. `pattern` may hold no character that is special to a shell but `*`.
     fn find(&self, root: &Path, pattern: &str) -> Vec<PathBuf>;
 
@@ -56,8 +61,13 @@ pub trait Executor {
     /// Fails with `NotFound` if the file is absent.
     fn read_tail(&self, file: &Path, bytes: u64) -> io::Result<Vec<u8>>;
 
-    /// Also makes the file's directory.
-    fn write(&self, file: &Path, text: &str) -> io::Result<()>;
+    /// Like `read_tail`, for a file below `root`, where an agent may have put links. They lead nowhere that it cannot read.
+    fn read_tail_below(&self, _root: &Path, file: &Path, bytes: u64) -> io::Result<Vec<u8>> {
+        self.read_tail(file, bytes)
+    }
+
+    /// Also makes the file's directory. Links below `root` lead nowhere that an agent cannot write.
+    fn write(&self, root: &Path, file: &Path, text: &str) -> io::Result<()>;
 }
 
 pub struct Started {
@@ -75,7 +85,11 @@ impl dyn Executor {
     }
 
     /// Fails with `NotFound` if there is no such session.
-    pub fn locate(&self, SessionFile { root, session, name }: &SessionFile) -> io::Result<PathBuf> {
+    pub fn locate(
+        &self,
+        root: &Path,
+        SessionFile { session, name, .. }: &SessionFile,
+    ) -> io::Result<PathBuf> {
         let dirs =
             if is_safe_session_id(session) { self.find(root, &format!("*/{session}")) } else { Vec::new() };
         Ok(dirs.first().ok_or(io::ErrorKind::NotFound)?.join(name))

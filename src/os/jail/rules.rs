@@ -1,0 +1,93 @@
+//! What a jail shows, hides and protects.
+//!
+//! A rule for a path beats one for a directory above it. At one path, the later variant of [`Rule`] wins.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use super::Placeholder;
+
+/// The kernel's own limit.
+const MAX_LINKS: usize = 40;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// Readable, unless it is hidden. Takes nothing from a directory that is writable.
+    Show,
+    /// An empty directory in memory, in which `Show` still works.
+    Blank,
+    /// A directory of the bridge's takes the path's place.
+    Replace(PathBuf),
+    /// Readable, also inside a hidden directory.
+    Read,
+    /// Writable, also inside a hidden directory.
+    Write,
+    /// Not writable. With a placeholder, it cannot be created either.
+    Protect(Option<Placeholder>),
+    /// Looks empty.
+    Hide,
+    /// Looks empty, and takes writes that never reach the host.
+    Discard,
+    /// For a socket, which cannot be connected to then.
+    Disconnect,
+    /// A file of the bridge's takes the path's place.
+    Substitute { file: PathBuf, is_writable: bool },
+    /// Like `Read` and `Write`, but these also beat `Hide`.
+    GrantRead,
+    GrantWrite,
+}
+
+#[derive(Default)]
+pub struct Rules(pub(super) BTreeMap<PathBuf, Entry>);
+
+#[derive(Default)]
+pub(super) struct Entry {
+    pub rules: BTreeSet<Rule>,
+    /// Set if the path is a link on the way to another rule's path.
+    pub link: Option<PathBuf>,
+    /// Whether that other rule would be void if the link were replaced.
+    pub must_stay: bool,
+}
+
+/// Like `canonicalize`, but the path need not exist.
+pub fn resolve(path: &Path) -> PathBuf {
+    resolve_with(path, |_, _| {})
+}
+
+fn resolve_with(path: &Path, mut on_link: impl FnMut(&Path, &Path)) -> PathBuf {
+    let (mut real, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
+    loop {
+        let mut parts = rest.components();
+        let Some(part) = parts.next() else { return real };
+        let mut after = parts.as_path().to_owned();
+        match part {
+            Component::Normal(name) => {
+                real.push(name);
+                if let Some(target) = fs::read_link(&real).ok().filter(|_| links < MAX_LINKS) {
+                    on_link(&real, &target);
+                    real.pop();
+                    (after, links) = (target.join(after), links + 1);
+                }
+            }
+            Component::ParentDir => _ = real.pop(),
+            Component::RootDir => real = "/".into(),
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+        rest = after;
+    }
+}
+
+impl Rules {
+    /// The rule applies to where `path` leads, and the jail gets the links on the way. Returns that place.
+    pub fn add(&mut self, path: impl AsRef<Path>, rule: Rule) -> PathBuf {
+        let guards = matches!(rule, Rule::Protect(_) | Rule::Hide | Rule::Discard);
+        let real = resolve_with(path.as_ref(), |link, target| {
+            let entry = self.0.entry(link.to_owned()).or_default();
+            entry.link = entry.link.take().or((!guards).then(|| target.to_owned()));
+            entry.must_stay |= guards;
+        });
+        self.0.entry(real.clone()).or_default().rules.insert(rule);
+        real
+    }
+}

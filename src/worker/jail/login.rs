@@ -1,0 +1,78 @@
+//! Sorts the entries of a CLI's login directory, for a jail and for a pool's containers. Everything here blocks.
+
+use std::fs::{self, DirEntry, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::harness::{Description, JAILED_TRANSCRIPTS_DIR, Purpose};
+use crate::os::jail::Placeholder;
+
+/// How many entries of an unknown directory are searched for a script.
+const MAX_ENTRIES: usize = 32;
+
+const EMPTY_JSON: &str = "{}\n";
+
+pub struct LoginDir {
+    /// What must not be written. Those with a placeholder are the CLI's own, and need not exist.
+    pub settings: Vec<(PathBuf, Option<Placeholder>)>,
+    /// What must not be read, except the directory of transcripts. Those with a placeholder need not exist.
+    pub history: Vec<(PathBuf, Option<Placeholder>)>,
+}
+
+impl LoginDir {
+    pub fn read(dir: &Path, description: &Description) -> Self {
+        let (own, transcripts) = (&description.own_files, description.transcripts.dirs.first());
+        let known = |name: &&str| (dir.join(name.trim_end_matches('/')), Some(placeholder_for(name)));
+        let mut sorted = Self {
+            settings: own.settings.iter().map(known).collect(),
+            history: own.history.iter().map(known).collect(),
+        };
+        sorted.history.push((dir.join(JAILED_TRANSCRIPTS_DIR), Some(Placeholder::Dir)));
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
+            let is_known = sorted.settings.iter().chain(&sorted.history).any(|(known, _)| *known == path);
+            let Ok(kind) = entry.file_type() else { continue };
+            if is_known || transcripts == Some(&name.as_str()) {
+                continue;
+            }
+            let holds_script = || {
+                let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+                entries.take(MAX_ENTRIES).any(|entry| is_script(&entry))
+            };
+            let is_script = || if kind.is_dir() { holds_script() } else { is_script(&entry) };
+            match own.purpose_of(&name, kind.is_dir(), is_script) {
+                Purpose::Settings => sorted.settings.push((path, None)),
+                // An agent may have made the link, so that something else is covered.
+                Purpose::History if !kind.is_symlink() => sorted.history.push((path, None)),
+                Purpose::History | Purpose::Shared => {}
+            }
+        }
+        sorted
+    }
+}
+
+/// Copies the file without looking into it. If the CLI has yet to make it, this does, since a mount needs it.
+pub fn copy_account_file(file: &Path, copy: &Path) -> io::Result<()> {
+    if let Ok(mut made) = File::options().write(true).create_new(true).mode(0o600).open(file) {
+        made.write_all(EMPTY_JSON.as_bytes())?;
+    }
+    fs::copy(file, copy).map(drop).or_else(|error| if file.exists() { Err(error) } else { fs::write(copy, EMPTY_JSON) })
+}
+
+/// For a name in one of the lists of [`OwnFiles`](crate::harness::OwnFiles).
+pub fn placeholder_for(name: &str) -> Placeholder {
+    if name.ends_with('/') {
+        Placeholder::Dir
+    } else if name.ends_with(".json") || name.ends_with(".jsonc") {
+        Placeholder::File(EMPTY_JSON)
+    } else {
+        Placeholder::File("")
+    }
+}
+
+fn is_script(entry: &DirEntry) -> bool {
+    let has_ending = |ending: &str| entry.path().extension().is_some_and(|own| own == ending);
+    ["sh", "py", "js", "mjs", "cjs", "ts"].into_iter().any(has_ending)
+        || entry.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o100 != 0)
+}

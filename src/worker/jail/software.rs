@@ -1,0 +1,88 @@
+//! Finds the files of the CLI and of the toolchains on its `PATH`, wherever they are installed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::known_paths::{PATH_VARIABLES, SYSTEM, TOOLCHAINS};
+use crate::config::Env;
+use crate::os::jail::resolve;
+
+/// What a program in `bin` needs from beside that directory. The rest may be someone's project, as in `~/go`.
+const BESIDE_BIN: [&str; 8] = ["bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg"];
+
+pub struct Software<'a> {
+    home: &'a Path,
+    paths: BTreeSet<PathBuf>,
+}
+
+impl<'a> Software<'a> {
+    /// `home` has no link in it.
+    pub fn find(command: &[String], env: &Env, home: &'a Path) -> BTreeSet<PathBuf> {
+        let mut found = Self { home, paths: BTreeSet::new() };
+        found.paths.extend(TOOLCHAINS.iter().map(|path| home.join(path)));
+        found.paths.extend(PATH_VARIABLES.iter().filter_map(|name| env.get(*name)).map(PathBuf::from));
+        for dir in env.get("PATH").into_iter().flat_map(std::env::split_paths).filter(|dir| dir.is_absolute())
+        {
+            found.add_path_entry(&dir);
+        }
+        if let Some((program, arguments)) = command.split_first() {
+            found.add_program(Path::new(program));
+            interpreter_of(Path::new(program)).inspect(|interpreter| found.add_program(interpreter));
+            // An interpreter's script is among its arguments.
+            let files = arguments.iter().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
+            files.for_each(|file| found.add_program(file));
+        }
+        found.paths.retain(|path| path.is_absolute() && !home.starts_with(resolve(path)));
+        found.paths
+    }
+
+    fn add_path_entry(&mut self, dir: &Path) {
+        let real = resolve(dir);
+        self.paths.insert(dir.to_owned());
+        if is_system(&real) {
+            return;
+        }
+        self.add_installation(&real);
+        let entries = fs::read_dir(&real).into_iter().flatten().flatten();
+        for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            // Most links lead to another name in the same directory.
+            if fs::read_link(link.path()).is_ok_and(|target| target.components().count() > 1) {
+                self.add_program(&link.path());
+            }
+        }
+    }
+
+    fn add_program(&mut self, program: &Path) {
+        self.paths.insert(program.to_owned());
+        // A Python environment's interpreter is a link out of it, so both ends count.
+        let dirs = [program.parent().map(resolve), resolve(program).parent().map(PathBuf::from)];
+        dirs.iter().flatten().filter(|dir| !is_system(dir)).for_each(|dir| self.add_installation(dir));
+    }
+
+    /// Adds what a program in `dir` is likely to need.
+    fn add_installation(&mut self, dir: &Path) {
+        let packages = dir.ancestors().filter(|dir| dir.ends_with("node_modules")).last();
+        match (packages, dir.parent().filter(|_| dir.ends_with("bin"))) {
+            (Some(packages), _) => _ = self.paths.insert(packages.to_owned()),
+            // `~/.local/share` holds every program's data.
+            (None, Some(prefix)) if prefix == self.home || prefix == self.home.join(".local") => {
+                self.paths.extend(["bin", "lib"].map(|name| prefix.join(name)));
+            }
+            (None, Some(prefix)) => self.paths.extend(BESIDE_BIN.map(|name| prefix.join(name))),
+            (None, None) if ["/tmp", "/var/tmp"].map(Path::new).contains(&dir) => {}
+            (None, None) => _ = self.paths.insert(dir.to_owned()),
+        }
+    }
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|dir| path.starts_with(dir))
+}
+
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    String::from_utf8_lossy(start.strip_prefix(b"#!")?).split_whitespace().next().map(PathBuf::from)
+}
