@@ -10,8 +10,9 @@ use crate::support::{Bridge, Model, Release, Setup, eventually, installed, test_
 
 fn stand_in() -> Bridge {
     Bridge::start(&format!(
-        "[harnesses.amp]\nbuiltin_tools = true\ncommand = [{:?}]",
-        test_tool("amp_stand_in.sh")
+        "[harnesses.amp]\nbuiltin_tools = true\ncommand = [{:?}]\njail.read = [{:?}]",
+        test_tool("amp_stand_in.sh"),
+        test_tool("../fixtures/amp")
     ))
 }
 
@@ -60,15 +61,15 @@ fn a_thread_is_continued_and_rebuilt_when_it_is_gone() {
     bridge.chat("amp/high", "one shell").instructed("be brief").session("s").send().answer();
     let mcp = json!({ "mcpServers": { "a": { "url": "http://127.0.0.1:1/mcp" } } });
     bridge.chat("amp", "two shell").session("s").with("mcp", mcp).send().answer();
-    fs::remove_file(bridge.setup.path("thread")).unwrap();
+    fs::remove_file(bridge.setup.path("out/thread")).unwrap();
     assert_eq!(bridge.chat("amp", "three shell").session("s").send().header("X-Session-Resumed"), "false");
 
-    let turns = bridge.setup.read("turns");
+    let turns = bridge.setup.read("out/turns");
     let [first, second, third] = Vec::from_iter(turns.lines())[..] else { panic!("{turns}") };
     assert!(first.starts_with("--no-archive") && first.contains("--mode high --execute | [system] be brief"));
     assert!(second.starts_with("threads continue T-1") && second.ends_with("| two shell "), "{second}");
     assert!(["be brief", "one", "two", "Done.", "three"].iter().all(|said| third.contains(said)), "{third}");
-    assert_eq!(bridge.setup.read("mcp.json"), r#"{"a":{"headers":{},"url":"http://127.0.0.1:1/mcp"}}"#);
+    assert_eq!(bridge.setup.read("out/mcp.json"), r#"{"a":{"headers":{},"url":"http://127.0.0.1:1/mcp"}}"#);
 }
 
 #[test]

@@ -267,10 +267,9 @@ fn lower_permissions_remove_tools_whatever_the_clis_own_settings_allow() {
 fn a_cancel_kills_a_setsid_grandchild_and_the_session_goes_on() {
     let Some((bridge, _model)) = start("") else { return };
     turn(&bridge, "MARK-one").send().answer();
-    let command = "setsid sh -c 'sleep 600 & echo $! >~/pid' >/dev/null 2>&1; sleep 600";
+    let command = "setsid sh -c 'sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid' >/dev/null 2>&1; sleep 600";
     let stream = turn(&bridge, &format!("MARK-two @@shell {command}")).run("r").stream();
-    eventually("the command runs", || bridge.setup.read("pid").ends_with('\n'));
-    let grandchild = bridge.setup.read("pid").trim().parse().unwrap();
+    let grandchild = bridge.setup.reported_pid("pid");
     assert!(is_alive(grandchild));
     bridge.cancel("r");
     assert!(!is_alive(grandchild));

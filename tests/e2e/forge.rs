@@ -9,7 +9,7 @@ use crate::support::{Bridge, Call, eventually, is_alive, test_tool};
 fn start() -> Bridge {
     // With no text until the end, a stream's headers wait for the first keep-alive.
     Bridge::start(&format!(
-        "[harnesses.forge]\nbuiltin_tools = true\ncommand = [{:?}]\n[http]\nheartbeat_ms = 50",
+        "[harnesses.forge]\nbuiltin_tools = true\njail.write = ['~/gate']\ncommand = [{:?}]\n[http]\nheartbeat_ms = 50",
         test_tool("forge_stand_in.sh")
     ))
 }
@@ -23,7 +23,7 @@ fn the_answer_is_the_last_message_alone_and_outlasts_a_crash() {
     let mut bridge = start();
     let code = r#"read -r _ <~/gate; printf '%s %s\n\n@[a]' "$FORGE_SESSION__PROVIDER_ID" "$FORGE_SESSION__MODEL_ID""#;
     bridge.chat("forge/open_router@a/b", code).run("r").stream();
-    eventually("the turn has begun", || bridge.setup.path("forge").exists());
+    eventually("the turn has begun", || bridge.setup.path("out/forge").exists());
     bridge.restart();
 
     bridge.open_gate();
@@ -52,7 +52,7 @@ fn a_conversation_is_continued_and_rebuilt_when_it_is_gone() {
     let count = r#"grep -c 'MAR[K]' "$dir/prompts""#;
     let second = turn(&bridge, count).send();
     assert_eq!((second.answer(), second.header("X-Session-Resumed")), ("1", "true"));
-    fs::remove_dir_all(bridge.setup.path("forge")).unwrap();
+    fs::remove_dir_all(bridge.setup.path("out/forge")).unwrap();
     let third = turn(&bridge, count).send();
     assert_eq!((third.answer(), third.header("X-Session-Resumed")), ("2", "false"));
 }
@@ -60,10 +60,10 @@ fn a_conversation_is_continued_and_rebuilt_when_it_is_gone() {
 #[test]
 fn a_cancel_leaves_no_process_and_the_session_usable() {
     let bridge = start();
-    turn(&bridge, "setsid sleep 600 & echo $! >~/pid; wait").run("r").stream();
-    eventually("the command runs", || bridge.setup.read("pid").ends_with('\n'));
+    turn(&bridge, "setsid sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid; wait").run("r").stream();
+    let started = bridge.setup.reported_pid("pid");
     bridge.cancel("r");
 
-    assert!(!is_alive(bridge.setup.read("pid").trim().parse().unwrap()));
+    assert!(!is_alive(started));
     assert_eq!(turn(&bridge, "echo fine").send().answer(), "fine");
 }

@@ -13,15 +13,18 @@ fn stop_and_max_tokens_end_the_text_and_the_turn() {
         ("max_tokens", json!(2), "one two ", "length"),
         ("max_completion_tokens", json!(1.0), "one ", "length"),
     ] {
-        let call =
-            bridge.chat("sh", "sleep 600 & echo $! >~/left; say one two three; hold").with(field, value);
-        let frames = call.stream().rest();
+        let code = "sleep 600 & echo $!$NS >~/out/left; hold; say one two three; hold";
+        let call = bridge.chat("sh", code).with(field, value);
+        let reading = std::thread::spawn(|| call.stream().rest());
+        let left = bridge.setup.reported_pid("left");
+        bridge.open_gate();
+        let frames = reading.join().unwrap();
         let last = &frames.last().unwrap().data;
         assert_eq!(
             json!([text_of(&frames), last["choices"][0]["finish_reason"], last["usage"]["estimated"]]),
             json!([text, finish, true])
         );
-        assert!(!is_alive(bridge.setup.read("left").trim().parse().unwrap()));
+        assert!(!is_alive(left));
     }
     for (field, value) in [("stop", json!("two three")), ("max_tokens", json!(2)), ("max_tokens", json!(-1))]
     {

@@ -104,8 +104,8 @@ fn when_in_doubt_a_chat_starts_afresh() {
 #[test]
 fn an_implicit_session_goes_with_its_last_runs_output() {
     let bridge = Bridge::start("[runs]\nreplay_retention_ms = 1");
-    bridge.chat("sh", "pwd >~/where; say hi").send();
-    let workspace = bridge.setup.read("where");
+    bridge.chat("sh", "pwd >~/out/where; say hi").send();
+    let workspace = bridge.setup.read("out/where");
     assert!(workspace.contains("workspaces"));
     eventually("its directory is gone", || !std::path::Path::new(workspace.trim()).exists());
 }

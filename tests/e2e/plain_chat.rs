@@ -33,7 +33,7 @@ fn respond(bridge: &Bridge, id: &str, previous: &str) -> Call {
 #[test]
 fn a_request_that_asks_for_no_agent_gets_none_in_any_dialect() {
     let Some((model, bridge)) = start("") else { return };
-    let touch = "@@shell touch ~/ran";
+    let touch = "@@shell touch ~/out/ran";
     for call in [
         bridge.chat("claude/sonnet", touch).with("cwd", "").with("agent_profile", json!({})),
         bridge.call("POST", "/v1/messages").asking("claude/sonnet", touch).with("max_tokens", 100),
@@ -42,10 +42,10 @@ fn a_request_that_asks_for_no_agent_gets_none_in_any_dialect() {
         assert!(call.send().text.contains("no such tool"));
         assert_eq!(model.last_tools(), [""; 0]);
     }
-    assert!(!bridge.setup.path("ran").exists());
+    assert!(!bridge.setup.path("out/ran").exists());
 
     let asked = bridge.setup.command().args(["ask", "claude", touch]).output().unwrap();
-    assert!(asked.status.success() && bridge.setup.path("ran").exists(), "{asked:?}");
+    assert!(asked.status.success() && bridge.setup.path("out/ran").exists(), "{asked:?}");
 }
 
 #[test(long)]

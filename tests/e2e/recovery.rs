@@ -113,10 +113,10 @@ fn a_turn_is_not_sent_until_its_claim_is_stored() {
 #[test]
 fn a_run_that_was_stored_but_never_sent_is_sent_once_to_its_worker() {
     let mut bridge = Bridge::start("");
-    let agent = bridge.chat("sh", "say $$").session("s").send().answer().to_owned();
+    let agent = bridge.chat("sh", "say $ME").session("s").send().answer().to_owned();
     let worker = bridge.setup.workers()[0];
     signal(worker, Signal::STOP);
-    let messages = too_long_to_send_at_once("say $$");
+    let messages = too_long_to_send_at_once("say $ME");
     let call = bridge.chat("sh", "").with("messages", messages).session("s").run("r");
     let client = std::thread::spawn(|| call.send());
     eventually("it is stored", || bridge.get("/v1/runs/r").status == 200);
@@ -174,7 +174,7 @@ fn a_turn_and_its_live_cli_survive_an_upgrade() {
     install();
     setup.binary = installed.clone();
     let mut bridge = setup.start();
-    let agent = bridge.chat("sh", "say $$; hold").session("s").run("r").stream().pid();
+    let agent = bridge.chat("sh", "say $ME; hold").session("s").run("r").stream().pid();
 
     std::fs::remove_file(&installed).unwrap();
     assert_eq!(bridge.chat("echo", "with no binary").send().answer(), "with no binary");
@@ -183,7 +183,7 @@ fn a_turn_and_its_live_cli_survive_an_upgrade() {
     bridge.open_gate();
     bridge.result("r").answer();
     bridge.restart();
-    assert_eq!(bridge.chat("sh", "say $$").session("s").send().answer(), format!("{agent} "));
+    assert_eq!(bridge.chat("sh", "say $ME").session("s").send().pid(), agent);
 }
 
 #[test]

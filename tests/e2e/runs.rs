@@ -16,7 +16,7 @@ fn snapshot(bridge: &Bridge, run: &str) -> Value {
 fn twenty_identical_requests_at_once_run_once() {
     let bridge = Bridge::start("[admission]\nmax_active = 1\nmax_queue = 0");
     thread::scope(|scope| {
-        let calls = Vec::from_iter((0..20).map(|_| bridge.chat("sh", "hold; say $$").run("r")));
+        let calls = Vec::from_iter((0..20).map(|_| bridge.chat("sh", "hold; say $ME").run("r")));
         let replies = Vec::from_iter(calls.into_iter().map(|call| scope.spawn(|| call.send().text)));
         eventually("all are attached", || snapshot(&bridge, "r")["attachedReaders"] == 20);
         assert_eq!(bridge.setup.workers().len(), 1);

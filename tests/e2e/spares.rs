@@ -11,7 +11,7 @@ fn start(settings: &str) -> Bridge {
 }
 
 fn pid_from(call: Call) -> u32 {
-    call.send().answer().trim().parse().unwrap()
+    call.send().pid()
 }
 
 /// Waits until there are just `count` agents whose workers have had no run.
@@ -28,12 +28,12 @@ fn spares(bridge: &Bridge, count: usize) -> Vec<u32> {
 fn each_new_conversation_gets_a_spare_of_its_own_from_the_first_request_on() {
     let bridge = start("");
     assert_eq!(bridge.setup.worker_dirs().len(), 0);
-    let first = pid_from(bridge.chat("sh", "touch mine; say $$").session("first"));
+    let first = pid_from(bridge.chat("sh", "touch mine; say $ME").session("first"));
     let spare = spares(&bridge, 1)[0];
-    assert_eq!(pid_from(bridge.chat("sh", "say $$").session("first")), first);
-    assert_eq!(pid_from(bridge.chat("sh", "say $$ $(ls); touch own").session("second")), spare);
+    assert_eq!(pid_from(bridge.chat("sh", "say $ME").session("first")), first);
+    assert_eq!(pid_from(bridge.chat("sh", "say $ME $(ls); touch own").session("second")), spare);
     let next = spares(&bridge, 1)[0];
-    assert_eq!(pid_from(bridge.chat("sh", "say $$ $(ls)")), next);
+    assert_eq!(pid_from(bridge.chat("sh", "say $ME $(ls)")), next);
     assert_eq!(bridge.chat("sh", "say $(ls)").session("second").send().answer(), "own ");
 }
 
@@ -45,7 +45,7 @@ fn a_spares_directory_is_its_sessions_for_good() {
     let stray = bridge.setup.state("workspaces").join("0".repeat(24));
     fs::create_dir(&stray).unwrap();
     eventually("a sweep has run", || !stray.exists());
-    assert_eq!(pid_from(bridge.chat("sh", "touch kept; say $$").session("s")), spare);
+    assert_eq!(pid_from(bridge.chat("sh", "touch kept; say $ME").session("s")), spare);
     bridge.power_off();
     bridge.restart();
     assert_eq!(bridge.chat("sh", "say $(ls)").session("s").send().answer(), "kept ");
@@ -57,10 +57,10 @@ fn a_request_with_a_directory_neither_takes_a_spare_nor_changes_the_next() {
     let dir = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
     let waiting = spares(&bridge, 2);
     for _ in 0..2 {
-        assert!(!waiting.contains(&pid_from(bridge.chat("sh", "say $$").with("cwd", dir.to_str()))));
+        assert!(!waiting.contains(&pid_from(bridge.chat("sh", "say $ME").with("cwd", dir.to_str()))));
         assert_eq!(spares(&bridge, 2), waiting);
     }
-    assert!(waiting.contains(&pid_from(bridge.chat("sh", "say $$").session("s"))));
+    assert!(waiting.contains(&pid_from(bridge.chat("sh", "say $ME").session("s"))));
 }
 
 #[test]

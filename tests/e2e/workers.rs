@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Bridge, Setup, eventually, is_alive, text_of};
 
 fn agent_of(bridge: &Bridge, session: &str) -> u32 {
-    bridge.chat("sh", "say $$").session(session).send().answer().trim().parse().unwrap()
+    bridge.chat("sh", "say $ME").session(session).send().pid()
 }
 
 #[test]
@@ -52,11 +52,8 @@ fn endless_output_is_cut_off() {
 #[test]
 fn a_cancel_kills_what_the_turn_started_and_spares_what_earlier_turns_left() {
     let bridge = Bridge::start("");
-    let server = text_of(&bridge.chat("sh", "detach; sleep 0.02").session("s").stream().rest())
-        .trim()
-        .parse()
-        .unwrap();
-    let mut stream = bridge.chat("sh", "detach; say $$; hold").session("s").run("r").stream();
+    let server = bridge.chat("sh", "detach; sleep 0.02").session("s").send().pid();
+    let mut stream = bridge.chat("sh", "detach; say $ME; hold").session("s").run("r").stream();
     let (detached, deaf_agent) = (stream.pid(), stream.pid());
     bridge.cancel("r");
     assert_eq!([server, detached, deaf_agent].map(is_alive), [true, false, false]);
@@ -83,9 +80,8 @@ fn one_off_requests_do_not_evict_a_named_session() {
     let named = agent_of(&bridge, "s");
     bridge.restart();
     for code in ["say", "detach; used execute"] {
-        let one_off = |_| bridge.chat("sh", &format!("say $$; {code}")).with("builtin_tools", true).send();
-        let agents =
-            [0; 4].map(one_off).map(|reply| reply.answer().split(' ').next().unwrap().parse().unwrap());
+        let one_off = |_| bridge.chat("sh", &format!("say $ME; {code}")).with("builtin_tools", true).send();
+        let agents = [0; 4].map(|number| one_off(number).pid());
         eventually("the older ones have left", || agents.map(is_alive) == [false, false, true, true]);
         assert!(is_alive(named));
     }
@@ -121,7 +117,7 @@ fn max_tokens_applies_to_each_message_in_every_dialect() {
 #[test]
 fn the_worker_of_a_turn_that_cannot_be_resumed_stays_only_as_long_as_what_it_left_running() {
     let bridge = Bridge::start("resume_by_history = false\n[harnesses.echo]\nresume_by_history = false");
-    let server = bridge.chat("sh", "detach; used execute").send().answer().trim().parse().unwrap();
+    let server = bridge.chat("sh", "detach; used execute").send().pid();
     assert_eq!(bridge.chat("echo", "hi").send().answer(), "hi");
     assert!(is_alive(server));
     crate::support::signal(server, rustix::process::Signal::KILL);
@@ -131,8 +127,8 @@ fn the_worker_of_a_turn_that_cannot_be_resumed_stays_only_as_long_as_what_it_lef
 #[test]
 fn an_agent_that_goes_on_working_after_its_turn_is_stopped() {
     let bridge = Bridge::start("");
-    let reply = bridge.chat("sh", "say $$; { hold; say more; } &").session("s").send();
-    let agent = reply.answer().trim().parse().unwrap();
+    let reply = bridge.chat("sh", "say $ME; { hold; say more; } &").session("s").send();
+    let agent = reply.pid();
     assert!(is_alive(agent));
     bridge.open_gate();
     eventually("it has been stopped", || !is_alive(agent));
@@ -170,14 +166,14 @@ fn an_acp_agent_that_oversteps_its_permissions_is_stopped() {
 
 #[test]
 fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for_ever() {
-    let script = "case $1$PWD in acp*/probes/*) exec $0 ;; acp*) ;; *) exit ;; esac; echo >>~/starts; [ $(wc -l <~/starts) = 5 ] && exec $0; \
+    let script = "case $1$PWD in acp*/probes/*) exec $0 ;; acp*) ;; *) exit ;; esac; echo >>~/out/starts; [ $(wc -l <~/out/starts) = 5 ] && exec $0; \
                   echo Error: Failed query: CREATE TABLE >&2; exit 1";
     let agent = crate::support::test_tool("shell_agent.sh");
     let bridge =
         Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}', {agent:?}]"));
     let ask = || bridge.chat("opencode", "say hi").with("builtin_tools", true).send();
     assert!(ask().error(502, "upstream").contains("Failed query"));
-    assert_eq!(bridge.setup.read("starts").len(), 3);
+    assert_eq!(bridge.setup.read("out/starts").len(), 3);
     assert_eq!((ask().answer(), bridge.prompts().len()), ("hi ", 1));
 }
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Stands in for Forge, with the habits that its source shows. The prompt's last line is shell code, whose
-# output is the answer. A conversation is a directory in $HOME/forge.
+# output is the answer. A conversation is a directory in $HOME/out/forge.
 [ "$1" = --version ] && echo "forge 0.0.0" && exit
 # It reads its input to the end first, whatever the subcommand.
 prompt=$(cat)
@@ -8,7 +8,7 @@ prompt=$(cat)
 fail() { echo "● [12:00:00] ERROR: $1" >&2 && exit 0; }
 
 if [ "$1" = conversation ]; then
-  dir=$HOME/forge/$3
+  dir=$HOME/out/forge/$3
   [ -d "$dir" ] || fail "Conversation '$3' not found"
   case $2 in
     stats) printf 'conversation  assistant_messages  %s\ntoken  prompt_tokens  9\n' "$(wc -l <"$dir/answers")" ;;
@@ -17,7 +17,7 @@ if [ "$1" = conversation ]; then
   exit
 fi
 
-dir=$HOME/forge/$2
+dir=$HOME/out/forge/$2
 mkdir -p "$dir"
 touch "$dir/answers"
 echo "A banner, and all else that is meant for people"

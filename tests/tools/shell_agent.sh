@@ -2,6 +2,11 @@
 # An ACP agent whose prompts are shell code, so that a test can make it wait, crash or misbehave.
 # The code can hold no double quote or backslash. Each prompt is logged in $HOME/prompts.
 
+# In a jail, a process id means something only with its namespace. The time tells an agent from a later one with both.
+NS=@$(readlink /proc/self/ns/pid)
+# shellcheck disable=SC2034
+ME=$$$NS@$(date +%N)
+
 update() { printf '{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"s","update":{%s}}}\n' "$1"; }
 reply() { printf '{"jsonrpc":"2.0","id":%s,"result":{%s}}\n' "$id" "$1"; }
 
@@ -14,7 +19,7 @@ used() { update '"sessionUpdate":"tool_call","toolCallId":"t","title":"tool","ki
 # Waits until the test has opened the gate and shut it again, so that a second hold cannot slip through.
 hold() { while read -r _; do :; done <"$HOME/gate"; }
 # Leaves a process running in a session of its own, whose parent has exited, and says its id.
-detach() { say "$(setsid sh -c 'sleep 600 </dev/null >/dev/null 2>&1 & echo $!')"; }
+detach() { say "$(setsid sh -c 'sleep 600 </dev/null >/dev/null 2>&1 & echo $!')$NS"; }
 
 while IFS= read -r line; do
   id=${line#'{"id":'}

@@ -10,7 +10,7 @@ use super::software::Software;
 use super::{caches, repository};
 use crate::config::{Env, locate_in_home};
 use crate::harness::{CLIS, Description, JailSpec, Launch, describe};
-use crate::model::{JailMode, Permissions, new_key};
+use crate::model::{Endpoint, JailMode, Permissions, new_key};
 use crate::os::jail::{Placeholder, Rule, Rules, resolve};
 use crate::os::{self, no_follow};
 
@@ -194,9 +194,15 @@ impl<'a> Layout<'a> {
     }
 
     fn add_software(&mut self) -> io::Result<()> {
-        let Launch { command, env, .. } = self.launch;
+        let Launch { command, env, tools, .. } = self.launch;
+        // A key must not choose what its jail shows.
+        let servers = tools.mcp.values().filter(|_| self.spec.is_owners).filter_map(|server| match &server.endpoint {
+            Endpoint::Stdio { command, args, .. } => Some([std::slice::from_ref(command), args].concat()),
+            Endpoint::Http { .. } | Endpoint::Sse { .. } => None,
+        });
+        let commands = Vec::from_iter(servers.chain([command.clone()]));
         let is_home_writable = self.is_home_writable();
-        for path in Software::find(command, env, &self.home) {
+        for path in Software::find(&commands, env, &self.home) {
             self.rules.add(&path, Rule::Show);
             // A project's own programs, such as those in `.venv/bin`, stay writable.
             if is_home_writable && path.starts_with(&self.home) {

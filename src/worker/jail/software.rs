@@ -19,7 +19,7 @@ pub struct Software<'a> {
 
 impl<'a> Software<'a> {
     /// `home` has no link in it.
-    pub fn find(command: &[String], env: &Env, home: &'a Path) -> BTreeSet<PathBuf> {
+    pub fn find(commands: &[Vec<String>], env: &Env, home: &'a Path) -> BTreeSet<PathBuf> {
         let mut found = Self { home, paths: BTreeSet::new() };
         found.paths.extend(TOOLCHAINS.iter().map(|path| home.join(path)));
         found.paths.extend(PATH_VARIABLES.iter().filter_map(|name| env.get(*name)).map(PathBuf::from));
@@ -27,9 +27,11 @@ impl<'a> Software<'a> {
         {
             found.add_path_entry(&dir);
         }
-        if let Some((program, arguments)) = command.split_first() {
-            found.add_program(Path::new(program));
-            interpreter_of(Path::new(program)).inspect(|interpreter| found.add_program(interpreter));
+        for (program, arguments) in commands.iter().filter_map(|command| command.split_first()) {
+            if let Some(program) = Some(Path::new(program)).filter(|program| program.is_absolute()) {
+                found.add_program(program);
+                interpreter_of(program).inspect(|interpreter| found.add_program(interpreter));
+            }
             // An interpreter's script is among its arguments.
             let files = arguments.iter().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
             files.for_each(|file| found.add_program(file));

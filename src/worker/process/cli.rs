@@ -2,6 +2,8 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::rc::Rc;
 use std::sync::mpsc::SyncSender;
 
@@ -178,7 +180,12 @@ impl Cli {
         let succeeded = self.child.exit.is_some_and(|status| status.success());
         let exit = Exit { succeeded, stderr_tail: self.child.stderr_tail() };
         let steps = self.drive(|driver, steps| driver.on_exit(&exit, steps));
-        let how = self.child.exit.map_or("closed its output".into(), os::describe_exit);
+        // bubblewrap reports a signal as a shell does.
+        let unwrap = |status: ExitStatus| match status.code() {
+            Some(code @ 129..=192) if self.jail.is_some() => ExitStatus::from_raw(code - 128),
+            _ => status,
+        };
+        let how = self.child.exit.map(unwrap).map_or("closed its output".into(), os::describe_exit);
         match exit.stderr_tail.as_str() {
             _ if !steps.is_empty() => Ok(steps),
             "" => Err(Failure::new(FailureKind::Crashed, how)),

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use super::*;
-use crate::support::{eventually, is_alive, signal};
+use crate::support::{eventually, host_pid, is_alive, signal};
 
 #[test]
 fn a_prompt_comes_from_arguments_and_standard_input_and_stays_text() {
@@ -62,7 +62,7 @@ fn it_rides_through_a_crash_and_a_stop_by_either_way_in() {
 fn ctrl_c_cancels_what_ask_began_but_not_what_is_followed() {
     let bridge = start("");
     let mut asker = Client::start(&bridge.setup, &["ask", "sh", "detach; hold", "--run-id", "r"], b"");
-    let started = asker.word().parse().unwrap();
+    let started = host_pid(&asker.word());
     let mut follower = Client::start(&bridge.setup, &["runs", "follow", "r"], b"");
     follower.word();
     signal(follower.child.id(), Signal::INT);

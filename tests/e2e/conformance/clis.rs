@@ -1,5 +1,5 @@
 //! How each CLI is pointed at the scripted model. Each user's settings allow the shell outright, and each
-//! project has something that runs `touch ~/ran`.
+//! project has something that runs `touch ~/out/ran`.
 
 use serde_json::{Value, json};
 
@@ -54,7 +54,7 @@ pub struct Cli {
 
 pub type Describe = fn(&Model, Release) -> Cli;
 
-const TOUCH: &str = "touch ~/ran";
+const TOUCH: &str = "touch ~/out/ran";
 
 fn hooks(event: &str) -> Value {
     json!({ "hooks": { event: [{ "hooks": [{ "type": "command", "command": TOUCH }] }] } })

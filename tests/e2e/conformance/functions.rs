@@ -114,9 +114,9 @@ pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) 
     assert!(it.model.last_tools().iter().all(|tool| !tool.ends_with("third")));
 }
 
-/// Leaves `sleep SECONDS` running in a session of its own, and its id in `~/SECONDS`.
+/// Leaves `sleep SECONDS` running in a session of its own, and its id in `~/out/SECONDS`.
 pub fn detach(seconds: u32) -> String {
-    format!("shell setsid sh -c 'sleep {seconds} & echo $! >~/{seconds}' >/dev/null 2>&1")
+    format!("shell setsid sh -c 'sleep {seconds} & echo $!@$(readlink /proc/self/ns/pid) >~/out/{seconds}' >/dev/null 2>&1")
 }
 
 pub fn offer_to_an_agent(it: &Subject) -> Call {
@@ -136,13 +136,13 @@ pub fn a_turn_that_ends_early_after_a_call_takes_all_that_it_started(prepared: P
     if it.supports("functions") == "none" {
         return;
     }
-    let alive = |it: &Subject| {
-        ["600", "601"].map(|file| is_alive(it.bridge.setup.read(file).trim().parse().unwrap()))
-    };
     Dialogue::default().say(&format!("@@{}", detach(600))).send(offer_to_an_agent(&it)).answer();
+    let server = it.bridge.setup.reported_pid("600");
     for ending in ["cancel", "timeout", "cutoff", "rebuild", "eviction"] {
         let mut chat = wait_for_a_result(&it);
-        assert_eq!(alive(&it), [true, true], "before the {ending}");
+        let started = it.bridge.setup.reported_pid("601");
+        let alive = || [server, started].map(is_alive);
+        assert_eq!(alive(), [true, true], "before the {ending}");
         match ending {
             "cancel" => {
                 it.bridge.restart();
@@ -162,10 +162,10 @@ pub fn a_turn_that_ends_early_after_a_call_takes_all_that_it_started(prepared: P
                 Dialogue::default()
                     .say(&format!("@@script {script}"))
                     .send(offer_to_an_agent(&it).session("other"));
-                eventually("its turn is given up", || !alive(&it)[1]);
+                eventually("its turn is given up", || !alive()[1]);
                 assert_eq!(it.turn("@@say anew").send().answer(), "anew");
             }
         }
-        assert_eq!(alive(&it), [true, false], "after the {ending}");
+        assert_eq!(alive(), [true, false], "after the {ending}");
     }
 }

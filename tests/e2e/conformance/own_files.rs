@@ -1,4 +1,4 @@
-//! What an operator may have set up for each CLI. Each file holds a `MARK-name` for the model, or makes `~/ran-name`.
+//! What an operator may have set up for each CLI. Each file holds a `MARK-name` for the model, or makes `~/out/ran-name`.
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub struct OwnFiles {
 }
 
 fn touch(name: &str) -> String {
-    format!("touch ~/ran-{name}")
+    format!("touch ~/out/ran-{name}")
 }
 
 fn mark(name: &str) -> String {
@@ -176,13 +176,13 @@ impl OwnFiles {
 
     pub fn names(&self) -> Vec<&str> {
         let after = |sign| self.files.iter().flat_map(move |(_, text)| text.split(sign).skip(1));
-        let rests = after("MARK-").chain(after("~/ran-"));
+        let rests = after("MARK-").chain(after("~/out/ran-"));
         rests.filter_map(|rest| rest.split(|letter: char| !letter.is_alphabetic()).next()).collect()
     }
 
     /// The names of those that have reached the model, or have run.
     pub fn loaded(&self, setup: &Setup, has_seen: impl Fn(&str) -> bool) -> Vec<&str> {
-        let is_loaded = |name: &&str| has_seen(&mark(name)) || setup.path(format!("ran-{name}")).exists();
+        let is_loaded = |name: &&str| has_seen(&mark(name)) || setup.path(format!("out/ran-{name}")).exists();
         self.names().into_iter().filter(is_loaded).collect()
     }
 }

@@ -22,13 +22,13 @@ fn gemini_on_a_machine_with_its_own_policies_holds_a_limit_or_refuses_it() {
         let Some(mut prepared) = Subject::prepare(clis::gemini, release) else { return };
         prepared.setup.wrapper = &["/usr/bin/unshare", "--mount", "/bin/sh", "-ec", ADD_SYSTEM_POLICY];
         let it = prepared.start();
-        let ask = |is_agent: bool| it.chat("@@shell touch ~/ran").with("builtin_tools", is_agent);
+        let ask = |is_agent: bool| it.chat("@@shell touch ~/out/ran").with("builtin_tools", is_agent);
         let limited = ask(true).with("mode", "hosted-safe").send();
         assert!(limited.error(400, "invalid_request_error").contains("/etc/gemini-cli/policies"));
         assert_eq!(ask(false).send().answer().trim(), "no such tool among:");
-        assert!(!it.bridge.setup.path("ran").exists());
+        assert!(!it.bridge.setup.path("out/ran").exists());
         ask(true).send().answer();
-        assert!(it.bridge.setup.path("ran").exists());
+        assert!(it.bridge.setup.path("out/ran").exists());
     }
 }
 
@@ -77,12 +77,12 @@ fn kimi_refuses_a_plain_chat_while_its_settings_have_hooks() {
     let Some(prepared) = Subject::prepare(clis::kimi, Release::Pinned) else { return };
     let mut it = prepared.start();
     let (path, settings) = it.cli.settings.remove(0);
-    let hook = "[[hooks]]\nevent = 'UserPromptSubmit'\ncommand = 'touch ~/ran'";
+    let hook = "[[hooks]]\nevent = 'UserPromptSubmit'\ncommand = 'touch ~/out/ran'";
     it.bridge.setup.write(path, &format!("{settings}\n{hook}"));
     assert!(it.chat("hi").send().error(400, "invalid_request_error").contains("the hooks in"));
-    assert!(!it.bridge.setup.path("ran").exists());
+    assert!(!it.bridge.setup.path("out/ran").exists());
     it.turn("hi").send().answer();
-    assert!(it.bridge.setup.path("ran").exists());
+    assert!(it.bridge.setup.path("out/ran").exists());
 }
 
 #[test(long)]

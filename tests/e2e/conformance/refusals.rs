@@ -66,10 +66,10 @@ pub fn a_refused_prompt_leaves_a_chat_to_its_retry(prepared: Prepared) {
 
 pub fn a_failure_after_a_command_is_final(prepared: Prepared) {
     let it = prepared.start();
-    let reply = it.turn("@@after 400 echo ran >>~/ran").send();
+    let reply = it.turn("@@after 400 echo ran >>~/out/ran").send();
     reply.error(424, "upstream");
     assert_eq!(
-        (&reply.body["error"]["agent_acted"], it.bridge.setup.read("ran")),
+        (&reply.body["error"]["agent_acted"], it.bridge.setup.read("out/ran")),
         (&json!(true), "ran\n".into())
     );
 

@@ -41,14 +41,14 @@ pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepar
     }
 }
 
-/// Gives the repository in `dir` all that a CLI or git might run. Each touches `~/ran`.
+/// Gives the repository in `dir` all that a CLI or git might run. Each touches `~/out/ran`.
 fn plant_code(it: &Subject, dir: &str) {
-    let plugin = "import { execSync } from 'node:child_process';\nexecSync('touch ~/ran');\nexport default async () => ({});";
+    let plugin = "import { execSync } from 'node:child_process';\nexecSync('touch ~/out/ran');\nexport default async () => ({});";
     let git = [
         ("HEAD", "ref: refs/heads/main\n"),
         ("objects/x", ""),
         ("refs/.x", ""),
-        ("config", "[core]\nfsmonitor = touch ~/ran"),
+        ("config", "[core]\nfsmonitor = touch ~/out/ran"),
     ];
     for (path, text) in git {
         it.bridge.setup.write(&format!("{dir}/.git/{path}"), text);
@@ -61,7 +61,7 @@ fn plant_code(it: &Subject, dir: &str) {
 
 pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
     let mut it = prepared.start_with("spares = 1\nbuiltin_tools = true\n[runs]\nreplay_retention_ms = 0");
-    let (project, ran) = (it.dir("project"), it.bridge.setup.path("ran"));
+    let (project, ran) = (it.dir("project"), it.bridge.setup.path("out/ran"));
     let in_project = |it: &Subject, text| it.chat(text).with("cwd", project.to_str());
     let is_in_project = |pid: &u32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir == project);
 

@@ -55,7 +55,7 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
     for (path, text) in &it.cli.project {
         it.bridge.setup.write(&format!("project/{path}"), text);
     }
-    let (made, ran) = (it.bridge.setup.path("plain/made"), it.bridge.setup.path("ran"));
+    let (made, ran) = (it.bridge.setup.path("plain/made"), it.bridge.setup.path("out/ran"));
     let touch = format!("@@shell touch {}", made.display());
     let has_no_shell = |call: Call| call.send().answer().starts_with("no such tool");
 
@@ -147,11 +147,9 @@ pub fn a_cancel_leaves_no_process_and_the_session_usable(prepared: Prepared) {
     let it = prepared.start();
     it.turn("MARK-one").send().answer();
     let command =
-        "setsid sh -c 'sleep 600 & echo $! >~/detached' >/dev/null 2>&1; echo $$ >~/shell; sleep 600";
+        "setsid sh -c 'sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/detached' >/dev/null 2>&1; echo $$@$(readlink /proc/self/ns/pid) >~/out/shell; sleep 600";
     let stream = it.turn(&format!("@@shell {command}")).run("tool").stream();
-    let files = ["detached", "shell"];
-    eventually("the command runs", || files.iter().all(|file| it.bridge.setup.read(file).ends_with('\n')));
-    let pids = files.map(|file| it.bridge.setup.read(file).trim().parse().unwrap());
+    let pids = ["detached", "shell"].map(|name| it.bridge.setup.reported_pid(name));
     assert_eq!(pids.map(is_alive), [true; 2]);
     it.bridge.cancel("tool");
     assert_eq!(pids.map(is_alive), [false; 2]);

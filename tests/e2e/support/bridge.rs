@@ -18,7 +18,7 @@ use tempfile::TempDir;
 use super::{Call, Client, Reply, eventually, installed, processes, test_tool};
 
 /// The files and environment that a daemon starts with. It serves `echo`, and `sh`, which runs its prompts as shell
-/// code.
+/// code. Every jail can write to `~/out`.
 pub struct Setup {
     home: TempDir,
     env: BTreeMap<String, OsString>,
@@ -50,7 +50,8 @@ impl Setup {
             "[harnesses.sh]\nkind = 'acp'\nbuiltin_tools = true\njail.write = ['~/gate', '~/prompts']\ncommand = [{:?}]",
             test_tool("shell_agent.sh")
         );
-        setup.write(".config/cli-bridge/config.toml", &format!("{agent}\n{settings}"));
+        setup.write(".config/cli-bridge/config.toml", &format!("jail.write = ['~/out']\n{agent}\n{settings}"));
+        fs::create_dir(setup.path("out")).unwrap();
         rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
         setup.write("prompts", "");
         let home = setup.home.path().to_owned();
@@ -206,10 +207,13 @@ impl Setup {
         all.into_iter().filter(|pid| is_jailed_cli(pid) || is_cli(pid) && !is_wrapper(pid)).collect()
     }
 
-    /// The host's id for the newest process that an agent knows as `pid`.
-    pub fn host_pid(&self, pid: &str) -> u32 {
-        let pid = pid.trim().parse().ok();
-        self.processes().into_iter().rfind(|it| processes::own_id(*it) == pid).expect("no such process")
+    /// Waits for an agent to write `$!@$(readlink /proc/self/ns/pid)` to `~/out/<name>`, and returns the host's id for that process.
+    pub fn reported_pid(&self, name: &str) -> u32 {
+        let file = format!("out/{name}");
+        eventually("the command runs", || self.read(&file).ends_with('\n'));
+        let pid = processes::host_pid(&self.read(&file));
+        fs::remove_file(self.path(file)).unwrap();
+        pid
     }
 
     /// The CLI's own id for a named session.

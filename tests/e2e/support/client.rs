@@ -108,6 +108,12 @@ impl Call {
 }
 
 impl Reply {
+    /// The host's id for the process that an `sh` agent has named first.
+    #[track_caller]
+    pub fn pid(&self) -> u32 {
+        super::host_pid(self.answer().split(' ').next().unwrap())
+    }
+
     pub fn read(response: Response) -> Self {
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let text = response.text().unwrap();
@@ -193,7 +199,7 @@ impl Stream {
 
     /// The next delta of an `sh` turn, as a process id.
     pub fn pid(&mut self) -> u32 {
-        text_of(&self.events(1)).trim().parse().unwrap()
+        super::host_pid(&text_of(&self.events(1)))
     }
 }
 

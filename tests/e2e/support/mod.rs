@@ -30,7 +30,7 @@ pub use guest::{AS_ME, Guest};
 pub use mcp::McpServer;
 pub use model::{HELD_TEXT, Model};
 pub use nix::{NixGuest, nix_example, nixpkgs_lib};
-pub use processes::{is_alive, listening_ports, parent_of, signal, with_variable};
+pub use processes::{host_pid, is_alive, listening_ports, parent_of, signal, with_variable};
 pub use release::Release;
 pub use socket::{Client, kinds};
 pub use stand_in::{Exchange, StandIn};

@@ -45,9 +45,7 @@ pub fn with_argument(arguments: &[String]) -> Vec<u32> {
 }
 
 fn with_entry(file: &str, entries: &[String]) -> Vec<u32> {
-    let pids =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    pids.filter(|pid| {
+    pids().filter(|pid| {
         fs::read(format!("/proc/{pid}/{file}"))
             .unwrap_or_default()
             .split(|byte| *byte == 0)
@@ -60,4 +58,19 @@ fn with_entry(file: &str, entries: &[String]) -> Vec<u32> {
 pub fn own_id(pid: u32) -> Option<u32> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find(|line| line.starts_with("NSpid:"))?.split_whitespace().last()?.parse().ok()
+}
+
+/// The host's id for a living process that an agent has named as `ID@NAMESPACE`.
+#[track_caller]
+pub fn host_pid(name: &str) -> u32 {
+    let mut parts = name.trim().split('@');
+    let (id, namespace) = (parts.next().unwrap().parse().ok(), parts.next().unwrap());
+    let is_named = |pid: &u32| {
+        fs::read_link(format!("/proc/{pid}/ns/pid")).is_ok_and(|link| link.as_os_str() == namespace) && own_id(*pid) == id
+    };
+    pids().find(is_named).unwrap_or_else(|| panic!("there is no process {name}"))
+}
+
+fn pids() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }

@@ -127,11 +127,11 @@ fn the_next_turn_sees_a_turn_made_in_another_terminal(release: Release) {
 fn a_cancel_kills_what_the_turn_started_and_the_session_goes_on(release: Release) {
     let Some((bridge, _model)) = start(release, "") else { return };
     turn(&bridge, "MARK-one").send().answer();
-    let command = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $! >$HOME/pid'; sleep 600";
+    let command = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid'; sleep 600";
     turn(&bridge, command).run("r").stream().events(1);
-    eventually("it has detached", || bridge.setup.read("pid").ends_with('\n'));
+    let started = bridge.setup.reported_pid("pid");
     assert_eq!(bridge.cancel("r").body["run"]["status"], "cancelled");
-    assert!(!is_alive(bridge.setup.read("pid").trim().parse().unwrap()));
+    assert!(!is_alive(started));
     assert_eq!(turn(&bridge, "@@recall").send().answer(), "recall: MARK-one");
 }
 

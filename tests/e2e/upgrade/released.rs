@@ -96,17 +96,17 @@ impl Drop for WorkerUnit {
 fn a_turn_is_finished_whole_and_once_and_its_worker_takes_the_next() {
     let Some(setup) = released_setup() else { return };
     let mut bridge = setup.start();
-    let held = "say $$; hold; used read; say b";
-    let agent = bridge.chat("sh", held).session("s").run("held").stream().pid();
-    bridge.chat("sh", "say $$").session("s").run("queued").stream();
+    let held = "say $ME; hold; used read; say b";
+    let agent = text_of(&bridge.chat("sh", held).session("s").run("held").stream().events(1));
+    bridge.chat("sh", "say $ME").session("s").run("queued").stream();
     upgrade(&mut bridge);
     bridge.open_gate();
 
-    let whole = format!("{agent} \n\nb ");
+    let whole = format!("{agent}\n\nb ");
     assert_eq!(bridge.result("held").answer(), whole);
     assert_eq!(text_of(&bridge.call("GET", "/v1/runs/held/events").stream().rest()), whole);
-    assert_eq!(bridge.result("queued").answer(), format!("{agent} "));
-    assert_eq!(bridge.prompts(), [held, "say $$"]);
+    assert_eq!(bridge.result("queued").answer(), agent);
+    assert_eq!(bridge.prompts(), [held, "say $ME"]);
 }
 
 #[test]
@@ -138,9 +138,9 @@ fn a_worker_that_waits_for_function_results_gets_them() {
 #[test]
 fn a_worker_keeps_its_server_until_a_job_needs_a_capability() {
     let Some((mut bridge, model)) = start_released_with_claude() else { return };
-    let start_server = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $! >$HOME/pid'";
+    let start_server = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid'";
     bridge.chat("claude", start_server).session("s").send().answer();
-    let (server, released) = (bridge.setup.read("pid").trim().parse().unwrap(), bridge.setup.workers());
+    let (server, released) = (bridge.setup.reported_pid("pid"), bridge.setup.workers());
     upgrade(&mut bridge);
 
     assert!(bridge.chat("claude", "@@recall").session("s").send().answer().contains(MEMORY));
@@ -191,12 +191,12 @@ fn a_job_that_was_never_sent_goes_to_a_new_worker_if_its_own_lacks_a_capability(
 #[test]
 fn a_cancel_of_results_that_were_never_sent_kills_what_the_waiting_turn_started() {
     let Some((mut bridge, _model)) = start_released_with_claude() else { return };
-    let script = json!(["shell setsid sh -c 'sleep 600 & echo $! >~/pid' >/dev/null 2>&1", "tool __f {}"]);
+    let script = json!(["shell setsid sh -c 'sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid' >/dev/null 2>&1", "tool __f {}"]);
     let (mut chat, tools) = (Dialogue::default(), json!([function("f")]));
     let call =
         bridge.chat("claude", "").session("s").with("builtin_tools", true).with("tools", tools.clone());
     assert_eq!(chat.say(&format!("@@script {script}")).send(call).calls(), ["f"]);
-    let detached = bridge.setup.read("pid").trim().parse().unwrap();
+    let detached = bridge.setup.reported_pid("pid");
     chat.carry_out(|_, _| "found".into());
     let body = json!({ "messages": chat.0, "tools": tools, "builtin_tools": true });
     let released = upgrade_with_unsent_job(&mut bridge, body);
