@@ -18,6 +18,7 @@ mod sessions;
 mod terminal;
 
 mod cad;
+mod keys;
 mod readiness;
 mod upstream;
 

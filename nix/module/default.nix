@@ -23,8 +23,16 @@ let
       if table == { } then null else table;
   };
 
+  # The daemon finds each key in the credential `key-<name>`.
+  keySettings = key: withoutNulls {
+    inherit (key) models agent permissions images cad expires;
+    workspaces = map toString key.workspaces;
+    turns_at_once = key.turnsAtOnce;
+    requests_per_day = key.requestsPerDay;
+    tokens_per_day = key.tokensPerDay;
+  };
+
   hasBearer = cfg.bearerFile != null;
-  account = cfg.user or "you";
 
   holdsNoSecret = option: environment:
     let
@@ -53,8 +61,8 @@ in
 
   config = lib.mkIf cfg.enable {
     assertions = [
-      (require (exposed == [ ] || hasBearer) ''
-        whoever reaches ${toString exposed} could run commands as ${account}. Set bearerFile, or listen on 127.0.0.1.
+      (require (exposed == [ ] || hasBearer || cfg.settings.keys or { } != { }) ''
+        other machines have no key or bearer to send to ${toString exposed}. Set bearerFile or keys, or listen on 127.0.0.1.
       '')
       (require (!(cfg.settings.http or { }) ? bearer) ''
         settings.http.bearer would be in the Nix store, which every user can read. Use bearerFile.
@@ -75,6 +83,7 @@ in
     ++ lib.concatLists (lib.mapAttrsToList harnessAssertions harnesses);
 
     services.cli-bridge.settings = {
+      keys = lib.mkIf (cfg.keys != { }) (lib.mapAttrs (_: keySettings) cfg.keys);
       workspaces = map toString cfg.workspaces;
       cad.enabled = cfg.cad.enable;
       harnesses = lib.mapAttrs (_: harnessSettings) cfg.harnesses;

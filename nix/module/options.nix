@@ -16,6 +16,30 @@ let
 
   clis = import ./clis.nix { inherit config lib pkgs; };
 
+  keyOptions = {
+    keyFile = mkOption {
+      type = types.path;
+      description = ''
+        A file that holds the key, such as `echo cbk_$(openssl rand -hex 32)` makes. On NixOS systemd reads it, so it
+        can belong to root. Keep it out of the Nix store.
+      '';
+    };
+    models = optional (types.nonEmptyListOf types.str) "Model ids, harnesses, or prefixes that end in `*`. Unset, it may use all.";
+    agent = mkEnableOption "agent turns for this key, besides plain chats";
+    permissions = optional (types.enum [ "full" "read-only" "none" ]) "The most that its agents may do. The default is `full`.";
+    workspaces = mkOption {
+      type = types.listOf types.path;
+      default = [ ];
+      description = "The directories that its `cwd` may lie in. For its agents to write there, list them in the service's `workspaces` too.";
+    };
+    images = mkEnableOption "`POST /v1/images/generations` for this key";
+    cad = mkEnableOption "`POST /cad/render` for this key";
+    expires = optional types.str "When it ends, in UTC, such as `2030-12-31`.";
+    turnsAtOnce = optional types.ints.positive "How many turns it may have running or waiting.";
+    requestsPerDay = optional types.ints.positive "How many requests it may make in a day, which starts at 00:00 UTC.";
+    tokensPerDay = optional types.ints.positive "How many tokens it may use in a day.";
+  };
+
   harnessOptions = name: harness: options: {
     enable = mkEnableOption "this harness" // { default = true; };
     package = mkOption {
@@ -87,14 +111,21 @@ in
       example = [ "127.0.0.1:3344" "172.17.0.1:3344" "/run/cli-bridge/http.sock" ];
       description = ''
         Where HTTP is served (`ListenStream=`). An address need not exist yet. Anything but loopback or a path
-        needs `bearerFile`. A switch that changes it closes the sockets for a moment.
+        needs `keys` or `bearerFile`. A switch that changes it closes the sockets for a moment.
       '';
     };
 
     bearerFile = secretFile ''
-      A file that holds the token that HTTP clients must send. Without it, only the service's account, root and
-      `settings.http.allowed_users` may call. On NixOS that list is `[ "@wheel" ]` by default.
+      A file that holds the owner's token. Without it, only the service's account, root and
+      `settings.http.allowed_users` may call with no key. On NixOS that list is `[ "@wheel" ]` by default.
     '';
+
+    keys = mkOption {
+      type = types.attrsOf (types.submodule { options = keyOptions; });
+      default = { };
+      example = { open-webui.keyFile = "/run/secrets/open-webui-key"; };
+      description = "A key for each app, by name. With only `keyFile`, a key gets plain chats with any model.";
+    };
 
     environment = mkOption {
       type = types.attrsOf types.str;

@@ -32,7 +32,8 @@ rec {
 
   # The files of secrets, by credential name. `toString` keeps Nix from copying a file to the store.
   daemonSecrets = lib.mapAttrs (_: toString)
-    (withoutNulls ({ bearer = cfg.bearerFile; env = cfg.environmentFile; } // cfg.providerKeyFiles));
+    (withoutNulls ({ bearer = cfg.bearerFile; env = cfg.environmentFile; } // cfg.providerKeyFiles // keyFiles));
+  keyFiles = lib.mapAttrs' (name: key: lib.nameValuePair "key-${name}" key.keyFile) cfg.keys;
   harnessSecrets = lib.mapAttrs' (name: harness: lib.nameValuePair "harness-${name}" (toString harness.environmentFile))
     (lib.filterAttrs (_: harness: harness.environmentFile != null) harnesses);
   credentials = secrets: {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::checks::{self, Check, MachineChecks};
-use crate::model::Timestamp;
+use crate::model::{KeyId, Timestamp};
 use crate::os::blocking;
 use crate::pool::Pools;
 use crate::readiness::ReadinessMonitor;
@@ -56,12 +56,16 @@ impl Admin {
         self.store.check_health().await
     }
 
-    /// Totals by day, harness and outcome, from the day of `since` on.
-    pub async fn daily_usage(&self, since: Timestamp) -> store::Result<Vec<UsageTotals>> {
-        self.store.daily_totals(since).await
+    /// Totals by day, harness, outcome and key, from the day of `since` on. With `api_key`, only that key's.
+    pub async fn daily_usage(
+        &self,
+        since: Timestamp,
+        api_key: Option<KeyId>,
+    ) -> store::Result<Vec<UsageTotals>> {
+        self.store.daily_totals(since, api_key).await
     }
 
-    /// Totals by harness and outcome.
+    /// Totals by harness, outcome and key.
     pub async fn lifetime_usage(&self) -> store::Result<Vec<UsageTotals>> {
         self.store.lifetime_totals().await
     }

@@ -145,7 +145,7 @@ fn check_config(flags: &Flags, file_only: bool) -> Result<()> {
     };
     daemon::check(&settings)?;
     if !file_only {
-        daemon::check_address(&settings.http)?;
+        daemon::check_address(&settings)?;
     }
     settings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let harnesses = Vec::from_iter(settings.harnesses.iter().map(|harness| harness.name.as_str()));

@@ -25,6 +25,7 @@ pub struct File {
     #[serde(deserialize_with = "mode_or_table")]
     pub jail: Jail,
     pub http: Http,
+    pub keys: BTreeMap<String, Key>,
     pub admission: Admission,
     pub runs: Runs,
     pub sessions: Sessions,
@@ -78,6 +79,24 @@ pub struct Http {
     #[default(Period::seconds(60))]
     #[serde(rename = "stalled_client_ms")]
     pub stalled_client: Period,
+}
+
+/// `[keys.*]`, as it is written.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Key {
+    pub key_file: Option<PathBuf>,
+    pub models: Option<Vec<String>>,
+    pub agent: bool,
+    #[serde(deserialize_with = "one_of")]
+    pub permissions: Option<Permissions>,
+    pub workspaces: Vec<PathBuf>,
+    pub images: bool,
+    pub cad: bool,
+    pub expires: Option<String>,
+    pub turns_at_once: Option<NonZeroU32>,
+    pub requests_per_day: Option<NonZeroU64>,
+    pub tokens_per_day: Option<NonZeroU64>,
 }
 
 #[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]

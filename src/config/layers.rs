@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use config::{Config, ConfigError, FileFormat, Value};
 use serde::de::DeserializeOwned;
 
+use super::keys::without_key;
 use super::kind::Kind;
 use super::variables::{self, Meaning};
 use super::{Env, Flags};
@@ -109,7 +110,7 @@ impl Layers {
         let file = serde_path_to_error::deserialize(merged.clone()).map_err(|error| {
             let key = error.path().to_string();
             // A table that is read whole, as `jail` is, has a bad variable's error at the table.
-            anyhow!("{}: {}", self.describe_table(&key), reason(error.inner()))
+            anyhow!("{}: {}", self.describe_table(&key), without_key(reason(error.inner())))
         })?;
         Ok((file, merged.try_deserialize()?))
     }

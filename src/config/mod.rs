@@ -8,6 +8,7 @@ mod fingerprints;
 mod flags;
 mod harnesses;
 mod jail;
+mod keys;
 mod kind;
 mod layers;
 mod own_address;
@@ -29,6 +30,7 @@ pub use file::{
 pub use flags::{Flags, Sources};
 pub use harnesses::Harness;
 pub use jail::Jail;
+pub use keys::Key;
 pub use kind::{Containers, Kind, Parent, ROUTER_PREFIX, canonical_name};
 pub use paths::xdg_dir;
 pub use pool::Pool;

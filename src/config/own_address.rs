@@ -8,6 +8,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use reqwest::Url;
 
 use super::Env;
+use crate::model::api_key;
 
 /// What follows the vendor's name, as in `OPENAI_BASE_URL`.
 const URL_SUFFIXES: &[&str] = &["_BASE_URL", "_API_BASE"];
@@ -50,7 +51,7 @@ impl OwnAddress<'_> {
     }
 
     fn is_dummy(&self, key: &str) -> bool {
-        key.trim() == DUMMY_KEY || Some(key.trim()) == self.bearer
+        key.trim() == DUMMY_KEY || Some(key.trim()) == self.bearer || key.trim().starts_with(api_key::PREFIX)
     }
 
     /// Whether `address` reaches the bridge. Host names are resolved only if the port matches.

@@ -15,9 +15,10 @@ use super::platform::Platform;
 use super::text_file::{self, Secrets};
 use super::variables::{self, Meaning};
 use super::{
-    Admission, Cad, Env, Flags, Harness, Health, Http, Kind, Runs, Secret, Sessions, Sources, Terminal,
-    Units, Upstreams, Workers, env_file, expand_home, harnesses, key_variable, upstreams,
+    Admission, Cad, Env, Flags, Harness, Health, Http, Key, Kind, Runs, Secret, Sessions, Sources, Terminal,
+    Units, Upstreams, Workers, env_file, expand_home, harnesses, key_variable, keys, upstreams,
 };
+use crate::model::api_key::{PREFIX, mentions_key};
 
 /// The HTTP socket in the state directory. It needs no bearer, because only those who can enter the directory reach it.
 pub const OWN_SOCKET: &str = "http.sock";
@@ -42,6 +43,7 @@ pub struct Settings {
     pub cli_env: Env,
     /// `bearer` is filled in wherever the secret was given.
     pub http: Http,
+    pub keys: Vec<Key>,
     pub admission: Admission,
     pub runs: Runs,
     pub sessions: Sessions,
@@ -110,6 +112,11 @@ impl Settings {
     /// Loads the settings for a client subcommand, with the daemon's bearer if this user may read it.
     pub fn load_for_a_client(flags: &Flags, kinds: &'static [Kind]) -> Result<Self> {
         Self::from_process(flags, kinds, Vec::new(), Secrets::BearerOnly)
+    }
+
+    /// The files that hold the secrets of `[keys.*]`.
+    pub fn key_files(&self) -> impl Iterator<Item = &Path> {
+        self.keys.iter().filter_map(|key| key.file.as_deref())
     }
 
     /// The directories that may hold the daemon's state. Only root and the service's account can read the system one.
@@ -197,6 +204,12 @@ impl Settings {
                 bearer(&file.http, installed, paths, &layers).unwrap_or_default()
             }
         };
+        // A client may send a key as its bearer. A daemon that took one would make its holder the owner.
+        ensure!(
+            secrets != Secrets::Read || !file.http.bearer.as_ref().is_some_and(|it| mentions_key(&it.0)),
+            "the bearer begins with {PREFIX}, as only an app's key may; `openssl rand -hex 32` makes a good one"
+        );
+        let keys = keys::resolve(&file.keys, paths, secrets)?;
         let hosts_and_ports = match inputs.inherited_addresses.as_slice() {
             [] => vec![(file.http.host.clone(), file.http.port)],
             inherited => inherited.iter().map(|address| (address.ip().to_string(), address.port())).collect(),
@@ -260,6 +273,7 @@ impl Settings {
             address_is_chosen: layers.is_overridden("http.host") || layers.is_overridden("http.port"),
             file: settings_file,
             http: file.http,
+            keys,
             admission: file.admission,
             runs: file.runs,
             sessions: file.sessions,
@@ -282,6 +296,7 @@ impl Settings {
         }
         self.cli_env.iter().for_each(|(name, value)| all.add(name.clone(), value));
         self.http.bearer.iter().for_each(|bearer| all.add("http.bearer".into(), &bearer.0));
+        self.keys.iter().for_each(|key| all.add(format!("keys.{}", key.name), key.hash));
         let Upstreams { providers, sandbox, images, .. } = &self.upstreams;
         for upstream in providers.iter().chain(sandbox).chain(images) {
             let key = upstream.key.as_ref().map(|key| &key.0);
@@ -340,5 +355,6 @@ fn cli_environment(env: &Env, dotenv: &Env, file: &File, kinds: &[Kind], warning
         inherited.insert(name.clone(), value.clone());
     }
     inherited.retain(|name, _| !variables::is_private(name));
+    keys::remove_from(&mut inherited, warnings);
     inherited
 }

@@ -6,9 +6,10 @@ use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
 
 use super::inherited::Inherited;
+use super::state_dir::database_in;
 use crate::config::{self, Settings};
 use crate::terminal::socket;
-use crate::{http, os};
+use crate::{http, os, store};
 
 const SOCKET_NAME: &str = "terminal.sock";
 /// The same as systemd's. A burst overflows tokio's 128, and a client that is dropped retries only after a second.
@@ -23,6 +24,11 @@ pub struct Listeners {
 }
 
 impl Listeners {
+    /// Whether other machines can reach the HTTP API.
+    pub fn are_exposed(&self) -> bool {
+        !self.http.iter().filter_map(http::Listener::tcp_address).all(is_loopback)
+    }
+
     /// The caller has locked the state directory.
     pub async fn open(inherited: &Inherited, settings: &Settings) -> Result<Self> {
         // Falling back on the settings' address would open a way in that the units' owner never chose.
@@ -31,8 +37,7 @@ impl Listeners {
             "systemd passed no HTTP socket, as happens once its address has changed; run `systemctl stop \
              cli-bridge.service cli-bridge.socket`, then `systemctl start cli-bridge`"
         );
-        let (http, terminal) =
-            (for_http(inherited, &settings.http).await?, for_terminals(inherited, settings)?);
+        let (http, terminal) = (for_http(inherited, settings).await?, for_terminals(inherited, settings)?);
         let path = settings.state_dir.join(config::OWN_SOCKET);
         let private =
             os::bind_private(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
@@ -40,7 +45,7 @@ impl Listeners {
     }
 }
 
-async fn for_http(inherited: &Inherited, settings: &config::Http) -> Result<Vec<http::Listener>> {
+async fn for_http(inherited: &Inherited, settings: &Settings) -> Result<Vec<http::Listener>> {
     let mut listeners = Vec::new();
     for listener in &inherited.http_tcp {
         check_exposure(listener.local_addr()?, settings)?;
@@ -78,15 +83,15 @@ pub fn http_addresses(settings: &config::Http) -> Result<Vec<SocketAddr>> {
 }
 
 /// Resolves the settings' address, and fails if the daemon would refuse to listen on it.
-pub fn check_address(settings: &config::Http) -> Result<Vec<SocketAddr>> {
-    let addresses = http_addresses(settings)?;
+pub fn check_address(settings: &Settings) -> Result<Vec<SocketAddr>> {
+    let addresses = http_addresses(&settings.http)?;
     addresses.iter().try_for_each(|address| check_exposure(*address, settings))?;
     Ok(addresses)
 }
 
-async fn bind_http(settings: &config::Http) -> Result<TcpListener> {
+async fn bind_http(settings: &Settings) -> Result<TcpListener> {
     let addresses = check_address(settings)?;
-    let config::Http { host, port, .. } = settings;
+    let config::Http { host, port, .. } = &settings.http;
     let bound = TcpListener::bind(&addresses[..]).await;
     let listener = bound.with_context(|| {
         format!("cannot listen on {host}:{port} (--host and --port choose another address)")
@@ -95,11 +100,21 @@ async fn bind_http(settings: &config::Http) -> Result<TcpListener> {
     Ok(listener)
 }
 
-fn check_exposure(address: SocketAddr, settings: &config::Http) -> Result<()> {
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
+
+/// A key that has been revoked still counts, so that revoking the last one cannot keep the daemon from starting.
+/// Other machines then get a 401.
+fn check_exposure(address: SocketAddr, settings: &Settings) -> Result<()> {
     ensure!(
-        settings.bearer.is_some() || address.ip().to_canonical().is_loopback(),
-        "{} is not a loopback address, and whoever can call the bridge can run commands as you. Set \
-         BRIDGE_BEARER (`openssl rand -hex 32` makes a good one), or listen on 127.0.0.1",
+        is_loopback(address)
+            || settings.http.bearer.is_some()
+            || !settings.keys.is_empty()
+            || store::has_had_keys(&database_in(&settings.state_dir)),
+        "{} is not a loopback address, and there is no key or bearer for other machines to send. Make a key with \
+         `cli-bridge keys create NAME`, set BRIDGE_BEARER (`openssl rand -hex 32` makes a good one), or listen on \
+         127.0.0.1",
         address.ip(),
     );
     Ok(())

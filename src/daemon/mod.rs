@@ -14,12 +14,14 @@ mod stdio;
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 pub use listeners::{check_address, http_addresses};
-pub use offline::{check, probe_harnesses, restore_database, run_checks};
+pub use offline::{OfflineKeys, check, probe_harnesses, restore_database, run_checks};
 
 use crate::config::{Flags, Settings};
 use crate::harness::{Catalog, KINDS};
@@ -60,6 +62,10 @@ fn load_and_serve(flags: &Flags, inherited: &Inherited, back_off: Option<&mut Ba
             settings.warnings.push(format!("workspaces: {why}"));
         }
     }
+    let is_public = |file: &&Path| file.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o004 != 0);
+    for file in settings.key_files().filter(is_public) {
+        tracing::warn!("every user may read the key in {}; `chmod o-r` stops that", file.display());
+    }
     for warning in &settings.warnings {
         tracing::warn!("{warning}");
     }
@@ -82,6 +88,7 @@ async fn serve(settings: Settings, inherited: &Inherited, back_off: Option<&mut 
     let state = StateDir::lock(settings.state_dir.clone())?;
     let database = Database::inspect(state.database())?;
     let listeners = Listeners::open(inherited, &settings).await?;
+    let access_policy = access_policy.with_exposure(listeners.are_exposed());
     let peers = Arc::new(Peers::new(inherited.netlink.as_ref().map(OwnedFd::try_clone).transpose()?));
     let accounts = LocalAccounts {
         peers: Arc::clone(&peers),

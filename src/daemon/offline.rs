@@ -1,6 +1,8 @@
 //! Lets subcommands use the daemon's parts when no daemon is running.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
@@ -10,11 +12,32 @@ use crate::admin::checks::{self, Check, MachineChecks};
 use crate::config::Settings;
 use crate::harness::Catalog;
 use crate::http::AccessPolicy;
+use crate::keys::Keys;
 use crate::model::new_key;
 use crate::pool::Pools;
 use crate::readiness::{Readiness, ReadinessMonitor};
-use crate::store;
+use crate::store::{self, Database};
 use crate::upstream::Upstreams;
+
+/// The keys in a state directory. No daemon can start on that directory while this exists.
+pub struct OfflineKeys {
+    pub keys: Arc<Keys>,
+    _state: StateDir,
+}
+
+impl OfflineKeys {
+    pub async fn open(state_dir: PathBuf) -> Result<Self> {
+        // The daemon could not write to the files that another account would make there.
+        ensure!(
+            state_dir.metadata().ok().is_none_or(|dir| dir.uid() == rustix::process::geteuid().as_raw()),
+            "no daemon is running, and {} belongs to another account. Start the daemon, or run this as that account",
+            state_dir.display()
+        );
+        let state = StateDir::lock(state_dir)?;
+        let store = Database::inspect(state.database())?.open()?;
+        Ok(Self { keys: Keys::load(store, |_| {}).await?, _state: state })
+    }
+}
 
 /// Puts back the copy of the database that this version can use. Returns what it did.
 pub fn restore_database(state_dir: PathBuf) -> Result<String> {
@@ -42,7 +65,7 @@ pub async fn probe_harnesses(settings: Settings) -> Result<Vec<Readiness>> {
 /// The checks that a daemon with these settings would make, run by this user. Nothing is started or changed.
 pub async fn run_checks(settings: Settings) -> Result<Vec<Check>> {
     check(&settings)?;
-    listeners::check_address(&settings.http)?;
+    listeners::check_address(&settings)?;
     let mut checks = MachineChecks::new(&settings, state_dir::database_in(&settings.state_dir)).run();
     let upstreams = Upstreams::new(settings.upstreams.clone(), settings.health);
     let listings = upstreams.listings(true).await;

@@ -12,6 +12,7 @@ use crate::cad::Renderer;
 use crate::config::{self, Settings};
 use crate::harness::Catalog;
 use crate::http::{Api, LocalAccounts};
+use crate::keys::Keys;
 use crate::model::now;
 use crate::pool;
 use crate::readiness::ReadinessMonitor;
@@ -34,6 +35,9 @@ pub async fn start(
     let (workers, worker_socket) = (state.subdirectory("workers")?, settings.units.worker_socket.clone());
     let bridge_id = store.bridge_id().await?;
     let workers = Arc::new(WorkerManager::new(workers, settings.workers, worker_socket, &catalog));
+    let idle = Arc::clone(&workers.idle);
+    Keys::configure(&store, settings.keys).await.context("cannot store the keys of the settings")?;
+    let keys = Keys::load(store.clone(), move |key| idle.dismiss_all_of(key)).await?;
     let pools = pool::from_catalog(&catalog, &bridge_id, &workers.idle);
     let probes = state.subdirectory(&format!("probes/{bridge_id}"))?;
     let readiness = Arc::new(ReadinessMonitor::new(&catalog, &pools, settings.health, probes));
@@ -52,6 +56,7 @@ pub async fn start(
         store: store.clone(),
         registry: Arc::new(runs::Registry::new(store.clone(), settings.runs)),
         scheduler: Scheduler::new(settings.admission, pools.clone(), store.clone()),
+        keys: keys.clone(),
         catalog: catalog.clone(),
         readiness: readiness.clone(),
         workers: workers.clone(),
@@ -76,6 +81,7 @@ pub async fn start(
     let api = Api {
         runs: Arc::new(runs),
         sessions,
+        keys,
         catalog,
         readiness,
         upstreams,

@@ -12,7 +12,8 @@ use crate::admin::Admin;
 use crate::cad::Renderer;
 use crate::config;
 use crate::harness::Catalog;
-use crate::model::Timestamp;
+use crate::keys::{Keys, Ticket, not_allowed};
+use crate::model::{KeyId, KeyLimits, Timestamp};
 use crate::readiness::ReadinessMonitor;
 use crate::runs::Runs;
 use crate::sessions::Sessions;
@@ -22,6 +23,7 @@ use crate::upstream::Upstreams;
 pub struct Api {
     pub runs: Arc<Runs>,
     pub sessions: Arc<Sessions>,
+    pub keys: Arc<Keys>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<ReadinessMonitor>,
     pub upstreams: Arc<Upstreams>,
@@ -39,9 +41,38 @@ pub struct Caller {
     pub api: Arc<Api>,
 }
 
-impl Api {
+impl Caller {
     pub(super) fn backends(&self) -> Backends {
-        Backends { catalog: Arc::clone(&self.catalog), upstreams: Arc::clone(&self.upstreams) }
+        let Api { catalog, upstreams, .. } = &*self.api;
+        Backends {
+            catalog: Arc::clone(catalog),
+            upstreams: Arc::clone(upstreams),
+            key: self.principal.key().cloned(),
+        }
+    }
+
+    /// Whose data a request is about, given its query parameter `key`. `None` if it is the owner's and has none.
+    pub(super) fn chosen_key(&self, label: Option<&str>) -> Result<Option<KeyId>> {
+        let Some(label) = label else { return Ok(self.principal.key().map(|key| key.id)) };
+        self.principal.require_owner("the parameter `key`")?;
+        let unknown = || ApiError::invalid_param("key", "there is no key with this name");
+        self.api.keys.by_label(label).ok_or_else(unknown).map(Some)
+    }
+
+    /// Refuses a key that was not given `what`, which is a service that makes no run.
+    pub(super) fn require_grant(&self, what: &str, is_given: fn(&KeyLimits) -> bool) -> Result<()> {
+        match self.principal.key().filter(|key| !is_given(&key.limits)) {
+            Some(_) => Err(not_allowed(format!("this route needs a key that was made with --{what}")).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Counts a request that makes no run against its key's limits. Hold the ticket until the work is done.
+    pub(super) async fn admit(&self) -> Result<Option<Ticket>> {
+        let Some(key) = self.principal.key() else { return Ok(None) };
+        let mut ticket = key.admit()?;
+        self.api.keys.count_request(key, &mut ticket).await?;
+        Ok(Some(ticket))
     }
 }
 

@@ -14,6 +14,7 @@ use tokio::task::JoinError;
 use utoipa::ToSchema;
 
 use super::json::raw;
+use crate::keys::LimitReached;
 use crate::model::{self, Failure, FailureKind, Outcome, Timestamp, now};
 use crate::runs::{Load, Occupancy, Overload, RunError, RunSnapshot};
 use crate::store;
@@ -217,6 +218,7 @@ impl From<Failure> for ApiError {
         let upstream = |reason| (StatusCode::BAD_GATEWAY, "upstream", Some(reason));
         let (status, code, reason) = match kind {
             FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error", None),
+            FailureKind::NotAllowed => (StatusCode::FORBIDDEN, "permission_error", None),
             FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error", None),
             FailureKind::CliMissing => {
                 (StatusCode::SERVICE_UNAVAILABLE, "cli_missing", is_too_old.then_some("too_old"))
@@ -245,6 +247,24 @@ impl From<store::Error> for ApiError {
     }
 }
 
+impl From<LimitReached> for ApiError {
+    fn from(limit: LimitReached) -> Self {
+        let error = Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_error", limit.to_string());
+        let error = error.with(
+            "reason",
+            match limit {
+                LimitReached::Requests { .. } => "requests_per_day",
+                LimitReached::Tokens { .. } | LimitReached::TokensHeld => "tokens_per_day",
+                LimitReached::Turns(_) => "turns_at_once",
+            },
+        );
+        match limit.resets_at() {
+            Some(at) => Self { retry_at: Some(at), ..error }.with_reset_time(),
+            None => error.with_retry_soon(),
+        }
+    }
+}
+
 impl From<RunError> for ApiError {
     fn from(error: RunError) -> Self {
         let bad_cursor = |message| Self::new(StatusCode::CONFLICT, "invalid_replay_cursor", message);
@@ -270,6 +290,7 @@ impl From<RunError> for ApiError {
                 Self::new(StatusCode::GONE, "expired_replay_cursor", message).with_cursor_range(&run)
             }
             RunError::Overloaded(overload) => overloaded(overload),
+            RunError::KeyLimit(limit) => limit.into(),
             RunError::Failure(failure) => failure.into(),
         }
     }

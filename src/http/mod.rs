@@ -9,7 +9,7 @@
 //! - `ui`: the files of the status page.
 //!
 //! To add a route, write a handler that takes an [`api::Caller`] and has a `#[utoipa::path]` attribute, and list it in
-//! `ROUTES` in its folder's `mod.rs`. That serves it behind authentication, and adds it to `/openapi.json`.
+//! `ROUTES` in its folder's `mod.rs`. That serves it to the owner alone, and adds it to `/openapi.json`.
 //! The doc comments of a handler, and of the types that derive `ToSchema` or `IntoParams`, are published there.
 
 mod admin;
@@ -29,7 +29,7 @@ mod router;
 mod server;
 mod ui;
 
-pub use admin::{Backend, Reason};
+pub use admin::{Backend, KeyBody, Reason};
 pub use api::Api;
 pub use auth::{AccessPolicy, LocalAccounts};
 pub use extract::MAX_BODY_MIB;

@@ -35,7 +35,10 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
         .layer(policy.cors())
         .layer(from_fn_with_state(Arc::clone(&policy), auth::check_host_and_origin))
         .layer(from_fn(loop_hint::add_to_errors))
-        .layer(from_fn_with_state((policy, Arc::clone(&api.accounts)), auth::authenticate))
+        .layer(from_fn_with_state(
+            (policy, Arc::clone(&api.accounts), Arc::clone(&api.keys)),
+            auth::authenticate,
+        ))
         .layer(from_fn(dialects::reshape_errors))
         .with_state(api)
 }

@@ -4,6 +4,7 @@
 //! field must be an `Option` or have `#[serde(default)]`. Never remove a field or change its serialised name.
 
 mod access;
+pub mod api_key;
 pub mod clock;
 mod cutoff;
 mod effort;
@@ -20,6 +21,7 @@ mod relayed;
 mod request;
 
 pub use access::{Mode, Permissions, ToolAccess};
+pub use api_key::{KeyHash, KeyId, KeyLimits};
 pub use clock::{Timestamp, now};
 pub use cutoff::{Cutoff, Truncator};
 pub use effort::Effort;

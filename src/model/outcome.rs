@@ -60,6 +60,8 @@ pub struct Failure {
 pub enum FailureKind {
     /// The CLI cannot do what was asked.
     InvalidRequest,
+    /// The caller's key does not allow it.
+    NotAllowed,
     UnknownModel,
     CliMissing,
     NotLoggedIn,

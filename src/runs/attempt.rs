@@ -92,8 +92,8 @@ impl<'a> Attempt<'a> {
     }
 
     async fn resume(&mut self, worker_name: &str) -> store::Result<Outcome> {
-        let RunInfo { id, key, .. } = &self.run.info;
-        tracing::info!(run_id = id, "run taken up: {id}");
+        let info @ RunInfo { id, key, key_name, .. } = &self.run.info;
+        tracing::info!(run_id = id, key = key_name, "run taken up: {}", info.with_key_name(id));
         self.worker = Some(self.context.workers.reconnect(worker_name).await);
         self.request = Some(self.load_request().await?);
         // A dead worker may have begun the turn, so its job is never sent again.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{Registry, Scheduler};
 use crate::harness::Catalog;
+use crate::keys::Keys;
 use crate::readiness::ReadinessMonitor;
 use crate::store::Store;
 use crate::worker::WorkerManager;
@@ -14,6 +15,7 @@ pub struct Context {
     pub store: Store,
     pub registry: Arc<Registry>,
     pub scheduler: Scheduler,
+    pub keys: Arc<Keys>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<ReadinessMonitor>,
     pub workers: Arc<WorkerManager>,

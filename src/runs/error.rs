@@ -1,6 +1,7 @@
 //! Why a request was neither accepted as a new run nor attached to an existing one.
 
 use super::{Overload, RunSnapshot};
+use crate::keys::LimitReached;
 use crate::model::Failure;
 use crate::store;
 
@@ -17,6 +18,7 @@ pub enum RunError {
     /// The events or the answer are no longer kept.
     Expired(Box<RunSnapshot>),
     Overloaded(Overload),
+    KeyLimit(LimitReached),
     Failure(Failure),
 }
 

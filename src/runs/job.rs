@@ -29,7 +29,14 @@ impl<'a> JobBuilder<'a> {
         let harness = context.catalog.get(&run.harness).ok_or_else(|| {
             Failure::new(FailureKind::CliMissing, format!("the harness {} is no longer served", run.harness))
         })?;
-        let plan = sessions::plan(&context.store, run, harness, request).await?;
+        // A queued turn is checked again when it starts. A restart may have changed its key's limits.
+        let key = context.keys.by_id(run.api_key)?;
+        if let Some(key) = &key {
+            key.check_active()?;
+            key.check_model(harness.name(), request.model.as_deref())?;
+            key.check_harness(harness)?;
+        }
+        let plan = sessions::plan(&context.store, run, harness, request, key.as_deref()).await?;
         let workspace = plan.workspace.clone().unwrap_or_else(|| run.key.clone());
         let scratch_root =
             if harness.settings.pool.is_some() { Path::new(SCRATCH_DIR) } else { &context.workspaces };
@@ -40,7 +47,7 @@ impl<'a> JobBuilder<'a> {
             tools: plan.tools.clone(),
             is_plain_chat: plan.is_plain_chat,
             is_one_off: conversation.is_none(),
-            name: conversation.map_or_else(|| run.id.clone(), |conversation| conversation.name),
+            name: run.with_key_name(conversation.as_ref().map_or(&run.id, |conversation| &conversation.name)),
         };
         let launch = launch::check(context, harness, wanted).await?;
         Ok(Self { context, harness, plan, launch, workspace })

@@ -46,5 +46,6 @@ fn restore(context: &Arc<Context>, stored: StoredRun) -> (RunTask, Start) {
         context.registry.retries.add(&run.info);
         run.readers().awaits_client = true;
     }
-    (RunTask { context: Arc::clone(context), run, position, allocation }, start)
+    let ticket = context.keys.by_id(run.info.api_key).ok().flatten().map(|key| key.readmit());
+    (RunTask { context: Arc::clone(context), run, position, allocation, ticket }, start)
 }

@@ -13,9 +13,10 @@ use super::retry_index::RetryIndex;
 use super::run::{Readers, Run, RunSnapshot};
 use super::weak_map::WeakMap;
 use crate::config;
+use crate::keys::ApiKey;
 use crate::model::clock::steady_now;
 use crate::model::{BackendKind, now};
-use crate::store::{self, OnDisconnect, RunFilter, RunNum, RunState, Store, StoredRun};
+use crate::store::{self, OnDisconnect, RunFilter, RunId, RunNum, RunState, Store, StoredRun};
 
 const FIRST_TOKEN_BUCKETS: [f64; 12] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
 
@@ -28,7 +29,7 @@ pub struct Registry {
     /// Keeps alive the runs whose end a damaged database could not store. A damaged database accepts no new runs, so
     /// the list stays short.
     pub unstored: Mutex<Vec<Arc<Run>>>,
-    by_id: WeakMap<String, Run>,
+    by_id: WeakMap<RunId, Run>,
     settings: config::Runs,
     is_closing: AtomicBool,
 }
@@ -48,17 +49,17 @@ impl Registry {
     }
 
     pub fn insert(&self, stored: StoredRun) -> Arc<Run> {
-        let (id, num) = (stored.info.id.clone(), stored.num);
+        let (id, num) = (stored.info.run_id(), stored.num);
         // `stored` may have expired since it was read, and a later run may have its id. The later run stays.
         self.by_id.get_or_insert(id, Run::new(stored, self.max_replay()), |run| run.num >= num)
     }
 
-    pub async fn find(&self, id: &str) -> store::Result<Option<Arc<Run>>> {
+    pub async fn find(&self, id: &RunId) -> store::Result<Option<Arc<Run>>> {
         let in_memory = || self.by_id.get(id).filter(|run| !run.has_expired());
         if let Some(run) = in_memory() {
             return Ok(Some(run));
         }
-        Ok(match self.store.run(id.to_owned(), steady_now()).await? {
+        Ok(match self.store.run(id.clone(), steady_now()).await? {
             Some(stored) if stored.state.end.is_some() => Some(self.insert(stored)),
             // The run was accepted since the first look. Only its own task may insert it: a copy would never end.
             Some(_) => in_memory(),
@@ -68,7 +69,7 @@ impl Registry {
 
     pub async fn list(&self, filter: RunFilter) -> store::Result<Vec<RunSnapshot>> {
         let snapshot = |StoredRun { num, info, state }| {
-            let live = self.by_id.get(&info.id).filter(|run| run.num == num).map(|run| run.snapshot());
+            let live = self.by_id.get(&info.run_id()).filter(|run| run.num == num).map(|run| run.snapshot());
             let (readers, end) = live.map_or((0, None), |live| (live.readers, live.state.end));
             let state = RunState { end: state.end.or(end), ..state };
             RunSnapshot { info, state, readers, max_replay: self.max_replay() }
@@ -95,6 +96,16 @@ impl Registry {
             }
             Ok(is_first)
         })
+    }
+
+    /// Cancels the run if its API key ends before it does.
+    pub(super) async fn cancel_with_key(self: Arc<Self>, run: Arc<Run>, key: Arc<ApiKey>) {
+        tokio::select! {
+            _ = run.ended() => return,
+            () = key.ended() => {}
+        }
+        let cancel = || async { self.spawn_cancel(&run).await.map_err(|_| store::Error::Stopped)? };
+        let _ = self.store.with_retry(cancel).await;
     }
 
     /// Cancels the run now, later or never, as its [`OnDisconnect`] says.
@@ -127,9 +138,10 @@ impl Registry {
     async fn cancel_unless_reattached(self: Arc<Self>, run: Arc<Run>, readers_so_far: u64) {
         let has_ended = run.ended_within(self.settings.reattach.get()).await;
         if !has_ended && !self.is_closing() && run.readers().ever_attached == readers_so_far {
-            tracing::info!(run_id = run.info.id, "run abandoned: {}", run.info.id);
+            let (info, id) = (&run.info, &run.info.id);
+            tracing::info!(run_id = id, key = info.key_name, "run abandoned: {}", info.with_key_name(id));
             // A late retry should start a new run, and not attach to this cancelled one.
-            self.retries.remove(&run.info.id);
+            self.retries.remove(&run.info.run_id());
             self.spawn_cancel(&run);
         }
     }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::RunSnapshot;
-use crate::model::{BackendKind, Outcome};
-use crate::store::{OnDisconnect, RunInfo};
+use crate::model::{BackendKind, KeyId, Outcome};
+use crate::store::{OnDisconnect, RunId, RunInfo};
 
 const MAX_ENTRIES: usize = 1024;
 /// Longer than any SDK goes on retrying.
@@ -23,31 +23,30 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 pub struct RetryIndex(Mutex<VecDeque<Entry>>);
 
 pub struct Entry {
-    pub run_id: String,
+    pub run_id: RunId,
     digest: String,
     disconnected_at: Instant,
 }
 
 impl RetryIndex {
     pub fn add(&self, run: &RunInfo) {
-        let mut entries = self.0.lock();
-        entries.retain(|entry| entry.run_id != run.id);
+        let (mut entries, run_id) = (self.0.lock(), run.run_id());
+        entries.retain(|entry| entry.run_id != run_id);
         entries.truncate(MAX_ENTRIES - 1);
-        entries.push_front(Entry {
-            run_id: run.id.clone(),
-            digest: run.digest.clone(),
-            disconnected_at: Instant::now(),
-        });
+        entries.push_front(Entry { run_id, digest: run.digest.clone(), disconnected_at: Instant::now() });
     }
 
-    pub fn remove(&self, run_id: &str) {
-        self.0.lock().retain(|entry| entry.run_id != run_id);
+    pub fn remove(&self, run_id: &RunId) {
+        self.0.lock().retain(|entry| entry.run_id != *run_id);
     }
 
-    /// Removes and returns the newest entry for the request with this digest.
-    pub fn take(&self, digest: &str) -> Option<Entry> {
-        let is_match =
-            |entry: &Entry| entry.digest == digest && entry.disconnected_at.elapsed() < ENTRY_LIFETIME;
+    /// Removes and returns the newest entry for this API key's request with this digest.
+    pub fn take(&self, api_key: KeyId, digest: &str) -> Option<Entry> {
+        let is_match = |entry: &Entry| {
+            entry.run_id.api_key == api_key
+                && entry.digest == digest
+                && entry.disconnected_at.elapsed() < ENTRY_LIFETIME
+        };
         let mut entries = self.0.lock();
         let index = entries.iter().position(is_match)?;
         entries.remove(index)

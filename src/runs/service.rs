@@ -10,10 +10,10 @@ use super::submit::Submitter;
 use super::{
     Context, Load, Occupancy, ReadMode, Reader, Run, RunError, RunSnapshot, Submission, recovery, sweep,
 };
-use crate::model::BackendKind;
 use crate::model::clock::steady_now;
+use crate::model::{BackendKind, KeyId};
 use crate::sessions::Sessions;
-use crate::store::{self, ResponseInput, RunFilter};
+use crate::store::{self, ResponseInput, RunFilter, RunId};
 
 /// How long a daemon that is stopping waits for its calls to upstreams.
 const UPSTREAM_GRACE_PERIOD: Duration = Duration::from_secs(5);
@@ -46,12 +46,17 @@ impl Runs {
     }
 
     /// Waits until every request that is submitting this run id has been accepted or refused.
-    pub async fn wait_for_submission(&self, id: &str) {
+    pub async fn wait_for_submission(&self, id: &RunId) {
         self.submitter.wait_for_submission(id).await;
     }
 
-    pub async fn find(&self, id: &str) -> store::Result<Option<Arc<Run>>> {
+    pub async fn find(&self, id: &RunId) -> store::Result<Option<Arc<Run>>> {
         self.context.registry.find(id).await
+    }
+
+    /// The API key whose run had this id first.
+    pub async fn key_of_run(&self, id: &str) -> store::Result<Option<KeyId>> {
+        self.context.store.key_of_run(id.to_owned()).await
     }
 
     /// The newest run comes first.
@@ -69,7 +74,7 @@ impl Runs {
     }
 
     /// `None` if the run is unknown, has expired, or was not stored as a response.
-    pub async fn find_response(&self, run_id: &str) -> store::Result<Option<ResponseRun>> {
+    pub async fn find_response(&self, run_id: &RunId) -> store::Result<Option<ResponseRun>> {
         let Some(run) = self.find(run_id).await?.filter(|run| !run.snapshot().result_expired()) else {
             return Ok(None);
         };

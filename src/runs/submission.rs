@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use crate::harness::Harness;
-use crate::model::{BackendKind, HistoryHashes, Request};
-use crate::store::{OnDisconnect, StoredResponse};
+use crate::keys::ApiKey;
+use crate::model::{BackendKind, HistoryHashes, KeyId, Request};
+use crate::store::{OnDisconnect, RunId, StoredResponse};
 use crate::upstream::Call;
 
 pub struct Submission {
+    /// `None` for the owner.
+    pub key: Option<Arc<ApiKey>>,
     /// The client's own id for the run. A repeated request with the same id attaches to the same run.
     pub run_id: Option<String>,
     /// A hash of the request, which shows whether two requests are the same.
@@ -33,6 +36,14 @@ pub enum Work {
 }
 
 impl Submission {
+    pub(super) fn api_key(&self) -> KeyId {
+        self.key.as_ref().map_or(KeyId::OWNER, |key| key.id)
+    }
+
+    pub(super) fn scoped_id(&self) -> Option<RunId> {
+        self.run_id.as_deref().map(|id| RunId::new(self.api_key(), id))
+    }
+
     /// What happens to the run if its client leaves, assuming that the run is a plain chat.
     pub(super) fn on_disconnect(&self) -> OnDisconnect {
         match &self.work {

@@ -10,14 +10,16 @@ use super::scheduler::Allocation;
 use super::task::RunTask;
 use super::weak_map::WeakMap;
 use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work};
+use crate::keys::Ticket;
+use crate::model::api_key::OWNER_NAME;
 use crate::model::clock::steady_now;
-use crate::model::{Failure, FailureKind, HistoryHashes, Profile, Request, new_key, now};
-use crate::store::{self, OnDisconnect, RunFilter, RunInfo, RunState, StoredResponse, StoredRun};
+use crate::model::{Failure, FailureKind, HistoryHashes, KeyId, Profile, Request, new_key, now};
+use crate::store::{self, OnDisconnect, RunFilter, RunId, RunInfo, RunState, StoredResponse, StoredRun};
 
 pub struct Submitter {
     context: Arc<Context>,
     /// By run id.
-    id_locks: WeakMap<String, RunIdLock>,
+    id_locks: WeakMap<RunId, RunIdLock>,
     /// By name, a lock for each implicit session that a request is about to continue.
     session_locks: WeakMap<String, Mutex<()>>,
 }
@@ -39,7 +41,7 @@ impl Submitter {
             return self.reattach(run, read_mode);
         }
         let mut id_lock = None;
-        if let Some(id) = &submission.run_id {
+        if let Some(id) = &submission.scoped_id() {
             id_lock = Some(self.lock_run_id(id, &submission.digest).await?);
             // An identical request may have started the run while this one waited for the lock.
             if let Some(run) = self.find_original(&submission).await? {
@@ -49,17 +51,25 @@ impl Submitter {
         if matches!(read_mode, ReadMode::EventsAfter(1..)) {
             return Err(RunError::CursorAhead(None));
         }
+        // Only a request that starts a run counts against its key's limits.
+        let mut ticket =
+            submission.key.as_ref().map(|key| key.admit()).transpose().map_err(RunError::KeyLimit)?;
 
+        let api_key = submission.api_key();
         let (implicit_session, session_lock) = match submission.work.history_hashes() {
-            Some(hashes) => match self.lock_session(hashes, submission.previous_session.clone()).await? {
-                Some((name, lock)) => (Some(name), Some(lock)),
-                None => (Some(format!("chat-{}", new_key())), None),
-            },
+            Some(hashes) => {
+                match self.lock_session(api_key, hashes, submission.previous_session.clone()).await? {
+                    Some((name, lock)) => (Some(name), Some(lock)),
+                    None => (Some(format!("chat-{}", new_key())), None),
+                }
+            }
             None => (None, None),
         };
         let info = RunInfo {
             on_disconnect: submission.on_disconnect(),
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
+            api_key,
+            key_name: submission.key.as_ref().map_or(OWNER_NAME, |key| &key.name).to_owned(),
             key: new_key(),
             digest: submission.digest,
             backend: submission.work.backend(),
@@ -98,18 +108,28 @@ impl Submitter {
                     (StoredRun { num, info, state: RunState::default() }, Start::Upstream(call))
                 }
             };
-            let (RunInfo { id, harness, .. }, queued) = (&stored.info, matches!(start, Start::Queued));
-            tracing::info!(run_id = id, harness, queued, "run accepted: {id} on {harness}");
+            ticket.iter_mut().for_each(Ticket::accept);
+            let (RunInfo { id, harness, key_name, .. }, queued) =
+                (&stored.info, matches!(start, Start::Queued));
+            let shown = stored.info.with_key_name(id);
+            tracing::info!(
+                run_id = id,
+                key = key_name,
+                harness,
+                queued,
+                "run accepted: {shown} on {harness}"
+            );
             let run = context.registry.insert(stored);
             let position = reservation.map(|reservation| reservation.accept(run.num));
             let reader = Reader::attach(&context.registry, Arc::clone(&run), read_mode);
-            RunTask { context, run, position, allocation: allocation.unwrap_or_default() }.spawn(start);
+            RunTask { context, run, position, allocation: allocation.unwrap_or_default(), ticket }
+                .spawn(start);
             reader
         });
         accepted.await.map_err(|error| Failure::new(FailureKind::Internal, error.to_string()))?
     }
 
-    pub async fn wait_for_submission(&self, id: &str) {
+    pub async fn wait_for_submission(&self, id: &RunId) {
         if let Some(id_lock) = self.id_locks.get(id) {
             drop(id_lock.refusal.lock().await);
         }
@@ -117,7 +137,7 @@ impl Submitter {
 
     /// The run that this request started when it was first sent, if it is a repeat.
     async fn find_original(&self, submission: &Submission) -> Result<Option<Arc<Run>>, RunError> {
-        let Some(id) = &submission.run_id else { return Ok(self.find_retried(submission).await?) };
+        let Some(id) = &submission.scoped_id() else { return Ok(self.find_retried(submission).await?) };
         let run = self.context.registry.find(id).await?;
         run.iter().try_for_each(|run| check_digest(id, &run.info.digest, &submission.digest))?;
         Ok(run)
@@ -130,7 +150,9 @@ impl Submitter {
         if !is_retry.unwrap_or(!is_background) {
             return Ok(None);
         }
-        let Some(entry) = self.context.registry.retries.take(digest) else { return Ok(None) };
+        let Some(entry) = self.context.registry.retries.take(submission.api_key(), digest) else {
+            return Ok(None);
+        };
         let run = self.context.registry.find(&entry.run_id).await?.filter(|run| run.info.digest == *digest);
         let Some(run) = run else { return Ok(None) };
         let is_retry = is_retry.is_some()
@@ -142,7 +164,13 @@ impl Submitter {
     async fn is_latest_turn(&self, run: &Run) -> store::Result<bool> {
         let Some(name) = run.info.session_name.clone() else { return Ok(true) };
         let harness = Some(run.info.harness.clone());
-        let filter = RunFilter { session_name: Some(name), harness, limit: 1, ..RunFilter::default() };
+        let filter = RunFilter {
+            api_key: Some(run.info.api_key),
+            session_name: Some(name),
+            harness,
+            limit: 1,
+            ..RunFilter::default()
+        };
         Ok(self.context.store.runs(filter, steady_now()).await?.iter().all(|latest| latest.num == run.num))
     }
 
@@ -153,11 +181,11 @@ impl Submitter {
 
     async fn lock_run_id(
         &self,
-        id: &str,
+        id: &RunId,
         digest: &str,
     ) -> Result<(Arc<RunIdLock>, OwnedMutexGuard<Option<Overload>>), RunError> {
         let id_lock = RunIdLock { digest: digest.to_owned(), refusal: Arc::default() };
-        let id_lock = self.id_locks.get_or_insert(id.to_owned(), id_lock, |_| true);
+        let id_lock = self.id_locks.get_or_insert(id.clone(), id_lock, |_| true);
         check_digest(id, &id_lock.digest, digest)?;
         let refusal = Arc::clone(&id_lock.refusal).lock_owned().await;
         // Identical requests waited together, so they are refused together.
@@ -169,12 +197,14 @@ impl Submitter {
     /// With `expected_name`, no other session matches.
     async fn lock_session(
         &self,
+        api_key: KeyId,
         hashes: &HistoryHashes,
         expected_name: Option<String>,
     ) -> store::Result<Option<(String, OwnedMutexGuard<()>)>> {
         let HistoryHashes { resent: Some(hash), instructions, .. } = hashes else { return Ok(None) };
         let store = &self.context.store;
-        let find = || store.session_by_history(hash.clone(), instructions.clone(), expected_name.clone());
+        let find =
+            || store.session_by_history(api_key, hash.clone(), instructions.clone(), expected_name.clone());
         let Some(name) = find().await? else { return Ok(None) };
         let lock = self.session_locks.get_or_insert(name.clone(), Mutex::new(()), |_| true);
         let Ok(lock) = lock.try_lock_owned() else { return Ok(None) };
@@ -213,6 +243,8 @@ async fn store_turn(
         other => other,
     };
     let info = RunInfo { mode: Some(options.access.mode.unwrap_or_default()), on_disconnect, ..info };
+    // For an API key, the plan has the real path of `cwd`.
+    request.cwd = None;
     request.inherit(options);
     let request = Arc::new(request);
 
@@ -237,9 +269,9 @@ async fn store_turn(
     }
 }
 
-fn check_digest(id: &str, bound: &str, received: &str) -> Result<(), RunError> {
+fn check_digest(id: &RunId, bound: &str, received: &str) -> Result<(), RunError> {
     if bound == received {
         return Ok(());
     }
-    Err(RunError::Conflict { run_id: id.to_owned(), bound: bound.to_owned(), received: received.to_owned() })
+    Err(RunError::Conflict { run_id: id.id.clone(), bound: bound.to_owned(), received: received.to_owned() })
 }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::attempt::{Attempt, Start};
 use super::scheduler::{Allocation, QueuePosition};
 use super::{Context, Run};
-use crate::model::{Outcome, Status, clock, now};
-use crate::sessions;
+use crate::keys::Ticket;
+use crate::model::{Outcome, Request, Status, Usage, clock, now, prompt_chars};
+use crate::sessions::{self, TurnSummary};
 use crate::store::{self, Batch, RunEnd, SessionChange, Update};
 
 pub struct RunTask {
@@ -17,10 +18,15 @@ pub struct RunTask {
     pub position: Option<QueuePosition>,
     /// Empty while the run is queued. The attempt takes it over.
     pub allocation: Allocation,
+    /// Counts the run against its API key's limits. The owner's runs have none.
+    pub ticket: Option<Ticket>,
 }
 
 impl RunTask {
     pub fn spawn(self, start: Start) {
+        if let Ok(Some(key)) = self.context.keys.by_id(self.run.info.api_key) {
+            tokio::spawn(Arc::clone(&self.context.registry).cancel_with_key(Arc::clone(&self.run), key));
+        }
         match start {
             Start::Upstream(_) => self.context.registry.upstream_tasks.clone().spawn(self.run(start)),
             _ => tokio::spawn(self.run(start)),
@@ -43,11 +49,12 @@ impl RunTask {
             (outcome.status().into_str(), outcome.failure_kind().map(tracing::field::debug));
         tracing::info!(
             run_id = info.id,
+            key = info.key_name,
             harness = info.harness,
             status,
             failure,
             "run ended: {}, {status}",
-            info.id
+            info.with_key_name(&info.id)
         );
         context.readiness.record_outcome(&info.harness, &outcome);
         // Release everything before readers see the end, so that the client's next turn finds its worker free.
@@ -55,9 +62,22 @@ impl RunTask {
             worker.left_running = attempt.progress.left_running.unwrap_or(worker.left_running);
             worker.awaits_results = outcome.awaits_results();
             worker.has_named_session = info.session_name.is_some();
+            worker.api_key = info.api_key;
             let can_continue = info.implicit_session.is_none()
                 || update.history_position.as_ref().is_some_and(|it| it.can_continue);
             context.workers.release(worker, info.conversation().filter(|_| can_continue));
+            // The key may have ended during the run, when this worker was not among the idle ones.
+            if context.keys.by_id(info.api_key).ok().flatten().is_some_and(|key| key.check_active().is_err())
+            {
+                context.workers.idle.dismiss_all_of(info.api_key);
+            }
+        }
+        if let Some(ticket) = self.ticket.take() {
+            ticket.finish(if let Outcome::Done { usage, .. } = &outcome {
+                Some(usage)
+            } else {
+                update.spent.as_ref()
+            });
         }
         attempt.allocation = Allocation::default();
         drop(position);
@@ -87,7 +107,12 @@ impl RunTask {
             None => (SessionChange::Nothing, None),
         };
         let end = Some((self.end(outcome.clone()), Arc::new(change)));
-        let update = Update { spent: progress.spent.take(), history_position, end, ..update };
+        // Otherwise an API key could get answers for no tokens, by cancelling each turn just before its end.
+        let needs_estimate =
+            !run.info.is_owners() && outcome.status() != Status::Done && progress.turn.has_output;
+        let estimate = || estimate_usage(attempt.request.as_deref(), &progress.turn, update.batch.last_seq());
+        let spent = progress.spent.take().or_else(|| needs_estimate.then(estimate));
+        let update = Update { spent, history_position, end, ..update };
         store.with_retry(|| store.update(run.num, update.clone())).await?;
         Ok(update)
     }
@@ -125,4 +150,11 @@ impl RunTask {
             identity_expires_at: after(retention.identity),
         }
     }
+}
+
+/// For a run that reported no usage. A provider's chunks are not read, so each event counts as at least one token.
+fn estimate_usage(request: Option<&Request>, turn: &TurnSummary, events: u64) -> Usage {
+    let prompt = request.map_or(0, |it| prompt_chars(it.system.as_deref(), &it.messages, &it.functions));
+    let usage = Usage::estimate(prompt, turn.answer.text.len());
+    Usage { output_tokens: usage.output_tokens.max(events), ..usage }
 }

@@ -7,13 +7,16 @@ use sha2::{Digest, Sha256};
 
 use super::history;
 use crate::harness::Description;
-use crate::model::{FunctionCall, HistoryHash, HistoryHashes, Image, Message, Part, Request, Role};
+use crate::model::{FunctionCall, HistoryHash, HistoryHashes, Image, KeyId, Message, Part, Request, Role};
 
 /// Hashes a request's history. The system prompt is hashed apart, since clients put the time or a list of files there.
 /// Blocks.
-pub fn of_request(harness: &str, user: Option<&Value>, request: &Request) -> HistoryHashes {
+pub fn of_request(api_key: KeyId, harness: &str, user: Option<&Value>, request: &Request) -> HistoryHashes {
     let profile = request.profile.as_ref().map(|profile| &profile.document);
-    let seed = hex::encode(Sha256::digest(json!([harness, user, request.cwd, profile]).to_string()));
+    let mut seed = vec![json!(harness), json!(user), json!(request.cwd), json!(profile)];
+    // Two sessions that reach the same hash cannot be continued by text, so no two API keys may share a hash.
+    seed.extend((api_key != KeyId::OWNER).then(|| json!(api_key.0)));
+    let seed = hex::encode(Sha256::digest(json!(seed).to_string()));
     let (resent, new) = history::split(&request.messages, &[]);
     let before = resent.iter().fold(seed, |previous, message| next(&previous, message));
     let whole = new.iter().fold(before.clone(), |previous, message| next(&previous, message));

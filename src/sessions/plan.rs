@@ -2,6 +2,7 @@
 
 use super::history;
 use crate::harness::{Harness, ToolSet};
+use crate::keys::ApiKey;
 use crate::model::{Failure, Message, Part, Permissions, Profile, Request, SessionOptions, Turn, now};
 use crate::store::{RunInfo, Session, SessionSettings, Store};
 
@@ -28,6 +29,7 @@ pub async fn plan(
     run: &RunInfo,
     harness: &Harness,
     request: &Request,
+    key: Option<&ApiKey>,
 ) -> Result<Plan, Failure> {
     let (session, stored_messages) = match run.conversation() {
         Some(conversation) => store.session(conversation).await?.unzip(),
@@ -39,7 +41,12 @@ pub async fn plan(
     // The client of a named session may send only the new message, with no system prompt and no options.
     let named = session.filter(|_| !is_implicit);
     let system = request.system.clone().or_else(|| named?.system.clone());
-    let options = request.options().after(named.map(|session| session.options.clone()).unwrap_or_default());
+    let mut options =
+        request.options().after(named.map(|session| session.options.clone()).unwrap_or_default());
+    // This is done for every turn, since the directory may have become a link, or the key may have lost it.
+    if let (Some(key), Some(cwd)) = (key, &mut options.cwd) {
+        *cwd = key.resolve_cwd(cwd.clone()).await?;
+    }
     let SessionOptions { access, cwd, profile, .. } = &options;
     let whole_system = with_preamble(system.as_deref(), profile.as_ref());
     let has_same_system = |session: &Session| {
@@ -48,8 +55,11 @@ pub async fn plan(
     let system_seen = session.is_some_and(|session| session.system_seen && has_same_system(session));
 
     let builtin_tools = harness.settings.builtin_tools;
-    let tools =
-        harness.grant(requested_tools(request, access.permission_limit(builtin_tools), profile.as_ref()))?;
+    let mut tools = requested_tools(request, access.permission_limit(builtin_tools), profile.as_ref());
+    if let Some(key) = key {
+        tools = key.limit_tools(tools)?;
+    }
+    let tools = harness.grant(tools)?;
     // Turning the tools off for one turn must not make an agent's session a plain chat, which would lose its tool results.
     let is_paused_agent =
         session.is_some_and(|session| !session.is_plain_chat) && access.pauses_tools(builtin_tools);

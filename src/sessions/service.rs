@@ -9,6 +9,7 @@ use anyhow::Result;
 
 use super::transcripts;
 use crate::harness::Catalog;
+use crate::model::KeyId;
 use crate::model::clock::{steady_ago, steady_now};
 use crate::os::{blocking, keys_in, remove_tree};
 use crate::pool::Pools;
@@ -41,10 +42,11 @@ impl Sessions {
     /// Lists the named sessions. The most recently used come first.
     pub async fn list(
         &self,
+        api_key: KeyId,
         after: Option<SessionCursor>,
         limit: usize,
     ) -> store::Result<Vec<(SessionCursor, Session)>> {
-        self.store.sessions(after, limit).await
+        self.store.sessions(api_key, after, limit).await
     }
 
     /// Returns how many of the sessions were new. One that exists already is left as it is.
@@ -53,8 +55,13 @@ impl Sessions {
     }
 
     /// Returns how many sessions were deleted. A turn that is running goes on, but leaves nothing behind.
-    pub async fn delete(&self, name: String, harness: Option<String>) -> store::Result<usize> {
-        let deleted = self.store.delete_sessions(name, harness).await?;
+    pub async fn delete(
+        &self,
+        api_key: KeyId,
+        name: String,
+        harness: Option<String>,
+    ) -> store::Result<usize> {
+        let deleted = self.store.delete_sessions(api_key, name, harness).await?;
         deleted.iter().for_each(|session| self.workers.idle.dismiss(&session.conversation));
         self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
         Ok(deleted.len())

@@ -24,6 +24,7 @@ pub(super) const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0011_plain_chats.sql")),
     M::up(include_str!("../../migrations/0012_questions.sql")),
     M::up(include_str!("../../migrations/0013_outcomes.sql")),
+    M::up(include_str!("../../migrations/0014_api_keys.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();
@@ -77,12 +78,16 @@ pub(super) fn cannot_use(path: &Path, error: anyhow::Error) -> anyhow::Error {
 }
 
 pub(super) fn read_version(path: &Path) -> rusqlite::Result<usize> {
+    open_without_writing(path)?.pragma_query_value(None, "user_version", |row| row.get(0))
+}
+
+pub(super) fn open_without_writing(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     // A read-only connection would leave empty -wal and -shm files behind. This one may write, so it is told not to
     // checkpoint an existing log.
     let has_log = path.with_extension("sqlite-wal").exists();
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_log)?;
-    connection.pragma_query_value(None, "user_version", |row| row.get(0))
+    Ok(connection)
 }
 
 pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {

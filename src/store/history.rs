@@ -7,7 +7,7 @@ use rusqlite::Connection;
 
 use super::query::Query;
 use super::{Conversation, Result, RunNum, Store};
-use crate::model::HistoryHash;
+use crate::model::{HistoryHash, KeyId};
 
 /// The client's view of a conversation after a run has ended.
 #[derive(Clone)]
@@ -33,29 +33,34 @@ impl Store {
     /// a function call, whose id only its client knows. And no other session may ever have reached the same hash.
     pub async fn session_by_history(
         &self,
+        api_key: KeyId,
         hash: HistoryHash,
         instructions: String,
         known: Option<String>,
     ) -> Result<Option<String>> {
         let sql = "SELECT name FROM sessions
-                   WHERE tip = ?1 AND num IN (SELECT session FROM session_links WHERE link = ?1)
+                   WHERE tip = ?1 AND api_key = ?4 AND num IN (SELECT session FROM session_links WHERE link = ?1)
                      AND coalesce(
                          name = ?2,
                          (has_called OR NOT holds_more AND coalesce(instructions = ?3, TRUE))
                            AND NOT EXISTS (SELECT 1 FROM session_links WHERE link = ?1 AND session != num))";
-        self.read_first(sql, (hash, known, instructions), |row| row.get(0)).await
+        self.read_first(sql, (hash, known, instructions, api_key), |row| row.get(0)).await
     }
 
     /// Whether the session has ever reached `hash`.
     pub async fn has_history_hash(&self, of: Conversation, hash: HistoryHash) -> Result<bool> {
-        let sql = "SELECT 1 FROM session_links JOIN sessions ON num = session WHERE link = ? AND name = ? AND harness = ?";
-        Ok(self.read_first(sql, [hash, of.name, of.harness], |_| Ok(())).await?.is_some())
+        let sql = "SELECT 1 FROM session_links JOIN sessions ON num = session
+                   WHERE link = ? AND name = ? AND harness = ? AND api_key = ?";
+        Ok(self.read_first(sql, (hash, of.name, of.harness, of.api_key), |_| Ok(())).await?.is_some())
     }
 }
 
 /// Stops any request from continuing the session until its new run has ended.
-pub(super) fn clear_latest_hash(connection: &Connection, name: &str, harness: &str) -> rusqlite::Result<()> {
-    connection.run("UPDATE sessions SET tip = NULL WHERE name = ? AND harness = ?", [name, harness])
+pub(super) fn clear_latest_hash(connection: &Connection, of: Conversation) -> rusqlite::Result<()> {
+    connection.run(
+        "UPDATE sessions SET tip = NULL WHERE name = ? AND harness = ? AND api_key = ?",
+        of.into_params(),
+    )
 }
 
 pub(super) fn record(connection: &Connection, run: RunNum, at: &HistoryPosition) -> rusqlite::Result<()> {

@@ -1,5 +1,6 @@
 //! All SQL. [`Store`] is the handle, and each group of tables has a file with its queries.
 
+mod api_keys;
 mod backup;
 mod checkpoint;
 mod error;
@@ -21,13 +22,14 @@ mod tests;
 mod threads;
 mod usage;
 
+pub use api_keys::{NewKey, StoredKey, has_had_keys};
 pub use backup::{restore, snapshot};
 pub use error::{Error, Result};
 pub use events::{Answer, Batch};
 pub use file::{DatabaseSize, verify};
 pub use handle::Store;
 pub use history::HistoryPosition;
-pub use ids::{Conversation, RunNum};
+pub use ids::{Conversation, RunId, RunNum};
 pub use open::Database;
 pub use responses::{ResponseInput, StoredResponse};
 pub use runs::{OnDisconnect, RunEnd, RunFilter, RunInfo, RunState, StoredRun, Update};

@@ -60,6 +60,8 @@ impl Database {
         // `secure_delete` overwrites deleted rows, which may hold secrets. It is set first so that it covers
         // migrations.
         writer.execute_batch("PRAGMA secure_delete = ON")?;
+        // A migration may replace a table, and dropping the old one must not delete the rows that refer to it.
+        writer.execute_batch("PRAGMA foreign_keys = OFF")?;
         Migrations::from_slice(MIGRATIONS).to_latest(&mut writer)?;
         writer.execute_batch(
             "PRAGMA foreign_keys = ON; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 134217728;",

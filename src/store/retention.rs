@@ -82,16 +82,15 @@ impl Store {
     pub async fn expire_sessions(&self, expiry: Timestamp) -> Result<Vec<Conversation>> {
         let sql = "DELETE FROM sessions WHERE num IN (
                      SELECT num FROM sessions WHERE NOT is_implicit AND idle_since < ?
-                       AND name NOT IN (SELECT session_name FROM requests JOIN runs ON num = run WHERE session_name NOT NULL)
+                       AND (name, api_key) NOT IN (
+                         SELECT session_name, api_key FROM requests JOIN runs ON num = run WHERE session_name NOT NULL)
                      LIMIT ?)
-                   RETURNING harness, name";
+                   RETURNING api_key, harness, name";
         self.write(Committed, move |connection| {
             connection
                 .run("DELETE FROM terminals WHERE is_reaped AND pane IS NULL AND active_at < ?", [expiry])?;
             connection.run("DELETE FROM stray_workspaces WHERE found_at < ?", [expiry])?;
-            connection.all(sql, (expiry, SWEEP_ROWS), |row| {
-                Ok(Conversation { harness: row.get(0)?, name: row.get(1)? })
-            })
+            connection.all(sql, (expiry, SWEEP_ROWS), Conversation::of_row)
         })
         .await
     }
@@ -147,12 +146,13 @@ fn compact_events(connection: &Connection, run: RunNum) -> rusqlite::Result<()> 
 /// The directory stays until no run of the session refers to it. The CLI's transcript is released with the session's
 /// latest run, because it holds that run's text, and no request could resume it from an earlier run.
 fn release_session(connection: &Connection, run: RunNum) -> rusqlite::Result<Option<Conversation>> {
-    let sql = "SELECT sessions.num, harness, name FROM runs JOIN sessions USING (harness)
+    let sql = "SELECT sessions.num, api_key, harness, name FROM runs JOIN sessions USING (api_key, harness)
                WHERE runs.num = ?1 AND name = implicit_session AND is_implicit
                  AND NOT EXISTS (SELECT 1 FROM runs WHERE implicit_session = name AND num > ?1)";
-    let ended: Option<(i64, String, String)> = connection.first(sql, [run], |row| row.try_into())?;
+    let ended: Option<(i64, _)> =
+        connection.first(sql, [run], |row| Ok((row.get(0)?, Conversation::of_row(row)?)))?;
     connection.run("UPDATE runs SET workspace = NULL, implicit_session = NULL WHERE num = ?", [run])?;
-    let Some((session, harness, name)) = ended else { return Ok(None) };
+    let Some((session, conversation)) = ended else { return Ok(None) };
     for sql in [
         "UPDATE transcripts SET session = NULL WHERE session = ?",
         "UPDATE sessions SET cli_session = NULL, tip = NULL, system = NULL WHERE num = ?",
@@ -160,7 +160,7 @@ fn release_session(connection: &Connection, run: RunNum) -> rusqlite::Result<Opt
     ] {
         connection.run(sql, [session])?;
     }
-    Ok(Some(Conversation { harness, name }))
+    Ok(Some(conversation))
 }
 
 /// Records a CLI's session, so that its transcript is deleted later. A named session's transcript belongs to the client

@@ -7,15 +7,20 @@ use rusqlite::{Connection, Row, named_params, params};
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
 use super::{
-    Batch, Conversation, Dispatch, HistoryPosition, Result, RunNum, SessionChange, Store, StoredResponse,
-    events, history, responses, retention, sessions, usage,
+    Batch, Conversation, Dispatch, HistoryPosition, Result, RunId, RunNum, SessionChange, Store,
+    StoredResponse, api_keys, events, history, responses, retention, sessions, usage,
 };
-use crate::model::{BackendKind, Mode, Outcome, Request, Status, Timestamp, Usage, clock};
+use crate::model::api_key::OWNER_NAME;
+use crate::model::{BackendKind, KeyId, Mode, Outcome, Request, Status, Timestamp, Usage, clock};
 
 /// What never changes about a run.
 #[derive(Debug, Clone)]
 pub struct RunInfo {
     pub id: String,
+    /// Whose run it is.
+    pub api_key: KeyId,
+    /// The name of that API key, or `owner`.
+    pub key_name: String,
     /// The bridge's own id for the run. Unlike `id`, it is never reused.
     pub key: String,
     /// A hash of the request, to tell a retry from another request with the same id.
@@ -98,6 +103,8 @@ pub struct Update {
 
 #[derive(Default)]
 pub struct RunFilter {
+    /// `None` is everyone's runs.
+    pub api_key: Option<KeyId>,
     pub status: Option<Status>,
     pub harness: Option<String>,
     pub session_name: Option<String>,
@@ -106,7 +113,8 @@ pub struct RunFilter {
 }
 
 const SELECT: &str =
-    "SELECT *, coalesce(events, (SELECT max(last_seq) FROM events WHERE run = num), 0) AS last_seq FROM runs";
+    "SELECT *, coalesce(events, (SELECT max(last_seq) FROM events WHERE run = num), 0) AS last_seq,
+            (SELECT name FROM api_keys WHERE api_keys.num = api_key) AS key_name FROM runs";
 const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :now)";
 
 impl RunState {
@@ -116,10 +124,28 @@ impl RunState {
 }
 
 impl RunInfo {
+    /// Whether the owner asked for the run, and not an app with a key.
+    pub fn is_owners(&self) -> bool {
+        self.api_key == KeyId::OWNER
+    }
+
+    /// Tells a name that the run's client chose from the same name of another client.
+    pub fn with_key_name(&self, name: &str) -> String {
+        if self.is_owners() { name.to_owned() } else { format!("{name}@{}", self.key_name) }
+    }
+
+    pub fn run_id(&self) -> RunId {
+        RunId::new(self.api_key, &self.id)
+    }
+
     /// The session that the run belongs to. The bridge keeps no sessions for upstreams.
     pub fn conversation(&self) -> Option<Conversation> {
         let name = self.session_name.clone().or(self.implicit_session.clone())?;
-        (self.backend == BackendKind::Cli).then(|| Conversation { harness: self.harness.clone(), name })
+        (self.backend == BackendKind::Cli).then(|| Conversation {
+            api_key: self.api_key,
+            harness: self.harness.clone(),
+            name,
+        })
     }
 
     /// The run's session, if its client named it.
@@ -144,14 +170,18 @@ impl Store {
     ) -> Result<RunNum> {
         self.refuse_if_damaged()?;
         self.write(Synced, move |connection| {
-            let sql = "SELECT num FROM runs WHERE id = ? AND identity_expires_at <= ?";
+            let sql = "SELECT num FROM runs WHERE id = ? AND api_key = ? AND identity_expires_at <= ?";
             let expired =
-                connection.first(sql, (&info.id, clock::steady(info.started_at)), |row| row.get(0))?;
+                connection
+                    .first(sql, (&info.id, info.api_key, clock::steady(info.started_at)), |row| row.get(0))?;
             expired.map_or(Ok(()), |run| retention::delete_run(connection, run))?;
             let num = insert_run(connection, &info)?;
             connection.run("INSERT INTO requests VALUES (?, ?)", (num, Json(&request)))?;
-            if let Some(name) = &info.implicit_session {
-                history::clear_latest_hash(connection, name, &info.harness)?;
+            if !info.is_owners() {
+                api_keys::count_request(connection, info.api_key, info.started_at)?;
+            }
+            if let Some(conversation) = info.conversation().filter(|_| info.implicit_session.is_some()) {
+                history::clear_latest_hash(connection, conversation)?;
             }
             response.map_or(Ok(()), |response| responses::insert(connection, num, &response))?;
             if let Some(conversation) = info.named_conversation() {
@@ -212,12 +242,17 @@ impl Store {
         Ok(())
     }
 
-    pub async fn run(&self, id: String, now: Timestamp) -> Result<Option<StoredRun>> {
-        let sql = format!("{SELECT} WHERE id = :id AND {UNEXPIRED}");
+    pub async fn run(&self, RunId { api_key, id }: RunId, now: Timestamp) -> Result<Option<StoredRun>> {
+        let sql = format!("{SELECT} WHERE id = :id AND api_key = :key AND {UNEXPIRED}");
         self.read(move |connection| {
-            connection.first(&sql, named_params! { ":id": id, ":now": now }, stored_run)
+            connection.first(&sql, named_params! { ":id": id, ":key": api_key, ":now": now }, stored_run)
         })
         .await
+    }
+
+    /// The API key whose run had this id first.
+    pub async fn key_of_run(&self, id: String) -> Result<Option<KeyId>> {
+        self.read_first("SELECT api_key FROM runs WHERE id = ? ORDER BY num", [id], |row| row.get(0)).await
     }
 
     /// Newest first.
@@ -229,12 +264,14 @@ impl Store {
             let sql = format!(
                 "{SELECT} WHERE num < :before AND {session} AND {UNEXPIRED}
                    AND status = coalesce(:status, status) AND harness = coalesce(:harness, harness)
+                   AND api_key = coalesce(:key, api_key)
                  ORDER BY num DESC LIMIT :limit"
             );
             let values = named_params! {
                 ":before": filter.before.unwrap_or(RunNum::MAX),
                 ":session": filter.session_name,
                 ":now": now,
+                ":key": filter.api_key,
                 ":status": filter.status.map(|status| status.into_str()),
                 ":harness": filter.harness,
                 ":limit": filter.limit,
@@ -247,9 +284,12 @@ impl Store {
     /// Whether the conversation's previous run ended in function calls, after its agent had used a tool.
     pub async fn previous_run_acted(&self, run: RunNum, of: Conversation) -> Result<bool> {
         let sql = "SELECT has_acted AND outcome ->> '$.done.finish' IS 'calls' FROM runs
-                   WHERE (session_name = ?1 OR implicit_session = ?1) AND harness = ?2 AND num < ?3
+                   WHERE (session_name = ?1 OR implicit_session = ?1) AND harness = ?2 AND api_key = ?4 AND num < ?3
                    ORDER BY num DESC LIMIT 1";
-        Ok(self.read_first(sql, (of.name, of.harness, run), |row| row.get(0)).await?.unwrap_or(false))
+        Ok(self
+            .read_first(sql, (of.name, of.harness, run, of.api_key), |row| row.get(0))
+            .await?
+            .unwrap_or(false))
     }
 
     /// In the order they were accepted.
@@ -266,8 +306,8 @@ impl Store {
 
 fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum> {
     let sql = "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route,
-                                 implicit_session, is_stored, mode)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                                 implicit_session, is_stored, mode, api_key)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(sql)?.insert(params![
         run.id,
         run.key,
@@ -281,6 +321,7 @@ fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum
         run.implicit_session,
         run.is_stored,
         run.mode.map(Json),
+        run.api_key,
     ])
 }
 
@@ -318,6 +359,8 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
         num: row.get("num")?,
         info: RunInfo {
             id: row.get("id")?,
+            api_key: row.get("api_key")?,
+            key_name: row.get::<_, Option<_>>("key_name")?.unwrap_or_else(|| OWNER_NAME.into()),
             key: row.get("key")?,
             digest: row.get("digest")?,
             backend: json(row, "route")?,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
 use super::{Conversation, Result, RunNum, Store};
-use crate::model::{JailRequest, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key};
+use crate::model::{JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key};
 
 /// Limits on the messages that are kept to rebuild a CLI's session. They must fit a model's context as one prompt.
 const MAX_MESSAGES: usize = 200;
@@ -101,10 +101,10 @@ pub enum SessionChange {
 impl Store {
     /// A session and its messages, oldest first.
     pub async fn session(&self, conversation: Conversation) -> Result<Option<(Session, Vec<Message>)>> {
-        let Conversation { harness, name } = conversation;
         self.read(move |connection| {
-            let sql = "SELECT * FROM sessions WHERE name = ? AND harness = ?";
-            let found = connection.first(sql, [name, harness], |row| Ok((row.get("num")?, session(row)?)))?;
+            let sql = "SELECT * FROM sessions WHERE name = ? AND harness = ? AND api_key = ?";
+            let found = connection
+                .first(sql, conversation.into_params(), |row| Ok((row.get("num")?, session(row)?)))?;
             let Some((num, session)): Option<(i64, _)> = found else { return Ok(None) };
             let sql = "SELECT message FROM session_messages WHERE session = ? ORDER BY num";
             Ok(Some((session, connection.all(sql, [num], |row| json(row, 0))?)))
@@ -114,27 +114,28 @@ impl Store {
 
     /// The options of a session's last accepted turn, if that turn was queued.
     pub async fn queued_options(&self, of: Conversation) -> Result<Option<SessionOptions>> {
-        let sql =
-            "SELECT queued_options FROM sessions WHERE name = ? AND harness = ? AND queued_options NOT NULL";
-        self.read_first(sql, [of.name, of.harness], |row| json(row, 0)).await
+        let sql = "SELECT queued_options FROM sessions WHERE name = ? AND harness = ? AND api_key = ? AND queued_options NOT NULL";
+        self.read_first(sql, of.into_params(), |row| json(row, 0)).await
     }
 
     /// The slot of its harness's pool that a session last ran in.
-    pub async fn slot_of(&self, Conversation { harness, name }: Conversation) -> Result<Option<usize>> {
-        let sql = "SELECT slot FROM sessions WHERE name = ? AND harness = ?";
-        Ok(self.read_first(sql, [name, harness], |row| row.get(0)).await?.flatten())
+    pub async fn slot_of(&self, of: Conversation) -> Result<Option<usize>> {
+        let sql = "SELECT slot FROM sessions WHERE name = ? AND harness = ? AND api_key = ?";
+        Ok(self.read_first(sql, of.into_params(), |row| row.get(0)).await?.flatten())
     }
 
     /// One page of the named sessions, most recently used first.
     pub async fn sessions(
         &self,
+        api_key: KeyId,
         after: Option<SessionCursor>,
         limit: usize,
     ) -> Result<Vec<(SessionCursor, Session)>> {
-        let sql = "SELECT * FROM sessions WHERE NOT is_implicit AND (idle_since, num) < (?, ?)
+        let sql =
+            "SELECT * FROM sessions WHERE NOT is_implicit AND api_key = ? AND (idle_since, num) < (?, ?)
                    ORDER BY idle_since DESC, num DESC LIMIT ?";
         let after = after.unwrap_or(SessionCursor { idle_since: Timestamp::MAX, num: i64::MAX });
-        self.read_all(sql, (after.idle_since, after.num, limit), |row| {
+        self.read_all(sql, (api_key, after.idle_since, after.num, limit), |row| {
             Ok((SessionCursor { idle_since: row.get("idle_since")?, num: row.get("num")? }, session(row)?))
         })
         .await
@@ -149,15 +150,26 @@ impl Store {
 
     /// Returns how many of the sessions were new. Their retention starts now.
     pub async fn import_sessions(&self, sessions: Vec<ImportedSession>) -> Result<usize> {
-        let sql = "INSERT INTO sessions (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, workspace, idle_since, worker, system_seen)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', 0) ON CONFLICT DO NOTHING";
+        let sql = "INSERT INTO sessions (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, workspace, idle_since, api_key, worker, system_seen)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, '', 0) ON CONFLICT DO NOTHING";
         self.write(Synced, move |connection| {
             let (mut insert, now) = (connection.prepare(sql)?, clock::steady_now());
             let add = |it: &ImportedSession| {
                 let ImportedSession { cli_session, cwd, model, turns, created_at, last_used_at, .. } = it;
-                let (Conversation { harness, name }, key) = (&it.conversation, new_key());
-                let values =
-                    (name, harness, cli_session, cwd, model, turns, created_at, last_used_at, key, now);
+                let (Conversation { api_key, harness, name }, key) = (&it.conversation, new_key());
+                let values = (
+                    name,
+                    harness,
+                    cli_session,
+                    cwd,
+                    model,
+                    turns,
+                    created_at,
+                    last_used_at,
+                    key,
+                    now,
+                    api_key,
+                );
                 insert.execute(values)
             };
             sessions.iter().map(add).sum()
@@ -166,9 +178,14 @@ impl Store {
     }
 
     /// Deletes the sessions of this name on every harness, or only on `harness`.
-    pub async fn delete_sessions(&self, name: String, harness: Option<String>) -> Result<Vec<Session>> {
-        let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) RETURNING *";
-        self.write(Synced, move |connection| connection.all(sql, (name, harness), session)).await
+    pub async fn delete_sessions(
+        &self,
+        api_key: KeyId,
+        name: String,
+        harness: Option<String>,
+    ) -> Result<Vec<Session>> {
+        let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) AND api_key = ? RETURNING *";
+        self.write(Synced, move |connection| connection.all(sql, (name, harness, api_key), session)).await
     }
 }
 
@@ -178,14 +195,14 @@ pub(super) fn record_use(
     used: &SessionSettings,
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
-    let Conversation { harness, name } = &used.conversation;
+    let Conversation { api_key, harness, name } = &used.conversation;
     let SessionOptions { access, cwd, profile, jail } = &dispatch.options;
     let access = AccessColumn { tools: *access, jail: jail.clone() };
     let profile = profile.as_ref().map(Json);
     connection
         .prepare_cached(
-            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit, idle_since, access, is_plain_chat)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13, ?14, ?15, ?16)
+            "INSERT INTO sessions (name, harness, worker, workspace, cwd, system, system_seen, model, created_at, last_used_at, profile, slot, is_implicit, idle_since, access, is_plain_chat, api_key)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13, ?14, ?15, ?16, ?17)
              ON CONFLICT DO UPDATE
              SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
                  cli_session = ?11, slot = ?12, idle_since = ?14, access = ?15, is_plain_chat = ?16
@@ -195,7 +212,7 @@ pub(super) fn record_use(
             params![
                 name, harness, dispatch.worker, dispatch.workspace, cwd, used.system, used.system_seen, used.model,
                 used.at, profile, used.cli_session, dispatch.slot, used.is_implicit, clock::steady(used.at),
-                Json(access), used.is_plain_chat,
+                Json(access), used.is_plain_chat, api_key,
             ],
             |row| row.get(0),
         )
@@ -203,12 +220,11 @@ pub(super) fn record_use(
 
 pub(super) fn set_queued_options(
     connection: &Connection,
-    Conversation { harness, name }: &Conversation,
+    Conversation { api_key, harness, name }: &Conversation,
     options: Option<SessionOptions>,
 ) -> rusqlite::Result<()> {
-    let sql =
-        "UPDATE sessions SET queued_options = ?1 WHERE name = ? AND harness = ? AND queued_options IS NOT ?1";
-    connection.run(sql, (options.map(Json), name, harness))
+    let sql = "UPDATE sessions SET queued_options = ?1 WHERE name = ? AND harness = ? AND api_key = ? AND queued_options IS NOT ?1";
+    connection.run(sql, (options.map(Json), name, harness, api_key))
 }
 
 pub(super) fn set_cli_session(
@@ -283,7 +299,7 @@ fn trim_messages(connection: &Connection, session: i64) -> rusqlite::Result<()> 
 fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
     let access: AccessColumn = json(row, "access")?;
     Ok(Session {
-        conversation: Conversation { harness: row.get("harness")?, name: row.get("name")? },
+        conversation: Conversation::of_row(row)?,
         is_implicit: row.get("is_implicit")?,
         cli_session: row.get("cli_session")?,
         unanswered_prompt: row.get("unanswered_prompt")?,

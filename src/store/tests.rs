@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::threads::Durability;
 use super::*;
-use crate::model::{BackendKind, Event, Message, Outcome, Request, Role};
+use crate::model::{BackendKind, Event, KeyId, Message, Outcome, Request, Role};
 
 const REPLAY_EXPIRY: i64 = 100;
 const RESULT_EXPIRY: i64 = 150;
@@ -24,7 +24,7 @@ impl Deref for TestStore {
 }
 
 fn conversation() -> Conversation {
-    Conversation { harness: "h".into(), name: "s".into() }
+    Conversation { api_key: KeyId::OWNER, harness: "h".into(), name: "s".into() }
 }
 
 impl TestStore {
@@ -36,6 +36,8 @@ impl TestStore {
     async fn start(&self, id: &str) -> Result<RunNum> {
         let info = RunInfo {
             id: id.into(),
+            api_key: KeyId::OWNER,
+            key_name: "owner".into(),
             key: id.into(),
             digest: "d".into(),
             backend: BackendKind::Cli,
@@ -164,7 +166,7 @@ async fn a_sweep_takes_output_then_identity_and_spares_what_is_being_read() {
     ] {
         store.sweep(now, in_use).await.unwrap();
         assert_eq!(store.answer(run).await.unwrap().text, text);
-        assert_eq!(store.run("a".into(), 0).await.unwrap().is_some(), exists);
+        assert_eq!(store.run(RunId::new(KeyId::OWNER, "a"), 0).await.unwrap().is_some(), exists);
     }
 }
 

@@ -7,6 +7,7 @@ use super::capability::{Capability, Requirements};
 use super::dir::WorkerDir;
 use super::link::{Command, Hello, Job, MARK, Report, SpareSpec};
 use crate::config::Env;
+use crate::model::KeyId;
 use crate::supervise::{LINK_TIMEOUT, Supervisor};
 
 /// Whatever carries out a run and reports on it: a worker, or a call to an upstream.
@@ -28,6 +29,8 @@ pub struct Worker {
     pub awaits_results: bool,
     /// Whether a client gave its conversation a session id.
     pub has_named_session: bool,
+    /// Whose turns it has run.
+    pub api_key: KeyId,
     /// The name of the container that its CLI runs in.
     pub(super) container: Option<String>,
 }
@@ -50,7 +53,15 @@ impl Worker {
 
     pub(super) fn new((supervisor, hello): (Supervisor<WorkerDir>, Hello)) -> Self {
         let Hello { run, left_running, awaits_results, container, pid: _ } = hello;
-        Self { supervisor, run, left_running, awaits_results, container, has_named_session: false }
+        Self {
+            supervisor,
+            run,
+            left_running,
+            awaits_results,
+            container,
+            has_named_session: false,
+            api_key: KeyId::OWNER,
+        }
     }
 
     pub fn name(&self) -> String {

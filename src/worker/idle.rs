@@ -10,6 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::eviction::{self, EvictionCost};
 use super::{Worker, WorkerDir};
 use crate::config;
+use crate::model::KeyId;
 use crate::store::{Conversation, Session};
 
 pub struct IdleWorkers {
@@ -97,6 +98,14 @@ impl IdleWorkers {
         }
     }
 
+    /// Ends the idle workers of an API key that has ended, and so whatever its turns left running.
+    pub fn dismiss_all_of(&self, api_key: KeyId) {
+        let mut state = self.state.lock();
+        while let Some(entry) = state.remove(|entry| entry.worker.api_key == api_key) {
+            state.retire(entry.worker, entry.conversation);
+        }
+    }
+
     /// What it would cost to evict the idle worker in this container, if there is one.
     pub fn eviction_cost(&self, container: &str) -> Option<EvictionCost> {
         self.state.lock().entries.iter().find(|entry| entry.is_in(container)).map(
@@ -125,6 +134,7 @@ impl IdleWorkers {
         tokio::spawn(async move {
             let mut worker = Worker::reconnect(dir).await;
             worker.has_named_session = is_named;
+            worker.api_key = conversation.as_ref().map_or(KeyId::OWNER, |it| it.api_key);
             idle.insert(worker, conversation);
             drop(pending);
         });

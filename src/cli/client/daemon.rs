@@ -16,6 +16,7 @@ use super::replies::{Envelope, Reply};
 use crate::cli::exit::Exit;
 use crate::config::{Secret, Settings, Sources};
 use crate::harness::KINDS;
+use crate::model::api_key::mentions_key;
 use crate::os::blocking;
 
 const PING_PERIOD: Duration = Duration::from_secs(2);
@@ -68,8 +69,9 @@ impl Daemon {
             Connection::Checked(port) => by_url(port.to_string().parse()?),
             Connection::Unchecked(Target::Url(url)) => by_url(url.clone()),
         };
-        let bearer =
-            settings.http.bearer.filter(|_| !matches!(location.connection, Connection::StateSocket { .. }));
+        // The state directory's socket needs no bearer. A key is sent there too, so that its limits apply.
+        let needs_bearer = !matches!(location.connection, Connection::StateSocket { .. });
+        let bearer = settings.http.bearer.filter(|bearer| needs_bearer || mentions_key(&bearer.0));
         Ok(Self { client: client.build()?, base, bearer, address, location })
     }
 
@@ -101,6 +103,14 @@ impl Daemon {
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         self.check_listener().await?;
         self.send_with_bearer(request).await?.map_err(|error| self.connection_error(error))
+    }
+
+    /// Whether this machine has no daemon where one was looked for, as far as this user can tell.
+    pub async fn is_absent(&self) -> bool {
+        let Connection::Checked(address) = &self.location.connection else { return false };
+        let address = address.clone();
+        let checked = blocking(move || address.check_listener()).await;
+        !self.location.was_access_denied && checked.is_err_and(|error| error.kind() != ErrorKind::AddrInUse)
     }
 
     pub async fn check_listener(&self) -> Result<()> {
@@ -146,7 +156,7 @@ impl Daemon {
         }
         let body = response.bytes().await.map_err(|error| self.connection_error(error))?;
         Err(match serde_json::from_slice::<Envelope>(&body) {
-            Ok(Envelope { error }) if error.code == "invalid_authentication_error" => Exit::Refused.with(format!(
+            Ok(Envelope { error }) if error.code == "invalid_authentication_error" && !error.message.contains("key") => Exit::Refused.with(format!(
                 "{} wants its bearer; set BRIDGE_BEARER or BRIDGE_BEARER_FILE, or as its account or root, name its --state-dir",
                 self.address
             )),

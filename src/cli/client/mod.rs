@@ -1,4 +1,5 @@
-//! The subcommands that are clients of the running daemon. They reach it only over HTTP.
+//! The subcommands that are clients of the running daemon. They reach it only over HTTP. `doctor` and `keys` also
+//! work when there is none.
 
 mod address;
 mod ask;
@@ -7,6 +8,7 @@ mod daemon;
 mod doctor;
 mod find;
 mod follow;
+mod keys;
 mod replies;
 mod runs;
 mod sessions;
@@ -34,6 +36,9 @@ pub enum Command {
     /// List, delete and import sessions
     #[command(subcommand)]
     Sessions(sessions::Action),
+    /// Make, list and revoke the keys that apps call with
+    #[command(subcommand)]
+    Keys(keys::Action),
     /// Show what is running, what failed and why, and what was used
     Status(Common),
     /// Check the settings, the store, tmux, engines and each harness, and say how to fix them
@@ -52,6 +57,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Ask(options) => ask::run(options).await,
         Command::Runs(action) => runs::run(action).await,
         Command::Sessions(action) => sessions::run(action).await,
+        Command::Keys(action) => keys::run(action).await,
         Command::Status(common) => status::run(&common).await,
         Command::Doctor(common) => doctor::run(&common).await,
         Command::Backup { file, common } => backup::run(&file, &common).await,

@@ -38,6 +38,9 @@ pub struct Filter {
     /// Only those of this session
     #[arg(long, value_name = "NAME")]
     session: Option<String>,
+    /// Only those of this key, or of `owner`
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
     /// Only those older than this run
     #[arg(long, value_name = "ID")]
     after: Option<String>,
@@ -50,7 +53,7 @@ pub struct Filter {
 
 #[derive(Args)]
 pub struct OneRun {
-    /// The run's id
+    /// The run's id, which for a key's run is ID@KEY
     #[arg(value_parser = super::daemon::parse_path_segment)]
     id: String,
     #[command(flatten)]
@@ -122,6 +125,7 @@ async fn list(filter: Filter) -> Result<()> {
         ("status", filter.status),
         ("harness", filter.harness.clone()),
         ("session_id", filter.session),
+        ("key", filter.key),
         ("after", filter.after),
         ("limit", Some(filter.limit.to_string())),
     ];

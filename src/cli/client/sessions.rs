@@ -27,6 +27,9 @@ pub enum Action {
         /// How many
         #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=500))]
         limit: u16,
+        /// Those of this key [default: your own]
+        #[arg(long, value_name = "NAME")]
+        key: Option<String>,
         #[command(flatten)]
         common: Common,
     },
@@ -38,6 +41,9 @@ pub enum Action {
         /// Only on this harness [default: on every one]
         #[arg(long, value_name = "NAME")]
         harness: Option<String>,
+        /// That of this key [default: your own]
+        #[arg(long, value_name = "NAME")]
+        key: Option<String>,
         #[command(flatten)]
         common: Common,
     },
@@ -83,14 +89,14 @@ struct Skipped {
 
 pub async fn run(action: Action) -> Result<()> {
     match action {
-        Action::List { after, limit, common } => list(after, limit, &common).await,
-        Action::Delete { name, harness, common } => delete(&name, harness, &common).await,
+        Action::List { after, limit, key, common } => list(after, limit, key, &common).await,
+        Action::Delete { name, harness, key, common } => delete(&name, harness, key, &common).await,
         Action::Import { file, common } => import(&file, &common).await,
     }
 }
 
-async fn list(after: Option<String>, limit: u16, common: &Common) -> Result<()> {
-    let query = [("after", after), ("limit", Some(limit.to_string()))];
+async fn list(after: Option<String>, limit: u16, key: Option<String>, common: &Common) -> Result<()> {
+    let query = [("after", after), ("limit", Some(limit.to_string())), ("key", key)];
     let sessions = Daemon::find(common)?.get::<List<Session>>(&["v1", "sessions"], &query).await?;
     let row = |it: &Session| {
         [
@@ -110,10 +116,11 @@ async fn list(after: Option<String>, limit: u16, common: &Common) -> Result<()> 
     Ok(())
 }
 
-async fn delete(name: &str, harness: Option<String>, common: &Common) -> Result<()> {
+async fn delete(name: &str, harness: Option<String>, key: Option<String>, common: &Common) -> Result<()> {
     let place = harness.as_ref().map(|harness| format!(" on a harness {harness:?}")).unwrap_or_default();
     let daemon = Daemon::find(common)?;
-    let request = daemon.request(Method::DELETE, &["v1", "sessions", name], &[("backend", harness)]);
+    let request =
+        daemon.request(Method::DELETE, &["v1", "sessions", name], &[("backend", harness), ("key", key)]);
     let reply = daemon.fetch::<Deletion>(request).await?;
     if reply.body.deleted == 0 {
         return Err(Exit::Refused.with(format!("there is no such session as {name:?}{place}")));

@@ -1,5 +1,6 @@
 //! `cli-bridge status`: one screen with the daemon's load, its harnesses, and the latest runs and failures.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use anyhow::{Result, anyhow, ensure};
@@ -11,6 +12,7 @@ use super::daemon::{Common, Daemon};
 use super::replies::{List, Run};
 use super::runs;
 use crate::cli::output::{self, duration, or_dash};
+use crate::model::api_key::OWNER_NAME;
 use crate::model::{Timestamp, now};
 
 const DAYS: u16 = 7;
@@ -76,9 +78,16 @@ struct Pool {
 struct Usage {
     harness: String,
     outcome: String,
+    key: Option<String>,
     runs: u64,
     input_tokens: u64,
     output_tokens: u64,
+}
+
+impl Usage {
+    fn failures(&self) -> u64 {
+        if matches!(&*self.outcome, "done" | "cancelled") { 0 } else { self.runs }
+    }
 }
 
 pub async fn run(common: &Common) -> Result<()> {
@@ -113,6 +122,7 @@ pub async fn run(common: &Common) -> Result<()> {
     } else {
         print_daemon(&status.body, &daemon.address)?;
         print_harnesses(&health.body.backends, &usage.body.data)?;
+        print_keys(&usage.body.data)?;
         for (title, list) in [("Running", &running.body), ("Latest failures", &failed.body)] {
             if !list.data.is_empty() {
                 let hint = if list.has_more { " (`cli-bridge runs list` has more)" } else { "" };
@@ -152,13 +162,12 @@ fn print_harnesses(backends: &[Backend], usage: &[Usage]) -> io::Result<()> {
     };
     let (absent, present): (Vec<_>, Vec<_>) = backends.iter().partition(is_absent);
     let row = |it: &Backend| {
-        let failed = sum(it, |day| if matches!(&*day.outcome, "done" | "cancelled") { 0 } else { day.runs });
         [
             it.harness.clone(),
             it.reason.as_ref().unwrap_or(&it.state).replace('_', " "),
             or_dash(it.pool.as_ref().map(|pool| format!("{}/{}", pool.busy, pool.size))),
             sum(it, |day| day.runs).to_string(),
-            failed.to_string(),
+            sum(it, Usage::failures).to_string(),
             sum(it, |day| day.input_tokens).to_string(),
             sum(it, |day| day.output_tokens).to_string(),
             it.detail.clone().filter(|_| it.state != "ready").unwrap_or_default(),
@@ -173,4 +182,25 @@ fn print_harnesses(backends: &[Backend], usage: &[Usage]) -> io::Result<()> {
         names if names.is_empty() => Ok(()),
         names => output::line(format!("missing: {names}")),
     }
+}
+
+/// Prints nothing if no key has been used.
+fn print_keys(usage: &[Usage]) -> io::Result<()> {
+    let names = BTreeSet::from_iter(usage.iter().filter_map(|it| it.key.as_deref()));
+    if names.iter().all(|name| *name == OWNER_NAME) {
+        return Ok(());
+    }
+    let row = |name: &str| {
+        let days = || usage.iter().filter(|it| it.key.as_deref() == Some(name));
+        let sum = |count: fn(&Usage) -> u64| days().map(count).sum::<u64>().to_string();
+        [
+            name.into(),
+            sum(|it| it.runs),
+            sum(Usage::failures),
+            sum(|it| it.input_tokens),
+            sum(|it| it.output_tokens),
+        ]
+    };
+    output::line(format!("\nKeys, and their use in {DAYS} days"))?;
+    output::table(["KEY", "RUNS", "FAILED", "TOKENS IN", "OUT"], names.into_iter().map(row))
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use crate::harness::{Supports, backend_name};
-use crate::http::api::Api;
+use crate::http::api::{Api, Caller};
 use crate::http::auth::Principal;
 use crate::http::error::{Admission, Result};
 use crate::http::extract::Query;
@@ -23,7 +23,7 @@ use crate::upstream::Listing;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ProbeQuery {
-    /// `1` waits for new probes. It is only for a caller who may run turns.
+    /// `1` waits for new probes. It is only for the owner.
     force: Option<String>,
 }
 
@@ -33,11 +33,14 @@ impl ProbeQuery {
     }
 
     /// The state of every harness and upstream.
-    pub async fn probe(&self, api: &Api) -> (Vec<Readiness>, Vec<Listing>) {
+    pub async fn probe(&self, principal: &Principal, api: &Api) -> Result<(Vec<Readiness>, Vec<Listing>)> {
         let force = self.is_forced();
+        if force {
+            principal.require_owner("the parameter `force`")?;
+        }
         let harnesses =
             async { if force { api.readiness.probe_all().await } else { api.readiness.current().await } };
-        tokio::join!(harnesses, api.upstreams.listings(force))
+        Ok(tokio::join!(harnesses, api.upstreams.listings(force)))
     }
 }
 
@@ -108,9 +111,11 @@ pub async fn health(
     State(api): State<Arc<Api>>,
     Query(query): Query<ProbeQuery>,
 ) -> Result<Response> {
-    let (asked_at, is_anonymous) = (now(), principal.is_err());
+    let (asked_at, is_owner) = (now(), principal.as_ref().is_ok_and(|it| it.key().is_none()));
+    let visible =
+        principal.as_ref().ok().map(|it| Caller { principal: it.clone(), api: Arc::clone(&api) }.backends());
     let (harnesses, listings) = match principal {
-        Ok(_) => query.probe(&api).await,
+        Ok(principal) => query.probe(&principal, &api).await?,
         Err(refusal) if query.is_forced() => return Err(refusal),
         // An anonymous caller starts no CLI, and causes at most one call to each provider.
         Err(_) => (api.readiness.cached(), api.upstreams.cached_listings().await),
@@ -126,7 +131,8 @@ pub async fn health(
         Backend { pool, ..Backend::of(readiness, asked_at) }
     }));
     backends.extend(listings.iter().map(|listing| Backend::of_upstream(listing, asked_at)));
-    if is_anonymous {
+    backends.retain(|backend| visible.as_ref().is_none_or(|visible| visible.shows(backend.harness)));
+    if !is_owner {
         backends.iter_mut().for_each(Backend::redact);
     }
     let store = api.admin.store_error().await.map(|error| error.to_string());

@@ -30,7 +30,9 @@ struct Series<M>(Family<Labels, M>);
 )]
 pub async fn scrape(Caller { api, .. }: Caller) -> Result<Response> {
     let mut metrics = Metrics(Registry::with_prefix("cli_bridge"));
-    metrics.add_totals(&api.admin.lifetime_usage().await?);
+    let totals = api.admin.lifetime_usage().await?;
+    metrics.add_totals(&totals, "", |row| ("harness", &row.harness));
+    metrics.add_totals(&totals, "key_", |row| ("key", &row.key_name));
     let help = "From a run's acceptance to its first event, since the daemon started";
     metrics.0.register("first_token_seconds", help, api.runs.first_token_seconds());
     metrics.add_load(&api);
@@ -45,20 +47,29 @@ pub async fn scrape(Caller { api, .. }: Caller) -> Result<Response> {
 }
 
 impl Metrics {
-    fn add_totals(&mut self, totals: &[UsageTotals]) {
-        let runs = self.series::<Counter>("runs", "Runs that have ended");
-        let tokens =
-            self.series::<Counter>("tokens", "Tokens of the runs that have ended; input includes cached");
-        let cost =
-            self.series::<Counter<f64, AtomicU64>>("cost_dollars", "Their cost, as far as a CLI gives one");
+    /// Adds the totals up by the label that `group` gives each.
+    fn add_totals(
+        &mut self,
+        totals: &[UsageTotals],
+        prefix: &str,
+        group: fn(&UsageTotals) -> (&'static str, &str),
+    ) {
+        let name = |name| format!("{prefix}{name}");
+        let runs = self.series::<Counter>(&name("runs"), "Runs that have ended");
+        let tokens = self
+            .series::<Counter>(&name("tokens"), "Tokens of the runs that have ended; input includes cached");
+        let cost = self.series::<Counter<f64, AtomicU64>>(
+            &name("cost_dollars"),
+            "Their cost, as far as a CLI gives one",
+        );
         for row in totals {
-            let harness = ("harness", row.harness.as_str());
-            runs.labelled(&[harness, ("outcome", &row.outcome)]).inc_by(row.runs);
-            cost.labelled(&[harness]).inc_by(row.cost_usd);
+            let group = group(row);
+            runs.labelled(&[group, ("outcome", &row.outcome)]).inc_by(row.runs);
+            cost.labelled(&[group]).inc_by(row.cost_usd);
             let counts =
                 [("input", row.input_tokens), ("cached", row.cached_tokens), ("output", row.output_tokens)];
             for (kind, count) in counts {
-                tokens.labelled(&[harness, ("kind", kind)]).inc_by(count);
+                tokens.labelled(&[group, ("kind", kind)]).inc_by(count);
             }
         }
     }
@@ -111,7 +122,7 @@ impl Metrics {
 }
 
 impl<M: Clone> Series<M> {
-    /// Label values need no escaping: none comes from a client, and a harness has a plain name.
+    /// Label values need no escaping: none comes from a client, and harnesses and keys have plain names.
     fn labelled(&self, labels: &[(&'static str, &str)]) -> M {
         self.0.get_or_create_owned(&labels.iter().map(|(name, value)| (*name, value.to_string())).collect())
     }

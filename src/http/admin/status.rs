@@ -10,6 +10,8 @@ use crate::http::api::Caller;
 use crate::http::error::{Admission, Result, require};
 use crate::http::extract::Query;
 use crate::http::list::{List, Page, Paging};
+use crate::keys::KeyState;
+use crate::model::api_key::OWNER_NAME;
 use crate::model::now;
 use crate::store::{DatabaseSize, UsageTotals};
 use crate::worker::WorkerCounts;
@@ -28,13 +30,14 @@ pub struct Index {
 
 /// Name, version and harnesses
 #[utoipa::path(get, path = "/", tag = "status", responses((status = 200, body = Index)))]
-pub async fn index(Caller { api, .. }: Caller) -> Json<Index> {
-    let harnesses = api.catalog.all().iter().map(|harness| backend_name(harness.name()));
+pub async fn index(caller: Caller) -> Json<Index> {
+    let (api, backends) = (&caller.api, caller.backends());
+    let names = api.catalog.all().iter().map(|harness| harness.name()).chain(api.upstreams.names());
     Json(Index {
         name: env!("CARGO_PKG_NAME"),
         version: env!("CARGO_PKG_VERSION"),
         scheme: "<harness>/<model>",
-        backends: harnesses.chain(api.upstreams.names()).map(String::from).collect(),
+        backends: names.filter(|name| backends.shows(name)).map(|name| backend_name(name).into()).collect(),
         endpoints: &[
             "/v1/chat/completions",
             "/v1/responses",
@@ -44,6 +47,7 @@ pub async fn index(Caller { api, .. }: Caller) -> Json<Index> {
             "/v1/profiles",
             "/v1/runs",
             "/v1/sessions",
+            "/v1/keys",
             "/cad/render",
             "/health",
             "/metrics",
@@ -103,6 +107,8 @@ pub struct UsageQuery {
     /// Today is one of them.
     #[param(minimum = 1, maximum = 3660, default = 30)]
     days: Option<u16>,
+    /// For the owner: only the totals of the key with this name, or of `owner`.
+    key: Option<String>,
 }
 
 /// The runs that ended alike on one day. Only those that are `done` have tokens.
@@ -115,6 +121,8 @@ pub struct DailyUsage {
     harness: String,
     /// `done`, `cancelled`, or the kind of failure.
     outcome: String,
+    /// The name of the runs' key, or `owner`.
+    key: String,
     runs: u64,
     /// The cached ones included.
     input_tokens: u64,
@@ -131,28 +139,54 @@ pub struct DailyUsage {
     responses((status = 200, body = Page<DailyUsage>)),
 )]
 pub async fn usage(
-    Caller { api, .. }: Caller,
+    caller: Caller,
     Query(query): Query<UsageQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<DailyUsage>>> {
     let days = query.days.unwrap_or(30);
     require((1..=MAX_DAYS).contains(&days), "days", format_args!("must be from 1 to {MAX_DAYS}"))?;
-    let totals = api.admin.daily_usage(now() - i64::from(days - 1) * DAY_MS).await?;
+    let api_key = caller.chosen_key(query.key.as_deref())?;
+    let totals = caller.api.admin.daily_usage(now() - i64::from(days - 1) * DAY_MS, api_key).await?;
     let describe = |totals| {
-        let UsageTotals { day, harness, outcome, runs, input_tokens, cached_tokens, output_tokens, cost_usd } =
-            totals;
-        DailyUsage { day, harness, outcome, runs, input_tokens, cached_tokens, output_tokens, cost: cost_usd }
+        let UsageTotals {
+            day,
+            harness,
+            outcome,
+            key_name: key,
+            runs,
+            input_tokens,
+            cached_tokens,
+            output_tokens,
+            cost_usd,
+        } = totals;
+        DailyUsage {
+            day,
+            harness,
+            outcome,
+            key,
+            runs,
+            input_tokens,
+            cached_tokens,
+            output_tokens,
+            cost: cost_usd,
+        }
     };
-    let id = |it: &DailyUsage| format!("{}/{}/{}", it.day, it.harness, it.outcome);
+    let id = |DailyUsage { day, harness, outcome, key, .. }: &DailyUsage| match key.as_str() {
+        OWNER_NAME => format!("{day}/{harness}/{outcome}"),
+        key => format!("{day}/{harness}/{outcome}/{key}"),
+    };
     paging.page(totals.into_iter().map(describe), id).map(Json)
 }
 
 /// Make the checks of `cli-bridge doctor`
 #[utoipa::path(post, path = "/v1/checks", tag = "status", responses((status = 200, body = List<Check>)))]
 pub async fn checks(Caller { api, .. }: Caller) -> Result<Json<List<Check>>> {
-    let callers = match api.settings.bearer {
+    let mut callers = match api.settings.bearer {
         Some(_) => Check::new("callers", Grade::Ok, "whoever has the bearer"),
         None => api.accounts.check().await,
     };
+    if api.keys.list().iter().any(|key| key.state() == KeyState::Active) {
+        callers.detail += "; also the keys that `cli-bridge keys list` shows";
+    }
     Ok(Json(api.admin.checks(&api.readiness, &api.upstreams, callers).await?.into_iter().collect()))
 }

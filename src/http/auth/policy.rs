@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use axum::extract::{Extension, Request, State};
 use axum::http::header::{AUTHORIZATION, CONNECTION, HOST, ORIGIN};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Uri};
+use axum::http::{HeaderMap, HeaderValue, Method, Uri};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
@@ -15,20 +15,24 @@ use subtle::ConstantTimeEq;
 use tower_http::cors::{AllowHeaders, AllowMethods, Any, CorsLayer};
 
 use super::accounts::LocalAccounts;
+use super::api_key::{self, API_KEY_HEADER, without_scheme};
 use super::principal::{AuthError, Authentication, Principal};
 use crate::config;
 use crate::http::error::ApiError;
+use crate::keys::Keys;
 use crate::os::net::{Activity, Peer};
 
 const OWN_HOSTS: [&str; 2] = ["localhost", "host.docker.internal"];
 
 pub struct AccessPolicy {
     credential: Credential,
+    /// Whether other machines can reach the listener.
+    is_exposed: bool,
     hosts: Vec<String>,
     origins: Vec<HeaderValue>,
 }
 
-/// What a caller must have.
+/// What the owner must have. An API key is accepted on every listener.
 enum Credential {
     /// Hashed, so that a comparison does not even give away the length.
     Bearer([u8; 32]),
@@ -39,7 +43,12 @@ enum Credential {
 
 impl AccessPolicy {
     pub fn for_state_socket() -> Self {
-        Self { credential: Credential::StateSocket, hosts: Vec::new(), origins: Vec::new() }
+        Self {
+            credential: Credential::StateSocket,
+            is_exposed: false,
+            hosts: Vec::new(),
+            origins: Vec::new(),
+        }
     }
 
     pub fn new(settings: &config::Http) -> Result<Self> {
@@ -55,9 +64,14 @@ impl AccessPolicy {
         let bearer = settings.bearer.as_ref().map(|token| Sha256::digest(&token.0).into());
         Ok(Self {
             credential: bearer.map_or(Credential::Account, Credential::Bearer),
+            is_exposed: false,
             hosts: settings.allowed_hosts.iter().map(host).collect::<Result<_>>()?,
             origins: settings.allowed_origins.iter().map(origin).collect::<Result<_>>()?,
         })
+    }
+
+    pub fn with_exposure(self, is_exposed: bool) -> Self {
+        Self { is_exposed, ..self }
     }
 
     pub fn has_bearer(&self) -> bool {
@@ -72,13 +86,37 @@ impl AccessPolicy {
             .expose_headers(Any)
     }
 
-    /// Stops DNS rebinding: a web page can point a name of its own at 127.0.0.1, but it cannot know the bearer.
-    fn allows_host(&self, host: &str) -> bool {
+    /// Stops DNS rebinding: a web page can point a name of its own at 127.0.0.1, and so call with its browser's account. It
+    /// cannot know the bearer or a key, and it cannot give an IP address as its name.
+    fn allows_host(&self, host: &str, caller: &Authentication) -> bool {
         let is_ours = |name: String| {
-            let is_loopback = name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
-            is_loopback || OWN_HOSTS.contains(&name.as_str()) || self.hosts.contains(&name)
+            let address = name.trim_matches(['[', ']']).parse::<IpAddr>();
+            let is_own_address = address.is_ok_and(|ip| ip.is_loopback() || self.is_exposed);
+            is_own_address || OWN_HOSTS.contains(&name.as_str()) || self.hosts.contains(&name)
         };
-        self.has_bearer() || host_name(host).is_some_and(is_ours)
+        let needs_secret = matches!(
+            caller,
+            Ok(Principal::Key(_)) | Err(AuthError::NoKey | AuthError::UnknownKey | AuthError::KeyEnded(_))
+        );
+        self.has_bearer() || needs_secret || host_name(host).is_some_and(is_ours)
+    }
+
+    async fn authenticate_owner(
+        &self,
+        headers: &HeaderMap,
+        accounts: &Arc<LocalAccounts>,
+        peer: Peer,
+    ) -> Authentication {
+        match &self.credential {
+            Credential::Bearer(hash) if sends_bearer(headers, hash) => Ok(Principal::Bearer),
+            Credential::Bearer(_) => Err(AuthError::NoValidBearer),
+            // A caller on another machine has no account here.
+            Credential::Account if self.is_exposed => {
+                accounts.authenticate(peer).await.or(Err(AuthError::NoKey))
+            }
+            Credential::Account => accounts.authenticate(peer).await,
+            Credential::StateSocket => Ok(Principal::StateSocket),
+        }
     }
 
     fn allows_origin(&self, origin: &HeaderValue, host: &str) -> bool {
@@ -89,21 +127,23 @@ impl AccessPolicy {
 
 /// Middleware that records who the caller is. It refuses nobody: extracting the [`Principal`] does that.
 pub async fn authenticate(
-    State((policy, accounts)): State<(Arc<AccessPolicy>, Arc<LocalAccounts>)>,
+    State((policy, accounts, keys)): State<(Arc<AccessPolicy>, Arc<LocalAccounts>, Arc<Keys>)>,
     Extension(peer): Extension<Peer>,
     Extension(activity): Extension<Arc<Activity>>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let authentication: Authentication = match &policy.credential {
-        Credential::Bearer(hash) if sends_bearer(request.headers(), hash) => Ok(Principal::Bearer),
-        Credential::Bearer(_) => Err(AuthError::NoValidBearer),
-        Credential::Account => accounts.authenticate(peer).await,
-        Credential::StateSocket => Ok(Principal::StateSocket),
+    let authentication = match api_key::authenticate(request.headers(), &keys) {
+        Some(by_key) => by_key,
+        None => policy.authenticate_owner(request.headers(), &accounts, peer).await,
     };
     let is_anonymous = authentication.is_err();
+    let key = authentication.as_ref().ok().and_then(Principal::key).cloned();
     request.extensions_mut().insert(authentication);
-    let mut response = next.run(request).await;
+    let mut response = match key {
+        Some(key) => api_key::serve_until_ended(key, request, next).await,
+        None => next.run(request).await,
+    };
     if is_anonymous {
         // Otherwise an anonymous client could hold one of the limited connections by leaving its replies unread.
         activity.make_evictable();
@@ -115,13 +155,18 @@ pub async fn authenticate(
 /// Middleware that refuses requests from foreign web pages.
 pub async fn check_host_and_origin(
     State(policy): State<Arc<AccessPolicy>>,
+    Extension(caller): Extension<Authentication>,
     request: Request,
     next: Next,
 ) -> Response {
     let host = request.headers().get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
+    // A browser's preflight carries no key, and reaches no handler.
+    let is_preflight = request.method() == Method::OPTIONS;
     let refusal = match (host.as_deref(), request.headers().get(ORIGIN)) {
-        (Some(host), _) if !policy.allows_host(host) => {
-            format!("the host {host:?} is not served; add it to http.allowed_hosts, or set a bearer")
+        (Some(host), _) if !is_preflight && !policy.allows_host(host, &caller) => {
+            format!(
+                "the host {host:?} is not served; add it to http.allowed_hosts, send a key, or set a bearer"
+            )
         }
         (host, Some(origin)) if !policy.allows_origin(origin, host.unwrap_or_default()) => {
             format!("pages from {origin:?} may not call the bridge; add it to http.allowed_origins")
@@ -131,12 +176,9 @@ pub async fn check_host_and_origin(
     ApiError::forbidden(refusal).into_response()
 }
 
-/// Anthropic's clients send their key as `x-api-key`.
 fn sends_bearer(headers: &HeaderMap, expected: &[u8; 32]) -> bool {
-    let given =
-        headers.get(AUTHORIZATION).and_then(|header| header.as_bytes().split_at_checked("Bearer ".len()));
-    let bearer = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer ")).map(|(_, token)| token);
-    bearer.into_iter().chain(headers.get("x-api-key").map(HeaderValue::as_bytes)).any(|token| {
+    let bearer = headers.get(AUTHORIZATION).and_then(|header| without_scheme(header.as_bytes()));
+    bearer.into_iter().chain(headers.get(API_KEY_HEADER).map(HeaderValue::as_bytes)).any(|token| {
         let hash: [u8; 32] = Sha256::digest(token.trim_ascii()).into();
         hash.ct_eq(expected).into()
     })

@@ -23,11 +23,11 @@ use responses::InputItem;
 pub struct NamedSchemas;
 
 pub const ROUTES: &[Route] = &[
-    route!(chat::complete),
-    route!(responses::create),
-    route!(responses::show),
-    route!(responses::delete),
-    route!(responses::cancel),
-    route!(messages::create),
-    route!(messages::count_tokens),
+    route!(chat::complete, KeysToo),
+    route!(responses::create, KeysToo),
+    route!(responses::show, KeysToo),
+    route!(responses::delete, KeysToo),
+    route!(responses::cancel, KeysToo),
+    route!(messages::create, KeysToo),
+    route!(messages::count_tokens, KeysToo),
 ];

@@ -160,8 +160,12 @@ impl BridgeFields {
 
     /// Whether the request has a field that only an agent needs. An empty profile or list of servers asks for nothing.
     pub fn implies_agent(&self) -> bool {
-        self.session_id.is_some()
-            || self.cwd.is_some()
+        self.session_id.is_some() || self.asks_for_agent()
+    }
+
+    /// As [`Self::implies_agent`], apart from a session id, which a plain chat can use too.
+    pub fn asks_for_agent(&self) -> bool {
+        self.cwd.is_some()
             || self.mode.is_some()
             || self.agent_profile.as_ref().is_some_and(|profile| !profile.is_empty())
             || self.mcp.mcp_servers.0.values().any(Option::is_some)

@@ -6,11 +6,12 @@ use axum::http::StatusCode;
 use serde_json::{Map, Value, json};
 
 use super::bridge_fields::BridgeFields;
+use super::target::Backends;
 use crate::harness::{self, Harness, backend_name};
 use crate::http::error::{ApiError, Result, require};
 use crate::model::{Part, Permissions, Request};
 use crate::upstream::sandbox::Task;
-use crate::upstream::{Call, Profiles, Upstreams};
+use crate::upstream::{Call, Profiles};
 
 pub enum Agent<'a> {
     /// `sandbox/<id>`, or `sandbox` with the request's own profile.
@@ -21,7 +22,7 @@ pub enum Agent<'a> {
 
 /// `fields` is the whole body. Blocks.
 pub fn call(
-    upstreams: &Upstreams,
+    Backends { upstreams, key, .. }: &Backends,
     agent: Agent<'_>,
     bridge: &BridgeFields,
     request: Request,
@@ -60,11 +61,15 @@ pub fn call(
         set_nested(&mut profile, "model", "default", model.into());
     }
     let prompt = harness::flatten(request.system.as_deref(), &request.messages);
+    // The service has one set of session ids for the whole bridge.
+    let scoped =
+        |id: &String| key.as_ref().map_or_else(|| id.clone(), |key| format!("key-{}-{id}", key.id.0));
+    let session = bridge.session_id.as_ref().map(scoped);
     let task = Task {
         agent: if let Agent::Harness(harness, _) = agent { Some(backend_name(harness.name())) } else { None },
         profile,
         message: prompt.iter().filter_map(Part::as_text).collect(),
-        session: bridge.session_id.as_deref(),
+        session: session.as_deref(),
         cutoff: request.cutoff,
         timeout: request.timeout,
     };

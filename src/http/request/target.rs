@@ -5,12 +5,16 @@ use std::sync::Arc;
 use crate::config::{PROVIDERS, ROUTER_PREFIX, SANDBOX, Upstream, key_variable};
 use crate::harness::{Catalog, Harness};
 use crate::http::error::{ApiError, Result};
+use crate::keys::ApiKey;
+use crate::model::Failure;
 use crate::upstream::Upstreams;
 
-/// Everything that can serve a turn.
+/// Everything that can serve a turn, as one caller sees it.
 pub struct Backends {
     pub catalog: Arc<Catalog>,
     pub upstreams: Arc<Upstreams>,
+    /// `None` for the owner.
+    pub key: Option<Arc<ApiKey>>,
 }
 
 pub enum Target<'a> {
@@ -20,9 +24,34 @@ pub enum Target<'a> {
 }
 
 impl Backends {
+    /// Refuses a model that the caller's key may not use.
+    pub fn check_allowed(&self, target: &Target<'_>, model: Option<&str>) -> Result<(), Failure> {
+        let Some(key) = &self.key else { return Ok(()) };
+        match target {
+            Target::Harness(harness) => {
+                key.check_model(harness.name(), model).and_then(|()| key.check_harness(harness))
+            }
+            Target::Provider(provider) => key.check_model(&provider.name, model),
+            Target::Sandbox => key.check_sandbox(model),
+        }
+    }
+
+    /// Whether the caller may use this model id.
+    pub fn allows(&self, id: &str) -> bool {
+        self.key.is_none()
+            || self.resolve(id).is_ok_and(|(target, model)| self.check_allowed(&target, model).is_ok())
+    }
+
+    /// Whether the caller may know of the harness or upstream with this name.
+    pub fn shows(&self, name: &str) -> bool {
+        let Some(key) = &self.key else { return true };
+        key.has_models_of(name)
+            && self.catalog.get(name).is_none_or(|harness| key.check_harness(harness).is_ok())
+    }
+
     /// Splits `[bridge/]name[/model]`. With no model, or a harness's `default`, the CLI chooses one.
     pub fn resolve<'i>(&self, id: &'i str) -> Result<(Target<'_>, Option<&'i str>)> {
-        let Self { catalog, upstreams } = self;
+        let Self { catalog, upstreams, .. } = self;
         let rest = match id.trim().split_once('/') {
             Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
             _ => id.trim(),
@@ -43,7 +72,7 @@ impl Backends {
             name if PROVIDERS.iter().any(|(provider, _)| *provider == name) => needs(&key_variable(name)),
             _ => {
                 let names = catalog.all().iter().map(|harness| harness.name()).chain(upstreams.names());
-                let names = Vec::from_iter(names).join(", ");
+                let names = Vec::from_iter(names.filter(|name| self.shows(name))).join(", ");
                 format!("a model is <harness>/<model>, and the harnesses are: {names}")
             }
         };

@@ -13,7 +13,8 @@ use super::{digest, passthrough};
 use crate::harness::{Functions, Harness, Images, Limits};
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, header};
-use crate::model::{Image, Mode, Part, Permissions, Request, ToolAccess};
+use crate::keys::{ApiKey, not_allowed};
+use crate::model::{Image, KeyId, Mode, Part, Permissions, Request, ToolAccess};
 use crate::runs::{ReadMode, Submission, Work};
 use crate::sessions::hashes;
 
@@ -44,10 +45,12 @@ impl TurnRequest {
         let request = |model, calls_functions| {
             read_prompt(&fields)?.into_request(&bridge, extract::typed(&fields)?, model, calls_functions)
         };
-        let in_sandbox = |agent, request| {
-            sandbox::call(&backends.upstreams, agent, &bridge, request, &fields).map(Work::Upstream)
-        };
-        let work = match backends.resolve(&bridge.model)? {
+        let in_sandbox =
+            |agent, request| sandbox::call(backends, agent, &bridge, request, &fields).map(Work::Upstream);
+        let (key, (target, model)) = (backends.key.as_deref(), backends.resolve(&bridge.model)?);
+        backends.check_allowed(&target, model)?;
+        key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
+        let work = match (target, model) {
             (Target::Provider(upstream), model) => {
                 let name = &upstream.name;
                 let problem =
@@ -61,12 +64,17 @@ impl TurnRequest {
             }
             (Target::Harness(harness), model) => {
                 let mut request = request(model, harness.description.supports.functions != Functions::None)?;
+                // Neither a session id nor the harness's `builtin_tools` makes an agent for a key that may have none.
+                if key.is_some_and(|key| !key.limits.agent) && !bridge.asks_for_agent() {
+                    request.access.builtin_tools.get_or_insert(false);
+                }
                 check_supported(harness, &request)?;
                 // With no session id, only the history can lead a function's result back to the CLI that waits for it.
                 let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
                 if bridge.session_id.is_none() && needs_history {
+                    let api_key = key.map_or(KeyId::OWNER, |key| key.id);
                     request.history_hashes =
-                        Some(hashes::of_request(harness.name(), user(&fields), &request));
+                        Some(hashes::of_request(api_key, harness.name(), user(&fields), &request));
                 }
                 Work::Cli { harness: Arc::clone(harness), request: Box::new(request) }
             }
@@ -79,6 +87,7 @@ impl TurnRequest {
         let read_mode =
             if bridge.stream { ReadMode::EventsAfter(cursor.unwrap_or(0)) } else { ReadMode::Answer };
         let submission = Submission {
+            key: backends.key.clone(),
             run_id: bridge_fields::run_id(bridge.run_id.as_deref(), headers)?,
             is_stored: fields.get("store") != Some(&Value::Bool(false)),
             digest: digest::digest(dialect, &work, fields)
@@ -100,6 +109,24 @@ impl TurnRequest {
 /// The client's id for its end user. Each dialect has its own field for it.
 fn user(fields: &Map<String, Value>) -> Option<&Value> {
     fields.get("user").or(fields.get("safety_identifier")).or_else(|| fields.get("metadata")?.get("user_id"))
+}
+
+/// Refuses the fields that would take a key's request somewhere else than its model id says. A CLI's tools and
+/// directory are checked later, on the turn's plan.
+fn check_fields(
+    key: &ApiKey,
+    target: &Target<'_>,
+    bridge: &BridgeFields,
+    fields: &Map<String, Value>,
+) -> Result<()> {
+    match target {
+        Target::Harness(_) if bridge.execution.is_sandboxed() => Ok(key.check_sandbox(None)?),
+        // OpenRouter falls back on the models in this list.
+        Target::Provider(_) if key.limits.models.is_some() && fields.contains_key("models") => {
+            Err(not_allowed("this key is limited to some models, so it may not send `models`").into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_supported(harness: &Harness, request: &Request) -> Result<()> {

@@ -64,14 +64,16 @@ enum RenderOutcome {
 #[utoipa::path(
     post, path = "/cad/render", tag = "cad",
     request_body = RenderRequest,
-    responses((status = 200, body = Render), (status = 422, body = Render), (status = 504, body = Render), (status = 404), (status = 503)),
+    responses((status = 200, body = Render), (status = 422, body = Render), (status = 504, body = Render), (status = 404), (status = 429), (status = 503)),
 )]
-pub async fn render(Caller { api, .. }: Caller, body: JsonBytes) -> Result<Response> {
-    let started = Instant::now();
+pub async fn render(caller: Caller, body: JsonBytes) -> Result<Response> {
+    caller.require_grant("cad", |limits| limits.cad)?;
+    let (api, started) = (&caller.api, Instant::now());
     if !api.cad.is_enabled() {
         return Err(ApiError::not_found("CAD renders are turned off; set `cad.enabled = true`"));
     }
     let (request, ignored) = body.parse_with(parse).await?;
+    let _ticket = caller.admit().await?;
     let mut report = api.cad.render(request).await.map_err(overloaded)?;
     report.warnings.extend(ignored);
     // Encoding tens of megabytes would hold up the runtime.

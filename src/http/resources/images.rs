@@ -41,13 +41,11 @@ struct ImageRequest {
 #[utoipa::path(
     post, path = "/v1/images/generations", tag = "images",
     request_body = ImageRequest,
-    responses((status = 200, description = "The upstream's reply, whose errors are passed on too"), (status = 502), (status = 503), (status = 504), (status = 508)),
+    responses((status = 200, description = "The upstream's reply, whose errors are passed on too"), (status = 429), (status = 502), (status = 503), (status = 504), (status = 508)),
 )]
-pub async fn generate(
-    Caller { principal, api }: Caller,
-    headers: HeaderMap,
-    body: JsonBytes,
-) -> Result<Response> {
+pub async fn generate(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
+    caller.require_grant("images", |limits| limits.images)?;
+    let Caller { principal, api } = &caller;
     extract::refuse_own_request(&headers)?;
     let (request, body) = body.parse_with(parse).await?;
     let upstream = api.upstreams.images.as_ref().ok_or_else(|| {
@@ -57,7 +55,7 @@ pub async fn generate(
             .with_code("no_image_backend")
     })?;
     let busy = |_| ApiError::busy("queue_full", "too many images are being made");
-    let permit = PERMITS.try_acquire().map_err(busy)?;
+    let permit = (PERMITS.try_acquire().map_err(busy)?, caller.admit().await?);
 
     let started = Instant::now();
     let deadline = started + upstream.timeout.unwrap_or(DEFAULT_TIMEOUT);

@@ -8,7 +8,7 @@ use crate::config::SANDBOX;
 use crate::harness::{Harness, backend_name};
 use crate::http::admin::ProbeQuery;
 use crate::http::api::Caller;
-use crate::http::error::Result;
+use crate::http::error::{ApiError, Result};
 use crate::http::extract::{Id, Query};
 use crate::http::list::{Page, Paging};
 use crate::http::request::Target;
@@ -39,11 +39,11 @@ impl Model {
 /// List the models
 #[utoipa::path(get, path = "/v1/models", tag = "models", params(ProbeQuery, Paging), responses((status = 200, body = Page<Model>)))]
 pub async fn list(
-    Caller { api, .. }: Caller,
+    caller: Caller,
     Query(query): Query<ProbeQuery>,
     Query(paging): Query<Paging>,
 ) -> Result<Json<Page<Model>>> {
-    let (harnesses, listings) = query.probe(&api).await;
+    let (harnesses, listings) = query.probe(&caller.principal, &caller.api).await?;
     let usable = harnesses.iter().filter(|readiness| readiness.is_worth_trying());
     let of_harnesses = usable.flat_map(|readiness| {
         readiness.model_ids().into_iter().map(|id| Model::of_harness(id, &readiness.harness))
@@ -51,7 +51,12 @@ pub async fn list(
     let of_upstreams = listings.iter().flat_map(|listing| {
         listing.models.iter().map(|model| Model::new(format!("{}/{model}", listing.name), &listing.name))
     });
-    paging.page(of_harnesses.chain(of_upstreams), |model| model.id.clone()).map(Json)
+    let backends = caller.backends();
+    paging
+        .page(of_harnesses.chain(of_upstreams).filter(|model| backends.allows(&model.id)), |model| {
+            model.id.clone()
+        })
+        .map(Json)
 }
 
 /// Show a model
@@ -61,8 +66,11 @@ pub async fn list(
     get, path = "/v1/models/{*id}", tag = "models", params(("id" = String, Path)),
     responses((status = 200, body = Model), (status = 404)),
 )]
-pub async fn show(Caller { api, .. }: Caller, Id(id): Id) -> Result<Json<Model>> {
-    Ok(Json(match api.backends().resolve(&id)?.0 {
+pub async fn show(caller: Caller, Id(id): Id) -> Result<Json<Model>> {
+    let backends = caller.backends();
+    let (target, model) = backends.resolve(&id)?;
+    backends.check_allowed(&target, model).map_err(|why| ApiError::not_found(why.message))?;
+    Ok(Json(match target {
         Target::Harness(harness) => Model::of_harness(id, harness),
         Target::Provider(provider) => Model::new(id, &provider.name),
         Target::Sandbox => Model::new(id, SANDBOX),

@@ -4,6 +4,8 @@ use axum::http::HeaderMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::run_ids;
+use crate::http::api::Caller;
 use crate::http::dialects::chat::UsageBody;
 use crate::http::dialects::reply::{header_map, identity_headers};
 use crate::http::error::{ApiError, ErrorBody};
@@ -16,7 +18,10 @@ use crate::runs::RunSnapshot;
 #[serde(rename_all = "camelCase")]
 #[schema(as = Run)]
 pub struct RunBody {
-    id: String,
+    /// For the owner, a key's run is `<id>@<key>`.
+    pub id: String,
+    /// The name of the run's key, or `owner`.
+    key: String,
     request_digest: String,
     harness: String,
     model: String,
@@ -52,12 +57,13 @@ struct Replay {
     expired: bool,
 }
 
-impl From<&RunSnapshot> for RunBody {
-    fn from(run: &RunSnapshot) -> Self {
+impl RunBody {
+    pub fn new(caller: &Caller, run: &RunSnapshot) -> Self {
         let RunSnapshot { info, state, .. } = run;
         let end = state.end.as_ref();
         Self {
-            id: info.id.clone(),
+            id: run_ids::shown(caller, info),
+            key: info.key_name.clone(),
             request_digest: info.digest.clone(),
             harness: info.harness.clone(),
             model: info.model.clone(),

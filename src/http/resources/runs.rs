@@ -11,15 +11,16 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::run_body::{RunBody, state_headers};
+use super::run_ids;
 use crate::harness::canonical_name;
-use crate::http::api::{Api, Caller};
+use crate::http::api::Caller;
 use crate::http::dialects::chat::{ChatEncoder, Completion};
 use crate::http::dialects::reply::{self, identity_headers};
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, Id, Query};
 use crate::http::list::{Page, page_size};
 use crate::http::openapi::{CursorHeader, TurnFailures};
-use crate::model::Status;
+use crate::model::{KeyId, Status};
 use crate::runs::{ReadMode, Run, RunSnapshot};
 use crate::store::RunFilter;
 
@@ -32,6 +33,8 @@ pub struct ListQuery {
     #[serde(alias = "backend")]
     harness: Option<String>,
     session_id: Option<String>,
+    /// For the owner: only the runs of the key with this name, or of `owner`.
+    key: Option<String>,
     /// The last page's `last_id`.
     after: Option<String>,
     limit: Option<i64>,
@@ -39,18 +42,28 @@ pub struct ListQuery {
 
 /// List runs, newest first
 #[utoipa::path(get, path = "/v1/runs", tag = "runs", params(ListQuery), responses((status = 200, body = Page<RunBody>)))]
-pub async fn list(Caller { api, .. }: Caller, Query(query): Query<ListQuery>) -> Result<Json<Page<RunBody>>> {
+pub async fn list(caller: Caller, Query(query): Query<ListQuery>) -> Result<Json<Page<RunBody>>> {
     let unknown = || ApiError::invalid_param("after", "there is no run with this id");
     let before = match &query.after {
-        Some(id) => Some(api.runs.find(id).await?.ok_or_else(unknown)?.num),
+        Some(id) => Some(run_ids::find(&caller, id).await?.ok_or_else(unknown)?.num),
         None => None,
     };
     let size = page_size(query.limit);
     let harness = query.harness.as_deref().map(canonical_name);
-    let filter =
-        RunFilter { status: query.status, harness, session_name: query.session_id, before, limit: size + 1 };
-    let runs = api.runs.list(filter).await?;
-    Ok(Json(Page::new(runs.iter().map(|run| (run.info.id.clone(), run.into())), size)))
+    // Each key has its own session names, so a name alone means the caller's session.
+    let api_key =
+        caller.chosen_key(query.key.as_deref())?.or(query.session_id.is_some().then_some(KeyId::OWNER));
+    let filter = RunFilter {
+        api_key,
+        status: query.status,
+        harness,
+        session_name: query.session_id,
+        before,
+        limit: size + 1,
+    };
+    let runs = caller.api.runs.list(filter).await?;
+    let bodies = runs.iter().map(|run| RunBody::new(&caller, run));
+    Ok(Json(Page::new(bodies.map(|body| (body.id.clone(), body)), size)))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -76,11 +89,11 @@ impl WaitQuery {
     get, path = "/v1/runs/{id}", tag = "runs", params(("id" = String, Path), WaitQuery),
     responses((status = 200, body = RunBody), (status = 404)),
 )]
-pub async fn show(Caller { api, .. }: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
-    let (wait, run) = (wait.duration()?, find(&api, &id).await?);
+pub async fn show(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
+    let (wait, run) = (wait.duration()?, find(&caller, &id).await?);
     run.ended_within(wait).await;
     let run = run.snapshot();
-    Ok((state_headers(&run), Json(RunBody::from(&run))).into_response())
+    Ok((state_headers(&run), Json(RunBody::new(&caller, &run))).into_response())
 }
 
 #[derive(Serialize, ToSchema)]
@@ -97,23 +110,20 @@ struct Cancellation {
     post, path = "/v1/runs/{id}/cancel", tag = "runs", params(("id" = String, Path), WaitQuery),
     responses((status = 200, body = Cancellation), (status = 202, body = Cancellation), (status = 404)),
 )]
-pub async fn cancel(
-    Caller { api, .. }: Caller,
-    Id(id): Id,
-    Query(wait): Query<WaitQuery>,
-) -> Result<Response> {
+pub async fn cancel(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
     let wait = wait.duration()?;
     // The run's own request may still be in admission. A client that just gave up on it should not get a 404.
-    let _ = tokio::time::timeout(wait, api.runs.wait_for_submission(&id)).await;
-    let run = find(&api, &id).await?;
-    let cancel_requested = api.runs.cancel(&run).await?;
+    let _ =
+        tokio::time::timeout(wait, caller.api.runs.wait_for_submission(&run_ids::parse(&caller, &id))).await;
+    let run = find(&caller, &id).await?;
+    let cancel_requested = caller.api.runs.cancel(&run).await?;
     run.ended_within(wait).await;
     let run = run.snapshot();
     let body = Cancellation {
         cancelled: run.status() == Status::Cancelled,
         cancel_requested,
         terminal: run.state.end.is_some(),
-        run: RunBody::from(&run),
+        run: RunBody::new(&caller, &run),
     };
     Ok(poll_response(&run, body))
 }
@@ -131,16 +141,16 @@ pub struct EventsQuery {
     responses((status = 200, content_type = "text/event-stream"), (status = 404), (status = 409), (status = 410)),
 )]
 pub async fn events(
-    Caller { api, .. }: Caller,
+    caller: Caller,
     Id(id): Id,
     Query(query): Query<EventsQuery>,
     headers: HeaderMap,
 ) -> Result<Response> {
     // A browser's EventSource reconnects to the same URL, with a newer cursor in the header.
     let cursor = extract::cursor(&headers)?.or(query.after).unwrap_or(0);
-    let reader = api.runs.attach(find(&api, &id).await?, ReadMode::EventsAfter(cursor))?;
+    let reader = caller.api.runs.attach(find(&caller, &id).await?, ReadMode::EventsAfter(cursor))?;
     let (headers, encoder) = (identity_headers(&reader.run.snapshot()), ChatEncoder::new(&reader.run.info));
-    Ok((headers, reply::sse_response(reader, encoder, api.settings.heartbeat.get())).into_response())
+    Ok((headers, reply::sse_response(reader, encoder, caller.api.settings.heartbeat.get())).into_response())
 }
 
 /// Read a run's whole answer, or its failure
@@ -148,25 +158,21 @@ pub async fn events(
     get, path = "/v1/runs/{id}/result", tag = "runs", params(("id" = String, Path), WaitQuery),
     responses((status = 200, body = Completion), (status = 202, body = RunBody), TurnFailures),
 )]
-pub async fn result(
-    Caller { api, .. }: Caller,
-    Id(id): Id,
-    Query(wait): Query<WaitQuery>,
-) -> Result<Response> {
-    let (wait, run) = (wait.duration()?, find(&api, &id).await?);
+pub async fn result(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
+    let (wait, run) = (wait.duration()?, find(&caller, &id).await?);
     run.ended_within(wait).await;
     let snapshot = run.snapshot();
     if snapshot.state.end.is_none() {
-        return Ok(poll_response(&snapshot, RunBody::from(&snapshot)));
+        return Ok(poll_response(&snapshot, RunBody::new(&caller, &snapshot)));
     }
-    let reader = api.runs.attach(run, ReadMode::Answer)?;
+    let reader = caller.api.runs.attach(run, ReadMode::Answer)?;
     // Reading this again repeats nothing, so a failure keeps its cause's status even if the agent has acted.
     let reply = reply::final_response(reader, ChatEncoder::new(&snapshot.info)).await;
     Ok((state_headers(&snapshot), reply).into_response())
 }
 
-async fn find(api: &Api, id: &str) -> Result<Arc<Run>> {
-    api.runs.find(id).await?.ok_or_else(|| ApiError::not_found("run not found"))
+async fn find(caller: &Caller, id: &str) -> Result<Arc<Run>> {
+    run_ids::find(caller, id).await?.ok_or_else(|| ApiError::not_found("run not found"))
 }
 
 /// 200 once the run has ended, and 202 until then.

@@ -11,7 +11,7 @@ use crate::http::api::Caller;
 use crate::http::error::Result;
 use crate::http::extract::{self, JsonBytes};
 use crate::http::request::{is_name, is_plain_id};
-use crate::model::now;
+use crate::model::{KeyId, now};
 use crate::store::{Conversation, ImportedSession};
 
 /// Another bridge's reply to `GET /v1/sessions`.
@@ -86,7 +86,11 @@ impl ExportedSession {
         let [created_at, last_used_at] =
             [self.created_at, self.last_used_at].map(|at| at.unwrap_or(now()).clamp(0, now()));
         Ok(ImportedSession {
-            conversation: Conversation { harness: harness.into(), name: self.external_id.clone() },
+            conversation: Conversation {
+                api_key: KeyId::OWNER,
+                harness: harness.into(),
+                name: self.external_id.clone(),
+            },
             cli_session,
             cwd,
             model: self.metadata.as_ref().and_then(|it| it.model.clone()).unwrap_or(harness.into()),

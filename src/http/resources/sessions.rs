@@ -10,6 +10,7 @@ use crate::http::api::Caller;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{Id, Query};
 use crate::http::list::{Page, page_size};
+use crate::model::KeyId;
 use crate::model::profile::masked;
 use crate::store::{Conversation, Session, SessionCursor};
 
@@ -19,6 +20,8 @@ pub struct ListQuery {
     /// The last page's `last_id`. It marks a place in the order, and holds even if that session is used or deleted.
     after: Option<String>,
     limit: Option<i64>,
+    /// For the owner: the name of the key whose sessions are meant. Without it, the caller's own.
+    key: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -51,16 +54,17 @@ pub struct SessionMetadata {
     params(ListQuery),
     responses((status = 200, body = Page<SessionBody>)),
 )]
-pub async fn list(
-    Caller { api, .. }: Caller,
-    Query(query): Query<ListQuery>,
-) -> Result<Json<Page<SessionBody>>> {
+pub async fn list(caller: Caller, Query(query): Query<ListQuery>) -> Result<Json<Page<SessionBody>>> {
     let unknown = || ApiError::invalid_param("after", "must be the `last_id` of a page of sessions");
     let after = query.after.map(|id| parse_cursor(&id).ok_or_else(unknown)).transpose()?;
     let size = page_size(query.limit);
+    let api_key = caller.chosen_key(query.key.as_deref())?.unwrap_or(KeyId::OWNER);
     let with_id =
         |(SessionCursor { idle_since, num }, session)| (format!("{idle_since}_{num}"), describe(session));
-    Ok(Json(Page::new(api.sessions.list(after, size + 1).await?.into_iter().map(with_id), size)))
+    Ok(Json(Page::new(
+        caller.api.sessions.list(api_key, after, size + 1).await?.into_iter().map(with_id),
+        size,
+    )))
 }
 
 fn parse_cursor(id: &str) -> Option<SessionCursor> {
@@ -74,6 +78,8 @@ pub struct DeleteQuery {
     /// Without it, on every harness.
     #[serde(alias = "harness")]
     backend: Option<String>,
+    /// For the owner: the name of the key whose sessions are meant. Without it, the caller's own.
+    key: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -90,16 +96,18 @@ pub struct Deletion {
     ),
 )]
 pub async fn delete(
-    Caller { api, .. }: Caller,
+    caller: Caller,
     Id(name): Id,
     Query(query): Query<DeleteQuery>,
 ) -> Result<Json<Deletion>> {
-    let deleted = api.sessions.delete(name, query.backend.as_deref().map(canonical_name)).await?;
+    let api_key = caller.chosen_key(query.key.as_deref())?.unwrap_or(KeyId::OWNER);
+    let deleted =
+        caller.api.sessions.delete(api_key, name, query.backend.as_deref().map(canonical_name)).await?;
     Ok(Json(Deletion { deleted }))
 }
 
 fn describe(session: Session) -> SessionBody {
-    let Conversation { harness, name } = session.conversation;
+    let Conversation { harness, name, .. } = session.conversation;
     SessionBody {
         external_id: name,
         backend: backend_name(&harness).into(),

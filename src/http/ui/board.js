@@ -1,4 +1,4 @@
-// Draws the summary figures, and the runs, harnesses, sessions and terminals.
+// Draws the summary figures, and the runs, harnesses, keys, sessions and terminals.
 
 import { badge, clipped, element, find, keyed, prose, show, showRows } from "./dom.js";
 import { dayOf } from "./usage.js";
@@ -50,6 +50,26 @@ export function showHarnesses(/** @type {Backend[]} */ backends) {
   find("#missing").hidden = !missing.length;
   show(find("#missing summary"), `Not installed: ${missing.map((it) => it.harness).join(", ")}`);
   showRows("#missing table", missing.map((it) => [it.harness, it.harness, prose(it.detail)]));
+}
+
+/** Keys that have had the same name share a row. @param {Key[]} keys @param {DailyUsage[]} usage */
+export function showKeys(keys, usage) {
+  const activeLast = keys.toSorted((one, other) => Number(one.state === "active") - Number(other.state === "active"));
+  const byName = [...new Map(activeLast.map((key) => [key.name, key])).values()];
+  const shown = byName.filter((key) => key.state === "active" || usage.some((row) => row.key === key.name));
+  const used = (/** @type {number} */ amount, /** @type {number | null} */ limit) => (limit ? `${count(amount)} of ${count(limit)}` : count(amount));
+  find("#keys-card").hidden = !shown.length;
+  showRows("#keys", shown.map(({ name, state, requestsToday, tokensToday, limits }) => {
+    const rows = usage.filter((row) => row.key === name);
+    return [
+      name,
+      name,
+      badge(state, state === "active" ? "good" : ""),
+      used(requestsToday, limits.requestsPerDay),
+      used(tokensToday, limits.tokensPerDay),
+      ...[sum(rows, (row) => row.runs), sum(rows, failures), sum(rows, tokens)].map(count),
+    ];
+  }));
 }
 
 export function showSessions(/** @type {Session[]} */ sessions) {

@@ -1,7 +1,7 @@
 // Refreshes the page while it is visible, and asks for the bearer if the daemon needs one.
 
 import { ApiError, call, hasBearer, send, setBearer } from "./api.js";
-import { showFigures, showHarnesses, showRuns, showSessions, showTerminals } from "./board.js";
+import { showFigures, showHarnesses, showKeys, showRuns, showSessions, showTerminals } from "./board.js";
 import { badge, find, findAs, prose, show } from "./dom.js";
 import { listModels, startPrompt } from "./prompt.js";
 import { DAYS, showUsage } from "./usage.js";
@@ -29,7 +29,8 @@ async function refresh() {
   } catch (error) {
     if (thisRound !== round) return;
     const refusal = error instanceof ApiError ? error : null;
-    if (refusal?.needsBearer) return askForBearer();
+    // An app's key gets a 403, since the page is the owner's.
+    if (refusal?.needsBearer || (refusal?.status === 403 && hasBearer())) return askForBearer();
     // The run that serves as a page's cursor can expire.
     if (refusal?.error?.param === "after") runPages.cursors = [];
     const problem = refusal?.message ?? "the daemon does not answer";
@@ -41,21 +42,22 @@ async function refresh() {
 async function load() {
   /** Fetched before the rest, so that a wrong bearer is tried only once. @type {Status} */
   const status = await call("v1/status");
-  /** @type {[Page<Run>, Page<DailyUsage>, Page<Session>, Page<Terminal>, Health, void]} */
-  const [runs, usage, sessions, terminals, health] = await Promise.all([
+  /** @type {[Page<Run>, Page<DailyUsage>, Page<Session>, Page<Terminal>, Page<Key>, Health, void]} */
+  const [runs, usage, sessions, terminals, keys, health] = await Promise.all([
     runPages.load({ status: runFilter.value }),
     call(`v1/usage?days=${DAYS}`),
     sessionPages.load(),
     call("v1/terminals"),
+    call("v1/keys"),
     // `call` would throw on a 503, which has the same body.
     send("health").then((response) => response.json()),
     refreshViewer(),
   ]);
-  return { status, runs, usage: usage.data, sessions, terminals: terminals.data, health };
+  return { status, runs, usage: usage.data, sessions, terminals: terminals.data, keys: keys.data, health };
 }
 
 /** @param {Awaited<ReturnType<typeof load>>} state */
-async function draw({ status, runs, usage, sessions, terminals, health }) {
+async function draw({ status, runs, usage, sessions, terminals, keys, health }) {
   const [now, wasHidden] = [Date.parse(health.ts), find("#board").hidden];
   [login.hidden, find("#board").hidden] = [true, false];
   const warning = health.store ? badge(health.store, "bad") : badge("only echo can answer", "busy");
@@ -66,6 +68,7 @@ async function draw({ status, runs, usage, sessions, terminals, health }) {
   showRuns(runs.data);
   runPages.show(runs);
   showUsage(usage, now);
+  showKeys(keys, usage);
   showHarnesses(health.backends);
   showSessions(sessions.data);
   sessionPages.show(sessions);

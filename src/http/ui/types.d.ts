@@ -5,7 +5,11 @@ type Page<T> = { data: T[]; last_id: string | null; has_more: boolean };
 type Load = { active: number; queued: number };
 type Session = { externalId: string; harness: string; turns: number; lastUsedAt: number; cwd: string | null };
 type Terminal = { name: string; state: string | null; screen: string | null };
-type DailyUsage = { day: string; harness: string; outcome: string; runs: number; inputTokens: number; outputTokens: number };
+type DailyUsage = { day: string; harness: string; outcome: string; key: string; runs: number; inputTokens: number; outputTokens: number };
+type Key = {
+  id: number; name: string; state: "active" | "expired" | "revoked"; requestsToday: number; tokensToday: number;
+  limits: { requestsPerDay: number | null; tokensPerDay: number | null };
+};
 type Health = { status: "ok" | "degraded"; store?: string; backends: Backend[]; ts: string };
 type RunResult = { choices?: { message: { content: string | null } }[]; error?: ErrorBody };
 

@@ -25,8 +25,8 @@ use crate::http::openapi::{CursorHeader, TurnFailures, TurnHeaders};
     request_body = request::Body,
     responses((status = 200, content((Completion = "application/json"), ("text/event-stream"))), TurnFailures),
 )]
-pub async fn complete(Caller { api, .. }: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
-    let (received_at, backends) = (Instant::now(), api.backends());
+pub async fn complete(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
+    let (received_at, backends) = (Instant::now(), caller.backends());
     let turn = body.parse_with(move |body| request::parse(&backends, &headers, body)).await?;
-    run_turn(&api, turn, received_at, ChatEncoder::new).await
+    run_turn(&caller.api, turn, received_at, ChatEncoder::new).await
 }

@@ -29,8 +29,8 @@ use encoder::{MessagesEncoder, ReplyOptions};
     request_body = request::Body,
     responses((status = 200, content((encoder::Message = "application/json"), ("text/event-stream"))), TurnFailures),
 )]
-pub async fn create(Caller { api, .. }: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
-    let (received_at, backends) = (Instant::now(), api.backends());
+pub async fn create(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
+    let (received_at, backends) = (Instant::now(), caller.backends());
     let parse = move |bytes: &[u8]| {
         let mut options = ReplyOptions::default();
         let turn = TurnRequest::parse(Dialect::Messages, &backends, &headers, bytes, |fields| {
@@ -42,7 +42,7 @@ pub async fn create(Caller { api, .. }: Caller, headers: HeaderMap, body: JsonBy
         Ok((turn, options))
     };
     let (turn, options) = body.parse_with(parse).await?;
-    run_turn(&api, turn, received_at, |run| MessagesEncoder::new(run, options)).await
+    run_turn(&caller.api, turn, received_at, |run| MessagesEncoder::new(run, options)).await
 }
 
 #[derive(Serialize, ToSchema)]

@@ -12,7 +12,7 @@ use crate::http::api::Api;
 use crate::http::error::{ApiError, Result};
 use crate::http::request::TurnRequest;
 use crate::model::{BackendKind, Failure, FailureKind};
-use crate::runs::{ReadMode, Reader, RunSnapshot};
+use crate::runs::{ReadMode, Reader, RunError, RunSnapshot};
 use crate::store::RunInfo;
 
 /// How long a stream's headers wait for the CLI to accept the turn.
@@ -26,7 +26,12 @@ pub async fn run_turn<E: DialectEncoder>(
 ) -> Result<Response> {
     let TurnRequest { submission, read_mode, mode, ignores_should_retry } = request;
     let (has_run_id, is_background) = (submission.run_id.is_some(), submission.is_background);
-    let reader = api.runs.submit(submission, read_mode).await?;
+    let reader = api.runs.submit(submission, read_mode).await.map_err(|error| match error {
+        RunError::KeyLimit(limit) if ignores_should_retry && limit.resets_at().is_some() => {
+            ApiError::from(limit).with_unretryable_status()
+        }
+        error => error.into(),
+    })?;
     let run = Arc::clone(&reader.run);
     let (mut encoder, heartbeat) = (new_encoder(&run.info), api.settings.heartbeat.get());
     let pad_from = received_at + api.settings.pad_json_after.get();
@@ -80,12 +85,14 @@ async fn wait_for_start(api: &Api, reader: &Reader, cursor: u64) -> Result<()> {
 
 /// The failure of a run that was refused before any output.
 fn early_refusal(run: &RunSnapshot) -> Option<&Failure> {
-    use FailureKind::{CliMissing, InvalidRequest, McpServer, NotLoggedIn, RateLimited, UnknownModel};
+    use FailureKind::{
+        CliMissing, InvalidRequest, McpServer, NotAllowed, NotLoggedIn, RateLimited, UnknownModel,
+    };
 
     let failure = run.state.end.as_ref()?.outcome.failure()?;
     let is_refusal = matches!(
         failure.kind,
-        CliMissing | InvalidRequest | McpServer | NotLoggedIn | RateLimited | UnknownModel
+        CliMissing | InvalidRequest | McpServer | NotAllowed | NotLoggedIn | RateLimited | UnknownModel
     );
     ((is_refusal || run.info.backend != BackendKind::Cli) && run.state.events == 0).then_some(failure)
 }

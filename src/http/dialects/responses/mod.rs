@@ -30,12 +30,12 @@ use prior::{PriorResponses, find};
     request_body = request::Body,
     responses((status = 200, content((object::Response = "application/json"), ("text/event-stream"))), TurnFailures),
 )]
-pub async fn create(Caller { api, .. }: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
-    let (received_at, backends) = (Instant::now(), api.backends());
-    let prior = PriorResponses::load(&api, body.clone()).await?;
+pub async fn create(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
+    let (received_at, backends) = (Instant::now(), caller.backends());
+    let prior = PriorResponses::load(&caller, body.clone()).await?;
     let (turn, settings) =
         body.parse_with(move |bytes| request::parse(&backends, &headers, bytes, prior)).await?;
-    reply::run_turn(&api, turn, received_at, |run| ResponsesEncoder::new(run, settings, None)).await
+    reply::run_turn(&caller.api, turn, received_at, |run| ResponsesEncoder::new(run, settings, None)).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -51,14 +51,10 @@ pub struct ShowQuery {
     get, path = "/v1/responses/{id}", tag = "responses", params(("id" = String, Path), ShowQuery),
     responses((status = 200, content((object::Response = "application/json"), ("text/event-stream"))), (status = 404), (status = 410)),
 )]
-pub async fn show(
-    Caller { api, .. }: Caller,
-    Id(id): Id,
-    Query(query): Query<ShowQuery>,
-) -> Result<Response> {
-    let response = find(&api, &id).await?;
+pub async fn show(caller: Caller, Id(id): Id, Query(query): Query<ShowQuery>) -> Result<Response> {
+    let (api, response) = (&caller.api, find(&caller, &id).await?);
     if !query.stream {
-        return current_json(&api, response).await;
+        return current_json(api, response).await;
     }
     let ResponseRun { run, settings } = response;
     let headers = identity_headers(&run.snapshot());
@@ -73,11 +69,11 @@ pub async fn show(
     post, path = "/v1/responses/{id}/cancel", tag = "responses", params(("id" = String, Path)),
     responses((status = 200, body = object::Response), (status = 404), (status = 410)),
 )]
-pub async fn cancel(Caller { api, .. }: Caller, Id(id): Id) -> Result<Response> {
-    let response = find(&api, &id).await?;
+pub async fn cancel(caller: Caller, Id(id): Id) -> Result<Response> {
+    let (api, response) = (&caller.api, find(&caller, &id).await?);
     api.runs.cancel(&response.run).await?;
     response.run.ended().await;
-    current_json(&api, response).await
+    current_json(api, response).await
 }
 
 #[derive(Serialize, ToSchema)]
@@ -92,8 +88,8 @@ pub struct DeletedResponse {
     delete, path = "/v1/responses/{id}", tag = "responses", params(("id" = String, Path)),
     responses((status = 200, body = DeletedResponse), (status = 404)),
 )]
-pub async fn delete(Caller { api, .. }: Caller, Id(id): Id) -> Result<Json<DeletedResponse>> {
-    api.runs.delete_response(&find(&api, &id).await?.run).await?;
+pub async fn delete(caller: Caller, Id(id): Id) -> Result<Json<DeletedResponse>> {
+    caller.api.runs.delete_response(&find(&caller, &id).await?.run).await?;
     Ok(Json(DeletedResponse { id, object: "response.deleted", deleted: true }))
 }
 

@@ -7,13 +7,13 @@ use serde::Deserialize;
 
 use super::input::InputItem;
 use super::object::ItemId;
-use crate::http::api::Api;
+use crate::http::api::Caller;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, JsonBytes, MAX_BODY_MIB};
 use crate::http::request::TextOr;
 use crate::model::Message;
 use crate::runs::{ReadMode, ResponseRun, Run};
-use crate::store::ResponseInput;
+use crate::store::{ResponseInput, RunId};
 
 #[derive(Default)]
 pub struct PriorResponses {
@@ -34,12 +34,12 @@ struct References {
 }
 
 impl PriorResponses {
-    pub async fn load(api: &Api, body: JsonBytes) -> Result<Self> {
+    pub async fn load(caller: &Caller, body: JsonBytes) -> Result<Self> {
         let References { previous_response_id, input } = body.parse_with(extract::body).await?;
         let mut prior = Self::default();
         if let Some(id) = previous_response_id.filter(|id| !id.is_empty()) {
-            let (run, answer) = finished_answer(api, &id, "previous_response_id").await?;
-            let input = api.runs.response_input(&run).await?;
+            let (run, answer) = finished_answer(caller, &id, "previous_response_id").await?;
+            let input = caller.api.runs.response_input(&run).await?;
             prior.history = input.ok_or_else(|| not_found(&id).with_param("previous_response_id"))?;
             prior.history.messages.extend(Some(answer).filter(|answer| !answer.is_blank()));
             prior.implicit_session = Some(run.info.implicit_session.clone().unwrap_or_default());
@@ -51,7 +51,7 @@ impl PriorResponses {
             input.0.iter().filter_map(InputItem::reference).filter_map(|id| Some(ItemId::parse(id)?.1))
         {
             if !prior.answers.contains_key(run_id) {
-                let (_, answer) = finished_answer(api, &format!("resp_{run_id}"), "input").await?;
+                let (_, answer) = finished_answer(caller, &format!("resp_{run_id}"), "input").await?;
                 prior.answers.insert(run_id.to_owned(), answer);
             }
             prior.bytes += prior.answers[run_id].bytes();
@@ -77,18 +77,23 @@ impl PriorResponses {
     }
 }
 
-pub async fn find(api: &Api, id: &str) -> Result<ResponseRun> {
+pub async fn find(caller: &Caller, id: &str) -> Result<ResponseRun> {
     let run_id = id.strip_prefix("resp_").ok_or_else(|| not_found(id))?;
-    api.runs.find_response(run_id).await?.ok_or_else(|| not_found(id))
+    caller
+        .api
+        .runs
+        .find_response(&RunId::new(caller.principal.key_id(), run_id))
+        .await?
+        .ok_or_else(|| not_found(id))
 }
 
 fn not_found(id: &str) -> ApiError {
     ApiError::not_found(format!("there is no response {id:.160}; it may have expired, or was not stored"))
 }
 
-async fn finished_answer(api: &Api, id: &str, field: &str) -> Result<(Arc<Run>, Message)> {
-    let run = find(api, id).await.map_err(|error| error.with_param(field))?.run;
+async fn finished_answer(caller: &Caller, id: &str, field: &str) -> Result<(Arc<Run>, Message)> {
+    let run = find(caller, id).await.map_err(|error| error.with_param(field))?.run;
     require(run.snapshot().state.end.is_some(), field, format!("{id} has not ended yet"))?;
-    let answer = api.runs.attach(Arc::clone(&run), ReadMode::Answer)?.answer().await?;
+    let answer = caller.api.runs.attach(Arc::clone(&run), ReadMode::Answer)?.answer().await?;
     Ok((run, Message::answer(answer.text, answer.calls)))
 }

@@ -1,0 +1,38 @@
+//! The ids by which a caller names runs.
+//!
+//! Two keys may use the same run id, so the owner names a key's run `<id>@<key>`. No run id has an `@` of its own.
+
+use std::sync::Arc;
+
+use crate::http::api::Caller;
+use crate::http::error::Result;
+use crate::model::KeyId;
+use crate::runs::Run;
+use crate::store::{RunId, RunInfo};
+
+pub fn shown(Caller { principal, api }: &Caller, run: &RunInfo) -> String {
+    match run.api_key == principal.key_id() {
+        true => run.id.clone(),
+        false => format!("{}@{}", run.id, api.keys.label(run.api_key, &run.key_name)),
+    }
+}
+
+pub fn parse(Caller { principal, api }: &Caller, id: &str) -> RunId {
+    let of_a_key = id.split_once('@').filter(|_| principal.key().is_none());
+    let of_a_key = of_a_key.and_then(|(id, label)| Some(RunId::new(api.keys.by_label(label)?, id)));
+    of_a_key.unwrap_or_else(|| RunId::new(principal.key_id(), id))
+}
+
+pub async fn find(caller: &Caller, id: &str) -> Result<Option<Arc<Run>>> {
+    let (runs, asked) = (&caller.api.runs, parse(caller, id));
+    let found = runs.find(&asked).await?;
+    // For the owner a UUID is enough. Any other id could be one that a key chose in order to pass as the owner's run.
+    if found.is_none()
+        && asked.api_key == KeyId::OWNER
+        && uuid::Uuid::try_parse(id).is_ok()
+        && let Some(api_key) = runs.key_of_run(id).await?
+    {
+        return Ok(runs.find(&RunId::new(api_key, id)).await?);
+    }
+    Ok(found)
+}

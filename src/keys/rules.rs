@@ -1,0 +1,140 @@
+//! What a key may ask for: its models, its tools and its directories.
+
+use super::key::{ApiKey, KeyState};
+use super::workspaces;
+use crate::config::{ROUTER_PREFIX, SANDBOX};
+use crate::harness::{Harness, Limits, ToolSet, canonical_name};
+use crate::model::{Failure, FailureKind, Permissions, Transport};
+
+/// What a model id says when it leaves the choice to the CLI.
+const DEFAULT_MODEL: &str = "default";
+
+pub fn not_allowed(message: impl Into<String>) -> Failure {
+    Failure::new(FailureKind::NotAllowed, message)
+}
+
+impl ApiKey {
+    pub fn check_active(&self) -> Result<(), Failure> {
+        match self.state() {
+            KeyState::Active => Ok(()),
+            state => Err(not_allowed(format!("the key {} is {state}", self.name))),
+        }
+    }
+
+    /// `backend` is the name of a harness or a provider.
+    pub fn check_model(&self, backend: &str, model: Option<&str>) -> Result<(), Failure> {
+        let model = model.unwrap_or(DEFAULT_MODEL);
+        match &self.limits.models {
+            Some(patterns) if !patterns.iter().any(|pattern| matches(pattern, backend, model)) => Err(
+                not_allowed(format!("this key may not use {backend}/{model}, only {}", patterns.join(", "))),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the key may use any model of this harness or upstream.
+    pub fn has_models_of(&self, backend: &str) -> bool {
+        let is_of_backend = |pattern: &String| names_backend(split(pattern).0, backend);
+        self.limits.models.as_ref().is_none_or(|patterns| patterns.iter().any(is_of_backend))
+    }
+
+    /// Refuses a harness that cannot be held to the key's permissions.
+    pub fn check_harness(&self, harness: &Harness) -> Result<(), Failure> {
+        let limit = self.limits.permission_limit();
+        if limit == Permissions::Full || harness.description.supports.limits >= Limits::ByLevel {
+            return Ok(());
+        }
+        Err(not_allowed(format!(
+            "the tools of {} cannot be taken away, so it needs a key with agent turns and full permissions",
+            harness.name()
+        )))
+    }
+
+    /// The sandbox service takes no limits, and its profiles hold the owner's secrets, so a key must be given it by name.
+    pub fn check_sandbox(&self, profile: Option<&str>) -> Result<(), Failure> {
+        let is_named = |pattern: &String| {
+            split(pattern).0.eq_ignore_ascii_case(SANDBOX)
+                && matches(pattern, SANDBOX, profile.unwrap_or(DEFAULT_MODEL))
+        };
+        let is_allowed = self.limits.permission_limit() == Permissions::Full
+            && self.limits.models.iter().flatten().any(is_named);
+        let needs = "a key with agent turns, full permissions, and the sandbox among its models";
+        if is_allowed { Ok(()) } else { Err(not_allowed(format!("the sandbox service needs {needs}"))) }
+    }
+
+    /// Lowers the tools that a turn would get to the key's permissions, or refuses the turn.
+    pub fn limit_tools(&self, mut tools: ToolSet) -> Result<ToolSet, Failure> {
+        if !self.limits.agent && (tools.permissions > Permissions::None || !tools.mcp.is_empty()) {
+            return Err(not_allowed(
+                "this key is for plain chats, and the request asks for an agent by `builtin_tools`, `mode`, \
+                 `agent_profile` or `mcp`. That needs a key that was made with --agent",
+            ));
+        }
+        let limit = self.limits.permission_limit();
+        if limit < Permissions::Full
+            && tools.mcp.values().any(|server| server.transport() == Transport::Stdio)
+        {
+            return Err(not_allowed(
+                "a stdio MCP server is a command, and this key's permissions allow none",
+            ));
+        }
+        tools.permissions = tools.permissions.min(limit);
+        Ok(tools)
+    }
+
+    /// The real path of `cwd`, which must lie in one of the key's workspaces. The refusal is the same whether or not
+    /// the path exists.
+    pub async fn resolve_cwd(&self, cwd: String) -> Result<String, Failure> {
+        let roots = self.limits.workspaces.clone();
+        if roots.is_empty() {
+            return Err(not_allowed("this key has no workspace, so it may name no `cwd`"));
+        }
+        let names = Vec::from_iter(roots.iter().map(|root| root.display().to_string())).join(", ");
+        let resolved = tokio::task::spawn_blocking(move || workspaces::resolve(cwd.as_ref(), &roots)).await;
+        let resolved = resolved.ok().flatten().and_then(|path| path.into_os_string().into_string().ok());
+        resolved.ok_or_else(|| {
+            not_allowed(format!("`cwd` must be a directory in this key's workspaces: {names}"))
+        })
+    }
+}
+
+/// Splits an entry of `models` into its backend and its model. A backend alone stands for all of its models.
+fn split(pattern: &str) -> (&str, &str) {
+    let pattern = match pattern.trim().split_once('/') {
+        Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
+        _ => pattern.trim(),
+    };
+    pattern.split_once('/').unwrap_or((pattern, "*"))
+}
+
+fn matches(pattern: &str, backend: &str, model: &str) -> bool {
+    let (backends, models) = split(pattern);
+    names_backend(backends, backend) && is_or_begins(models, model)
+}
+
+fn names_backend(pattern: &str, backend: &str) -> bool {
+    is_or_begins(&canonical_name(pattern), backend)
+}
+
+fn is_or_begins(pattern: &str, name: &str) -> bool {
+    pattern == name || (pattern.ends_with('*') && name.starts_with(pattern.trim_end_matches('*')))
+}
+
+#[cfg(test)]
+#[test]
+fn a_pattern_is_a_model_a_backend_or_a_prefix() {
+    for (pattern, id, expected) in [
+        ("claude", "claude/opus", true),
+        ("claude", "claude-tui/opus", false),
+        ("bridge/Claude-Code/opus", "claude/opus", true),
+        ("claude/opus", "claude/opus[1m]", false),
+        ("claude/opus", "claude/default", false),
+        ("claude/op*", "claude/opus", true),
+        ("openai/a/*", "openai/a/b", true),
+        ("openai/*", "claude/opus", false),
+        ("*", "claude/opus", true),
+    ] {
+        let (backend, model) = id.split_once('/').unwrap();
+        assert_eq!(matches(pattern, backend, model), expected, "{pattern} and {id}");
+    }
+}
