@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Bridge, Setup, eventually, signal, unavailable};
 
-const STRANGER: u32 = 4321;
+pub const STRANGER: u32 = 4321;
 const GUEST: u32 = 4322;
 
 /// Sends a request from a socket that belongs to `uid`.
@@ -25,7 +25,7 @@ fn begin(uid: u32, address: &str, line: &str, body: &str) -> Option<TcpStream> {
     Some(stream)
 }
 
-fn call(uid: u32, address: &str, line: &str) -> Option<(u16, Value)> {
+pub fn call(uid: u32, address: &str, line: &str) -> Option<(u16, Value)> {
     let reply = io::read_to_string(begin(uid, address, line, "")?).unwrap();
     let (head, body) = reply.split_once("\r\n\r\n").unwrap();
     Some((head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default()))

@@ -126,6 +126,27 @@ fn each_option_reaches_its_unit_or_the_settings() {
 }
 
 #[test]
+fn a_key_comes_as_a_credential_and_is_enough_to_listen_beyond_loopback() {
+    let Some(nix) = Nix::find() else { return };
+    let options = r#"listen = [ "0.0.0.0:3344" ]; keys.chat.keyFile = "/run/secrets/chat"; keys.coder = {
+        keyFile = "/run/secrets/coder"; models = [ "claude" ]; agent = true; permissions = "read-only"; images = true;
+        workspaces = [ "/srv/a" ]; expires = "2999-01-01"; turnsAtOnce = 1; requestsPerDay = 2; tokensPerDay = 3;
+    };"#;
+    let coder = json!({
+        "models": ["claude"], "agent": true, "permissions": "read-only", "images": true, "cad": false,
+        "workspaces": ["/srv/a"], "expires": "2999-01-01", "turns_at_once": 1, "requests_per_day": 2, "tokens_per_day": 3,
+    });
+    for kind in ["nixos", "home"] {
+        let system = nix.attempt(kind, options, "").unwrap_or_else(|error| panic!("{error}"));
+        check_config(&system).unwrap();
+        assert_eq!(system["settings"]["keys"]["coder"], coder, "{kind}");
+        assert!(system.to_string().contains("LoadCredential=key-chat:/run/secrets/chat"), "{kind}");
+        let in_store = nix.attempt(kind, r#"keys.a.keyFile = builtins.toFile "key" "x";"#, "");
+        assert!(in_store.unwrap_err().contains("is in the Nix store"), "{kind}");
+    }
+}
+
+#[test]
 fn a_declared_harness_gets_its_package_from_nixpkgs_unless_it_is_told_otherwise() {
     let Some(nix) = Nix::find() else { return };
     let options = r#"settings.harnesses.forge.command = [ "/opt/my-forge" ]; harnesses = {

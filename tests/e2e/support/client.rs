@@ -78,6 +78,10 @@ impl Call {
         self.header("X-Run-Id", id)
     }
 
+    pub fn key(self, key: &str) -> Self {
+        self.header("Authorization", format!("Bearer {key}"))
+    }
+
     pub fn session(self, name: &str) -> Self {
         self.header("X-Session-Id", name)
     }

@@ -119,6 +119,18 @@ async function turnsPages(page) {
   await sees(page, "#sessions tr", "imported-0");
 }
 
+async function showsKeysAndCancelsTheirRuns(page) {
+  const { key } = await api("/v1/keys", { name: "notes", limits: { requestsPerDay: 5 } });
+  const headers = { Authorization: `Bearer ${key}`, "Content-Type": "application/json" };
+  const body = JSON.stringify({ model: "echo/slow", input: "word ".repeat(10_000), background: true, run_id: "good" });
+  await (await fetch(`${BRIDGE}/v1/responses`, { method: "POST", headers, body })).json();
+  await sees(page, "#keys tr", /notes.*active.*1 of 5/);
+  await page.click("#runs a:has-text('good@notes')");
+  await sees(page, "#output", "word");
+  await page.click("#cancel");
+  await sees(page, "#runs tr", /good@notes.*cancelled/);
+}
+
 async function suitsEachScreen(page) {
   await page.evaluate(require("axe-core").source);
   const backgrounds = new Set();
@@ -150,7 +162,7 @@ async function main() {
   page.on("request", (request) => request.url().startsWith(BRIDGE) || faults.push(request.url()));
   try {
     const steps = [signsIn, showsWhatThereIs, keepsOutputAsText, followsThroughACrashAndCancels, turnsPages];
-    for (const step of [...steps, tellsOfChangedSettings, suitsEachScreen]) {
+    for (const step of [...steps, showsKeysAndCancelsTheirRuns, tellsOfChangedSettings, suitsEachScreen]) {
       await step(page);
     }
     assert.deepEqual(faults, []);
