@@ -156,7 +156,8 @@ impl Daemon {
         }
         let body = response.bytes().await.map_err(|error| self.connection_error(error))?;
         Err(match serde_json::from_slice::<Envelope>(&body) {
-            Ok(Envelope { error }) if error.code == "invalid_authentication_error" && !error.message.contains("key") => Exit::Refused.with(format!(
+            // Only a daemon with a bearer says no more than that.
+            Ok(Envelope { error }) if error.message == "Unauthorized" => Exit::Refused.with(format!(
                 "{} wants its bearer; set BRIDGE_BEARER or BRIDGE_BEARER_FILE, or as its account or root, name its --state-dir",
                 self.address
             )),

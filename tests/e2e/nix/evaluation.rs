@@ -136,11 +136,11 @@ fn a_key_comes_as_a_credential_and_is_enough_to_listen_beyond_loopback() {
         "models": ["claude"], "agent": true, "permissions": "read-only", "images": true, "cad": false,
         "workspaces": ["/srv/a"], "expires": "2999-01-01", "turns_at_once": 1, "requests_per_day": 2, "tokens_per_day": 3,
     });
+    let system = nix.system(options, "");
+    check_config(&system).unwrap();
+    assert_holds(&system, "cli-bridge.service", &["LoadCredential=key-chat:/run/secrets/chat"]);
     for kind in ["nixos", "home"] {
-        let system = nix.attempt(kind, options, "").unwrap_or_else(|error| panic!("{error}"));
-        check_config(&system).unwrap();
-        assert_eq!(system["settings"]["keys"]["coder"], coder, "{kind}");
-        assert!(system.to_string().contains("LoadCredential=key-chat:/run/secrets/chat"), "{kind}");
+        assert_eq!(nix.attempt(kind, options, "").unwrap()["settings"]["keys"]["coder"], coder, "{kind}");
         let in_store = nix.attempt(kind, r#"keys.a.keyFile = builtins.toFile "key" "x";"#, "");
         assert!(in_store.unwrap_err().contains("is in the Nix store"), "{kind}");
     }
@@ -299,6 +299,9 @@ fn the_examples_in_the_docs_do_what_they_say() {
     let secrets = module("docs/nixos.md", "## Secrets");
     let credentials = ["=bearer:/run/secrets/bridge-bearer", "=env:/run/secrets/bridge-env"];
     assert_holds(&secrets, "cli-bridge.service", &credentials);
+
+    let keys = module("docs/nixos.md", "## Keys");
+    assert_holds(&keys, "cli-bridge.service", &["=key-open-webui:/run/secrets/open-webui-key"]);
 
     let caddy = module("docs/nixos.md", "## Behind Caddy");
     let site = caddy["caddy"]["virtualHosts"]["bridge.example.org"]["extraConfig"].as_str().unwrap();

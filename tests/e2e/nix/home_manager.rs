@@ -11,10 +11,13 @@ fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
     let Some(guest) = NixGuest::boot() else { return };
     guest.write("/home/me/.secrets/cli-bridge", "sesame");
     guest.write("/home/me/.secrets/claude", "OWN=claudes");
+    let key = format!("cbk_{}", "0".repeat(32));
+    guest.write("/home/me/.secrets/app", &key);
     guest.run("chown -R me /etc/secrets");
     guest.start_user_manager();
     let switch = |more: &str| {
         let claude = r#"nixpkgs.config.allowUnfreePredicate = _: true; home.sessionVariables.LOGIN = "$HOME";
+                        services.cli-bridge.keys.app.keyFile = "/home/me/.secrets/app";
                         services.cli-bridge.harnesses.claude.environmentFile = "/home/me/.secrets/claude";"#;
         guest.switch_home(&[&nix_example("docs/nixos.md", "## Home Manager"), claude, more]);
     };
@@ -25,6 +28,7 @@ fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
 
     switch("");
     guest.chat("echo", "hi").send().error(401, "invalid_authentication_error");
+    assert_eq!(guest.chat("echo", "hi").key(&key).send().answer(), "hi");
     assert_eq!(
         chat("@@shell echo $(id -un) $LOGIN $OWN").with("builtin_tools", true).send().answer(),
         "result: me /home/me claudes"
