@@ -70,7 +70,6 @@ fn a_retry_attaches_only_to_its_own_keys_run_and_is_not_counted() {
         ["one --agent --requests-per-day 1", "other --agent"].map(|it| create(&bridge.setup, it));
     let call = |key| bridge.chat("sh", "say a; sleep 600").key(key);
     let id = under_way(call(&one)).headers["x-run-id"].clone();
-    // The run's next event would tell the daemon that its client has left, but it has none.
     let path = format!("/v1/runs/{}", id.to_str().unwrap());
     eventually("its client has left", || bridge.get(&path).body["state"] == "detached");
     let retry = |key| under_way(call(key).header("X-Stainless-Retry-Count", 1)).headers["x-run-id"] == id;
