@@ -60,7 +60,9 @@ fn a_conversation_is_continued_and_rebuilt_when_it_is_gone() {
 #[test]
 fn a_cancel_leaves_no_process_and_the_session_usable() {
     let bridge = start();
-    turn(&bridge, "setsid sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid; wait").run("r").stream();
+    turn(&bridge, "setsid sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid; wait")
+        .run("r")
+        .stream();
     let started = bridge.setup.reported_pid("pid");
     bridge.cancel("r");
 

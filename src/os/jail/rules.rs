@@ -32,7 +32,10 @@ pub enum Rule {
     /// For a socket, which cannot be connected to then.
     Disconnect,
     /// A file of the bridge's takes the path's place.
-    Substitute { file: PathBuf, is_writable: bool },
+    Substitute {
+        file: PathBuf,
+        is_writable: bool,
+    },
     /// Like `Read` and `Write`, but these also beat `Hide`.
     GrantRead,
     GrantWrite,

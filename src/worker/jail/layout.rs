@@ -4,7 +4,9 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::known_paths::{CREDENTIALS, ROOTS_CREDENTIALS, RUN, SERVICES, START_UP_FILES, SYSTEM, TOOL_SETTINGS};
+use super::known_paths::{
+    CREDENTIALS, ROOTS_CREDENTIALS, RUN, SERVICES, START_UP_FILES, SYSTEM, TOOL_SETTINGS,
+};
 use super::login::{LoginDir, copy_account_file, placeholder_for};
 use super::software::Software;
 use super::{caches, repository};
@@ -196,10 +198,11 @@ impl<'a> Layout<'a> {
     fn add_software(&mut self) -> io::Result<()> {
         let Launch { command, env, tools, .. } = self.launch;
         // A key must not choose what its jail shows.
-        let servers = tools.mcp.values().filter(|_| self.spec.is_owners).filter_map(|server| match &server.endpoint {
-            Endpoint::Stdio { command, args, .. } => Some([std::slice::from_ref(command), args].concat()),
-            Endpoint::Http { .. } | Endpoint::Sse { .. } => None,
-        });
+        let servers =
+            tools.mcp.values().filter(|_| self.spec.is_owners).filter_map(|server| match &server.endpoint {
+                Endpoint::Stdio { command, args, .. } => Some([std::slice::from_ref(command), args].concat()),
+                Endpoint::Http { .. } | Endpoint::Sse { .. } => None,
+            });
         let commands = Vec::from_iter(servers.chain([command.clone()]));
         let is_home_writable = self.is_home_writable();
         for path in Software::find(&commands, env, &self.home) {
@@ -229,7 +232,8 @@ impl<'a> Layout<'a> {
 
     fn substitute(&mut self, name: &str, text: &str) -> io::Result<()> {
         fs::write(self.dir.join(name), text)?;
-        self.rules.add(self.home.join(name), Rule::Substitute { file: self.dir.join(name), is_writable: false });
+        self.rules
+            .add(self.home.join(name), Rule::Substitute { file: self.dir.join(name), is_writable: false });
         Ok(())
     }
 
@@ -237,8 +241,9 @@ impl<'a> Layout<'a> {
         let spec = self.spec;
         let cwd = resolve(&self.launch.cwd);
         let of_root = if rustix::process::geteuid().is_root() { ROOTS_CREDENTIALS } else { &[] };
-        let credentials =
-            Vec::from_iter(CREDENTIALS.iter().chain(of_root).flat_map(|name| [self.home.join(name), self.in_home(name)]));
+        let credentials = Vec::from_iter(
+            CREDENTIALS.iter().chain(of_root).flat_map(|name| [self.home.join(name), self.in_home(name)]),
+        );
         let scratch_dirs = resolve(&spec.state_dir).join("workspaces");
         for path in
             [&credentials, &spec.private_paths, &spec.other_logins, &spec.named_secrets].into_iter().flatten()

@@ -57,7 +57,9 @@ pub fn copy_account_file(file: &Path, copy: &Path) -> io::Result<()> {
     if let Ok(mut made) = File::options().write(true).create_new(true).mode(0o600).open(file) {
         made.write_all(EMPTY_JSON.as_bytes())?;
     }
-    fs::copy(file, copy).map(drop).or_else(|error| if file.exists() { Err(error) } else { fs::write(copy, EMPTY_JSON) })
+    fs::copy(file, copy)
+        .map(drop)
+        .or_else(|error| if file.exists() { Err(error) } else { fs::write(copy, EMPTY_JSON) })
 }
 
 /// For a name in one of the lists of [`OwnFiles`](crate::harness::OwnFiles).

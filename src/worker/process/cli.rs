@@ -1,8 +1,8 @@
 //! A running CLI and its driver.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::rc::Rc;
 use std::sync::mpsc::SyncSender;

@@ -116,7 +116,9 @@ pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) 
 
 /// Leaves `sleep SECONDS` running in a session of its own, and its id in `~/out/SECONDS`.
 pub fn detach(seconds: u32) -> String {
-    format!("shell setsid sh -c 'sleep {seconds} & echo $!@$(readlink /proc/self/ns/pid) >~/out/{seconds}' >/dev/null 2>&1")
+    format!(
+        "shell setsid sh -c 'sleep {seconds} & echo $!@$(readlink /proc/self/ns/pid) >~/out/{seconds}' >/dev/null 2>&1"
+    )
 }
 
 pub fn offer_to_an_agent(it: &Subject) -> Call {

@@ -50,7 +50,8 @@ impl Setup {
             "[harnesses.sh]\nkind = 'acp'\nbuiltin_tools = true\njail.write = ['~/gate', '~/prompts']\ncommand = [{:?}]",
             test_tool("shell_agent.sh")
         );
-        setup.write(".config/cli-bridge/config.toml", &format!("jail.write = ['~/out']\n{agent}\n{settings}"));
+        setup
+            .write(".config/cli-bridge/config.toml", &format!("jail.write = ['~/out']\n{agent}\n{settings}"));
         fs::create_dir(setup.path("out")).unwrap();
         rustix::fs::mkfifoat(CWD, setup.path("gate"), Mode::RWXU).unwrap();
         setup.write("prompts", "");

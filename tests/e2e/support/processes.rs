@@ -45,13 +45,14 @@ pub fn with_argument(arguments: &[String]) -> Vec<u32> {
 }
 
 fn with_entry(file: &str, entries: &[String]) -> Vec<u32> {
-    pids().filter(|pid| {
-        fs::read(format!("/proc/{pid}/{file}"))
-            .unwrap_or_default()
-            .split(|byte| *byte == 0)
-            .any(|entry| entries.iter().any(|wanted| wanted.as_bytes() == entry))
-    })
-    .collect()
+    pids()
+        .filter(|pid| {
+            fs::read(format!("/proc/{pid}/{file}"))
+                .unwrap_or_default()
+                .split(|byte| *byte == 0)
+                .any(|entry| entries.iter().any(|wanted| wanted.as_bytes() == entry))
+        })
+        .collect()
 }
 
 /// The id that a process knows itself by. In a jail, that is not the host's.
@@ -66,7 +67,8 @@ pub fn host_pid(name: &str) -> u32 {
     let mut parts = name.trim().split('@');
     let (id, namespace) = (parts.next().unwrap().parse().ok(), parts.next().unwrap());
     let is_named = |pid: &u32| {
-        fs::read_link(format!("/proc/{pid}/ns/pid")).is_ok_and(|link| link.as_os_str() == namespace) && own_id(*pid) == id
+        fs::read_link(format!("/proc/{pid}/ns/pid")).is_ok_and(|link| link.as_os_str() == namespace)
+            && own_id(*pid) == id
     };
     pids().find(is_named).unwrap_or_else(|| panic!("there is no process {name}"))
 }

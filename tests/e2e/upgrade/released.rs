@@ -138,7 +138,8 @@ fn a_worker_that_waits_for_function_results_gets_them() {
 #[test]
 fn a_worker_keeps_its_server_until_a_job_needs_a_capability() {
     let Some((mut bridge, model)) = start_released_with_claude() else { return };
-    let start_server = "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid'";
+    let start_server =
+        "@@shell setsid sh -c 'sleep 600 >/dev/null 2>&1 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid'";
     bridge.chat("claude", start_server).session("s").send().answer();
     let (server, released) = (bridge.setup.reported_pid("pid"), bridge.setup.workers());
     upgrade(&mut bridge);
@@ -191,7 +192,10 @@ fn a_job_that_was_never_sent_goes_to_a_new_worker_if_its_own_lacks_a_capability(
 #[test]
 fn a_cancel_of_results_that_were_never_sent_kills_what_the_waiting_turn_started() {
     let Some((mut bridge, _model)) = start_released_with_claude() else { return };
-    let script = json!(["shell setsid sh -c 'sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid' >/dev/null 2>&1", "tool __f {}"]);
+    let script = json!([
+        "shell setsid sh -c 'sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/pid' >/dev/null 2>&1",
+        "tool __f {}"
+    ]);
     let (mut chat, tools) = (Dialogue::default(), json!([function("f")]));
     let call =
         bridge.chat("claude", "").session("s").with("builtin_tools", true).with("tools", tools.clone());
