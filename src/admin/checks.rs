@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::config::platform::{self, Platform, Software};
-use crate::config::{Origin, Settings};
-use crate::harness::Needs;
+use crate::config::{self, Origin, Settings};
+use crate::harness::{Needs, Program, describe};
+use crate::model::JailMode;
 use crate::os;
 use crate::pool::Pools;
 use crate::readiness::{Readiness, State};
@@ -38,12 +39,14 @@ pub enum Grade {
     Failed,
 }
 
-/// The checks that need no running daemon: the settings, the database file and tmux.
+/// The checks that need no running daemon: the settings, the database file, the jail and tmux.
 pub struct MachineChecks {
     settings_file: Option<PathBuf>,
     pub(super) origin: Origin,
     warnings: Vec<String>,
     path: Option<String>,
+    /// Whether the settings have turned the jail off for every harness on the host.
+    is_jail_off: bool,
     /// The socket of a tmux server that the bridge does not start itself, and what to do if it is down.
     tmux_server: Option<(PathBuf, &'static str)>,
     pub(super) database: PathBuf,
@@ -61,11 +64,16 @@ impl MachineChecks {
             settings.terminal.tmux_socket.clone().map(|it| (it, "start it, or unset terminal.tmux_socket"));
         let units =
             settings.units.tmux_socket.clone().map(|it| (it, "run `systemctl start cli-bridge-tmux`"));
+        let is_unjailed = |harness: &config::Harness| {
+            let has_no_tools = matches!(describe(harness.kind).program, Program::BuiltIn(_));
+            harness.jail.mode == Some(JailMode::Off) || harness.pool.is_some() || has_no_tools
+        };
         Self {
             settings_file: settings.file.clone(),
             origin: settings.origin.clone(),
             warnings: settings.warnings.clone(),
             path: settings.cli_env.get("PATH").cloned(),
+            is_jail_off: settings.harnesses.iter().all(is_unjailed),
             tmux_server: users.or(units),
             database,
         }
@@ -77,7 +85,25 @@ impl MachineChecks {
         let warnings = self.warnings.iter().map(|warning| Check::new("settings", Grade::Warning, warning));
         let (store, tmux) = (of_database(&self.database), self.of_tmux());
         let (grade, detail) = self.origin.changes().map_or((Grade::Ok, source), |what| (Grade::Failed, what));
-        [Check::new("settings", grade, detail)].into_iter().chain(warnings).chain([store, tmux]).collect()
+        [Check::new("settings", grade, detail)]
+            .into_iter()
+            .chain(warnings)
+            .chain([store, self.of_jail(), tmux])
+            .collect()
+    }
+
+    fn of_jail(&self) -> Check {
+        let (grade, detail) = match os::jail::find_bubblewrap(self.path.as_ref()) {
+            Ok(_) if self.is_jail_off => {
+                (Grade::Absent, "it works, but no harness on the host uses it".into())
+            }
+            Err(why) if self.is_jail_off => {
+                (Grade::Absent, format!("no harness on the host uses it, and {why}"))
+            }
+            Ok(program) => (Grade::Ok, format!("{} made one", program.display())),
+            Err(why) => (Grade::Failed, format!("agents are refused, since {why}. Or set `jail = \"off\"`")),
+        };
+        Check::new("jail", grade, detail)
     }
 
     fn of_tmux(&self) -> Check {

@@ -282,6 +282,7 @@ impl Settings {
             warnings: layers.warnings,
             origin: Origin { inputs: Arc::clone(&inputs), fingerprints: Arc::default(), is_service },
         };
+        settings.private_paths.extend(Vec::from_iter(settings.key_files().map(PathBuf::from)));
         settings.origin.fingerprints = settings.fingerprints(&written).into();
         Ok(settings)
     }

@@ -10,7 +10,7 @@ use crate::admin::Admin;
 use crate::admin::checks::MachineChecks;
 use crate::cad::Renderer;
 use crate::config::{self, Settings};
-use crate::harness::Catalog;
+use crate::harness::{Catalog, JAILS_DIR};
 use crate::http::{Api, LocalAccounts};
 use crate::keys::Keys;
 use crate::model::now;
@@ -42,6 +42,7 @@ pub async fn start(
     let probes = state.subdirectory(&format!("probes/{bridge_id}"))?;
     let readiness = Arc::new(ReadinessMonitor::new(&catalog, &pools, settings.health, probes));
     let (retention, workspaces) = (settings.sessions.retention.limit(), state.subdirectory("workspaces")?);
+    state.subdirectory(JAILS_DIR)?;
     let sessions = Arc::new(Sessions::new(
         store.clone(),
         workers.clone(),

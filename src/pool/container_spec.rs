@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
 use super::layout::{self, Layout};
+use super::login_guard::Guard;
 use crate::config::platform::{Platform, Software};
 use crate::config::{self, Executor};
 use crate::harness::Harness;
@@ -194,9 +195,15 @@ impl ContainerSpec {
         options.extend(network.iter().map(|network| format!("--network={network}")));
         options.extend(memory.iter().map(|memory| format!("--memory={memory}")));
         options.extend(cpus.iter().map(|cpus| format!("--cpus={cpus}")));
-        options.extend(
-            self.layout.binds.iter().map(|bind| mount("bind", &bind.source.to_string_lossy(), &bind.target)),
-        );
+        let bind = |source: &Path, target: &Path, is_writable: bool| {
+            mount("bind", &source.to_string_lossy(), target) + if is_writable { "" } else { ",readonly" }
+        };
+        options.extend(self.layout.binds.iter().map(|it| bind(&it.source, &it.target, it.is_writable)));
+        options.extend(self.layout.guards.iter().map(|(target, guard)| match guard {
+            Guard::ReadOnly(source) => bind(source, target, false),
+            Guard::Copy { copy, .. } => bind(copy, target, true),
+            Guard::Private => format!("--tmpfs={}:rw,exec,mode=1777", target.display()),
+        }));
         options
     }
 

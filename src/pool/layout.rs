@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::login_guard::{Guard, guards};
 use crate::config::{self, Env, LoginMount};
 use crate::harness::Harness;
 use crate::os;
@@ -17,6 +18,8 @@ pub struct Layout {
     pub workspace_root: Option<PathBuf>,
     /// A shared login comes first.
     pub binds: Vec<Bind>,
+    /// Mounts inside a shared login, by their paths in the container.
+    pub guards: Vec<(PathBuf, Guard)>,
     /// The login directories for which each slot has a volume of its own.
     login_volumes: Vec<PathBuf>,
     /// The inodes of the binds' sources, unless the engine is remote. A container keeps the directory that it was
@@ -28,6 +31,7 @@ pub struct Layout {
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
+    pub is_writable: bool,
 }
 
 impl Layout {
@@ -38,10 +42,28 @@ impl Layout {
             LoginMount::PerSlot => (Vec::new(), logins),
             LoginMount::Share => (shared_logins(harness, pool, logins)?, Vec::new()),
         };
-        binds.extend(workspace_root.iter().map(|root| Bind { source: root.clone(), target: root.clone() }));
+        // A remote engine's files cannot be looked at from here.
+        let login = binds.last().filter(|login| !pool.is_remote() && login.source.is_dir());
+        let guards = match login {
+            Some(Bind { source, target, .. }) => {
+                guards(harness, source)?.into_iter().map(|(name, guard)| (target.join(name), guard)).collect()
+            }
+            None => Vec::new(),
+        };
+        binds.extend(workspace_root.iter().map(|root| Bind {
+            source: root.clone(),
+            target: root.clone(),
+            is_writable: true,
+        }));
         let sources = binds.iter().filter(|_| !pool.is_remote()).flat_map(|bind| bind.source.metadata());
+        // The kernel drops a mount when the host replaces the file below it.
+        let guarded = guards.iter().filter_map(|(_, guard)| match guard {
+            Guard::ReadOnly(original) | Guard::Copy { original, .. } => original.metadata().ok(),
+            Guard::Private => None,
+        });
         Ok(Self {
-            inodes: sources.map(|source| source.ino()).collect(),
+            inodes: sources.chain(guarded).map(|source| source.ino()).collect(),
+            guards,
             workspace_root,
             binds,
             login_volumes,
@@ -152,6 +174,7 @@ fn shared_logins(harness: &Harness, pool: &config::Pool, targets: Vec<PathBuf>) 
     let (description, env) = (harness.description, &harness.settings.env);
     let variable = |name: &str| env.get(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
     let home = pool.host_home.clone().or_else(|| variable("HOME").filter(|_| !pool.is_remote()));
+    let last = targets.len().saturating_sub(1);
     let share = |(number, target): (usize, PathBuf)| {
         let usual = description.state_dirs.get(number);
         let account = description.account_variable.and_then(variable).filter(|_| number == 0);
@@ -167,7 +190,8 @@ fn shared_logins(harness: &Harness, pool: &config::Pool, targets: Vec<PathBuf>) 
             os::make_private_dir(&source)
                 .map_err(|error| anyhow!("cannot make {}: {error}", source.display()))?;
         }
-        Ok(Bind { source, target })
+        // Any directory before the login's has only settings.
+        Ok(Bind { source, target, is_writable: number == last })
     };
     if targets.is_empty() && pool.host_config_dir.is_some() {
         bail!("pool.host_config_dir needs a pool.container_config_dir for this CLI");

@@ -3,6 +3,7 @@
 
 mod container_spec;
 mod layout;
+mod login_guard;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

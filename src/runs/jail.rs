@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use crate::config::Env;
 use crate::harness::{CLIS, Catalog, Description, Harness, JailSpec, Launch, Program};
 use crate::model::{Failure, FailureKind, JailMode, JailRequest};
-use crate::os;
 use crate::worker::jail::PATH_VARIABLES;
+use crate::{keys, os};
 
 /// What any program needs. A key's CLI gets only these, those of its description, and those of its harness's settings.
 #[rustfmt::skip]
@@ -69,7 +69,6 @@ impl JailPolicy {
     ) -> Result<Launch, Failure> {
         let JailWanted { is_owners, is_in_scratch_dir, asked, workspace } = wanted;
         let (settings, description, name) = (&harness.settings, harness.description, harness.name());
-        let refuse = |why: &str| Err(Failure::new(FailureKind::InvalidRequest, format!("{name}: {why}")));
         let can_act = !launch.is_plain_chat;
         // The bridge's own `echo` has no tools.
         if settings.command.is_none() && matches!(description.program, Program::BuiltIn(_)) {
@@ -78,17 +77,13 @@ impl JailPolicy {
         if !is_owners {
             keep_needed_variables(&mut launch.env, description, &settings.own_variables);
             if can_act && (settings.pool.is_some() || description.own_files.shares_conversations) {
-                return refuse(
-                    "its agents can read each other's conversations, so only the owner may use them",
-                );
+                let why = "its agents can read each other's conversations, so only the owner may use them";
+                return Err(keys::not_allowed(format!("{name}: {why}")));
             }
         }
         if settings.pool.is_some() {
-            return if asked.is_some() {
-                refuse("it runs in a pool, where `execution.jail` has no effect")
-            } else {
-                Ok(launch)
-            };
+            let why = format!("{name} runs in a pool, where `execution.jail` has no effect");
+            return asked.map_or(Ok(launch), |_| Err(Failure::new(FailureKind::InvalidRequest, why)));
         }
         let usual = if is_in_scratch_dir { JailMode::FsJail } else { JailMode::WriteJail };
         let least = if is_owners { settings.jail.mode.unwrap_or(usual) } else { JailMode::FsJail };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::transcripts;
-use crate::harness::Catalog;
+use crate::harness::{Catalog, JAILS_DIR};
 use crate::model::KeyId;
 use crate::model::clock::{steady_ago, steady_now};
 use crate::os::{blocking, keys_in, remove_tree};
@@ -25,6 +25,8 @@ pub struct Sessions {
     retention: Option<Duration>,
     /// The directory that holds the scratch directories.
     workspaces: PathBuf,
+    /// The directory beside it, which holds what jailed conversations keep, under the same names.
+    jails: PathBuf,
 }
 
 impl Sessions {
@@ -36,7 +38,15 @@ impl Sessions {
         retention: Option<Duration>,
         workspaces: PathBuf,
     ) -> Self {
-        Self { store, workers, pools, catalog, retention, workspaces }
+        Self {
+            store,
+            workers,
+            pools,
+            catalog,
+            retention,
+            jails: workspaces.with_file_name(JAILS_DIR),
+            workspaces,
+        }
     }
 
     /// Lists the named sessions. The most recently used come first.
@@ -85,6 +95,9 @@ impl Sessions {
     async fn host_workspaces(&self) -> Result<Vec<String>> {
         // The order matters: a spare's worker exists before its directory does.
         let mut names = keys_in(&self.workspaces).await?;
+        names.extend(keys_in(&self.jails).await?);
+        names.sort();
+        names.dedup();
         let spares = self.workers.unused_names().await?;
         names.retain(|name| !spares.contains(name));
         Ok(names)
@@ -141,7 +154,7 @@ impl Sessions {
         let unused = self.store.unused_workspaces(workspaces).await?;
         // Transcripts go first, since the directory is the only record of them.
         transcripts::delete_of_dirs(&self.catalog, unused.clone()).await;
-        for dir in unused.iter().map(|name| self.workspaces.join(name)) {
+        for dir in unused.iter().flat_map(|name| [self.workspaces.join(name), self.jails.join(name)]) {
             let path = dir.clone();
             if let Err(error) = blocking(move || remove_tree(&path)).await
                 && error.kind() != ErrorKind::NotFound

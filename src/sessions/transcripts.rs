@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::harness::{Catalog, Harness, Probe, ProbeResult, ProbeStep, Version, is_safe_session_id};
+use crate::harness::{Catalog, Harness, Probe, ProbeResult, ProbeStep, Version, is_unique_session_id};
 use crate::model::is_key;
 use crate::os::{self, blocking};
 use crate::readiness::probe::{self, ProbeError};
@@ -24,8 +24,7 @@ pub async fn delete_of_dirs(catalog: &Catalog, mut names: Vec<String>) {
 
 /// Deletes sessions by the CLI's ids. Returns `false` if the CLI could not be run, as in the middle of its upgrade.
 pub async fn delete_sessions(harness: &Arc<Harness>, mut ids: Vec<String>) -> bool {
-    // The CLI chose these ids. A short id would match other files' names, and an odd one could be taken for a flag.
-    ids.retain(|id| id.len() >= 24 && !id.starts_with('-') && is_safe_session_id(id));
+    ids.retain(|id| is_unique_session_id(id));
     let transcripts = &harness.description.transcripts;
     if !transcripts.delete_args.is_empty()
         && !ids.is_empty()

@@ -94,6 +94,8 @@ pub fn install(options: &Options, command_line: &clap::Command) -> Result<()> {
     for file in &setup.credentials {
         warn_on_error(files::hide_from_others(file));
     }
+    let jail = os::jail::find_bubblewrap(Some(&setup.account.path)).map(drop);
+    warn_on_error(jail.map_err(|why| anyhow::anyhow!("agents will be refused, since {why}")));
     let search_path = std::env::split_paths(&setup.account.path);
     let needed = nix::needed_store_paths(search_path.chain([setup.tmux.to_owned()]))?;
     paths.roots.add(&needed)?;

@@ -27,7 +27,7 @@ pub struct GcRoots {
 /// The names of store paths, such as `<hash>-tmux-3.5a`.
 type StorePaths = BTreeSet<OsString>;
 
-/// If this program is in the Nix store: its package's wrapper, which adds tmux to `PATH`, or else the program.
+/// If this program is in the Nix store: its package's wrapper, which adds bubblewrap and tmux to `PATH`, or else the program.
 pub fn own_launcher() -> Option<PathBuf> {
     let program = std::env::current_exe().ok().filter(|program| program.starts_with(NIX_STORE))?;
     let wrapper = program.with_file_name(env!("CARGO_PKG_NAME"));

@@ -14,4 +14,4 @@ mod transcripts;
 
 pub use handle::Jail;
 pub use known_paths::PATH_VARIABLES;
-pub use login::LoginDir;
+pub use login::{LoginDir, copy_account_file};

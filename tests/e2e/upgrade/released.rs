@@ -30,9 +30,11 @@ fn released_binary() -> Option<PathBuf> {
 fn shared_setup() -> Setup {
     let setup = Setup::new("");
     let path = ".config/cli-bridge/config.toml";
-    setup.write(path, &setup.read(path).replace("builtin_tools = true\n", ""));
+    let is_released = |line: &&str| !line.starts_with("builtin_tools") && !line.starts_with("jail.");
+    setup.write(path, &Vec::from_iter(setup.read(path).lines().filter(is_released)).join("\n"));
     setup.write(".claude/CLAUDE.md", MEMORY);
-    setup
+    // A released worker gets no further turn that needs a jail.
+    setup.env("BRIDGE_JAIL_MODE", "off")
 }
 
 fn released_setup() -> Option<Setup> {

@@ -1,0 +1,79 @@
+//! Keeps a container from changing the settings, hooks and plugins in a login that it shares with the host.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::{Harness, JAILED_TRANSCRIPTS_DIR};
+use crate::os::jail::{Placeholder, is_placeholder};
+use crate::worker::jail::{LoginDir, copy_account_file};
+
+/// A mount on an entry of the login's directory.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub enum Guard {
+    ReadOnly(PathBuf),
+    /// A directory whose contents stay in the container.
+    Private,
+    /// For a file that the CLI must be able to write to.
+    Copy {
+        original: PathBuf,
+        copy: PathBuf,
+    },
+}
+
+/// The guards for the host's directory `login`, each with its entry's name. Blocks.
+pub fn guards(harness: &Harness, login: &Path) -> Result<Vec<(PathBuf, Guard)>> {
+    let LoginDir { settings, history } = LoginDir::read(login, harness.description);
+    let name_of = |path: &Path| path.strip_prefix(login).unwrap_or(path).to_owned();
+    let mut guards = Vec::new();
+    for (path, placeholder) in settings {
+        if let Some(placeholder) = placeholder {
+            ensure!(
+                !path.is_symlink(),
+                "{} is a symbolic link, which a container could replace; make it a plain file or directory, or set \
+                 pool.login = \"per-slot\"",
+                path.display()
+            );
+            make_lasting(&path, placeholder).with_context(|| format!("cannot make {}", path.display()))?;
+        }
+        if !path.is_symlink() {
+            guards.push((name_of(&path), Guard::ReadOnly(path)));
+        }
+    }
+    // The host's own sessions run some of these, such as snapshots of the shell.
+    for (path, _) in history.into_iter().filter(|(_, placeholder)| *placeholder == Some(Placeholder::Dir)) {
+        make_lasting(&path, Placeholder::Dir).with_context(|| format!("cannot make {}", path.display()))?;
+        guards.push((name_of(&path), Guard::Private));
+    }
+    if let Some(file) =
+        harness.description.account_file_in(&harness.settings.env).filter(|it| it.starts_with(login))
+    {
+        let copy = login.join(JAILED_TRANSCRIPTS_DIR).join(format!("pool-{}", harness.name()));
+        if !copy.exists() {
+            copy_account_file(&file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;
+        }
+        guards.push((name_of(&file), Guard::Copy { original: file, copy }));
+    }
+    guards.sort();
+    Ok(guards)
+}
+
+/// A container outlives the daemon, so its placeholders are never removed.
+fn make_lasting(path: &Path, placeholder: Placeholder) -> io::Result<()> {
+    match (path.metadata(), placeholder) {
+        (Ok(found), _) if is_placeholder(&found) => File::open(path)?.set_modified(SystemTime::now()),
+        (Ok(_), _) => Ok(()),
+        (Err(_), Placeholder::Dir) => fs::create_dir_all(path),
+        (Err(_), Placeholder::File(text)) => File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path)?
+            .write_all(text.as_bytes()),
+    }
+}
