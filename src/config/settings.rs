@@ -35,6 +35,8 @@ pub struct Settings {
     pub runtime_dir: Option<PathBuf>,
     /// The bridge's own state, settings, secrets and sockets, which a jail hides. They need not exist.
     pub private_paths: Vec<PathBuf>,
+    /// The logins that are named by harnesses that are switched off. A jail hides them too.
+    pub unserved_logins: Vec<PathBuf>,
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
     pub terminal: Terminal,
@@ -249,6 +251,12 @@ impl Settings {
             *socket = paths.of_setting(socket);
         }
         let is_service = file.units.are_in_use();
+        let is_served = |name: &String| harnesses.iter().any(|harness| harness.name == *name);
+        let unserved = file.harnesses.iter().filter(|(name, _)| !is_served(name)).flat_map(|(_, it)| &it.env);
+        let unserved_logins = unserved
+            .filter(|(name, dir)| variables::is_cli_directory(name, kinds) && !dir.0.is_empty())
+            .map(|(_, dir)| paths.of_setting(dir.0.as_ref()))
+            .collect();
         let credentials =
             settings_file.iter().flat_map(|file| ["bearer", "env"].map(|name| file.with_file_name(name)));
         let private_paths = (paths.usual_places())
@@ -261,6 +269,7 @@ impl Settings {
         let mut settings = Self {
             runtime_dir: paths.runtime_dir.clone(),
             private_paths,
+            unserved_logins,
             workspaces: file.workspaces.iter().map(|dir| paths.of_setting(dir)).collect(),
             units: file.units,
             terminal: file.terminal,

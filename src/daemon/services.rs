@@ -63,7 +63,12 @@ pub async fn start(
         workers: workers.clone(),
         upstream_client: upstreams.client.clone(),
         workspaces,
-        jails: Arc::new(runs::JailPolicy::new(state.path.clone(), settings.private_paths, &catalog)),
+        jails: Arc::new(runs::JailPolicy::new(
+            state.path.clone(),
+            settings.private_paths,
+            settings.unserved_logins,
+            &catalog,
+        )),
         settings: settings.runs,
     };
     let (runs, recovered) =

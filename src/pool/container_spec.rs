@@ -198,7 +198,7 @@ impl ContainerSpec {
         let bind = |source: &Path, target: &Path, is_writable: bool| {
             mount("bind", &source.to_string_lossy(), target) + if is_writable { "" } else { ",readonly" }
         };
-        options.extend(self.layout.binds.iter().map(|it| bind(&it.source, &it.target, it.is_writable)));
+        options.extend(self.layout.binds.iter().map(|it| bind(&it.source, &it.target, true)));
         options.extend(self.layout.guards.iter().map(|(target, guard)| match guard {
             Guard::ReadOnly(source) => bind(source, target, false),
             Guard::Copy { copy, .. } => bind(copy, target, true),

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::login_guard::{Guard, guards};
+use super::login_guard::{self, Guard};
 use crate::config::{self, Env, LoginMount};
 use crate::harness::Harness;
 use crate::os;
@@ -31,7 +31,6 @@ pub struct Layout {
 pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
-    pub is_writable: bool,
 }
 
 impl Layout {
@@ -42,19 +41,19 @@ impl Layout {
             LoginMount::PerSlot => (Vec::new(), logins),
             LoginMount::Share => (shared_logins(harness, pool, logins)?, Vec::new()),
         };
+        let mut guards = Vec::new();
         // A remote engine's files cannot be looked at from here.
-        let login = binds.last().filter(|login| !pool.is_remote() && login.source.is_dir());
-        let guards = match login {
-            Some(Bind { source, target, .. }) => {
-                guards(harness, source)?.into_iter().map(|(name, guard)| (target.join(name), guard)).collect()
+        if !pool.is_remote() && binds.iter().all(|bind| bind.source.is_dir()) {
+            // Any directory before the login's has only settings.
+            for Bind { source, target } in binds.drain(..binds.len().saturating_sub(1)) {
+                guards.extend(login_guard::of_settings(&source, &target));
             }
-            None => Vec::new(),
-        };
-        binds.extend(workspace_root.iter().map(|root| Bind {
-            source: root.clone(),
-            target: root.clone(),
-            is_writable: true,
-        }));
+            for Bind { source, target } in &binds {
+                guards.extend(login_guard::of_login(harness, source, target)?);
+            }
+            guards.sort();
+        }
+        binds.extend(workspace_root.iter().map(|root| Bind { source: root.clone(), target: root.clone() }));
         let sources = binds.iter().filter(|_| !pool.is_remote()).flat_map(|bind| bind.source.metadata());
         // The kernel drops a mount when the host replaces the file below it.
         let guarded = guards.iter().filter_map(|(_, guard)| match guard {
@@ -89,6 +88,8 @@ impl Layout {
     /// The home and the directories that lead to its mounts, which the engine creates as root. None is the host's.
     pub fn dirs_to_chown(&self, home: &Path) -> Vec<PathBuf> {
         let mounts = self.binds.iter().map(|bind| &bind.target).chain(&self.login_volumes);
+        let private = self.guards.iter().filter(|(_, guard)| *guard == Guard::Private).map(|(dir, _)| dir);
+        let mounts = mounts.chain(private);
         let above_mounts = mounts.flat_map(|dir| dir.ancestors()).filter(|dir| dir.starts_with(home));
         let dirs = above_mounts.chain([home]);
         dirs.filter(|dir| !self.binds.iter().any(|bind| dir.starts_with(&bind.target)))
@@ -174,7 +175,6 @@ fn shared_logins(harness: &Harness, pool: &config::Pool, targets: Vec<PathBuf>) 
     let (description, env) = (harness.description, &harness.settings.env);
     let variable = |name: &str| env.get(name).filter(|dir| !dir.is_empty()).map(PathBuf::from);
     let home = pool.host_home.clone().or_else(|| variable("HOME").filter(|_| !pool.is_remote()));
-    let last = targets.len().saturating_sub(1);
     let share = |(number, target): (usize, PathBuf)| {
         let usual = description.state_dirs.get(number);
         let account = description.account_variable.and_then(variable).filter(|_| number == 0);
@@ -190,8 +190,7 @@ fn shared_logins(harness: &Harness, pool: &config::Pool, targets: Vec<PathBuf>) 
             os::make_private_dir(&source)
                 .map_err(|error| anyhow!("cannot make {}: {error}", source.display()))?;
         }
-        // Any directory before the login's has only settings.
-        Ok(Bind { source, target, is_writable: number == last })
+        Ok(Bind { source, target })
     };
     if targets.is_empty() && pool.host_config_dir.is_some() {
         bail!("pool.host_config_dir needs a pool.container_config_dir for this CLI");

@@ -25,10 +25,17 @@ pub enum Guard {
     },
 }
 
-/// The guards for the host's directory `login`, each with its entry's name. Blocks.
-pub fn guards(harness: &Harness, login: &Path) -> Result<Vec<(PathBuf, Guard)>> {
+/// The mounts that take the place of one for a directory of settings. What the CLI adds stays in the container. Blocks.
+pub fn of_settings(dir: &Path, target: &Path) -> Vec<(PathBuf, Guard)> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().filter(|entry| entry.path().exists());
+    let entries = entries.map(|entry| (target.join(entry.file_name()), Guard::ReadOnly(entry.path())));
+    entries.chain([(target.to_owned(), Guard::Private)]).collect()
+}
+
+/// The mounts inside the host's directory `login`, which a container has at `target`. Blocks.
+pub fn of_login(harness: &Harness, login: &Path, target: &Path) -> Result<Vec<(PathBuf, Guard)>> {
     let LoginDir { settings, history } = LoginDir::read(login, harness.description);
-    let name_of = |path: &Path| path.strip_prefix(login).unwrap_or(path).to_owned();
+    let in_container = |path: &Path| target.join(path.file_name().unwrap_or_default());
     let mut guards = Vec::new();
     for (path, placeholder) in settings {
         if let Some(placeholder) = placeholder {
@@ -41,13 +48,13 @@ pub fn guards(harness: &Harness, login: &Path) -> Result<Vec<(PathBuf, Guard)>> 
             make_lasting(&path, placeholder).with_context(|| format!("cannot make {}", path.display()))?;
         }
         if !path.is_symlink() {
-            guards.push((name_of(&path), Guard::ReadOnly(path)));
+            guards.push((in_container(&path), Guard::ReadOnly(path)));
         }
     }
     // The host's own sessions run some of these, such as snapshots of the shell.
     for (path, _) in history.into_iter().filter(|(_, placeholder)| *placeholder == Some(Placeholder::Dir)) {
         make_lasting(&path, Placeholder::Dir).with_context(|| format!("cannot make {}", path.display()))?;
-        guards.push((name_of(&path), Guard::Private));
+        guards.push((in_container(&path), Guard::Private));
     }
     if let Some(file) =
         harness.description.account_file_in(&harness.settings.env).filter(|it| it.starts_with(login))
@@ -56,9 +63,8 @@ pub fn guards(harness: &Harness, login: &Path) -> Result<Vec<(PathBuf, Guard)>> 
         if !copy.exists() {
             copy_account_file(&file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;
         }
-        guards.push((name_of(&file), Guard::Copy { original: file, copy }));
+        guards.push((in_container(&file), Guard::Copy { original: file, copy }));
     }
-    guards.sort();
     Ok(guards)
 }
 

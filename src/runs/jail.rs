@@ -46,8 +46,13 @@ pub struct JailWanted {
 }
 
 impl JailPolicy {
-    pub fn new(state_dir: PathBuf, private_paths: Vec<PathBuf>, catalog: &Catalog) -> Self {
-        let mut logins = Vec::new();
+    /// `logins` are any that `catalog` does not know.
+    pub fn new(
+        state_dir: PathBuf,
+        private_paths: Vec<PathBuf>,
+        mut logins: Vec<PathBuf>,
+        catalog: &Catalog,
+    ) -> Self {
         for harness in catalog.all() {
             let env = &harness.settings.env;
             let home = Env::from_iter(env.get("HOME").map(|home| ("HOME".into(), home.clone())));

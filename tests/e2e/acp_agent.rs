@@ -14,9 +14,13 @@ fn start(permissions: &str) -> Option<(Bridge, Model)> {
         "provider": { "mock": { "npm": "@ai-sdk/openai-compatible", "options": options, "models": { "scripted": {}, "other": {} } } },
     });
     let settings = format!(
-        "[harnesses.oc]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{program:?}, 'acp']\npermissions = '{permissions}'"
+        "[harnesses.oc]\nkind = 'acp'\nbuiltin_tools = true\ncommand = [{program:?}, 'acp']\npermissions = '{permissions}'\n\
+         jail.write = ['~/.config/opencode', '~/.local/share/opencode', '~/.local/state/opencode']"
     );
     let setup = Setup::new(&settings).env("OPENCODE_CONFIG_CONTENT", config.to_string());
+    for dir in [".config", ".local/share", ".local/state"] {
+        setup.write(&format!("{dir}/opencode/.keep"), "");
+    }
     Some((
         setup.env("OPENCODE_DISABLE_AUTOUPDATE", "1").env("OPENCODE_DISABLE_MODELS_FETCH", "1").start(),
         model,

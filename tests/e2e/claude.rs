@@ -143,7 +143,9 @@ fn a_session_that_the_cli_has_lost_is_rebuilt_once() {
     let Some((mut bridge, _model)) = start("") else { return };
     turn(&bridge, "MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==").send().answer();
     bridge.power_off();
-    fs::remove_dir_all(bridge.setup.path(".claude/projects")).unwrap();
+    for dir in [".claude/projects", ".claude/.cli-bridge"] {
+        fs::remove_dir_all(bridge.setup.path(dir)).unwrap();
+    }
     bridge.restart();
     for resumed in ["false", "true"] {
         let stream = turn(&bridge, "@@recall").stream();

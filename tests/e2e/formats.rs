@@ -41,7 +41,8 @@ fn current_versions() -> String {
 
 fn check(release: &Path) {
     let read = |name| fs::read_to_string(release.join(name)).unwrap();
-    let setup = Setup::new(KEEP_ALL);
+    // A worker from before the jail gets no further turn that needs one.
+    let setup = Setup::new(KEEP_ALL).env("BRIDGE_JAIL_MODE", "off");
     fs::create_dir_all(setup.state("")).unwrap();
     fs::write(setup.state("bridge.sqlite"), fs::read(release.join("bridge.sqlite")).unwrap()).unwrap();
     let worker = worker_dir(&setup);

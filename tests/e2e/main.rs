@@ -24,6 +24,7 @@ mod functions;
 mod guards;
 mod harness_command;
 mod history;
+mod jail;
 mod keys;
 mod lists;
 mod messages;

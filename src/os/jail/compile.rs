@@ -157,6 +157,9 @@ impl Compiler<'_> {
         path: &Path,
         placeholder: Option<Placeholder>,
     ) -> io::Result<Option<(Backing, Mount)>> {
+        // Another jail's placeholder has to be held too.
+        let is_anothers = || path.symlink_metadata().is_ok_and(|found| is_placeholder(&found));
+        let placeholder = placeholder.or_else(|| is_anothers().then_some(Placeholder::Dir));
         if let Some(Err(error)) = placeholder.map(|placeholder| self.placeholders.hold(path, placeholder))
             && !stops_the_agent_too(&error, path)
         {

@@ -27,6 +27,10 @@ pub fn run(plan: &Path, command: &[OsString]) -> Result<()> {
         serde_json::from_slice(&fs::read(plan).context("this subcommand is for a worker to start")?)?;
     let mut bubblewrap = Command::new(&plan.bubblewrap);
     bubblewrap.args(ISOLATION).envs(&plan.env);
+    // Root needs this to map its id in a sandbox of the CLI's own. It can already make a file that runs as root.
+    if rustix::process::geteuid().is_root() {
+        bubblewrap.args(["--cap-add", "CAP_SETFCAP"]);
+    }
     // First, so that it gets a low descriptor, which is all that a shell can name.
     let pinner = (!plan.pinned_links.is_empty()).then(|| pin::start(&plan.pinned_links)).transpose()?;
 

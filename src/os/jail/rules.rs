@@ -90,7 +90,11 @@ impl Rules {
             entry.link = entry.link.take().or((!guards).then(|| target.to_owned()));
             entry.must_stay |= guards;
         });
-        self.0.entry(real.clone()).or_default().rules.insert(rule);
+        let rules = &mut self.0.entry(real.clone()).or_default().rules;
+        rules.insert(rule);
+        if rules.iter().any(|rule| matches!(rule, Rule::Protect(Some(_)))) {
+            rules.remove(&Rule::Protect(None));
+        }
         real
     }
 }

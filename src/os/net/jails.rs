@@ -17,7 +17,7 @@ use super::diag::Socket;
 
 /// The second is that of a machine that also has version 1.
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
-/// A link in a jail's directory. Its target is the jail's cgroup.
+/// A file in a jail's directory, with the path of its cgroup.
 const RECORD: &str = "cgroup";
 const MAX_CGROUPS: usize = 20_000;
 
@@ -35,10 +35,7 @@ pub struct Jails {
 pub fn record_jail(dir: &Path) -> io::Result<()> {
     let own = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let path = own.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/");
-    match std::os::unix::fs::symlink(path, dir.join(RECORD)) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        made => made,
-    }
+    fs::write(dir.join(RECORD), path)
 }
 
 /// The paths of the Unix sockets that programs in this network namespace have bound.
@@ -83,8 +80,8 @@ impl Jails {
     fn jailed_cgroups(&self) -> io::Result<Vec<PathBuf>> {
         let mut paths = Vec::new();
         for worker in fs::read_dir(&self.workers)? {
-            match fs::read_link(worker?.path().join(self.jail_dir).join(RECORD)) {
-                Ok(path) => paths.push(path),
+            match fs::read_to_string(worker?.path().join(self.jail_dir).join(RECORD)) {
+                Ok(path) => paths.push(path.into()),
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
                 Err(error) => return Err(error),
             }

@@ -78,15 +78,18 @@ impl<'a> Layout<'a> {
         }
         self.writable.push(rules.add(&root, Rule::Write));
         let nested = repository::protect_all_in(&root, rules);
-        for name in
-            CLIS.iter().flat_map(|cli| cli.own_files.in_project).map(|name| name.trim_end_matches('/'))
-        {
-            // In the home, these are the logins' directories, which have rules of their own.
-            if root != self.home {
-                // A directory stands in for a file too, since git would offer to commit a file.
-                rules.add(root.join(name), Rule::Protect(Some(Placeholder::Dir)));
+        for cli in CLIS {
+            for name in cli.own_files.in_project.iter().map(|name| name.trim_end_matches('/')) {
+                // A placeholder that `ls` shows is not worth it for a CLI that has never run here.
+                let has_run = || cli.state_dirs_in(&self.launch.env).iter().any(|dir| dir.exists());
+                let is_wanted = name.starts_with('.') || cli.kind.name == self.launch.kind || has_run();
+                // In the home, these are the logins' directories, which have rules of their own.
+                if root != self.home {
+                    // A directory stands in for a file too, since git would offer to commit a file.
+                    rules.add(root.join(name), Rule::Protect(is_wanted.then_some(Placeholder::Dir)));
+                }
+                nested.iter().for_each(|dir| _ = rules.add(dir.join(name), Rule::Protect(None)));
             }
-            nested.iter().for_each(|dir| _ = rules.add(dir.join(name), Rule::Protect(None)));
         }
         Ok(())
     }
@@ -144,9 +147,10 @@ impl<'a> Layout<'a> {
         let mut dirs = description.state_dirs_in(&self.launch.env);
         let Some(login) = dirs.pop() else { return Ok(()) };
         for dir in dirs {
-            // The CLI would fail to make it.
-            let _ = os::make_private_dir(&dir);
-            self.show_settings(&dir);
+            // The CLI adds files to its settings as it starts, and fails if it cannot. They stay in memory.
+            os::make_private_dir(&dir)?;
+            self.rules.add(&dir, Rule::Blank);
+            fs::read_dir(&dir)?.flatten().for_each(|entry| self.show_links(&entry.path()));
         }
         os::make_private_dir(&login)?;
         let login = self.rules.add(login, Rule::Write);

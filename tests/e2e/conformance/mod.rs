@@ -6,6 +6,7 @@ mod cutoff;
 mod format;
 mod functions;
 mod history;
+mod jail;
 mod mcp;
 pub mod own_files;
 mod own_settings;
@@ -57,6 +58,8 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Oldest: tools::lower_permissions_hold_whatever_the_settings_allow,
     Oldest: tools::a_cancel_leaves_no_process_and_the_session_usable,
     Oldest: plain_chat::a_plain_chat_gets_only_what_its_client_sent,
+    Main: jail::nothing_hidden_or_protected_can_be_reached,
+    Main: jail::a_session_from_before_the_jail_resumes_in_it,
     Main: format::a_structured_answer_fits_its_schema_or_fails,
     Oldest: functions::a_turn_waits_for_its_results_through_a_restart,
     Main: functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,

@@ -22,7 +22,8 @@ fn tools(it: &Subject) -> Vec<String> {
 
 pub fn a_plain_chat_gets_only_what_its_client_sent(prepared: Prepared) {
     let release = prepared.release;
-    let mut it = prepared.start();
+    // The default jail would hide some of these files by itself, but a plain chat may have to do without it.
+    let mut it = prepared.start_with("jail = 'write-jail'");
     if it.supports("limits") == "none" {
         return assert!(chat(&it, "hi").send().error(400, "invalid_request_error").contains("builtin_tools"));
     }

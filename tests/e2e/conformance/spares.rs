@@ -81,6 +81,8 @@ pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
     // The next daemon probes, wants a spare and deletes this transcript, with its state directory in a project too.
     in_project(&it, "@@hold").stream().events(1);
     it.bridge.power_off();
+    // The killed workers have left their placeholders, which are empty directories.
+    fs::read_dir(&project).unwrap().for_each(|entry| drop(fs::remove_dir(entry.unwrap().path())));
     ["project", ".local"].iter().for_each(|dir| plant_code(&it, dir));
     it.bridge.restart();
     assert_eq!(it.bridge.get("/health?force=1").body["backends"][0]["state"], "ready");

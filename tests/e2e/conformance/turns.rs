@@ -114,7 +114,11 @@ pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
     it.turn("MARK-asked @@b64 TUFSSy1hbnN3ZXJlZA==").instructed("MARK-system").send().answer();
     it.bridge.get("/health?force=1");
     it.bridge.power_off();
-    it.cli.sessions.iter().for_each(|dir| fs::remove_dir_all(it.bridge.setup.path(dir)).unwrap());
+    let setup = &it.bridge.setup;
+    it.cli.sessions.iter().for_each(|dir| fs::remove_dir_all(setup.path(dir)).unwrap());
+    // What its jail still had of it.
+    let _ = fs::remove_dir_all(setup.path(it.cli.sessions[0]).with_file_name(".cli-bridge"));
+    fs::remove_dir_all(setup.state("jails")).unwrap();
     it.bridge.restart();
     for resumed in ["false", "true"] {
         let reply = it.turn("@@recall").send();

@@ -45,12 +45,13 @@ let
   '';
 
   pkgs = lib.genAttrs [ "cacert" "curl" "diffutils" "gawk" "gnutar" "gzip" "liberation_ttf" "nodejs" "openssh" "procps" "python3" "ripgrep" ] (_: empty)
-    // lib.genAttrs [ "bubblewrap" "docker" "git" "openscad" "podman" "tmux" "xvfb-run" ] (name: fromUsr name name)
+    // lib.genAttrs [ "docker" "git" "openscad" "podman" "tmux" "xvfb-run" ] (name: fromUsr name name)
     // {
     inherit lib runCommand writeShellScript;
     writeText = name: write name "" "644";
     writeTextDir = path: write (baseNameOf path) "/${path}" "644";
 
+    bubblewrap = fromUsr "bubblewrap" "bwrap";
     bashInteractive = fromUsr "bash" "bash sh";
     coreutils = fromUsr "coreutils" "basename cat chmod chown cp cut date dirname env head id ln ls mkdir mktemp mv printenv readlink rm sleep sort stat sync tail tee touch tr uname wc";
     findutils = fromUsr "findutils" "find xargs";
