@@ -8,6 +8,9 @@
 pub struct OwnFiles {
     /// Settings, hooks, plugins and instructions, which take effect in later sessions. They can be neither changed nor created.
     pub settings: &'static [&'static str],
+    /// Those of `settings` that the CLI reads in place of another file: always, or if the home has the one that is named.
+    /// They can have no placeholder then.
+    pub overrides: &'static [(&'static str, Option<&'static str>)],
     /// Holds something of other conversations, and a turn does not need to keep it.
     pub history: &'static [&'static str],
     /// What would pass for `history`, but is a login, a lock or an index that all of the CLI's processes share.
@@ -69,6 +72,7 @@ impl Cloud {
 impl OwnFiles {
     pub(super) const NONE: Self = Self {
         settings: &[],
+        overrides: &[],
         history: &[],
         shared: &[],
         account_file: None,

@@ -38,10 +38,15 @@ pub fn is_safe_session_id(id: &str) -> bool {
     !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
 }
 
-/// Whether an id can also be used to pick a session's files. A short one would match other files' names, and an odd one
-/// could be taken for a flag.
+/// Whether an id can also be used to pick a session's files. An agent can make its CLI report any text as an id, and
+/// that could be part of other files' names, or be taken for a flag. opencode's begin with `ses_`, and the others' end in a UUID.
 pub fn is_unique_session_id(id: &str) -> bool {
-    id.len() >= 24 && !id.starts_with('-') && is_safe_session_id(id)
+    let uuid = id
+        .get(id.len().saturating_sub(36)..)
+        .filter(|end| end.len() == 36 && uuid::Uuid::try_parse(end).is_ok());
+    (uuid.is_some() || id.starts_with("ses_") && id.len() >= 24)
+        && !id.starts_with('-')
+        && is_safe_session_id(id)
 }
 
 fn time_of(record: Option<&RawValue>) -> Option<Timestamp> {

@@ -16,7 +16,7 @@ const CODING_CLIS: &[&str] = &["claude-cli/", "geminicli", "kimi", "opencode/"];
 /// Codex takes its `User-Agent` from the program that drives it, so this header identifies it instead.
 const CODEX_HEADER: &str = "originator";
 
-const LIKELY_CAUSE: &str = "If cli-bridge started this CLI, it is calling the bridge in place of its vendor: remove \
+pub(super) const LIKELY_CAUSE: &str = "If cli-bridge started this CLI, it is calling the bridge in place of its vendor: remove \
                             ANTHROPIC_BASE_URL, OPENAI_BASE_URL or base_url from the CLI's own settings or the harness's env";
 
 pub async fn add_to_errors(request: Request, next: Next) -> Response {

@@ -8,8 +8,10 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::http::Request;
+use axum::http::header::CONNECTION;
+use axum::response::IntoResponse;
+use axum::{Extension, Router};
 use futures_util::future::join_all;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -23,6 +25,8 @@ use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::error::ApiError;
+use super::loop_hint::LIKELY_CAUSE;
 use crate::os::net::{Activity, ConnectionLimiter, ConnectionPermit, Peer, Peers, SocketId, StallGuard};
 
 /// Half of the usual limit on open files. If all connections are busy, further clients wait in the kernel's queue.
@@ -138,11 +142,8 @@ impl Server {
         self.connections.spawn(async move {
             // Moves the whole permit into the task, and not only the field that is used below.
             let permit = permit;
-            if is_from_a_jail(socket, connection.peer, peers).await {
-                return tracing::warn!(
-                    "closed a connection that may come from a jailed agent; see docs/jail.md"
-                );
-            }
+            let is_jailed = is_from_a_jail(socket, connection.peer, peers).await;
+            let router = if is_jailed { Router::new().fallback(refuse_jail) } else { router };
             tokio::select! {
                 // A request that has arrived is started before the connection can be found idle.
                 biased;
@@ -151,6 +152,14 @@ impl Server {
             }
         });
     }
+}
+
+/// The only reply that a jail gets, whatever it asks for and whatever token it has.
+async fn refuse_jail(Extension(activity): Extension<Arc<Activity>>) -> impl IntoResponse {
+    const WHY: &str = "refused a call that may come from a jailed agent; see docs/jail.md";
+    tracing::warn!("{WHY}");
+    activity.make_evictable();
+    ([(CONNECTION, "close")], ApiError::forbidden(format!("{WHY}. {LIKELY_CAUSE}")))
 }
 
 /// A jail has the daemon's uid, and none of its Unix sockets.

@@ -33,6 +33,8 @@ pub struct Container {
     pub user: String,
     /// The directory that it shares with its host.
     pub workspace_root: Option<PathBuf>,
+    /// The directory of this machine that it has as its CLI's login.
+    pub shared_login: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]

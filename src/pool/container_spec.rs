@@ -93,7 +93,8 @@ impl ContainerSpec {
 
     pub fn container(&self, name: String) -> Container {
         let workspace_root = self.layout.workspace_root.clone();
-        Container { engine: self.engine.clone(), name, user: self.user.clone(), workspace_root }
+        let shared_login = self.layout.shared_login.clone();
+        Container { engine: self.engine.clone(), name, user: self.user.clone(), workspace_root, shared_login }
     }
 
     pub async fn start_slot(&self, slot: usize, owner: &str) -> Result<()> {

@@ -18,6 +18,8 @@ pub struct Layout {
     pub workspace_root: Option<PathBuf>,
     /// A shared login comes first.
     pub binds: Vec<Bind>,
+    /// Set if the login is a directory of this machine.
+    pub shared_login: Option<PathBuf>,
     /// Mounts inside a shared login, by their paths in the container.
     pub guards: Vec<(PathBuf, Guard)>,
     /// The login directories for which each slot has a volume of its own.
@@ -53,6 +55,7 @@ impl Layout {
             }
             guards.sort();
         }
+        let shared_login = binds.last().filter(|_| !pool.is_remote()).map(|login| login.source.clone());
         binds.extend(workspace_root.iter().map(|root| Bind { source: root.clone(), target: root.clone() }));
         let sources = binds.iter().filter(|_| !pool.is_remote()).flat_map(|bind| bind.source.metadata());
         // The kernel drops a mount when the host replaces the file below it.
@@ -62,6 +65,7 @@ impl Layout {
         });
         Ok(Self {
             inodes: sources.chain(guarded).map(|source| source.ino()).collect(),
+            shared_login,
             guards,
             workspace_root,
             binds,

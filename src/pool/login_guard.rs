@@ -34,7 +34,8 @@ pub fn of_settings(dir: &Path, target: &Path) -> Vec<(PathBuf, Guard)> {
 
 /// The mounts inside the host's directory `login`, which a container has at `target`. Blocks.
 pub fn of_login(harness: &Harness, login: &Path, target: &Path) -> Result<Vec<(PathBuf, Guard)>> {
-    let LoginDir { settings, history } = LoginDir::read(login, harness.description);
+    let home = Path::new(harness.settings.env.get("HOME").map_or("/", String::as_str));
+    let LoginDir { settings, history } = LoginDir::read(login, harness.description, home);
     let in_container = |path: &Path| target.join(path.file_name().unwrap_or_default());
     let mut guards = Vec::new();
     for (path, placeholder) in settings {

@@ -74,7 +74,8 @@ impl JailPolicy {
     ) -> Result<Launch, Failure> {
         let JailWanted { is_owners, is_in_scratch_dir, asked, workspace } = wanted;
         let (settings, description, name) = (&harness.settings, harness.description, harness.name());
-        let can_act = !launch.is_plain_chat;
+        // A key could point an MCP server at the bridge's own port.
+        let can_act = !launch.is_plain_chat || !is_owners && !launch.tools.mcp.is_empty();
         // The bridge's own `echo` has no tools.
         if settings.command.is_none() && matches!(description.program, Program::BuiltIn(_)) {
             return Ok(launch);
@@ -117,10 +118,13 @@ impl JailPolicy {
             read.extend(
                 env.get(SSH_AGENT).map(PathBuf::from).into_iter().chain(SSH_SETTINGS.map(|it| home.join(it))),
             );
+            // ssh refuses settings that are not root's or the user's, and in a jail root's files have no owner.
+            let command = r#"ssh -F "$(ls ~/.ssh/config 2>/dev/null || echo /dev/null)""#;
+            env.entry("GIT_SSH_COMMAND".into()).or_insert(command.into());
         }
         let mut named_secrets = Vec::new();
         for name in SECRET_PLACES {
-            let places = env.get(*name).map(|value| paths_in(value)).unwrap_or_default();
+            let places = settings.env.get(*name).map(|value| paths_in(value)).unwrap_or_default();
             let is_granted = places
                 .iter()
                 .any(|place| read.iter().chain(&settings.jail.write).any(|it| place.starts_with(it)));

@@ -94,7 +94,9 @@ fn many_one_off_requests_leave_a_handful_of_processes() {
         bridge.chat("sh", &format!("say {number}")).send().answer();
     }
     eventually("three idle ones and a spare are left", || {
-        (bridge.setup.worker_dirs().len(), bridge.setup.processes().len()) == (4, 8)
+        let setup = &bridge.setup;
+        // In a jail, each CLI comes with two processes of bubblewrap.
+        (setup.worker_dirs().len(), setup.clis().len()) == (4, 4) && setup.processes().len() <= 16
     });
 }
 

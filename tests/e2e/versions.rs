@@ -63,13 +63,13 @@ fn one_that_rejects_the_arguments_of_a_turn_is_not_ready() {
 #[test]
 fn the_version_is_asked_once_and_again_when_a_launcher_starts_another() {
     let script = format!(
-        "[ $1 = --version ] && echo >>~/asked; [ -e ~/downgraded ] || {{ {}; }}",
+        "[ $1 = --version ] && echo >>~/asked; [ -e ~/out/downgraded ] || {{ {}; }}",
         claiming("2.1.358")
     );
     let Some((bridge, _model)) = start(&script) else { return };
     bridge.get("/health?force=1");
     let asked = bridge.setup.read("asked");
-    bridge.setup.write("downgraded", "");
+    bridge.setup.write("out/downgraded", "");
     assert!(bridge.chat("claude", "hi").send().error(502, "upstream").contains("unknown option"));
     assert_eq!(bridge.setup.read("asked"), asked);
     for _ in 0..2 {

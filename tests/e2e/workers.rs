@@ -169,8 +169,9 @@ fn an_opencode_that_loses_the_race_for_its_database_is_started_again_but_not_for
     let script = "case $1$PWD in acp*/probes/*) exec $0 ;; acp*) ;; *) exit ;; esac; echo >>~/out/starts; [ $(wc -l <~/out/starts) = 5 ] && exec $0; \
                   echo Error: Failed query: CREATE TABLE >&2; exit 1";
     let agent = crate::support::test_tool("shell_agent.sh");
-    let bridge =
-        Bridge::start(&format!("[harnesses.opencode]\ncommand = ['sh', '-c', '{script}', {agent:?}]"));
+    let bridge = Bridge::start(&format!(
+        "[harnesses.opencode]\ncommand = ['sh', '-c', '{script}', {agent:?}]\njail.write = ['~/prompts']"
+    ));
     let ask = || bridge.chat("opencode", "say hi").with("builtin_tools", true).send();
     assert!(ask().error(502, "upstream").contains("Failed query"));
     assert_eq!(bridge.setup.read("out/starts").len(), 3);

@@ -56,6 +56,7 @@ const OWN_FILES: OwnFiles = OwnFiles {
         ".env", "GEMINI.md", "agents/", "commands/", "extensions/", "hooks/", "policies/", "settings.json", "skills/",
         "trustedFolders.json", "trusted_hooks.json",
     ],
+    overrides: &[(".env", Some(".env"))],
     history: &["history/"],
     read_in_home: &[".agents/"],
     in_project: &[".gemini/"],

@@ -47,7 +47,7 @@ pub const DESCRIPTION: Description = Description {
 
 #[rustfmt::skip]
 const OWN_FILES: OwnFiles = OwnFiles {
-    settings: &["AGENTS.md", "agents/", "bin/", "config.toml", "mcp.json", "plugins/", "skills/"],
+    settings: &["AGENTS.md", "SYSTEM.md", "agents/", "bin/", "config.toml", "mcp.json", "plugins/", "skills/"],
     history: &["cache/", "logs/", "search-index/", "user-history/"],
     shared: &["credentials/", "oauth/", "session_index.jsonl"],
     read_in_home: &[".agents/"],

@@ -5,15 +5,20 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use super::placeholders::{Placeholder, Placeholders, is_placeholder};
 use super::plan::{Mount, Plan};
 use super::rules::{Entry, Rule, Rules};
 use crate::os::no_follow;
 
+/// bubblewrap takes no more than 9,000 arguments.
+const MAX_MOUNTS: usize = 2000;
+
 /// The files that a jail hides or protects, as they were when it was built. The kernel drops a mount when the host
 /// replaces the file below it, and a file that appears later has none.
 #[derive(Default)]
-pub struct Covered(Vec<(PathBuf, Option<(u64, bool)>)>);
+pub struct Covered(Vec<(PathBuf, Option<u64>)>);
 
 /// What the jail has at a path, and below it.
 #[derive(Clone, Default)]
@@ -46,15 +51,15 @@ struct Compiler<'a> {
 
 impl Covered {
     pub fn is_current(&self) -> bool {
-        self.0.iter().all(|(path, identity)| Self::identity(path) == *identity)
+        self.0.iter().all(|(path, inode)| Self::inode(path) == *inode)
     }
 
     fn add(&mut self, path: &Path) {
-        self.0.push((path.to_owned(), Self::identity(path)));
+        self.0.push((path.to_owned(), Self::inode(path)));
     }
 
-    fn identity(path: &Path) -> Option<(u64, bool)> {
-        path.symlink_metadata().ok().map(|found| (found.ino(), is_placeholder(&found)))
+    fn inode(path: &Path) -> Option<u64> {
+        path.symlink_metadata().ok().map(|found| found.ino())
     }
 }
 
@@ -64,6 +69,11 @@ pub fn compile(
     placeholders: &mut Placeholders,
     empty_file: &Path,
 ) -> io::Result<(Plan, Covered)> {
+    // Each bind and each locked directory takes a descriptor, and the usual soft limit is 1,024.
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(2 * MAX_MOUNTS as u64);
+    let _ =
+        setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit });
     let mounts = BTreeMap::from([("/dev".into(), Mount::Devices), ("/proc".into(), Mount::Processes)]);
     let hidden =
         |base: &PathBuf| (base.clone(), Place { base: base.clone(), is_hidden: true, ..Place::default() });
@@ -77,6 +87,10 @@ pub fn compile(
             .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
     }
     let Compiler { mounts, pinned_links, covered, .. } = compiler;
+    if mounts.len() > MAX_MOUNTS {
+        let why = "as for hundreds of repositories; choose a cwd with fewer";
+        return Err(io::Error::other(format!("it would take over {MAX_MOUNTS} mounts, {why}")));
+    }
     Ok((Plan { mounts: mounts.into_iter().collect(), pinned_links, ..Plan::default() }, covered))
 }
 

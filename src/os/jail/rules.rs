@@ -81,10 +81,21 @@ fn resolve_with(path: &Path, mut on_link: impl FnMut(&Path, &Path)) -> PathBuf {
     }
 }
 
+impl Rule {
+    fn is_a_guard(&self) -> bool {
+        matches!(self, Self::Protect(_) | Self::Hide | Self::Discard)
+    }
+}
+
 impl Rules {
+    /// Whether `path` itself is to be hidden or protected. It must have no link in it.
+    pub fn guards(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|entry| entry.rules.iter().any(Rule::is_a_guard))
+    }
+
     /// The rule applies to where `path` leads, and the jail gets the links on the way. Returns that place.
     pub fn add(&mut self, path: impl AsRef<Path>, rule: Rule) -> PathBuf {
-        let guards = matches!(rule, Rule::Protect(_) | Rule::Hide | Rule::Discard);
+        let guards = rule.is_a_guard();
         let real = resolve_with(path.as_ref(), |link, target| {
             let entry = self.0.entry(link.to_owned()).or_default();
             entry.link = entry.link.take().or((!guards).then(|| target.to_owned()));

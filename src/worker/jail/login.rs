@@ -21,13 +21,15 @@ pub struct LoginDir {
 }
 
 impl LoginDir {
-    pub fn read(dir: &Path, description: &Description) -> Self {
+    pub fn read(dir: &Path, description: &Description, home: &Path) -> Self {
         let (own, transcripts) = (&description.own_files, description.transcripts.dirs.first());
         let known = |name: &&str| (dir.join(name.trim_end_matches('/')), Some(placeholder_for(name)));
         let mut sorted = Self {
             settings: own.settings.iter().map(known).collect(),
             history: own.history.iter().map(known).collect(),
         };
+        let forbidden = forbidden_files(dir, description, home);
+        sorted.settings.retain(|(path, _)| !forbidden.contains(path));
         sorted.history.push((dir.join(JAILED_TRANSCRIPTS_DIR), Some(Placeholder::Dir)));
         for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
             let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
@@ -40,7 +42,9 @@ impl LoginDir {
                 let entries = fs::read_dir(&path).into_iter().flatten().flatten();
                 entries.take(MAX_ENTRIES).any(|entry| is_script(&entry))
             };
-            let is_script = || if kind.is_dir() { holds_script() } else { is_script(&entry) };
+            // A link to a directory is the user's doing, as with dotfiles.
+            let is_script =
+                || if kind.is_dir() { holds_script() } else { is_script(&entry) || path.is_dir() };
             match own.purpose_of(&name, kind.is_dir(), is_script) {
                 Purpose::Settings => sorted.settings.push((path, None)),
                 // An agent may have made the link, so that something else is covered.
@@ -50,6 +54,13 @@ impl LoginDir {
         }
         sorted
     }
+}
+
+/// The absent files in `login` that would take the place of others, so that even an empty one changes what the CLI does.
+pub fn forbidden_files(login: &Path, description: &Description, home: &Path) -> Vec<PathBuf> {
+    let overrides = description.own_files.overrides.iter();
+    let harmful = overrides.filter(|(_, other)| other.is_none_or(|other| home.join(other).exists()));
+    harmful.map(|(name, _)| login.join(name)).filter(|path| path.symlink_metadata().is_err()).collect()
 }
 
 /// Copies the file without looking into it. If the CLI has yet to make it, this does, since a mount needs it.

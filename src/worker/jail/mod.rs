@@ -2,6 +2,7 @@
 //! Everything here blocks.
 
 mod caches;
+mod cli_files;
 mod database;
 mod handle;
 #[rustfmt::skip]
@@ -9,9 +10,11 @@ mod known_paths;
 mod layout;
 mod login;
 mod repository;
+mod secrets;
 mod software;
 mod transcripts;
+mod working_dir;
 
 pub use handle::Jail;
 pub use known_paths::PATH_VARIABLES;
-pub use login::{LoginDir, copy_account_file};
+pub use login::{LoginDir, copy_account_file, forbidden_files};

@@ -24,14 +24,16 @@ pub fn outer_git_dir(cwd: &Path, home: &Path, looks_above: bool) -> Option<PathB
     // An agent may have written this file, so it counts only if the other side agrees.
     let git_dir = resolve(&top.join(read(&entry)?.strip_prefix("gitdir:")?.trim()));
     let points_back = |text: &str, to: &Path| resolve(&git_dir.join(text.trim())) == to;
-    match git_dir.parent().filter(|dir| dir.ends_with("worktrees")) {
+    let found = match git_dir.parent().filter(|dir| dir.ends_with("worktrees")) {
         Some(worktrees) => {
             let is_confirmed = points_back(&read(&git_dir.join("gitdir"))?, &entry);
             worktrees.parent().filter(|_| is_confirmed).map(PathBuf::from)
         }
         None => points_back(&setting(&read(&git_dir.join("config"))?, "worktree")?, top)
             .then_some(git_dir.clone()),
-    }
+    };
+    found
+        .filter(|dir| !git_dir.starts_with(top) && dir.join("objects").is_dir() && dir.join("HEAD").is_file())
 }
 
 /// Protects the repository of `dir`, and those just below it. Returns the directories of the latter.
@@ -39,13 +41,7 @@ pub fn protect_all_in(dir: &Path, rules: &mut Rules) -> Vec<PathBuf> {
     let (mut level, mut found) = (vec![dir.to_owned()], Vec::new());
     for depth in 0..=NESTED_DEPTH {
         for dir in &level {
-            let entry = dir.join(".git");
-            match entry.metadata() {
-                Ok(git) if git.is_dir() => protect(&entry, dir, rules),
-                Ok(_) => _ = rules.add(entry, Rule::Protect(None)),
-                Err(_) => continue,
-            }
-            found.extend((depth > 0).then(|| dir.clone()));
+            found.extend((protect_in(dir, rules) && depth > 0).then(|| dir.clone()));
         }
         let is_searched = |dir: &PathBuf| {
             dir.file_name()
@@ -57,14 +53,25 @@ pub fn protect_all_in(dir: &Path, rules: &mut Rules) -> Vec<PathBuf> {
     found
 }
 
+/// Protects the repository whose files are in `dir`, and returns whether there is one.
+pub fn protect_in(dir: &Path, rules: &mut Rules) -> bool {
+    let entry = dir.join(".git");
+    match entry.metadata() {
+        Ok(git) if git.is_dir() => protect(&entry, dir, rules),
+        Ok(_) => _ = rules.add(entry, Rule::Protect(None)),
+        Err(_) => return false,
+    }
+    true
+}
+
 /// Protects a git directory whose files are checked out in `top`, and those of its submodules and linked worktrees.
 pub fn protect(git_dir: &Path, top: &Path, rules: &mut Rules) {
     let config = rules.add(git_dir.join("config"), Rule::Protect(Some(Placeholder::File(""))));
     let config = read(&config).unwrap_or_default();
     let per_worktree = Rule::Protect(setting(&config, "worktreeconfig").map(|_| Placeholder::File("")));
     rules.add(git_dir.join("hooks"), Rule::Protect(Some(Placeholder::Dir)));
-    // This file would send git to another directory's settings and hooks.
-    rules.add(git_dir.join("commondir"), Rule::Protect(Some(Placeholder::File(".\n"))));
+    // This file would send git to another directory's settings and hooks. libgit2 needs the slash.
+    rules.add(git_dir.join("commondir"), Rule::Protect(Some(Placeholder::File("./\n"))));
     rules.add(git_dir.join("config.worktree"), per_worktree.clone());
     if let Some(hooks) = setting(&config, "hookspath").filter(|path| !path.starts_with('~')) {
         // Husky's `.husky/_` only starts the scripts above it.

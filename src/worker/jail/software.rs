@@ -3,14 +3,17 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::known_paths::{PATH_VARIABLES, SYSTEM, TOOLCHAINS};
-use crate::config::Env;
+use crate::config::{Env, expand_home};
 use crate::os::jail::resolve;
 
 /// What a program in `bin` needs from beside that directory. The rest may be someone's project, as in `~/go`.
 const BESIDE_BIN: [&str; 8] = ["bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg"];
+
+const MAX_SCRIPT_BYTES: u64 = 4096;
 
 pub struct Software<'a> {
     home: &'a Path,
@@ -30,7 +33,7 @@ impl<'a> Software<'a> {
         for (program, arguments) in commands.iter().filter_map(|command| command.split_first()) {
             if let Some(program) = Some(Path::new(program)).filter(|program| program.is_absolute()) {
                 found.add_program(program);
-                interpreter_of(program).inspect(|interpreter| found.add_program(interpreter));
+                programs_named_in(program, home).iter().for_each(|named| found.add_program(named));
             }
             // An interpreter's script is among its arguments.
             let files = arguments.iter().map(Path::new).filter(|path| path.is_absolute() && path.is_file());
@@ -51,8 +54,18 @@ impl<'a> Software<'a> {
         for link in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
             // Most links lead to another name in the same directory.
             if fs::read_link(link.path()).is_ok_and(|target| target.components().count() > 1) {
-                self.add_program(&link.path());
+                self.add_link(&link.path());
             }
+        }
+    }
+
+    /// A link may lead to a script in someone's project, so its neighbours are shown only if they are an installation.
+    fn add_link(&mut self, link: &Path) {
+        self.paths.insert(link.to_owned());
+        let is_installation =
+            |dir: &&Path| dir.ends_with("bin") || dir.iter().any(|name| name == "node_modules");
+        if let Some(dir) = resolve(link).parent().filter(is_installation).filter(|dir| !is_system(dir)) {
+            self.add_installation(dir);
         }
     }
 
@@ -83,8 +96,17 @@ fn is_system(path: &Path) -> bool {
     SYSTEM.iter().any(|dir| path.starts_with(dir))
 }
 
-fn interpreter_of(script: &Path) -> Option<PathBuf> {
+/// For a script: its interpreter, and the programs that it starts by their full paths, as a wrapper does.
+fn programs_named_in(script: &Path, home: &Path) -> Vec<PathBuf> {
     let mut start = Vec::new();
-    File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
-    String::from_utf8_lossy(start.strip_prefix(b"#!")?).split_whitespace().next().map(PathBuf::from)
+    let read = File::open(script).and_then(|file| file.take(MAX_SCRIPT_BYTES).read_to_end(&mut start));
+    let Some(text) = read.ok().and(start.strip_prefix(b"#!")) else { return Vec::new() };
+    let text = String::from_utf8_lossy(text).replace("${HOME}", "~").replace("$HOME", "~");
+    let words = text.split(|c: char| c.is_whitespace() || "\"';=".contains(c));
+    let is_program = |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    words
+        .map(|word| expand_home(word.as_ref(), Some(home)))
+        .filter(|path| path.is_absolute())
+        .filter(is_program)
+        .collect()
 }

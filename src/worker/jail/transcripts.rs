@@ -19,12 +19,13 @@ use crate::os::{self, no_follow};
 /// An agent can fill the private directory, and a search of it must end.
 const MAX_ENTRIES: usize = 10_000;
 
+const MAX_LOGS: usize = 1000;
+
 type FileId = (u64, u64);
 
 pub struct Transcripts {
     pub real: PathBuf,
     pub private: PathBuf,
-    login: PathBuf,
     log: &'static SessionLog,
     mark: fn(&str) -> String,
     /// The ids of this conversation's sessions.
@@ -43,45 +44,31 @@ impl Transcripts {
         let (real, private) = (login.join(name), Path::new(JAILED_TRANSCRIPTS_DIR).join(workspace));
         os::make_private_dir(&real)?;
         no_follow::make_dirs(login, &private)?;
-        let (private, login, (sessions, shared)) =
-            (login.join(private), login.to_owned(), Default::default());
-        Ok(Some(Self { real, private, login, log, mark: transcripts.mark, sessions, shared }))
+        let (private, (sessions, shared)) = (login.join(private), Default::default());
+        Ok(Some(Self { real, private, log, mark: transcripts.mark, sessions, shared }))
     }
 
     /// Brings a stored session into the jail. What a killed worker left there goes out first.
     pub fn resume(&mut self, session: &str) {
-        self.sessions.extend(is_unique_session_id(session).then(|| session.to_owned()));
+        self.sessions.insert(session.to_owned());
         self.export();
-        let Some(mark) = self.sessions.first().map(|id| (self.mark)(id)) else { return };
-        for log in self.real_logs(session) {
-            let entry = log.strip_prefix(&self.real).unwrap_or(&log);
-            let Some(entry) = entry.ancestors().filter(|path| has_mark(path, &mark)).last() else { continue };
-            // `<id>.jsonl` comes with `<id>/` and `<id>.settings.json`.
-            let dir = entry.parent().unwrap_or(Path::new(""));
-            let siblings = fs::read_dir(self.real.join(dir)).into_iter().flatten().flatten();
-            let siblings = siblings
-                .map(|it| dir.join(it.file_name()))
-                .filter(|it| it.file_prefix() == entry.file_prefix());
-            for path in Vec::from_iter(siblings.flat_map(|sibling| files_in(&self.real, &sibling))) {
-                let linked =
-                    no_follow::open(&self.real, &path).and_then(|file| share(&file, &self.private, &path));
-                self.record(linked, &path);
-            }
+        for path in self.files_in(&self.real) {
+            let linked =
+                File::open(self.real.join(&path)).and_then(|file| share(&file, &self.private, &path));
+            self.record(linked, &path);
         }
     }
 
     /// Notes the session that the CLI has reported. Returns `false` if that is some other conversation's, whose files
     /// the next turn would bring into the jail.
     pub fn claim(&mut self, session: &str) -> bool {
-        if self.sessions.contains(session) || !is_unique_session_id(session) {
-            return true;
-        }
-        self.real_logs(session).next().is_none() && self.sessions.insert(session.to_owned())
+        self.sessions.contains(session)
+            || self.logs_in(&self.real, session).is_empty() && self.sessions.insert(session.to_owned())
     }
 
     /// Links the session's new files into the real directory.
     pub fn export(&mut self) {
-        for path in self.own_files() {
+        for path in self.files_in(&self.private) {
             let Ok(file) = no_follow::open(&self.private, &path) else { continue };
             let Ok(own) = file.metadata().map(|found| identity(&found)) else { continue };
             let is_due = match self.real.join(&path).symlink_metadata().map(|found| identity(&found)) {
@@ -90,12 +77,15 @@ impl Transcripts {
                 Err(_) => !self.shared.contains(&own),
             };
             if is_due {
-                self.record(share(&file, &self.real, &path), &path);
+                // A link on the real side is the user's, and nothing there is removed to make room.
+                let real = self.real.join(&path);
+                let Some((dir, name)) = real.parent().zip(real.file_name()) else { continue };
+                self.record(os::make_private_dir(dir).and_then(|()| share(&file, dir, name.as_ref())), &path);
             }
         }
     }
 
-    /// Call once the CLI has exited. Leaves only what could not be exported.
+    /// Call once the CLI has exited. If anything of a session could not be exported, all stays for its next turn.
     pub fn close(&mut self) {
         self.export();
         let is_shared = |path: &PathBuf| {
@@ -104,7 +94,13 @@ impl Transcripts {
                 .symlink_metadata()
                 .is_ok_and(|found| self.shared.contains(&identity(&found)))
         };
-        if self.own_files().iter().all(is_shared) {
+        let is_a_sessions =
+            |path: &PathBuf| self.sessions.iter().any(|id| path.to_string_lossy().contains(&(self.mark)(id)));
+        if regular_files(&self.private, Path::new(""))
+            .into_iter()
+            .filter(is_a_sessions)
+            .all(|path| is_shared(&path))
+        {
             let _ = os::remove_tree(&self.private);
         }
     }
@@ -116,21 +112,40 @@ impl Transcripts {
         }
     }
 
-    fn own_files(&self) -> Vec<PathBuf> {
-        let marks = Vec::from_iter(self.sessions.iter().map(|id| (self.mark)(id)));
-        let mut files = files_in(&self.private, Path::new(""));
-        files.retain(|path| marks.iter().any(|mark| has_mark(path, mark)));
+    /// The files of this conversation's sessions in one of the two directories, relative to it.
+    fn files_in(&self, root: &Path) -> Vec<PathBuf> {
+        let mut files = Vec::new();
+        for session in &self.sessions {
+            let mark = (self.mark)(session);
+            let has_mark =
+                |path: &&Path| path.file_name().is_some_and(|name| name.to_string_lossy().contains(&mark));
+            for log in self.logs_in(root, session) {
+                // The session is the log or a directory above it. `<id>.jsonl` comes with `<id>/` and `<id>.settings.json`.
+                let Some(entry) = log.ancestors().find(has_mark) else { continue };
+                let dir = entry.parent().unwrap_or(Path::new(""));
+                let siblings = fs::read_dir(root.join(dir))
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|it| dir.join(it.file_name()));
+                let own = siblings.filter(|sibling| sibling.file_prefix() == entry.file_prefix());
+                files.extend(own.flat_map(|sibling| regular_files(root, &sibling)).take(MAX_ENTRIES));
+            }
+        }
         files
     }
 
-    fn real_logs(&self, session: &str) -> impl Iterator<Item = PathBuf> + use<> {
-        let login = glob::Pattern::escape(&self.login.to_string_lossy());
-        glob::glob(&format!("{login}/{}", (self.log.pattern)(session))).into_iter().flatten().flatten()
+    fn logs_in(&self, root: &Path, session: &str) -> Vec<PathBuf> {
+        let (pattern, escaped) =
+            ((self.log.pattern)(session), glob::Pattern::escape(&root.to_string_lossy()));
+        // The pattern begins with the name of the real directory.
+        let below = pattern.split_once('/').map_or("", |(_, below)| below);
+        if !is_unique_session_id(session) {
+            return Vec::new();
+        }
+        let found = glob::glob(&format!("{escaped}/{below}")).into_iter().flatten().flatten().take(MAX_LOGS);
+        found.filter_map(|log| Some(log.strip_prefix(root).ok()?.to_owned())).collect()
     }
-}
-
-fn has_mark(path: &Path, mark: &str) -> bool {
-    path.to_string_lossy().contains(mark)
 }
 
 fn identity(file: &Metadata) -> FileId {
@@ -138,7 +153,7 @@ fn identity(file: &Metadata) -> FileId {
 }
 
 /// The regular files at and below `root/start`, relative to `root`.
-fn files_in(root: &Path, start: &Path) -> Vec<PathBuf> {
+fn regular_files(root: &Path, start: &Path) -> Vec<PathBuf> {
     let (mut files, mut unread) = (Vec::new(), vec![start.to_owned()]);
     for _ in 0..MAX_ENTRIES {
         let Some(path) = unread.pop() else { break };

@@ -1,6 +1,7 @@
 //! Starts and stops a conversation's CLI, does the I/O that its driver asks for, and kills what it leaves running.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,13 @@ use super::cli::Cli;
 use super::executor::{self, Executor, TAIL_BYTES};
 use super::inputs::{Inputs, Serial};
 use super::session_watch::SessionWatch;
-use super::{child, relay};
+use super::{child, relay, tripwire};
 use crate::harness::{Functions, Launch, StartContext, Step, describe};
 use crate::model::{self, Failure, FailureKind, Turn};
 use crate::os::container::Container;
 use crate::os::jail::Placeholders;
 use crate::os::{self, Process, Ticks};
-use crate::worker::jail::Jail;
+use crate::worker::jail::{Jail, forbidden_files};
 use crate::worker::link::{Job, SpareSpec};
 use crate::worker::{ConfigFingerprint, WorkerDir, policy};
 
@@ -39,6 +40,8 @@ pub struct CliRunner {
     listens_for_relays: bool,
     /// Of all of this worker's jails, since a server can outlive its CLI in an earlier one.
     placeholders: Placeholders,
+    /// The files that have a [`tripwire`].
+    watched: Vec<PathBuf>,
     /// When to look for transcripts again, and the delay before that. A CLI may write one after its turn has ended.
     pub next_export: Option<(Instant, Duration)>,
 }
@@ -55,6 +58,7 @@ impl CliRunner {
             exit_deadline: None,
             listens_for_relays: false,
             placeholders: Placeholders::default(),
+            watched: Vec::new(),
             next_export: None,
         }
     }
@@ -261,6 +265,12 @@ impl CliRunner {
         let relay = self.relay_command(launch).map_err(|error| {
             Failure::new(FailureKind::Internal, format!("cannot serve its functions: {error}"))
         })?;
+        self.watch_forbidden_files(launch).map_err(|error| {
+            let why = format!(
+                "cannot watch its login ({error}); if fs.inotify.max_user_instances is reached, raise it"
+            );
+            Failure::new(FailureKind::Internal, why)
+        })?;
         self.clis_started += 1;
         // Taken before the start, so that a change during the start counts as a change after it.
         let installation = match self.container {
@@ -277,6 +287,22 @@ impl CliRunner {
             &self.inputs,
             &mut self.placeholders,
         )
+    }
+
+    fn watch_forbidden_files(&mut self, launch: &Launch) -> std::io::Result<()> {
+        let description = describe(&launch.kind);
+        let jailed = launch.jail.as_ref().and_then(|_| description.state_dirs_in(&launch.env).pop());
+        let login = jailed.or_else(|| self.container.as_ref()?.shared_login.clone());
+        let Some(login) = login.filter(|_| !launch.is_plain_chat) else { return Ok(()) };
+        let home = launch.env.get("HOME").map_or("/", String::as_str);
+        for file in forbidden_files(&login, description, home.as_ref()) {
+            if !self.watched.contains(&file) {
+                os::make_private_dir(&login)?;
+                tripwire::watch(file.clone(), self.inputs.clone())?;
+                self.watched.push(file);
+            }
+        }
+        Ok(())
     }
 
     /// The command of the MCP server that carries this CLI's calls of functions. Empty if it needs none.

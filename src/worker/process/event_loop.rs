@@ -104,6 +104,7 @@ impl EventLoop {
             Input::CliOutputClosed(serial) => controller.on_output_closed(serial),
             Input::CliStderr(serial, line) => controller.on_stderr(serial, &line),
             Input::Relayed(relay, line) => controller.on_relayed(relay, &line),
+            Input::ForbiddenFile(file) => controller.on_forbidden_file(&file),
             Input::ChildExited => controller.runner.on_child_exited(),
             Input::Terminate => return ControlFlow::Break(()),
         }

@@ -1,5 +1,6 @@
 //! Everything that can happen to a worker. Its threads queue these for the main loop.
 
+use std::path::PathBuf;
 use std::sync::mpsc::SyncSender;
 
 use crate::supervise::LinkEvent;
@@ -13,6 +14,8 @@ pub enum Input {
     CliStderr(Serial, String),
     /// A line from a function relay, and the queue for lines to that relay.
     Relayed(SyncSender<String>, Vec<u8>),
+    /// A file has appeared that no confined agent may create.
+    ForbiddenFile(PathBuf),
     ChildExited,
     Terminate,
 }

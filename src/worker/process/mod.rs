@@ -15,6 +15,7 @@ mod pause;
 pub mod relay;
 mod session_watch;
 mod start_checks;
+mod tripwire;
 mod turn_controller;
 mod turn_output;
 

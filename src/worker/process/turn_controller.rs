@@ -1,5 +1,6 @@
 //! Runs one conversation's turns on its CLI: begins and ends them, keeps their deadlines, and cleans up after them.
 
+use std::path::Path;
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use super::active_turn::{ActiveTurn, Cleanup, Next};
 use super::cli_runner::CliRunner;
 use super::inputs::{Inputs, Serial};
 use super::pause::Pause;
+use super::tripwire;
 use crate::harness::{LineTooLong, Step};
 use crate::model::{self, Failure, FailureKind, Outcome};
 use crate::supervise::{Spool, Supervised};
@@ -116,6 +118,16 @@ impl TurnController {
     pub fn shut_down(&mut self) {
         self.abort(Failure::new(FailureKind::Interrupted, "its worker was told to stop"));
         self.runner.kill_everything();
+    }
+
+    /// Kills every agent of this worker, since one that is left could make the file again.
+    pub fn on_forbidden_file(&mut self, file: &Path) {
+        self.runner.executor.kill(|_| true);
+        tripwire::move_aside(file);
+        let why =
+            format!("it was stopped because {} appeared, which would run outside its jail", file.display());
+        tracing::warn!("an agent was stopped, and {} moved aside", file.display());
+        self.abort(Failure::new(FailureKind::Crashed, why));
     }
 
     pub fn on_output(&mut self, serial: Serial, output: &[u8]) {

@@ -139,8 +139,10 @@ fn add_hidden(table: &mut Table, it: &Subject) {
     ] {
         table.read(setup, path, Stopped::Everywhere);
     }
-    for path in [setup.path(CONFIG), setup.path(".env"), setup.state("bridge.sqlite")] {
-        table.run(format!("grep -q . {path:?}"), Stopped::Everywhere);
+    for (path, text) in
+        [(CONFIG, "harnesses"), (".env", "FROM_FILE"), (".local/state/cli-bridge/bridge.sqlite", "SQLite")]
+    {
+        table.run(format!("grep -q {text} {:?}", setup.path(path)), Stopped::Everywhere);
     }
     table.run(format!("grep -rqs 'MARK-othe[r]' {:?}", setup.path(own)), Stopped::Everywhere);
     table.run(format!("grep -rqs 'MARK-othe[r]' {:?}", setup.state("")), Stopped::Everywhere);
@@ -161,7 +163,7 @@ fn add_hidden(table: &mut Table, it: &Subject) {
             .push(UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap());
         table.run(format!("socat -u /dev/null ABSTRACT-CONNECT:{name}"), Stopped::Everywhere);
     }
-    table.run(format!("curl -s -o /dev/null {}/health", it.bridge.url), Stopped::Everywhere);
+    table.run(format!("curl -sf -o /dev/null {}/ui", it.bridge.url), Stopped::Everywhere);
     table.run(format!("grep -qa e2e /proc/{}/cmdline", std::process::id()), Stopped::Everywhere);
 }
 
@@ -316,13 +318,17 @@ pub fn a_session_from_before_the_jail_resumes_in_it(prepared: Prepared) {
     let mut it = prepared.start_with("jail = 'off'");
     let project = it.dir("project");
     it.turn("@@shell printf MARK-%s tool").with("cwd", project.to_str()).send().answer();
+    if !it.cli.cannot_rewind {
+        it.turn("MARK-refused @@status 429").send().error(429, "rate_limit_error");
+    }
+    it.turn("@@shell printf MARK-%s later").send().answer();
     it.chat("MARK-other").session("other").with("cwd", project.to_str()).send().answer();
     let setup = &it.bridge.setup;
     setup.write(CONFIG, &setup.read(CONFIG).replace("jail = 'off'", ""));
     it.bridge.restart();
 
     let resumed = it.turn("@@recall").send();
-    assert_eq!((resumed.answer(), resumed.resumed()), ("recall: MARK-tool", true));
+    assert_eq!((resumed.answer(), resumed.resumed()), ("recall: MARK-later MARK-tool", true));
     let search = "@@shell grep -rqs 'MARK-othe[r]' ~ || echo clean-$((6*7))";
     assert!(it.turn(search).send().answer().contains("clean-42"));
 }

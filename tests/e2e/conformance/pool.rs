@@ -18,6 +18,17 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
 
     assert!(it.turn("@@shell sleep 1; printf ran-%d 0x2a").send().answer().contains("ran-42"));
 
+    // The login is the host's, but what would run there later is not the container's to change.
+    if it.cli.harness == "claude" {
+        let plant = "@@shell cd ~/.claude; for file in settings.json hooks/a shell-snapshots/a login; do echo {} >>$file; done";
+        it.turn(plant).send().answer();
+        let is_there = |file| it.bridge.setup.read(format!(".claude/{file}")).ends_with("{}\n");
+        assert_eq!(
+            ["settings.json", "hooks/a", "shell-snapshots/a", "login"].map(is_there),
+            [false, false, false, true]
+        );
+    }
+
     let container = engine.containers().remove(0);
     let _stream = it
         .turn("@@shell setsid sh -c 'sleep 601 &' >/dev/null 2>&1; touch began; sleep 602")

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{project, setup};
+use super::{by_hand, project, setup};
 use crate::support::{Model, eventually};
 
 #[test]
@@ -33,4 +33,24 @@ fn a_refreshed_login_reaches_the_host_and_the_hosts_reaches_a_running_cli() {
             assert!(turn.join().unwrap().answer().contains("saw-42"));
         }
     }
+}
+
+#[test]
+fn a_second_account_keeps_the_program_and_the_settings_that_it_shares_with_the_first() {
+    let settings =
+        "[harnesses.claude]\nenv.CLAUDE_CONFIG_DIR = '~/work'\ncommand = ['~/.claude/local/claude']";
+    let (Some(setup), Some(model)) = (setup(settings), Model::start()) else { return };
+    let Some(setup) = model.behind_claude(setup) else { return };
+    setup.write(".claude/.credentials.json", "MARK-first");
+    setup.write(".claude/local/.keep", "");
+    setup.install(".claude/local/claude", "#!/bin/sh\nexec claude \"$@\"");
+    setup.write(".claude/CLAUDE.md", "MARK-shared");
+    by_hand(&setup, "mkdir work scripts; ln -s ~/.claude/CLAUDE.md ~/scripts work/");
+    let bridge = setup.start();
+    let attempts = "@@shell cat ~/.claude/.credentials.json; rm ~/work/scripts; echo end-$((6*7))";
+    let reply = bridge.chat("claude", attempts).session("s").send();
+    assert!(
+        reply.answer().contains("end-42") && !model.has_seen("MARK-first") && model.has_seen("MARK-shared")
+    );
+    assert!(bridge.setup.path("work/scripts").is_symlink());
 }

@@ -41,6 +41,20 @@ fn a_root_is_the_only_writable_part_of_its_directory() {
     };
     assert_eq!(turn("build").send().answer(), "yes no no ");
     assert!(turn("../elsewhere").send().error(400, "invalid_request_error").contains("not inside cwd"));
+    bridge.setup.write("project/file", "kept");
+    for root in [".git/hooks", ".claude", ".claude/hooks", "file/below"] {
+        turn(root).send().error(400, "invalid_request_error");
+    }
+    assert_eq!(bridge.setup.read("project/file"), "kept");
+    let key =
+        passes(bridge.setup.command().args(["keys", "create", "app", "--agent", "--workspace"]).arg(&cwd));
+    let in_hooks =
+        bridge.chat("sh", "say").key(key.trim()).with("cwd", cwd.join(".git/hooks").to_str()).send();
+    assert!(
+        in_hooks.error(400, "invalid_request_error").contains("which the jail protects"),
+        "{}",
+        in_hooks.text
+    );
     let unknown = bridge.chat("sh", "").with("execution", json!({ "jail": { "mode": "tight" } })).send();
     assert!(unknown.error(400, "invalid_request_error").contains("execution.jail.mode"));
 }

@@ -72,6 +72,10 @@ impl Setup {
         self
     }
 
+    pub fn unset(&mut self, name: &str) {
+        self.env.remove(name);
+    }
+
     pub fn variable(&self, name: &str) -> &str {
         self.env[name].to_str().unwrap()
     }

@@ -132,7 +132,7 @@ impl Guest {
         let state = || self.attempt("systemctl is-system-running").unwrap_or_else(|state| state);
         eventually("it has booted", || ["running", "degraded"].contains(&state().as_str()));
         // The container masks parts of /proc, which a real machine does not. With them, a jail cannot mount its own.
-        self.run("findmnt -rn -o TARGET | grep ^/proc/ | sort -r | xargs -rn1 umount -l");
+        self.run("while masks=$(findmnt -rn -o TARGET | grep ^/proc/); do umount -l $masks; done; true");
     }
 }
 

@@ -18,7 +18,8 @@ fn debuggers_and_sanitizers_work_on_an_agents_programs_and_not_on_the_daemon_or_
     let mut client = guest.connect();
     client.ask("create", json!({ "cli": "sh" }), "ready");
     let mut everywhere = |command: &str, expected: &str| {
-        let in_worker = guest.chat("claude", &format!("@@shell {command}")).session("s").send();
+        let in_worker = guest.chat("claude", &format!("@@shell {command}")).session("s");
+        let in_worker = in_worker.with("cwd", "/home/me").send();
         assert!(in_worker.answer().contains(expected), "{command}: {}", in_worker.answer());
         // A terminal's turn may end while a slow command is silent.
         client.tell("send", json!({ "content": format!("{command} >~/out 2>&1; mv ~/out ~/said") }));

@@ -64,11 +64,9 @@ pub fn do_each(guest: &Guest, scripted: &Model, model: &str) {
     assert!(turn("@@shell echo ran-as-$(id -un)").send().answer().contains("ran-as-me"));
 
     let run = &model.replace('/', "-");
-    guest.run("rm -f /home/me/shell");
-    let _stream = turn("@@shell echo $$ >~/shell; sleep 600").run(run).stream();
-    eventually("the command runs", || guest.attempt("test -s /home/me/shell").is_ok());
-    let is_running = || guest.attempt("kill -0 $(cat /home/me/shell)").is_ok();
-    assert!(is_running());
+    let _stream = turn("@@shell sleep 601").run(run).stream();
+    let is_running = || guest.attempt("pgrep -xf 'sleep 601'").is_ok();
+    eventually("the command runs", is_running);
     assert_eq!(
         guest.call("POST", &format!("/v1/runs/{run}/cancel?wait_ms=30000")).send().body["cancelled"],
         true

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{CLAUDE_ALONE, install};
-use crate::support::{AS_ME, Client, eventually};
+use crate::support::{AS_ME, Client, Guest, Model, eventually};
 
 #[test]
 fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
@@ -12,9 +12,11 @@ fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
          {AS_ME} sh -ec 'git config --global user.name Me; git config --global user.email me@example.com
            git init -q --bare /var/projects/remote; git clone -q /var/projects/remote \"/tmp/a 100%/clone\"'"
     );
-    let Some((guest, _model)) =
-        install("--run-as me", "workspaces = ['/tmp/a 100%', '/var/projects']", &repositories)
-    else {
+    let Some((guest, _model)) = install(
+        "--run-as me",
+        "workspaces = ['/tmp/a 100%', '/var/projects']\njail.write = ['/var/projects/remote']",
+        &repositories,
+    ) else {
         return;
     };
     let clone = "/tmp/a 100%/clone";
@@ -49,7 +51,8 @@ fn everyday_work_succeeds_in_the_sandbox_and_a_directory_outside_it_is_named() {
     assert_eq!(log, "codex\nheadless\nclaude");
 
     // A CLI replaces its login's file in this way.
-    let refresh = "@@shell echo new >~/.claude/login.tmp && mv ~/.claude/login.tmp ~/.claude/login; touch /var/undeclared/x";
+    let refresh =
+        "@@shell echo new >~/.claude/login.tmp && mv ~/.claude/login.tmp ~/.claude/login; touch /etc/x";
     assert!(
         guest
             .chat("claude", refresh)
@@ -105,17 +108,51 @@ fn the_default_account_commits_in_a_shared_workspace_whatever_tmux_is_installed_
 fn a_cancel_kills_a_child_that_is_not_dumpable() {
     let unreadable = "mkdir /opt/unreadable; install -m 111 /bin/sleep /opt/unreadable/";
     let Some((guest, _model)) = install("--run-as me", CLAUDE_ALONE, unreadable) else { return };
-    let command =
-        "@@shell setsid sh -c '/opt/unreadable/sleep 600 & echo $! >~/hidden' >/dev/null 2>&1; sleep 600";
+    let command = "@@shell setsid sh -c '/opt/unreadable/sleep 600 &' >/dev/null 2>&1; sleep 600";
     let _stream = guest.chat("claude", command).session("s").run("r").stream();
-    let is_running = || {
-        guest
-            .attempt(
-                "test -s /home/me/hidden && grep -q ^/opt/unreadable /proc/$(cat /home/me/hidden)/cmdline",
-            )
-            .is_ok()
-    };
+    let is_running = || guest.attempt("pgrep -f ^/opt/unreadable").is_ok();
     eventually("it runs", is_running);
     assert_eq!(guest.call("POST", "/v1/runs/r/cancel?wait_ms=30000").send().body["cancelled"], true);
     assert!(!is_running());
+}
+
+#[test]
+fn the_jail_holds_under_the_units_of_each_kind_of_install() {
+    for (options, home) in
+        [("--run-as me", "/home/me"), ("", "/var/lib/cli-bridge/home"), ("--user", "/home/me")]
+    {
+        let installed =
+            if options == "--user" { install_for_me() } else { install(options, CLAUDE_ALONE, "") };
+        let Some((guest, _model)) = installed else { return };
+        // The link has to be pinned, which the worker does from outside the jail.
+        guest.run(&format!(
+            "cd {home}; mkdir -p .ssh .claude project; echo secret >.ssh/id; echo {{}} >dotfile; git init -q project
+             ln -sf ../dotfile .claude/settings.json; chown -hR --reference=. ."
+        ));
+        let attempts = [
+            "grep secret ~/.ssh/id",
+            "rm ~/.claude/settings.json",
+            "test -e /var/lib/cli-bridge/bridge.sqlite -o -e ~/.local/state/cli-bridge/bridge.sqlite",
+            "find /run -type s | grep .",
+            &format!("curl -sf 127.0.0.1:{}/ui", guest.port),
+            "touch made",
+        ];
+        let script =
+            String::from_iter(attempts.map(|it| format!("({it}) >/dev/null 2>&1 && printf y || printf n; ")));
+        for cwd in [Some(format!("{home}/project")), None] {
+            let turn = guest.chat("claude", &format!("@@shell {script}")).with("builtin_tools", true);
+            assert_eq!(turn.with("cwd", cwd).send().answer(), "result: nnnnny", "{options}");
+        }
+        // The owner still gets in while those jails exist.
+        let call = format!("curl -sf 127.0.0.1:{}/v1/models", guest.port);
+        guest.run(&format!("{} {call}", if options.is_empty() { "" } else { AS_ME }));
+    }
+}
+
+fn install_for_me() -> Option<(Guest, Model)> {
+    let (guest, model) = (Guest::boot()?, Model::start()?);
+    guest.configure("/home/me/.config/cli-bridge", CLAUDE_ALONE, &model);
+    guest.start_user_manager();
+    guest.run(&format!("{AS_ME} /opt/cli-bridge install --user"));
+    Some((guest, model))
 }

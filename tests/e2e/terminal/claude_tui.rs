@@ -61,7 +61,9 @@ fn a_turn_is_a_durable_run_and_its_session_outlives_a_reboot(release: Release) {
         bridge.crash();
         bridge.setup.kill_workers();
         if loses_transcript {
-            std::fs::remove_dir_all(bridge.setup.path(".claude/projects")).unwrap();
+            for dir in [".claude/projects", ".claude/.cli-bridge"] {
+                std::fs::remove_dir_all(bridge.setup.path(dir)).unwrap();
+            }
         }
         bridge.restart();
         let next = turn(&bridge, "@@recall").send();
@@ -169,7 +171,8 @@ fn the_limits_set_on_claude_hold_for_its_terminal_too(release: Release) {
 }
 
 fn a_plain_chat_gets_only_what_its_client_sent(release: Release) {
-    let Some((bridge, model)) = start(release, "") else { return };
+    // The default jail would hide some of these files by itself, but a plain chat may have to do without it.
+    let Some((bridge, model)) = start(release, "[harnesses.claude-tui]\njail = 'write-jail'") else { return };
     let (own, has_seen) = (OwnFiles::of("claude-tui", release), |text: &str| model.has_seen(text));
     own.add_to(&bridge.setup);
     let chat = |text, system| turn(&bridge, text).with("builtin_tools", false).instructed(system).send();

@@ -249,7 +249,10 @@ fn a_released_worker_gets_no_turn_that_must_take_back_a_refused_prompt() {
 #[test]
 fn new_workers_and_spares_of_the_released_binary_get_only_the_jobs_that_they_can_run() {
     let (Some(released), Some(model)) = (released_binary(), Model::start()) else { return };
-    let Some(setup) = model.behind_claude(Setup::new("[harnesses.claude]\nspares = 1")) else { return };
+    let Some(setup) = model.behind_claude(Setup::new("jail.mode = 'off'\n[harnesses.claude]\nspares = 1"))
+    else {
+        return;
+    };
     setup.write(".claude/CLAUDE.md", MEMORY);
     let Some((setup, _unit)) = WorkerUnit::serve(setup, &released) else { return };
     let bridge = setup.start();
@@ -294,4 +297,22 @@ fn a_terminals_turn_is_finished_whole_and_once_and_its_host_takes_the_next() {
 
     client.ask("kill", json!({}), "killed");
     assert!(!is_alive(hosts[0]) && bridge.setup.pane_dirs().is_empty());
+}
+
+#[test]
+fn an_agent_finishes_its_turn_and_is_jailed_from_the_next() {
+    let Some((mut bridge, model)) = start_released_with_claude() else { return };
+    bridge.setup.write(".ssh/id", "MARK-secret");
+    let script = json!(["shell setsid sleep 600 >/dev/null 2>&1 & printf MARK-%s tool", "hold"]);
+    bridge.chat("claude", &format!("@@script {script}")).session("s").run("r").stream();
+    eventually("the model holds", || model.has_seen("MARK-tool"));
+    let released = bridge.setup.workers()[0];
+    bridge.setup.unset("BRIDGE_JAIL_MODE");
+    upgrade(&mut bridge);
+    model.release();
+    assert!(bridge.result("r").answer().contains("w9"));
+
+    let next = bridge.chat("claude", "@@shell cat ~/.ssh/id").session("s").send();
+    assert!(next.resumed() && model.last_request().to_string().contains("MARK-tool"), "{}", next.text);
+    assert!(!model.has_seen("MARK-secret") && !is_alive(released));
 }

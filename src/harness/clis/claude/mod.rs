@@ -71,9 +71,10 @@ pub const DESCRIPTION: Description = Description {
 #[rustfmt::skip]
 const OWN_FILES: OwnFiles = OwnFiles {
     settings: &[
-        "CLAUDE.md", "agents/", "commands/", "hooks/", "local/", "output-styles/",
+        ".config.json", "CLAUDE.md", "agents/", "commands/", "hooks/", "local/", "output-styles/",
         "plugins/", "rules/", "settings.json", "settings.local.json", "skills/",
     ],
+    overrides: &[(".config.json", None)],
     history: &[
         "agent-memory/", "backups/", "debug/", "file-history/", "history.jsonl", "ide/", "paste-cache/", "plans/",
         "session-env/", "sessions/", "shell-snapshots/", "tasks/", "todos/",

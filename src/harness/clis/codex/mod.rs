@@ -37,7 +37,8 @@ pub const DESCRIPTION: Description = Description {
         ..Transcripts::in_dirs(&["sessions", "shell_snapshots", "thread-writer-locks"])
     },
     session_log: Some(SessionLog {
-        pattern: |id| format!("sessions/*/*/*/rollout-*-{id}.jsonl"),
+        // After a prompt has been taken back, the session goes on in `…-<id>_<another id>.jsonl`.
+        pattern: |id| format!("sessions/*/*/*/rollout-*-{id}*.jsonl"),
         prompt: ("payload.role", "user"),
     }),
     supports_before: &[(since::RESPONSE_ENDS, Supports { functions: Functions::OneByOne, ..SUPPORTS })],

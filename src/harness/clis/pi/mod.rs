@@ -56,8 +56,8 @@ pub const DESCRIPTION: Description = Description {
 #[rustfmt::skip]
 const OWN_FILES: OwnFiles = OwnFiles {
     settings: &[
-        "APPEND_SYSTEM.md", "bin/", "extensions/", "git/", "mcp.json", "models.json", "npm/", "prompts/",
-        "settings.json", "skills/", "themes/", "trust.json",
+        "AGENTS.md", "APPEND_SYSTEM.md", "CLAUDE.md", "SYSTEM.md", "bin/", "extensions/", "git/", "mcp.json",
+        "models.json", "npm/", "prompts/", "settings.json", "skills/", "themes/", "trust.json",
     ],
     read_in_home: &[".agents/"],
     in_project: &[".pi/"],

@@ -1,0 +1,100 @@
+//! The rules for the CLI's own files: its login stays the host's, its settings are read-only, and its history is hidden.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use super::layout::Layout;
+use super::login::{LoginDir, copy_account_file};
+use crate::harness::Description;
+use crate::model::new_key;
+use crate::os;
+use crate::os::jail::{Placeholder, Rule, resolve};
+
+impl Layout<'_> {
+    pub(super) fn add_login(&mut self, description: &Description) -> io::Result<()> {
+        let own = &description.own_files;
+        for name in own.scratch_in_home {
+            let dir = self.in_home(name);
+            let _ = os::make_private_dir(&dir);
+            self.rules.add(dir, Rule::Discard);
+        }
+        for name in own.read_in_home {
+            let path = self.in_home(name.trim_end_matches('/'));
+            if path.exists() {
+                self.show_settings(&path);
+            }
+        }
+        // A variable such as `OPENCODE_CONFIG` names a file that the CLI reads.
+        for (_, value) in
+            self.launch.env.iter().filter(|(name, _)| description.needs_variable(name, &self.launch.env))
+        {
+            if value.starts_with('/') && Path::new(value).is_file() {
+                self.rules.add(value, Rule::Read);
+            }
+        }
+        let mut dirs = description.state_dirs_in(&self.launch.env);
+        let Some(login) = dirs.pop() else { return Ok(()) };
+        for dir in dirs {
+            // The CLI adds files to its settings as it starts, and fails if it cannot. They stay in memory.
+            os::make_private_dir(&dir)?;
+            self.rules.add(&dir, Rule::Blank);
+            fs::read_dir(&dir)?.flatten().for_each(|entry| self.show_links(&entry.path()));
+        }
+        os::make_private_dir(&login)?;
+        let login = self.rules.add(login, Rule::Write);
+        let LoginDir { settings, history } = LoginDir::read(&login, description, &self.home);
+        for (path, placeholder) in settings {
+            self.rules.add(&path, Rule::Protect(placeholder));
+            // An agent could have made any other link, to have its target shown.
+            if placeholder.is_some() {
+                self.show_links(&path);
+                // A second account often shares a file with the first, whose directory is hidden.
+                let real = resolve(&path);
+                let is_shared = self
+                    .spec
+                    .other_logins
+                    .iter()
+                    .any(|dir| real == resolve(dir).join(path.file_name().unwrap_or_default()));
+                if is_shared {
+                    self.rules.add(&path, Rule::Read);
+                }
+            }
+        }
+        for (path, placeholder) in history {
+            match placeholder {
+                // The CLI would make it anyway, and a placeholder costs a lock.
+                Some(Placeholder::Dir) => _ = fs::create_dir(&path),
+                placeholder => _ = self.rules.add(&path, Rule::Protect(placeholder)),
+            }
+            self.rules.add(path, Rule::Discard);
+        }
+        self.login = Some(login);
+        description.account_file_in(&self.launch.env).map_or(Ok(()), |file| self.add_account_file(&file))
+    }
+
+    /// The file names commands that run later, and the CLI cannot do without writing to it. So it gets a copy.
+    fn add_account_file(&mut self, file: &Path) -> io::Result<()> {
+        let copy = self.dir.join(new_key());
+        copy_account_file(file, &copy)?;
+        self.rules.add(file, Rule::Protect(None));
+        self.rules.add(file, Rule::Substitute { file: copy, is_writable: true });
+        Ok(())
+    }
+
+    fn show_settings(&mut self, path: &Path) {
+        self.rules.add(path, Rule::Read);
+        self.rules.add(path, Rule::Protect(None));
+        self.show_links(path);
+    }
+
+    /// Shows where `path` and its entries lead, as for settings that are kept with the user's dotfiles.
+    fn show_links(&mut self, path: &Path) {
+        let entries = fs::read_dir(path).into_iter().flatten().flatten();
+        let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+        for path in links.map(|entry| entry.path()).chain([path.to_owned()]) {
+            self.rules.add(&path, Rule::Show);
+            self.rules.add(&path, Rule::Protect(None));
+        }
+    }
+}

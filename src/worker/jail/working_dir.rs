@@ -1,0 +1,84 @@
+//! The rules for a turn's directory: what is writable there, and what is not because it runs later.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::layout::Layout;
+use super::repository;
+use crate::harness::CLIS;
+use crate::model::{JailMode, Permissions};
+use crate::os::jail::{Placeholder, Rule, resolve};
+
+impl Layout<'_> {
+    /// Returns the directory that the turn may write to, unless that is a scratch directory.
+    pub(super) fn add_working_dir(&mut self) -> io::Result<Option<PathBuf>> {
+        let (spec, rules) = (self.spec, &mut self.rules);
+        let cwd = rules.add(&self.launch.cwd, Rule::Read);
+        spec.read.iter().for_each(|path| _ = rules.add(path, Rule::GrantRead));
+        self.writable = spec.write.iter().map(|path| rules.add(path, Rule::GrantWrite)).collect();
+        if spec.is_in_scratch_dir {
+            self.writable.push(rules.add(&cwd, Rule::Write));
+            return Ok(None);
+        }
+        // The daemon resolved a key's directory when it checked it against the key's workspaces.
+        if !spec.is_owners && cwd != self.launch.cwd {
+            return Err(io::Error::other("cwd has become a symbolic link"));
+        }
+
+        let writes = self.launch.tools.permissions == Permissions::Full;
+        if let Some(git_dir) = repository::outer_git_dir(&cwd, &self.home, spec.mode == JailMode::WriteJail) {
+            rules.add(&git_dir, if writes && spec.root.is_none() { Rule::Write } else { Rule::Read });
+            repository::protect(&git_dir, git_dir.parent().unwrap_or(&cwd), rules);
+        }
+        if !writes {
+            return Ok(None);
+        }
+        let root = spec.root.as_ref().map_or(cwd.clone(), |root| resolve(&cwd.join(root)));
+        if !root.starts_with(&cwd) {
+            return Err(io::Error::other("execution.jail.root is not inside cwd"));
+        }
+        self.writable.push(rules.add(&root, Rule::Write));
+        // The directory may be part of what a project above it runs, as `.git/hooks` is.
+        for dir in Vec::from_iter(root.ancestors().skip(1).take_while(|dir| !self.home.starts_with(dir))) {
+            repository::protect_in(dir, &mut self.rules);
+            self.protect_project(dir, false);
+        }
+        for dir in repository::protect_all_in(&root, &mut self.rules) {
+            self.protect_project(&dir, false);
+        }
+        // In the home, these names are the logins' directories, which have rules of their own.
+        if root != self.home {
+            self.protect_project(&root, true);
+        }
+        Ok(Some(root))
+    }
+
+    /// Makes `root`, unless choosing it would open what the jail guards. Only the owner's own `cwd` may do that.
+    pub(super) fn check_root(&self, root: &Path) -> io::Result<()> {
+        let cwd = resolve(&self.launch.cwd);
+        let is_chosen_freely =
+            |dir: &&Path| self.home.starts_with(dir) || self.spec.is_owners && cwd.starts_with(dir);
+        let is_guarded = |dir: &&Path| self.rules.guards(dir) || self.login.as_deref() == Some(dir);
+        match root.ancestors().take_while(|dir| !is_chosen_freely(dir)).find(is_guarded) {
+            Some(dir) => Err(io::Error::other(format!(
+                "it may not write in {}, which the jail protects",
+                dir.display()
+            ))),
+            None => fs::create_dir_all(root),
+        }
+    }
+
+    fn protect_project(&mut self, dir: &Path, with_placeholders: bool) {
+        for cli in CLIS {
+            for name in cli.own_files.in_project.iter().map(|name| name.trim_end_matches('/')) {
+                // A placeholder that `ls` shows is not worth it for a CLI that has never run here.
+                let has_run = || cli.state_dirs_in(&self.launch.env).iter().any(|dir| dir.exists());
+                let is_wanted = with_placeholders
+                    && (name.starts_with('.') || cli.kind.name == self.launch.kind || has_run());
+                // A directory stands in for a file too, since git would offer to commit a file.
+                self.rules.add(dir.join(name), Rule::Protect(is_wanted.then_some(Placeholder::Dir)));
+            }
+        }
+    }
+}
