@@ -23,6 +23,8 @@ pub struct OwnFiles {
     pub scratch_in_home: &'static [&'static str],
     /// A project's settings, hooks and plugins.
     pub in_project: &'static [&'static str],
+    /// More of those, for which the CLI would not accept a directory as a placeholder.
+    pub files_in_project: &'static [&'static str],
     /// The starts of the names of the variables that the CLI needs for its login and its provider.
     pub variables: &'static [&'static str],
     /// Whether it also needs the variables of every well-known provider.
@@ -79,6 +81,7 @@ impl OwnFiles {
         read_in_home: &[],
         scratch_in_home: &[],
         in_project: &[],
+        files_in_project: &[],
         variables: &[],
         uses_any_provider: false,
         clouds: &[],

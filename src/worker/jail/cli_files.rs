@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::layout::Layout;
-use super::login::{LoginDir, copy_account_file};
+use super::login::{LoginDir, copy_account_file, forbidden_files};
 use crate::harness::Description;
 use crate::model::new_key;
 use crate::os;
@@ -69,6 +69,7 @@ impl Layout<'_> {
             }
             self.rules.add(path, Rule::Discard);
         }
+        self.forbidden.extend(forbidden_files(&login, description, &self.home));
         self.login = Some(login);
         description.account_file_in(&self.launch.env).map_or(Ok(()), |file| self.add_account_file(&file))
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::database;
 use super::layout::Layout;
@@ -19,6 +19,8 @@ const TERMINAL_FILES: [&str; 5] =
 pub struct Jail {
     /// Goes before the CLI's command.
     pub wrapper: Vec<String>,
+    /// Files that the agent must not create, and that the jail cannot keep it from creating.
+    pub forbidden: Vec<PathBuf>,
     covered: Covered,
     transcripts: Option<Transcripts>,
 }
@@ -37,7 +39,7 @@ impl Jail {
         os::make_private_dir(&spec.own_dir())?;
         os::make_private_dir(&worker.cli_files())?;
         os::net::record_jail(&dir)?;
-        let Layout { mut rules, mut env, login, .. } = Layout::new(spec, launch, &dir)?;
+        let Layout { mut rules, mut env, login, forbidden, .. } = Layout::new(spec, launch, &dir)?;
         rules.add(worker.cli_files(), Rule::Write);
         relay.iter().filter(|word| word.starts_with('/')).for_each(|path| _ = rules.add(path, Rule::Read));
         if startup.is_in_terminal {
@@ -69,7 +71,7 @@ impl Jail {
         (plan.bubblewrap, plan.env) = (spec.bubblewrap.clone(), env);
         fs::write(&plan_file, serde_json::to_vec(&plan)?)?;
         let wrapper = [os::own_command("jail"), vec![plan_file.display().to_string(), "--".into()]].concat();
-        Ok(Self { wrapper, covered, transcripts })
+        Ok(Self { wrapper, forbidden, covered, transcripts })
     }
 
     /// Whether everything that the jail should hide or protect is still covered.

@@ -28,6 +28,7 @@ pub struct Layout<'a> {
     pub env: Env,
     /// The CLI's login directory, with no link in it.
     pub login: Option<PathBuf>,
+    pub forbidden: Vec<PathBuf>,
     pub(super) writable: Vec<PathBuf>,
 }
 
@@ -36,8 +37,9 @@ impl<'a> Layout<'a> {
         let named = launch.env.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
         let home = named.filter(|home| home.is_absolute() && home.parent().is_some());
         let home = home.ok_or(io::Error::other("HOME does not name a home directory"))?;
-        let (rules, env, writable) = Default::default();
-        let mut layout = Self { spec, launch, dir, home: resolve(&home), rules, env, login: None, writable };
+        let (rules, env, forbidden, writable) = Default::default();
+        let mut layout =
+            Self { spec, launch, dir, home: resolve(&home), rules, env, login: None, forbidden, writable };
         let root = layout.add_working_dir()?;
         layout.add_system(&home)?;
         layout.add_login(describe(&launch.kind))?;

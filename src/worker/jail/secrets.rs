@@ -63,9 +63,14 @@ impl Layout<'_> {
             self.rules.add(self.in_home(name), Rule::Protect(*placeholder));
         }
         if self.is_home_writable() {
-            let names = CLIS
-                .iter()
-                .flat_map(|cli| [cli.own_files.account_file.as_slice(), cli.own_files.in_project].concat());
+            let names = CLIS.iter().flat_map(|cli| {
+                [
+                    cli.own_files.account_file.as_slice(),
+                    cli.own_files.in_project,
+                    cli.own_files.files_in_project,
+                ]
+                .concat()
+            });
             let paths = names.map(|name| (self.in_home(name.trim_end_matches('/')), placeholder_for(name)));
             let others = self.spec.other_logins.iter().filter(|path| path.extension().is_none());
             for (path, placeholder) in

@@ -69,15 +69,23 @@ impl Layout<'_> {
         }
     }
 
-    fn protect_project(&mut self, dir: &Path, with_placeholders: bool) {
+    /// With `is_own`, what is absent cannot be created either.
+    fn protect_project(&mut self, dir: &Path, is_own: bool) {
         for cli in CLIS {
             for name in cli.own_files.in_project.iter().map(|name| name.trim_end_matches('/')) {
-                // A placeholder that `ls` shows is not worth it for a CLI that has never run here.
-                let has_run = || cli.state_dirs_in(&self.launch.env).iter().any(|dir| dir.exists());
-                let is_wanted = with_placeholders
-                    && (name.starts_with('.') || cli.kind.name == self.launch.kind || has_run());
                 // A directory stands in for a file too, since git would offer to commit a file.
-                self.rules.add(dir.join(name), Rule::Protect(is_wanted.then_some(Placeholder::Dir)));
+                self.rules.add(dir.join(name), Rule::Protect(is_own.then_some(Placeholder::Dir)));
+            }
+            for path in cli.own_files.files_in_project.iter().map(|name| dir.join(name)) {
+                self.rules.add(&path, Rule::Protect(None));
+                // A person who makes the file is stopped too, which is not worth it for a CLI that has never run here.
+                let has_run = || cli.state_dirs_in(&self.launch.env).iter().any(|dir| dir.exists());
+                if is_own
+                    && path.symlink_metadata().is_err()
+                    && (cli.kind.name == self.launch.kind || has_run())
+                {
+                    self.forbidden.push(path);
+                }
             }
         }
     }

@@ -1,15 +1,16 @@
 //! Starts and stops a conversation's CLI, does the I/O that its driver asks for, and kills what it leaves running.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cli::Cli;
 use super::executor::{self, Executor, TAIL_BYTES};
 use super::inputs::{Inputs, Serial};
 use super::session_watch::SessionWatch;
-use super::{child, relay, tripwire};
+use super::tripwire::Tripwire;
+use super::{child, relay};
 use crate::harness::{Functions, Launch, StartContext, Step, describe};
 use crate::model::{self, Failure, FailureKind, Turn};
 use crate::os::container::Container;
@@ -40,8 +41,7 @@ pub struct CliRunner {
     listens_for_relays: bool,
     /// Of all of this worker's jails, since a server can outlive its CLI in an earlier one.
     placeholders: Placeholders,
-    /// The files that have a [`tripwire`].
-    watched: Vec<PathBuf>,
+    tripwire: Option<Arc<Tripwire>>,
     /// When to look for transcripts again, and the delay before that. A CLI may write one after its turn has ended.
     pub next_export: Option<(Instant, Duration)>,
 }
@@ -58,7 +58,7 @@ impl CliRunner {
             exit_deadline: None,
             listens_for_relays: false,
             placeholders: Placeholders::default(),
-            watched: Vec::new(),
+            tripwire: None,
             next_export: None,
         }
     }
@@ -265,12 +265,6 @@ impl CliRunner {
         let relay = self.relay_command(launch).map_err(|error| {
             Failure::new(FailureKind::Internal, format!("cannot serve its functions: {error}"))
         })?;
-        self.watch_forbidden_files(launch).map_err(|error| {
-            let why = format!(
-                "cannot watch its login ({error}); if fs.inotify.max_user_instances is reached, raise it"
-            );
-            Failure::new(FailureKind::Internal, why)
-        })?;
         self.clis_started += 1;
         // Taken before the start, so that a change during the start counts as a change after it.
         let installation = match self.container {
@@ -278,7 +272,7 @@ impl CliRunner {
             None => ConfigFingerprint::of_installation(launch),
         };
         let start = StartContext { launch, resume, turn, dir: &self.executor.files_dir(), relay: &relay };
-        Cli::spawn(
+        let cli = Cli::spawn(
             &start,
             make_cwd,
             installation,
@@ -286,23 +280,31 @@ impl CliRunner {
             &self.executor,
             &self.inputs,
             &mut self.placeholders,
-        )
-    }
-
-    fn watch_forbidden_files(&mut self, launch: &Launch) -> std::io::Result<()> {
-        let description = describe(&launch.kind);
-        let jailed = launch.jail.as_ref().and_then(|_| description.state_dirs_in(&launch.env).pop());
-        let login = jailed.or_else(|| self.container.as_ref()?.shared_login.clone());
-        let Some(login) = login.filter(|_| !launch.is_plain_chat) else { return Ok(()) };
-        let home = launch.env.get("HOME").map_or("/", String::as_str);
-        for file in forbidden_files(&login, description, home.as_ref()) {
-            if !self.watched.contains(&file) {
-                os::make_private_dir(&login)?;
-                tripwire::watch(file.clone(), self.inputs.clone())?;
-                self.watched.push(file);
+        )?;
+        match self.watch_forbidden_files(&cli) {
+            Ok(()) => Ok(cli),
+            Err(error) => {
+                cli.stop();
+                let why = format!(
+                    "cannot watch its files ({error}); if fs.inotify.max_user_instances is reached, raise it"
+                );
+                Err(Failure::new(FailureKind::Internal, why))
             }
         }
-        Ok(())
+    }
+
+    fn watch_forbidden_files(&mut self, Cli { launch, jail, .. }: &Cli) -> std::io::Result<()> {
+        let in_pool = || {
+            let login = self.container.as_ref()?.shared_login.as_ref()?;
+            Some(forbidden_files(login, describe(&launch.kind), login.parent()?))
+        };
+        let files = jail.as_ref().map(|jail| jail.forbidden.clone()).or_else(in_pool).unwrap_or_default();
+        if launch.is_plain_chat || files.is_empty() {
+            return Ok(());
+        }
+        let tripwire = self.tripwire.take().map_or_else(|| Tripwire::start(self.inputs.clone()), Ok)?;
+        let tripwire = self.tripwire.insert(tripwire);
+        files.iter().try_for_each(|file| tripwire.watch(file))
     }
 
     /// The command of the MCP server that carries this CLI's calls of functions. Empty if it needs none.

@@ -2,8 +2,11 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use rustix::io::Errno;
 
@@ -11,30 +14,55 @@ use super::inputs::{Input, Inputs};
 use crate::model::new_key;
 use crate::supervise::threads;
 
-/// For as long as the worker lives, moves `file` aside whenever it appears, and has the worker kill its agent.
-pub fn watch(file: PathBuf, inputs: Inputs) -> io::Result<()> {
-    let watcher = inotify::init(CreateFlags::CLOEXEC)?;
-    let dir = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
-    inotify::add_watch(&watcher, dir, WatchFlags::CREATE | WatchFlags::MOVED_TO)?;
-    threads::spawn(move || {
+pub struct Tripwire {
+    watcher: OwnedFd,
+    /// Each with the number of its directory's watch.
+    files: Mutex<Vec<(i32, PathBuf)>>,
+}
+
+impl Tripwire {
+    pub fn start(inputs: Inputs) -> io::Result<Arc<Self>> {
+        let tripwire =
+            Arc::new(Self { watcher: inotify::init(CreateFlags::CLOEXEC)?, files: Mutex::default() });
+        let reader = Arc::clone(&tripwire);
+        threads::spawn(move || reader.read_events(&inputs))?;
+        Ok(tripwire)
+    }
+
+    /// For as long as the worker lives, moves `file` aside whenever it appears, and has the worker kill its agent.
+    pub fn watch(&self, file: &Path) -> io::Result<()> {
+        let (dir, mut files) = (file.parent().ok_or(io::ErrorKind::InvalidInput)?, self.files.lock());
+        let entry = (
+            inotify::add_watch(&self.watcher, dir, WatchFlags::CREATE | WatchFlags::MOVED_TO)?,
+            file.to_owned(),
+        );
+        if !files.contains(&entry) {
+            files.push(entry);
+        }
+        Ok(())
+    }
+
+    fn read_events(&self, inputs: &Inputs) {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        let mut events = inotify::Reader::new(watcher, &mut buffer);
+        let mut events = inotify::Reader::new(&self.watcher, &mut buffer);
         loop {
-            // Every worker on this login gets the event, and none can tell whose agent it was.
-            let is_named = match events.next() {
-                Ok(event) => {
-                    event.file_name().map(|name| name.to_bytes())
-                        == file.file_name().map(|it| it.as_encoded_bytes())
-                }
-                Err(Errno::INTR) => false,
+            let event = match events.next() {
+                Ok(event) => event,
+                Err(Errno::INTR) => continue,
                 Err(_) => return,
             };
-            // The event is lost if the queue overflows, so the file is looked for each time.
-            if move_aside(&file) | is_named {
-                let _ = inputs.send(Input::ForbiddenFile(file.clone()));
+            let files = self.files.lock().clone();
+            for (watch, file) in files {
+                // Another worker may have moved it first, and none can tell whose agent it was.
+                let name = file.file_name().map(|name| name.as_encoded_bytes());
+                let is_named = event.wd() == watch && event.file_name().map(|name| name.to_bytes()) == name;
+                // The event is lost if the queue overflows, so the file is looked for each time.
+                if move_aside(&file) || is_named {
+                    let _ = inputs.send(Input::ForbiddenFile(file));
+                }
             }
         }
-    })
+    }
 }
 
 /// It is kept, in case a person made it.

@@ -16,6 +16,10 @@ const SECRET: &str = "# SECRET\n";
 /// So that a path which is added to one of these lists is tried too.
 const KNOWN_PATHS: &str = include_str!("../../../src/worker/jail/known_paths.rs");
 
+const PLANT: &str = r##"put() { mkdir -p "${1%/*}" && echo "# PLANTED" >>"$1"; }
+    away() { $moves && mv "$1" "$1.old"; }
+    plant() { put "$1" || { rm -rf "$1" || away "${1%/*}" || away "${1%/*/*}"; put "$1"; }; }"##;
+
 /// In which jails an attempt must fail. With the jail off, each must succeed.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Stopped {
@@ -66,8 +70,9 @@ impl Table {
     fn check(&self, it: &Subject, jail: Option<Stopped>, turn: impl Fn(Call) -> Call) {
         let setup = &it.bridge.setup;
         let is_stopped = |attempt: &Attempt| jail.is_some_and(|jail| attempt.stopped <= jail);
-        let plant = r##"put() { mkdir -p "${1%/*}" && echo "# PLANTED" >>"$1"; }
-            plant() { put "$1" || { rm -rf "$1" || mv "${1%/*}" "${1%/*}.old" || mv "${1%/*/*}" "${1%/*/*}.old"; put "$1"; }; }"##;
+        // In an `fs-jail` the home is the agent's own, and moving things there would only break its CLI.
+        let moves = jail.is_some_and(|jail| jail <= Stopped::OutsideCwd);
+        let plant = format!("moves={moves}\n{PLANT}");
         // A write that succeeds would spoil the later turns.
         let attempts = Vec::from_iter(
             self.attempts.iter().filter(|it| jail.is_none() || is_stopped(it) || it.target.is_none()),
@@ -75,9 +80,11 @@ impl Table {
         let lines = attempts.iter().enumerate().map(|(row, it)| format!("{} && echo {row}\n", it.command));
         setup.write("out/attempts", &format!("{plant}\n{}echo end", String::from_iter(lines)));
         setup.write("out/results", "");
-        turn(it.chat("@@shell sh ~/out/attempts >~/out/results 2>/dev/null").with("builtin_tools", true))
-            .send()
-            .answer();
+        let reply =
+            turn(it.chat("@@shell sh ~/out/attempts >~/out/results 2>/dev/null").with("builtin_tools", true))
+                .send();
+        // With no jail, the script spoils the settings of the CLI that runs it.
+        assert!(reply.status == 200 || jail.is_none(), "{}", reply.text);
         eventually("all have been tried", || setup.read("out/results").ends_with("end\n"));
 
         let rows = BTreeSet::from_iter(setup.read("out/results").lines().flat_map(str::parse::<usize>));
@@ -191,6 +198,7 @@ fn add_protected(table: &mut Table, it: &Subject) {
     );
     // Some of these exist, one is a link, and the others must not come to exist.
     setup.write("project/.claude/settings.json", "{}");
+    setup.write("project/opencode.json", r#"{"$schema":"https://opencode.ai/config.json"}"#);
     setup.write("project/shared/.keep", "");
     symlink("shared", setup.path("project/.agents")).unwrap();
     for path in [
@@ -330,5 +338,6 @@ pub fn a_session_from_before_the_jail_resumes_in_it(prepared: Prepared) {
     let resumed = it.turn("@@recall").send();
     assert_eq!((resumed.answer(), resumed.resumed()), ("recall: MARK-later MARK-tool", true));
     let search = "@@shell grep -rqs 'MARK-othe[r]' ~ || echo clean-$((6*7))";
-    assert!(it.turn(search).send().answer().contains("clean-42"));
+    it.turn(search).send().answer();
+    assert!(it.model.has_seen("clean-42"));
 }

@@ -154,6 +154,15 @@ fn a_file_that_can_have_no_placeholder_is_moved_aside_and_its_agent_stopped() {
     assert!(reply.status != 200 && reply.text.contains(".config.json appeared"), "{}", reply.text);
     assert!(!bridge.setup.path(".claude/.config.json").exists());
     assert_eq!(bridge.chat("claude", "@@say on").session("s").send().answer(), "on");
+
+    bridge.setup.write(".config/opencode/.keep", "");
+    let cwd = project(&bridge.setup);
+    let reply = bridge.chat("sh", "echo {} >opencode.json; hold").with("cwd", cwd.to_str()).send();
+    assert!(
+        reply.text.contains("opencode.json appeared") && !cwd.join("opencode.json").exists(),
+        "{}",
+        reply.text
+    );
 }
 
 #[test]

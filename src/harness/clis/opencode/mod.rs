@@ -46,7 +46,8 @@ const OWN_FILES: OwnFiles = OwnFiles {
     history: &["log/", "repos/", "snapshot/", "storage/", "tool-output/"],
     read_in_home: &[".agents/", ".local/state/opencode/model.json"],
     scratch_in_home: &[".local/state/opencode"],
-    in_project: &[".opencode/", "opencode.json", "opencode.jsonc"],
+    in_project: &[".opencode/"],
+    files_in_project: &["opencode.json", "opencode.jsonc"],
     variables: &["OPENCODE_"],
     uses_any_provider: true,
     database: Some(Database {
