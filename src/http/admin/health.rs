@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::harness::{Supports, backend_name};
 use crate::http::api::{Api, Caller};
-use crate::http::auth::Principal;
+use crate::http::auth::{AuthError, Authentication, Principal};
 use crate::http::error::{Admission, Result};
 use crate::http::extract::Query;
 use crate::http::json::iso_time;
@@ -107,7 +107,7 @@ struct Health<'a> {
     responses((status = 200, body = Health), (status = 503, body = Health, description = "Only `echo` is usable, or the database is damaged or takes no writes")),
 )]
 pub async fn health(
-    principal: Result<Principal>,
+    Extension(principal): Extension<Authentication>,
     State(api): State<Arc<Api>>,
     Query(query): Query<ProbeQuery>,
 ) -> Result<Response> {
@@ -116,7 +116,8 @@ pub async fn health(
         principal.as_ref().ok().map(|it| Caller { principal: it.clone(), api: Arc::clone(&api) }.backends());
     let (harnesses, listings) = match principal {
         Ok(principal) => query.probe(&principal, &api).await?,
-        Err(refusal) if query.is_forced() => return Err(refusal),
+        Err(refusal @ (AuthError::UnknownKey | AuthError::KeyEnded(_))) => return Err(refusal.into()),
+        Err(refusal) if query.is_forced() => return Err(refusal.into()),
         // An anonymous caller starts no CLI, and causes at most one call to each provider.
         Err(_) => (api.readiness.cached(), api.upstreams.cached_listings().await),
     };

@@ -7,4 +7,4 @@ mod principal;
 
 pub use accounts::LocalAccounts;
 pub use policy::{AccessPolicy, authenticate, check_host_and_origin};
-pub use principal::{Owner, Principal};
+pub use principal::{AuthError, Authentication, Owner, Principal};

@@ -12,7 +12,7 @@ use crate::keys::{ApiKey, KeyState};
 use crate::model::KeyId;
 
 /// Who called, and how that was established. Every caller but a key is the owner. A route that is open to anyone
-/// extracts `Result<Principal, ApiError>`.
+/// extracts the [`Authentication`].
 #[derive(Clone)]
 pub enum Principal {
     /// Someone who sent the bearer.

@@ -82,3 +82,14 @@ fn a_web_app_with_a_key_passes_its_preflight_under_any_host_name() {
     assert_eq!(from("GET", "http://app.example").key(&key).send().status, 200);
     from("GET", "http://evil.example").key(&key).send().error(403, FORBIDDEN);
 }
+
+#[test]
+fn health_refuses_a_wrong_or_revoked_key() {
+    let bridge = start("[http]\nbearer = 'sesame'");
+    let key = create(&bridge.setup, "app");
+    keys(&bridge.setup, &["revoke", "app"]);
+    for key in ["cbk_wrong", &key] {
+        bridge.call("GET", "/health").key(key).send().error(401, UNAUTHORIZED);
+    }
+    assert!(bridge.get("/health").body["backends"].is_array());
+}
