@@ -9,7 +9,7 @@ use super::bridge_fields::BridgeFields;
 use super::target::Backends;
 use crate::harness::{self, Harness, backend_name};
 use crate::http::error::{ApiError, Result, require};
-use crate::model::{Part, Permissions, Request};
+use crate::model::{KeyId, Part, Permissions, Request};
 use crate::upstream::sandbox::Task;
 use crate::upstream::{Call, Profiles};
 
@@ -61,10 +61,8 @@ pub fn call(
         set_nested(&mut profile, "model", "default", model.into());
     }
     let prompt = harness::flatten(request.system.as_deref(), &request.messages);
-    // The service has one set of session ids for the whole bridge.
-    let scoped =
-        |id: &String| key.as_ref().map_or_else(|| id.clone(), |key| format!("key-{}-{id}", key.id.0));
-    let session = bridge.session_id.as_ref().map(scoped);
+    let api_key = key.as_ref().map_or(KeyId::OWNER, |key| key.id);
+    let session = bridge.session_id.as_ref().map(|id| scoped_session(api_key, id));
     let task = Task {
         agent: if let Agent::Harness(harness, _) = agent { Some(backend_name(harness.name())) } else { None },
         profile,
@@ -74,6 +72,13 @@ pub fn call(
         timeout: request.timeout,
     };
     Ok(task.into_call(upstream))
+}
+
+/// The service has one set of session ids for the whole bridge. The owner's stay as they are, unless one looks like a key's.
+fn scoped_session(api_key: KeyId, id: &str) -> String {
+    let number = id.strip_prefix("key-").and_then(|rest| rest.split_once('-'));
+    let looks_scoped = number.is_some_and(|(number, _)| number.parse::<u64>().is_ok());
+    if api_key == KeyId::OWNER && !looks_scoped { id.into() } else { format!("key-{}-{id}", api_key.0) }
 }
 
 /// Reads a profile from `profiles_dir`. Blocks.

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{open_stream, with_upstreams};
-use crate::support::{Bridge, Call, Reply, StandIn, own_port, text_of};
+use crate::support::{Bridge, Call, Reply, StandIn, own_port, passes, text_of};
 
 fn start() -> (StandIn, Bridge) {
     let service = StandIn::start();
@@ -147,4 +147,17 @@ fn a_limit_on_tools_is_refused_by_the_name_of_its_field() {
         assert_eq!(json!([refused.status, refused.body["error"]["param"]]), json!([400, field]));
     }
     assert!(!service.was_called());
+}
+
+#[test]
+fn no_session_id_of_the_owner_is_that_of_a_key() {
+    let service = StandIn::start();
+    let setup =
+        with_upstreams("").with_own_port().env("SANDBOX_API_URL", &service.url).env("SANDBOX_API_KEY", "k");
+    let key = passes(setup.command().args(["keys", "create", "app", "--agent", "--model", "sandbox"]));
+    let bridge = setup.start();
+    let chat = |session| bridge.chat("sandbox", "hi").with("agent_profile", json!({})).session(session);
+    let sent = [chat("foo").key(key.trim()), chat("key-1-foo"), chat("key-0-key-1-foo"), chat("key-ring")]
+        .map(|call| run(&service, call, "event: task.completed\ndata: {}\n\n").0["tasks"][0]["id"].take());
+    assert_eq!(sent, ["key-1-foo", "key-0-key-1-foo", "key-0-key-0-key-1-foo", "key-ring"]);
 }
