@@ -1,7 +1,7 @@
 //! Resolves `[keys.*]`: reads each API key from its file, and keeps only its hash.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -18,7 +18,9 @@ pub struct Key {
     pub hash: Option<KeyHash>,
     /// The file that holds the key. `None` if that is a credential, and this process was given none.
     pub file: Option<PathBuf>,
+    /// Its workspaces are where `written_workspaces` lead now, in the same order.
     pub limits: KeyLimits,
+    pub written_workspaces: Vec<PathBuf>,
 }
 
 pub fn resolve(written: &BTreeMap<String, file::Key>, paths: &Paths, secrets: Secrets) -> Result<Vec<Key>> {
@@ -58,13 +60,12 @@ fn resolve_one(name: &str, table: &file::Key, paths: &Paths, secrets: Secrets) -
         api_key::check_secret(text.trim()).map_err(invalid)?;
         anyhow::Ok(KeyHash::of(text.trim().as_bytes()))
     };
-    // A workspace is resolved once, so that no agent can move it by swapping a directory for a link.
-    let real = |dir: PathBuf| dir.canonicalize().ok().filter(|real| real.to_str().is_some()).unwrap_or(dir);
+    let written_workspaces = Vec::from_iter(table.workspaces.iter().map(|dir| paths.of_setting(dir)));
     let limits = KeyLimits {
         models: table.models.clone(),
         agent: table.agent,
         permissions: table.permissions,
-        workspaces: table.workspaces.iter().map(|dir| real(paths.of_setting(dir))).collect(),
+        workspaces: written_workspaces.iter().map(|dir| real_path(dir)).collect(),
         images: table.images,
         cad: table.cad,
         expires_at: table.expires.as_deref().map(api_key::parse_expiry).transpose()?,
@@ -73,7 +74,23 @@ fn resolve_one(name: &str, table: &file::Key, paths: &Paths, secrets: Secrets) -
         tokens_per_day: table.tokens_per_day,
     };
     limits.check()?;
-    Ok(Key { name: name.into(), hash: (secrets == Secrets::Read).then(read).transpose()?, file, limits })
+    let hash = (secrets == Secrets::Read).then(read).transpose()?;
+    Ok(Key { name: name.into(), hash, file, limits, written_workspaces })
+}
+
+/// Resolves as much of `dir` as exists.
+fn real_path(dir: &Path) -> PathBuf {
+    let resolve = |start: &Path| {
+        Some(
+            start
+                .canonicalize()
+                .ok()?
+                .components()
+                .chain(dir.strip_prefix(start).ok()?.components())
+                .collect(),
+        )
+    };
+    dir.ancestors().find_map(resolve).filter(|real: &PathBuf| real.to_str().is_some()).unwrap_or(dir.into())
 }
 
 /// Replaces an error's message if it quotes a key that was written into the settings.

@@ -1,7 +1,7 @@
 //! Lets subcommands use the daemon's parts when no daemon is running.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -12,31 +12,63 @@ use crate::admin::checks::{self, Check, MachineChecks};
 use crate::config::Settings;
 use crate::harness::Catalog;
 use crate::http::AccessPolicy;
-use crate::keys::Keys;
-use crate::model::new_key;
+use crate::keys::{ApiKey, Keys};
+use crate::model::{KeyId, new_key};
+use crate::os::keys_in;
 use crate::pool::Pools;
 use crate::readiness::{Readiness, ReadinessMonitor};
-use crate::store::{self, Database};
+use crate::store::{self, Database, Store};
+use crate::supervise::Supervised;
 use crate::upstream::Upstreams;
+use crate::worker::WorkerDir;
 
 /// The keys in a state directory. No daemon can start on that directory while this exists.
 pub struct OfflineKeys {
     pub keys: Arc<Keys>,
-    _state: StateDir,
+    store: Store,
+    state: StateDir,
 }
 
 impl OfflineKeys {
-    pub async fn open(state_dir: PathBuf) -> Result<Self> {
-        // The daemon could not write to the files that another account would make there.
-        ensure!(
-            state_dir.metadata().ok().is_none_or(|dir| dir.uid() == rustix::process::geteuid().as_raw()),
-            "no daemon is running, and {} belongs to another account. Start the daemon, or run this as that account",
-            state_dir.display()
-        );
-        let state = StateDir::lock(state_dir)?;
-        let store = Database::inspect(state.database())?.open()?;
-        Ok(Self { keys: Keys::load(store, |_| {}).await?, _state: state })
+    /// Reads the keys, and changes nothing.
+    pub fn list(state_dir: &Path) -> Result<Vec<ApiKey>> {
+        check_account(state_dir)?;
+        let stored = Database::inspect(state_dir::database_in(state_dir))?.api_keys()?;
+        Ok(stored.into_iter().map(ApiKey::new).collect())
     }
+
+    /// Makes the database if there is none, but never migrates one.
+    pub async fn open(state_dir: PathBuf) -> Result<Self> {
+        check_account(&state_dir)?;
+        let state = StateDir::lock(state_dir)?;
+        let database = Database::inspect(state.database())?;
+        ensure!(
+            !database.needs_migration()?,
+            "{} is from an older cli-bridge, which could not use it once it is upgraded. Nothing was changed. Start this \
+             version's daemon, on loopback if it has no key or bearer yet, and run this again",
+            state.database().display()
+        );
+        let store = database.open()?;
+        Ok(Self { keys: Keys::load(store.clone(), |_| {}).await?, store, state })
+    }
+
+    /// Whether a worker of this key may still be running. Only a daemon ends it.
+    pub async fn has_workers(&self, key: KeyId) -> Result<bool> {
+        let dir = self.state.path.join("workers");
+        let mut names = if dir.exists() { keys_in(&dir).await? } else { Vec::new() };
+        names.retain(|name| WorkerDir(dir.join(name)).socket().exists());
+        Ok(self.store.keys_of_workers(names).await?.values().any(|owner| *owner == key))
+    }
+}
+
+/// The daemon could not write to the files that another account would make in its directory.
+fn check_account(state_dir: &Path) -> Result<()> {
+    ensure!(
+        state_dir.metadata().ok().is_none_or(|dir| dir.uid() == rustix::process::geteuid().as_raw()),
+        "no daemon is running, and {} belongs to another account. Start the daemon, or run this as that account",
+        state_dir.display()
+    );
+    Ok(())
 }
 
 /// Puts back the copy of the database that this version can use. Returns what it did.

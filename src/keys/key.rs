@@ -38,7 +38,7 @@ pub enum KeyState {
 }
 
 impl ApiKey {
-    pub(super) fn new(stored: StoredKey) -> Self {
+    pub fn new(stored: StoredKey) -> Self {
         let meter = Arc::new(Meter::new(&stored));
         let StoredKey { id, name, hash, limits, is_configured, created_at, revoked_at, .. } = stored;
         let (unset, ended) = (OnceLock::new(), CancellationToken::new());

@@ -50,6 +50,14 @@ impl ApiKey {
         )))
     }
 
+    /// Whether any turn of the key could run on this harness. No key gets an agent whose conversations are not kept
+    /// apart, so such a harness is of use only if it has plain chats.
+    pub fn can_use(&self, harness: &Harness) -> bool {
+        let description = harness.description;
+        let is_shared = harness.settings.pool.is_some() || description.own_files.shares_conversations;
+        self.check_harness(harness).is_ok() && (!is_shared || description.supports.limits >= Limits::ByLevel)
+    }
+
     /// The sandbox service takes no limits, and its profiles hold the owner's secrets, so a key must be given it by name.
     pub fn check_sandbox(&self, profile: Option<&str>) -> Result<(), Failure> {
         let is_named = |pattern: &String| {
@@ -90,10 +98,18 @@ impl ApiKey {
             return Err(not_allowed("this key has no workspace, so it may name no `cwd`"));
         }
         let names = Vec::from_iter(roots.iter().map(|root| root.display().to_string())).join(", ");
-        let resolved = tokio::task::spawn_blocking(move || workspaces::resolve(cwd.as_ref(), &roots)).await;
-        let resolved = resolved.ok().flatten().and_then(|path| path.into_os_string().into_string().ok());
-        resolved.ok_or_else(|| {
-            not_allowed(format!("`cwd` must be a directory in this key's workspaces: {names}"))
+        let refusal = format!("`cwd` must be a directory in this key's workspaces: {names}");
+        let resolve = move || {
+            let real = workspaces::resolve(cwd.as_ref(), &roots);
+            let real = real.and_then(|path| path.into_os_string().into_string().ok());
+            real.ok_or_else(|| workspaces::find_moved(&roots).cloned())
+        };
+        tokio::task::spawn_blocking(resolve).await.unwrap_or(Err(None)).map_err(|moved| match moved {
+            None => not_allowed(refusal),
+            Some(root) => not_allowed(format!(
+                "{refusal}. A link has since moved {}, and is not followed. Undo that, or give the key the new real path",
+                root.display()
+            )),
         })
     }
 }

@@ -9,10 +9,11 @@ use tokio::sync::Mutex;
 use super::key::{ApiKey, KeyState};
 use super::meter::Ticket;
 use super::rules::not_allowed;
+use super::workspaces;
 use crate::config;
 use crate::model::api_key::{self, InvalidKey, OWNER_NAME};
 use crate::model::{Failure, KeyHash, KeyId, KeyLimits, now};
-use crate::store::{self, NewKey, Store, StoredKey};
+use crate::store::{self, NewKey, RealPaths, Store, StoredKey};
 
 /// Counts the revoked keys too, since none is ever forgotten.
 const MAX_KEYS: usize = 10_000;
@@ -45,7 +46,7 @@ pub enum KeyError {
 }
 
 impl Keys {
-    /// Loads the stored keys. `on_end` is called for each key that is revoked or expires from now on.
+    /// Loads the stored keys. `on_end` is called for each key that has ended, and for each that ends later.
     pub async fn load(
         store: Store,
         on_end: impl Fn(KeyId) + Send + Sync + 'static,
@@ -59,10 +60,11 @@ impl Keys {
 
     /// Stores the keys of the settings, and ends those that are no longer there. Call this before [`Self::load`].
     pub async fn configure(store: &Store, keys: Vec<config::Key>) -> store::Result<()> {
-        let keys = keys
-            .into_iter()
-            .filter_map(|key| Some(NewKey { hash: key.hash?, name: key.name, limits: key.limits }));
-        let keys = Vec::from_iter(keys);
+        let known = store.real_paths_of_workspaces().await?;
+        let keys = Vec::from_iter(keys.into_iter().filter_map(|mut key| {
+            let real_paths = workspaces::hold_in_place(&mut key, &known);
+            Some(NewKey { hash: key.hash?, name: key.name, limits: key.limits, real_paths })
+        }));
         for name in store.set_configured_keys(keys.clone(), now()).await? {
             tracing::warn!(
                 "keys.{name} replaces the key that `keys create` made with that name, which is now revoked"
@@ -108,7 +110,8 @@ impl Keys {
                 return Err(KeyError::TooMany);
             }
             let secret = api_key::new_secret();
-            let key = NewKey { name, hash: KeyHash::of(secret.as_bytes()), limits };
+            let key =
+                NewKey { name, hash: KeyHash::of(secret.as_bytes()), limits, real_paths: RealPaths::new() };
             let stored = keys.store.insert_api_key(key, at).await?;
             namesake.inspect(|expired| expired.mark_revoked(at));
             Ok((keys.add(stored), secret))
@@ -185,7 +188,9 @@ impl Keys {
     fn add(&self, stored: StoredKey) -> Arc<ApiKey> {
         let key = Arc::new(ApiKey::new(stored));
         self.all.write().push(Arc::clone(&key));
-        if key.state() != KeyState::Revoked {
+        if key.state() == KeyState::Revoked {
+            (self.on_end)(key.id);
+        } else {
             let (watched, on_end) = (Arc::clone(&key), Arc::clone(&self.on_end));
             tokio::spawn(async move {
                 watched.watch_expiry().await;

@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use super::attempt::Start;
 use super::task::RunTask;
 use super::{Context, launch};
-use crate::model::BackendKind;
+use crate::model::{BackendKind, KeyId};
 use crate::sessions::Sessions;
 use crate::store::StoredRun;
 
@@ -18,8 +18,10 @@ pub async fn recover(context: &Arc<Context>, sessions: &Sessions) -> Result<usiz
     let mut idle = context.workers.names().await.context("cannot list the workers")?;
     idle.retain(|name| unfinished.iter().all(|run| run.state.worker.as_ref() != Some(name)));
     let sessions = context.store.sessions_of_workers(idle.clone()).await?;
+    let keys = context.store.keys_of_workers(idle.clone()).await?;
     for name in &idle {
-        context.workers.adopt(name, sessions.iter().find(|session| session.worker == *name));
+        let api_key = keys.get(name).copied().unwrap_or(KeyId::OWNER);
+        context.workers.adopt(name, sessions.iter().find(|session| session.worker == *name), api_key);
     }
 
     // No task starts until all are restored, so that a queued run cannot take the slot of a running one.

@@ -1,6 +1,7 @@
 //! The keys that apps call with, and how many requests each has made today.
 
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 
 use rusqlite::{Connection, Row};
 
@@ -16,7 +17,12 @@ pub struct NewKey {
     pub name: String,
     pub hash: KeyHash,
     pub limits: KeyLimits,
+    /// Empty unless the key comes from the settings.
+    pub real_paths: RealPaths,
 }
+
+/// Where each workspace in the settings led when it was first seen. It is stored inside the column `limits`.
+pub type RealPaths = BTreeMap<PathBuf, PathBuf>;
 
 pub struct StoredKey {
     pub id: KeyId,
@@ -33,6 +39,7 @@ pub struct StoredKey {
 }
 
 const SELECT: &str = "SELECT *, coalesce(revoked_at, removed_at) AS ended_at,
+                          json_remove(limits, '$.realPaths') AS bare_limits,
                           iif(last_used_at / 86400000 = ?1 / 86400000, requests, 0) AS requests_today,
                           (SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM usage
                            WHERE day = date(?1 / 1000, 'unixepoch') AND api_key = num) AS tokens_today
@@ -81,6 +88,26 @@ impl Store {
         .await
     }
 
+    /// Those of all the keys that were in the settings at the last start.
+    pub async fn real_paths_of_workspaces(&self) -> Result<RealPaths> {
+        let sql = "SELECT path.key, path.value FROM api_keys, json_each(limits, '$.realPaths') AS path
+                   WHERE is_configured AND removed_at IS NULL";
+        let paths = self.read_all(sql, (), |row| <(String, String)>::try_from(row)).await?;
+        Ok(paths.into_iter().map(|(written, real)| (written.into(), real.into())).collect())
+    }
+
+    /// The key whose turns each of these workers has run. The owner's workers are left out.
+    pub async fn keys_of_workers(&self, workers: Vec<String>) -> Result<HashMap<String, KeyId>> {
+        // `runs` has no index for this, so it is not read without need.
+        let sql = "SELECT worker, api_key FROM sessions WHERE api_key != 0 AND worker IN (SELECT value FROM json_each(?1))
+                   UNION SELECT worker, api_key FROM runs
+                   WHERE json_array_length(?1) > 0 AND EXISTS (SELECT 1 FROM api_keys)
+                     AND api_key != 0 AND worker IN (SELECT value FROM json_each(?1))";
+        Ok(HashMap::from_iter(
+            self.read_all(sql, [Json(workers)], |row| <(String, KeyId)>::try_from(row)).await?,
+        ))
+    }
+
     /// Counts a request that makes no run.
     pub async fn count_request(&self, key: KeyId, at: Timestamp) -> Result<()> {
         self.write(Synced, move |connection| count_request(connection, key, at)).await
@@ -91,6 +118,15 @@ impl Store {
 pub fn has_had_keys(database: &Path) -> bool {
     let ask = |connection: Connection| connection.prepare("SELECT 1 FROM api_keys")?.exists([]);
     open_without_writing(database).and_then(ask).unwrap_or(false)
+}
+
+/// As [`Store::api_keys`], from a database that may be too old to have any. Changes nothing. Blocks.
+pub(super) fn read_without_writing(database: &Path, now: Timestamp) -> rusqlite::Result<Vec<StoredKey>> {
+    let connection = open_without_writing(database)?;
+    if !connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'api_keys'")?.exists([])? {
+        return Ok(Vec::new());
+    }
+    connection.all(&format!("{SELECT} ORDER BY num"), [now], stored_key)
 }
 
 pub(super) fn count_request(connection: &Connection, key: KeyId, at: Timestamp) -> rusqlite::Result<()> {
@@ -105,11 +141,12 @@ fn upsert(
     is_configured: bool,
     now: Timestamp,
 ) -> rusqlite::Result<KeyId> {
-    let sql =
-        "INSERT INTO api_keys (name, hash, limits, is_configured, created_at) VALUES (?1, ?2, ?3, ?4, ?5)
-               ON CONFLICT DO UPDATE SET name = ?1, limits = ?3, is_configured = ?4, removed_at = NULL
+    let sql = "INSERT INTO api_keys (name, hash, limits, is_configured, created_at)
+               VALUES (?1, ?2, json_set(?3, '$.realPaths', json(?6)), ?4, ?5)
+               ON CONFLICT DO UPDATE SET name = ?1, limits = excluded.limits, is_configured = ?4, removed_at = NULL
                RETURNING num";
-    connection.one(sql, (&key.name, key.hash.0, Json(&key.limits), is_configured, now), |row| row.get(0))
+    let values = (&key.name, key.hash.0, Json(&key.limits), is_configured, now, Json(&key.real_paths));
+    connection.one(sql, values, |row| row.get(0))
 }
 
 fn stored_key(row: &Row<'_>) -> rusqlite::Result<StoredKey> {
@@ -117,7 +154,7 @@ fn stored_key(row: &Row<'_>) -> rusqlite::Result<StoredKey> {
         id: row.get("num")?,
         name: row.get("name")?,
         hash: KeyHash(row.get("hash")?),
-        limits: json(row, "limits")?,
+        limits: json(row, "bare_limits")?,
         is_configured: row.get("is_configured")?,
         created_at: row.get("created_at")?,
         revoked_at: row.get("ended_at")?,

@@ -22,7 +22,7 @@ mod tests;
 mod threads;
 mod usage;
 
-pub use api_keys::{NewKey, StoredKey, has_had_keys};
+pub use api_keys::{NewKey, RealPaths, StoredKey, has_had_keys};
 pub use backup::{restore, snapshot};
 pub use error::{Error, Result};
 pub use events::{Answer, Batch};

@@ -10,8 +10,8 @@ use rusqlite_migration::Migrations;
 use rustix::fs::Access;
 
 use super::file::{LATEST_SCHEMA, MIGRATIONS, cannot_use, connect, read_version};
-use super::{Store, backup};
-use crate::model::clock;
+use super::{Store, StoredKey, api_keys, backup};
+use crate::model::{clock, now};
 
 /// The path of a database that this version can use, or can create.
 pub struct Database(PathBuf);
@@ -38,6 +38,20 @@ impl Database {
             );
         }
         Ok(Self(path))
+    }
+
+    /// Whether opening it would migrate it, after which an older version refuses it.
+    pub fn needs_migration(&self) -> Result<bool> {
+        let version = || read_version(&self.0).map_err(|error| cannot_use(&self.0, error.into()));
+        Ok(self.0.exists() && (1..LATEST_SCHEMA).contains(&version()?))
+    }
+
+    /// Every key that there has been, oldest first. Changes nothing.
+    pub fn api_keys(&self) -> Result<Vec<StoredKey>> {
+        if !self.0.exists() {
+            return Ok(Vec::new());
+        }
+        api_keys::read_without_writing(&self.0, now()).map_err(|error| cannot_use(&self.0, error.into()))
     }
 
     pub fn open(self) -> Result<Store> {

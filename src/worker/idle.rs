@@ -1,5 +1,6 @@
 //! Keeps workers between turns, up to a limit on their number and on their time.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ struct State {
     /// The conversations whose worker is being adopted or ended. Their next turns wait for the token, so that two CLIs
     /// never share a session.
     pending: Vec<(Conversation, CancellationToken)>,
+    /// A worker of one of these keys is not kept. It may have been busy, or being adopted, when its key ended.
+    ended_keys: HashSet<KeyId>,
 }
 
 struct Entry {
@@ -57,9 +60,11 @@ impl IdleWorkers {
     }
 
     /// Keeps the worker for its conversation, or ends it if nobody could use it.
-    pub fn insert(self: &Arc<Self>, worker: Worker, conversation: Option<Conversation>) {
+    pub fn insert(self: &Arc<Self>, mut worker: Worker, conversation: Option<Conversation>) {
+        worker.api_key = conversation.as_ref().map_or(worker.api_key, |it| it.api_key);
         let mut state = self.state.lock();
-        if !worker.is_linked() || (conversation.is_none() && !worker.left_running) {
+        let is_useless = !worker.is_linked() || (conversation.is_none() && !worker.left_running);
+        if is_useless || state.ended_keys.contains(&worker.api_key) {
             return drop(state.retire(worker, conversation));
         }
         // Workers that wait for function results have limits of their own, so that other chats cannot evict them.
@@ -98,9 +103,10 @@ impl IdleWorkers {
         }
     }
 
-    /// Ends the idle workers of an API key that has ended, and so whatever its turns left running.
+    /// Ends the idle workers of an API key that has ended, now and from now on, and so whatever its turns left running.
     pub fn dismiss_all_of(&self, api_key: KeyId) {
         let mut state = self.state.lock();
+        state.ended_keys.insert(api_key);
         while let Some(entry) = state.remove(|entry| entry.worker.api_key == api_key) {
             state.retire(entry.worker, entry.conversation);
         }
@@ -126,7 +132,7 @@ impl IdleWorkers {
         let _ = retired.await;
     }
 
-    pub fn adopt(self: &Arc<Self>, dir: WorkerDir, session: Option<&Session>) {
+    pub fn adopt(self: &Arc<Self>, dir: WorkerDir, session: Option<&Session>, api_key: KeyId) {
         let conversation = session.map(|session| session.conversation.clone());
         let is_named = session.is_some_and(|session| !session.is_implicit);
         let pending = self.state.lock().mark_pending(conversation.clone());
@@ -134,7 +140,7 @@ impl IdleWorkers {
         tokio::spawn(async move {
             let mut worker = Worker::reconnect(dir).await;
             worker.has_named_session = is_named;
-            worker.api_key = conversation.as_ref().map_or(KeyId::OWNER, |it| it.api_key);
+            worker.api_key = api_key;
             idle.insert(worker, conversation);
             drop(pending);
         });
@@ -165,7 +171,10 @@ impl IdleWorkers {
         }
         let (idle, pending) = (Arc::clone(self), state.mark_pending(conversation.clone()));
         tokio::spawn(async move {
+            // This links to the worker anew, which forgets its key.
+            let api_key = worker.api_key;
             worker.give_up_waiting().await;
+            worker.api_key = api_key;
             match worker.left_running && !worker.awaits_results {
                 true => idle.insert(worker, conversation),
                 false => worker.retire().await,

@@ -10,7 +10,7 @@ use super::spawner::WorkerSpawner;
 use super::{IdleWorkers, Requirements, Worker};
 use crate::config;
 use crate::harness::{Catalog, Harness, Launch};
-use crate::model::Turn;
+use crate::model::{KeyId, Turn};
 use crate::os::container::Container;
 use crate::os::keys_in;
 use crate::store::{Conversation, Session};
@@ -161,7 +161,7 @@ impl WorkerManager {
     }
 
     /// Adopts an earlier daemon's idle worker. The next turn of its session waits until that is done.
-    pub fn adopt(&self, name: &str, session: Option<&Session>) {
-        self.idle.adopt(self.spawner.dir_of(name), session);
+    pub fn adopt(&self, name: &str, session: Option<&Session>, api_key: KeyId) {
+        self.idle.adopt(self.spawner.dir_of(name), session, api_key);
     }
 }

@@ -113,7 +113,8 @@ struct Limits {
 /// Where the keys are.
 enum Place {
     Daemon(Box<Daemon>),
-    Offline(OfflineKeys),
+    /// In this state directory.
+    Offline(PathBuf),
 }
 
 pub async fn run(action: Action) -> Result<()> {
@@ -131,7 +132,8 @@ async fn create(name: String, limits: KeyLimits, common: &Common) -> Result<()> 
             let body = serde_json::to_vec(&json!({ "name": name, "limits": serde_json::to_value(limits)? }))?;
             daemon.fetch(daemon.post_json(&["v1", "keys"], body)).await?
         }
-        Place::Offline(state) => {
+        Place::Offline(dir) => {
+            let state = OfflineKeys::open(dir).await?;
             let (key, secret) = state.keys.create(name, limits).await.map_err(refusal)?;
             as_reply(json!(KeyBody::new(&key, Some(secret))))?
         }
@@ -143,8 +145,8 @@ async fn create(name: String, limits: KeyLimits, common: &Common) -> Result<()> 
 async fn list(common: &Common) -> Result<()> {
     let reply: Reply<List<Key>> = match Place::find(common).await? {
         Place::Daemon(daemon) => daemon.get(&["v1", "keys"], &[]).await?,
-        Place::Offline(state) => {
-            let keys = Vec::from_iter(state.keys.list().iter().map(|key| KeyBody::new(key, None)));
+        Place::Offline(dir) => {
+            let keys = Vec::from_iter(OfflineKeys::list(&dir)?.iter().map(|key| KeyBody::new(key, None)));
             as_reply(json!({ "object": "list", "data": keys, "has_more": false }))?
         }
     };
@@ -170,8 +172,18 @@ async fn revoke(name: &str, common: &Common) -> Result<()> {
         Place::Daemon(daemon) => {
             daemon.fetch(daemon.request(Method::DELETE, &["v1", "keys", name], &[])).await?
         }
-        Place::Offline(state) => {
+        Place::Offline(dir) => {
+            // Opening would make a database where there is none.
+            if OfflineKeys::list(&dir)?.iter().all(|key| key.name != name) {
+                return Err(refusal(KeyError::Unknown));
+            }
+            let state = OfflineKeys::open(dir).await?;
             let key = state.keys.revoke(name).await.map_err(refusal)?;
+            if state.has_workers(key.id).await? {
+                output::note(format_args!(
+                    "{name} still has workers, so its turns and what they started may go on. Start the daemon to end them"
+                ));
+            }
             as_reply(json!(KeyBody::new(&key, None)))?
         }
     };
@@ -186,9 +198,8 @@ impl Place {
         }
         let settings = Settings::load_for_a_client(&common.sources.clone().into(), &KINDS)?;
         let dir = settings.likely_state_dirs().find(|dir| dir.exists()).unwrap_or(&settings.state_dir);
-        let keys = OfflineKeys::open(dir.to_owned()).await?;
         output::note(format_args!("no daemon is running, so this uses the keys in {}", dir.display()));
-        Ok(Self::Offline(keys))
+        Ok(Self::Offline(dir.to_owned()))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::config::{PROVIDERS, ROUTER_PREFIX, SANDBOX, Upstream, key_variable};
 use crate::harness::{Catalog, Harness};
 use crate::http::error::{ApiError, Result};
-use crate::keys::ApiKey;
+use crate::keys::{ApiKey, not_allowed};
 use crate::model::Failure;
 use crate::upstream::Upstreams;
 
@@ -36,17 +36,28 @@ impl Backends {
         }
     }
 
+    /// As [`Self::check_allowed`], and also refuses a harness on which every turn of the key would be refused.
+    pub fn check_listed(&self, target: &Target<'_>, model: Option<&str>) -> Result<(), Failure> {
+        self.check_allowed(target, model)?;
+        match (&self.key, target) {
+            (Some(key), Target::Harness(harness)) if !key.can_use(harness) => Err(not_allowed(format!(
+                "{} has no plain chats, and only the owner may use its agents",
+                harness.name()
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the caller may use this model id.
     pub fn allows(&self, id: &str) -> bool {
         self.key.is_none()
-            || self.resolve(id).is_ok_and(|(target, model)| self.check_allowed(&target, model).is_ok())
+            || self.resolve(id).is_ok_and(|(target, model)| self.check_listed(&target, model).is_ok())
     }
 
     /// Whether the caller may know of the harness or upstream with this name.
     pub fn shows(&self, name: &str) -> bool {
         let Some(key) = &self.key else { return true };
-        key.has_models_of(name)
-            && self.catalog.get(name).is_none_or(|harness| key.check_harness(harness).is_ok())
+        key.has_models_of(name) && self.catalog.get(name).is_none_or(|harness| key.can_use(harness))
     }
 
     /// Splits `[bridge/]name[/model]`. With no model, or a harness's `default`, the CLI chooses one.

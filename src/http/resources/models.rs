@@ -69,7 +69,7 @@ pub async fn list(
 pub async fn show(caller: Caller, Id(id): Id) -> Result<Json<Model>> {
     let backends = caller.backends();
     let (target, model) = backends.resolve(&id)?;
-    backends.check_allowed(&target, model).map_err(|why| ApiError::not_found(why.message))?;
+    backends.check_listed(&target, model).map_err(|why| ApiError::not_found(why.message))?;
     Ok(Json(match target {
         Target::Harness(harness) => Model::of_harness(id, harness),
         Target::Provider(provider) => Model::new(id, &provider.name),

@@ -106,3 +106,25 @@ fn usage_runs_and_the_log_name_the_key() {
     let log = bridge.setup.read("log");
     assert!(log.contains("run accepted: r@app") && log.contains("run ended: r@app, done"), "{log}");
 }
+
+#[test]
+fn without_a_daemon_nothing_is_migrated_and_only_create_makes_a_database() {
+    let setup = Setup::new("").with_own_port();
+    keys(&setup, &["list"]);
+    refusal(&setup, "keys revoke app");
+    assert!(!setup.state("").exists());
+
+    let released =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/formats/schema-13-link-1/bridge.sqlite");
+    let (released, database) = (std::fs::read(released).unwrap(), setup.state("bridge.sqlite"));
+    std::fs::create_dir_all(setup.state("")).unwrap();
+    std::fs::write(&database, &released).unwrap();
+    assert_eq!(serde_json::from_str::<Value>(&keys(&setup, &["list", "--json"])).unwrap()["data"], json!([]));
+    refusal(&setup, "keys revoke app");
+    let created = setup.command().args(["keys", "create", "app"]).output().unwrap();
+    assert!(
+        !created.status.success() && String::from_utf8_lossy(&created.stderr).contains("older cli-bridge")
+    );
+    assert!(std::fs::read(&database).unwrap() == released);
+    assert_eq!(std::fs::read_dir(setup.state("")).unwrap().count(), 1);
+}

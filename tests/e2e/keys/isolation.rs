@@ -132,6 +132,9 @@ fn a_released_database_belongs_to_the_owner_and_loses_no_row() {
         ["runs", "requests", "events", "responses", "sessions", "session_messages", "session_links", "usage"];
     let counts = || tables.map(|table| number(&format!("SELECT count(*) FROM {table}")));
     let before = counts();
+    // A file in this directory's place stops the daemon after the migration, and before it takes up any run.
+    std::fs::write(setup.state("probes"), "").unwrap();
+    assert!(setup.refusal().contains("probes"));
     create(&setup, "app");
     assert!(!before.contains(&0) && counts() == before, "{before:?}");
     assert_eq!(number("SELECT count(*) FROM pragma_foreign_key_check"), 0);

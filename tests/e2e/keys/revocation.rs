@@ -6,7 +6,7 @@ use std::thread;
 use serde_json::json;
 
 use super::{UNAUTHORIZED, column, create, endless, keys, start, under_way};
-use crate::support::{Bridge, Setup, eventually};
+use crate::support::{Bridge, Setup, eventually, is_alive};
 
 fn status(bridge: &Bridge, run: &str) -> String {
     bridge.get(&format!("/v1/runs/{run}?wait_ms=30000")).body["status"].as_str().unwrap().into()
@@ -61,4 +61,26 @@ fn an_expiry_ends_the_key_and_its_turn_and_frees_its_name() {
     bridge.call("GET", "/v1/runs").key(&key).send().error(401, UNAUTHORIZED);
     create(&bridge.setup, "app");
     assert_eq!(column(bridge.call("GET", "/v1/keys"), "state"), json!(["revoked", "active"]));
+}
+
+#[test]
+fn what_a_key_left_running_ends_with_it_across_a_restart() {
+    let mut bridge = start("");
+    let [offline, online, kept] = ["offline", "online", "kept"].map(|name| {
+        let key = create(&bridge.setup, &format!("{name} --agent"));
+        bridge.chat("sh", "used execute; detach").key(&key).session("s").send().pid()
+    });
+    create(&bridge.setup, "unused");
+    bridge.crash();
+    let revoke = |name| bridge.setup.command().args(["keys", "revoke", name]).output().unwrap().stderr;
+    let warns = |name| String::from_utf8_lossy(&revoke(name)).contains("still has workers");
+    assert_eq!(["offline", "unused"].map(warns), [true, false]);
+    // Only its run now says whose this worker is.
+    bridge.setup.database().execute("DELETE FROM sessions WHERE api_key = 2", []).unwrap();
+    bridge.restart();
+    eventually("the revoked key's process is gone", || !is_alive(offline));
+    assert!(is_alive(online));
+    keys(&bridge.setup, &["revoke", "online"]);
+    eventually("the process with no session is gone", || !is_alive(online));
+    assert!(is_alive(kept));
 }

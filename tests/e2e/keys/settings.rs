@@ -1,5 +1,8 @@
 //! Keys from `[keys.*]` in the settings.
 
+use std::fs;
+use std::os::unix::fs::symlink;
+
 use serde_json::json;
 
 use super::{FORBIDDEN, UNAUTHORIZED, column, create, endless, keys, under_way};
@@ -113,4 +116,31 @@ fn narrower_limits_hold_for_a_turn_that_was_queued_and_for_what_a_session_inheri
     bridge.result("queued@app").error(403, FORBIDDEN);
     bridge.chat("echo", "hi").key(KEY).session("s").send().error(403, FORBIDDEN);
     bridge.chat("echo", "hi").key(KEY).session("new").send().answer();
+}
+
+#[test]
+fn a_link_cannot_move_a_workspace_across_a_restart() {
+    let setup = with_key("agent = true\nworkspaces = ['~/src', '~/src/app', '~/src/later', '~/src/door']");
+    for file in ["src/app/file", "elsewhere/file", "private/file"] {
+        setup.write(file, "");
+    }
+    symlink(setup.path("elsewhere"), setup.path("src/door")).unwrap();
+    let mut bridge = setup.start();
+    let ask = |bridge: &Bridge, cwd| {
+        bridge.chat("echo", "hi").key(KEY).with("cwd", bridge.setup.path(cwd).to_str()).send()
+    };
+    fs::remove_dir_all(bridge.setup.path("src/app")).unwrap();
+    for link in ["src/app", "src/later"] {
+        symlink(bridge.setup.path("private"), bridge.setup.path(link)).unwrap();
+    }
+    for _ in 0..2 {
+        bridge.restart();
+        assert!(ask(&bridge, "private").error(403, FORBIDDEN).contains("A link has since moved"));
+        assert_eq!(["src", "src/door", "src/app"].map(|cwd| ask(&bridge, cwd).status), [200, 200, 403]);
+    }
+    assert!(bridge.setup.read("log").contains("write the new real path"));
+
+    bridge.setup.write(SETTINGS, &bridge.setup.read(SETTINGS).replace("~/src/app", "~/private"));
+    bridge.restart();
+    ask(&bridge, "src/app").answer();
 }

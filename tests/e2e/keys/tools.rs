@@ -114,3 +114,18 @@ fn a_cwd_must_really_lie_in_a_workspace() {
     let homeless = create(&bridge.setup, "homeless --agent");
     assert!(ask(&homeless, "work").send().error(403, FORBIDDEN).contains("no workspace"));
 }
+
+#[test]
+fn a_harness_that_would_refuse_every_turn_of_a_key_is_not_shown_to_it() {
+    let bridge = start("[harnesses.amp]\ncommand = ['/bin/true']");
+    let key = create(&bridge.setup, "app --agent");
+    bridge.chat("amp", "hi").key(&key).with("builtin_tools", true).send().error(403, FORBIDDEN);
+    for path in ["/v1/models", "/v1/models/amp", "/health"] {
+        let shows = |call: Call| call.send().text.contains("\"amp\"");
+        assert_eq!(
+            [bridge.call("GET", path), bridge.call("GET", path).key(&key)].map(shows),
+            [true, false],
+            "{path}"
+        );
+    }
+}
