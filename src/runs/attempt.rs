@@ -62,7 +62,9 @@ impl<'a> Attempt<'a> {
             Start::Upstream(call) => {
                 let Context { upstream_client, settings, .. } = self.context;
                 let max_bytes = settings.max_output_bytes.get();
-                let mut call = ActiveCall::start(upstream_client, call, &self.run.info.key, max_bytes);
+                let info = &self.run.info;
+                let mut call =
+                    ActiveCall::start(upstream_client, call, &info.key, max_bytes, !info.is_owners());
                 let outcome = self.store_reports(&mut call).await;
                 self.progress.turn.used_tools = is_sandbox && !call.was_declined();
                 Ok(outcome?.unwrap_or_else(|| self.interrupted("its call broke off")))

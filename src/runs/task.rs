@@ -66,11 +66,6 @@ impl RunTask {
             let can_continue = info.implicit_session.is_none()
                 || update.history_position.as_ref().is_some_and(|it| it.can_continue);
             context.workers.release(worker, info.conversation().filter(|_| can_continue));
-            // The key may have ended during the run, when this worker was not among the idle ones.
-            if context.keys.by_id(info.api_key).ok().flatten().is_some_and(|key| key.check_active().is_err())
-            {
-                context.workers.idle.dismiss_all_of(info.api_key);
-            }
         }
         if let Some(ticket) = self.ticket.take() {
             ticket.finish(if let Outcome::Done { usage, .. } = &outcome {
@@ -108,10 +103,13 @@ impl RunTask {
         };
         let end = Some((self.end(outcome.clone()), Arc::new(change)));
         // Otherwise an API key could get answers for no tokens, by cancelling each turn just before its end.
-        let needs_estimate =
-            !run.info.is_owners() && outcome.status() != Status::Done && progress.turn.has_output;
-        let estimate = || estimate_usage(attempt.request.as_deref(), &progress.turn, update.batch.last_seq());
-        let spent = progress.spent.take().or_else(|| needs_estimate.then(estimate));
+        let has_begun = progress.turn.has_output || progress.provider_accepted;
+        let mut spent = progress.spent.take();
+        if !run.info.is_owners() && outcome.status() != Status::Done && has_begun {
+            let estimate =
+                estimate_usage(attempt.request.as_deref(), &progress.turn, update.batch.last_seq());
+            spent = Some(estimate.at_least(spent));
+        }
         let update = Update { spent, history_position, end, ..update };
         store.with_retry(|| store.update(run.num, update.clone())).await?;
         Ok(update)
@@ -152,7 +150,7 @@ impl RunTask {
     }
 }
 
-/// For a run that reported no usage. A provider's chunks are not read, so each event counts as at least one token.
+/// The least that a run has used, even if its worker or its call died. Each event counts as at least one token.
 fn estimate_usage(request: Option<&Request>, turn: &TurnSummary, events: u64) -> Usage {
     let prompt = request.map_or(0, |it| prompt_chars(it.system.as_deref(), &it.messages, &it.functions));
     let usage = Usage::estimate(prompt, turn.answer.text.len());

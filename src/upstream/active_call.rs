@@ -25,7 +25,8 @@ pub struct ActiveCall {
 }
 
 impl ActiveCall {
-    pub fn start(client: &Client, call: Call, run: &str, max_output_bytes: u64) -> Self {
+    /// With `is_metered`, a call that ends early is also charged for the tokens that the upstream had yet to report.
+    pub fn start(client: &Client, call: Call, run: &str, max_output_bytes: u64, is_metered: bool) -> Self {
         let ((sender, reports), cancel) = (mpsc::channel(MAX_QUEUED_REPORTS), CancellationToken::new());
         let was_declined = Arc::default();
         let (client, cancelled, declined) = (client.clone(), cancel.clone(), Arc::clone(&was_declined));
@@ -35,7 +36,16 @@ impl ActiveCall {
             output.report(began).await;
             let (name, limit) = (call.upstream.name.clone(), call.timeout.unwrap_or(Duration::MAX));
             let work = timeout(limit, send_and_read(&client, call, max_output_bytes, &mut output, &declined));
-            let early_end = match cancelled.run_until_cancelled(work).await {
+            let ended = cancelled.run_until_cancelled(work).await;
+            let may_be_billed = match &ended {
+                Some(Ok(result)) => result.is_err() && output.is_accepted,
+                // A reply that is not a stream sends nothing until the work is done.
+                Some(Err(_)) | None => !declined.load(Ordering::Acquire),
+            };
+            if is_metered && may_be_billed {
+                output.count_unreported();
+            }
+            let early_end = match ended {
                 Some(Ok(Ok(()))) => None,
                 Some(Ok(Err(failure))) => Some(Outcome::Failed(reply::with_subject(&name, failure))),
                 Some(Err(_)) => {
@@ -83,6 +93,7 @@ async fn send_and_read(
     };
     was_declined.store(is_declined, Ordering::Release);
     let response = reply::check_status(sent.map_err(|error| error.failure)?).await?;
+    output.is_accepted = true;
     output.report(Report::Accepted).await;
     let content_type =
         response.headers().get("content-type").map(|value| value.as_bytes().to_ascii_lowercase());
@@ -102,8 +113,13 @@ async fn dropping_a_call_closes_its_connection() {
     let base_url = format!("http://{}", listener.local_addr().unwrap()).parse().unwrap();
     let upstream =
         crate::config::Upstream { name: "a".into(), base_url, key: None, models: None, timeout: None };
-    let call =
-        ActiveCall::start(&Client::default(), sandbox::Task::default().into_call(&upstream.into()), "r", 1);
+    let call = ActiveCall::start(
+        &Client::default(),
+        sandbox::Task::default().into_call(&upstream.into()),
+        "r",
+        1,
+        false,
+    );
     let (mut connection, _) = listener.accept().await.unwrap();
     drop(call);
     timeout(Duration::from_secs(30), tokio::io::copy(&mut connection, &mut tokio::io::sink()))

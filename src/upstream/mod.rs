@@ -3,6 +3,7 @@
 
 mod active_call;
 mod client;
+pub mod estimate;
 mod listing;
 mod output;
 mod profiles;

@@ -14,11 +14,21 @@ pub struct Output {
     pub usage: Option<Usage>,
     prompt_chars: usize,
     pub answer_chars: usize,
+    /// Whether the upstream has answered with a success.
+    pub is_accepted: bool,
 }
 
 impl Output {
     pub fn new(reports: mpsc::Sender<Report>, truncator: Truncator, prompt_chars: usize) -> Self {
-        Self { reports, last_seq: 0, truncator, usage: None, prompt_chars, answer_chars: 0 }
+        Self {
+            reports,
+            last_seq: 0,
+            truncator,
+            usage: None,
+            prompt_chars,
+            answer_chars: 0,
+            is_accepted: false,
+        }
     }
 
     pub async fn report(&self, report: Report) {
@@ -42,8 +52,13 @@ impl Output {
         self.truncator.finish.is_none()
     }
 
+    /// Raises the usage to the estimate, for a call that ends early.
+    pub fn count_unreported(&mut self) {
+        self.usage = Some(Usage::estimate(self.prompt_chars, self.answer_chars).at_least(self.usage.take()));
+    }
+
     /// `early_end` is the outcome of a call that failed or was cancelled. As with a CLI, such a run keeps all of
-    /// its text, and counts the tokens that were reported.
+    /// its text, and its usage is counted.
     pub async fn end(mut self, early_end: Option<Outcome>) {
         let held_back = self.truncator.flush();
         if !held_back.is_empty() {

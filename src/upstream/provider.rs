@@ -5,6 +5,7 @@ use futures_util::{Stream, TryStreamExt};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::estimate::message_chars;
 use super::output::Output;
 use super::reply::{NamedData, failure, relayed_failure};
 use crate::model::{Event, Failure, RelayedError, Usage};
@@ -48,8 +49,7 @@ fn parse(text: String) -> Result<(Box<RawValue>, Value), Failure> {
 
 /// `field` is where each choice has its content.
 fn count_usage(reply: &Value, field: &str, output: &mut Output) {
-    let texts = choices(reply).filter_map(|choice| choice[field]["content"].as_str());
-    output.answer_chars += texts.flat_map(str::chars).count();
+    output.answer_chars += choices(reply).map(|choice| message_chars(&choice[field])).sum::<usize>();
     let usage = &reply["usage"];
     if let [Some(input_tokens), Some(output_tokens)] =
         ["prompt_tokens", "completion_tokens"].map(|key| usage[key].as_u64())

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::bridge_fields::BridgeFields;
 use crate::config::Upstream;
@@ -13,6 +13,7 @@ use crate::http::extract;
 use crate::http::json::raw;
 use crate::model::{BackendKind, Cutoff, Effort};
 use crate::upstream::Call;
+use crate::upstream::estimate::request_chars;
 
 const OWN_FIELDS: &[&str] = &[
     "agent_profile",
@@ -32,10 +33,10 @@ pub fn call(
     upstream: &Arc<Upstream>,
     model: Option<&str>,
     bridge: &BridgeFields,
-    messages: Option<&Value>,
+    parsed: &Map<String, Value>,
     bytes: &[u8],
 ) -> Result<Call> {
-    let (name, prompt_chars) = (&upstream.name, messages.map_or(0, text_chars));
+    let name = &upstream.name;
     let model =
         model.ok_or_else(|| ApiError::invalid_param("model", format!("name one, as in {name}/<model>")))?;
     let profile = bridge.profile()?.unwrap_or_default();
@@ -52,7 +53,11 @@ pub fn call(
     let effort = own_effort.or(profile.effort);
     let effort = effort.map(|effort| raw(&if effort == Effort::Ultracode { Effort::Xhigh } else { effort }));
     let prepend = |preamble: String| with_system(&preamble, fields.get("messages").copied());
-    let messages = profile.preamble().map(prepend).transpose()?;
+    let preamble = profile.preamble();
+    let sent = parsed.iter().filter(|(field, _)| !OWN_FIELDS.contains(&field.as_str()));
+    let prompt_chars = sent.map(|(field, value)| request_chars(field, value)).sum::<usize>()
+        + preamble.as_ref().map_or(0, |text| text.chars().count());
+    let messages = preamble.map(prepend).transpose()?;
     let model = raw(&model);
 
     fields.retain(|field, _| !OWN_FIELDS.contains(&field.as_str()));
@@ -77,14 +82,4 @@ fn with_system(text: &str, messages: Option<&RawValue>) -> Result<Box<RawValue>>
     let messages = messages.and_then(|messages| serde_json::from_str::<Vec<&RawValue>>(messages.get()).ok());
     let messages = messages.ok_or_else(|| ApiError::invalid_param("messages", "must be a list"))?;
     Ok(raw(&[vec![&*system], messages].concat()))
-}
-
-/// Counts the text in messages or their parts, to estimate usage. An image's base64 says nothing about its tokens.
-fn text_chars(value: &Value) -> usize {
-    match value {
-        Value::String(text) => text.chars().count(),
-        Value::Array(items) => items.iter().map(text_chars).sum(),
-        Value::Object(_) => text_chars(&value["content"]) + text_chars(&value["text"]),
-        _ => 0,
-    }
 }

@@ -56,7 +56,7 @@ impl TurnRequest {
                 let problem =
                     format!("{name} is passed through, and so is served at /v1/chat/completions alone");
                 require(dialect == Dialect::Chat, "model", problem)?;
-                Work::Upstream(passthrough::call(upstream, model, &bridge, fields.get("messages"), bytes)?)
+                Work::Upstream(passthrough::call(upstream, model, &bridge, &fields, bytes)?)
             }
             (Target::Sandbox, profile) => in_sandbox(Agent::Profile(profile), request(None, false)?)?,
             (Target::Harness(harness), model) if bridge.execution.is_sandboxed() => {

@@ -26,6 +26,7 @@ pub struct ActiveTurn {
     /// Processes that started from this time on are the turn's. A run that brings results keeps the first run's time.
     pub began_ticks: Ticks,
     has_session: bool,
+    is_accepted: bool,
     retries: u32,
     /// The rate limit that the CLI is waiting out, and when to give up.
     rate_limit: Option<(Failure, Instant)>,
@@ -67,6 +68,7 @@ impl ActiveTurn {
             began: Instant::now(),
             began_ticks,
             has_session: false,
+            is_accepted: false,
             retries: 0,
             rate_limit: None,
             total_usage: None,
@@ -101,7 +103,7 @@ impl ActiveTurn {
                 }
             }
             Step::Accepted => {
-                self.rate_limit = None;
+                (self.rate_limit, self.is_accepted) = (None, true);
                 self.output.spool.push(&Report::Accepted);
             }
             Step::Usage(usage) => self.record_usage(Some(usage)),
@@ -185,8 +187,8 @@ impl ActiveTurn {
         if self.output.cutoff().is_some() {
             self.output.spool.push(&Report::Cut);
         }
-        let spent = self.total_usage.filter(|_| !matches!(outcome, Outcome::Done { .. }));
-        let (mut spool, spent) = (self.output.spool, spent.map(|total| total.minus(&self.reported_usage)));
+        let spent = if matches!(outcome, Outcome::Done { .. }) { None } else { self.spent() };
+        let mut spool = self.output.spool;
         spool.push(&Report::Ended { outcome, left_running, spent });
         spool.close();
         spool
@@ -221,6 +223,7 @@ impl ActiveTurn {
     }
 
     fn on_calls(&mut self, mut calls: Vec<FunctionCall>, total: Option<Usage>) -> Next {
+        self.record_usage(total.clone());
         self.output.flush();
         if let Some(why) =
             calls.iter().find_map(|call| call.schema_violation(&self.job.launch.tools.functions))
@@ -272,9 +275,27 @@ impl ActiveTurn {
         self.total_usage = self.total_usage.take().into_iter().chain(total).max_by_key(tokens);
     }
 
-    /// This run's share of the turn's `total`, or an estimate if the CLI gave none.
+    /// This run's share of the turn's `total`. Without one, an estimate that is no less than what was reported so far.
     fn run_usage(&self, total: Option<Usage>) -> Usage {
-        total.map_or_else(|| self.output.estimate_usage(&self.job), |total| total.minus(&self.reported_usage))
+        match total {
+            Some(total) => total.minus(&self.reported_usage),
+            None => {
+                let usage = self.output.estimate_usage(&self.job).at_least(self.usage_so_far());
+                Usage { estimated: true, ..usage }
+            }
+        }
+    }
+
+    fn usage_so_far(&self) -> Option<Usage> {
+        self.total_usage.clone().map(|total| total.minus(&self.reported_usage))
+    }
+
+    /// What a run that did not succeed has used. An API key is also charged for what the CLI had yet to report.
+    fn spent(&self) -> Option<Usage> {
+        // A key's agent always has a jail. The daemon estimates a plain chat that has none.
+        let is_of_key = self.job.launch.jail.as_ref().is_some_and(|jail| !jail.is_owners);
+        let has_begun = self.is_accepted || !self.output.is_empty();
+        if is_of_key && has_begun { Some(self.run_usage(None)) } else { self.usage_so_far() }
     }
 
     fn timeout(&self) -> Option<Duration> {

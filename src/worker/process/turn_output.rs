@@ -6,6 +6,8 @@ use crate::worker::link::{Job, Report};
 
 /// How much of a tool's input or output is shown as reasoning.
 const NARRATED_CHARS: usize = 200;
+/// A CLI compacts its context at about this size, so the estimate lets a turn add no more.
+const MAX_ADDED_CHARS: usize = 800_000;
 
 pub struct TurnOutput {
     pub spool: Spool,
@@ -14,7 +16,7 @@ pub struct TurnOutput {
     /// If the answer must be JSON or a call: the text since the last tool, which is held back until it is known to fit.
     draft: Option<String>,
     last_seq: u64,
-    output_chars: usize,
+    traffic: Traffic,
     pub used_tools: bool,
     /// The model has ended a message, and it is not yet known whether another follows.
     is_between_messages: bool,
@@ -29,6 +31,70 @@ enum TextState {
     NeedsParagraph,
 }
 
+/// The characters that went to and from the model in this run. After each round of tools it reads everything again.
+#[derive(Default, Clone, Copy)]
+struct Traffic {
+    written: usize,
+    tool_results: usize,
+    /// The calls of the model after the first.
+    later_calls: usize,
+    /// What those calls read besides the prompt.
+    reread: usize,
+    has_unread_result: bool,
+}
+
+impl Traffic {
+    fn add(&mut self, event: &Event) {
+        let chars = |text: &str| text.chars().count();
+        match event {
+            Event::Text(text)
+            | Event::Reasoning(text)
+            | Event::Call(_, FunctionCall { arguments: text, .. }) => self.write(chars(text)),
+            Event::ToolUse { name, input, .. } => {
+                self.write(chars(name) + input.as_deref().map_or(0, |input| chars(input.get())))
+            }
+            Event::ToolResult { output, .. } => {
+                self.tool_results += chars(output);
+                self.has_unread_result = true;
+            }
+            _ => {}
+        }
+    }
+
+    fn write(&mut self, chars: usize) {
+        self.read_results();
+        self.written += chars;
+    }
+
+    fn read_results(&mut self) {
+        if std::mem::take(&mut self.has_unread_result) {
+            self.later_calls += 1;
+            self.reread = self.reread.saturating_add((self.written + self.tool_results).min(MAX_ADDED_CHARS));
+        }
+    }
+
+    fn estimate(mut self, prompt_chars: usize) -> Usage {
+        self.read_results();
+        let read = prompt_chars.saturating_mul(self.later_calls + 1).saturating_add(self.reread);
+        Usage::estimate(read, self.written)
+    }
+}
+
+impl Usage {
+    /// Raises this estimate to what was `reported`. A report from before a turn's end can lack the last call.
+    pub fn at_least(self, reported: Option<Self>) -> Self {
+        let Some(reported) = reported else { return self };
+        let is_raised =
+            self.input_tokens > reported.input_tokens || self.output_tokens > reported.output_tokens;
+        Self {
+            input_tokens: self.input_tokens.max(reported.input_tokens),
+            output_tokens: self.output_tokens.max(reported.output_tokens),
+            estimated: is_raised || reported.estimated,
+            ..reported
+        }
+    }
+}
+
 impl TurnOutput {
     pub fn new(job: &Job, spool: Spool) -> Self {
         Self {
@@ -37,7 +103,7 @@ impl TurnOutput {
             narrates_tools: job.narrates_tools,
             draft: (job.format.is_some() || job.calling.is_required).then(String::new),
             last_seq: 0,
-            output_chars: 0,
+            traffic: Traffic::default(),
             used_tools: false,
             is_between_messages: false,
             text: TextState::AtLineStart,
@@ -45,6 +111,8 @@ impl TurnOutput {
     }
 
     pub fn add(&mut self, event: Event) {
+        // Counted before the cut, since the model wrote all of it.
+        self.traffic.add(&event);
         if matches!(event, Event::Text(_)) && std::mem::take(&mut self.is_between_messages) {
             self.flush();
         }
@@ -67,7 +135,10 @@ impl TurnOutput {
     }
 
     pub fn replace_draft(&mut self, text: String) {
-        self.draft = self.draft.as_ref().map(|_| text);
+        if let Some(draft) = &mut self.draft {
+            self.traffic.write(text.chars().count().saturating_sub(draft.chars().count()));
+            *draft = text;
+        }
     }
 
     /// Publishes the draft as the answer, if it fits `format`.
@@ -98,11 +169,10 @@ impl TurnOutput {
         self.spool.bytes() + self.draft.as_ref().map_or(0, String::len) as u64
     }
 
-    /// For a CLI that reports no usage.
+    /// For a CLI that reports no usage, or did not get to report all of it.
     pub fn estimate_usage(&self, job: &Job) -> Usage {
         let messages = job.history.iter().chain(&job.turn.messages);
-        let input_chars = prompt_chars(job.turn.system.as_deref(), messages, &job.launch.tools.functions);
-        Usage::estimate(input_chars, self.output_chars)
+        self.traffic.estimate(prompt_chars(job.turn.system.as_deref(), messages, &job.launch.tools.functions))
     }
 
     /// For a draft that is not the answer after all.
@@ -129,10 +199,6 @@ impl TurnOutput {
                 let narration = narrate(&event).filter(|_| self.narrates_tools).map(Event::Reasoning);
                 [event].into_iter().chain(narration).for_each(|event| self.push(event));
             }
-            Event::Reasoning(text) | Event::Call(_, FunctionCall { arguments: text, .. }) => {
-                self.output_chars += text.chars().count();
-                self.push(event);
-            }
             _ => self.push(event),
         }
     }
@@ -148,7 +214,6 @@ impl TurnOutput {
 
     fn push_text(&mut self, mut text: String) {
         let Some(last) = text.chars().next_back() else { return };
-        self.output_chars += text.chars().count();
         // Added after the truncator, since the model did not write it.
         if self.text == TextState::NeedsParagraph {
             text.insert_str(0, "\n\n");

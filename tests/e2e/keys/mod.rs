@@ -7,6 +7,7 @@ mod limits;
 mod revocation;
 mod routes;
 mod settings;
+mod tokens;
 mod tools;
 
 use serde_json::{Value, json};

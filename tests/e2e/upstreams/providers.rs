@@ -157,7 +157,7 @@ fn a_stream_is_a_run_that_can_be_left_resumed_and_read_whole() {
         (&last["choices"][0]["finish_reason"], &last["usage"]["estimated"]),
         (&Value::Null, &json!(true))
     );
-    assert_eq!(json!([last["id"], last["usage"]["prompt_tokens"]]), json!(["", 2]));
+    assert_eq!(json!([last["id"], last["usage"]["prompt_tokens"]]), json!(["", 1002]));
     let whole = call().send();
     assert_eq!(
         (whole.answer(), &whole.body["id"]),
