@@ -80,21 +80,6 @@ impl Traffic {
     }
 }
 
-impl Usage {
-    /// Raises this estimate to what was `reported`. A report from before a turn's end can lack the last call.
-    pub fn at_least(self, reported: Option<Self>) -> Self {
-        let Some(reported) = reported else { return self };
-        let is_raised =
-            self.input_tokens > reported.input_tokens || self.output_tokens > reported.output_tokens;
-        Self {
-            input_tokens: self.input_tokens.max(reported.input_tokens),
-            output_tokens: self.output_tokens.max(reported.output_tokens),
-            estimated: is_raised || reported.estimated,
-            ..reported
-        }
-    }
-}
-
 impl TurnOutput {
     pub fn new(job: &Job, spool: Spool) -> Self {
         Self {

@@ -133,13 +133,13 @@ fn the_jail_holds_under_the_units_of_each_kind_of_install() {
             "grep secret ~/.ssh/id",
             "rm ~/.claude/settings.json",
             "test -e /var/lib/cli-bridge/bridge.sqlite -o -e ~/.local/state/cli-bridge/bridge.sqlite",
-            "find /run -type s | grep . >&3",
+            // Claude Code has one of its own there.
+            "find /run -type s | grep -v cc-socks",
             &format!("curl -sf 127.0.0.1:{}/ui", guest.port),
             "touch made",
         ];
-        let script = String::from_iter(
-            attempts.map(|it| format!("({it}) 3>&1 >/dev/null 2>&1 && printf y || printf n; ")),
-        );
+        let script =
+            String::from_iter(attempts.map(|it| format!("({it}) >/dev/null 2>&1 && printf y || printf n; ")));
         for cwd in [Some(format!("{home}/project")), None] {
             let turn = guest.chat("claude", &format!("@@shell {script}")).with("builtin_tools", true);
             assert_eq!(turn.with("cwd", cwd).send().answer(), "result: nnnnny", "{options}");
