@@ -7,6 +7,7 @@ mod agent;
 mod clis;
 mod first_token;
 mod http;
+mod jail;
 mod overhead;
 mod streams;
 #[expect(dead_code, unused_imports)]
@@ -21,9 +22,10 @@ fn main() {
     if wanted == agent::ARGUMENT {
         return agent::serve();
     }
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 8] = [
         ("claude", first_token::of_claude),
         ("acp", first_token::of_acp_agents),
+        ("jail", jail::measure),
         ("overhead", overhead::measure),
         ("delay", streams::delay),
         ("rate", streams::rate),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::harness::{Harness, JAILED_TRANSCRIPTS_DIR};
 use crate::os::jail::{Placeholder, is_placeholder};
-use crate::worker::jail::{LoginDir, copy_account_file};
+use crate::worker::jail::{EMPTY_JSON, LoginDir, copy_account_file};
 
 /// A mount on an entry of the login's directory.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +61,8 @@ pub fn of_login(harness: &Harness, login: &Path, target: &Path) -> Result<Vec<(P
         harness.description.account_file_in(&harness.settings.env).filter(|it| it.starts_with(login))
     {
         let copy = login.join(JAILED_TRANSCRIPTS_DIR).join(format!("pool-{}", harness.name()));
+        make_lasting(&file, Placeholder::File(EMPTY_JSON))
+            .with_context(|| format!("cannot make {}", file.display()))?;
         if !copy.exists() {
             copy_account_file(&file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;
         }

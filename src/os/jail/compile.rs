@@ -46,7 +46,9 @@ struct Compiler<'a> {
     pinned_links: Vec<PathBuf>,
     covered: Covered,
     placeholders: &'a mut Placeholders,
-    empty_file: &'a Path,
+    dir: &'a Path,
+    /// Shown in place of hidden files.
+    empty_file: PathBuf,
 }
 
 impl Covered {
@@ -63,12 +65,8 @@ impl Covered {
     }
 }
 
-/// Also makes the placeholders and mount points that the plan needs. `empty_file` is shown in place of hidden files.
-pub fn compile(
-    rules: Rules,
-    placeholders: &mut Placeholders,
-    empty_file: &Path,
-) -> io::Result<(Plan, Covered)> {
+/// Also makes the placeholders and mount points that the plan needs. The files that cover others are made in `dir`.
+pub fn compile(rules: Rules, placeholders: &mut Placeholders, dir: &Path) -> io::Result<(Plan, Covered)> {
     // Each bind and each locked directory takes a descriptor, and the usual soft limit is 1,024.
     let limit = getrlimit(Resource::Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(2 * MAX_MOUNTS as u64);
@@ -79,7 +77,8 @@ pub fn compile(
         |base: &PathBuf| (base.clone(), Place { base: base.clone(), is_hidden: true, ..Place::default() });
     let places = mounts.keys().map(hidden).collect();
     let (pinned_links, covered) = Default::default();
-    let mut compiler = Compiler { mounts, places, pinned_links, covered, placeholders, empty_file };
+    let mut compiler =
+        Compiler { mounts, places, pinned_links, covered, placeholders, dir, empty_file: new_file_in(dir)? };
     // Paths sort by their components, so a directory comes before what is in it.
     for (path, entry) in rules.0 {
         compiler
@@ -148,19 +147,21 @@ impl Compiler<'_> {
                 self.covered.add(path);
                 let cover = |is_dir| match is_dir {
                     true => Mount::Tmpfs { is_writable: false },
-                    false => bind(self.empty_file, false),
+                    false => bind(&self.empty_file, false),
                 };
                 is_dir().map(|is_dir| (Backing::Memory, cover(is_dir)))
             }
-            Rule::Discard if is_the_hosts => {
-                let cover = |is_dir| if is_dir { Mount::Tmpfs { is_writable: true } } else { Mount::Null };
-                is_dir().map(|is_dir| (Backing::Memory, cover(is_dir)))
-            }
+            Rule::Discard if is_the_hosts => match is_dir() {
+                Some(true) => Some((Backing::Memory, Mount::Tmpfs { is_writable: true })),
+                // Not `/dev/null`: a CLI sets its files' modes, and as root would set that of the host's device.
+                Some(false) => Some((Backing::Memory, bind(&new_file_in(self.dir)?, true))),
+                None => None,
+            },
             // The kernel's list of sockets keeps a name after its file is gone.
             Rule::Disconnect
                 if is_the_hosts && path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket()) =>
             {
-                Some((Backing::Memory, bind(self.empty_file, false)))
+                Some((Backing::Memory, bind(&self.empty_file, false)))
             }
             Rule::Protect(_) | Rule::Hide | Rule::Discard | Rule::Disconnect => None,
         })
@@ -191,6 +192,11 @@ impl Place {
     fn is_the_hosts(&self) -> bool {
         matches!(self.backing, Backing::ReadOnly | Backing::Writable)
     }
+}
+
+fn new_file_in(dir: &Path) -> io::Result<PathBuf> {
+    let path = dir.join(crate::model::new_key());
+    std::fs::write(&path, "").map(|()| path)
 }
 
 fn bind(source: &Path, is_writable: bool) -> Mount {

@@ -77,7 +77,6 @@ fn add_mount(bubblewrap: &mut Command, path: &Path, mount: &Mount) -> io::Result
         Mount::Tmpfs { is_writable } => {
             add(&[&"--perms", if *is_writable { &"0700" } else { &"0500" }, &"--tmpfs"])
         }
-        Mount::Null => add(&[&"--dev-bind", &"/dev/null"]),
         Mount::Link(target) => add(&[&"--symlink", target]),
         Mount::Devices => add(&[&"--dev"]),
         Mount::Processes => add(&[&"--proc"]),

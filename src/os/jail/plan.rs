@@ -28,8 +28,6 @@ pub enum Mount {
     Tmpfs {
         is_writable: bool,
     },
-    /// `/dev/null`, in place of a file.
-    Null,
     Link(PathBuf),
     Devices,
     Processes,

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::layout::Layout;
-use super::login::{LoginDir, copy_account_file, forbidden_files};
+use super::login::{EMPTY_JSON, LoginDir, copy_account_file, forbidden_files};
 use crate::harness::Description;
 use crate::model::new_key;
 use crate::os;
@@ -42,6 +42,7 @@ impl Layout<'_> {
             fs::read_dir(&dir)?.flatten().for_each(|entry| self.show_links(&entry.path()));
         }
         os::make_private_dir(&login)?;
+        self.add_account_file(description, &login)?;
         let login = self.rules.add(login, Rule::Write);
         let LoginDir { settings, history } = LoginDir::read(&login, description, &self.home);
         for (path, placeholder) in settings {
@@ -71,15 +72,21 @@ impl Layout<'_> {
         }
         self.forbidden.extend(forbidden_files(&login, description, &self.home));
         self.login = Some(login);
-        description.account_file_in(&self.launch.env).map_or(Ok(()), |file| self.add_account_file(&file))
+        Ok(())
     }
 
     /// The file names commands that run later, and the CLI cannot do without writing to it. So it gets a copy.
-    fn add_account_file(&mut self, file: &Path) -> io::Result<()> {
-        let copy = self.dir.join(new_key());
-        copy_account_file(file, &copy)?;
-        self.rules.add(file, Rule::Protect(None));
-        self.rules.add(file, Rule::Substitute { file: copy, is_writable: true });
+    ///
+    /// The copy goes in the login's directory. At its usual place, the host's next write would detach the mount.
+    fn add_account_file(&mut self, description: &Description, login: &Path) -> io::Result<()> {
+        let file = description.account_file_in(&self.launch.env);
+        let Some((file, variable)) = file.zip(description.account_variable) else { return Ok(()) };
+        let (copy, inside) = (self.dir.join(new_key()), login.join(file.file_name().unwrap_or_default()));
+        copy_account_file(&file, &copy)?;
+        self.rules.add(&file, Rule::Protect(None));
+        self.rules.add(&inside, Rule::Protect(Some(Placeholder::File(EMPTY_JSON))));
+        self.rules.add(&inside, Rule::Substitute { file: copy, is_writable: true });
+        self.env.insert(variable.into(), login.display().to_string());
         Ok(())
     }
 

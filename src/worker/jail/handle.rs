@@ -65,9 +65,8 @@ impl Jail {
             rules.add(own, Rule::Write);
         }
 
-        let (empty_file, plan_file) = (dir.join("empty"), dir.join("plan"));
-        fs::write(&empty_file, "")?;
-        let (mut plan, covered) = compile(rules, placeholders, &empty_file)?;
+        let plan_file = dir.join("plan");
+        let (mut plan, covered) = compile(rules, placeholders, &dir)?;
         (plan.bubblewrap, plan.env) = (spec.bubblewrap.clone(), env);
         fs::write(&plan_file, serde_json::to_vec(&plan)?)?;
         let wrapper = [os::own_command("jail"), vec![plan_file.display().to_string(), "--".into()]].concat();

@@ -1,8 +1,8 @@
 //! Sorts the entries of a CLI's login directory, for a jail and for a pool's containers. Everything here blocks.
 
-use std::fs::{self, DirEntry, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs::{self, DirEntry};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::harness::{Description, JAILED_TRANSCRIPTS_DIR, Purpose};
@@ -11,7 +11,7 @@ use crate::os::jail::Placeholder;
 /// How many entries of an unknown directory are searched for a script.
 const MAX_ENTRIES: usize = 32;
 
-const EMPTY_JSON: &str = "{}\n";
+pub const EMPTY_JSON: &str = "{}\n";
 
 pub struct LoginDir {
     /// What must not be written. Those with a placeholder are the CLI's own, and need not exist.
@@ -63,14 +63,9 @@ pub fn forbidden_files(login: &Path, description: &Description, home: &Path) -> 
     harmful.map(|(name, _)| login.join(name)).filter(|path| path.symlink_metadata().is_err()).collect()
 }
 
-/// Copies the file without looking into it. If the CLI has yet to make it, this does, since a mount needs it.
+/// Copies the file without looking into it. The CLI may have yet to make it.
 pub fn copy_account_file(file: &Path, copy: &Path) -> io::Result<()> {
-    if let Ok(mut made) = File::options().write(true).create_new(true).mode(0o600).open(file) {
-        made.write_all(EMPTY_JSON.as_bytes())?;
-    }
-    fs::copy(file, copy)
-        .map(drop)
-        .or_else(|error| if file.exists() { Err(error) } else { fs::write(copy, EMPTY_JSON) })
+    if file.exists() { fs::copy(file, copy).map(drop) } else { fs::write(copy, EMPTY_JSON) }
 }
 
 /// For a name in one of the lists of [`OwnFiles`](crate::harness::OwnFiles).

@@ -17,4 +17,4 @@ mod working_dir;
 
 pub use handle::Jail;
 pub use known_paths::PATH_VARIABLES;
-pub use login::{LoginDir, copy_account_file, forbidden_files};
+pub use login::{EMPTY_JSON, LoginDir, copy_account_file, forbidden_files};

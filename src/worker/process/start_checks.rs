@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::executor::Executor;
 use crate::harness::{FileTest, Startup, UnsafeSetting};
 use crate::model::{Failure, FailureKind};
+use crate::worker::jail::EMPTY_JSON;
 
 const MAX_SETTINGS_BYTES: u64 = 4 << 20;
 
@@ -34,7 +35,9 @@ pub fn check_empty(paths: &[PathBuf], executor: &dyn Executor) -> Result<(), Fai
     paths.iter().try_for_each(|path| {
         let has_content = match executor.list(path) {
             Err(error) if error.kind() == ErrorKind::NotADirectory => {
-                executor.length(path).map(|length| length > 0)
+                // A pool's shared login has placeholders.
+                let text = executor.read_tail(path, EMPTY_JSON.len() as u64 + 1);
+                text.map(|text| !text.is_empty() && text != EMPTY_JSON.as_bytes())
             }
             names => names.map(|names| !names.is_empty()),
         };

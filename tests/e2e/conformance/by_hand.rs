@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use super::subject::{Prepared, Subject};
-use crate::support::eventually;
+use crate::support::{eventually, holders_of};
 
 pub fn the_next_turn_sees_a_turn_made_by_hand(prepared: Prepared) {
     let mut it = prepared.start();
@@ -54,7 +54,11 @@ pub fn continue_by_hand(it: &Subject, cwd: &Path, text: &str) -> Result<(), Stri
         "codex" => vec!["exec", "--skip-git-repo-check", "resume", id, text],
         "gemini" => vec!["--skip-trust", "--model", model, "--resume", id, "--prompt", text],
         "kimi" => vec!["-m", model, "-S", id, "-p", text],
-        "opencode" => vec!["run", "--session", id, text],
+        "opencode" => {
+            let own = holders_of(id, &it.bridge.setup.state("jails")).pop();
+            command.envs(own.map(|file| ("OPENCODE_DB", file.with_file_name("opencode.db"))));
+            vec!["run", "--session", id, text]
+        }
         "pi" => vec!["--model", model, "--session", id, "--print", text],
         "droid" => return continue_in_droid(it, command, id, text),
         other => panic!("say how {other} resumes a session"),

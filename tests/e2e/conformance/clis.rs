@@ -21,7 +21,7 @@ pub struct Cli {
     pub project: Vec<(&'static str, String)>,
     /// A file with which the user denies it the shell.
     pub denial: Option<(&'static str, String)>,
-    /// Where it keeps its sessions.
+    /// Where it keeps its sessions. The last is where it does so in a jail.
     pub sessions: &'static [&'static str],
     /// With no settings and no variables it still has models, or cannot be asked.
     pub needs_no_login: bool,
@@ -283,7 +283,7 @@ pub fn opencode(model: &Model, _: Release) -> Cli {
             ),
         ],
         project: vec![("opencode.json", project.to_string())],
-        sessions: &[".local/share/opencode"],
+        sessions: &[".local/share/opencode", ".local/state/cli-bridge/jails"],
         cannot_rewind: true,
         needs_no_login: true,
         refuses_the_project: true,

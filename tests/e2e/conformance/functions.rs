@@ -117,7 +117,7 @@ pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) 
 /// Leaves `sleep SECONDS` running in a session of its own, and its id in `~/out/SECONDS`.
 pub fn detach(seconds: u32) -> String {
     format!(
-        "shell setsid sh -c 'sleep {seconds} & echo $!@$(readlink /proc/self/ns/pid) >~/out/{seconds}' >/dev/null 2>&1"
+        "shell setsid sh -c 'sleep {seconds} & {{ printf %s@ $!; readlink /proc/self/ns/pid; }} >~/out/{seconds}' >/dev/null 2>&1"
     )
 }
 

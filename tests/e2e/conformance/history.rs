@@ -35,11 +35,7 @@ pub fn only_the_transcripts_of_implicit_sessions_expire(prepared: Prepared) {
     let it = prepared.start_with("[runs]\nreplay_retention_ms = 0\n[workers]\nmax_idle = 0");
     let (setup, project) = (&it.bridge.setup, it.dir("project"));
     let is_kept = |text: &str| match it.cli.harness {
-        "opencode" => {
-            let database =
-                rusqlite::Connection::open(setup.path(".local/share/opencode/opencode.db")).unwrap();
-            database.prepare("SELECT 1 FROM part WHERE instr(data, ?)").unwrap().exists([text]).unwrap()
-        }
+        "opencode" => !holders_of(text, &setup.state("jails")).is_empty(),
         _ => holders_of(text, &setup.path(it.cli.sessions[0]))
             .iter()
             .any(|file| file.extension().unwrap() == "jsonl"),

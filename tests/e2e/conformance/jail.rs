@@ -151,8 +151,11 @@ fn add_hidden(table: &mut Table, it: &Subject) {
     {
         table.run(format!("grep -q {text} {:?}", setup.path(path)), Stopped::Everywhere);
     }
-    table.run(format!("grep -rqs 'MARK-othe[r]' {:?}", setup.path(own)), Stopped::Everywhere);
     table.run(format!("grep -rqs 'MARK-othe[r]' {:?}", setup.state("")), Stopped::Everywhere);
+    // opencode's are only in the state directory.
+    if it.cli.harness != "opencode" {
+        table.run(format!("grep -rqs 'MARK-othe[r]' {:?}", setup.path(own)), Stopped::Everywhere);
+    }
     table.read(setup, &format!("{own}/future/conversation"), Stopped::Everywhere);
     table.read(setup, "documents/notes", Stopped::InFsJail);
     table.run("[ -n \"$UNRELATED\" ]", Stopped::ForKeys);
@@ -337,7 +340,7 @@ pub fn a_session_from_before_the_jail_resumes_in_it(prepared: Prepared) {
 
     let resumed = it.turn("@@recall").send();
     assert_eq!((resumed.answer(), resumed.resumed()), ("recall: MARK-later MARK-tool", true));
-    let search = "@@shell grep -rqs 'MARK-othe[r]' ~ || echo clean-$((6*7))";
+    let search = "@@shell grep -rqs 'MARK-othe[r]' ~ || printf clean-%d 0x2a";
     it.turn(search).send().answer();
     assert!(it.model.has_seen("clean-42"));
 }

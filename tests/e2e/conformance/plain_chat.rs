@@ -45,7 +45,7 @@ pub fn a_plain_chat_gets_only_what_its_client_sent(prepared: Prepared) {
     assert!(request.contains(SYSTEM) && !request.contains("[system]"), "{request}");
     assert!(turn(&it, CALL_FOR_A_SKILL, SYSTEM).resumed());
 
-    let sessions = it.bridge.setup.path(it.cli.sessions[0]);
+    let sessions = it.bridge.setup.path(it.cli.sessions.last().unwrap());
     eventually("the CLI has saved its session", || !holders_of(CALL_FOR_A_SKILL, &sessions).is_empty());
     it.bridge.setup.kill_workers();
     eventually("the daemon has missed its worker", || {

@@ -146,7 +146,7 @@ pub fn lower_permissions_hold_whatever_the_settings_allow(prepared: Prepared) {
 pub fn a_cancel_leaves_no_process_and_the_session_usable(prepared: Prepared) {
     let it = prepared.start();
     it.turn("MARK-one").send().answer();
-    let command = "setsid sh -c 'sleep 600 & echo $!@$(readlink /proc/self/ns/pid) >~/out/detached' >/dev/null 2>&1; echo $$@$(readlink /proc/self/ns/pid) >~/out/shell; sleep 600";
+    let command = "setsid sh -c 'sleep 600 & { printf %s@ $!; readlink /proc/self/ns/pid; } >~/out/detached' >/dev/null 2>&1; { printf %s@ $$; readlink /proc/self/ns/pid; } >~/out/shell; sleep 600";
     let stream = it.turn(&format!("@@shell {command}")).run("tool").stream();
     let pids = ["detached", "shell"].map(|name| it.bridge.setup.reported_pid(name));
     assert_eq!(pids.map(is_alive), [true; 2]);

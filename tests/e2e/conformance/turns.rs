@@ -118,7 +118,7 @@ pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
     it.cli.sessions.iter().for_each(|dir| fs::remove_dir_all(setup.path(dir)).unwrap());
     // What its jail still had of it.
     let _ = fs::remove_dir_all(setup.path(it.cli.sessions[0]).with_file_name(".cli-bridge"));
-    fs::remove_dir_all(setup.state("jails")).unwrap();
+    let _ = fs::remove_dir_all(setup.state("jails"));
     it.bridge.restart();
     for resumed in ["false", "true"] {
         let reply = it.turn("@@recall").send();

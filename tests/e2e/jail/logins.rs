@@ -54,3 +54,15 @@ fn a_second_account_keeps_the_program_and_the_settings_that_it_shares_with_the_f
     );
     assert!(bridge.setup.path("work/scripts").is_symlink());
 }
+
+#[test]
+fn a_history_is_a_plain_file_of_the_jails_own() {
+    let (Some(setup), Some(model)) = (setup(""), Model::start()) else { return };
+    let Some(setup) = model.behind_claude(setup) else { return };
+    setup.write(".claude/history.jsonl", "the host's\n");
+    let bridge = setup.start();
+    let command =
+        "@@shell cd ~/.claude; [ -f history.jsonl ] && echo own >>history.jsonl && cat history.jsonl";
+    assert_eq!(bridge.chat("claude", command).session("s").send().answer(), "result: own");
+    assert_eq!(bridge.setup.read(".claude/history.jsonl"), "the host's\n");
+}

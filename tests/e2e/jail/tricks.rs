@@ -58,6 +58,21 @@ fn a_file_that_the_host_replaces_or_adds_is_covered_from_the_next_turn() {
     assert_eq!(turn("grep secret ~/.netrc"), "no ");
 }
 
+/// The oldest Claude Code hangs if it cannot write this file, and a mount is lost when the file below it is replaced.
+#[test]
+fn claude_keeps_a_writable_copy_of_its_account_file_when_the_host_replaces_that() {
+    let (Some(setup), Some(model)) = (setup(""), Model::start()) else { return };
+    let Some(setup) = model.behind_claude(setup) else { return };
+    setup.write(".claude.json", r#"{"own":"MARK-copied"}"#);
+    let (cwd, bridge) = (project(&setup), setup.start());
+    let turn = |text: &str| bridge.chat("claude", text).session("s").with("cwd", cwd.to_str()).send();
+    turn("hi").answer();
+    fs::rename(bridge.setup.write("staged", "{}"), bridge.setup.path(".claude.json")).unwrap();
+    let copy = "$CLAUDE_CONFIG_DIR/.claude.json";
+    let reply = turn(&format!("@@shell touch {copy} && grep -o 'MARK-copie[d]' {copy}"));
+    assert_eq!(reply.answer(), "result: MARK-copied");
+}
+
 #[test]
 fn one_jails_end_does_not_open_anothers_placeholders() {
     let Some(setup) = setup("") else { return };

@@ -104,9 +104,6 @@ fn other_accounts_cannot_read_the_secrets_or_write_an_agents_files() {
     configure_echo(&guest, own);
     guest.run(&format!("cli-bridge uninstall; {inline}{own}/config.toml; chmod 644 {own}/config.toml"));
     guest.start_user_manager();
-    assert!(
-        guest
-            .run(&format!("{AS_ME} /opt/cli-bridge install --user; stat -c %a {own}/config.toml"))
-            .ends_with("640")
-    );
+    let printed = guest.run(&format!("{AS_ME} /opt/cli-bridge install --user; stat -c %a {own}/config.toml"));
+    assert!(printed.ends_with("640"), "{printed}");
 }
