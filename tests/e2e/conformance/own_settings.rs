@@ -98,8 +98,8 @@ fn kimi_refuses_a_plain_chat_if_its_settings_cannot_be_read() {
         assert_eq!(it.chat("hi").send().answer(), "ok");
         let settings = it.bridge.setup.path(it.cli.settings.remove(0).0);
         std::fs::remove_file(&settings).unwrap();
-        // Even root cannot read a directory as a file.
-        std::fs::create_dir(&settings).unwrap();
+        // Root can read any file, but the bridge reads none this large.
+        std::fs::write(&settings, "#".repeat(5 << 20)).unwrap();
         let refused = it.chat("hi").send();
         let why = refused.error(400, "invalid_request_error");
         assert!(why.contains("cannot read") && why.contains("the hooks in"), "{why}");
