@@ -80,7 +80,7 @@ pub fn compile(rules: Rules, placeholders: &mut Placeholders, dir: &Path) -> io:
     let mut compiler =
         Compiler { mounts, places, pinned_links, covered, placeholders, dir, empty_file: new_file_in(dir)? };
     // Paths sort by their components, so a directory comes before what is in it.
-    for (path, entry) in rules.0 {
+    for (path, entry) in rules.entries {
         compiler
             .add(&path, entry)
             .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;

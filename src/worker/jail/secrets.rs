@@ -15,9 +15,10 @@ impl Layout<'_> {
         let spec = self.spec;
         let cwd = resolve(&self.launch.cwd);
         let of_root = if rustix::process::geteuid().is_root() { ROOTS_CREDENTIALS } else { &[] };
-        let credentials = Vec::from_iter(
+        let mut credentials = Vec::from_iter(
             CREDENTIALS.iter().chain(of_root).flat_map(|name| [self.home.join(name), self.in_home(name)]),
         );
+        credentials.dedup();
         let scratch_dirs = resolve(&spec.state_dir).join("workspaces");
         for path in
             [&credentials, &spec.private_paths, &spec.other_logins, &spec.named_secrets].into_iter().flatten()
