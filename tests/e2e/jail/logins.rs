@@ -61,8 +61,7 @@ fn a_history_is_a_plain_file_of_the_jails_own() {
     let Some(setup) = model.behind_claude(setup) else { return };
     setup.write(".claude/history.jsonl", "the host's\n");
     let bridge = setup.start();
-    let command =
-        "@@shell cd ~/.claude; [ -f history.jsonl ] && echo own >>history.jsonl && cat history.jsonl";
+    let command = "@@shell file=~/.claude/history.jsonl; [ -f $file ] && echo own >>$file && cat $file";
     assert_eq!(bridge.chat("claude", command).session("s").send().answer(), "result: own");
     assert_eq!(bridge.setup.read(".claude/history.jsonl"), "the host's\n");
 }

@@ -127,11 +127,11 @@ fn agents_have_a_login_shells_variables_its_nix_and_its_proxy() {
     let expected = format!(r#"/home/me/x 100% "$mine" .corp,localhost,127.0.0.1,::1 {proxy}"#);
     let nix = "{ nix-shell -p greet --run greet && nix develop -f /opt/nixpkgs shell -c greet; } 2>~/log";
     let answer = guest
-        .chat("claude", &format!("@@shell {nix}; {variables} >~/seen"))
+        .chat("claude", &format!("@@shell {nix} || cat ~/log; {variables} >seen"))
         .with("builtin_tools", true)
         .send();
-    assert_eq!(answer.answer(), "result: from-nix\nfrom-nix", "{}", guest.run("cat /home/me/log"));
-    assert_eq!(guest.run("cat /home/me/seen"), expected);
+    assert_eq!(answer.answer(), "result: from-nix\nfrom-nix");
+    assert_eq!(guest.run("cd /var/lib/cli-bridge/workspaces; cat */seen; rm */seen"), expected);
     assert!(
         guest
             .chat("codex", "@@shell nix-shell -p greet --run greet")

@@ -144,9 +144,14 @@ fn the_jail_holds_under_the_units_of_each_kind_of_install() {
             let turn = guest.chat("claude", &format!("@@shell {script}")).with("builtin_tools", true);
             assert_eq!(turn.with("cwd", cwd).send().answer(), "result: nnnnny", "{options}");
         }
-        // The owner still gets in while those jails exist.
-        let call = format!("curl -sf 127.0.0.1:{}/v1/models", guest.port);
-        guest.run(&format!("{} {call}", if options.is_empty() { "" } else { AS_ME }));
+        // The service's own account still gets in while those jails exist. Only a unit is in one of the guest's cgroups.
+        let user = if options.is_empty() { "cli-bridge" } else { "me" };
+        let call = format!("/usr/bin/curl -sf 127.0.0.1:{}/v1/models", guest.port);
+        guest.write(
+            "/etc/systemd/system/call.service",
+            &format!("[Service]\nType=oneshot\nUser={user}\nExecStart={call}"),
+        );
+        guest.run("systemctl start call");
     }
 }
 
