@@ -45,6 +45,11 @@ impl Harness {
         models.iter().map(|model| format!("{}/{model}", self.name())).collect()
     }
 
+    /// Whether its agents can read each other's conversations, whatever a jail hides.
+    pub fn shares_conversations(&self) -> bool {
+        self.settings.pool.is_some() || self.description.own_files.shares_conversations
+    }
+
     /// The program as the user would type it.
     pub fn program(&self) -> &str {
         match (self.settings.command.as_deref(), &self.description.program) {

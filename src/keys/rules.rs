@@ -53,9 +53,8 @@ impl ApiKey {
     /// Whether any turn of the key could run on this harness. No key gets an agent whose conversations are not kept
     /// apart, so such a harness is of use only if it has plain chats.
     pub fn can_use(&self, harness: &Harness) -> bool {
-        let description = harness.description;
-        let is_shared = harness.settings.pool.is_some() || description.own_files.shares_conversations;
-        self.check_harness(harness).is_ok() && (!is_shared || description.supports.limits >= Limits::ByLevel)
+        let has_plain_chats = harness.description.supports.limits >= Limits::ByLevel;
+        self.check_harness(harness).is_ok() && (has_plain_chats || !harness.shares_conversations())
     }
 
     /// The sandbox service takes no limits, and its profiles hold the owner's secrets, so a key must be given it by name.

@@ -82,7 +82,7 @@ impl JailPolicy {
         }
         if !is_owners {
             keep_needed_variables(&mut launch.env, description, &settings.own_variables);
-            if can_act && (settings.pool.is_some() || description.own_files.shares_conversations) {
+            if can_act && harness.shares_conversations() {
                 let why = "its agents can read each other's conversations, so only the owner may use them";
                 return Err(keys::not_allowed(format!("{name}: {why}")));
             }

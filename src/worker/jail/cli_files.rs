@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::login::{EMPTY_JSON, LoginDir, copy_account_file, forbidden_files};
@@ -51,13 +51,9 @@ impl Layout<'_> {
             if placeholder.is_some() {
                 self.show_links(&path);
                 // A second account often shares a file with the first, whose directory is hidden.
-                let real = resolve(&path);
-                let is_shared = self
-                    .spec
-                    .other_logins
-                    .iter()
-                    .any(|dir| real == resolve(dir).join(path.file_name().unwrap_or_default()));
-                if is_shared {
+                let name = path.file_name().unwrap_or_default();
+                let leads_into = |dir: &PathBuf| resolve(&path) == resolve(dir).join(name);
+                if path.is_symlink() && self.spec.other_logins.iter().any(leads_into) {
                     self.rules.add(&path, Rule::Read);
                 }
             }
