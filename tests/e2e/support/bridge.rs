@@ -120,7 +120,10 @@ impl Setup {
     /// or with `FAKETIME_NO_CACHE` running ones too.
     pub fn with_own_clock(self) -> Option<Self> {
         let mut faketime = Command::new(installed("bin/faketime")?);
-        let library = faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]).output().unwrap().stdout;
+        faketime.args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"]);
+        // It fails if a killed process with the same id has left its semaphore.
+        let library =
+            (0..100).map(|_| faketime.output().unwrap().stdout).find(|path| !path.is_empty()).unwrap();
         self.set_clock(0);
         let file = self.path("clock");
         let setup = self.env("LD_PRELOAD", String::from_utf8(library).unwrap().trim());
