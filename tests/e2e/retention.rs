@@ -124,7 +124,7 @@ fn a_conversation_is_stored_once_however_its_responses_refer_to_it() {
 fn disk_use_levels_off_over_180_days() {
     let setup = Setup::new("[terminal]\nidle_ms = 1000").with_tmux().and_then(Setup::with_own_clock);
     let Some(mut bridge) = setup.map(Setup::start) else { return };
-    let mut sizes = Vec::new();
+    let (mut sizes, mut jail_files) = (Vec::new(), Vec::new());
     for day in (0..180).step_by(3) {
         let chat = || bridge.chat("sh", &format!("seq 3000 >notes; say {day} {}", "x".repeat(10_000)));
         chat().send().answer();
@@ -140,6 +140,7 @@ fn disk_use_levels_off_over_180_days() {
         bridge.setup.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
         let files = files_under(&bridge.setup.state(""));
         sizes.push(files.iter().flat_map(|path| path.metadata()).map(|file| file.size()).sum::<u64>());
+        jail_files.push(files_under(&bridge.setup.state("jails")).len());
         bridge.setup.set_clock(day + 3);
         bridge.restart();
         eventually("what has expired is swept", || {
@@ -152,6 +153,8 @@ fn disk_use_levels_off_over_180_days() {
     let peak = |days: std::ops::Range<usize>| *sizes[days.start / 3..days.end / 3].iter().max().unwrap();
     println!("bytes by day 30, 90, 135 and 180: {:?}", [0..30, 30..90, 90..135, 135..180].map(peak));
     assert!(peak(90..135) > peak(0..30) * 3 / 2 && peak(135..180) < peak(90..135) * 21 / 20);
+    // The daily session has had a new worker each time.
+    assert_eq!(jail_files[30..45].iter().max(), jail_files[45..].iter().max());
     assert!(bridge.chat("sh", "say hi").session("daily").send().resumed());
 }
 

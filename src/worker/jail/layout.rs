@@ -67,6 +67,10 @@ impl<'a> Layout<'a> {
             let private = resolve(&self.spec.own_dir()).join("home");
             os::make_private_dir(&private)?;
             rules.add(home, if is_home_writable { Rule::Read } else { Rule::Replace(private) });
+            if !is_home_writable && !self.home.starts_with(resolve(&self.spec.state_dir)) {
+                // Otherwise each worker's mount points would stay in the private home.
+                rules.add(&self.spec.state_dir, Rule::Blank);
+            }
         }
         RUN.iter().for_each(|path| _ = rules.add(path, Rule::Show));
         let tmp = self.dir.join("tmp");
