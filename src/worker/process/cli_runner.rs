@@ -41,7 +41,7 @@ pub struct CliRunner {
     listens_for_relays: bool,
     /// Of all of this worker's jails, since a server can outlive its CLI in an earlier one.
     placeholders: Placeholders,
-    tripwire: Option<Arc<Tripwire>>,
+    pub tripwire: Option<Arc<Tripwire>>,
     /// When to look for transcripts again, and the delay before that. A CLI may write one after its turn has ended.
     pub next_export: Option<(Instant, Duration)>,
 }

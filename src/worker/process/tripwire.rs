@@ -16,22 +16,29 @@ use crate::supervise::threads;
 
 pub struct Tripwire {
     watcher: OwnedFd,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
     /// Each with the number of its directory's watch.
-    files: Mutex<Vec<(i32, PathBuf)>>,
+    files: Vec<(i32, PathBuf)>,
+    /// The worker is told once. A second message could reach it after the next turn has begun.
+    is_reported: bool,
 }
 
 impl Tripwire {
     pub fn start(inputs: Inputs) -> io::Result<Arc<Self>> {
         let tripwire =
-            Arc::new(Self { watcher: inotify::init(CreateFlags::CLOEXEC)?, files: Mutex::default() });
+            Arc::new(Self { watcher: inotify::init(CreateFlags::CLOEXEC)?, state: Mutex::default() });
         let reader = Arc::clone(&tripwire);
         threads::spawn(move || reader.read_events(&inputs))?;
         Ok(tripwire)
     }
 
-    /// For as long as the worker lives, moves `file` aside whenever it appears, and has the worker kill its agent.
+    /// Until [`reset`](Self::reset), moves `file` aside whenever it appears, and has the worker kill its agent.
     pub fn watch(&self, file: &Path) -> io::Result<()> {
-        let (dir, mut files) = (file.parent().ok_or(io::ErrorKind::InvalidInput)?, self.files.lock());
+        let (dir, files) = (file.parent().ok_or(io::ErrorKind::InvalidInput)?, &mut self.state.lock().files);
         let entry = (
             inotify::add_watch(&self.watcher, dir, WatchFlags::CREATE | WatchFlags::MOVED_TO)?,
             file.to_owned(),
@@ -40,6 +47,14 @@ impl Tripwire {
             files.push(entry);
         }
         Ok(())
+    }
+
+    /// Call once every agent is dead. A later watch gets a new number, so the events that are still unread mean nothing.
+    pub fn reset(&self) {
+        for (watch, file) in std::mem::take(&mut *self.state.lock()).files {
+            let _ = inotify::remove_watch(&self.watcher, watch);
+            move_aside(&file);
+        }
     }
 
     fn read_events(&self, inputs: &Inputs) {
@@ -51,21 +66,25 @@ impl Tripwire {
                 Err(Errno::INTR) => continue,
                 Err(_) => return,
             };
-            let files = self.files.lock().clone();
-            for (watch, file) in files {
+            let (mut state, mut found) = (self.state.lock(), None);
+            for (watch, file) in &state.files {
                 // Another worker may have moved it first, and none can tell whose agent it was.
                 let name = file.file_name().map(|name| name.as_encoded_bytes());
-                let is_named = event.wd() == watch && event.file_name().map(|name| name.to_bytes()) == name;
+                let is_named = event.wd() == *watch && event.file_name().map(|name| name.to_bytes()) == name;
                 // The event is lost if the queue overflows, so the file is looked for each time.
-                if move_aside(&file) || is_named {
-                    let _ = inputs.send(Input::ForbiddenFile(file));
+                if move_aside(file) || is_named {
+                    found = Some(file.clone());
                 }
+            }
+            if let Some(file) = found.filter(|_| !std::mem::replace(&mut state.is_reported, true)) {
+                drop(state);
+                let _ = inputs.send(Input::ForbiddenFile(file));
             }
         }
     }
 }
 
 /// It is kept, in case a person made it.
-pub fn move_aside(file: &Path) -> bool {
+fn move_aside(file: &Path) -> bool {
     std::fs::rename(file, file.with_added_extension(format!("blocked-{}", new_key()))).is_ok()
 }

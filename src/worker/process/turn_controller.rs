@@ -8,7 +8,6 @@ use super::active_turn::{ActiveTurn, Cleanup, Next};
 use super::cli_runner::CliRunner;
 use super::inputs::{Inputs, Serial};
 use super::pause::Pause;
-use super::tripwire;
 use crate::harness::{LineTooLong, Step};
 use crate::model::{self, Failure, FailureKind, Outcome};
 use crate::supervise::{Spool, Supervised};
@@ -123,7 +122,7 @@ impl TurnController {
     /// Kills every agent of this worker, since one that is left could make the file again.
     pub fn on_forbidden_file(&mut self, file: &Path) {
         self.runner.executor.kill(|_| true);
-        tripwire::move_aside(file);
+        self.runner.tripwire.iter().for_each(|tripwire| tripwire.reset());
         let why =
             format!("it was stopped because {} appeared, which would run outside its jail", file.display());
         tracing::warn!("an agent was stopped, and {} moved aside", file.display());
