@@ -14,25 +14,15 @@ fn pid_from(call: Call) -> u32 {
     call.send().pid()
 }
 
-/// Waits until there are just `count` agents whose workers have had no run.
-fn spares(bridge: &Bridge, count: usize) -> Vec<u32> {
-    let mut found = Vec::new();
-    eventually("the spares are there", || {
-        found = bridge.setup.spares();
-        found.len() == count
-    });
-    found
-}
-
 #[test]
 fn each_new_conversation_gets_a_spare_of_its_own_from_the_first_request_on() {
     let bridge = start("");
     assert_eq!(bridge.setup.worker_dirs().len(), 0);
     let first = pid_from(bridge.chat("sh", "touch mine; say $ME").session("first"));
-    let spare = spares(&bridge, 1)[0];
+    let spare = bridge.setup.wait_for_spares(1)[0];
     assert_eq!(pid_from(bridge.chat("sh", "say $ME").session("first")), first);
     assert_eq!(pid_from(bridge.chat("sh", "say $ME $(ls); touch own").session("second")), spare);
-    let next = spares(&bridge, 1)[0];
+    let next = bridge.setup.wait_for_spares(1)[0];
     assert_eq!(pid_from(bridge.chat("sh", "say $ME $(ls)")), next);
     assert_eq!(bridge.chat("sh", "say $(ls)").session("second").send().answer(), "own ");
 }
@@ -40,7 +30,7 @@ fn each_new_conversation_gets_a_spare_of_its_own_from_the_first_request_on() {
 #[test]
 fn a_spares_directory_is_its_sessions_for_good() {
     let mut bridge = start("spares = 1\n[runs]\nreplay_retention_ms = 0");
-    let spare = spares(&bridge, 1)[0];
+    let spare = bridge.setup.wait_for_spares(1)[0];
     // It is gone once a sweep has passed over the spare's directory.
     let stray = bridge.setup.state("workspaces").join("0".repeat(24));
     fs::create_dir(&stray).unwrap();
@@ -55,10 +45,10 @@ fn a_spares_directory_is_its_sessions_for_good() {
 fn a_request_with_a_directory_neither_takes_a_spare_nor_changes_the_next() {
     let bridge = start("spares = 2");
     let dir = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
-    let waiting = spares(&bridge, 2);
+    let waiting = bridge.setup.wait_for_spares(2);
     for _ in 0..2 {
         assert!(!waiting.contains(&pid_from(bridge.chat("sh", "say $ME").with("cwd", dir.to_str()))));
-        assert_eq!(spares(&bridge, 2), waiting);
+        assert_eq!(bridge.setup.wait_for_spares(2), waiting);
     }
     assert!(waiting.contains(&pid_from(bridge.chat("sh", "say $ME").session("s"))));
 }
@@ -66,11 +56,14 @@ fn a_request_with_a_directory_neither_takes_a_spare_nor_changes_the_next() {
 #[test]
 fn a_spare_that_has_died_costs_only_time() {
     let bridge = start("spares = 1");
-    for victim in [|agent| agent, |agent| parent_of(agent).unwrap()] {
-        let agent = spares(&bridge, 1)[0];
-        let victim = victim(agent);
+    for kills_the_worker in [false, true] {
+        let (agent, workers) = (bridge.setup.wait_for_spares(1)[0], bridge.setup.workers());
+        let line = Vec::from_iter(std::iter::successors(Some(agent), |pid| parent_of(*pid)));
+        let at = line.iter().position(|pid| workers.contains(pid)).unwrap();
+        let (victim, last_to_go) =
+            if kills_the_worker { (line[at], line[at]) } else { (agent, line[at - 1]) };
         signal(victim, Signal::KILL);
-        eventually("its parent has seen it die", || parent_of(victim).is_none());
+        eventually("its parent has seen it die", || parent_of(last_to_go).is_none());
         assert_eq!(bridge.chat("sh", "say hi").send().answer(), "hi ");
     }
 }
@@ -82,7 +75,7 @@ fn spares_leave_with_disuse_and_with_their_daemon() {
     eventually("all have left", || bridge.setup.worker_dirs().is_empty());
 
     let mut bridge = start("spares = 1");
-    let old = spares(&bridge, 1)[0];
+    let old = bridge.setup.wait_for_spares(1)[0];
     bridge.restart();
     eventually("it has been replaced", || !is_alive(old) && bridge.setup.worker_dirs().len() == 1);
 }
@@ -111,7 +104,7 @@ fn an_upgrade_reaches_spares_and_live_conversations() {
     install(&setup, 1);
     let bridge = setup.start();
     assert_eq!(bridge.chat("own", "say $V").session("s").send().answer(), "1 ");
-    spares(&bridge, 1);
+    bridge.setup.wait_for_spares(1);
     install(&bridge.setup, 2);
     assert_eq!(bridge.chat("own", "say $V").send().answer(), "2 ");
     let live = bridge.chat("own", "say $V").session("s").send();
@@ -129,7 +122,7 @@ fn a_new_login_reaches_claudes_spare_and_its_live_conversation() {
     log_in(&setup, "first-login");
     let bridge = setup.env("ANTHROPIC_API_KEY", "").start();
     bridge.chat("claude", "hi").session("s").send().answer();
-    spares(&bridge, 1);
+    bridge.setup.wait_for_spares(1);
     for (token, session) in [("second-login", "new"), ("third-login", "s")] {
         log_in(&bridge.setup, token);
         bridge.chat("claude", "hi").session(session).send().answer();
@@ -149,7 +142,7 @@ fn a_request_with_no_model_gets_the_users_own_after_one_with_another() {
     setup.write(".claude/settings.json", r#"{"model": "haiku"}"#);
     let bridge = setup.start();
     bridge.chat("claude/opus", "hi").send().answer();
-    spares(&bridge, 1);
+    bridge.setup.wait_for_spares(1);
     bridge.chat("claude", "hi").send().answer();
     assert!(model.last_model().contains("haiku"), "{}", model.last_model());
 }

@@ -138,7 +138,10 @@ fn an_agent_that_goes_on_working_after_its_turn_is_stopped() {
 #[test]
 fn an_idle_worker_leaves_in_time_and_its_session_is_resumed() {
     let bridge = Bridge::start("[workers]\nidle_ms = 20");
-    let agent = agent_of(&bridge, "s");
+    let mut stream = bridge.chat("sh", "say $ME; hold").session("s").stream();
+    let agent = stream.pid();
+    bridge.open_gate();
+    stream.rest();
     eventually("it has left", || !is_alive(agent) && bridge.setup.worker_dirs().is_empty());
     assert_eq!(bridge.chat("sh", "say a").session("s").send().header("X-Session-Resumed"), "true");
 }

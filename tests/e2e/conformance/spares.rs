@@ -8,8 +8,7 @@ use crate::support::{Call, Dialogue, eventually, function, is_alive};
 /// Checks that the spare which was waiting has served it.
 fn on_the_spare<T>(it: &Subject, ask: impl FnOnce() -> T) -> T {
     let setup = &it.bridge.setup;
-    eventually("one spare is waiting", || setup.spares().len() == 1);
-    let spare = setup.spares()[0];
+    let spare = setup.wait_for_spares(1)[0];
     let reply = ask();
     assert!(is_alive(spare) && !setup.spares().contains(&spare));
     reply
@@ -31,8 +30,7 @@ pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepar
 
     if it.supports("functions") != "none" {
         let offer = || -> Call { it.chat("").with("tools", json!([function("own")])) };
-        eventually("one spare is waiting", || it.bridge.setup.spares().len() == 1);
-        let old = it.bridge.setup.spares();
+        let old = it.bridge.setup.wait_for_spares(1);
         Dialogue::default().say("hi").send(offer()).answer();
         eventually("the old spare has made way", || !old.iter().any(|pid| is_alive(*pid)));
         let mut chat = Dialogue::default();
@@ -75,7 +73,7 @@ pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
         it.bridge.cancel("r");
         it.chat("hi").session("other").send().answer();
     });
-    eventually("one spare is waiting", || it.bridge.setup.spares().len() == 1);
+    it.bridge.setup.wait_for_spares(1);
     assert!(!it.bridge.setup.processes().iter().any(is_in_project));
 
     // The next daemon probes, wants a spare and deletes this transcript, with its state directory in a project too.

@@ -38,6 +38,7 @@ pub struct Bridge {
 impl Setup {
     /// `settings` is appended to the table `[harnesses.sh]`. A vendor's CLI is served only if `settings` names it.
     pub fn new(settings: &str) -> Self {
+        super::wait_out_midnight();
         let home = tempfile::tempdir().unwrap();
         let setup = Self {
             home,
@@ -210,8 +211,13 @@ impl Setup {
             let outer = processes::parent_of(*pid).and_then(processes::parent_of);
             processes::own_id(*pid) == Some(2) && outer.is_some_and(|outer| is_cli(&outer))
         };
-        let is_wrapper =
-            |pid: &u32| fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"bwrap\n");
+        // A worker's child is a copy of it, then `cli-bridge jail`, then bubblewrap. In between it has no arguments.
+        let is_wrapper = |pid: &u32| match &processes::arguments(*pid)[..] {
+            [] => true,
+            [program, rest @ ..] => {
+                program.ends_with("/bwrap") || rest.first().is_some_and(|it| it == "jail" || it == "worker")
+            }
+        };
         all.into_iter().filter(|pid| is_jailed_cli(pid) || is_cli(pid) && !is_wrapper(pid)).collect()
     }
 
@@ -236,6 +242,17 @@ impl Setup {
         let unused = self.worker_dirs().into_iter().filter(|dir| !dir.join("spool").exists());
         let found = processes::with_variable(&Vec::from_iter(unused.map(|dir| mark(&dir))));
         self.clis().into_iter().filter(|pid| found.contains(pid)).collect()
+    }
+
+    /// Waits until there are just `count` spares.
+    #[track_caller]
+    pub fn wait_for_spares(&self, count: usize) -> Vec<u32> {
+        let mut found = Vec::new();
+        eventually("the spares are there", || {
+            found = self.spares();
+            found.len() == count
+        });
+        found
     }
 
     /// Runs a command on the bridge's own tmux server.

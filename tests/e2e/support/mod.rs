@@ -52,6 +52,14 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Daily counts start again at 00:00 UTC, so no test begins just before that.
+fn wait_out_midnight() {
+    let left = 86_400 - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() % 86_400;
+    if left < 45 {
+        std::thread::sleep(Duration::from_secs(left));
+    }
+}
+
 /// An unused port, for a server that must be given one. It is below the range that the kernel assigns from.
 pub fn own_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);

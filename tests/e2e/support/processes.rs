@@ -18,6 +18,11 @@ pub fn parent_of(pid: u32) -> Option<u32> {
     stat(pid)?[1].parse().ok()
 }
 
+pub fn arguments(pid: u32) -> Vec<String> {
+    let all = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&all).split_terminator('\0').map(String::from).collect()
+}
+
 pub fn signal(pid: u32, signal: Signal) {
     let _ = rustix::process::kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), signal);
 }
