@@ -340,6 +340,18 @@ fn the_bridges_own_address_and_its_key_reach_no_cli_and_no_provider() {
 }
 
 #[test]
+fn a_key_of_the_bridge_is_sent_to_no_vendor() {
+    let sent = |toml| {
+        let env = ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "TANGLE_API_KEY"].map(|name| (name, "cbk_a"));
+        let Upstreams { providers, images, .. } = Settings::of(toml, "", &env).unwrap().upstreams;
+        Vec::from_iter(providers.into_iter().chain(images).map(|it| it.key.unwrap().0))
+    };
+    assert_eq!(sent(""), [""; 0]);
+    assert_eq!(sent("providers.anthropic.api_key = 'real'"), ["real"]);
+    assert_eq!(sent("providers.anthropic.base_url = 'http://other-bridge:3344/v1'"), ["cbk_a"]);
+}
+
+#[test]
 fn a_socket_that_systemd_passed_is_the_bridges_address() {
     let (dir, mut flags) = (tempfile::tempdir().unwrap(), Flags::default());
     flags.sources.config = Some("/dev/null".into());

@@ -12,6 +12,7 @@ use super::layers::Layers;
 use super::paths::Paths;
 use super::text_file::{self, Secrets};
 use super::{Env, Secret};
+use crate::model::api_key::mentions_key;
 
 /// The name in `backends` that stands for every provider.
 const PASSTHROUGH: &str = "passthrough";
@@ -109,15 +110,18 @@ impl Resolver<'_> {
         default_url: Option<&str>,
         needs_key: bool,
     ) -> Result<Option<Upstream>> {
-        let key = self.key(name, path, table)?;
-        if needs_key && key.is_none() {
-            return Ok(None);
-        }
         let (base_url, setting) = match self.variable(OPENAI_URL_VARIABLE) {
             Some(url) if name == "openai" => (Some(url), OPENAI_URL_VARIABLE.into()),
             _ => (table.base_url.as_deref(), self.layers.describe(&format!("{path}.base_url"))),
         };
-        let base_url = base_url.or(default_url).and_then(|url| Url::parse(url).ok());
+        let [base_url, default_url] =
+            [base_url.or(default_url), default_url].map(|url| Url::parse(url?).ok());
+        let is_the_vendors =
+            base_url.as_ref().zip(default_url).is_some_and(|(url, usual)| url.host() == usual.host());
+        let key = self.key(name, path, table, is_the_vendors)?;
+        if needs_key && key.is_none() {
+            return Ok(None);
+        }
         let base_url = base_url.filter(|url| ["http", "https"].contains(&url.scheme()));
         Ok(Some(Upstream {
             name: name.into(),
@@ -129,12 +133,20 @@ impl Resolver<'_> {
         }))
     }
 
-    fn key(&self, name: &str, path: &str, table: &file::Upstream) -> Result<Option<Secret>> {
+    fn key(
+        &self,
+        name: &str,
+        path: &str,
+        table: &file::Upstream,
+        is_the_vendors: bool,
+    ) -> Result<Option<Secret>> {
         let variable = key_variable(name);
+        // A key of the bridge's is there for its clients. Any other address may be a second bridge.
+        let exported = self.variable(&variable).filter(|key| !(is_the_vendors && mentions_key(key)));
         let file = table.api_key_file.as_deref().map(|file| self.paths.of_setting(file));
         let file =
             file.or_else(|| self.paths.credential(&variable)).filter(|_| self.secrets == Secrets::Read);
-        let (key, source) = match (self.variable(&variable), &table.api_key, file) {
+        let (key, source) = match (exported, &table.api_key, file) {
             (Some(key), ..) => (key.to_owned(), variable),
             (_, Some(key), _) => (key.0.clone(), format!("{path}.api_key")),
             (.., Some(file)) => (
