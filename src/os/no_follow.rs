@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 const LOOK_UP: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
@@ -15,6 +15,12 @@ const LOOK_UP: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEX
 /// A handle on `root/path`, which gives no access to its contents. Links in `root` itself are followed.
 pub fn handle(root: &Path, path: &Path) -> io::Result<OwnedFd> {
     walk(root, path, |_, _| Ok(()))
+}
+
+/// Like [`handle`] from `/`, in one system call. It needs Linux 5.6, which the trial of a jail checks.
+pub fn handle_at(path: &Path) -> io::Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
 /// Opens a regular file below `root` for reading.
@@ -91,7 +97,7 @@ fn a_link_leads_nowhere() {
     std::os::unix::fs::symlink(outside.path(), root.path().join("dir")).unwrap();
     std::os::unix::fs::symlink(&secret, root.path().join("file")).unwrap();
     for path in ["dir/secret", "file"].map(Path::new) {
-        assert!(open(root.path(), path).is_err());
+        assert!(open(root.path(), path).is_err() && handle_at(&root.path().join(path)).is_err());
         create(root.path(), path).unwrap();
         assert!(open(root.path(), path).is_ok());
     }

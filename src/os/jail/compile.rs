@@ -1,6 +1,8 @@
 //! Compiles [`Rules`] to the fewest mounts that enforce them. bubblewrap's start-up time grows with each bind.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::Metadata;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -42,7 +44,7 @@ enum Backing {
 
 struct Compiler<'a> {
     mounts: BTreeMap<PathBuf, Mount>,
-    places: BTreeMap<PathBuf, Place>,
+    places: BTreeMap<OsString, Place>,
     pinned_links: Vec<PathBuf>,
     covered: Covered,
     placeholders: &'a mut Placeholders,
@@ -53,15 +55,14 @@ struct Compiler<'a> {
 
 impl Covered {
     pub fn is_current(&self) -> bool {
-        self.0.iter().all(|(path, inode)| Self::inode(path) == *inode)
+        self.0.iter().all(|(path, inode)| path.symlink_metadata().ok().map(|found| found.ino()) == *inode)
     }
 
-    fn add(&mut self, path: &Path) {
-        self.0.push((path.to_owned(), Self::inode(path)));
-    }
-
-    fn inode(path: &Path) -> Option<u64> {
-        path.symlink_metadata().ok().map(|found| found.ino())
+    /// Returns what is there now.
+    fn add(&mut self, path: &Path) -> Option<Metadata> {
+        let found = path.symlink_metadata().ok();
+        self.0.push((path.to_owned(), found.as_ref().map(Metadata::ino)));
+        found
     }
 }
 
@@ -74,13 +75,13 @@ pub fn compile(rules: Rules, placeholders: &mut Placeholders, dir: &Path) -> io:
         setrlimit(Resource::Nofile, Rlimit { current: limit.current.map(|now| now.max(wanted)), ..limit });
     let mounts = BTreeMap::from([("/dev".into(), Mount::Devices), ("/proc".into(), Mount::Processes)]);
     let hidden =
-        |base: &PathBuf| (base.clone(), Place { base: base.clone(), is_hidden: true, ..Place::default() });
+        |base: &PathBuf| (base.into(), Place { base: base.clone(), is_hidden: true, ..Place::default() });
     let places = mounts.keys().map(hidden).collect();
     let (pinned_links, covered) = Default::default();
     let mut compiler =
         Compiler { mounts, places, pinned_links, covered, placeholders, dir, empty_file: new_file_in(dir)? };
-    // Paths sort by their components, so a directory comes before what is in it.
     for (path, entry) in rules.entries {
+        let path = PathBuf::from(path);
         compiler
             .add(&path, entry)
             .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
@@ -90,12 +91,24 @@ pub fn compile(rules: Rules, placeholders: &mut Placeholders, dir: &Path) -> io:
         let why = "as for hundreds of repositories; choose a cwd with fewer";
         return Err(io::Error::other(format!("it would take over {MAX_MOUNTS} mounts, {why}")));
     }
-    Ok((Plan { mounts: mounts.into_iter().collect(), pinned_links, ..Plan::default() }, covered))
+    Ok((Plan { mounts: in_fastest_order(mounts), pinned_links, ..Plan::default() }, covered))
+}
+
+/// bubblewrap reads the whole table of mounts after each bind. So a tmpfs with no mount in it comes last.
+fn in_fastest_order(mounts: BTreeMap<PathBuf, Mount>) -> Vec<(PathBuf, Mount)> {
+    let (mut first, mut last, mut mounts) = (Vec::new(), Vec::new(), mounts.into_iter().peekable());
+    while let Some((path, mount)) = mounts.next() {
+        let is_empty = mounts.peek().is_none_or(|(next, _)| !next.starts_with(&path));
+        if is_empty && matches!(mount, Mount::Tmpfs { .. }) { &mut last } else { &mut first }
+            .push((path, mount));
+    }
+    [first, last].concat()
 }
 
 impl Compiler<'_> {
     fn add(&mut self, path: &Path, Entry { rules, link, must_stay }: Entry) -> io::Result<()> {
-        let outer = path.ancestors().find_map(|dir| self.places.get(dir)).cloned().unwrap_or_default();
+        let outer =
+            path.ancestors().find_map(|dir| self.places.get(dir.as_os_str())).cloned().unwrap_or_default();
         let mut place = outer.clone();
         let mut mount = link.filter(|_| !outer.is_the_hosts()).map(Mount::Link);
         for rule in rules {
@@ -105,7 +118,7 @@ impl Compiler<'_> {
             }
             place.is_hidden |= hides;
         }
-        self.places.insert(path.to_owned(), place);
+        self.places.insert(path.into(), place);
 
         match outer.backing {
             Backing::Writable if must_stay || mount.is_some() => {
@@ -144,12 +157,12 @@ impl Compiler<'_> {
             Rule::Substitute { .. } if is_the_hosts && is_dir() != Some(false) => None,
             Rule::Substitute { file, is_writable } => Some((Backing::Memory, bind(&file, is_writable))),
             Rule::Hide if is_the_hosts => {
-                self.covered.add(path);
+                let found = self.covered.add(path);
                 let cover = |is_dir| match is_dir {
                     true => Mount::Tmpfs { is_writable: false },
                     false => bind(&self.empty_file, false),
                 };
-                is_dir().map(|is_dir| (Backing::Memory, cover(is_dir)))
+                found.map(|found| (Backing::Memory, cover(found.is_dir())))
             }
             Rule::Discard if is_the_hosts => match is_dir() {
                 Some(true) => Some((Backing::Memory, Mount::Tmpfs { is_writable: true })),
@@ -180,8 +193,7 @@ impl Compiler<'_> {
         {
             return Err(error);
         }
-        self.covered.add(path);
-        Ok(path.symlink_metadata().ok().map(|found| match found.is_dir() && is_placeholder(&found) {
+        Ok(self.covered.add(path).map(|found| match found.is_dir() && is_placeholder(&found) {
             true => (Backing::Memory, Mount::Tmpfs { is_writable: false }),
             false => (Backing::ReadOnly, bind(path, false)),
         }))

@@ -63,7 +63,7 @@ fn add_mount(bubblewrap: &mut Command, path: &Path, mount: &Mount) -> io::Result
     match mount {
         Mount::Bind { source, is_writable } => {
             // Given a path, bubblewrap would follow a link that another agent has put there since the plan was made.
-            let source = match no_follow::handle(Path::new("/"), source) {
+            let source = match no_follow::handle_at(source) {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
                 source => source?,
             };

@@ -78,6 +78,11 @@ impl Placeholders {
     }
 
     fn lock(&mut self, path: &Path) -> io::Result<&File> {
+        let identity = |found: io::Result<Metadata>| found.ok().map(|found| (found.dev(), found.ino()));
+        let held = self.0.get(path).and_then(|dir| identity(dir.metadata()));
+        if held.is_some() && held == identity(path.symlink_metadata()) {
+            return Ok(&self.0[path]);
+        }
         let root = Path::new("/");
         let handle = match no_follow::handle(root, path) {
             Err(error) if error.kind() == ErrorKind::NotFound => no_follow::make_dirs(root, path)?,

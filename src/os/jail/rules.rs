@@ -2,12 +2,14 @@
 //!
 //! A rule for a path beats one for a directory above it. At one path, the later variant of [`Rule`] wins.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use super::Placeholder;
+use crate::os::no_follow;
 
 /// The kernel's own limit.
 const MAX_LINKS: usize = 40;
@@ -44,9 +46,8 @@ pub enum Rule {
 
 #[derive(Default)]
 pub struct Rules {
-    pub(super) entries: BTreeMap<PathBuf, Entry>,
-    /// For each path that has been looked at, its target if it is a link. Most paths share all but their last part.
-    targets: HashMap<OsString, Option<PathBuf>>,
+    /// By path. Comparing bytes is much faster than comparing components, and also puts a directory before its entries.
+    pub(super) entries: BTreeMap<OsString, Entry>,
 }
 
 #[derive(Default)]
@@ -60,10 +61,16 @@ pub(super) struct Entry {
 
 /// Like `canonicalize`, but the path need not exist.
 pub fn resolve(path: &Path) -> PathBuf {
-    resolve_with(path, |path| fs::read_link(path).ok())
+    resolve_with(path, |_, _| {})
 }
 
-fn resolve_with(path: &Path, mut target_of: impl FnMut(&Path) -> Option<PathBuf>) -> PathBuf {
+fn resolve_with(path: &Path, mut on_link: impl FnMut(&Path, &Path)) -> PathBuf {
+    // A jail has hundreds of paths, and this settles most of them with one system call.
+    let has_no_link =
+        || no_follow::handle_at(path).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
+    if path.is_absolute() && !path.components().any(|part| part == Component::ParentDir) && has_no_link() {
+        return path.components().collect();
+    }
     let (mut real, mut rest, mut links) = (PathBuf::from("/"), path.to_owned(), 0);
     loop {
         let mut parts = rest.components();
@@ -72,7 +79,8 @@ fn resolve_with(path: &Path, mut target_of: impl FnMut(&Path) -> Option<PathBuf>
         match part {
             Component::Normal(name) => {
                 real.push(name);
-                if let Some(target) = target_of(&real).filter(|_| links < MAX_LINKS) {
+                if let Some(target) = fs::read_link(&real).ok().filter(|_| links < MAX_LINKS) {
+                    on_link(&real, &target);
                     real.pop();
                     (after, links) = (target.join(after), links + 1);
                 }
@@ -94,21 +102,18 @@ impl Rule {
 impl Rules {
     /// Whether `path` itself is to be hidden or protected. It must have no link in it.
     pub fn guards(&self, path: &Path) -> bool {
-        self.entries.get(path).is_some_and(|entry| entry.rules.iter().any(Rule::is_a_guard))
+        self.entries.get(path.as_os_str()).is_some_and(|entry| entry.rules.iter().any(Rule::is_a_guard))
     }
 
     /// The rule applies to where `path` leads, and the jail gets the links on the way. Returns that place.
     pub fn add(&mut self, path: impl AsRef<Path>, rule: Rule) -> PathBuf {
         let guards = rule.is_a_guard();
-        let real = resolve_with(path.as_ref(), |part| {
-            let target =
-                self.targets.entry(part.into()).or_insert_with(|| fs::read_link(part).ok()).clone()?;
-            let entry = self.entries.entry(part.to_owned()).or_default();
-            entry.link = entry.link.take().or((!guards).then(|| target.clone()));
+        let real = resolve_with(path.as_ref(), |link, target| {
+            let entry = self.entries.entry(link.into()).or_default();
+            entry.link = entry.link.take().or((!guards).then(|| target.to_owned()));
             entry.must_stay |= guards;
-            Some(target)
         });
-        let rules = &mut self.entries.entry(real.clone()).or_default().rules;
+        let rules = &mut self.entries.entry(real.clone().into()).or_default().rules;
         rules.insert(rule);
         if rules.iter().any(|rule| matches!(rule, Rule::Protect(Some(_)))) {
             rules.remove(&Rule::Protect(None));

@@ -16,6 +16,9 @@ pub fn find_bubblewrap(path: Option<&String>) -> Result<PathBuf, String> {
     let install = || Platform::current().install_fix(Software::Bubblewrap);
     let program =
         os::find("bwrap", path).ok_or_else(|| format!("bubblewrap (`bwrap`) not found; {}", install()))?;
+    os::no_follow::handle_at("/".as_ref()).map_err(|error| {
+        format!("the jail needs `openat2` ({error}); use Linux 5.6 or later, and no `RestrictSUIDSGID=` in the unit")
+    })?;
     let output = File::open("/").and_then(|root| {
         let mut trial = Command::new(&program);
         trial.env_clear().args(ISOLATION).args([
