@@ -63,8 +63,7 @@ impl Renderer {
     }
 
     /// Dropping the future stops the render.
-    pub async fn render(&self, request: Request) -> Result<Report, Busy> {
-        let slot = self.acquire_slot().await?;
+    pub async fn render(&self, slot: OwnedSemaphorePermit, request: Request) -> Report {
         let cancel = CancellationToken::new();
         let _cancel_on_drop = cancel.clone().drop_guard();
         let dir = self.renders_dir.join(new_key());
@@ -76,10 +75,10 @@ impl Renderer {
         });
         let panicked =
             |error| Report { outcome: Err(io::Error::from(error).into()), warnings: vec![], echoes: vec![] };
-        Ok(task.await.unwrap_or_else(panicked))
+        task.await.unwrap_or_else(panicked)
     }
 
-    async fn acquire_slot(&self) -> Result<OwnedSemaphorePermit, Busy> {
+    pub async fn acquire_slot(&self) -> Result<OwnedSemaphorePermit, Busy> {
         if let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned() {
             return Ok(slot);
         }

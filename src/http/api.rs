@@ -67,12 +67,17 @@ impl Caller {
         }
     }
 
-    /// Counts a request that makes no run against its key's limits. Hold the ticket until the work is done.
-    pub(super) async fn admit(&self) -> Result<Option<Ticket>> {
-        let Some(key) = self.principal.key() else { return Ok(None) };
-        let mut ticket = key.admit()?;
+    /// Counts a request that makes no run against its key's limits, once it has got its `slot`. Hold both until the
+    /// work is done.
+    pub(super) async fn admit<T>(
+        &self,
+        slot: impl Future<Output = Result<T>>,
+    ) -> Result<(T, Option<Ticket>)> {
+        let Some(key) = self.principal.key() else { return Ok((slot.await?, None)) };
+        let mut ticket = key.admit()?.without_tokens();
+        let slot = slot.await?;
         self.api.keys.count_request(key, &mut ticket).await?;
-        Ok(Some(ticket))
+        Ok((slot, Some(ticket)))
     }
 }
 

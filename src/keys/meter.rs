@@ -24,6 +24,8 @@ pub struct Counts {
     pub tokens: u64,
     /// The turns that are running or waiting.
     pub turns: u32,
+    /// Those of `turns` that will use no tokens.
+    turns_without_tokens: u32,
     pub last_used_at: Option<Timestamp>,
 }
 
@@ -32,6 +34,7 @@ pub struct Ticket {
     meter: Arc<Meter>,
     /// The day that the request was counted on, until it is accepted.
     refundable_day: Option<i64>,
+    holds_tokens: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -59,7 +62,14 @@ impl LimitReached {
 impl Meter {
     pub fn new(key: &StoredKey) -> Self {
         let StoredKey { requests_today: requests, tokens_today: tokens, last_used_at, .. } = *key;
-        Self(Mutex::new(Counts { day: now() / DAY_MS, requests, tokens, turns: 0, last_used_at }))
+        Self(Mutex::new(Counts {
+            day: now() / DAY_MS,
+            requests,
+            tokens,
+            turns: 0,
+            turns_without_tokens: 0,
+            last_used_at,
+        }))
     }
 
     pub fn admit(self: &Arc<Self>, limits: &KeyLimits) -> Result<Ticket, LimitReached> {
@@ -67,12 +77,12 @@ impl Meter {
         counts.check(limits)?;
         counts.requests += 1;
         counts.turns += 1;
-        Ok(Ticket { meter: Arc::clone(self), refundable_day: Some(counts.day) })
+        Ok(Ticket { meter: Arc::clone(self), refundable_day: Some(counts.day), holds_tokens: true })
     }
 
     pub fn readmit(self: &Arc<Self>) -> Ticket {
         self.today().turns += 1;
-        Ticket { meter: Arc::clone(self), refundable_day: None }
+        Ticket { meter: Arc::clone(self), refundable_day: None, holds_tokens: true }
     }
 
     pub fn counts(&self) -> Counts {
@@ -92,7 +102,9 @@ impl Counts {
     fn check(&self, limits: &KeyLimits) -> Result<(), LimitReached> {
         let resets_at = (self.day + 1) * DAY_MS;
         let [requests, tokens] = [limits.requests_per_day, limits.tokens_per_day].map(|it| it.map(u64::from));
-        let with_held = self.tokens.saturating_add(u64::from(self.turns) * TOKENS_HELD_BY_A_TURN);
+        let with_held = self
+            .tokens
+            .saturating_add(u64::from(self.turns - self.turns_without_tokens) * TOKENS_HELD_BY_A_TURN);
         match (requests, tokens, limits.turns_at_once.map(u32::from)) {
             (Some(limit), ..) if self.requests >= limit => Err(LimitReached::Requests { limit, resets_at }),
             (_, Some(limit), _) if self.tokens >= limit => Err(LimitReached::Tokens { limit, resets_at }),
@@ -104,6 +116,13 @@ impl Counts {
 }
 
 impl Ticket {
+    /// For work that is not counted in tokens, such as an image.
+    pub fn without_tokens(mut self) -> Self {
+        self.meter.today().turns_without_tokens += u32::from(self.holds_tokens);
+        self.holds_tokens = false;
+        self
+    }
+
     /// Call this once the store has counted the request.
     pub fn accept(&mut self) {
         self.refundable_day = None;
@@ -122,6 +141,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         let mut counts = self.meter.today();
         counts.turns -= 1;
+        counts.turns_without_tokens -= u32::from(!self.holds_tokens);
         if self.refundable_day == Some(counts.day) {
             counts.requests = counts.requests.saturating_sub(1);
         }
@@ -133,13 +153,21 @@ mod tests {
     use super::*;
 
     fn meter(day: i64, requests: u64, tokens: u64) -> Arc<Meter> {
-        Arc::new(Meter(Mutex::new(Counts { day, requests, tokens, turns: 0, last_used_at: None })))
+        Arc::new(Meter(Mutex::new(Counts {
+            day,
+            requests,
+            tokens,
+            turns: 0,
+            turns_without_tokens: 0,
+            last_used_at: None,
+        })))
     }
 
     #[test]
     fn turns_run_side_by_side_until_the_tokens_are_nearly_used() {
         let limits = KeyLimits { tokens_per_day: 150_000.try_into().ok(), ..KeyLimits::default() };
         let meter = meter(now() / DAY_MS, 0, 0);
+        let _image = meter.admit(&limits).unwrap().without_tokens();
         let [first, second] = [(); 2].map(|()| meter.admit(&limits).unwrap());
         assert_eq!(meter.admit(&limits).err(), Some(LimitReached::TokensHeld));
         first.finish(Some(&Usage::of_call(40_000, 10_000, 10_000)));

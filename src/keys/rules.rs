@@ -119,6 +119,7 @@ fn split(pattern: &str) -> (&str, &str) {
         Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
         _ => pattern.trim(),
     };
+    let pattern = pattern.trim_end_matches('/');
     pattern.split_once('/').unwrap_or((pattern, "*"))
 }
 
@@ -140,6 +141,7 @@ fn is_or_begins(pattern: &str, name: &str) -> bool {
 fn a_pattern_is_a_model_a_backend_or_a_prefix() {
     for (pattern, id, expected) in [
         ("claude", "claude/opus", true),
+        ("claude/", "claude/opus", true),
         ("claude", "claude-tui/opus", false),
         ("bridge/Claude-Code/opus", "claude/opus", true),
         ("claude/opus", "claude/opus[1m]", false),

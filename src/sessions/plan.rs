@@ -54,7 +54,8 @@ pub async fn plan(
     };
     let system_seen = session.is_some_and(|session| session.system_seen && has_same_system(session));
 
-    let builtin_tools = harness.settings.builtin_tools;
+    let allows_agents = key.is_none_or(|key| key.limits.agent);
+    let builtin_tools = harness.settings.builtin_tools.filter(|is_on| allows_agents || !is_on);
     let mut tools = requested_tools(request, access.permission_limit(builtin_tools), profile.as_ref());
     if let Some(key) = key {
         tools = key.limit_tools(tools)?;

@@ -64,9 +64,9 @@ impl TurnRequest {
             }
             (Target::Harness(harness), model) => {
                 let mut request = request(model, harness.description.supports.functions != Functions::None)?;
-                // Neither a session id nor the harness's `builtin_tools` makes an agent for a key that may have none.
-                if key.is_some_and(|key| !key.limits.agent) && !bridge.asks_for_agent() {
-                    request.access.builtin_tools.get_or_insert(false);
+                // For a key that may have no agent, a session id names a plain chat.
+                if key.is_some_and(|key| !key.limits.agent) {
+                    request.access.implies_agent = bridge.asks_for_agent();
                 }
                 check_supported(harness, &request)?;
                 // With no session id, only the history can lead a function's result back to the CLI that waits for it.
@@ -121,6 +121,12 @@ fn check_fields(
 ) -> Result<()> {
     match target {
         Target::Harness(_) if bridge.execution.is_sandboxed() => Ok(key.check_sandbox(None)?),
+        // These replace parts of the profile that the model id names.
+        Target::Sandbox
+            if bridge.agent_profile.is_some() || fields.get("mcp").is_some_and(|mcp| !mcp.is_null()) =>
+        {
+            Ok(key.check_sandbox(None)?)
+        }
         // OpenRouter falls back on the models in this list.
         Target::Provider(_) if key.limits.models.is_some() && fields.contains_key("models") => {
             Err(not_allowed("this key is limited to some models, so it may not send `models`").into())

@@ -73,8 +73,8 @@ pub async fn render(caller: Caller, body: JsonBytes) -> Result<Response> {
         return Err(ApiError::not_found("CAD renders are turned off; set `cad.enabled = true`"));
     }
     let (request, ignored) = body.parse_with(parse).await?;
-    let _ticket = caller.admit().await?;
-    let mut report = api.cad.render(request).await.map_err(overloaded)?;
+    let (slot, _ticket) = caller.admit(async { api.cad.acquire_slot().await.map_err(overloaded) }).await?;
+    let mut report = api.cad.render(slot, request).await;
     report.warnings.extend(ignored);
     // Encoding tens of megabytes would hold up the runtime.
     spawn_blocking(move || reply(report, started)).await.map_err(internal)?

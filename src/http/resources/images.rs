@@ -55,7 +55,7 @@ pub async fn generate(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Re
             .with_code("no_image_backend")
     })?;
     let busy = |_| ApiError::busy("queue_full", "too many images are being made");
-    let permit = (PERMITS.try_acquire().map_err(busy)?, caller.admit().await?);
+    let permit = caller.admit(async { PERMITS.try_acquire().map_err(busy) }).await?;
 
     let started = Instant::now();
     let deadline = started + upstream.timeout.unwrap_or(DEFAULT_TIMEOUT);

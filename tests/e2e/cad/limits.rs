@@ -105,11 +105,14 @@ fn sixteen_wait_their_turn_and_the_next_is_refused() {
 #[test]
 fn a_request_waits_no_longer_than_a_render_may_take() {
     let Some(bridge) = start("max_renders = 1\ntimeout_ms = 1000") else { return };
-    let calls = [(); 12].map(|()| render(&bridge, ENDLESS, &["stl"]));
+    let made =
+        bridge.call("POST", "/v1/keys").with("name", "app").with("limits", json!({ "cad": true })).send();
+    let calls = [(); 12].map(|()| render(&bridge, ENDLESS, &["stl"]).key(made.body["key"].as_str().unwrap()));
     let replies = calls.map(|call| thread::spawn(|| call.send())).map(|client| client.join().unwrap());
     let (refused, ran): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.status == 503);
     assert!(
         !refused.is_empty() && refused.iter().all(|reply| reply.body["error"]["reason"] == "queue_timeout")
     );
     assert!(ran.iter().all(|reply| reply.status == 504));
+    assert_eq!(bridge.get("/v1/keys").body["data"][0]["requestsToday"], ran.len());
 }

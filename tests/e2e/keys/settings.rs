@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use serde_json::json;
 
 use super::{FORBIDDEN, UNAUTHORIZED, column, create, endless, keys, under_way};
-use crate::support::{Bridge, Setup, holders_of, passes};
+use crate::support::{Bridge, Model, Setup, holders_of, passes};
 
 const KEY: &str = "cbk_0123456789abcdef0123456789abcdef";
 const SETTINGS: &str = ".config/cli-bridge/config.toml";
@@ -33,6 +33,22 @@ fn a_file_is_read_as_people_write_it_and_its_key_goes_nowhere() {
     bridge.chat("claude", "hi").key(KEY).send().error(403, FORBIDDEN);
     assert_eq!(bridge.chat("sh", "say $(env | grep -c cbk_)").send().answer(), "0 ");
     assert_eq!(holders_of(&KEY[4..], &bridge.setup.path("")), [file]);
+}
+
+#[test]
+fn a_key_that_is_given_agents_gets_them_in_its_earlier_sessions() {
+    let Some(model) = Model::start() else { return };
+    let Some(mut bridge) = model.behind_claude(with_key("")).map(Setup::start) else { return };
+    let has_a_shell = |bridge: &Bridge| {
+        bridge.chat("claude", "hi").key(KEY).session("s").send().answer();
+        model.last_tools().iter().any(|tool| tool == "bash")
+    };
+    assert!(!has_a_shell(&bridge));
+    bridge
+        .setup
+        .write(SETTINGS, &bridge.setup.read(SETTINGS).replace("[keys.app]", "[keys.app]\nagent = true"));
+    bridge.restart();
+    assert!(has_a_shell(&bridge));
 }
 
 #[test]
