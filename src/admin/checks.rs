@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::config::platform::{self, Platform, Software};
 use crate::config::{self, Origin, Settings};
-use crate::harness::{Needs, Program, describe};
+use crate::harness::{Needs, describe};
 use crate::model::JailMode;
 use crate::os;
 use crate::pool::Pools;
@@ -65,7 +65,7 @@ impl MachineChecks {
         let units =
             settings.units.tmux_socket.clone().map(|it| (it, "run `systemctl start cli-bridge-tmux`"));
         let is_unjailed = |harness: &config::Harness| {
-            let has_no_tools = matches!(describe(harness.kind).program, Program::BuiltIn(_));
+            let has_no_tools = describe(harness.kind).runs_built_in(harness);
             harness.jail.mode == Some(JailMode::Off) || harness.pool.is_some() || has_no_tools
         };
         Self {

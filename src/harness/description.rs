@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::launch::StartupFn;
 use super::own_files::{Cloud, PROVIDER_VARIABLES};
 use super::{Launch, OwnFiles, Probe, SessionLog, Startup, Supports, Version};
-use crate::config::{Env, Kind, locate_in_home};
+use crate::config::{self, Env, Kind, locate_in_home};
 use crate::model::{Format, Image, McpServer, Message, Part, Turn};
 
 /// Where a CLI has a setting for the size of a tool's result, the bridge raises it to at least this.
@@ -233,6 +233,11 @@ impl Description {
     pub fn cloud_in(&self, env: &Env) -> Option<&'static Cloud> {
         let is_on = |name| env.get(name).is_some_and(|value| !["", "0", "false"].contains(&value.as_str()));
         self.own_files.clouds.iter().find(|cloud| is_on(cloud.switch))
+    }
+
+    /// Whether the harness runs the bridge's own `echo`, which has no tools and so gets no jail.
+    pub fn runs_built_in(&self, settings: &config::Harness) -> bool {
+        settings.command.is_none() && matches!(self.program, Program::BuiltIn(_))
     }
 
     /// Whether the CLI needs this variable of `env` for its login, its provider or its own settings.

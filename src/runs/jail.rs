@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use crate::config::Env;
-use crate::harness::{CLIS, Catalog, Description, Harness, JailSpec, Launch, Program};
+use crate::harness::{CLIS, Catalog, Description, Harness, JailSpec, Launch};
 use crate::model::{Failure, FailureKind, JailMode, JailRequest};
 use crate::worker::jail::PATH_VARIABLES;
 use crate::{keys, os};
@@ -76,8 +76,7 @@ impl JailPolicy {
         let (settings, description, name) = (&harness.settings, harness.description, harness.name());
         // A key could point an MCP server at the bridge's own port.
         let can_act = !launch.is_plain_chat || !is_owners && !launch.tools.mcp.is_empty();
-        // The bridge's own `echo` has no tools.
-        if settings.command.is_none() && matches!(description.program, Program::BuiltIn(_)) {
+        if description.runs_built_in(settings) {
             return Ok(launch);
         }
         if !is_owners {
