@@ -1,6 +1,6 @@
 //! Lists, imports and deletes sessions. A session that is deleted or expires takes its files with it.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -80,7 +80,7 @@ impl Sessions {
     /// Protects the scratch directories that the database does not know from the next sweeps. After an older database
     /// has been restored, they hold someone's work.
     pub async fn keep_orphaned_workspaces(&self) -> Result<()> {
-        self.keep_orphans_among(self.host_workspaces().await?).await
+        self.keep_orphans_among(self.host_workspaces(self.workers.unused_names()).await?).await
     }
 
     /// Does the same for pools. It is separate because a container engine can be too slow to wait for at start-up.
@@ -91,14 +91,17 @@ impl Sessions {
         Ok(())
     }
 
-    /// The scratch directories on the host, except those of spares.
-    async fn host_workspaces(&self) -> Result<Vec<String>> {
+    /// The scratch directories on the host, except those of `spares`.
+    async fn host_workspaces(
+        &self,
+        spares: impl Future<Output = io::Result<Vec<String>>>,
+    ) -> Result<Vec<String>> {
         // The order matters: a spare's worker exists before its directory does.
         let mut names = keys_in(&self.workspaces).await?;
         names.extend(keys_in(&self.jails).await?);
         names.sort();
         names.dedup();
-        let spares = self.workers.unused_names().await?;
+        let spares = spares.await?;
         names.retain(|name| !spares.contains(name));
         Ok(names)
     }
@@ -122,7 +125,7 @@ impl Sessions {
             expired.iter().for_each(|conversation| self.workers.idle.dismiss(conversation));
         }
         // A directory is made after the row that refers to it, so the directories are listed first.
-        self.remove_unused(self.host_workspaces().await?).await?;
+        self.remove_unused(self.host_workspaces(self.workers.spare_names()).await?).await?;
         for pool in self.pools.values() {
             let unused = self.store.unused_workspaces(pool.scratch_dirs().await).await?;
             pool.remove_scratch_dirs(&unused).await;

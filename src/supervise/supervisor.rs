@@ -160,6 +160,7 @@ impl<P: Supervised> Supervisor<P> {
         {
             tracing::warn!(dir = %dir.display(), "a {} logged: {log}", P::NAME);
         }
+        let _ = tokio::fs::remove_file(self.dir.socket()).await;
         // A jail's `/tmp` is in there, with whatever modes the agent has set.
         let owned = dir.to_owned();
         if let Err(error) = crate::os::blocking(move || crate::os::remove_tree(&owned)).await

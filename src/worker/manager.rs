@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::spares::Spares;
 use super::spawner::WorkerSpawner;
-use super::{IdleWorkers, Requirements, Worker};
+use super::{IdleWorkers, Requirements, Worker, WorkerDir};
 use crate::config;
 use crate::harness::{Catalog, Harness, Launch};
 use crate::model::{KeyId, Turn};
@@ -128,11 +128,21 @@ impl WorkerManager {
         keys_in(&self.spawner.dir).await
     }
 
-    /// The names of the workers that have never had a run.
+    /// The names of the workers that have never had a run, alive or not.
     pub async fn unused_names(&self) -> io::Result<Vec<String>> {
+        self.names_where(|dir| !dir.spool().exists()).await
+    }
+
+    /// Those of [`Self::unused_names`] that may still get a run.
+    pub async fn spare_names(&self) -> io::Result<Vec<String>> {
+        // A worker that is being removed loses its spool too, but its socket before that.
+        self.names_where(|dir| !dir.spool().exists() && dir.socket().exists()).await
+    }
+
+    async fn names_where(&self, is_wanted: fn(&WorkerDir) -> bool) -> io::Result<Vec<String>> {
         let (mut names, spawner) = (self.names().await?, self.spawner.clone());
         crate::os::blocking(move || {
-            names.retain(|name| !spawner.dir_of(name).spool().exists());
+            names.retain(|name| is_wanted(&spawner.dir_of(name)));
             Ok(names)
         })
         .await

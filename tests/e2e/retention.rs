@@ -125,6 +125,9 @@ fn disk_use_levels_off_over_180_days() {
     let setup = Setup::new("[terminal]\nidle_ms = 1000").with_tmux().and_then(Setup::with_own_clock);
     let Some(mut bridge) = setup.map(Setup::start) else { return };
     let (mut sizes, mut jail_files) = (Vec::new(), Vec::new());
+    let jails = |bridge: &Bridge| {
+        std::fs::read_dir(bridge.setup.state("jails")).unwrap().map(|it| it.unwrap().path())
+    };
     for day in (0..180).step_by(3) {
         let chat = || bridge.chat("sh", &format!("seq 3000 >notes; say {day} {}", "x".repeat(10_000)));
         chat().send().answer();
@@ -140,7 +143,7 @@ fn disk_use_levels_off_over_180_days() {
         bridge.setup.database().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
         let files = files_under(&bridge.setup.state(""));
         sizes.push(files.iter().flat_map(|path| path.metadata()).map(|file| file.size()).sum::<u64>());
-        jail_files.push(files_under(&bridge.setup.state("jails")).len());
+        jail_files.push(jails(&bridge).map(|dir| files_under(&dir).len()).max());
         bridge.setup.set_clock(day + 3);
         bridge.restart();
         eventually("what has expired is swept", || {
@@ -148,13 +151,14 @@ fn disk_use_levels_off_over_180_days() {
                 && count(&bridge, "runs WHERE NOT output_swept") == 0
                 && count(&bridge, "sessions") <= 30
                 && count(&bridge, "terminals") <= 6
+                && jails(&bridge).count() <= count(&bridge, "sessions") as usize
         });
     }
     let peak = |days: std::ops::Range<usize>| *sizes[days.start / 3..days.end / 3].iter().max().unwrap();
     println!("bytes by day 30, 90, 135 and 180: {:?}", [0..30, 30..90, 90..135, 135..180].map(peak));
     assert!(peak(90..135) > peak(0..30) * 3 / 2 && peak(135..180) < peak(90..135) * 21 / 20);
     // The daily session has had a new worker each time.
-    assert_eq!(jail_files[30..45].iter().max(), jail_files[45..].iter().max());
+    assert_eq!(jail_files.first(), jail_files.last());
     assert!(bridge.chat("sh", "say hi").session("daily").send().resumed());
 }
 
