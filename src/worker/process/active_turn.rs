@@ -18,6 +18,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a CLI may wait out a rate limit, if it does not say how long its wait is.
 const RATE_LIMIT_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_BYTES: usize = 4096;
+const MAX_FAILED_JAILS: u32 = 3;
 
 pub struct ActiveTurn {
     pub job: Box<Job>,
@@ -28,6 +29,7 @@ pub struct ActiveTurn {
     has_session: bool,
     is_accepted: bool,
     retries: u32,
+    failed_jails: u32,
     /// The rate limit that the CLI is waiting out, and when to give up.
     rate_limit: Option<(Failure, Instant)>,
     /// What the CLI says that the whole turn has used so far.
@@ -70,11 +72,18 @@ impl ActiveTurn {
             has_session: false,
             is_accepted: false,
             retries: 0,
+            failed_jails: 0,
             rate_limit: None,
             total_usage: None,
             reported_usage: Usage::default(),
             stopping: None,
         }
+    }
+
+    /// Notes that the CLI's jail could not be made, and returns whether to try again.
+    pub fn retries_jail(&mut self) -> bool {
+        self.failed_jails += 1;
+        self.failed_jails < MAX_FAILED_JAILS && self.stopping.is_none()
     }
 
     /// Goes on with a paused turn: gives the CLI the job's results, and returns the steps to take.

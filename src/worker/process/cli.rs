@@ -40,6 +40,7 @@ pub struct Cli {
     env: Env,
     cwd: PathBuf,
     lines: Lines,
+    has_printed: bool,
 }
 
 impl Cli {
@@ -98,6 +99,7 @@ impl Cli {
             env,
             cwd,
             lines: Lines::default(),
+            has_printed: false,
         })
     }
 
@@ -172,7 +174,18 @@ impl Cli {
 
     /// Feeds the driver each line that `output` completes.
     pub fn read(&mut self, output: &[u8], steps: &mut Vec<Step>) -> Result<(), LineTooLong> {
+        self.has_printed |= !output.trim_ascii().is_empty();
         self.lines.feed(output, &mut *self.driver, steps)
+    }
+
+    /// Whether bubblewrap gave up before it started the CLI. It does if the host replaces or deletes a file just as
+    /// the jail is put over it. Call once it has exited.
+    pub fn has_failed_to_enter_jail(&self) -> bool {
+        let has_failed = self.child.exit.is_some_and(|status| status.code() == Some(1));
+        self.jail.is_some()
+            && has_failed
+            && !self.has_printed
+            && self.child.stderr_tail().starts_with("bwrap: ")
     }
 
     /// The driver's steps for the process's exit. With none, the turn fails as a crash.

@@ -5,6 +5,7 @@ use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use super::active_turn::{ActiveTurn, Cleanup, Next};
+use super::cli::Cli;
 use super::cli_runner::CliRunner;
 use super::inputs::{Inputs, Serial};
 use super::pause::Pause;
@@ -178,6 +179,11 @@ impl TurnController {
             self.runner.export_transcripts(delay * 2);
         } else if self.runner.exit_deadline.is_some_and(|deadline| deadline <= now) {
             self.runner.reap();
+            if self.runner.cli.as_ref().is_some_and(Cli::has_failed_to_enter_jail)
+                && self.turn.as_mut().is_some_and(ActiveTurn::retries_jail)
+            {
+                return self.act_on(Next::ReplaceCli);
+            }
             match self.turn.is_some().then(|| self.runner.steps_after_exit()).flatten() {
                 Some(Ok(steps)) => self.take_steps(steps),
                 Some(Err(failure)) => self.abort(failure),

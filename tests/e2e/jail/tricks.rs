@@ -43,6 +43,28 @@ fn what_an_agent_leaves_does_not_widen_its_next_jail() {
 }
 
 #[test]
+fn a_file_that_the_host_replaces_as_the_jail_is_made_costs_only_time() {
+    let Some(setup) = setup("") else { return };
+    // The real bubblewrap, after a `git config` for each line in `~/changes`.
+    let late = r#"#!/bin/sh
+if [ -s "$HOME/changes" ]; then sed -i 1d ~/changes; cp .git/config .git/new; mv .git/new .git/config; fi
+exec /usr/bin/bwrap "$@""#;
+    setup.write("bin/.keep", "");
+    setup.install("bin/bwrap", late);
+    let (path, cwd) =
+        (format!("{}:{}", setup.path("bin").display(), setup.variable("PATH")), project(&setup));
+    let bridge = setup.env("PATH", path).start();
+    let turn = |changes| {
+        bridge.setup.write("changes", &"one\n".repeat(changes));
+        tries(&bridge, &["echo x >>~/out/ran", "echo x >>.git/config"]).with("cwd", cwd.to_str()).send()
+    };
+    assert_eq!((turn(2).answer(), bridge.setup.read("changes").as_str()), ("yes no ", ""));
+    let failed = turn(9);
+    assert!(failed.status == 502 && failed.text.contains("bwrap: "), "{}", failed.text);
+    assert_eq!(bridge.setup.read("out/ran"), "x\n");
+}
+
+#[test]
 fn a_file_that_the_host_replaces_or_adds_is_covered_from_the_next_turn() {
     let Some(setup) = setup("") else { return };
     let (cwd, bridge) = (project(&setup), setup.start());

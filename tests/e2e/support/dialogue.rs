@@ -52,6 +52,6 @@ impl Reply {
     }
 
     pub fn resumed(&self) -> bool {
-        self.header("x-session-resumed").parse().unwrap()
+        self.header("x-session-resumed").parse().unwrap_or_else(|_| panic!("{}", self.text))
     }
 }
