@@ -58,10 +58,12 @@ impl ApiKey {
     }
 
     /// The sandbox service takes no limits, and its profiles hold the owner's secrets, so a key must be given it by name.
+    /// `None` stands for a profile of the request's own.
     pub fn check_sandbox(&self, profile: Option<&str>) -> Result<(), Failure> {
         let is_named = |pattern: &String| {
-            split(pattern).0.eq_ignore_ascii_case(SANDBOX)
-                && matches(pattern, SANDBOX, profile.unwrap_or(DEFAULT_MODEL))
+            let (backend, profiles) = split(pattern);
+            backend.eq_ignore_ascii_case(SANDBOX)
+                && profile.map_or(profiles == "*", |id| is_or_begins(profiles, id))
         };
         let is_allowed = self.limits.permission_limit() == Permissions::Full
             && self.limits.models.iter().flatten().any(is_named);

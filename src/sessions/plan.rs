@@ -47,6 +47,11 @@ pub async fn plan(
     if let (Some(key), Some(cwd)) = (key, &mut options.cwd) {
         *cwd = key.resolve_cwd(cwd.clone()).await?;
     }
+    let allows_agents = key.is_none_or(|key| key.limits.agent);
+    if !allows_agents {
+        // The key may have had agents when the session began.
+        options.access.implies_agent = request.access.implies_agent;
+    }
     let SessionOptions { access, cwd, profile, .. } = &options;
     let whole_system = with_preamble(system.as_deref(), profile.as_ref());
     let has_same_system = |session: &Session| {
@@ -54,7 +59,6 @@ pub async fn plan(
     };
     let system_seen = session.is_some_and(|session| session.system_seen && has_same_system(session));
 
-    let allows_agents = key.is_none_or(|key| key.limits.agent);
     let builtin_tools = harness.settings.builtin_tools.filter(|is_on| allows_agents || !is_on);
     let mut tools = requested_tools(request, access.permission_limit(builtin_tools), profile.as_ref());
     if let Some(key) = key {

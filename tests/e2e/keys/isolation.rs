@@ -117,7 +117,7 @@ fn the_sandbox_service_must_be_named_and_gets_a_session_for_each_key() {
         [session(&calls[0], &key), session(&calls[1], &key), session(&calls[0], "none")],
         ["key-4-s", "key-4-s", "s"]
     );
-    let one = create(&bridge.setup, "one --agent --model sandbox/coder");
+    let one = create(&bridge.setup, "one --agent --model sandbox/coder,sandbox/default");
     assert_eq!(session(&calls[0], &one), "key-5-s");
     for (field, value) in
         [("agent_profile", json!({ "name": "other" })), ("mcp", json!({ "mcpServers": {} }))]

@@ -36,7 +36,7 @@ fn a_file_is_read_as_people_write_it_and_its_key_goes_nowhere() {
 }
 
 #[test]
-fn a_key_that_is_given_agents_gets_them_in_its_earlier_sessions() {
+fn a_key_that_gains_or_loses_agents_does_so_in_its_earlier_sessions() {
     let Some(model) = Model::start() else { return };
     let Some(mut bridge) = model.behind_claude(with_key("")).map(Setup::start) else { return };
     let has_a_shell = |bridge: &Bridge| {
@@ -44,11 +44,14 @@ fn a_key_that_is_given_agents_gets_them_in_its_earlier_sessions() {
         model.last_tools().iter().any(|tool| tool == "bash")
     };
     assert!(!has_a_shell(&bridge));
-    bridge
-        .setup
-        .write(SETTINGS, &bridge.setup.read(SETTINGS).replace("[keys.app]", "[keys.app]\nagent = true"));
-    bridge.restart();
-    assert!(has_a_shell(&bridge));
+    let settings = bridge.setup.read(SETTINGS);
+    for agent in [true, false] {
+        bridge
+            .setup
+            .write(SETTINGS, &settings.replace("[keys.app]", &format!("[keys.app]\nagent = {agent}")));
+        bridge.restart();
+        assert_eq!(has_a_shell(&bridge), agent);
+    }
 }
 
 #[test]
