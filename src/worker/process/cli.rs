@@ -40,7 +40,8 @@ pub struct Cli {
     env: Env,
     cwd: PathBuf,
     lines: Lines,
-    has_printed: bool,
+    /// Whether the CLI itself is known to have run, and not only its wrapper.
+    has_started: bool,
 }
 
 impl Cli {
@@ -99,7 +100,7 @@ impl Cli {
             env,
             cwd,
             lines: Lines::default(),
-            has_printed: false,
+            has_started: false,
         })
     }
 
@@ -111,7 +112,7 @@ impl Cli {
         inputs: &Inputs,
     ) -> Result<(), Failure> {
         self.child.stop();
-        self.lines = Lines::default();
+        (self.lines, self.has_started) = (Lines::default(), true);
         let words = [&self.command, args].concat();
         self.child = Child::spawn(executor, &words, &self.env, &self.cwd, inputs)
             .map_err(|error| cannot_start(&self.launch, &self.cwd, &error))?;
@@ -174,7 +175,7 @@ impl Cli {
 
     /// Feeds the driver each line that `output` completes.
     pub fn read(&mut self, output: &[u8], steps: &mut Vec<Step>) -> Result<(), LineTooLong> {
-        self.has_printed |= !output.trim_ascii().is_empty();
+        self.has_started |= !output.trim_ascii().is_empty();
         self.lines.feed(output, &mut *self.driver, steps)
     }
 
@@ -184,7 +185,7 @@ impl Cli {
         let has_failed = self.child.exit.is_some_and(|status| status.code() == Some(1));
         self.jail.is_some()
             && has_failed
-            && !self.has_printed
+            && !self.has_started
             && self.child.stderr_tail().starts_with("bwrap: ")
     }
 

@@ -36,25 +36,30 @@ impl Tripwire {
         Ok(tripwire)
     }
 
-    /// Until [`reset`](Self::reset), moves `file` aside whenever it appears, and has the worker kill its agent.
+    /// For as long as the worker lives, moves `file` aside whenever it appears, and has the worker kill its agent.
     pub fn watch(&self, file: &Path) -> io::Result<()> {
-        let (dir, files) = (file.parent().ok_or(io::ErrorKind::InvalidInput)?, &mut self.state.lock().files);
-        let entry = (
-            inotify::add_watch(&self.watcher, dir, WatchFlags::CREATE | WatchFlags::MOVED_TO)?,
-            file.to_owned(),
-        );
+        let files = &mut self.state.lock().files;
+        let entry = (self.add_watch(file)?, file.to_owned());
         if !files.contains(&entry) {
             files.push(entry);
         }
         Ok(())
     }
 
-    /// Call once every agent is dead. A later watch gets a new number, so the events that are still unread mean nothing.
+    /// Call after the kill. The watches get new numbers, so that the events that are still unread mean nothing.
     pub fn reset(&self) {
-        for (watch, file) in std::mem::take(&mut *self.state.lock()).files {
-            let _ = inotify::remove_watch(&self.watcher, watch);
-            move_aside(&file);
+        let mut state = self.state.lock();
+        state.files.iter().for_each(|(watch, _)| _ = inotify::remove_watch(&self.watcher, *watch));
+        for (watch, file) in &mut state.files {
+            *watch = self.add_watch(file).unwrap_or(*watch);
+            move_aside(file);
         }
+        state.is_reported = false;
+    }
+
+    fn add_watch(&self, file: &Path) -> io::Result<i32> {
+        let dir = file.parent().ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(inotify::add_watch(&self.watcher, dir, WatchFlags::CREATE | WatchFlags::MOVED_TO)?)
     }
 
     fn read_events(&self, inputs: &Inputs) {

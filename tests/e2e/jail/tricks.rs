@@ -191,6 +191,8 @@ fn a_file_that_can_have_no_placeholder_is_moved_aside_and_its_agent_stopped() {
     assert!(reply.status != 200 && reply.text.contains(".config.json appeared"), "{}", reply.text);
     assert!(!bridge.setup.path(".claude/.config.json").exists());
     assert_eq!(bridge.chat("claude", "@@say on").session("s").send().answer(), "on");
+    let again = bridge.chat("claude", "@@shell touch ~/.claude/.config.json; sleep 600").session("s").send();
+    assert!(again.text.contains(".config.json appeared"), "{}", again.text);
 
     bridge.setup.write(".config/opencode/.keep", "");
     let cwd = project(&bridge.setup);
