@@ -101,7 +101,14 @@ pub fn a_providers_refusal_is_the_right_error_after_few_tries(prepared: Prepared
         [(429, 429, "rate_limit_error"), (400, 502, "upstream"), (401, 502, "not_logged_in")]
     {
         let before = it.model.requests().len();
-        it.turn(&format!("@@status {scripted}")).with("stream", scripted == 401).send().error(status, code);
+        let sent = std::time::Instant::now();
+        let response = it.turn(&format!("@@status {scripted}")).with("stream", scripted == 401).open();
+        // A stream's headers wait only 10 s. After that, the error is one of its events.
+        if scripted == 401 && response.status() == 200 && sent.elapsed().as_secs() >= 10 {
+            assert!(response.text().unwrap().contains(&format!(r#""code":"{code}""#)));
+        } else {
+            crate::support::Reply::read(response).error(status, code);
+        }
         // Waits double, so few tries mean seconds. Claude Code repeats a 400 at once.
         let tries = it.model.requests().len() - before;
         assert!(tries <= 4 + it.cli.silent_retries || scripted == 400, "{tries} tries at a {scripted}");
