@@ -10,6 +10,7 @@ mod passthrough;
 mod profile;
 mod prompt;
 mod sandbox;
+mod supported;
 mod target;
 mod turn;
 

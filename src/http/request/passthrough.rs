@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::bridge_fields::BridgeFields;
+use super::prompt::Dialect;
 use crate::config::Upstream;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract;
@@ -30,6 +31,7 @@ const OWN_FIELDS: &[&str] = &[
 
 /// Each value keeps its bytes, since the order of a schema's properties steers the model.
 pub fn call(
+    dialect: Dialect,
     upstream: &Arc<Upstream>,
     model: Option<&str>,
     bridge: &BridgeFields,
@@ -37,6 +39,8 @@ pub fn call(
     bytes: &[u8],
 ) -> Result<Call> {
     let name = &upstream.name;
+    let problem = format!("{name} is passed through, and so is served at /v1/chat/completions alone");
+    require(dialect == Dialect::Chat, "model", problem)?;
     let model =
         model.ok_or_else(|| ApiError::invalid_param("model", format!("name one, as in {name}/<model>")))?;
     let profile = bridge.profile()?.unwrap_or_default();

@@ -9,12 +9,12 @@ use super::bridge_fields::{self, BridgeFields};
 use super::prompt::{Dialect, Prompt};
 use super::sandbox::{self, Agent};
 use super::target::{Backends, Target};
-use super::{digest, passthrough};
-use crate::harness::{Functions, Harness, Images, Limits};
+use super::{digest, passthrough, supported};
+use crate::harness::Functions;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, header};
 use crate::keys::{ApiKey, not_allowed};
-use crate::model::{Image, KeyId, Mode, Part, Permissions, Request, ToolAccess};
+use crate::model::{KeyId, Mode};
 use crate::runs::{ReadMode, Submission, Work};
 use crate::sessions::hashes;
 
@@ -52,11 +52,7 @@ impl TurnRequest {
         key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
         let work = match (target, model) {
             (Target::Provider(upstream), model) => {
-                let name = &upstream.name;
-                let problem =
-                    format!("{name} is passed through, and so is served at /v1/chat/completions alone");
-                require(dialect == Dialect::Chat, "model", problem)?;
-                Work::Upstream(passthrough::call(upstream, model, &bridge, &fields, bytes)?)
+                Work::Upstream(passthrough::call(dialect, upstream, model, &bridge, &fields, bytes)?)
             }
             (Target::Sandbox, profile) => in_sandbox(Agent::Profile(profile), request(None, false)?)?,
             (Target::Harness(harness), model) if bridge.execution.is_sandboxed() => {
@@ -68,7 +64,7 @@ impl TurnRequest {
                 if key.is_some_and(|key| !key.limits.agent) {
                     request.access.implies_agent = bridge.asks_for_agent();
                 }
-                check_supported(harness, &request)?;
+                supported::check(harness, &request)?;
                 // With no session id, only the history can lead a function's result back to the CLI that waits for it.
                 let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
                 if bridge.session_id.is_none() && needs_history {
@@ -132,46 +128,5 @@ fn check_fields(
             Err(not_allowed("this key is limited to some models, so it may not send `models`").into())
         }
         _ => Ok(()),
-    }
-}
-
-fn check_supported(harness: &Harness, request: &Request) -> Result<()> {
-    let (name, supports) = (harness.name(), &harness.description.supports);
-    let refusal = match supports.functions {
-        Functions::None => Some("cannot call a client's functions"),
-        Functions::ByRelay if harness.settings.pool.is_some() => {
-            Some("cannot call a client's functions from a pool")
-        }
-        Functions::ByRelay | Functions::OneByOne | Functions::InBand => None,
-    };
-    if let Some(why) = refusal.filter(|_| !request.functions.is_empty()) {
-        return Err(ApiError::invalid_param("tools", format!("{name} {why}")));
-    }
-    if supports.limits < Limits::ByLevel {
-        check_allows_all_tools(harness, request.access)?;
-    }
-    let refusal = |part: &Part| match (part, supports.images) {
-        (Part::Image(_), Images::None) => Some("takes no images"),
-        (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
-        _ => None,
-    };
-    let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
-    refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
-}
-
-/// Refuses a request that limits the tools, on a harness whose tools cannot be taken away.
-fn check_allows_all_tools(harness: &Harness, access: ToolAccess) -> Result<()> {
-    let name = harness.name();
-    let problem = format!("the tools of {name} cannot be taken away");
-    match access.permission_limit(harness.settings.builtin_tools) {
-        Permissions::Full => Ok(()),
-        Permissions::ReadOnly => Err(ApiError::invalid_param("mode", problem)),
-        Permissions::None => Err(ApiError::invalid_param(
-            "builtin_tools",
-            format!(
-                "{problem}, and this request asks for no agent. To get one, send \"builtin_tools\": true, or set \
-                 harnesses.{name}.builtin_tools = true"
-            ),
-        )),
     }
 }

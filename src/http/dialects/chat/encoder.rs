@@ -3,7 +3,8 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::completion::{self, Metadata, ToolCall, UsageBody, finish_reason};
+use super::completion::{self, Metadata, ToolCall, finish_reason};
+use super::usage::UsageBody;
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
 use crate::model::{BackendKind, Event, MergedChunks, Outcome};

@@ -5,13 +5,15 @@ mod encoder;
 mod request;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use axum::http::HeaderMap;
 use axum::response::Response;
 use tokio::time::Instant;
 
-pub use completion::{Completion, UsageBody};
+pub use completion::Completion;
 pub use encoder::ChatEncoder;
+pub use usage::UsageBody;
 
 use super::reply::run_turn;
 use crate::http::api::Caller;

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use super::error::error_object;
+use super::usage::Tokens;
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
 use crate::http::json::raw;
-use crate::model::{Event, Finish, FunctionCall, Outcome, Usage};
+use crate::model::{Event, Finish, FunctionCall, Outcome};
 use crate::store::{Answer, RunInfo};
 
 /// The request's options that shape the reply.
@@ -65,18 +66,6 @@ enum Block<'a> {
 struct Stop<'a> {
     stop_reason: Option<&'static str>,
     stop_sequence: Option<&'a str>,
-}
-
-#[derive(Default, Serialize, ToSchema)]
-#[schema(as = MessageUsage)]
-struct Tokens {
-    /// Less the cached ones.
-    input_tokens: u64,
-    cache_read_input_tokens: u64,
-    cache_creation_input_tokens: u64,
-    output_tokens: u64,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    estimated: bool,
 }
 
 impl MessagesEncoder {
@@ -194,16 +183,4 @@ impl DialectEncoder for MessagesEncoder {
 
 fn error(error: ApiError) -> Value {
     error_object(error.status, &error.body)
-}
-
-impl From<&Usage> for Tokens {
-    fn from(usage: &Usage) -> Self {
-        Self {
-            input_tokens: usage.input_tokens.saturating_sub(usage.cached_tokens),
-            cache_read_input_tokens: usage.cached_tokens,
-            cache_creation_input_tokens: 0,
-            output_tokens: usage.output_tokens,
-            estimated: usage.estimated,
-        }
-    }
 }

@@ -3,6 +3,7 @@
 mod encoder;
 mod error;
 mod request;
+mod usage;
 
 use axum::Json;
 use axum::http::HeaderMap;

@@ -5,6 +5,7 @@ mod input;
 mod object;
 mod prior;
 mod request;
+mod usage;
 
 use axum::Json;
 use axum::http::HeaderMap;

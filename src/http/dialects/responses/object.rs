@@ -4,8 +4,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
+use super::usage::{Tokens, tokens};
 use crate::http::error::{ApiError, ErrorBody};
-use crate::model::{Finish, FunctionCall, Outcome, Usage};
+use crate::model::{Finish, FunctionCall, Outcome};
 use crate::store::RunInfo;
 
 /// Identifies an item of a response's output. The id's text also names the run, so that a later request can refer to it.
@@ -60,29 +61,6 @@ pub struct Response<'a> {
 #[derive(Serialize, ToSchema)]
 struct Incomplete {
     reason: &'static str,
-}
-
-#[derive(Serialize, ToSchema)]
-#[schema(as = ResponseUsage)]
-struct Tokens {
-    input_tokens: u64,
-    input_tokens_details: InputDetails,
-    output_tokens: u64,
-    output_tokens_details: OutputDetails,
-    total_tokens: u64,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    estimated: bool,
-}
-
-#[derive(Serialize, ToSchema)]
-struct InputDetails {
-    cached_tokens: u64,
-    cache_write_tokens: u64,
-}
-
-#[derive(Serialize, ToSchema)]
-struct OutputDetails {
-    reasoning_tokens: u64,
 }
 
 impl ItemId {
@@ -170,16 +148,5 @@ fn why_incomplete(finish: Finish) -> Option<&'static str> {
         Finish::Stop | Finish::Sequence(_) | Finish::Calls => None,
         Finish::Length => Some("max_output_tokens"),
         Finish::Refusal => Some("content_filter"),
-    }
-}
-
-fn tokens(&Usage { input_tokens, cached_tokens, output_tokens, estimated, .. }: &Usage) -> Tokens {
-    Tokens {
-        input_tokens,
-        input_tokens_details: InputDetails { cached_tokens, cache_write_tokens: 0 },
-        output_tokens,
-        output_tokens_details: OutputDetails { reasoning_tokens: 0 },
-        total_tokens: input_tokens.saturating_add(output_tokens),
-        estimated,
     }
 }
