@@ -27,7 +27,11 @@ pub struct Listeners {
 impl Listeners {
     /// Whether other machines can reach the HTTP API.
     pub fn are_exposed(&self) -> bool {
-        !self.http.iter().filter_map(http::Listener::tcp_address).all(is_loopback)
+        !self.tcp_addresses().all(is_loopback)
+    }
+
+    pub fn tcp_addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.http.iter().filter_map(http::Listener::tcp_address)
     }
 
     /// The caller has locked the state directory.

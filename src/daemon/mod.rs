@@ -99,7 +99,15 @@ async fn serve(mut settings: Settings, inherited: &Inherited, back_off: Option<&
     };
 
     let store = database.open()?;
-    let (api, recovered_runs) = services::start(settings, catalog, &state, store.clone(), accounts).await?;
+    let (api, recovered_runs) = services::start(
+        settings,
+        catalog,
+        &state,
+        store.clone(),
+        accounts,
+        listeners.tcp_addresses().collect(),
+    )
+    .await?;
 
     banner::started(&listeners, &api, &state.path, recovered_runs, access_policy.has_bearer());
     if let Some(back_off) = back_off {

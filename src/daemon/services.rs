@@ -1,5 +1,6 @@
 //! Builds the daemon's services, connects them, and starts their background tasks.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ pub async fn start(
     state: &StateDir,
     store: Store,
     accounts: LocalAccounts,
+    addresses: Vec<SocketAddr>,
 ) -> Result<(Arc<Api>, usize)> {
     let (catalog, machine_checks) = (Arc::new(catalog), MachineChecks::new(&settings, state.database()));
     let (workers, worker_socket) = (state.subdirectory("workers")?, settings.units.worker_socket.clone());
@@ -96,6 +98,7 @@ pub async fn start(
         terminals,
         admin: Admin::new(store, workers, pools, machine_checks, state.path.clone()),
         accounts: Arc::new(accounts),
+        addresses,
         started_at: now(),
         settings: settings.http,
     };

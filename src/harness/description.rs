@@ -7,7 +7,7 @@ use super::launch::StartupFn;
 use super::own_files::{Cloud, PROVIDER_VARIABLES};
 use super::{Launch, OwnFiles, Probe, SessionLog, Startup, Supports, Version};
 use crate::config::{self, Env, Kind, locate_in_home};
-use crate::model::{Format, Image, McpServer, Message, Part, Turn};
+use crate::model::{Format, McpServer, Message, Part, Turn};
 
 /// Where a CLI has a setting for the size of a tool's result, the bridge raises it to at least this.
 pub(super) const MAX_RESULT_BYTES: usize = 400_000;
@@ -199,11 +199,12 @@ impl Description {
         self.with_default_env(launch.env.clone()).into_iter().chain(startup.env.clone()).collect()
     }
 
-    /// Whether the CLI can pass this function result on whole. A tool's result cannot hold an image's URL.
+    /// Whether the CLI can pass this function result on whole. A tool's result cannot hold a URL, nor an error a PDF.
     pub fn takes_result(&self, result: &Message) -> bool {
+        let is_error = result.reply_to.as_ref().is_some_and(|to| to.is_error);
         let text = result.parts.iter().filter_map(Part::as_text);
         text.map(str::len).sum::<usize>() <= self.max_result_bytes
-            && !result.parts.iter().any(|part| matches!(part, Part::Image(Image::Url(_))))
+            && !result.parts.iter().any(|part| part.is_url() || is_error && matches!(part, Part::Pdf(_)))
     }
 
     /// The full paths of `state_dirs` for a process with these variables.

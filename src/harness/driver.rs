@@ -30,6 +30,9 @@ pub trait Driver {
     /// turn has been interrupted meanwhile, the caller must pass [`Decision::Cancel`].
     fn answer_permission(&mut self, _: PermissionRequest, _: Decision, _: &mut Vec<Step>) {}
 
+    /// Adds a user's message to a turn that waits for results. The model reads it after the results, which come next.
+    fn steer(&mut self, _text: String, _: &mut Vec<Step>) {}
+
     /// Takes the client's result for one call of a [`Step::Calls`].
     fn reply(&mut self, _result: Message, _: &mut Vec<Step>) {}
 

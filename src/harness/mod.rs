@@ -34,6 +34,6 @@ pub use probe::{Login, Probe, ProbeResult, ProbeStep};
 pub use rate_limit::with_reset_time;
 pub use session_log::{SessionLog, has_answer_after, is_safe_session_id, is_unique_session_id};
 pub use shared::prompt::flatten;
-pub use supports::{Functions, Images, Limits, Supports, UsageSource};
+pub use supports::{Functions, Images, Limits, Search, Supports, UsageSource};
 pub use tool_set::{FUNCTION_SERVER, ToolSet};
 pub use version::Version;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::model::Transport;
+use crate::model::{Transport, WebSearch};
 
 /// What a CLI can do. The table in `docs/harnesses.md` is checked against this, and the conformance tests follow it.
 #[derive(Serialize, ToSchema)]
@@ -12,6 +12,8 @@ pub struct Supports {
     pub token_stream: bool,
     pub limits: Limits,
     pub images: Images,
+    /// Whether it takes PDFs, in the ways in which it takes images.
+    pub pdfs: bool,
     /// Whether the reasoning effort is passed on. Otherwise it is ignored, like a sampling option.
     pub effort: bool,
     pub usage: UsageSource,
@@ -20,6 +22,29 @@ pub struct Supports {
     /// Whether the CLI can keep a request's MCP servers while its own tools are limited.
     pub mcp_with_limits: bool,
     pub functions: Functions,
+    pub web_search: Search,
+}
+
+/// Whether a CLI's own search can stand in for a provider's hosted one.
+#[derive(Clone, Copy, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = WebSearchSupport)]
+pub enum Search {
+    None,
+    /// Of the whole, live web.
+    Plain,
+    /// It can also be kept to the provider's cache, and to some domains.
+    WithLimits,
+}
+
+impl Search {
+    pub fn can_serve(self, search: &WebSearch) -> bool {
+        match self {
+            Self::None => false,
+            Self::Plain => *search == WebSearch::default(),
+            Self::WithLimits => search.blocked_domains.is_empty(),
+        }
+    }
 }
 
 /// How a CLI is given a client's functions.
@@ -66,10 +91,13 @@ pub enum UsageSource {
 }
 
 impl Supports {
+    /// What most CLIs with a full protocol can do.
     pub(super) const EVERYTHING: Self = Self {
         token_stream: true,
         limits: Limits::ByTool,
         images: Images::InlineAndByUrl,
+        pdfs: false,
+        web_search: Search::None,
         effort: true,
         usage: UsageSource::Reported,
         mcp: Transport::ALL,
@@ -82,6 +110,8 @@ impl Supports {
         token_stream: false,
         limits: Limits::None,
         images: Images::None,
+        pdfs: false,
+        web_search: Search::None,
         effort: false,
         usage: UsageSource::Estimated,
         mcp: &[],

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::permission::Action;
 use super::{Limits, Supports};
-use crate::model::{Function, McpServer, McpServers, Permissions, ToolKind, Transport};
+use crate::model::{Function, McpServer, McpServers, Permissions, ToolKind, Transport, WebSearch};
 
 /// The name of the MCP server or namespace under which a CLI gets the client's functions.
 pub const FUNCTION_SERVER: &str = "client";
@@ -19,6 +19,9 @@ pub struct ToolSet {
     pub mcp: McpServers,
     #[serde(default)]
     pub functions: Vec<Function>,
+    /// The CLI keeps its own web search, whatever `permissions` says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub web_search: Option<WebSearch>,
 }
 
 /// What one CLI calls its tools.

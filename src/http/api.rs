@@ -1,5 +1,6 @@
 //! The services that handlers call, and the extractor that gives them to an authenticated request.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
@@ -31,6 +32,8 @@ pub struct Api {
     pub terminals: Arc<Terminals>,
     pub admin: Admin,
     pub accounts: Arc<LocalAccounts>,
+    /// The ports that the API listens on.
+    pub addresses: Vec<SocketAddr>,
     pub started_at: Timestamp,
     pub settings: config::Http,
 }

@@ -1,4 +1,4 @@
-//! Cuts an answer at a stop sequence or at `max_tokens`. No CLI has an option for either.
+//! Cuts an answer at a stop sequence or at `max_tokens`, and drops a repeated prefill. No CLI has an option for these.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,9 @@ pub struct Cutoff {
     pub stop: Vec<String>,
     /// The limit for each message of the model, as at a provider. An agent's turn has many messages.
     pub max_tokens: Option<usize>,
+    /// The start of the answer, which the client has written itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prefill: Option<String>,
 }
 
 /// Applies a [`Cutoff`] to streamed text. The result does not depend on how the text is split into pieces.
@@ -21,7 +24,7 @@ pub struct Truncator {
     cutoff: Cutoff,
     /// How much of the current message has been released.
     released_bytes: usize,
-    /// Text that is held back because it may be the start of a stop sequence.
+    /// Text that is held back because it may be the start of a stop sequence, or of the prefill.
     held: String,
     /// Why the answer was cut, once it has been.
     pub finish: Option<Finish>,
@@ -35,6 +38,14 @@ impl Truncator {
     /// Adds a piece of the answer. Returns the text that can be shown now, which may be empty.
     pub fn push(&mut self, text: &str) -> String {
         self.held.push_str(text);
+        if let Some(prefill) = self.cutoff.prefill.as_deref().map(str::trim_start) {
+            match self.held.trim_start().strip_prefix(prefill) {
+                Some(rest) => self.held = rest.to_owned(),
+                None if prefill.starts_with(self.held.trim_start()) => return String::new(),
+                None => {}
+            }
+            self.cutoff.prefill = None;
+        }
         let find = |(index, stop): (usize, &String)| {
             self.held.find(stop).map(|start| (start + stop.len(), start, index))
         };
@@ -93,7 +104,11 @@ mod tests {
     use super::*;
 
     fn truncator(stop: &[&str], max_tokens: Option<usize>) -> Truncator {
-        Truncator::new(Cutoff { stop: stop.iter().map(ToString::to_string).collect(), max_tokens })
+        Truncator::new(Cutoff {
+            stop: stop.iter().map(ToString::to_string).collect(),
+            max_tokens,
+            prefill: None,
+        })
     }
 
     #[test]
@@ -117,6 +132,21 @@ mod tests {
                     String::from_iter(pieces.iter().map(|piece| truncator.push(piece))) + &truncator.flush();
                 assert_eq!((shown.as_str(), truncator.finish), (expected, finish), "{pieces:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_prefill_that_the_model_repeats_is_dropped_once() {
+        for (text, expected) in [
+            ("One, two, One, two,", " One, two,"),
+            (" three", " three"),
+            ("One, too", "One, too"),
+            ("One", "One"),
+        ] {
+            let mut truncator =
+                Truncator::new(Cutoff { prefill: Some("One, two,".into()), ..Cutoff::default() });
+            let shown = String::from_iter(text.split_inclusive(|_| true).map(|piece| truncator.push(piece)));
+            assert_eq!(shown + &truncator.flush(), expected);
         }
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Function, FunctionCall};
 
-/// One message of a conversation. System text is kept separately, in [`super::Turn::system`].
+/// One message of a conversation. The system prompt is kept separately, in [`super::Turn::system`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Message {
     pub role: Role,
@@ -32,6 +32,8 @@ pub enum Role {
     User,
     Assistant,
     Tool,
+    /// Instructions in the middle of a conversation.
+    System,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +41,18 @@ pub enum Role {
 pub enum Part {
     Text(String),
     Image(Image),
+    Pdf(Pdf),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pdf {
+    Base64 {
+        name: Option<String>,
+        data: String,
+    },
+    /// Fetched by the model's provider, never by the bridge.
+    Url(String),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,10 +90,9 @@ impl Message {
         let heading = self.reply_to.as_ref().map(|ReplyTo { call, is_error }| {
             format!("[{call} {}]", if *is_error { "failed" } else { "returned" })
         });
-        let calls = self
-            .calls
-            .iter()
-            .map(|FunctionCall { id, name, arguments }| format!("[called {name} with {arguments} as {id}]"));
+        let calls = self.calls.iter().map(|FunctionCall { id, name, arguments, .. }| {
+            format!("[called {name} with {arguments} as {id}]")
+        });
         heading
             .map(text_part)
             .into_iter()
@@ -87,18 +100,20 @@ impl Message {
             .chain(calls.map(text_part))
     }
 
-    /// The whole message as text, one part on each line, with `[image]` for each image.
+    /// The whole message as text, one part on each line, with `[image]` or `[PDF]` for what is not text.
     pub fn to_text(&self) -> String {
         let parts = Vec::from_iter(self.flattened_parts());
-        Vec::from_iter(parts.iter().map(|part| part.as_text().unwrap_or("[image]"))).join("\n")
+        let texts = parts.iter().map(|part| match &**part {
+            Part::Text(text) => text.as_str(),
+            Part::Image(_) => "[image]",
+            Part::Pdf(_) => "[PDF]",
+        });
+        Vec::from_iter(texts).join("\n")
     }
 
     /// Roughly how much memory the message uses.
     pub fn bytes(&self) -> usize {
-        let length = |part: Cow<'_, Part>| match &*part {
-            Part::Text(text) | Part::Image(Image::Url(text) | Image::Base64 { data: text, .. }) => text.len(),
-        };
-        size_of::<Self>() + self.flattened_parts().map(length).sum::<usize>()
+        size_of::<Self>() + self.flattened_parts().map(|part| part.content().len()).sum::<usize>()
     }
 
     pub fn is_blank(&self) -> bool {
@@ -110,12 +125,34 @@ impl Part {
     pub fn as_text(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Image(_) => None,
+            Self::Image(_) | Self::Pdf(_) => None,
         }
+    }
+
+    /// The text, the base64 or the URL.
+    pub fn content(&self) -> &str {
+        match self {
+            Self::Text(text)
+            | Self::Image(Image::Url(text) | Image::Base64 { data: text, .. })
+            | Self::Pdf(Pdf::Url(text) | Pdf::Base64 { data: text, .. }) => text,
+        }
+    }
+
+    /// The text, or a stand-in, for a CLI that takes no such part. Requests with one are refused before that.
+    pub fn into_text(self) -> String {
+        match self {
+            Self::Text(text) | Self::Image(Image::Url(text)) | Self::Pdf(Pdf::Url(text)) => text,
+            Self::Image(Image::Base64 { .. }) => "[an image, which could not be attached]".into(),
+            Self::Pdf(Pdf::Base64 { .. }) => "[a PDF, which could not be attached]".into(),
+        }
+    }
+
+    pub fn is_url(&self) -> bool {
+        matches!(self, Self::Image(Image::Url(_)) | Self::Pdf(Pdf::Url(_)))
     }
 }
 
-/// Counts the characters that a model is sent. Images are left out, because their size says little about tokens.
+/// Counts the characters that a model is sent. Images and PDFs are left out, because their size says little about tokens.
 pub fn prompt_chars<'a>(
     system: Option<&str>,
     messages: impl IntoIterator<Item = &'a Message>,

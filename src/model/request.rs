@@ -1,12 +1,13 @@
 //! What a client asks for, and the turn that a CLI gets for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     CallRules, Cutoff, Effort, Format, Function, JailRequest, McpServer, Message, Profile, ToolAccess,
+    WebSearch,
 };
 
 /// What a client asked for, whichever API it used.
@@ -34,6 +35,13 @@ pub struct Request {
     pub functions: Vec<Function>,
     #[serde(default)]
     pub calling: CallRules,
+    pub web_search: Option<WebSearch>,
+    /// `tool_choice` requires a call, and allows no tool but the web search.
+    #[serde(default)]
+    pub requires_search: bool,
+    /// The types of the hosted tools that the request offers and no CLI has.
+    #[serde(skip)]
+    pub omitted_tools: BTreeSet<String>,
     /// Set if the request names no session, but may continue an implicit one that has the same history.
     #[serde(rename = "links")]
     pub history_hashes: Option<HistoryHashes>,

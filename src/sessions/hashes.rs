@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::history;
 use crate::harness::Description;
-use crate::model::{FunctionCall, HistoryHash, HistoryHashes, Image, KeyId, Message, Part, Request, Role};
+use crate::model::{FunctionCall, HistoryHash, HistoryHashes, KeyId, Message, Part, Request, Role};
 
 /// Hashes a request's history. The system prompt is hashed apart, since clients put the time or a list of files there.
 /// Blocks.
@@ -35,6 +35,7 @@ pub fn keeps_instructions(description: &Description, request: &Request, has_reas
         && !has_reasoned
         && request.format.is_none()
         && !request.calling.is_required
+        && !request.requires_search
         && request.mcp.is_empty();
     !(description.replaces_system_prompt && left_no_trace)
 }
@@ -51,12 +52,8 @@ pub fn next(previous: &HistoryHash, message: &Message) -> HistoryHash {
     let text =
         if message.role == Role::Assistant { &text.replace(char::is_whitespace, "") } else { text.trim() };
     [previous, &json!([message.role, message.reply_to]).to_string(), text].into_iter().for_each(&mut add);
-    for part in &message.parts {
-        if let Part::Image(Image::Base64 { data: image, .. } | Image::Url(image)) = part {
-            add(image);
-        }
-    }
-    for FunctionCall { id, name, arguments } in &message.calls {
+    message.parts.iter().filter(|part| part.as_text().is_none()).for_each(|part| add(part.content()));
+    for FunctionCall { id, name, arguments, .. } in &message.calls {
         let canonical =
             serde_json::from_str::<Value>(arguments).and_then(|it| serde_json_canonicalizer::to_string(&it));
         [id, name, canonical.as_ref().unwrap_or(arguments)].into_iter().for_each(|text| add(text));
@@ -72,10 +69,7 @@ fn a_hash_follows_what_was_said_and_not_how_it_is_written() {
         hash(Message::new(role, parts.iter().map(|text| Part::Text(text.to_string())).collect()))
     };
     let call = |id: &str, arguments: &str| {
-        hash(Message::answer(
-            String::new(),
-            vec![FunctionCall { id: id.into(), name: "f".into(), arguments: arguments.into() }],
-        ))
+        hash(Message::answer(String::new(), vec![FunctionCall::new(id.into(), "f".into(), arguments.into())]))
     };
     assert_eq!(said(Role::User, &["a\nb "]), said(Role::User, &["a", "b"]));
     assert_eq!(said(Role::Assistant, &["ab"]), said(Role::Assistant, &["a", "b\n"]));

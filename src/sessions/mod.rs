@@ -6,10 +6,11 @@
 pub mod hashes;
 mod history;
 mod plan;
+mod results;
 mod service;
 mod transcripts;
 mod turn_end;
 
-pub use plan::{Plan, plan};
+pub use plan::{Plan, may_search, plan};
 pub use service::Sessions;
 pub use turn_end::{TurnSummary, after_turn};

@@ -1,10 +1,18 @@
 //! Combines a request with its session, to give what the CLI must be sent.
 
 use super::history;
+use super::results::{Results, leave_out_pdfs};
 use crate::harness::{Harness, ToolSet};
 use crate::keys::ApiKey;
-use crate::model::{Failure, Message, Part, Permissions, Profile, Request, SessionOptions, Turn, now};
+use crate::model::{
+    Failure, Message, Mode, Part, Permissions, Profile, Request, Role, SessionOptions, ToolKind, Turn,
+    WebSearch, now,
+};
 use crate::store::{RunInfo, Session, SessionSettings, Store};
+
+const SEARCH_INSTRUCTION: &str = "\nSearch the web before you answer.";
+const PREFILL_INSTRUCTION: &str = "The assistant's last message is unfinished. Go on from exactly where it stops. Write only \
+                                   the rest, starting with a space if one belongs there.";
 
 pub struct Plan {
     /// The request's options, completed with those of its named session.
@@ -17,8 +25,8 @@ pub struct Plan {
     pub resume: Option<String>,
     pub history: Vec<Message>,
     pub turn: Turn,
-    /// The new messages, if all of them are results of functions.
-    pub results: Vec<Message>,
+    /// The new messages, for a turn that waits for them.
+    pub results: Results,
     /// What to store about the session when the turn is dispatched.
     pub session: Option<SessionSettings>,
 }
@@ -64,6 +72,7 @@ pub async fn plan(
     if let Some(key) = key {
         tools = key.limit_tools(tools)?;
     }
+    tools.web_search = request.web_search.clone().filter(|search| may_search(search, harness, &options, key));
     let tools = harness.grant(tools)?;
     // Turning the tools off for one turn must not make an agent's session a plain chat, which would lose its tool results.
     let is_paused_agent =
@@ -86,10 +95,21 @@ pub async fn plan(
     let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
 
     let (resent, new) = history::split(&request.messages, &stored_messages);
-    let mut messages = new.to_vec();
+    let (mut messages, mut history) = (new.to_vec(), history::merge(stored_messages, resent));
+    if !description.supports.pdfs {
+        [&mut messages, &mut history].into_iter().for_each(|messages| leave_out_pdfs(messages));
+    }
+    // A format is checked on the whole answer, so the model writes all of that, and the worker drops the prefill.
+    if request.cutoff.prefill.is_some() {
+        let whole = "Write the assistant's last message again, and finish it.";
+        messages.push(Message::text(
+            Role::System,
+            if request.format.is_some() { whole } else { PREFILL_INSTRUCTION },
+        ));
+    }
     append(&mut messages, request.calling.instruction(&request.functions));
-    let is_result = |message: &Message| message.reply_to.is_some() && description.takes_result(message);
-    let results = if messages.iter().all(is_result) { messages.clone() } else { Vec::new() };
+    append(&mut messages, request.requires_search.then(|| SEARCH_INSTRUCTION.into()));
+    let results = Results::of(&messages, description);
     // A CLI that cannot enforce the format is told about it in the prompt.
     let native_format = request.format.clone().filter(description.takes_format);
     append(
@@ -117,9 +137,27 @@ pub async fn plan(
         model: run.model.clone(),
         at: now(),
     });
-    let (workspace, history) =
-        (session.map(|it| it.workspace.clone()), history::merge(stored_messages, resent));
+    let workspace = session.map(|it| it.workspace.clone());
     Ok(Plan { options, workspace, tools, is_plain_chat, resume, history, turn, results, session: settings })
+}
+
+/// Whether the CLI can search as the request asks, and nothing has taken the web away. Having no other tool is no limit.
+pub fn may_search(
+    search: &WebSearch,
+    harness: &Harness,
+    options: &SessionOptions,
+    key: Option<&ApiKey>,
+) -> bool {
+    let profile = options.profile.as_ref();
+    let limits = [
+        Some(harness.settings.permissions),
+        profile.map(|it| it.permission_limit),
+        key.and_then(|key| key.limits.permissions),
+    ];
+    harness.description.supports.web_search.can_serve(search)
+        && limits.into_iter().flatten().all(|limit| limit == Permissions::Full)
+        && options.access.mode.unwrap_or_default() == Mode::Byob
+        && profile.is_none_or(|profile| !profile.withheld.contains(&ToolKind::Web))
 }
 
 fn append(messages: &mut [Message], instruction: Option<String>) {

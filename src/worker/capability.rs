@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::link::Job;
 use crate::harness::{Launch, ToolSet};
-use crate::model::Turn;
+use crate::model::{Message, Part, Role, Turn};
 
 /// A worker lists these in its greeting. Their serialised names are part of the link's format. The text of each
 /// completes "the worker cannot ...".
@@ -29,6 +29,12 @@ pub enum Capability {
     /// Starts the CLI in [`Launch::jail`]. Without it, the CLI runs unconfined.
     #[strum(to_string = "jail a CLI")]
     Jail,
+    /// Without it, a job with a PDF or a system message cannot be read, and [`Job::follow_up`] is lost.
+    #[strum(to_string = "pass on a PDF, a system message, or a message that comes with results")]
+    MoreMessages,
+    /// Without it, a client would get a call in the CLI's terms, and [`ToolSet::web_search`] is ignored.
+    #[strum(to_string = "translate a call for its client, or offer a web search")]
+    MoreTools,
 }
 
 /// The parts of a job that decide which capabilities its worker needs. They are known before the job is built.
@@ -39,12 +45,14 @@ pub struct Requirements<'a> {
     pub brings_results: bool,
     /// Whether the job resumes a session that has a [`Turn::unanswered_prompt`].
     pub takes_back_prompt: bool,
+    /// Whether the job needs [`Capability::MoreMessages`].
+    pub has_more_messages: bool,
 }
 
 impl<'a> Requirements<'a> {
     /// For starting a CLI with no turn, as a spare does.
     pub fn of_launch(launch: &'a Launch) -> Self {
-        Self { launch, brings_results: false, takes_back_prompt: false }
+        Self { launch, brings_results: false, takes_back_prompt: false, has_more_messages: false }
     }
 
     pub fn of_job(job: &'a Job) -> Self {
@@ -54,10 +62,13 @@ impl<'a> Requirements<'a> {
             turn,
             results,
             // The first release counts `max_tokens` over a whole turn, and not for each message. That only cuts sooner.
+            // A prefill comes with a system message.
             cutoff: _,
             container: _,
             make_cwd: _,
-            history: _,
+            history,
+            // It is made from messages that `turn` has too.
+            follow_up: _,
             calling: _,
             result_wait: _,
             format: _,
@@ -68,11 +79,17 @@ impl<'a> Requirements<'a> {
             harness: _,
             login_fix: _,
         } = job;
-        Self::of_turn(launch, turn, resume.is_some(), !results.is_empty())
+        Self::of_turn(launch, turn, history, resume.is_some(), !results.is_empty())
     }
 
     /// The same as [`of_job`](Self::of_job), for choosing a worker before its job is built.
-    pub fn of_turn(launch: &'a Launch, turn: &Turn, resumes: bool, brings_results: bool) -> Self {
+    pub fn of_turn(
+        launch: &'a Launch,
+        turn: &Turn,
+        history: &[Message],
+        resumes: bool,
+        brings_results: bool,
+    ) -> Self {
         let Turn {
             unanswered_prompt,
             model: _,
@@ -81,9 +98,19 @@ impl<'a> Requirements<'a> {
             system_is_new: _,
             format: _,
             resume_at: _,
-            messages: _,
+            messages,
         } = turn;
-        Self { launch, brings_results, takes_back_prompt: resumes && unanswered_prompt.is_some() }
+        let is_new_kind = |it: &Message| {
+            it.role == Role::System || it.parts.iter().any(|part| matches!(part, Part::Pdf(_)))
+        };
+        let has_follow_up = brings_results && messages.iter().any(|message| message.reply_to.is_none());
+        let has_more_messages = has_follow_up || history.iter().chain(messages).any(is_new_kind);
+        Self {
+            launch,
+            brings_results,
+            has_more_messages,
+            takes_back_prompt: resumes && unanswered_prompt.is_some(),
+        }
     }
 
     /// The capabilities that a worker needs for the job, given whether it waits for results and has left processes running.
@@ -92,7 +119,7 @@ impl<'a> Requirements<'a> {
         awaits_results: bool,
         left_running: bool,
     ) -> impl Iterator<Item = Capability> {
-        let Self { launch, brings_results, takes_back_prompt } = self;
+        let Self { launch, brings_results, takes_back_prompt, has_more_messages } = self;
         let Launch {
             version,
             is_plain_chat,
@@ -105,7 +132,8 @@ impl<'a> Requirements<'a> {
             name: _,
             is_one_off: _,
         } = launch;
-        let ToolSet { permissions: _, withheld: _, mcp: _, functions: _ } = tools;
+        let ToolSet { permissions: _, withheld: _, mcp: _, functions, web_search } = tools;
+        let has_more_tools = web_search.is_some() || functions.iter().any(|it| it.translation.is_some());
 
         // Results go on with a turn that the worker has begun, and that no other worker can finish.
         let continues_turn = awaits_results && brings_results;
@@ -116,6 +144,8 @@ impl<'a> Requirements<'a> {
             (Capability::CliVersions, version.is_some() && !continues_turn && !keeps_server),
             (Capability::PlainChat, *is_plain_chat && !continues_turn),
             (Capability::TakeBackPrompt, takes_back_prompt),
+            (Capability::MoreMessages, has_more_messages),
+            (Capability::MoreTools, has_more_tools),
             // An agent never goes on unconfined, even if a turn or a server is lost by that.
             (Capability::Jail, jail.is_some() && !(*is_plain_chat && continues_turn)),
         ]

@@ -87,6 +87,9 @@ pub struct Job {
     pub turn: Turn,
     /// The new messages, if all are results of functions. A CLI that waits for exactly these gets them in place of `turn`.
     pub results: Vec<Message>,
+    /// A user's message for the turn that takes `results`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follow_up: Option<String>,
     pub calling: CallRules,
     /// How long the CLI is kept waiting for results.
     pub result_wait: Duration,

@@ -33,6 +33,7 @@ pub fn check_completed(granted: &ToolSet, tool: &Tool) -> Result<(), Failure> {
 pub fn allows(granted: &ToolSet, tool: &Tool, reason: Reason) -> bool {
     match (reason, tool.action) {
         _ if tool.owner == Owner::Client => true,
+        (_, Action::Web) if granted.web_search.is_some() => true,
         (Reason::Confirmation, _) => true,
         (Reason::Escalation, _) => granted.permissions == Permissions::Full,
         (Reason::Enforcement, Action::Read) => granted.permissions > Permissions::None,

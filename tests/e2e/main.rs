@@ -11,10 +11,12 @@ mod callers;
 mod chaos;
 mod chat;
 mod claude;
+mod client_agents;
 mod clients;
 mod command_line;
 mod conformance;
 mod connections;
+mod content;
 mod failures;
 mod faults;
 mod forge;
@@ -52,5 +54,11 @@ mod without_usr;
 mod workers;
 
 fn main() -> std::process::ExitCode {
-    runner::run(conformance::trials().into_iter().chain(systemd::jobs::trials()).chain(amp::trials()))
+    runner::run(
+        conformance::trials()
+            .into_iter()
+            .chain(systemd::jobs::trials())
+            .chain(amp::trials())
+            .chain(client_agents::trials()),
+    )
 }

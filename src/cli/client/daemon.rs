@@ -75,6 +75,15 @@ impl Daemon {
         Ok(Self { client: client.build()?, base, bearer, address, location })
     }
 
+    /// `None` if the daemon is reached by a socket.
+    pub fn url(&self) -> Option<&Url> {
+        let is_by_port = matches!(
+            self.location.connection,
+            Connection::Checked(Address::Port(_)) | Connection::Unchecked(Target::Url(_))
+        );
+        is_by_port.then_some(&self.base)
+    }
+
     pub fn request(&self, method: Method, path: &[&str], query: &[(&str, Option<String>)]) -> RequestBuilder {
         let mut url = self.base.clone();
         let _ = url.path_segments_mut().map(|mut segments| _ = segments.pop_if_empty().extend(path));

@@ -4,6 +4,7 @@
 mod address;
 mod ask;
 mod backup;
+mod connect;
 mod daemon;
 mod doctor;
 mod find;
@@ -39,6 +40,8 @@ pub enum Command {
     /// Make, list and revoke the keys that apps call with
     #[command(subcommand)]
     Keys(keys::Action),
+    /// Print what to give a client, such as Codex or Open WebUI, so that it uses this daemon
+    Connect(connect::Options),
     /// Show what is running, what failed and why, and what was used
     Status(Common),
     /// Check the settings, the store, tmux, engines and each harness, and say how to fix them
@@ -58,6 +61,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Runs(action) => runs::run(action).await,
         Command::Sessions(action) => sessions::run(action).await,
         Command::Keys(action) => keys::run(action).await,
+        Command::Connect(options) => connect::run(options).await,
         Command::Status(common) => status::run(&common).await,
         Command::Doctor(common) => doctor::run(&common).await,
         Command::Backup { file, common } => backup::run(&file, &common).await,

@@ -16,7 +16,7 @@ use crate::harness::shared::rpc::RpcError;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
     Cloud, Description, FileTest, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program,
-    ProjectCode, SessionLog, StartContext, Startup, Supports, Transcripts, UnsafeSetting, Version,
+    ProjectCode, Search, SessionLog, StartContext, Startup, Supports, Transcripts, UnsafeSetting, Version,
 };
 use crate::model::{Failure, FailureKind, Permissions, Transport};
 
@@ -46,7 +46,13 @@ pub const DESCRIPTION: Description = Description {
         Kind::named("gemini"),
         Program::OnPath("gemini"),
         startup,
-        Supports { effort: false, mcp_timeout: false, ..SUPPORTS_WITH_LIMITS },
+        Supports {
+            effort: false,
+            mcp_timeout: false,
+            pdfs: true,
+            web_search: Search::Plain,
+            ..SUPPORTS_WITH_LIMITS
+        },
     )
 };
 
@@ -124,6 +130,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     }
     // Only denials: a rule that allows a tool would outrank the user's own that denies it.
     let mut denied = Vec::from_iter(INTERACTIVE_TOOLS.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
+    denied.retain(|tool| *tool != "google_web_search" || tools.web_search.is_none());
     // With no tools Gemini sends an empty list, which Vertex AI is reported to refuse. A Google login may use Vertex.
     if tools.permissions == Permissions::None
         && !tools.has_servers()

@@ -10,7 +10,7 @@ pub fn plain_system(turn: &Turn) -> &str {
     turn.system.as_deref().filter(|system| !system.trim().is_empty()).unwrap_or(PLAIN_SYSTEM)
 }
 
-/// A lone user message goes verbatim; otherwise `[user] a\n\n[assistant] b`, with images in place.
+/// A lone user message goes verbatim; otherwise `[user] a\n\n[assistant] b`, with images and PDFs in place.
 pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
     let is_labelled = system.is_some() || !matches!(messages, [Message { role: Role::User, .. }]);
     let mut parts = Vec::new();
@@ -31,7 +31,9 @@ pub fn flatten(system: Option<&str>, messages: &[Message]) -> Vec<Part> {
                     }
                     text.push_str(piece);
                 }
-                Part::Image(_) => parts.extend([Part::Text(std::mem::take(&mut text)), Part::clone(&part)]),
+                Part::Image(_) | Part::Pdf(_) => {
+                    parts.extend([Part::Text(std::mem::take(&mut text)), Part::clone(&part)])
+                }
             }
             follows_text = matches!(*part, Part::Text(_));
         }
@@ -71,7 +73,8 @@ pub fn text_and_images(parts: Vec<Part>) -> (String, Vec<(String, String)>) {
     for part in parts {
         match part {
             Part::Image(Image::Base64 { media_type, data }) => images.push((media_type, data)),
-            Part::Text(piece) | Part::Image(Image::Url(piece)) => {
+            other => {
+                let piece = other.into_text();
                 text.extend((!text.is_empty() && !piece.starts_with('\n')).then_some('\n'));
                 text.push_str(&piece);
             }

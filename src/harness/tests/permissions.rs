@@ -40,7 +40,12 @@ pub fn tool_sets() -> [ToolSet; 5] {
     ]
     .map(|permissions| ToolSet { permissions, ..ToolSet::default() });
     let parameters = Format { schema: "{}".into(), is_strict: false };
-    tool_sets[0].functions.push(Function { name: "lookup".into(), description: String::new(), parameters });
+    tool_sets[0].functions.push(Function {
+        name: "lookup".into(),
+        description: String::new(),
+        parameters,
+        translation: None,
+    });
     let endpoint = Endpoint::Http { url: "http://docs.invalid".into(), headers: [].into() };
     tool_sets[2].mcp.insert("docs".into(), McpServer { endpoint, timeout: None });
     tool_sets[3].withheld.insert(ToolKind::Shell);

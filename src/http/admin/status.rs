@@ -62,6 +62,8 @@ pub async fn index(caller: Caller) -> Json<Index> {
 pub struct Status {
     version: &'static str,
     started_at: i64,
+    /// Where the API listens, each as `host:port`.
+    addresses: Vec<String>,
     admission: Admission,
     upstream_admission: Admission,
     workers: Workers,
@@ -93,6 +95,7 @@ pub async fn status(Caller { api, .. }: Caller) -> Result<Json<Status>> {
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         started_at: api.started_at,
+        addresses: api.addresses.iter().map(ToString::to_string).collect(),
         admission: api.runs.load().into(),
         upstream_admission: api.runs.upstream_load().into(),
         workers: Workers { busy, idle, spare },

@@ -133,9 +133,14 @@ pub fn normalise(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result
             fields.entry(*field).or_insert(value);
         }
     }
+    // opencode sends its chat's id in both headers, as a hint for a provider's cache. Its requests for a title or a
+    // summary have that id too, and it rewrites its history, so the id is not that of a session here.
+    let cache_hint = header(headers, "X-Session-Affinity")?;
     for (field, names) in FROM_HEADERS {
         for name in *names {
-            if let Some(value) = header(headers, name)? {
+            if let Some(value) =
+                header(headers, name)?.filter(|value| *name != "X-Session-Id" || cache_hint != Some(value))
+            {
                 fields.entry(*field).or_insert(value.into());
             }
         }

@@ -1,18 +1,18 @@
-//! What the messages of every dialect have in common: roles, text and images.
+//! What the messages of every dialect have in common: roles, text, images and files.
 
 use std::fmt;
 use std::marker::PhantomData;
 
-use anyhow::{Context, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use anyhow::Context;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor, value::SeqAccessDeserializer};
 use smart_default::SmartDefault;
 use utoipa::openapi::{Array, Object, OneOfBuilder, Ref, Type};
 use utoipa::{PartialSchema, ToSchema};
 
+use super::attachment::{self, NO_FILES_API};
 use crate::http::error::{Result, require};
-use crate::model::{self, FunctionCall, Image, Message, Part};
+use crate::model::{self, FunctionCall, Message, Part};
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -38,13 +38,27 @@ pub enum ContentPart {
     },
     #[serde(alias = "input_image")]
     ImageUrl {
-        image_url: ImageUrl,
+        image_url: Option<ImageUrl>,
     },
     Image {
         image: String,
         #[serde(rename = "mediaType", alias = "mimeType")]
         media_type: Option<String>,
     },
+    File {
+        file: File,
+    },
+    InputFile(File),
+}
+
+/// A PDF or a text file.
+#[derive(Deserialize, ToSchema)]
+#[schema(as = InputFile)]
+pub struct File {
+    filename: Option<String>,
+    /// A `data:` URL, or base64.
+    file_data: Option<String>,
+    file_url: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -77,10 +91,15 @@ impl ConversationBuilder {
         Ok(())
     }
 
+    /// Only those before the first other message make up the system prompt. A later one keeps its place, since a
+    /// changed system prompt would spoil the provider's cache, and end a turn that waits for results.
     pub fn add_system(&mut self, parts: &[Part]) -> anyhow::Result<()> {
         let texts: Option<Vec<&str>> = parts.iter().map(Part::as_text).collect();
-        let text = texts.context("a system message cannot hold an image")?.join("\n");
-        self.system.extend(Some(text).filter(|text| !text.trim().is_empty()));
+        match texts.context("a system message cannot hold an image or a PDF")?.join("\n") {
+            text if text.trim().is_empty() => {}
+            text if self.messages.is_empty() => self.system.push(text),
+            text => self.messages.push(Message::text(model::Role::System, text)),
+        }
         Ok(())
     }
 
@@ -96,38 +115,30 @@ impl ConversationBuilder {
     }
 
     /// Returns the system prompt and the other messages. `field` is the dialect's name for the messages.
-    pub fn finish(self, field: &str) -> Result<(Option<String>, Vec<Message>)> {
+    pub fn finish(mut self, field: &str) -> Result<(Option<String>, Vec<Message>)> {
         // A CLI does not call the model for a blank prompt, and would answer with nothing.
         let is_answer = |message: &&Message| message.role == model::Role::Assistant;
+        // Some chat apps send the empty message that the answer will fill.
+        self.messages.pop_if(|last| is_answer(&&*last) && last.is_blank());
         let mut prompt = self.messages.iter().rev().skip_while(is_answer).take_while(|it| !is_answer(it));
         require(!prompt.all(Message::is_blank), field, "there is no user message to answer, or it is blank")?;
         Ok((Some(self.system.join("\n\n")).filter(|text| !text.is_empty()), self.messages))
     }
 }
 
-/// `source` is a URL, or base64 of this `media_type`.
-pub fn image(source: String, media_type: Option<&str>) -> anyhow::Result<Part> {
-    if source.starts_with("https://") || source.starts_with("http://") {
-        return Ok(Part::Image(Image::Url(source)));
-    }
-    let inline = source.strip_prefix("data:").and_then(|url| url.split_once(";base64,"));
-    let (media_type, data) = inline
-        .or(media_type.map(|media_type| (media_type, source.as_str())))
-        .filter(|(media_type, _)| media_type.starts_with("image/"))
-        .context("an image must be an http(s) URL, or data:image/...;base64,...")?;
-    // The `base64` command breaks its output into lines.
-    let data: String = data.split_ascii_whitespace().collect();
-    let is_valid = BASE64_STANDARD.decode(&data).is_ok_and(|bytes| !bytes.is_empty());
-    ensure!(is_valid, "an image's data is not valid base64");
-    Ok(Part::Image(Image::Base64 { media_type: media_type.to_owned(), data }))
-}
-
 impl ContentPart {
     pub fn convert_all(content: TextOr<Self>) -> anyhow::Result<Vec<Part>> {
         let convert = |part| match part {
             Self::Text { text } | Self::Refusal { refusal: text } => Ok(Part::Text(text)),
-            Self::ImageUrl { image_url: ImageUrl::Bare(url) | ImageUrl::Wrapped { url } } => image(url, None),
-            Self::Image { image: source, media_type } => image(source, media_type.as_deref()),
+            Self::ImageUrl { image_url } => {
+                let (ImageUrl::Bare(url) | ImageUrl::Wrapped { url }) = image_url.context(NO_FILES_API)?;
+                attachment::image(url, None)
+            }
+            Self::Image { image, media_type } => attachment::image(image, media_type.as_deref()),
+            Self::File { file } | Self::InputFile(file) => {
+                let source = file.file_data.or(file.file_url).context(NO_FILES_API)?;
+                attachment::file(source, None, file.filename.as_deref())
+            }
         };
         content.0.into_iter().map(convert).collect()
     }

@@ -1,6 +1,7 @@
 //! Parses a request's body and headers into a [`TurnRequest`]. This is what all dialects share: a dialect reads only
 //! its own fields, into a [`Prompt`].
 
+pub mod attachment;
 mod bridge_fields;
 mod content;
 mod digest;
@@ -10,13 +11,16 @@ mod passthrough;
 mod profile;
 mod prompt;
 mod sandbox;
+mod schema;
 mod supported;
 mod target;
+mod tools;
 mod turn;
 
 pub use bridge_fields::{CommonFields, is_name, is_plain_id};
-pub use content::{ContentPart, ConversationBuilder, Role, TextOr, image};
+pub use content::{ContentPart, ConversationBuilder, Role, TextOr};
 pub use prompt::{Dialect, Prompt};
 pub use sandbox::find_profile;
 pub use target::{Backends, Target};
+pub use tools::{Tool, ToolSelection, Toolbox};
 pub use turn::TurnRequest;

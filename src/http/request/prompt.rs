@@ -3,9 +3,9 @@
 use serde::Serialize;
 
 use super::bridge_fields::{AgentOptions, BridgeFields};
-use super::options::OfferedTools;
+use super::tools::OfferedTools;
 use crate::http::error::{Result, require};
-use crate::model::{Cutoff, Effort, Format, Message, Request, SessionOptions, ToolAccess};
+use crate::model::{Cutoff, Effort, Format, Message, Request, Role, SessionOptions, ToolAccess};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,9 +40,25 @@ impl Prompt {
     ) -> Result<Request> {
         let looks_like_flag = model.is_some_and(|model| model.starts_with('-'));
         require(!looks_like_flag, "model", "a model's name cannot start with `-`")?;
-        let OfferedTools { has_tools, forbids_calls, functions, calling } = self.tools;
+        let OfferedTools {
+            has_tools,
+            forbids_calls,
+            functions,
+            calling,
+            web_search,
+            requires_search,
+            omitted,
+        } = self.tools;
         // Some clients leave `tools` out of the request that brings the results.
-        let brings_results = self.messages.last().is_some_and(|last| last.reply_to.is_some());
+        let brings_results = self
+            .messages
+            .iter()
+            .rev()
+            .take_while(|it| it.role != Role::Assistant)
+            .any(|it| it.reply_to.is_some());
+        let prefill =
+            self.messages.last().filter(|last| last.role == Role::Assistant && last.calls.is_empty());
+        let cutoff = Cutoff { prefill: prefill.map(Message::to_text), ..self.cutoff };
         let access = ToolAccess {
             mode: bridge.mode,
             builtin_tools: options.builtin_tools,
@@ -61,10 +77,13 @@ impl Prompt {
             timeout: bridge.execution.timeout(),
             mcp: bridge.mcp.mcp_servers.0.clone(),
             profile: bridge.profile()?,
-            cutoff: self.cutoff,
+            cutoff,
             format: self.format,
             functions,
             calling,
+            web_search,
+            requires_search,
+            omitted_tools: omitted,
             history_hashes: None,
         };
         request.inherit(self.inherited);

@@ -32,12 +32,13 @@ pub fn call(
         let message = "no sandbox service is set up; set SANDBOX_API_URL and SANDBOX_API_KEY";
         ApiError::not_found(message).with_status(StatusCode::SERVICE_UNAVAILABLE)
     })?;
-    let has_image =
+    let has_attachment =
         request.messages.iter().flat_map(|message| &message.parts).any(|part| part.as_text().is_none());
     let refuse =
         |field, is_used: bool, what| require(!is_used, field, format!("the sandbox cannot be sent {what}"));
-    refuse("messages", has_image, "an image")?;
+    refuse("messages", has_attachment, "an image or a PDF")?;
     refuse("tools", !request.functions.is_empty(), "functions")?;
+    refuse("tools", request.web_search.is_some() || !request.omitted_tools.is_empty(), "hosted tools")?;
     refuse("response_format", request.format.is_some(), "a format")?;
     let limit = request.access.permission_limit(Some(true));
     refuse("builtin_tools", limit == Permissions::None, "a limit")?;

@@ -1,10 +1,13 @@
 //! Refuses a request that asks a harness for something that its CLI cannot do.
 
+use super::options::is_tool_name;
 use crate::harness::{Functions, Harness, Images, Limits};
 use crate::http::error::{ApiError, Result};
-use crate::model::{Image, Part, Permissions, Request, ToolAccess};
+use crate::keys::ApiKey;
+use crate::model::{Image, Part, Pdf, Permissions, Request, Role, ToolAccess};
+use crate::sessions::may_search;
 
-pub fn check(harness: &Harness, request: &Request) -> Result<()> {
+pub fn check(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Result<()> {
     let (name, supports) = (harness.name(), &harness.description.supports);
     let refusal = match supports.functions {
         Functions::None => Some("cannot call a client's functions"),
@@ -16,16 +19,46 @@ pub fn check(harness: &Harness, request: &Request) -> Result<()> {
     if let Some(why) = refusal.filter(|_| !request.functions.is_empty()) {
         return Err(ApiError::invalid_param("tools", format!("{name} {why}")));
     }
+    if request.requires_search && !searches(harness, request, key) {
+        return Err(ApiError::invalid_param(
+            "tool_choice",
+            format!("{name} cannot or may not search the web as asked"),
+        ));
+    }
     if supports.limits < Limits::ByLevel {
         check_allows_all_tools(harness, request.access)?;
     }
-    let refusal = |part: &Part| match (part, supports.images) {
+    let refusal = |(role, part): (Role, &Part)| match (part, supports.images) {
+        (Part::Pdf(_), _) if !supports.pdfs => {
+            (role != Role::Tool).then_some("takes no PDFs; send the text instead")
+        }
+        (Part::Pdf(Pdf::Url(_)), Images::Inline) => Some("takes a PDF only as base64"),
         (Part::Image(_), Images::None) => Some("takes no images"),
         (Part::Image(Image::Url(_)), Images::Inline) => Some("takes an image only as a base64 data: URL"),
         _ => None,
     };
-    let refusal = request.messages.iter().flat_map(|message| &message.parts).find_map(refusal);
+    let refusal = parts(request).find_map(refusal);
     refusal.map_or(Ok(()), |why| Err(ApiError::invalid_param("messages", format!("{name} {why}"))))
+}
+
+/// What the model will not get, although the request is served: the types of hosted tools, and `pdf`.
+pub fn omitted(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Vec<String> {
+    let lacks_search = request.web_search.is_some() && !searches(harness, request, key);
+    let lacks_pdf =
+        !harness.description.supports.pdfs && parts(request).any(|(_, part)| matches!(part, Part::Pdf(_)));
+    // The list goes in a header.
+    let tools =
+        request.omitted_tools.iter().map(|kind| if is_tool_name(kind, 64) { kind } else { "unknown" });
+    let others = [lacks_search.then_some("web_search"), lacks_pdf.then_some("pdf")];
+    tools.take(32).chain(others.into_iter().flatten()).map(String::from).collect()
+}
+
+fn searches(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> bool {
+    request.web_search.as_ref().is_some_and(|search| may_search(search, harness, &request.options(), key))
+}
+
+fn parts(request: &Request) -> impl Iterator<Item = (Role, &Part)> {
+    request.messages.iter().flat_map(|message| message.parts.iter().map(|part| (message.role, part)))
 }
 
 /// Refuses a request that limits the tools, on a harness whose tools cannot be taken away.

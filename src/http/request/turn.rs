@@ -25,6 +25,8 @@ pub struct TurnRequest {
     pub mode: Mode,
     /// Whether the client decides to retry by the status alone, whatever `x-should-retry` says.
     pub ignores_should_retry: bool,
+    /// What the model does not get of the request, for the header `X-Bridge-Omitted`.
+    pub omitted: Vec<String>,
 }
 
 impl TurnRequest {
@@ -50,6 +52,7 @@ impl TurnRequest {
         let (key, (target, model)) = (backends.key.as_deref(), backends.resolve(&bridge.model)?);
         backends.check_allowed(&target, model)?;
         key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
+        let mut omitted = Vec::new();
         let work = match (target, model) {
             (Target::Provider(upstream), model) => {
                 Work::Upstream(passthrough::call(dialect, upstream, model, &bridge, &fields, bytes)?)
@@ -64,7 +67,8 @@ impl TurnRequest {
                 if key.is_some_and(|key| !key.limits.agent) {
                     request.access.implies_agent = bridge.asks_for_agent();
                 }
-                supported::check(harness, &request)?;
+                supported::check(harness, &request, key)?;
+                omitted = supported::omitted(harness, &request, key);
                 // With no session id, only the history can lead a function's result back to the CLI that waits for it.
                 let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
                 if bridge.session_id.is_none() && needs_history {
@@ -98,7 +102,13 @@ impl TurnRequest {
         };
         let client = headers.get("User-Agent").and_then(|client| client.to_str().ok());
         let ignores_should_retry = client.is_some_and(|client| client.contains("ai-sdk/"));
-        Ok(Self { submission, read_mode, mode: bridge.mode.unwrap_or_default(), ignores_should_retry })
+        Ok(Self {
+            submission,
+            read_mode,
+            mode: bridge.mode.unwrap_or_default(),
+            ignores_should_retry,
+            omitted,
+        })
     }
 }
 

@@ -28,6 +28,8 @@ pub struct ActiveTurn {
     pub began_ticks: Ticks,
     has_session: bool,
     is_accepted: bool,
+    /// A message was added to the turn. If the turn breaks off, the CLI may keep that for a turn of its own.
+    was_steered: bool,
     retries: u32,
     failed_jails: u32,
     /// The rate limit that the CLI is waiting out, and when to give up.
@@ -71,6 +73,7 @@ impl ActiveTurn {
             began_ticks,
             has_session: false,
             is_accepted: false,
+            was_steered: false,
             retries: 0,
             failed_jails: 0,
             rate_limit: None,
@@ -94,6 +97,10 @@ impl ActiveTurn {
             self.output.spool.push(&Report::Session { id, resumed: true, prompt: None });
         }
         let mut steps = pause.deferred;
+        self.was_steered = pause.was_steered || self.job.follow_up.is_some();
+        if let Some(text) = self.job.follow_up.take() {
+            cli.driver.steer(text, &mut steps);
+        }
         self.job.results.drain(..).for_each(|result| cli.driver.reply(result, &mut steps));
         steps
     }
@@ -187,7 +194,8 @@ impl ActiveTurn {
             Some((stopped, _)) => (stopped, cleanup.max(Cleanup::Turn)),
             None => (outcome, cleanup),
         };
-        let cleanup = if needs_new_cli(&outcome) { Cleanup::TurnAndCli } else { cleanup };
+        let may_have_queued = self.was_steered && !matches!(outcome, Outcome::Done { .. });
+        let cleanup = if needs_new_cli(&outcome) || may_have_queued { Cleanup::TurnAndCli } else { cleanup };
         (outcome, cleanup)
     }
 
@@ -249,11 +257,14 @@ impl ActiveTurn {
         let later =
             calls.split_off(if self.job.calling.one_at_a_time { calls.len().min(1) } else { calls.len() });
         let awaited = calls.iter().map(|call| call.id.clone()).collect();
-        calls.into_iter().enumerate().for_each(|(index, call)| self.output.add(Event::Call(index, call)));
+        for (index, call) in calls.into_iter().enumerate() {
+            self.output.add(Event::Call(index, call.for_client(&self.job.launch.tools.functions)));
+        }
         let (usage, mut reported_usage) = (self.run_usage(total.clone()), self.reported_usage.clone());
         reported_usage.add(&usage);
         self.job.turn.messages.clear();
         let mut pause = Pause::new(&self.job, awaited, reported_usage, self.began_ticks);
+        pause.was_steered = self.was_steered;
         pause.deferred.extend((!later.is_empty()).then_some(Step::Calls { calls: later, usage: total }));
         Next::Pause(Outcome::Done { finish: Finish::Calls, usage }, Box::new(pause))
     }

@@ -25,6 +25,7 @@ pub struct Pause {
     pub began_ticks: Ticks,
     /// Steps for the next run to take.
     pub deferred: Vec<Step>,
+    pub was_steered: bool,
     pub deadline: Instant,
 }
 
@@ -39,6 +40,7 @@ impl Pause {
             reported_usage,
             began_ticks,
             deferred: Vec::new(),
+            was_steered: false,
             deadline: Instant::now() + wait,
         }
     }

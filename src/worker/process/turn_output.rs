@@ -1,6 +1,8 @@
 //! Writes a turn's events to the spool as its client is to see them: cut off where it asked, numbered, and counted.
 
-use crate::model::{Event, Finish, Format, FormatError, FunctionCall, Truncator, Usage, prompt_chars};
+use crate::model::{
+    Event, Finish, Format, FormatError, FunctionCall, Truncator, Usage, pieces, prompt_chars,
+};
 use crate::supervise::Spool;
 use crate::worker::link::{Job, Report};
 
@@ -184,6 +186,9 @@ impl TurnOutput {
                 let narration = narrate(&event).filter(|_| self.narrates_tools).map(Event::Reasoning);
                 [event].into_iter().chain(narration).for_each(|event| self.push(event));
             }
+            Event::Reasoning(text) => {
+                pieces(text).for_each(|piece| self.push(Event::Reasoning(piece.into())))
+            }
             _ => self.push(event),
         }
     }
@@ -204,7 +209,7 @@ impl TurnOutput {
             text.insert_str(0, "\n\n");
         }
         self.text = if last == '\n' { TextState::AtLineStart } else { TextState::MidLine };
-        self.push(Event::Text(text));
+        pieces(&text).for_each(|piece| self.push(Event::Text(piece.into())));
     }
 
     fn push(&mut self, event: Event) {

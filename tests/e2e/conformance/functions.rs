@@ -66,13 +66,6 @@ pub fn a_turn_waits_for_its_results_through_a_restart(prepared: Prepared) {
     chat.say(r#"@@tool first {"command":"ls"}"#).send(offer(&it));
     chat.carry_out(|_, _| format!("{lines}@@say read").into()).send(offer(&it)).answer();
     assert!(["row0.", "row12500.", "row24999."].iter().all(|row| it.model.has_seen(row)));
-
-    // The longest name that OpenAI takes, which a CLI may shorten once it has put a prefix before it.
-    let name = "long".repeat(16);
-    let offer = || it.chat("").with("tools", json!([function(&name)]));
-    let mut chat = Dialogue::default();
-    assert_eq!(chat.say("@@like longlong").send(offer()).calls(), [&name]);
-    assert!(chat.carry_out(|_, _| "done".into()).send(offer()).answer().contains("done"));
 }
 
 pub fn a_turn_that_cannot_go_on_is_rebuilt_from_the_history(prepared: Prepared) {

@@ -2,6 +2,7 @@
 
 mod by_hand;
 mod clis;
+mod content;
 mod cutoff;
 mod format;
 mod functions;
@@ -64,6 +65,10 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Oldest: functions::a_turn_waits_for_its_results_through_a_restart,
     Main: functions::a_turn_that_cannot_go_on_is_rebuilt_from_the_history,
     One: functions::a_turn_that_ends_early_after_a_call_takes_all_that_it_started,
+    Oldest: content::a_pdf_reaches_the_model_or_is_said_not_to,
+    Oldest: content::a_message_that_comes_with_results_joins_the_turn,
+    Main: content::a_function_as_generators_write_it_is_called_in_its_own_terms,
+    Main: content::a_hosted_search_is_the_clis_own_or_is_said_to_be_left_out,
     Main: cutoff::limits_apply_to_each_message_of_the_model,
     Main: by_hand::the_next_turn_sees_a_turn_made_by_hand,
     One: by_hand::a_turn_made_by_hand_after_a_refusal_is_kept,

@@ -39,6 +39,9 @@ pub use stand_in::{Exchange, StandIn};
 pub const PIXEL: &str =
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 
+/// A PDF of one page.
+pub const PDF: &[u8] = include_bytes!("../../fixtures/one-page.pdf");
+
 /// Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 

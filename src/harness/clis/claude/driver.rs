@@ -8,17 +8,15 @@ use serde_json::{Map, Value, json};
 use super::output::{ControlRequest, ControlResponse, Line, RateLimit, TurnResult};
 use super::rewind::{Found, Search};
 use super::turn::ActiveTurn;
-use super::{control, functions};
+use super::{content, control, functions};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::permission::{Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{Driver, FUNCTION_SERVER, Launch, StartContext, Step, ToolSet, Version};
-use crate::model::{self, Effort, FailureKind, Format, Image, Part, Timestamp, Turn};
+use crate::model::{self, Effort, FailureKind, Format, Timestamp, Turn};
 
-/// The first version that is known to honour `client_composed`. An older one acts on a `/command` or an `@file` anyway.
-const COMPOSED_PROMPTS: Version = Version(2, 1, 257);
 /// The first version that can be told not to cut a function's description at [`functions::DESCRIPTION_LIMIT`].
 const LONG_DESCRIPTIONS: Version = Version(2, 1, 280);
 
@@ -28,9 +26,6 @@ pub const TOOLS: ToolNames = ToolNames {
     edit: &["Edit", "Write", "NotebookEdit"],
     web: &["WebFetch", "WebSearch"],
 };
-
-/// A last block that holds nothing of the user's. It has text because a provider refuses a blank block.
-const END_OF_PROMPT: &str = "[end of message]";
 
 #[derive(Default)]
 pub struct Claude {
@@ -88,21 +83,7 @@ impl Driver for Claude {
             self.request(Request::SetEffort(turn.effort), steps);
         }
         let prompt_id = uuid::Uuid::new_v4().to_string();
-        let mut parts = prompt::flatten(None, &turn.messages);
-        // The CLI looks for commands and mentions only in the last block, so one more block keeps the user's text
-        // intact.
-        let would_act = |text: &str| text.trim_start().starts_with('/') || text.contains('@');
-        if self.launch.is_before(COMPOSED_PROMPTS) && parts.iter().filter_map(Part::as_text).any(would_act) {
-            parts.push(Part::Text(END_OF_PROMPT.into()));
-        }
-        let content = Vec::from_iter(parts.into_iter().map(content_block));
-        // `client_composed` keeps `/command` and `@file` as plain text.
-        let unsent = json!({
-            "type": "user",
-            "message": { "role": "user", "content": content },
-            "client_composed": true,
-            "uuid": prompt_id,
-        });
+        let unsent = content::user_line(prompt::flatten(None, &turn.messages), &prompt_id, &self.launch);
         self.turn = Some(ActiveTurn::new(unsent, prompt_id));
         self.send_prompt_when_ready(steps);
     }
@@ -167,6 +148,10 @@ impl Driver for Claude {
         }
     }
 
+    fn steer(&mut self, text: String, steps: &mut Vec<Step>) {
+        steps.push(Step::write(&content::follow_up_line(text, &self.launch)));
+    }
+
     fn reply(&mut self, result: model::Message, steps: &mut Vec<Step>) {
         if let Some(turn) = &mut self.turn {
             turn.calls.reply(result, steps);
@@ -203,6 +188,7 @@ impl Claude {
                 }
                 if self.launch.tools.has_functions() {
                     request["sdkMcpServers"] = json!([FUNCTION_SERVER]);
+                    request["hooks"] = functions::hooks();
                 }
                 request
             }
@@ -275,6 +261,9 @@ impl Claude {
                 let calls = turn.map(|turn| &mut turn.calls);
                 functions::serve(&self.launch.tools.functions, id, message, calls, steps);
             }
+            Some(ControlRequest { subtype: "hook_callback", .. }) => {
+                steps.push(functions::on_hook(id, line.request, turn.map(|turn| &mut turn.calls)))
+            }
             Some(ControlRequest { subtype: "can_use_tool", input, tool_name: name, .. }) => {
                 let tool = classify_tool(name, &self.launch.tools);
                 let request = PermissionRequest::new(tool, Reason::Escalation, turn.is_some(), id, input);
@@ -326,15 +315,5 @@ pub fn effort_level(effort: Effort) -> &'static str {
         Effort::High => "high",
         Effort::Xhigh => "xhigh",
         Effort::Ultracode => "max",
-    }
-}
-
-fn content_block(part: Part) -> Value {
-    match part {
-        Part::Text(text) => json!({ "type": "text", "text": text }),
-        Part::Image(Image::Base64 { media_type, data }) => {
-            json!({ "type": "image", "source": { "type": "base64", "media_type": media_type, "data": data } })
-        }
-        Part::Image(Image::Url(url)) => json!({ "type": "image", "source": { "type": "url", "url": url } }),
     }
 }

@@ -1,14 +1,18 @@
 //! Serves the client's functions to Claude Code, as an MCP server whose messages travel in control requests.
 
-use serde_json::value::RawValue;
+use std::collections::HashMap;
 
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::content::content_block;
 use super::control;
 use super::output::{Block, StreamEvent, Tokens};
 use crate::harness::json::{field, part};
 use crate::harness::shared::functions::OpenCalls;
 use crate::harness::shared::functions::mcp::{self, Served};
 use crate::harness::{FUNCTION_SERVER, Step};
-use crate::model::{Function, Message, Usage};
+use crate::model::{Function, Message, Part, Usage};
 
 /// Where Claude Code cuts a tool's description by default.
 pub const DESCRIPTION_LIMIT: usize = 2048;
@@ -16,12 +20,37 @@ pub const DESCRIPTION_LIMIT: usize = 2048;
 /// The function calls of one turn.
 #[derive(Default)]
 pub struct Calls {
-    /// Each holds the ids of the control request and of the MCP request inside it.
-    open: OpenCalls<(Box<RawValue>, Box<RawValue>)>,
+    open: OpenCalls<CallIds>,
+    /// The results that have a PDF, by the CLI's id for the call, until [`on_hook`] hands them over.
+    with_pdfs: HashMap<String, Vec<Part>>,
     /// The usage of the message being streamed. Calls are held until it ends: the CLI starts a tool as soon as it has
     /// the arguments, while the model may still be writing more calls.
     open_message: Option<Usage>,
     usage: Option<Usage>,
+}
+
+struct CallIds {
+    control_request: Box<RawValue>,
+    mcp_request: Box<RawValue>,
+    tool_use: Option<String>,
+}
+
+/// The `hooks` of `initialize`. Claude Code would save a PDF in an MCP result to a file, which the model cannot read.
+/// A hook may replace the result with any blocks.
+pub fn hooks() -> Value {
+    json!({ "PostToolUse": [{ "matcher": format!("^mcp__{FUNCTION_SERVER}__"), "hookCallbackIds": ["result"] }] })
+}
+
+/// Answers the call of that hook, whose fields are in `params`.
+pub fn on_hook(request: &RawValue, params: Option<&RawValue>, calls: Option<&mut Calls>) -> Step {
+    let parts = field::<String>(params, "tool_use_id").and_then(|id| calls?.with_pdfs.remove(&id));
+    let output = parts.map(|parts| {
+        let blocks = Vec::from_iter(
+            parts.into_iter().filter(|part| !part.content().trim().is_empty()).map(content_block),
+        );
+        json!({ "hookSpecificOutput": { "hookEventName": "PostToolUse", "updatedMCPToolOutput": blocks } })
+    });
+    control::success(request, &output.unwrap_or(json!({})).to_string())
 }
 
 /// Answers one MCP message. `calls` is `None` while no turn is running.
@@ -35,8 +64,12 @@ pub fn serve(
     let response = match (mcp::serve(functions, message.get().as_bytes()), calls) {
         (Served::Reply(reply), _) => reply,
         (Served::Call(id, call), Some(calls)) => {
-            let reply_to = (request.to_owned(), id.to_owned());
             let cli_id = field::<String>(call.meta, "claudecode/toolUseId");
+            let reply_to = CallIds {
+                control_request: request.to_owned(),
+                mcp_request: id.to_owned(),
+                tool_use: cli_id.clone(),
+            };
             calls.open.request(cli_id.as_deref(), &call.name, call.arguments, reply_to);
             return calls.advance(steps);
         }
@@ -57,8 +90,7 @@ pub fn long_descriptions(functions: &[Function]) -> impl Iterator<Item = String>
 pub fn missing_function_error(functions: &[Function], offered: &[String]) -> Option<String> {
     let missing = functions.iter().find(|function| !offered.contains(&tool_name(function)))?;
     Some(format!(
-        "it does not take the function `{}`. Its schema must be of draft 2020-12, with only A-Z a-z 0-9 _ . - in the \
-         names of its properties, and your settings must not deny it",
+        "it does not take the function `{}`. Its schema must be valid, and your settings must not deny it",
         missing.name
     ))
 }
@@ -105,8 +137,14 @@ impl Calls {
     }
 
     fn advance(&mut self, steps: &mut Vec<Step>) {
-        for ((request, id), result) in self.open.take_results() {
-            steps.push(respond(&request, &mcp::result(&id, result)));
+        for (ids, mut result) in self.open.take_results() {
+            let is_pdf = |part: &Part| matches!(part, Part::Pdf(_));
+            if result.parts.iter().any(is_pdf) {
+                self.with_pdfs.extend(ids.tool_use.map(|id| (id, result.parts.clone())));
+                // The model gets this if a policy has turned the hook off.
+                result.parts = result.parts.into_iter().map(|part| Part::Text(part.into_text())).collect();
+            }
+            steps.push(respond(&ids.control_request, &mcp::result(&ids.mcp_request, result)));
         }
         if self.open_message.is_none() {
             steps.extend(self.open.take_batch(self.usage.as_ref()));

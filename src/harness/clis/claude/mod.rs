@@ -1,6 +1,7 @@
 //! Claude Code, as one live `stream-json` process for each conversation.
 
 pub(super) mod claudish;
+mod content;
 mod control;
 mod driver;
 mod functions;
@@ -23,8 +24,8 @@ use crate::config::{Env, Kind};
 use crate::harness::json::field_of_each;
 use crate::harness::shared::mcp_config;
 use crate::harness::{
-    Cloud, Description, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program, SessionLog,
-    StartContext, Startup, Supports, Transcripts, Version,
+    Cloud, Description, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program, Search,
+    SessionLog, StartContext, Startup, Supports, Transcripts, Version,
 };
 use crate::model::{Failure, Format, McpServer, Transport, Turn};
 use driver::{TOOLS, effort_level};
@@ -64,7 +65,7 @@ pub const DESCRIPTION: Description = Description {
         Kind { alias: Some("claude-code"), ..Kind::named("claude") },
         Program::OnPath("claude"),
         startup,
-        Supports::EVERYTHING,
+        Supports { pdfs: true, web_search: Search::Plain, ..Supports::EVERYTHING },
     )
 };
 
@@ -171,7 +172,8 @@ pub(super) fn shared_args(launch: &Launch, turn: &Turn) -> Vec<String> {
         Vec::from_iter((!launch.is_before(PROMPT_SNAPSHOTS)).then(|| "--system-prompt-snapshot=off".into()));
     match launch.tools.allow_list(&TOOLS) {
         None => args.push(INTERACTIVE_TOOLS.into()),
-        Some(allowed) => {
+        Some(mut allowed) => {
+            allowed.extend(launch.tools.web_search.as_ref().map(|_| "WebSearch"));
             args.extend(NO_COMMAND_ARGS.map(String::from));
             args.push(format!("--tools={}", allowed.join(",")));
         }

@@ -51,6 +51,7 @@ enum Request {
     RollBack,
     AddSystem,
     StartTurn,
+    Steer,
 }
 
 impl Driver for Codex {
@@ -111,6 +112,15 @@ impl Driver for Codex {
     fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
         let word = if decision == Decision::Allow { "accept" } else { "decline" };
         steps.push(rpc::respond(&request.id, Some(json!({ "decision": word }))));
+    }
+
+    fn steer(&mut self, text: String, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.functions.hold_results(true, steps);
+            let input = [json!({ "type": "text", "text": text })];
+            let params = json!({ "threadId": self.thread, "expectedTurnId": turn.id, "input": input });
+            steps.push(self.requests.send(Request::Steer, "turn/steer", params));
+        }
     }
 
     fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
@@ -217,6 +227,7 @@ impl Codex {
             Request::FindLastTurn(_) | Request::Revert | Request::RollBack | Request::AddSystem => {
                 self.send_turn(steps)
             }
+            Request::Steer => self.turn.iter_mut().for_each(|turn| turn.functions.hold_results(false, steps)),
             Request::StartTurn => {
                 self.on_turn_started(part::<Notice<'_>>(result).and_then(|notice| notice.turn), steps)
             }

@@ -12,6 +12,10 @@ use crate::harness::shared::rpc;
 use crate::harness::{FUNCTION_SERVER, Launch, Step};
 use crate::model::{Image, Message, Part, Usage};
 
+/// Codex keeps a few tools of its own that have the names of a coding client's, such as `apply_patch`.
+const DESCRIPTION: &str = "The user's own tools. Where instructions name a tool that is in here, they mean this one, and \
+                           not one of that name in another namespace.";
+
 /// The function calls of one turn. Only the provider's raw events show where a message ends, and its usage.
 #[derive(Default)]
 pub struct Calls {
@@ -52,7 +56,7 @@ pub fn declaration(launch: &Launch) -> String {
     }
     let tools = declare(functions, r#","type":"function""#);
     format!(
-        r#"[{{"type":"namespace","name":"{FUNCTION_SERVER}","description":"The user's own tools.","tools":{tools}}}]"#
+        r#"[{{"type":"namespace","name":"{FUNCTION_SERVER}","description":"{DESCRIPTION}","tools":{tools}}}]"#
     )
 }
 
@@ -80,6 +84,12 @@ impl Calls {
         }
         self.advance(steps);
         true
+    }
+
+    /// Keeps the results back while Codex takes a message that belongs with them.
+    pub fn hold_results(&mut self, holds: bool, steps: &mut Vec<Step>) {
+        self.open.holds_results = holds;
+        self.advance(steps);
     }
 
     pub fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
@@ -121,9 +131,9 @@ impl Calls {
 
 fn content_item(part: Part) -> Value {
     match part {
-        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "inputText", "text": text }),
         Part::Image(Image::Base64 { media_type, data }) => {
             json!({ "type": "inputImage", "imageUrl": format!("data:{media_type};base64,{data}") })
         }
+        other => json!({ "type": "inputText", "text": other.into_text() }),
     }
 }

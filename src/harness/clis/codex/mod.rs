@@ -18,7 +18,7 @@ use crate::harness::json::{field_of_each, part};
 use crate::harness::shared::rpc;
 use crate::harness::{
     Database, Description, Functions, Images, Install, Limits, Login, OwnFiles, Probe, ProbeResult,
-    ProbeStep, Program, SessionLog, StartContext, Startup, Supports, Transcripts, Version,
+    ProbeStep, Program, Search, SessionLog, StartContext, Startup, Supports, Transcripts, Version,
 };
 use crate::model::{Failure, Transport};
 
@@ -67,6 +67,7 @@ const OWN_FILES: OwnFiles = OwnFiles {
 const SUPPORTS: Supports = Supports {
     limits: Limits::ByLevel,
     images: Images::Inline,
+    web_search: Search::WithLimits,
     mcp: &[Transport::Stdio, Transport::Http],
     ..Supports::EVERYTHING
 };

@@ -51,7 +51,12 @@ fn message(text: &str) -> Value {
 fn a_servers_headers_are_never_taken_for_the_placeholder_of_the_functions() {
     let mut launch = launch("codex");
     let parameters = Format { schema: "{}".into(), is_strict: false };
-    launch.tools.functions.push(Function { name: "lookup".into(), description: String::new(), parameters });
+    launch.tools.functions.push(Function {
+        name: "lookup".into(),
+        description: String::new(),
+        parameters,
+        translation: None,
+    });
     let headers = [("cli-bridge".into(), "schema".into())].into();
     let endpoint = Endpoint::Http { url: "http://docs.invalid".into(), headers };
     launch.tools.mcp.insert("docs".into(), McpServer { endpoint, timeout: None });

@@ -46,6 +46,12 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
         set("notify", json!([]));
         set("web_search", "disabled".into());
     }
+    if let Some(search) = &launch.tools.web_search {
+        set("web_search", if search.is_cache_only { "cached" } else { "live" }.into());
+        if !search.allowed_domains.is_empty() {
+            set("tools.web_search.allowed_domains", json!(search.allowed_domains));
+        }
+    }
     // A plain chat has nothing to confine, and this sandbox cannot start in every container.
     if launch.tools.is_limited() && !launch.is_plain_chat {
         // Codex reads files through its shell. A command that the user's rules allow would leave a plain read-only

@@ -128,9 +128,9 @@ pub fn start_params(launch: &Launch, thread: &str, turn: &Turn) -> Value {
 
 fn input_item(part: Part) -> Value {
     match part {
-        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
         Part::Image(Image::Base64 { media_type, data }) => {
             json!({ "type": "image", "url": format!("data:{media_type};base64,{data}") })
         }
+        other => json!({ "type": "text", "text": other.into_text() }),
     }
 }

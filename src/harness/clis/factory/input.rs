@@ -68,10 +68,10 @@ pub fn message(launch: &Launch, parts: Vec<Part>) -> Value {
 
 fn content_block(part: Part) -> Value {
     match part {
-        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
         Part::Image(Image::Base64 { media_type, data }) => {
             json!({ "type": "image", "source": { "type": "base64", "mediaType": media_type, "data": data } })
         }
+        other => json!({ "type": "text", "text": other.into_text() }),
     }
 }
 

@@ -102,6 +102,14 @@ impl Driver for Pi {
         }
     }
 
+    fn steer(&mut self, text: String, steps: &mut Vec<Step>) {
+        if let Some(turn) = &mut self.turn {
+            turn.calls.holds_results = true;
+            let (text, _) = prompt::text_and_images(prompt::without_commands(vec![Part::Text(text)]));
+            steps.push(Step::write(&json!({ "type": "steer", "message": text })));
+        }
+    }
+
     fn reply(&mut self, result: model::Message, steps: &mut Vec<Step>) {
         if let Some(turn) = &mut self.turn {
             turn.calls.reply(result);
@@ -174,7 +182,13 @@ impl Pi {
             // The fork is a session with another id.
             (Some("fork"), None) => steps.push(Step::write(&json!({ "type": "get_state" }))),
             (Some("get_fork_messages" | "fork"), Some(_)) => self.end(Step::SessionLost, steps),
-            (Some("get_state" | "prompt"), Some(Text(error))) => {
+            (Some("steer"), None) => {
+                if let Some(turn) = &mut self.turn {
+                    turn.calls.holds_results = false;
+                    turn.advance_calls(steps);
+                }
+            }
+            (Some("get_state" | "prompt" | "steer"), Some(Text(error))) => {
                 let kind = if error.starts_with("No API key") {
                     FailureKind::NotLoggedIn
                 } else {

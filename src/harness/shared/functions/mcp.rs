@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::declare;
 use crate::harness::json::{field, part};
 use crate::harness::shared::rpc::{self, Envelope};
-use crate::model::{Function, Image, Message, Part};
+use crate::model::{Function, Image, Message, Part, Pdf};
 
 /// Without these, Claude Code hides a tool behind a search, and moves a long result to a file that the model cannot
 /// read.
@@ -70,9 +70,15 @@ pub fn tool_result(result: Message) -> Value {
 /// ACP has the same blocks.
 pub fn content_block(part: Part) -> Value {
     match part {
-        Part::Text(text) | Part::Image(Image::Url(text)) => json!({ "type": "text", "text": text }),
         Part::Image(Image::Base64 { media_type, data }) => {
             json!({ "type": "image", "mimeType": media_type, "data": data })
         }
+        Part::Pdf(Pdf::Base64 { data, .. }) => {
+            // An agent may read what a `file:` URI names, so the URI has nothing of the client's.
+            let resource =
+                json!({ "uri": "attachment:document.pdf", "mimeType": "application/pdf", "blob": data });
+            json!({ "type": "resource", "resource": resource })
+        }
+        other => json!({ "type": "text", "text": other.into_text() }),
     }
 }

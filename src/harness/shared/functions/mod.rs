@@ -15,7 +15,11 @@ const MAX_ANNOUNCED: usize = 1024;
 /// A model's message announces all its calls, but a CLI may request them one after another. The client gets them in one
 /// batch, so a result can arrive before the CLI has requested it.
 #[derive(SmartDefault)]
-pub struct OpenCalls<T>(Vec<Open<T>>);
+pub struct OpenCalls<T> {
+    calls: Vec<Open<T>>,
+    /// Set until the CLI confirms a message that must reach the model together with the results.
+    pub holds_results: bool,
+}
 
 struct Open<T> {
     cli_id: Option<String>,
@@ -28,7 +32,7 @@ struct Open<T> {
 impl<T> OpenCalls<T> {
     /// Records a call that the model has made, and that the CLI has yet to request.
     pub fn announce(&mut self, cli_id: &str, name: &str, arguments: Option<&RawValue>) {
-        if self.0.len() < MAX_ANNOUNCED {
+        if self.calls.len() < MAX_ANNOUNCED {
             self.open(Some(cli_id), name, arguments);
         }
     }
@@ -40,14 +44,14 @@ impl<T> OpenCalls<T> {
 
     /// Call when the CLI finishes any tool, which it may have rejected unrequested. `true` if that was a function.
     pub fn close(&mut self, cli_id: &str) -> bool {
-        self.0.extract_if(.., |open| open.cli_id.as_deref() == Some(cli_id)).count() > 0
+        self.calls.extract_if(.., |open| open.cli_id.as_deref() == Some(cli_id)).count() > 0
     }
 
     /// Reports all the calls that the client has not seen, once the CLI waits for one of them.
     pub fn take_batch(&mut self, usage: Option<&Usage>) -> Option<Step> {
-        self.0.iter().find(|open| !open.is_reported && open.reply_to.is_some())?;
+        self.calls.iter().find(|open| !open.is_reported && open.reply_to.is_some())?;
         let mut calls = Vec::new();
-        for open in self.0.iter_mut().filter(|open| !open.is_reported) {
+        for open in self.calls.iter_mut().filter(|open| !open.is_reported) {
             open.is_reported = true;
             calls.push(open.call.clone());
         }
@@ -56,39 +60,42 @@ impl<T> OpenCalls<T> {
 
     pub fn reply(&mut self, result: Message) {
         let id = result.reply_to.as_ref().map(|to| &to.call);
-        if let Some(open) = self.0.iter_mut().find(|open| Some(&open.call.id) == id) {
+        if let Some(open) = self.calls.iter_mut().find(|open| Some(&open.call.id) == id) {
             open.result = Some(result);
         }
     }
 
     /// Takes the results that the CLI is waiting for.
     pub fn take_results(&mut self) -> Vec<(T, Message)> {
-        let due = self.0.iter_mut().filter(|open| open.reply_to.is_some() && open.result.is_some());
+        if self.holds_results {
+            return Vec::new();
+        }
+        let due = self.calls.iter_mut().filter(|open| open.reply_to.is_some() && open.result.is_some());
         let due = due.filter_map(|open| open.reply_to.take().zip(open.result.take())).collect();
         // A call with no id of the CLI's can never be closed, so it goes now.
-        self.0.retain(|open| open.cli_id.is_some() || open.reply_to.is_some());
+        self.calls.retain(|open| open.cli_id.is_some() || open.reply_to.is_some());
         due
     }
 
     fn open(&mut self, cli_id: Option<&str>, name: &str, arguments: Option<&RawValue>) -> &mut Open<T> {
-        let known = self.0.iter().position(|open| cli_id.is_some() && open.cli_id.as_deref() == cli_id);
+        let known = self.calls.iter().position(|open| cli_id.is_some() && open.cli_id.as_deref() == cli_id);
         let index = known.unwrap_or_else(|| {
             // The client gets an id of the bridge's, since some providers repeat theirs and ids tell conversations
             // apart.
             let id = format!("call_{}", new_key());
             let arguments = arguments.map_or("{}", RawValue::get).to_owned();
-            let call = FunctionCall { id, name: name.to_owned(), arguments };
+            let call = FunctionCall::new(id, name.to_owned(), arguments);
             let cli_id = cli_id.map(String::from);
-            self.0.push(Open { cli_id, call, reply_to: None, is_reported: false, result: None });
-            self.0.len() - 1
+            self.calls.push(Open { cli_id, call, reply_to: None, is_reported: false, result: None });
+            self.calls.len() - 1
         });
-        &mut self.0[index]
+        &mut self.calls[index]
     }
 }
 
 /// A JSON list of the functions, each with the `extra` members. Built as text, so that a schema keeps its key order.
 pub fn declare(functions: &[Function], extra: &str) -> String {
-    let declare = |Function { name, description, parameters }: &Function| {
+    let declare = |Function { name, description, parameters, .. }: &Function| {
         let [name, description] = [name, description].map(|text| serde_json::Value::from(text.as_str()));
         format!(r#"{{"name":{name},"description":{description},"inputSchema":{}{extra}}}"#, parameters.schema)
     };

@@ -4,9 +4,10 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
+use super::tool_call::ToolCall;
 use super::usage::UsageBody;
 use crate::http::json::raw;
-use crate::model::{Finish, FunctionCall, Usage};
+use crate::model::{Finish, Usage};
 use crate::store::Answer;
 
 #[derive(Serialize, ToSchema)]
@@ -47,28 +48,6 @@ pub struct Metadata {
     pub model: String,
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct ToolCall<'a> {
-    /// In a stream.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    index: Option<usize>,
-    id: &'a str,
-    r#type: &'static str,
-    function: Invocation<'a>,
-}
-
-#[derive(Serialize, ToSchema)]
-struct Invocation<'a> {
-    name: &'a str,
-    arguments: &'a str,
-}
-
-impl<'a> ToolCall<'a> {
-    pub fn new(index: Option<usize>, FunctionCall { id, name, arguments }: &'a FunctionCall) -> Self {
-        Self { index, id, r#type: "function", function: Invocation { name, arguments } }
-    }
-}
-
 pub fn finish_reason(finish: Finish) -> &'static str {
     match finish {
         Finish::Stop | Finish::Sequence(_) => "stop",
@@ -85,7 +64,7 @@ pub fn of_agent(metadata: Metadata, answer: &Answer, finish: Finish, usage: &Usa
         role: "assistant",
         content: (calls.is_empty() || !text.is_empty()).then_some(text),
         reasoning_content: reasoning,
-        tool_calls: calls.iter().map(|call| ToolCall::new(None, call)).collect(),
+        tool_calls: calls.iter().map(ToolCall::whole).collect(),
     };
     let choices = [Choice { index: 0, message, finish_reason: finish_reason(finish) }];
     raw(&Completion { metadata, choices, usage: usage.into() }).to_string()

@@ -3,12 +3,16 @@
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::completion::{self, Metadata, ToolCall, finish_reason};
+use super::completion::{self, Metadata, finish_reason};
+use super::tool_call::ToolCall;
 use super::usage::UsageBody;
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
 use crate::model::{BackendKind, Event, MergedChunks, Outcome};
 use crate::store::RunInfo;
+
+/// A larger input of the agent's own tool is left out, which keeps its line below 64 KiB.
+const MAX_TOOL_INPUT_BYTES: usize = 60 * 1024;
 
 pub struct ChatEncoder {
     metadata: Metadata,
@@ -53,9 +57,22 @@ struct Delta<'a> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum AgentActivity<'a> {
-    ToolUse { id: &'a str, name: &'a str, input: Option<&'a RawValue> },
-    ToolResult { id: &'a str, output: &'a str, truncated: bool, is_error: bool },
-    Retract { bytes: usize },
+    ToolUse {
+        id: &'a str,
+        name: &'a str,
+        input: Option<&'a RawValue>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        truncated: bool,
+    },
+    ToolResult {
+        id: &'a str,
+        output: &'a str,
+        truncated: bool,
+        is_error: bool,
+    },
+    Retract {
+        bytes: usize,
+    },
 }
 
 impl ChatEncoder {
@@ -107,10 +124,25 @@ impl DialectEncoder for ChatEncoder {
             }
             Event::Reasoning(text) => (Delta { reasoning_content: Some(text), ..empty }, None),
             Event::Call(index, call) => {
-                (Delta { tool_calls: Some([ToolCall::new(Some(*index), call)]), ..empty }, None)
+                let mut deltas = Vec::from_iter(ToolCall::deltas(*index, call));
+                // Only an event's last chunk has its id.
+                let last = deltas.pop().map(|delta| [delta]);
+                for delta in deltas {
+                    self.delta(None, Delta { tool_calls: Some([delta]), ..Delta::default() }, None, frames);
+                }
+                (Delta { tool_calls: last, ..empty }, None)
             }
             Event::ToolUse { id, name, input } => {
-                (empty, Some(AgentActivity::ToolUse { id, name, input: input.as_deref() }))
+                let truncated = input.as_ref().is_some_and(|input| input.get().len() > MAX_TOOL_INPUT_BYTES);
+                (
+                    empty,
+                    Some(AgentActivity::ToolUse {
+                        id,
+                        name,
+                        input: input.as_deref().filter(|_| !truncated),
+                        truncated,
+                    }),
+                )
             }
             &Event::ToolResult { ref id, ref output, truncated, is_error } => {
                 (empty, Some(AgentActivity::ToolResult { id, output, truncated, is_error }))

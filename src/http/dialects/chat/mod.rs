@@ -5,6 +5,7 @@ mod encoder;
 mod request;
 #[cfg(test)]
 mod tests;
+mod tool_call;
 mod usage;
 
 use axum::http::HeaderMap;

@@ -1,5 +1,6 @@
 //! Reads the messages and other fields that are particular to a chat completion's request.
 
+use anyhow::Context;
 use axum::http::HeaderMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -7,11 +8,12 @@ use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::extract;
-use crate::http::request::options::{self, Declaration, FormatKind, ToolSelection, refuse_unsupported};
+use crate::http::request::options::{self, FormatKind, refuse_unsupported};
 use crate::http::request::{
-    Backends, ContentPart, ConversationBuilder, Dialect, Prompt, Role, TextOr, TurnRequest,
+    Backends, ContentPart, ConversationBuilder, Dialect, Prompt, Role, TextOr, Tool, ToolSelection, Toolbox,
+    TurnRequest,
 };
-use crate::model::{self, FunctionCall};
+use crate::model::{self, CallKind, FunctionCall, WebSearch};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(as = ChatRequest)]
@@ -22,17 +24,19 @@ pub struct Body {
     max_completion_tokens: Option<f64>,
     response_format: Option<ResponseFormat>,
     #[serde(default)]
-    tools: Vec<Tool>,
+    #[schema(value_type = Option<Vec<Tool>>)]
+    #[expect(dead_code, reason = "`Toolbox` reads it")]
+    tools: IgnoredAny,
     tool_choice: Option<ToolChoice>,
     parallel_tool_calls: Option<bool>,
+    #[schema(value_type = Option<Object>)]
+    web_search_options: Option<IgnoredAny>,
 
     // Read only to refuse them.
     n: Option<u64>,
     #[serde(default)]
     #[schema(ignore, value_type = Option<Object>)]
     functions: Vec<IgnoredAny>,
-    #[schema(ignore, value_type = Option<Object>)]
-    web_search_options: Option<IgnoredAny>,
     #[serde(default)]
     modalities: Vec<String>,
     #[serde(default)]
@@ -56,14 +60,15 @@ struct Message {
 struct ToolCall {
     #[serde(default)]
     id: String,
-    function: Function,
+    function: Option<Function>,
+    custom: Option<Function>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[schema(as = ResentFunction)]
 struct Function {
     name: String,
-    #[serde(default)]
+    #[serde(default, alias = "input")]
     arguments: String,
 }
 
@@ -75,18 +80,12 @@ enum Stop {
 }
 
 #[derive(Deserialize, ToSchema)]
-#[schema(as = ChatTool)]
-struct Tool {
-    function: Declaration,
-}
-
-#[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "must be auto, none or required, or name a function or the allowed tools")]
 #[schema(as = ChatToolChoice)]
 enum ToolChoice {
     Mode(String),
-    Named(Tool),
     Allowed { allowed_tools: AllowedTools },
+    Named(Box<Tool>),
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -120,7 +119,6 @@ impl Body {
         refuse_unsupported(&[
             ("n", self.n.is_some_and(|n| n != 1), "more than one choice"),
             ("functions", !self.functions.is_empty(), "this older form of `tools`"),
-            ("web_search_options", self.web_search_options.is_some(), "a web search by request"),
             ("modalities", self.modalities.iter().any(|kind| kind != "text"), "output other than text"),
             ("logprobs", self.logprobs, "log probabilities"),
         ])?;
@@ -137,13 +135,14 @@ impl Body {
         let (mode, only) = match self.tool_choice {
             None => ("auto".into(), None),
             Some(ToolChoice::Mode(mode)) => (mode, None),
-            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![tool])),
+            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![*tool])),
             Some(ToolChoice::Allowed { allowed_tools: AllowedTools { mode, tools } }) => (mode, Some(tools)),
         };
-        let only = only.map(|tools| tools.into_iter().map(|tool| tool.function.name).collect());
-        let choice = ToolSelection { mode, only, one_at_a_time: self.parallel_tool_calls == Some(false) };
-        let declared = self.tools.into_iter().map(|tool| tool.function).collect();
-        let tools = options::tools(declared, bytes, &["function", "parameters"], choice)?;
+        let mut toolbox = Toolbox::of_body(Dialect::Chat, bytes)?;
+        if self.web_search_options.is_some() {
+            toolbox.set_web_search(WebSearch::default());
+        }
+        let tools = toolbox.offer(ToolSelection::new(mode, only, self.parallel_tool_calls))?;
 
         let mut conversation = ConversationBuilder::default();
         for (index, message) in self.messages.into_iter().enumerate() {
@@ -158,9 +157,13 @@ impl Body {
 impl Message {
     fn add_to(self, conversation: &mut ConversationBuilder) -> anyhow::Result<()> {
         let parts = ContentPart::convert_all(self.content)?;
-        let convert =
-            |ToolCall { id, function: Function { name, arguments } }| FunctionCall { id, name, arguments };
-        let calls = self.tool_calls.into_iter().flatten().map(convert).collect();
+        let convert = |ToolCall { id, function, custom }| {
+            let kind = if function.is_some() { CallKind::Function } else { CallKind::Custom };
+            let Function { name, arguments } =
+                function.or(custom).context("a tool call needs a `function`")?;
+            Ok(FunctionCall { kind, ..FunctionCall::new(id, name, arguments) })
+        };
+        let calls = self.tool_calls.into_iter().flatten().map(convert).collect::<anyhow::Result<_>>()?;
         let message = match (self.role, self.tool_call_id) {
             (Role::System | Role::Developer, _) => return conversation.add_system(&parts),
             (Role::User, _) => model::Message::new(model::Role::User, parts),

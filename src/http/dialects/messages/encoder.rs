@@ -10,7 +10,7 @@ use super::usage::Tokens;
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
 use crate::http::json::raw;
-use crate::model::{Event, Finish, FunctionCall, Outcome};
+use crate::model::{Event, Finish, FunctionCall, Outcome, pieces};
 use crate::store::{Answer, RunInfo};
 
 /// The request's options that shape the reply.
@@ -139,9 +139,15 @@ impl DialectEncoder for MessagesEncoder {
                 let block = json!(Block::Thinking { thinking: "", signature: "" });
                 self.append(block, json!({ "type": "thinking_delta", "thinking": text }), frames);
             }
-            Event::Call(_, FunctionCall { id, name, arguments }) => {
+            Event::Call(_, FunctionCall { id, name, arguments, .. }) => {
                 let block = json!({ "type": "tool_use", "id": id, "name": name, "input": {} });
-                self.append(block, json!({ "type": "input_json_delta", "partial_json": arguments }), frames);
+                for piece in pieces(arguments) {
+                    self.append(
+                        block.clone(),
+                        json!({ "type": "input_json_delta", "partial_json": piece }),
+                        frames,
+                    );
+                }
                 self.close_block(frames);
             }
             // This dialect cannot show the other events, and a long series of them must not look like a dead connection.
@@ -172,7 +178,7 @@ impl DialectEncoder for MessagesEncoder {
             content.push(Block::Thinking { thinking: reasoning, signature: "" });
         }
         content.extend((!text.is_empty()).then_some(Block::Text { text }));
-        content.extend(calls.iter().map(|FunctionCall { id, name, arguments }| Block::ToolUse {
+        content.extend(calls.iter().map(|FunctionCall { id, name, arguments, .. }| Block::ToolUse {
             id,
             name,
             input: serde_json::from_str(arguments).unwrap_or(RawValue::NULL),

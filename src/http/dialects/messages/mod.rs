@@ -1,5 +1,6 @@
 //! `/v1/messages`: Anthropic's Messages API.
 
+mod block;
 mod encoder;
 mod error;
 mod request;
@@ -12,8 +13,8 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
+pub use block::Block;
 pub use error::reshape_errors;
-pub use request::Block;
 
 use super::reply::run_turn;
 use crate::http::api::Caller;

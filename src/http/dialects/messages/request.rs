@@ -1,16 +1,18 @@
 //! Reads the fields that are particular to a Messages request.
 
-use anyhow::bail;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use smart_default::SmartDefault;
 use utoipa::ToSchema;
 
+use super::block::{self, Block};
 use crate::http::error::{ApiError, Result};
-use crate::http::request::options::{self, Declaration, FormatKind, ToolSelection, refuse_unsupported};
-use crate::http::request::{ConversationBuilder, Prompt, Role, TextOr, image};
-use crate::model::{self, Effort, FunctionCall, Part};
+use crate::http::request::options::{self, FormatKind, refuse_unsupported};
+use crate::http::request::{
+    ConversationBuilder, Dialect, Prompt, Role, TextOr, Tool, ToolSelection, Toolbox,
+};
+use crate::model::Effort;
 
 #[derive(Deserialize, ToSchema)]
 #[schema(as = MessageRequest)]
@@ -21,7 +23,10 @@ pub struct Body {
     messages: Vec<Message>,
     max_tokens: Option<f64>,
     stop_sequences: Option<Vec<String>>,
-    tools: Option<Vec<Tool>>,
+    #[serde(default)]
+    #[schema(value_type = Option<Vec<Tool>>)]
+    #[expect(dead_code, reason = "`Toolbox` reads it")]
+    tools: IgnoredAny,
     tool_choice: Option<ToolChoice>,
     thinking: Option<Thinking>,
     output_config: Option<OutputConfig>,
@@ -45,49 +50,8 @@ struct Message {
     role: Role,
     #[schema(schema_with = TextOr::<Block>::schema)]
     content: TextOr<Block>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schema(as = InputBlock)]
-pub enum Block {
-    Text {
-        text: String,
-    },
-    Image {
-        source: Source,
-    },
-    ToolUse {
-        id: String,
-        name: String,
-        input: Value,
-    },
-    ToolResult {
-        tool_use_id: String,
-        #[serde(default)]
-        #[schema(schema_with = TextOr::<Block>::schema)]
-        content: TextOr<Block>,
-        is_error: Option<bool>,
-    },
-    #[serde(alias = "redacted_thinking")]
-    Thinking,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schema(as = ImageSource)]
-pub enum Source {
-    Base64 { media_type: String, data: String },
-    Url { url: String },
-}
-
-#[derive(Deserialize, ToSchema)]
-#[schema(as = MessageTool)]
-struct Tool {
-    #[serde(rename = "type")]
-    kind: Option<String>,
-    #[serde(flatten)]
-    declaration: Declaration,
+    /// A system message can change the effort from there on.
+    output_config: Option<OutputConfig>,
 }
 
 #[derive(SmartDefault, Deserialize, ToSchema)]
@@ -105,6 +69,7 @@ struct Thinking {
     #[serde(rename = "type")]
     kind: String,
     budget_tokens: Option<u64>,
+    display: Option<String>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -122,16 +87,14 @@ struct OutputFormat {
 impl Body {
     /// Thinking is sent only on request, since a client that does not expect it takes the first block for the answer.
     pub fn shows_thinking(&self) -> bool {
-        self.thinking.as_ref().is_some_and(|thinking| thinking.kind != "disabled")
+        self.thinking.as_ref().is_some_and(|thinking| {
+            thinking.kind != "disabled" && thinking.display.as_deref() != Some("omitted")
+        })
     }
 
     pub fn into_prompt(self, bytes: &[u8]) -> Result<Prompt> {
-        let tools = self.tools.unwrap_or_default();
-        let has_hosted_tool =
-            tools.iter().any(|tool| tool.kind.as_ref().is_some_and(|kind| kind != "custom"));
         let has_mcp_servers = self.mcp_servers.is_some_and(|servers| !servers.is_empty());
         refuse_unsupported(&[
-            ("tools", has_hosted_tool, "Anthropic's own tools"),
             ("mcp_servers", has_mcp_servers, "this form of `mcp`"),
             ("container", self.container.is_some(), "Anthropic's containers"),
             ("compaction", self.compaction.is_some(), "compaction on request"),
@@ -153,8 +116,7 @@ impl Body {
             _ => (kind, None),
         };
         let choice = ToolSelection { mode, only, one_at_a_time: disable_parallel_tool_use == Some(true) };
-        let declared = tools.into_iter().map(|tool| tool.declaration).collect();
-        let tools = options::tools(declared, bytes, &["input_schema"], choice)?;
+        let effort = self.messages.iter().rev().find_map(|it| it.output_config.as_ref()?.effort).or(effort);
         let effort =
             effort.or(self.thinking.and_then(|thinking| thinking.budget_tokens).map(|budget| match budget {
                 ..4096 => Effort::Low,
@@ -162,55 +124,19 @@ impl Body {
                 _ => Effort::High,
             }));
 
-        let mut conversation = ConversationBuilder::default();
-        let system = Message { role: Role::System, content: self.system };
-        system.add_to(&mut conversation).map_err(|problem| ApiError::invalid_param("system", problem))?;
+        let (mut conversation, mut toolbox) =
+            (ConversationBuilder::default(), Toolbox::of_body(Dialect::Messages, bytes)?);
+        let mut add = |role, content, param: String| {
+            block::add_message(role, content, &mut conversation, &mut toolbox)
+                .map_err(|problem| ApiError::invalid_param(param, problem))
+        };
+        let mut system = self.system.0;
+        system.retain(|block| !block.is_attribution());
+        add(Role::System, system, "system".into())?;
         for (index, message) in self.messages.into_iter().enumerate() {
-            let invalid = |problem| ApiError::invalid_param(format!("messages[{index}]"), problem);
-            message.add_to(&mut conversation).map_err(invalid)?;
+            add(message.role, message.content.0, format!("messages[{index}]"))?;
         }
-        let (system, messages) = conversation.finish("messages")?;
+        let (tools, (system, messages)) = (toolbox.offer(choice)?, conversation.finish("messages")?);
         Ok(Prompt { system, messages, effort, cutoff, format, tools, inherited: Default::default() })
-    }
-}
-
-impl Message {
-    fn add_to(self, conversation: &mut ConversationBuilder) -> anyhow::Result<()> {
-        let (mut parts, mut calls) = (Vec::new(), Vec::new());
-        for block in self.content.0 {
-            match (block, self.role) {
-                (Block::Thinking, _) => {}
-                (Block::ToolUse { id, name, input }, Role::Assistant) => {
-                    calls.push(FunctionCall { id, name, arguments: input.to_string() })
-                }
-                (Block::ToolResult { tool_use_id, content, is_error }, Role::User) => {
-                    let parts = content.0.into_iter().map(Block::into_part).collect::<Result<_, _>>()?;
-                    let result = model::Message::result(tool_use_id, is_error == Some(true), parts);
-                    conversation.messages.push(result);
-                }
-                (block, _) => parts.push(block.into_part()?),
-            }
-        }
-        match self.role {
-            Role::User | Role::Tool if parts.is_empty() => Ok(()),
-            role => conversation.add(role, parts, calls),
-        }
-    }
-}
-
-impl Block {
-    fn into_part(self) -> anyhow::Result<Part> {
-        match self {
-            Self::Text { text } => Ok(Part::Text(text)),
-            Self::Image { source: Source::Url { url } } => image(url, None),
-            Self::Image { source: Source::Base64 { media_type, data } } => image(data, Some(&media_type)),
-            _ => bail!("a tool_use belongs in an assistant's message, and a tool_result in a user's"),
-        }
-    }
-}
-
-impl From<String> for Block {
-    fn from(text: String) -> Self {
-        Self::Text { text }
     }
 }

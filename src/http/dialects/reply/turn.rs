@@ -24,7 +24,7 @@ pub async fn run_turn<E: DialectEncoder>(
     received_at: Instant,
     new_encoder: impl FnOnce(&RunInfo) -> E,
 ) -> Result<Response> {
-    let TurnRequest { submission, read_mode, mode, ignores_should_retry } = request;
+    let TurnRequest { submission, read_mode, mode, ignores_should_retry, omitted } = request;
     let (has_run_id, is_background) = (submission.run_id.is_some(), submission.is_background);
     let reader = api.runs.submit(submission, read_mode).await.map_err(|error| match error {
         RunError::KeyLimit(limit) if ignores_should_retry && limit.resets_at().is_some() => {
@@ -62,7 +62,8 @@ pub async fn run_turn<E: DialectEncoder>(
         error
     });
     let mode = run.info.mode.unwrap_or(mode);
-    Ok((identity_headers(&run), [("x-bridge-mode", mode.into_str())], reply).into_response())
+    let omitted = (!omitted.is_empty()).then(|| [("x-bridge-omitted", omitted.join(", "))]);
+    Ok((identity_headers(&run), [("x-bridge-mode", mode.into_str())], omitted, reply).into_response())
 }
 
 /// Delays a stream's headers until the run has started, so that an early refusal can be an HTTP status.

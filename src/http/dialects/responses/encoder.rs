@@ -6,7 +6,7 @@ use super::object::{Item, ItemId, ResponseBuilder, Text};
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
 use crate::http::json::raw;
-use crate::model::{Event, Finish, FunctionCall, Outcome, Usage};
+use crate::model::{CallKind, Event, Finish, FunctionCall, Outcome, Usage, pieces};
 use crate::store::{Answer, RunInfo};
 
 pub struct ResponsesEncoder {
@@ -69,12 +69,27 @@ impl ResponsesEncoder {
 
     fn call(&mut self, number: usize, call: &FunctionCall, frames: &mut Frames) {
         self.close_items(&Outcome::Done { finish: Finish::Calls, usage: Usage::default() }, frames);
-        let begun = FunctionCall { id: call.id.clone(), name: call.name.clone(), arguments: String::new() };
+        let begun = FunctionCall { arguments: String::new(), ..call.clone() };
         let index = self.add_item(self.builder.call(number, begun, "in_progress"), frames);
-        let delta = json!({ "delta": call.arguments });
-        self.item_event(ItemId::Call(number), index, "function_call_arguments.delta", delta, frames);
-        let done = json!({ "name": call.name, "arguments": call.arguments });
-        self.item_event(ItemId::Call(number), index, "function_call_arguments.done", done, frames);
+        let streamed = match call.kind {
+            CallKind::Function => {
+                Some(("function_call_arguments", json!({ "name": call.name, "arguments": call.arguments })))
+            }
+            CallKind::Custom => Some(("custom_tool_call_input", json!({ "input": call.arguments }))),
+            CallKind::ToolSearch => None,
+        };
+        if let Some((name, done)) = streamed {
+            for piece in pieces(&call.arguments) {
+                self.item_event(
+                    ItemId::Call(number),
+                    index,
+                    &format!("{name}.delta"),
+                    json!({ "delta": piece }),
+                    frames,
+                );
+            }
+            self.item_event(ItemId::Call(number), index, &format!("{name}.done"), done, frames);
+        }
         self.finish_item(index, self.builder.call(number, call.clone(), "completed"), frames);
     }
 

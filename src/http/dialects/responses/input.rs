@@ -2,10 +2,14 @@
 
 use anyhow::{Context, bail};
 use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::http::request::{ContentPart, ConversationBuilder, Role, TextOr};
-use crate::model::{FunctionCall, Message};
+use crate::http::error::Result;
+use crate::http::json::text_at;
+use crate::http::request::{ContentPart, ConversationBuilder, Role, TextOr, Tool, Toolbox};
+use crate::model::{CallKind, Effort, FunctionCall, Message, Part};
 
 /// Any item of the input. A message need not say its type, so no tag can tell them apart.
 #[derive(Default, Deserialize, ToSchema)]
@@ -19,7 +23,19 @@ pub struct InputItem {
     content: TextOr<ContentPart>,
     call_id: Option<String>,
     name: Option<String>,
-    arguments: Option<String>,
+    namespace: Option<String>,
+    /// A function's are JSON text, and a tool search's are an object.
+    arguments: Option<Value>,
+    /// A custom tool's text.
+    input: Option<String>,
+    /// The agent that wrote an `agent_message`.
+    author: Option<String>,
+    reasoning: Option<ReasoningOptions>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+pub struct ReasoningOptions {
+    pub effort: Option<Effort>,
 }
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]
@@ -28,8 +44,19 @@ enum ItemKind {
     Message,
     FunctionCall,
     FunctionCallOutput,
+    CustomToolCall,
+    CustomToolCallOutput,
+    ToolSearchCall,
+    ToolSearchOutput,
+    AdditionalTools,
+    AgentMessage,
+    ConfigurationUpdate,
     Reasoning,
+    WebSearchCall,
     ItemReference,
+    /// Refused.
+    #[serde(alias = "compaction_trigger", alias = "context_compaction")]
+    Compaction,
 }
 
 impl InputItem {
@@ -40,19 +67,75 @@ impl InputItem {
         self.id.as_deref().filter(|_| is_reference)
     }
 
+    /// The effort from here on, if the item changes it.
+    pub fn effort(&self) -> Option<Effort> {
+        self.reasoning.as_ref()?.effort
+    }
+
+    /// Moves the item's tools to `toolbox`. `written` is the item as the body has it, with its schemas in their order.
+    pub fn add_tools(
+        mut self,
+        written: Option<&RawValue>,
+        param: &str,
+        toolbox: &mut Toolbox,
+    ) -> Result<Self> {
+        let tools =
+            || Tool::read_list(written.and_then(|it| text_at(it.get().as_bytes(), &["tools"])), param);
+        match self.kind {
+            Some(ItemKind::AdditionalTools) => toolbox.add(tools()?, param)?,
+            Some(ItemKind::ToolSearchOutput) => {
+                let found = Some(toolbox.load(tools()?, param)?.join("\n\n")).filter(|text| !text.is_empty());
+                self.content = TextOr(vec![found.unwrap_or_else(|| "No tool was found.".into()).into()]);
+            }
+            _ => {}
+        }
+        Ok(self)
+    }
+
     /// Adds an item that is not a reference.
     pub fn add_to(self, conversation: &mut ConversationBuilder) -> anyhow::Result<()> {
-        let parts = ContentPart::convert_all(self.content)?;
-        let call_id = || self.call_id.context("needs a call_id");
+        let mut parts = ContentPart::convert_all(self.content)?;
+        let mut add_call = |kind, name: Option<String>, arguments: Option<String>| {
+            let (id, name) =
+                (self.call_id.clone().context("needs a call_id")?, name.context("needs a name")?);
+            let (arguments, namespace) = (arguments.unwrap_or_default(), self.namespace.clone());
+            let call = FunctionCall { id, name, arguments, namespace, kind };
+            conversation.extend_answer(Message::answer(String::new(), vec![call]));
+            anyhow::Ok(())
+        };
+        let arguments =
+            self.arguments.map(|it| if let Value::String(text) = it { text } else { it.to_string() });
         match self.kind.unwrap_or(ItemKind::Message) {
-            ItemKind::Reasoning => {}
-            ItemKind::FunctionCall => {
-                let (id, name) = (call_id()?, self.name.context("needs a name")?);
-                let call = FunctionCall { id, name, arguments: self.arguments.unwrap_or_default() };
-                conversation.extend_answer(Message::answer(String::new(), vec![call]));
+            // A search with no call_id was run by OpenAI.
+            ItemKind::ToolSearchCall | ItemKind::ToolSearchOutput if self.call_id.is_none() => {}
+            ItemKind::Reasoning
+            | ItemKind::WebSearchCall
+            | ItemKind::AdditionalTools
+            | ItemKind::ConfigurationUpdate => {}
+            ItemKind::FunctionCall => add_call(CallKind::Function, self.name, arguments)?,
+            ItemKind::CustomToolCall => add_call(CallKind::Custom, self.name, self.input)?,
+            ItemKind::ToolSearchCall => {
+                add_call(CallKind::ToolSearch, Some("tool_search".into()), arguments)?
             }
-            ItemKind::FunctionCallOutput => {
-                conversation.messages.push(Message::result(call_id()?, false, parts))
+            ItemKind::FunctionCallOutput | ItemKind::CustomToolCallOutput | ItemKind::ToolSearchOutput => {
+                match self.call_id {
+                    Some(call) => conversation.messages.push(Message::result(call, false, parts)),
+                    // Codex reports so what a tool says unasked.
+                    None => {
+                        parts.insert(
+                            0,
+                            Part::Text(format!("[from the tool {}]", self.name.context("needs a call_id")?)),
+                        );
+                        conversation.add(Role::User, parts, Vec::new())?
+                    }
+                }
+            }
+            ItemKind::AgentMessage => {
+                parts.splice(..0, self.author.map(|author| Part::Text(format!("[from the agent {author}]"))));
+                conversation.add(Role::User, parts, Vec::new())?
+            }
+            ItemKind::Compaction => {
+                bail!("only OpenAI can make or read a compaction item; compact with a prompt")
             }
             ItemKind::ItemReference => bail!("needs an id"),
             ItemKind::Message => match self.role {

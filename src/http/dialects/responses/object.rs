@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::usage::{Tokens, tokens};
 use crate::http::error::{ApiError, ErrorBody};
-use crate::model::{Finish, FunctionCall, Outcome};
+use crate::model::{CallKind, Finish, FunctionCall, Outcome};
 use crate::store::RunInfo;
 
 /// Identifies an item of a response's output. The id's text also names the run, so that a later request can refer to it.
@@ -21,9 +21,44 @@ pub enum ItemId {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[schema(as = OutputItem)]
 pub enum Item {
-    Reasoning { id: String, summary: Vec<Text> },
-    Message { id: String, role: &'static str, status: &'static str, content: Vec<Text> },
-    FunctionCall { id: String, status: &'static str, call_id: String, name: String, arguments: String },
+    Reasoning {
+        id: String,
+        summary: Vec<Text>,
+    },
+    Message {
+        id: String,
+        role: &'static str,
+        status: &'static str,
+        content: Vec<Text>,
+    },
+    FunctionCall {
+        #[serde(flatten)]
+        call: Call,
+        name: String,
+        arguments: String,
+    },
+    CustomToolCall {
+        #[serde(flatten)]
+        call: Call,
+        name: String,
+        input: String,
+    },
+    ToolSearchCall {
+        #[serde(flatten)]
+        call: Call,
+        execution: &'static str,
+        arguments: Value,
+    },
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = OutputCall)]
+pub struct Call {
+    id: String,
+    status: &'static str,
+    call_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -104,8 +139,16 @@ impl ResponseBuilder {
     }
 
     pub fn call(&self, index: usize, call: FunctionCall, status: &'static str) -> Item {
-        let FunctionCall { id, name, arguments } = call;
-        Item::FunctionCall { id: self.item_id(ItemId::Call(index)), status, call_id: id, name, arguments }
+        let FunctionCall { id, name, arguments, namespace, kind } = call;
+        let call = Call { id: self.item_id(ItemId::Call(index)), status, call_id: id, namespace };
+        match kind {
+            CallKind::Function => Item::FunctionCall { call, name, arguments },
+            CallKind::Custom => Item::CustomToolCall { call, name, input: arguments },
+            CallKind::ToolSearch => {
+                let arguments = serde_json::from_str(&arguments).unwrap_or(Map::new().into());
+                Item::ToolSearchCall { call, execution: "client", arguments }
+            }
+        }
     }
 
     pub fn response<'a>(&'a self, output: &'a [Item], outcome: Option<&Outcome>) -> Response<'a> {

@@ -4,17 +4,19 @@ use anyhow::anyhow;
 use axum::http::HeaderMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
-use super::input::InputItem;
+use super::input::{InputItem, ReasoningOptions};
 use super::prior::PriorResponses;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract;
 use crate::http::json::text_at;
-use crate::http::request::options::{self, Declaration, FormatKind, ToolSelection, refuse_unsupported};
-use crate::http::request::{Backends, ConversationBuilder, Dialect, Prompt, TextOr, TurnRequest};
-use crate::model::Effort;
+use crate::http::request::options::{self, FormatKind, refuse_unsupported};
+use crate::http::request::{
+    Backends, ConversationBuilder, Dialect, Prompt, TextOr, Tool, ToolSelection, Toolbox, TurnRequest,
+};
 use crate::store::{ResponseInput, StoredResponse};
 
 #[derive(Deserialize, ToSchema)]
@@ -30,7 +32,9 @@ pub struct Body {
     #[serde(default)]
     reasoning: ReasoningOptions,
     #[serde(default)]
-    tools: Vec<Tool>,
+    #[schema(value_type = Option<Vec<Tool>>)]
+    #[expect(dead_code, reason = "`Toolbox` reads it")]
+    tools: IgnoredAny,
     tool_choice: Option<ToolChoice>,
     parallel_tool_calls: Option<bool>,
     #[serde(default)]
@@ -60,25 +64,13 @@ struct TextFormat {
     strict: Option<bool>,
 }
 
-#[derive(Default, Deserialize, ToSchema)]
-struct ReasoningOptions {
-    effort: Option<Effort>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(tag = "type", rename_all = "snake_case")]
-#[schema(as = ResponseTool)]
-enum Tool {
-    Function(Declaration),
-}
-
 #[derive(Deserialize, ToSchema)]
 #[serde(untagged, expecting = "must be auto, none or required, or name a function or the allowed tools")]
 #[schema(as = ResponseToolChoice)]
 enum ToolChoice {
     Mode(String),
-    Named(Tool),
     Allowed { mode: String, tools: Vec<Tool> },
+    Named(Box<Tool>),
 }
 
 /// Also returns the request's fields that the response object repeats. Blocks.
@@ -145,18 +137,21 @@ impl Body {
         let (mode, only) = match self.tool_choice {
             None => ("auto".into(), None),
             Some(ToolChoice::Mode(mode)) => (mode, None),
-            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![tool])),
+            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![*tool])),
             Some(ToolChoice::Allowed { mode, tools }) => (mode, Some(tools)),
         };
-        let only = only.map(|tools| tools.into_iter().map(|Tool::Function(tool)| tool.name).collect());
-        let choice = ToolSelection { mode, only, one_at_a_time: self.parallel_tool_calls == Some(false) };
-        let declared = self.tools.into_iter().map(|Tool::Function(tool)| tool).collect();
-        let tools = options::tools(declared, bytes, &["parameters"], choice)?;
+        let mut toolbox = Toolbox::of_body(Dialect::Responses, bytes)?;
 
         let ResponseInput { system, messages, options: inherited } = std::mem::take(&mut prior.history);
         let mut conversation = ConversationBuilder { system, messages };
+        let mut effort = self.reasoning.effort;
+        let written =
+            text_at(bytes, &["input"]).and_then(|list| serde_json::from_str::<Vec<&RawValue>>(list).ok());
+        let mut written = written.into_iter().flatten();
         for (index, item) in self.input.0.into_iter().enumerate() {
             let invalid = |problem| ApiError::invalid_param(format!("input[{index}]"), problem);
+            effort = item.effort().or(effort);
+            let item = item.add_tools(written.next(), &format!("input[{index}].tools"), &mut toolbox)?;
             match item.reference().map(|id| prior.item(id)) {
                 None => item.add_to(&mut conversation).map_err(invalid)?,
                 Some(None) => return Err(invalid(anyhow!("refers to no item of a response"))),
@@ -173,7 +168,7 @@ impl Body {
         let (system, messages) = conversation.finish("input")?;
         let system =
             self.instructions.into_iter().chain(system).reduce(|first, second| first + "\n\n" + &second);
-        let effort = self.reasoning.effort;
+        let tools = toolbox.offer(ToolSelection::new(mode, only, self.parallel_tool_calls))?;
         Ok((Prompt { system, messages, effort, cutoff, format, tools, inherited }, input))
     }
 }
