@@ -11,7 +11,7 @@ fn claude_recipe(it: &Client) -> String {
     it.recipe("claude-code", (it.harness != "claude").then(|| it.model_id()))
 }
 
-pub fn claude_code(it: &Client) {
+pub fn claude_code(it: &mut Client) {
     let (recipe, mut seen) = (claude_recipe(it), 0);
     let ask = |more: &str, prompt: &str| {
         it.ask(&recipe, &format!("--print --allowedTools=Bash,Read,Agent {more}"), prompt)
@@ -41,7 +41,7 @@ pub fn claude_code(it: &Client) {
     it.check_that_the_cli_was_a_bare_model();
 }
 
-pub fn claude_code_loads_a_tool_and_searches(it: &Client) {
+pub fn claude_code_loads_a_tool_and_searches(it: &mut Client) {
     let steps = [
         call("ToolSearch", json!({ "query": "select:WebSearch", "max_results": 1 })),
         call(
@@ -73,7 +73,7 @@ const CODEX: &str = "exec --skip-git-repo-check --dangerously-bypass-approvals-a
 const PATCH: &str = "*** Begin Patch\n*** Add File: new.txt\n+hello \"there\"\n*** End Patch\n";
 
 /// Over Codex this is its default model, which calls every tool from JavaScript.
-pub fn codex(it: &Client) {
+pub fn codex(it: &mut Client) {
     let (recipe, mut seen) = (it.recipe("codex", (it.harness != "codex").then(|| it.model_id())), 0);
     let steps = if it.harness == "codex" {
         let exec = |code: String| call("client.exec", json!({ "input": code }));
@@ -94,7 +94,10 @@ pub fn codex(it: &Client) {
 }
 
 /// For this model, Codex has `apply_patch` as a custom tool, and loads an MCP server's tools by a search.
-pub fn codex_with_native_tools(it: &Client) {
+pub fn codex_with_native_tools(it: &mut Client) {
+    if it.harness != "codex" {
+        it.add_settings("[models.'gpt-5.5']\ntarget = 'claude/sonnet'");
+    }
     let server = McpServer::start("http");
     let own = format!(
         "[mcp_servers.own]\nurl = {}\nrequired = true\nhttp_headers.x-token = 'the-secret'",
@@ -123,7 +126,7 @@ pub fn codex_with_native_tools(it: &Client) {
     );
 }
 
-pub fn opencode(it: &Client) {
+pub fn opencode(it: &mut Client) {
     // As after its first start with a network.
     it.write(".config/opencode/node_modules/.keep", "");
     let installed = json!({ "packages": { "": { "dependencies": { "@opencode-ai/plugin": "*" } } } });
@@ -146,7 +149,7 @@ pub fn opencode(it: &Client) {
     it.check_that_the_cli_was_a_bare_model();
 }
 
-pub fn pi(it: &Client) {
+pub fn pi(it: &mut Client) {
     let (recipe, mut seen) = (it.recipe("pi", Some(it.model_id())), 0);
     it.write("project/pixel.png", BASE64_STANDARD.decode(crate::support::PIXEL).unwrap());
     let steps = [

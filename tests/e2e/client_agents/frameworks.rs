@@ -4,7 +4,7 @@ use crate::support::{installed, passes, test_tool};
 /// In each of three dialects: a call, its result, and a next turn.
 const THREE_JOBS: &str = "+--+--+--";
 
-pub fn vercel(it: &Client) {
+pub fn vercel(it: &mut Client) {
     let (Some(node), Some(modules)) = (installed("bin/node"), installed("vercel/node_modules")) else {
         return;
     };
@@ -20,7 +20,7 @@ pub fn vercel(it: &Client) {
     it.check_that_the_cli_was_a_bare_model();
 }
 
-pub fn pydantic_ai(it: &Client) {
+pub fn pydantic_ai(it: &mut Client) {
     let Some(python) = installed("pydantic/bin/python") else { return };
     let mut job = it.command(&python);
     passes(

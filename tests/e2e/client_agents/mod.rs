@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::runner::trial;
 use crate::support::{Bridge, Model, Release, Setup, installed, passes};
 
-type Job = fn(&Client);
+type Job = fn(&mut Client);
 
 const JOBS: &[(&str, Job)] = &[
     ("claude_code", coding_clis::claude_code),
@@ -33,7 +33,7 @@ pub fn trials() -> Vec<Trial> {
     let over = |&harness: &&'static str| {
         JOBS.iter().map(move |&(name, job)| {
             trial(format!("client_agents::{name}::over_{harness}"), false, move || {
-                Client::start(harness).iter().for_each(job)
+                Client::start(harness).iter_mut().for_each(job)
             })
         })
     };
@@ -52,9 +52,8 @@ struct Client {
 impl Client {
     fn start(harness: &'static str) -> Option<Self> {
         let model = Model::start()?;
-        // Codex chooses its tools by its model's name, so to offer all of them to Claude it needs such a name.
-        let aliases = if harness == "claude" { "[models.'gpt-5.5']\ntarget = 'claude/sonnet'" } else { "" };
-        let setup = model.behind_tuis(Setup::new(&format!("[http]\nbearer = 'the-owners'\n{aliases}")))?;
+        let settings = "[http]\nbearer = 'the-owners'\n[harnesses.codex]\nenv.SCRIPTED_KEY = 'dummy'";
+        let setup = model.behind_tuis(Setup::new(settings))?;
         let bridge = setup.env("BRIDGE_BACKENDS", harness).start();
         // The key allows agents, so that a request which became one by mistake would show.
         let key =
@@ -62,6 +61,12 @@ impl Client {
         let client = Self { harness, bridge, model, home: tempfile::tempdir().unwrap(), key };
         client.write("project/.git/HEAD", "ref: refs/heads/main\n");
         Some(client)
+    }
+
+    fn add_settings(&mut self, text: &str) {
+        let (setup, path) = (&self.bridge.setup, ".config/cli-bridge/config.toml");
+        setup.write(path, &format!("{}\n{text}", setup.read(path)));
+        self.bridge.restart();
     }
 
     fn model_id(&self) -> &'static str {
