@@ -196,4 +196,13 @@ impl Catalog {
         let name = canonical_name(name);
         self.0.iter().find(|harness| harness.name() == name)
     }
+
+    /// If `name` is a vendor's own name for a model: its full id, or why no harness takes it.
+    pub fn id_of_vendor_name(&self, name: &str) -> Option<Result<String, String>> {
+        let vendor = config::vendor_of(&KINDS, name).filter(|_| self.get(name).is_none())?;
+        Some(match config::harness_of_vendor(vendor, self.0.iter().map(|harness| &harness.settings)) {
+            Ok(harness) => Ok(format!("{harness}/{}", name.to_lowercase())),
+            Err(why) => Err(format!("it is a model of the {vendor} CLI, but {why}")),
+        })
+    }
 }

@@ -7,6 +7,7 @@ use axum::http::request::Parts;
 
 use super::auth::{LocalAccounts, Principal};
 use super::error::{ApiError, Result};
+use super::loop_guard::Connection;
 use super::request::Backends;
 use crate::admin::Admin;
 use crate::cad::Renderer;
@@ -39,6 +40,7 @@ pub struct Api {
 pub struct Caller {
     pub principal: Principal,
     pub api: Arc<Api>,
+    pub(super) connection: Option<Connection>,
 }
 
 impl Caller {
@@ -48,6 +50,7 @@ impl Caller {
             catalog: Arc::clone(catalog),
             upstreams: Arc::clone(upstreams),
             key: self.principal.key().cloned(),
+            connection: self.connection.clone(),
         }
     }
 
@@ -85,6 +88,11 @@ impl FromRequestParts<Arc<Api>> for Caller {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self> {
-        Ok(Self { principal: Principal::from_request_parts(parts, api).await?, api: Arc::clone(api) })
+        let connection = Connection::of_request(&api.accounts.peers, &parts.extensions);
+        Ok(Self {
+            connection,
+            principal: Principal::from_request_parts(parts, api).await?,
+            api: Arc::clone(api),
+        })
     }
 }

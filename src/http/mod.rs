@@ -20,7 +20,7 @@ mod error;
 mod extract;
 mod json;
 mod list;
-mod loop_hint;
+mod loop_guard;
 mod openapi;
 mod request;
 mod resources;

@@ -15,7 +15,7 @@ use super::auth::{self, AccessPolicy, Principal};
 use super::error::ApiError;
 use super::extract::STALLS_PER_BODY;
 use super::route::Route;
-use super::{admin, dialects, loop_hint, openapi, resources, ui};
+use super::{admin, dialects, loop_guard, openapi, resources, ui};
 
 pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
     let (policy, stall_timeout) = (Arc::new(policy), api.settings.stalled_client.get());
@@ -34,7 +34,7 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
         // Outside the check for a principal, because a browser's preflight carries no bearer.
         .layer(policy.cors())
         .layer(from_fn_with_state(Arc::clone(&policy), auth::check_host_and_origin))
-        .layer(from_fn(loop_hint::add_to_errors))
+        .layer(from_fn_with_state(Arc::clone(&api.accounts.peers), loop_guard::refuse_own_clis))
         .layer(from_fn_with_state(
             (policy, Arc::clone(&api.accounts), Arc::clone(&api.keys)),
             auth::authenticate,

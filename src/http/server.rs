@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::error::ApiError;
-use super::loop_hint::LIKELY_CAUSE;
+use super::loop_guard::LIKELY_CAUSE;
 use crate::os::net::{Activity, ConnectionLimiter, ConnectionPermit, Peer, Peers, SocketId, StallGuard};
 
 /// Half of the usual limit on open files. If all connections are busy, further clients wait in the kernel's queue.
@@ -180,6 +180,7 @@ async fn serve_connection(
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: Request<Incoming>| {
         request.extensions_mut().insert(peer);
+        request.extensions_mut().insert(socket);
         request.extensions_mut().insert(Arc::clone(activity));
         let (in_progress, response) = (activity.begin(), router.call(request));
         // The request is in progress until the reply's body is dropped. Unlike `map_frame`, `map_err` keeps its length.

@@ -2,8 +2,8 @@
 
 use super::key::{ApiKey, KeyState};
 use super::workspaces;
-use crate::config::{ROUTER_PREFIX, SANDBOX};
-use crate::harness::{Harness, Limits, ToolSet, canonical_name};
+use crate::config::{SANDBOX, trim_model_id};
+use crate::harness::{Catalog, Harness, Limits, ToolSet, canonical_name};
 use crate::model::{Failure, FailureKind, Permissions, Transport};
 
 /// What a model id says when it leaves the choice to the CLI.
@@ -22,20 +22,30 @@ impl ApiKey {
     }
 
     /// `backend` is the name of a harness or a provider.
-    pub fn check_model(&self, backend: &str, model: Option<&str>) -> Result<(), Failure> {
+    pub fn check_model(&self, catalog: &Catalog, backend: &str, model: Option<&str>) -> Result<(), Failure> {
         let model = model.unwrap_or(DEFAULT_MODEL);
+        let is_allowed = || self.patterns(catalog).any(|pattern| matches(&pattern, backend, model));
         match &self.limits.models {
-            Some(patterns) if !patterns.iter().any(|pattern| matches(pattern, backend, model)) => Err(
-                not_allowed(format!("this key may not use {backend}/{model}, only {}", patterns.join(", "))),
-            ),
+            Some(patterns) if !is_allowed() => Err(not_allowed(format!(
+                "this key may not use {backend}/{model}, only {}",
+                patterns.join(", ")
+            ))),
             _ => Ok(()),
         }
     }
 
     /// Whether the key may use any model of this harness or upstream.
-    pub fn has_models_of(&self, backend: &str) -> bool {
-        let is_of_backend = |pattern: &String| names_backend(split(pattern).0, backend);
-        self.limits.models.as_ref().is_none_or(|patterns| patterns.iter().any(is_of_backend))
+    pub fn has_models_of(&self, catalog: &Catalog, backend: &str) -> bool {
+        let is_of_backend = |pattern: String| names_backend(split(&pattern).0, backend);
+        self.limits.models.is_none() || self.patterns(catalog).any(is_of_backend)
+    }
+
+    /// The entries of `models`, and the full ids that their bare names stand for.
+    fn patterns(&self, catalog: &Catalog) -> impl Iterator<Item = String> {
+        self.limits.models.iter().flatten().flat_map(|pattern| {
+            let full_id = catalog.id_of_vendor_name(trim_model_id(pattern)).and_then(Result::ok);
+            full_id.into_iter().chain([pattern.clone()])
+        })
     }
 
     /// Refuses a harness that cannot be held to the key's permissions.
@@ -117,11 +127,7 @@ impl ApiKey {
 
 /// Splits an entry of `models` into its backend and its model. A backend alone stands for all of its models.
 fn split(pattern: &str) -> (&str, &str) {
-    let pattern = match pattern.trim().split_once('/') {
-        Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
-        _ => pattern.trim(),
-    };
-    let pattern = pattern.trim_end_matches('/');
+    let pattern = trim_model_id(pattern).trim_end_matches('/');
     pattern.split_once('/').unwrap_or((pattern, "*"))
 }
 

@@ -34,7 +34,7 @@ impl<'a> JobBuilder<'a> {
         let key = context.keys.by_id(run.api_key)?;
         if let Some(key) = &key {
             key.check_active()?;
-            key.check_model(harness.name(), request.model.as_deref())?;
+            key.check_model(&context.catalog, harness.name(), request.model.as_deref())?;
             key.check_harness(harness)?;
         }
         let plan = sessions::plan(&context.store, run, harness, request, key.as_deref()).await?;

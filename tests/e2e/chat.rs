@@ -97,7 +97,7 @@ fn models_are_listed_and_found_under_each_spelling() {
     }
     assert!(
         bridge
-            .chat("gpt-4o", "hi")
+            .chat("llama3", "hi")
             .send()
             .error(404, "not_found_error")
             .contains("claude, claude-tui, echo, sh")

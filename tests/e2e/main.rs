@@ -28,6 +28,7 @@ mod jail;
 mod keys;
 mod lists;
 mod messages;
+mod models;
 mod monitoring;
 mod nix;
 mod openapi;

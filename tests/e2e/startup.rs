@@ -140,18 +140,26 @@ fn variables_that_were_exported_for_its_clients_reach_no_cli() {
 #[test]
 fn a_cli_that_its_own_settings_send_to_the_bridge_is_told_the_cause() {
     let Some(model) = Model::start() else { return };
-    for (cli, bearer) in [("claude/sonnet", ""), ("claude/sonnet", "sesame"), ("codex", "")] {
+    let cases = [
+        ("sonnet", "", "off"),
+        ("sonnet", "sesame", "off"),
+        ("gpt-5.5", "", "off"),
+        ("sonnet", "", "write-jail"),
+    ];
+    for (cli, bearer, jail) in cases {
         let Some(setup) = model.behind_tuis(Setup::new("[harnesses.codex]").with_own_port()) else { return };
         let url = format!("http://127.0.0.1:{}", setup.port);
         let settings = serde_json::json!({ "env": { "ANTHROPIC_BASE_URL": url } });
         setup.write(".claude/settings.json", &settings.to_string());
         setup.write(".codex/config.toml", &model.codex_settings().replace(&model.url, &url));
-        let bridge = setup.env("BRIDGE_BEARER", bearer).start();
+        let bridge = setup.env("BRIDGE_BEARER", bearer).env("BRIDGE_JAIL_MODE", jail).start();
         let reply = bridge.chat(cli, "hi").session("s").header("Authorization", "Bearer sesame").send();
         assert!(
             reply.status >= 400 && reply.text.contains("remove ANTHROPIC_BASE_URL"),
             "{cli}: {}",
             reply.text
         );
+        let runs = bridge.call("GET", "/v1/runs").key("sesame").send().body;
+        assert_eq!(runs["data"].as_array().unwrap().len(), 1, "{cli}");
     }
 }

@@ -20,7 +20,7 @@ static PERMITS: Semaphore = Semaphore::const_new(1);
     post, path = "/v1/backup", tag = "backup",
     responses((status = 200, content_type = "application/vnd.sqlite3"), (status = 503)),
 )]
-pub async fn take(Caller { principal, api }: Caller) -> Result<Response> {
+pub async fn take(Caller { principal, api, .. }: Caller) -> Result<Response> {
     let busy = |_| ApiError::busy("queue_full", "another backup is under way");
     let permit = PERMITS.try_acquire().map_err(busy)?;
     tracing::info!(caller = %principal, "a backup was asked for");

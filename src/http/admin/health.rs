@@ -112,8 +112,10 @@ pub async fn health(
     Query(query): Query<ProbeQuery>,
 ) -> Result<Response> {
     let (asked_at, is_owner) = (now(), principal.as_ref().is_ok_and(|it| it.key().is_none()));
-    let visible =
-        principal.as_ref().ok().map(|it| Caller { principal: it.clone(), api: Arc::clone(&api) }.backends());
+    let visible = principal
+        .as_ref()
+        .ok()
+        .map(|it| Caller { principal: it.clone(), api: Arc::clone(&api), connection: None }.backends());
     let (harnesses, listings) = match principal {
         Ok(principal) => query.probe(&principal, &api).await?,
         Err(refusal @ (AuthError::UnknownKey | AuthError::KeyEnded(_))) => return Err(refusal.into()),

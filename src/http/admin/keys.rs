@@ -90,7 +90,7 @@ pub async fn create(caller: Caller, body: JsonBytes) -> Result<Response> {
     delete, path = "/v1/keys/{id}", tag = "keys", params(("id" = String, Path, description = "The key's name")),
     responses((status = 200, body = KeyBody), (status = 404)),
 )]
-pub async fn revoke(Caller { principal, api }: Caller, Id(name): Id) -> Result<Json<KeyBody>> {
+pub async fn revoke(Caller { principal, api, .. }: Caller, Id(name): Id) -> Result<Json<KeyBody>> {
     let key = api.keys.revoke(&name).await?;
     tracing::info!(caller = %principal, key = key.name, "key revoked: {}", key.name);
     Ok(Json(KeyBody::new(&key, None)))

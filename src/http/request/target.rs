@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use crate::config::{PROVIDERS, ROUTER_PREFIX, SANDBOX, Upstream, key_variable};
+use crate::config::{PROVIDERS, SANDBOX, Upstream, key_variable, trim_model_id};
 use crate::harness::{Catalog, Harness};
 use crate::http::error::{ApiError, Result};
+use crate::http::loop_guard::Connection;
 use crate::keys::{ApiKey, not_allowed};
 use crate::model::Failure;
 use crate::upstream::Upstreams;
+use crate::worker::find_command;
 
 /// Everything that can serve a turn, as one caller sees it.
 pub struct Backends {
@@ -15,6 +17,7 @@ pub struct Backends {
     pub upstreams: Arc<Upstreams>,
     /// `None` for the owner.
     pub key: Option<Arc<ApiKey>>,
+    pub connection: Option<Connection>,
 }
 
 pub enum Target<'a> {
@@ -28,10 +31,10 @@ impl Backends {
     pub fn check_allowed(&self, target: &Target<'_>, model: Option<&str>) -> Result<(), Failure> {
         let Some(key) = &self.key else { return Ok(()) };
         match target {
-            Target::Harness(harness) => {
-                key.check_model(harness.name(), model).and_then(|()| key.check_harness(harness))
-            }
-            Target::Provider(provider) => key.check_model(&provider.name, model),
+            Target::Harness(harness) => key
+                .check_model(&self.catalog, harness.name(), model)
+                .and_then(|()| key.check_harness(harness)),
+            Target::Provider(provider) => key.check_model(&self.catalog, &provider.name, model),
             Target::Sandbox => key.check_sandbox(model),
         }
     }
@@ -57,16 +60,33 @@ impl Backends {
     /// Whether the caller may know of the harness or upstream with this name.
     pub fn shows(&self, name: &str) -> bool {
         let Some(key) = &self.key else { return true };
-        key.has_models_of(name) && self.catalog.get(name).is_none_or(|harness| key.can_use(harness))
+        key.has_models_of(&self.catalog, name)
+            && self.catalog.get(name).is_none_or(|harness| key.can_use(harness))
+    }
+
+    /// The full id for a vendor's own name of a model, or `None` for any other id. Blocks.
+    pub fn expand_vendor_name(&self, id: &str) -> Result<Option<String>> {
+        let name = trim_model_id(id);
+        let full_id =
+            self.catalog.id_of_vendor_name(name).filter(|_| self.upstreams.provider(name).is_none());
+        let Some(full_id) = full_id.transpose().map_err(|why| no_backend(id, &why))? else { return Ok(None) };
+        let (target, model) = self.resolve(&full_id)?;
+        if let Target::Harness(harness) = target
+            && self.check_allowed(&target, model).is_ok()
+            && let Err(why) = find_command(harness)
+        {
+            return Err(no_backend(
+                id,
+                &format!("it stands for {full_id}, whose CLI is not installed: {why}"),
+            ));
+        }
+        Ok(Some(full_id))
     }
 
     /// Splits `[bridge/]name[/model]`. With no model, or a harness's `default`, the CLI chooses one.
     pub fn resolve<'i>(&self, id: &'i str) -> Result<(Target<'_>, Option<&'i str>)> {
         let Self { catalog, upstreams, .. } = self;
-        let rest = match id.trim().split_once('/') {
-            Some((first, rest)) if first.eq_ignore_ascii_case(ROUTER_PREFIX) => rest,
-            _ => id.trim(),
-        };
+        let rest = trim_model_id(id);
         let (name, model) = rest.split_once('/').unwrap_or((rest, ""));
         let model = Some(model).filter(|model| !model.is_empty());
         if let Some(harness) = catalog.get(name) {
@@ -87,6 +107,10 @@ impl Backends {
                 format!("a model is <harness>/<model>, and the harnesses are: {names}")
             }
         };
-        Err(ApiError::not_found(format!("no backend matches model {id:?}; {fix}")))
+        Err(no_backend(id, &fix))
     }
+}
+
+fn no_backend(id: &str, why: &str) -> ApiError {
+    ApiError::not_found(format!("no backend matches model {id:?}; {why}"))
 }

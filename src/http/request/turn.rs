@@ -47,7 +47,12 @@ impl TurnRequest {
         };
         let in_sandbox =
             |agent, request| sandbox::call(backends, agent, &bridge, request, &fields).map(Work::Upstream);
-        let (key, (target, model)) = (backends.key.as_deref(), backends.resolve(&bridge.model)?);
+        let full_id = backends.expand_vendor_name(&bridge.model)?;
+        if let (Some(_), Some(connection)) = (&full_id, &backends.connection) {
+            connection.refuse_own_cli()?;
+        }
+        let key = backends.key.as_deref();
+        let (target, model) = backends.resolve(full_id.as_deref().unwrap_or(&bridge.model))?;
         backends.check_allowed(&target, model)?;
         key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
         let work = match (target, model) {

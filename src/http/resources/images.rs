@@ -45,7 +45,7 @@ struct ImageRequest {
 )]
 pub async fn generate(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     caller.require_grant("images", |limits| limits.images)?;
-    let Caller { principal, api } = &caller;
+    let Caller { principal, api, .. } = &caller;
     extract::refuse_own_request(&headers)?;
     let (request, body) = body.parse_with(parse).await?;
     let upstream = api.upstreams.images.as_ref().ok_or_else(|| {

@@ -11,7 +11,7 @@ use crate::http::api::Caller;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{Id, Query};
 use crate::http::list::{Page, Paging};
-use crate::http::request::Target;
+use crate::http::request::{Backends, Target};
 
 #[derive(Serialize, ToSchema)]
 pub struct Model {
@@ -68,11 +68,17 @@ pub async fn list(
 )]
 pub async fn show(caller: Caller, Id(id): Id) -> Result<Json<Model>> {
     let backends = caller.backends();
-    let (target, model) = backends.resolve(&id)?;
+    tokio::task::spawn_blocking(move || describe(&backends, id)).await?.map(Json)
+}
+
+/// Blocks.
+fn describe(backends: &Backends, id: String) -> Result<Model> {
+    let full_id = backends.expand_vendor_name(&id)?;
+    let (target, model) = backends.resolve(full_id.as_deref().unwrap_or(&id))?;
     backends.check_listed(&target, model).map_err(|why| ApiError::not_found(why.message))?;
-    Ok(Json(match target {
+    Ok(match target {
         Target::Harness(harness) => Model::of_harness(id, harness),
         Target::Provider(provider) => Model::new(id, &provider.name),
         Target::Sandbox => Model::new(id, SANDBOX),
-    }))
+    })
 }

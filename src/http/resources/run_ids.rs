@@ -10,14 +10,14 @@ use crate::model::KeyId;
 use crate::runs::Run;
 use crate::store::{RunId, RunInfo};
 
-pub fn shown(Caller { principal, api }: &Caller, run: &RunInfo) -> String {
+pub fn shown(Caller { principal, api, .. }: &Caller, run: &RunInfo) -> String {
     match run.api_key == principal.key_id() {
         true => run.id.clone(),
         false => format!("{}@{}", run.id, api.keys.label(run.api_key, &run.key_name)),
     }
 }
 
-pub fn parse(Caller { principal, api }: &Caller, id: &str) -> RunId {
+pub fn parse(Caller { principal, api, .. }: &Caller, id: &str) -> RunId {
     let of_a_key = id.split_once('@').filter(|_| principal.key().is_none());
     let of_a_key = of_a_key.and_then(|(id, label)| Some(RunId::new(api.keys.by_label(label)?, id)));
     of_a_key.unwrap_or_else(|| RunId::new(principal.key_id(), id))

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::diag::Socket;
+use super::holders::{holds, pids};
 
 /// The second is that of a machine that also has version 1.
 const CGROUP_ROOTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
@@ -23,7 +24,7 @@ const MAX_CGROUPS: usize = 20_000;
 
 pub struct Jails {
     /// Holds a directory for each worker, and that holds `jail_dir` if the worker has made a jail.
-    workers: PathBuf,
+    pub(super) workers: PathBuf,
     jail_dir: &'static str,
     /// By id, each cgroup's path below the root.
     cgroups: Mutex<HashMap<u64, PathBuf>>,
@@ -65,15 +66,9 @@ impl Jails {
         if cgroup.is_some_and(|path| !jailed.iter().any(|jailed| path.starts_with(jailed))) {
             return false;
         }
-        let (name, last) = (PathBuf::from(format!("socket:[{}]", socket.inode)), *self.last_client.lock());
-        let newest_first = std::iter::once_with(|| {
-            let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-            Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()))
-                .into_iter()
-                .rev()
-        });
-        let holder =
-            last.into_iter().chain(newest_first.flatten()).find(|pid| is_outside(*pid) && holds(*pid, &name));
+        let last = *self.last_client.lock();
+        let mut likely_first = last.into_iter().chain(std::iter::once_with(pids).flatten());
+        let holder = likely_first.find(|pid| is_outside(*pid) && holds(*pid, socket.inode));
         holder.inspect(|pid| *self.last_client.lock() = Some(*pid)).is_none()
     }
 
@@ -119,9 +114,4 @@ fn is_outside(pid: u32) -> bool {
             ["self", &pid.to_string()].map(|it| fs::read_link(format!("/proc/{it}/ns/{kind}")).ok());
         own.is_some() && own == other
     })
-}
-
-fn holds(pid: u32, socket: &Path) -> bool {
-    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    descriptors.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| target == socket))
 }

@@ -2,6 +2,7 @@
 //! which idle connection to close. Also the TLS setup for HTTP clients.
 
 mod diag;
+mod holders;
 mod jails;
 mod limiter;
 mod peer;

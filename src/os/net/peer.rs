@@ -9,6 +9,8 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::Jails;
 use super::diag::{Diag, Socket};
+use super::holders::{holds, pids, variable};
+use crate::model::is_key;
 
 const USUAL_OVERFLOW_ID: u32 = 65534;
 
@@ -94,6 +96,14 @@ impl Peers {
     /// Whether a TCP connection of the daemon's own account may come from a jail. Blocks.
     pub fn may_be_jailed(&self, id: SocketId) -> bool {
         self.jails.may_hold(self.find_peer(id))
+    }
+
+    /// Whether a TCP connection comes from a process that one of this daemon's workers started. Such a process has its
+    /// worker's name in the variable `mark`. It can remove that, so this shows a mistake and stops no attack. Blocks.
+    pub fn is_from_a_worker(&self, id: SocketId, mark: &str) -> bool {
+        let (SocketId::Tcp { .. }, Some(socket)) = (id, self.find_peer(id)) else { return false };
+        let is_ours = |name: String| is_key(&name) && self.jails.workers.join(name).is_dir();
+        pids().any(|pid| variable(pid, mark).is_some_and(is_ours) && holds(pid, socket.inode))
     }
 
     /// Whether `gid` is a real group, and not the placeholder for groups outside this user namespace.

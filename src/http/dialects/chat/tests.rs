@@ -23,7 +23,8 @@ fn parse(fields: Value, headers: &[(&str, &str)]) -> Result<Submission> {
     let settings = Settings::of("[providers.local]\nbase_url = 'http://localhost'", "", &[]).unwrap();
     let (catalog, upstreams) =
         (Catalog::new(settings.harnesses).unwrap(), Upstreams::new(settings.upstreams, settings.health));
-    let backends = Backends { catalog: Arc::new(catalog), upstreams: Arc::new(upstreams), key: None };
+    let backends =
+        Backends { catalog: Arc::new(catalog), upstreams: Arc::new(upstreams), key: None, connection: None };
     super::request::parse(&backends, &HeaderMap::from_iter(headers), body.to_string().as_bytes())
         .map(|chat| chat.submission)
 }

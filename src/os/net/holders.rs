@@ -1,0 +1,24 @@
+//! Finds the process that holds a socket, by reading `/proc`. Everything here blocks.
+
+use std::fs;
+use std::path::PathBuf;
+
+/// Every process, the newest first.
+pub fn pids() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    Vec::from_iter(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())).into_iter().rev()
+}
+
+pub fn holds(pid: u32, inode: u32) -> bool {
+    let socket = PathBuf::from(format!("socket:[{inode}]"));
+    let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|target| target == socket))
+}
+
+/// The value that a variable had when the process started.
+pub fn variable(pid: u32, name: &str) -> Option<String> {
+    let all = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let value =
+        |entry: &[u8]| Some(str::from_utf8(entry).ok()?.strip_prefix(name)?.strip_prefix('=')?.into());
+    all.split(|byte| *byte == 0).find_map(value)
+}
