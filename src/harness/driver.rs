@@ -95,7 +95,7 @@ pub enum Step {
     /// The session now holds the turn's prompt. If a later turn has this id as [`Turn::unanswered_prompt`], the driver
     /// removes that prompt from the session.
     PromptRecorded(String),
-    /// What the whole turn has used so far. This is its usage if it fails.
+    /// What the whole turn has used so far. This is its usage if it fails. It may hold only `context_tokens`.
     Usage(Usage),
     /// The model took the request, so a login or rate-limit error is now unlikely.
     Accepted,
@@ -104,6 +104,12 @@ pub enum Step {
     Event(Event),
     /// Any further text belongs to another message of the model. A tool event implies this too.
     MessageEnded,
+    /// The current message replaces the messages before it that hold the last so many bytes of the model's text.
+    Supersede(usize),
+    /// The provider cut or refused the model's message, and the CLI is about to ask the model to go on.
+    CutShort(Finish),
+    /// The CLI has begun to replace its history with a summary.
+    Compacting,
     /// The answer in the turn's format, in place of its last message.
     Structured(String),
     /// The model called the client's functions, and waits for their results. The usage is of the whole turn so far.

@@ -32,6 +32,14 @@ pub struct Launch {
     pub jail: Option<JailSpec>,
 }
 
+impl Launch {
+    /// Whether the CLI stands in for a bare model. The client then decides what to do about a history that is too long
+    /// or an answer that was cut, so the CLI must neither compact nor go on by itself.
+    pub fn client_owns_history(&self) -> bool {
+        self.is_plain_chat || self.tools.has_functions()
+    }
+}
+
 /// The input of [`Description::startup`](super::Description::startup).
 pub struct StartContext<'a> {
     pub launch: &'a Launch,

@@ -5,6 +5,7 @@
 //! building blocks of drivers.
 
 mod catalog;
+mod cause;
 mod clis;
 mod description;
 mod driver;
@@ -24,6 +25,7 @@ mod tool_set;
 mod version;
 
 pub use catalog::{Catalog, Harness};
+pub use cause::with_cause;
 pub use clis::{ALL as CLIS, KINDS, backend_name, canonical_name, claude, codex, describe, project_code_of};
 pub use description::{Description, Install, Needs, Program, ProjectCode, Transcripts};
 pub use driver::{Driver, Exit, LineTooLong, Lines, MAX_LINE_BYTES, SessionFile, Step};

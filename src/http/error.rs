@@ -15,13 +15,20 @@ use utoipa::ToSchema;
 
 use super::json::raw;
 use crate::keys::LimitReached;
-use crate::model::{self, Failure, FailureKind, Outcome, Timestamp, now};
+use crate::model::{self, Cause, Failure, FailureKind, Outcome, Timestamp, now};
 use crate::runs::{Load, Occupancy, Overload, RunError, RunSnapshot};
 use crate::store;
 
 /// OpenAI's SDKs obey this header. Without it they repeat a request on 409, 429 and 5xx, side effects and all.
 const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 const OVERLOAD_RETRY_MS: Timestamp = 5000;
+/// Anthropic's status for a provider with no capacity. It has no name in HTTP.
+const OVERLOADED: u16 = 529;
+
+pub const CONTEXT_LENGTH_EXCEEDED: &str = "context_length_exceeded";
+/// How the message of that error begins. Clients that read no code look for one of these two phrases of OpenAI's.
+pub const TOO_LONG_WORDS: &str =
+    "This model's maximum context length is too small: your input exceeds the context window";
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
@@ -152,6 +159,22 @@ impl ApiError {
         self
     }
 
+    /// `None` for a cause that has no error of its own. Each code is the one that OpenAI's clients act on.
+    fn of_cause(cause: Cause, message: &str) -> Option<Self> {
+        Some(match cause {
+            Cause::PromptTooLong => {
+                Self::invalid(format!("{TOO_LONG_WORDS} ({message})")).with_code(CONTEXT_LENGTH_EXCEEDED)
+            }
+            Cause::Billing => Self::new(StatusCode::PAYMENT_REQUIRED, "billing_error", message)
+                .with_code("insufficient_quota"),
+            Cause::Account => Self::new(StatusCode::FORBIDDEN, "account_error", message),
+            Cause::Overloaded => {
+                Self::new(StatusCode::from_u16(OVERLOADED).ok()?, "overloaded_error", message)
+            }
+            Cause::Unknown => return None,
+        })
+    }
+
     /// For a request that the bridge was too busy to start.
     fn with_retry_soon(self) -> Self {
         Self { retry_at: Some(now() + OVERLOAD_RETRY_MS), may_retry: true, ..self }
@@ -214,7 +237,10 @@ impl From<std::io::Error> for ApiError {
 }
 
 impl From<Failure> for ApiError {
-    fn from(Failure { kind, message, retry_at, relayed, is_too_old }: Failure) -> Self {
+    fn from(Failure { kind, message, retry_at, relayed, is_too_old, cause }: Failure) -> Self {
+        if let Some(error) = cause.and_then(|cause| Self::of_cause(cause, &message)) {
+            return Self { relayed, ..error };
+        }
         let upstream = |reason| (StatusCode::BAD_GATEWAY, "upstream", Some(reason));
         let (status, code, reason) = match kind {
             FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error", None),

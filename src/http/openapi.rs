@@ -46,7 +46,7 @@ pub struct TurnFailures;
 
 impl IntoResponses for TurnFailures {
     fn responses() -> BTreeMap<String, RefOr<Response>> {
-        [404, 409, 410, 424, 429, 502, 503, 504, 508].map(undescribed).into()
+        [402, 404, 409, 410, 424, 429, 502, 503, 504, 529, 508].map(undescribed).into()
     }
 }
 
@@ -83,7 +83,7 @@ fn add_errors(operation: &mut Operation) {
     for (status, response) in responses {
         let (Ok(status), RefOr::T(response)) = (status.parse::<StatusCode>(), response) else { continue };
         if response.description.is_empty() {
-            response.description = status.canonical_reason().unwrap_or_default().into();
+            response.description = status.canonical_reason().unwrap_or("Overloaded").into();
         }
         if !status.is_success() && response.content.is_empty() {
             let error = Content::new(Some(Ref::from_schema_name(ErrorResponse::name())));

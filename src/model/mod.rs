@@ -32,7 +32,7 @@ pub use jail::{JailMode, JailRequest};
 pub use key::{is_key, new_key};
 pub use mcp::{Endpoint, McpServer, McpServers, Transport};
 pub use message::{Image, Message, Part, Role, prompt_chars};
-pub use outcome::{Failure, FailureKind, Finish, Outcome, Status, Usage};
+pub use outcome::{Cause, Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use profile::{Profile, ToolKind};
 pub use relayed::{MergedChunks, RelayedError};
 pub use request::{BackendKind, HistoryHash, HistoryHashes, Request, SessionOptions, Turn};

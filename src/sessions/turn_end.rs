@@ -95,8 +95,10 @@ pub async fn after_turn(
     // If the CLI cannot take the prompt back, the session is rebuilt, which loses the results of tools. A named session
     // is not rebuilt after a cancel, or after a prompt that the CLI itself refused. An implicit session always is,
     // since it must never hold more than its client's history.
-    let is_worth_a_rebuild =
-        hashes.is_some() || outcome.failure_kind().is_some_and(|kind| kind != FailureKind::InvalidRequest);
+    let is_worth_a_rebuild = hashes.is_some()
+        || outcome
+            .failure()
+            .is_some_and(|it| it.kind != FailureKind::InvalidRequest || it.is_prompt_too_long());
     let change = match turn.resumed {
         Some(false) => SessionChange::ForgetCliSession,
         Some(true) if !turn.has_output && (turn.prompt_id.is_some() || is_worth_a_rebuild) => {

@@ -56,7 +56,8 @@ fn count_usage(reply: &Value, field: &str, output: &mut Output) {
     {
         let cached_tokens = usage["prompt_tokens_details"]["cached_tokens"].as_u64().unwrap_or_default();
         let cost_usd = usage["cost"].as_f64();
-        output.usage = Some(Usage { input_tokens, cached_tokens, output_tokens, cost_usd, estimated: false });
+        output.usage =
+            Some(Usage { input_tokens, cached_tokens, output_tokens, cost_usd, ..Usage::default() });
     }
 }
 

@@ -29,6 +29,9 @@ pub enum Capability {
     /// Starts the CLI in [`Launch::jail`]. Without it, the CLI runs unconfined.
     #[strum(to_string = "jail a CLI")]
     Jail,
+    /// Honours [`Launch::client_owns_history`]. Without it, the CLI compacts a history that is too long.
+    #[strum(to_string = "keep a CLI from compacting its client's history")]
+    WholeHistory,
 }
 
 /// The parts of a job that decide which capabilities its worker needs. They are known before the job is built.
@@ -115,6 +118,7 @@ impl<'a> Requirements<'a> {
         [
             (Capability::CliVersions, version.is_some() && !continues_turn && !keeps_server),
             (Capability::PlainChat, *is_plain_chat && !continues_turn),
+            (Capability::WholeHistory, launch.client_owns_history() && !continues_turn && !keeps_server),
             (Capability::TakeBackPrompt, takes_back_prompt),
             // An agent never goes on unconfined, even if a turn or a server is lost by that.
             (Capability::Jail, jail.is_some() && !(*is_plain_chat && continues_turn)),

@@ -339,3 +339,83 @@ fn a_providers_error_is_never_assistant_text() {
     }
     assert_eq!(turn(&bridge, "@@say fine").send().answer(), "fine");
 }
+
+fn in_dialect(bridge: &Bridge, path: &str, text: &str) -> Call {
+    let call = bridge.call("POST", path);
+    match path {
+        "/v1/responses" => call.with("model", "claude/sonnet").with("input", text),
+        _ => call.asking("claude/sonnet", text).with("max_tokens", 1000),
+    }
+}
+
+#[test]
+fn each_dialect_has_its_own_words_for_a_providers_errors() {
+    let Some((bridge, _model)) = start("") else { return };
+    for (path, words) in
+        [("/v1/messages", "prompt is too long"), ("/v1/responses", "This model's maximum context length")]
+    {
+        let reply = in_dialect(&bridge, path, "@@fail too_long").send();
+        let error = &reply.body["error"];
+        assert_eq!((reply.status, &error["code"]), (400, &json!("context_length_exceeded")));
+        assert!(error["message"].as_str().unwrap().starts_with(words), "{error}");
+    }
+    for (why, status, kind) in [
+        ("billing", 402, "billing_error"),
+        ("account", 403, "permission_error"),
+        ("overloaded", 529, "overloaded_error"),
+    ] {
+        let reply = in_dialect(&bridge, "/v1/messages", &format!("@@fail {why}")).send();
+        assert_eq!((reply.status, &reply.body["error"]["type"]), (status, &json!(kind)));
+    }
+
+    let as_codex = in_dialect(&bridge, "/v1/responses", "@@fail too_long").header("originator", "codex_exec");
+    let last = as_codex.stream().all_named().pop().unwrap();
+    assert_eq!(
+        [&last["type"], &last["response"]["error"]["code"]],
+        ["response.failed", "context_length_exceeded"]
+    );
+}
+
+#[test]
+fn a_stream_that_has_begun_says_that_the_prompt_is_too_long() {
+    let Some((bridge, _model)) = start("[http]\nheartbeat_ms = 1") else { return };
+    let last = in_dialect(&bridge, "/v1/messages", "@@fail too_long").stream().all_named().pop().unwrap();
+    assert_eq!([&last["type"], &last["error"]["type"]], ["error", "invalid_request_error"]);
+    assert!(last["error"]["message"].as_str().unwrap().starts_with("prompt is too long"), "{last}");
+    let last = bridge.chat("claude/sonnet", "@@fail too_long").stream().all_frames().pop().unwrap();
+    assert_eq!(last.data["error"]["code"], "context_length_exceeded");
+}
+
+#[test]
+fn each_dialect_counts_the_cache_and_reasoning_its_own_way() {
+    let Some((bridge, model)) = start("") else { return };
+    Call::new("GET", format!("{}/meter/1000", model.url)).send();
+    assert_eq!(
+        in_dialect(&bridge, "/v1/messages", "hi").send().body["usage"],
+        json!({
+            "input_tokens": 500, "cache_read_input_tokens": 300, "cache_creation_input_tokens": 200,
+            "output_tokens": 7, "output_tokens_details": { "thinking_tokens": 3 }, "context_tokens": 1000,
+        })
+    );
+    assert_eq!(
+        in_dialect(&bridge, "/v1/responses", "hi").send().body["usage"],
+        json!({
+            "input_tokens": 1000, "input_tokens_details": { "cached_tokens": 300, "cache_write_tokens": 200 },
+            "output_tokens": 7, "output_tokens_details": { "reasoning_tokens": 3 },
+            "total_tokens": 1007, "context_tokens": 1000,
+        })
+    );
+}
+
+#[test]
+fn an_agent_goes_on_after_a_cut_and_what_it_drops_is_taken_back() {
+    let Some((bridge, _model)) = start("") else { return };
+    assert_eq!(turn(&bridge, "@@cut lo").send().answer(), "look");
+    assert_eq!(turn(&bridge, "@@garble").send().answer(), "ok");
+
+    // With a script, the provider also cuts each try to go on.
+    let reply = turn(&bridge, r#"@@script ["cut a"]"#).send();
+    let choice = &reply.body["choices"][0];
+    assert_eq!(choice["finish_reason"], "length", "{}", reply.body);
+    assert!(choice["message"]["content"].as_str().unwrap().starts_with("aa"), "{choice}");
+}

@@ -7,9 +7,9 @@ use serde_json::json;
 
 use crate::config::Kind;
 use crate::harness::clis::claude;
-use crate::harness::clis::claude::output::{Line, Message, Tokens};
+use crate::harness::clis::claude::output::{Line, Message, Tokens, early_finish};
 use crate::harness::json::{Text, field, part};
-use crate::harness::shared::errors::{kind_of_status, leading_status};
+use crate::harness::shared::errors::{failure_of_status, leading_status};
 use crate::harness::shared::mcp_config::{self, prevent_expansion};
 use crate::harness::shared::prompt;
 use crate::harness::{
@@ -111,6 +111,8 @@ struct Amp {
     is_running: bool,
     has_thread: bool,
     usage: Option<Usage>,
+    /// How the provider ended the latest message, if it did so early.
+    early_finish: Option<Finish>,
 }
 
 /// The `result` line, which ends a turn.
@@ -149,6 +151,9 @@ impl Driver for Amp {
                 steps.extend(line.session_id.map(Step::Session));
             }
             "assistant" | "user" => {
+                if line.kind == "assistant" {
+                    self.early_finish = early_finish(field(line.message, "stop_reason"));
+                }
                 let tokens = field::<Tokens>(line.message, "usage");
                 tokens.inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
                 for block in part::<Message<'_>>(line.message).into_iter().flat_map(|message| message.content)
@@ -164,10 +169,10 @@ impl Driver for Amp {
                 let last = match serde_json::from_slice::<TurnResult>(bytes) {
                     Ok(TurnResult { is_error: false, usage, .. }) => {
                         let usage = self.usage.take().or(usage.map(|tokens| tokens.usage()));
-                        Step::Done { finish: Finish::Stop, usage }
+                        Step::Done { finish: self.early_finish.unwrap_or(Finish::Stop), usage }
                     }
                     Ok(TurnResult { error: Text(error), .. }) => {
-                        Step::failed(kind_of_status(leading_status(&error)), error)
+                        Step::Failed(failure_of_status(leading_status(&error), error))
                     }
                     Err(error) => {
                         Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}"))

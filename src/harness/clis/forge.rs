@@ -4,7 +4,7 @@
 //! Written from its source. It has never been run against the real CLI.
 
 use crate::config::Kind;
-use crate::harness::shared::errors::{kind_of_status, mentions_status};
+use crate::harness::shared::errors::{failure_of_status, mentions_status};
 use crate::harness::shared::prompt;
 use crate::harness::{
     Description, Driver, Exit, Install, OwnFiles, Program, StartContext, Startup, Step, Supports, Version,
@@ -182,5 +182,5 @@ fn tool_title(line: &str) -> Option<&str> {
 
 fn failure(error: &str) -> Step {
     let status = [401, 429].into_iter().find(|status| mentions_status(error, *status));
-    Step::failed(kind_of_status(status), error)
+    Step::Failed(failure_of_status(status, error))
 }

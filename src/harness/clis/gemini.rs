@@ -10,7 +10,7 @@ use crate::harness::shared::acp::{
     Acp, Agent, SUPPORTS_WITH_LIMITS, output, plain_chat_dir, probe_input, read_probe,
     system_prompt_if_plain_chat,
 };
-use crate::harness::shared::errors::{contains_any, kind_of_status, leading_status};
+use crate::harness::shared::errors::{contains_any, failure_of_status, leading_status};
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::RpcError;
 use crate::harness::tool_set::ToolNames;
@@ -113,6 +113,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         failure,
         retry_in_thought: Some(retry_in_thought),
         retry_in_log: logs_retries.then_some(retry_in_log),
+        checks_prompt_length: true,
         dead_server: Some(dead_server),
         ..Agent::default()
     };
@@ -157,7 +158,10 @@ fn set_up_plain_chat(startup: &mut Startup, start: &StartContext<'_>, dir: &Path
     let settings = json!({
         // With no marker of a project's root, Gemini looks in no directory above its own.
         "context": { "fileName": "cli-bridge.none", "includeDirectoryTree": false, "memoryBoundaryMarkers": [] },
-        "experimental": { "autoMemory": false, "enableAgents": false },
+        // No history reaches these thresholds, so Gemini neither summarises it nor hides old results of functions.
+        "model": { "compressionThreshold": 1000 },
+        "contextManagement": { "tools": { "outputMasking": { "protectionThresholdTokens": u32::MAX } } },
+        "experimental": { "autoMemory": false, "contextManagement": false, "enableAgents": false },
         "general": { "defaultApprovalMode": "default" },
         "hooksConfig": { "enabled": false },
         "ide": { "enabled": false },
@@ -235,5 +239,5 @@ fn retry_in_thought(thought: &str) -> Option<Failure> {
 fn retry_in_log(line: &str) -> Option<Failure> {
     let (_, text) = line.split_once("] [WARN] Attempt ")?.1.split_once(" failed")?;
     let status = text.strip_prefix(" with status ").or(text.strip_prefix(" with ")).and_then(leading_status);
-    Some(Failure::new(kind_of_status(status), format!("a call of the model failed{}", text.trim_end())))
+    Some(failure_of_status(status, format!("a call of the model failed{}", text.trim_end())))
 }

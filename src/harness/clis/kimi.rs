@@ -10,14 +10,14 @@ use crate::harness::shared::acp::{
     Acp, Agent, RecordedEnd, SUPPORTS_WITH_LIMITS, SessionFiles, plain_chat_dir, probe_input, read_probe,
     system_prompt_if_plain_chat,
 };
-use crate::harness::shared::errors::kind_of_status;
+use crate::harness::shared::errors::failure_of_status;
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
     Description, FileTest, Install, OwnFiles, Probe, Program, SessionLog, StartContext, Startup, Supports,
     Transcripts, UnsafeSetting, Version,
 };
-use crate::model::{Failure, Timestamp, Usage};
+use crate::model::{Cause, Failure, Finish, Timestamp, Usage};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@moonshot-ai/kimi-code"),
@@ -89,6 +89,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         cwd: chat_dir.clone(),
         has_system_prompt: chat_dir.is_some(),
         server_status_command: Some("/mcp"),
+        is_compaction_notice: Some(is_compaction_notice),
         dead_server: Some(dead_server),
         session_files: Some(SessionFiles {
             root: home.join("sessions"),
@@ -141,6 +142,14 @@ struct Record {
     time: Timestamp,
     usage: Option<Tokens>,
     error: Option<TurnError>,
+    event: Option<LoopEvent>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct LoopEvent {
+    /// Set at the end of a model call.
+    finish_reason: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -152,8 +161,17 @@ struct Tokens {
     output: u64,
 }
 
+impl Tokens {
+    fn usage(&self) -> Usage {
+        let uncached = self.input_other.saturating_add(self.input_cache_creation);
+        Usage::of_call(uncached, self.input_cache_read, self.output)
+            .with_cache_writes(self.input_cache_creation)
+    }
+}
+
 #[derive(Deserialize)]
 struct TurnError {
+    code: Option<String>,
     message: Text,
     details: Option<Details>,
 }
@@ -162,6 +180,16 @@ struct TurnError {
 #[serde(rename_all = "camelCase")]
 struct Details {
     status_code: Option<u16>,
+}
+
+fn is_compaction_notice(text: &str) -> bool {
+    const NOTICES: [&str; 4] = [
+        "Compacting conversation context…",
+        "Compaction cancelled.",
+        "Compaction completed.\n- Messages compacted: ",
+        "Compaction is blocked by the current turn;",
+    ];
+    NOTICES.iter().any(|notice| text.starts_with(notice))
 }
 
 /// Reads a line such as `- name (stdio): failed, 0 tools — why`.
@@ -176,22 +204,32 @@ fn read_record(tail: &[u8], began: Timestamp) -> Option<RecordedEnd> {
     let mut records =
         records.skip_while(|record| !["turn.ended", "turn.prompt"].contains(&record.kind.as_str()));
     let end = records.next().filter(|record| record.kind == "turn.ended" && record.time >= began)?;
-    if let Some(TurnError { message, details }) = end.error {
-        let status = details.and_then(|details| details.status_code);
-        return Some(Err(Failure::new(kind_of_status(status), message.0)));
-    }
-    let mut usage = Usage::default();
-    for record in records {
-        match (record.kind.as_str(), record.usage) {
-            ("turn.prompt", _) => return Some(Ok(Some(usage))),
-            ("usage.record", Some(tokens)) => usage.add(&Usage::of_call(
-                tokens.input_other.saturating_add(tokens.input_cache_creation),
-                tokens.input_cache_read,
-                tokens.output,
-            )),
-            _ => {}
+    let mut finish = None;
+    if let Some(TurnError { code, message, details }) = end.error {
+        match code.as_deref() {
+            Some("provider.filtered") => finish = Some(Finish::Refusal),
+            Some("context.overflow") => {
+                return Some(Err(Failure::caused_by(Cause::PromptTooLong, message.0)));
+            }
+            Some("provider.overloaded") => {
+                return Some(Err(Failure::caused_by(Cause::Overloaded, message.0)));
+            }
+            _ => return Some(Err(failure_of_status(details.and_then(|it| it.status_code), message.0))),
         }
     }
-    // The turn began before the part that was read.
-    Some(Ok(None))
+    // The records come newest first.
+    let (mut calls, mut last_reason, mut is_whole) = (Vec::new(), None, false);
+    for record in records {
+        is_whole = record.kind == "turn.prompt";
+        if is_whole {
+            break;
+        }
+        last_reason = last_reason.or(record.event.and_then(|event| event.finish_reason));
+        calls.extend(record.usage.filter(|_| record.kind == "usage.record"));
+    }
+    let finish = finish.or((last_reason.as_deref() == Some("max_tokens")).then_some(Finish::Length));
+    let mut usage = Usage::default();
+    calls.iter().rev().for_each(|call| usage.add(&call.usage()));
+    // The turn may have begun before the part that was read.
+    Some(Ok((finish, is_whole.then_some(usage))))
 }

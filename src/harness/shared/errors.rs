@@ -1,14 +1,17 @@
 //! Interprets the errors that CLIs print.
 
 use crate::harness::{Exit, Step};
-use crate::model::FailureKind;
+use crate::model::{Cause, Failure, FailureKind};
 
-/// What a provider's HTTP status means.
-pub fn kind_of_status(status: Option<u16>) -> FailureKind {
+/// A provider's error, by its HTTP status.
+pub fn failure_of_status(status: Option<u16>, message: impl Into<String>) -> Failure {
     match status {
-        Some(401) => FailureKind::NotLoggedIn,
-        Some(429) => FailureKind::RateLimited,
-        _ => FailureKind::Provider,
+        Some(401) => Failure::new(FailureKind::NotLoggedIn, message),
+        Some(402) => Failure::caused_by(Cause::Billing, message),
+        Some(413) => Failure::caused_by(Cause::PromptTooLong, message),
+        Some(429) => Failure::new(FailureKind::RateLimited, message),
+        Some(529) => Failure::caused_by(Cause::Overloaded, message),
+        _ => Failure::new(FailureKind::Provider, message),
     }
 }
 

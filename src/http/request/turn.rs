@@ -25,6 +25,8 @@ pub struct TurnRequest {
     pub mode: Mode,
     /// Whether the client decides to retry by the status alone, whatever `x-should-retry` says.
     pub ignores_should_retry: bool,
+    /// Whether the client is Codex, whose older versions learn only from a stream's events that a prompt is too long.
+    pub wants_too_long_in_stream: bool,
 }
 
 impl TurnRequest {
@@ -98,7 +100,9 @@ impl TurnRequest {
         };
         let client = headers.get("User-Agent").and_then(|client| client.to_str().ok());
         let ignores_should_retry = client.is_some_and(|client| client.contains("ai-sdk/"));
-        Ok(Self { submission, read_mode, mode: bridge.mode.unwrap_or_default(), ignores_should_retry })
+        let (mode, wants_too_long_in_stream) =
+            (bridge.mode.unwrap_or_default(), headers.contains_key("originator"));
+        Ok(Self { submission, read_mode, mode, ignores_should_retry, wants_too_long_in_stream })
     }
 }
 

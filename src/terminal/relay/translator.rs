@@ -165,7 +165,8 @@ fn crashed(message: String) -> RelayReport {
 fn usage(tokens: &Tokens) -> Option<Usage> {
     let (input_tokens, cached_tokens, output_tokens) =
         (tokens.whole_input(), tokens.cache_read, tokens.output);
-    (tokens.calls > 0).then(|| Usage { input_tokens, cached_tokens, output_tokens, ..Usage::default() })
+    let usage = Usage { input_tokens, cached_tokens, output_tokens, ..Usage::default() };
+    (tokens.calls > 0).then(|| usage.with_cache_writes(tokens.cache_create))
 }
 
 #[test]

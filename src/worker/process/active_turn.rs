@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use super::cli::Cli;
 use super::pause::Pause;
 use super::turn_output::TurnOutput;
-use crate::harness::{Step, describe, with_reset_time};
-use crate::model::{Event, Failure, FailureKind, Finish, FunctionCall, Outcome, Usage};
+use super::turn_usage::TurnUsage;
+use crate::harness::{Step, describe, with_cause, with_reset_time};
+use crate::model::{Cause, Event, Failure, FailureKind, Finish, FunctionCall, Outcome, Usage};
 use crate::os::Ticks;
 use crate::supervise::Spool;
 use crate::worker::link::{self, Job, Report};
@@ -32,10 +33,11 @@ pub struct ActiveTurn {
     failed_jails: u32,
     /// The rate limit that the CLI is waiting out, and when to give up.
     rate_limit: Option<(Failure, Instant)>,
-    /// What the CLI says that the whole turn has used so far.
-    total_usage: Option<Usage>,
-    /// What the turn's earlier runs have reported, if it has called functions.
-    reported_usage: Usage,
+    usage: TurnUsage,
+    /// Whether this run goes on with a paused turn.
+    is_continuation: bool,
+    /// Whether the CLI was stopped as it added to its session what the client's history will lack.
+    is_session_spoiled: bool,
     /// Once the CLI has been asked to stop: the run's outcome, and how long to wait for the CLI.
     stopping: Option<(Outcome, Instant)>,
 }
@@ -74,8 +76,9 @@ impl ActiveTurn {
             retries: 0,
             failed_jails: 0,
             rate_limit: None,
-            total_usage: None,
-            reported_usage: Usage::default(),
+            usage: TurnUsage::default(),
+            is_continuation: false,
+            is_session_spoiled: false,
             stopping: None,
         }
     }
@@ -88,8 +91,8 @@ impl ActiveTurn {
 
     /// Goes on with a paused turn: gives the CLI the job's results, and returns the steps to take.
     pub fn resume(&mut self, pause: Pause, cli: &mut Cli) -> Vec<Step> {
-        (self.has_session, self.reported_usage, self.began_ticks) =
-            (true, pause.reported_usage, pause.began_ticks);
+        (self.has_session, self.is_continuation) = (true, true);
+        (self.usage, self.began_ticks) = (TurnUsage::after(pause.reported_usage), pause.began_ticks);
         if let Some(id) = cli.session.clone() {
             self.output.spool.push(&Report::Session { id, resumed: true, prompt: None });
         }
@@ -115,8 +118,11 @@ impl ActiveTurn {
                 (self.rate_limit, self.is_accepted) = (None, true);
                 self.output.spool.push(&Report::Accepted);
             }
-            Step::Usage(usage) => self.record_usage(Some(usage)),
+            Step::Usage(usage) => self.usage.record(Some(usage)),
             Step::MessageEnded => self.output.end_message(),
+            Step::Supersede(bytes) => self.output.supersede(bytes),
+            Step::CutShort(finish) => return self.on_cut_short(finish),
+            Step::Compacting => return self.on_compacting(),
             Step::Structured(json) => self.output.replace_draft(json),
             Step::Retrying(failure) => return self.on_retry(failure),
             Step::Event(event) => return self.on_event(event),
@@ -193,7 +199,7 @@ impl ActiveTurn {
 
     /// Adds the run's last reports, and returns its closed spool.
     pub fn report_end(mut self, outcome: Outcome, left_running: bool) -> Spool {
-        if self.output.cutoff().is_some() {
+        if self.output.cutoff().is_some() || self.is_session_spoiled {
             self.output.spool.push(&Report::Cut);
         }
         let spent = if matches!(outcome, Outcome::Done { .. }) { None } else { self.spent() };
@@ -206,12 +212,20 @@ impl ActiveTurn {
     /// Some CLIs retry for minutes, or for ever, which is worth it only once there is work to lose.
     fn on_retry(&mut self, failed_call: Failure) -> Next {
         self.retries += 1;
-        let failed_call = with_reset_time(failed_call);
+        let failed_call = with_cause(with_reset_time(failed_call));
+        match failed_call.cause {
+            // The CLI can try again only with less of the history.
+            Some(Cause::PromptTooLong) if self.job.launch.client_owns_history() => {
+                self.is_session_spoiled = true;
+                return self.abort(failed_call);
+            }
+            Some(Cause::Billing | Cause::Account) => return Next::Stop(self.failed(failed_call)),
+            _ => {}
+        }
         let may_sleep =
             failed_call.kind == FailureKind::RateLimited && describe(&self.job.launch.kind).hides_retry_waits;
         self.rate_limit = may_sleep.then(|| (failed_call.clone(), Instant::now() + RATE_LIMIT_TIMEOUT));
-        let is_refusal = matches!(failed_call.kind, FailureKind::NotLoggedIn | FailureKind::RateLimited);
-        let max_retries = if is_refusal { 2 } else { 5 };
+        let max_retries = if failed_call.is_refusal() { 2 } else { 5 };
         match failed_call.is_long_rate_limit() || self.output.is_empty() && self.retries >= max_retries {
             true => Next::Stop(self.failed(failed_call)),
             false => Next::Continue,
@@ -232,7 +246,7 @@ impl ActiveTurn {
     }
 
     fn on_calls(&mut self, mut calls: Vec<FunctionCall>, total: Option<Usage>) -> Next {
-        self.record_usage(total.clone());
+        self.usage.record(total.clone());
         self.output.flush();
         if let Some(why) =
             calls.iter().find_map(|call| call.schema_violation(&self.job.launch.tools.functions))
@@ -250,8 +264,8 @@ impl ActiveTurn {
             calls.split_off(if self.job.calling.one_at_a_time { calls.len().min(1) } else { calls.len() });
         let awaited = calls.iter().map(|call| call.id.clone()).collect();
         calls.into_iter().enumerate().for_each(|(index, call)| self.output.add(Event::Call(index, call)));
-        let (usage, mut reported_usage) = (self.run_usage(total.clone()), self.reported_usage.clone());
-        reported_usage.add(&usage);
+        let usage = self.answer_usage(total.clone());
+        let reported_usage = self.usage.reported_with(&usage);
         self.job.turn.messages.clear();
         let mut pause = Pause::new(&self.job, awaited, reported_usage, self.began_ticks);
         pause.deferred.extend((!later.is_empty()).then_some(Step::Calls { calls: later, usage: total }));
@@ -259,18 +273,50 @@ impl ActiveTurn {
     }
 
     fn on_done(&mut self, finish: Finish, total: Option<Usage>) -> Next {
-        self.record_usage(total.clone());
-        let outcome = if self.job.calling.is_required {
+        Next::End(self.done(finish, total), Cleanup::Nothing)
+    }
+
+    fn done(&mut self, finish: Finish, total: Option<Usage>) -> Outcome {
+        self.usage.record(total.clone());
+        if matches!(finish, Finish::Length | Finish::Refusal) {
+            // The finish reason tells the client why the format or the call is missing.
+            self.output.publish_unfinished_draft(self.job.format.as_ref());
+        } else if self.job.calling.is_required {
             let why = "its model answered without the call that tool_choice requires";
-            self.failed(Failure::new(FailureKind::CallNotMade, why))
+            return self.failed(Failure::new(FailureKind::CallNotMade, why));
         } else if let Some(Err(why)) =
             self.job.format.as_ref().map(|format| self.output.publish_draft(format))
         {
-            self.failed(Failure::new(FailureKind::FormatNotMet, format!("its answer {why}")))
-        } else {
-            Outcome::Done { finish, usage: self.run_usage(total) }
-        };
-        Next::End(outcome, Cleanup::Nothing)
+            return self.failed(Failure::new(FailureKind::FormatNotMet, format!("its answer {why}")));
+        }
+        Outcome::Done { finish, usage: self.answer_usage(total) }
+    }
+
+    /// An agent may go on by itself. A client that owns the history gets the answer as the provider left it.
+    fn on_cut_short(&mut self, finish: Finish) -> Next {
+        if !self.job.launch.client_owns_history() {
+            return Next::Continue;
+        }
+        self.is_session_spoiled = true;
+        Next::End(self.done(finish, self.usage.total()), Cleanup::TurnAndCli)
+    }
+
+    /// An agent may compact its own history, but not one that its client owns.
+    fn on_compacting(&mut self) -> Next {
+        if !self.job.launch.client_owns_history() {
+            return Next::Continue;
+        }
+        // A CLI also compacts a session that would still fit, as after a change of model. In a new session, it is
+        // the provider that decides.
+        let is_unbegun = !self.is_continuation && self.output.is_empty() && self.stopping.is_none();
+        if is_unbegun && self.job.resume.take().is_some() {
+            return Next::ReplaceCli;
+        }
+        self.is_session_spoiled = true;
+        self.abort(Failure::caused_by(
+            Cause::PromptTooLong,
+            "it has no room for the history without compacting it",
+        ))
     }
 
     /// The rate limit that the CLI is waiting out, unless the turn already has output to lose.
@@ -278,25 +324,16 @@ impl ActiveTurn {
         self.rate_limit.as_ref().filter(|_| self.output.is_empty())
     }
 
-    /// A CLI's total for a turn that it broke off can lack the last call, so the larger count is kept.
-    fn record_usage(&mut self, total: Option<Usage>) {
-        let tokens = |usage: &Usage| usage.input_tokens.saturating_add(usage.output_tokens);
-        self.total_usage = self.total_usage.take().into_iter().chain(total).max_by_key(tokens);
-    }
-
-    /// This run's share of the turn's `total`. Without one, an estimate that is no less than what was reported so far.
+    /// This run's share of the turn's `total`, or else an estimate.
     fn run_usage(&self, total: Option<Usage>) -> Usage {
-        match total {
-            Some(total) => total.minus(&self.reported_usage),
-            None => {
-                let usage = self.output.estimate_usage(&self.job).at_least(self.usage_so_far());
-                Usage { estimated: true, ..usage }
-            }
-        }
+        self.usage.of_run(total, || self.output.estimate_usage(&self.job))
     }
 
-    fn usage_so_far(&self) -> Option<Usage> {
-        self.total_usage.clone().map(|total| total.minus(&self.reported_usage))
+    /// The usage of a run that ends in an answer or in calls.
+    fn answer_usage(&self, total: Option<Usage>) -> Usage {
+        let usage = self.run_usage(total);
+        let is_one_call = self.job.launch.tools.has_functions() && !self.output.used_tools;
+        if is_one_call { self.usage.of_one_call(usage) } else { usage }
     }
 
     /// What a run that did not succeed has used. An API key is also charged for what the CLI had yet to report.
@@ -304,7 +341,7 @@ impl ActiveTurn {
         // A key's agent always has a jail. The daemon estimates a plain chat that has none.
         let is_of_key = self.job.launch.jail.as_ref().is_some_and(|jail| !jail.is_owners);
         let has_begun = self.is_accepted || !self.output.is_empty();
-        if is_of_key && has_begun { Some(self.run_usage(None)) } else { self.usage_so_far() }
+        if is_of_key && has_begun { Some(self.run_usage(None)) } else { self.usage.so_far() }
     }
 
     fn timeout(&self) -> Option<Duration> {
@@ -313,7 +350,7 @@ impl ActiveTurn {
 
     /// The outcome for `failure`. Its message names the harness, and says how to log in if that is the fix.
     fn failed(&self, failure: Failure) -> Outcome {
-        let mut failure = with_reset_time(failure);
+        let mut failure = with_cause(with_reset_time(failure));
         let Job { harness, login_fix, .. } = &*self.job;
         let said = &failure.message[..failure.message.floor_char_boundary(MAX_MESSAGE_BYTES)];
         failure.message = match failure.kind {
@@ -326,8 +363,8 @@ impl ActiveTurn {
 
 /// A new process reads the login again, and starts its MCP servers again.
 fn needs_new_cli(outcome: &Outcome) -> bool {
-    matches!(
-        outcome.failure_kind(),
-        Some(FailureKind::NotLoggedIn | FailureKind::Crashed | FailureKind::McpServer)
-    )
+    outcome.failure().is_some_and(|failure| {
+        matches!(failure.kind, FailureKind::NotLoggedIn | FailureKind::Crashed | FailureKind::McpServer)
+            || matches!(failure.cause, Some(Cause::Billing | Cause::Account))
+    })
 }

@@ -18,5 +18,6 @@ mod start_checks;
 mod tripwire;
 mod turn_controller;
 mod turn_output;
+mod turn_usage;
 
 pub use event_loop::run;

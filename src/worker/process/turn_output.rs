@@ -21,6 +21,11 @@ pub struct TurnOutput {
     /// The model has ended a message, and it is not yet known whether another follows.
     is_between_messages: bool,
     text: TextState,
+    /// The text that the client has of the current message, and the break before it.
+    message: String,
+    before_message: TextState,
+    /// Each earlier message with text: its size as the client has it, and the state before it.
+    earlier: Vec<(usize, TextState)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +34,13 @@ enum TextState {
     MidLine,
     /// A message ended in the middle of a line, so any more text starts a new paragraph.
     NeedsParagraph,
+}
+
+impl TextState {
+    /// What goes before the next text.
+    fn separator(self) -> &'static str {
+        if self == Self::NeedsParagraph { "\n\n" } else { "" }
+    }
 }
 
 /// The characters that went to and from the model in this run. After each round of tools it reads everything again.
@@ -92,6 +104,9 @@ impl TurnOutput {
             used_tools: false,
             is_between_messages: false,
             text: TextState::AtLineStart,
+            message: String::new(),
+            before_message: TextState::AtLineStart,
+            earlier: Vec::new(),
         }
     }
 
@@ -132,6 +147,33 @@ impl TurnOutput {
         self.draft = None;
         self.publish(Event::Text(json));
         Ok(())
+    }
+
+    /// Publishes the draft of an answer that the provider ended early, whether or not it fits `format`.
+    pub fn publish_unfinished_draft(&mut self, format: Option<&Format>) {
+        if format.is_none_or(|format| self.publish_draft(format).is_err())
+            && let Some(text) = self.draft.take()
+        {
+            self.publish(Event::Text(text));
+        }
+    }
+
+    /// Takes back the messages before the current one that hold the last `bytes` of the model's text. A client can drop
+    /// text only from the end, so it gets the current message again.
+    pub fn supersede(&mut self, mut bytes: usize) {
+        if std::mem::take(&mut self.is_between_messages) {
+            self.flush();
+        }
+        let (mut retracted, mut state) = (0, None);
+        while let Some((shown, before)) = self.earlier.pop_if(|_| bytes > 0) {
+            bytes = bytes.saturating_sub(shown.saturating_sub(before.separator().len()));
+            (retracted, state) = (retracted + shown, Some(before));
+        }
+        let Some(state) = state else { return };
+        let current = std::mem::take(&mut self.message);
+        self.push(Event::Retract(retracted + current.len()));
+        self.text = state;
+        self.push_text(current.get(self.before_message.separator().len()..).unwrap_or_default().to_owned());
     }
 
     /// Publishes all that is still held back. Call at the end of a message or of the turn.
@@ -175,6 +217,8 @@ impl TurnOutput {
             }
             Event::Retract(bytes) => {
                 if let shown @ 1.. = self.truncator.retract(*bytes) {
+                    self.message
+                        .truncate(self.message.floor_char_boundary(self.message.len().saturating_sub(shown)));
                     self.push(Event::Retract(shown));
                 }
             }
@@ -192,6 +236,9 @@ impl TurnOutput {
     fn finish_text(&mut self) {
         let held = self.truncator.flush();
         self.push_text(held);
+        if !self.message.is_empty() {
+            self.earlier.push((std::mem::take(&mut self.message).len(), self.before_message));
+        }
         if self.text == TextState::MidLine {
             self.text = TextState::NeedsParagraph;
         }
@@ -199,10 +246,12 @@ impl TurnOutput {
 
     fn push_text(&mut self, mut text: String) {
         let Some(last) = text.chars().next_back() else { return };
-        // Added after the truncator, since the model did not write it.
-        if self.text == TextState::NeedsParagraph {
-            text.insert_str(0, "\n\n");
+        if self.message.is_empty() {
+            self.before_message = self.text;
         }
+        // Added after the truncator, since the model did not write it.
+        text.insert_str(0, self.text.separator());
+        self.message.push_str(&text);
         self.text = if last == '\n' { TextState::AtLineStart } else { TextState::MidLine };
         self.push(Event::Text(text));
     }

@@ -8,6 +8,7 @@ mod functions;
 mod history;
 mod jail;
 mod mcp;
+mod outcomes;
 pub mod own_files;
 mod own_settings;
 mod plain_chat;
@@ -52,6 +53,11 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Main: refusals::a_refused_prompt_leaves_a_chat_to_its_retry,
     Main: refusals::a_failure_after_a_command_is_final,
     Main: refusals::a_limit_that_lifts_in_hours_fails_each_turn_with_its_time,
+    Main: outcomes::a_history_that_is_too_long_is_left_to_its_client,
+    Main: outcomes::a_cut_or_refused_answer_is_a_finish_reason,
+    Main: outcomes::billing_account_and_overload_have_their_own_errors,
+    Main: outcomes::usage_has_its_details_and_the_last_calls_context,
+    Main: outcomes::the_effort_max_reaches_a_model_that_has_it,
     Main: turns::a_lost_session_is_rebuilt,
     Main: turns::logged_out_is_told_from_missing,
     Oldest: tools::a_shell_tool_runs_in_the_sessions_directory,

@@ -15,7 +15,7 @@ use crate::harness::permission::{Decision, Owner, PermissionRequest, Reason, Too
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{Driver, FUNCTION_SERVER, Launch, StartContext, Step, ToolSet, Version};
-use crate::model::{self, Effort, FailureKind, Format, Image, Part, Timestamp, Turn};
+use crate::model::{self, Effort, FailureKind, Finish, Format, Image, Part, Timestamp, Turn};
 
 /// The first version that is known to honour `client_composed`. An older one acts on a `/command` or an `@file` anyway.
 const COMPOSED_PROMPTS: Version = Version(2, 1, 257);
@@ -294,7 +294,8 @@ impl Claude {
             Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
             Ok(result) if result.is_lost_session() => Step::SessionLost,
             Ok(result) if result.is_error && turn.interrupted => Step::Interrupted,
-            Ok(result) if result.is_error => {
+            // The CLI counts a refusal as an error, and also an answer that is still cut after its tries to go on.
+            Ok(result) if result.is_error && result.finish(turn.error_code.as_deref()) == Finish::Stop => {
                 Step::Failed(result.failure(turn.error_code.as_deref(), self.limit_resets_at))
             }
             Ok(_) if turn.unsent.is_some() => return,
@@ -302,7 +303,10 @@ impl Claude {
                 steps.extend(turn.dedup.finish().map(Step::Event));
                 steps
                     .extend(result.structured_output.as_ref().map(|json| Step::Structured(json.to_string())));
-                Step::Done { finish: result.finish(), usage: result.usage(cost_before) }
+                Step::Done {
+                    finish: result.finish(turn.error_code.as_deref()),
+                    usage: result.usage(cost_before),
+                }
             }
         };
         self.end(last, steps);
@@ -325,7 +329,7 @@ pub fn effort_level(effort: Effort) -> &'static str {
         Effort::Medium => "medium",
         Effort::High => "high",
         Effort::Xhigh => "xhigh",
-        Effort::Ultracode => "max",
+        Effort::Max | Effort::Ultracode => "max",
     }
 }
 

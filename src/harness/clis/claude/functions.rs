@@ -70,7 +70,7 @@ impl Calls {
                 *open = Some(field::<Tokens>(event.message, "usage").unwrap_or_default().usage())
             }
             ("message_delta", Some(usage)) => {
-                usage.output_tokens = part::<Tokens>(event.usage).unwrap_or_default().output_tokens
+                *usage = part::<Tokens>(event.usage).unwrap_or_default().usage_since(usage)
             }
             ("message_stop", _) => return self.end_message(steps),
             _ => return,

@@ -4,6 +4,7 @@ pub(super) mod claudish;
 mod control;
 mod driver;
 mod functions;
+mod messages;
 pub(super) mod output;
 pub mod plain_chat;
 mod rewind;
@@ -16,7 +17,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub use driver::classify_tool;
-pub use output::{Block, RateLimit, Tokens, failure_kind};
+pub use output::{Block, RateLimit, Tokens, failure_of};
 pub(super) use turn::text_event;
 
 use crate::config::{Env, Kind};
@@ -120,6 +121,9 @@ const DEFAULT_ENV: &[(&str, &str)] = &[
     ("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS", "1"),
 ];
 
+/// These keep the CLI from compacting the history, and from asking the model again after a refusal.
+const BARE_MODEL_SWITCHES: [&str; 2] = ["DISABLE_COMPACT", "CLAUDE_CODE_DISABLE_REFUSAL_RETRY"];
+
 fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     Ok(startup_with(start, Env::new()))
 }
@@ -145,6 +149,9 @@ fn startup_with(start: &StartContext<'_>, mut fixed: Env) -> Startup {
     startup.args.extend(resume.map(|id| format!("--resume={id}")));
     startup.args.extend(resume.and(turn.resume_at.as_ref()).map(|id| format!("--resume-session-at={id}")));
 
+    if launch.client_owns_history() {
+        fixed.extend(BARE_MODEL_SWITCHES.map(|name| (name.to_owned(), "1".to_owned())));
+    }
     let mut settings = Map::new();
     if launch.is_plain_chat {
         settings = plain_chat::settings();

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::harness::json::{Text, text_of};
-use crate::model::{Event, Failure, FailureKind, Finish, Timestamp, Usage};
+use crate::harness::shared::errors::failure_of_status;
+use crate::model::{Cause, Event, Failure, FailureKind, Finish, Timestamp, Usage};
 
 /// Any line. Which fields it has depends on `kind`.
 #[derive(Deserialize)]
@@ -18,6 +19,11 @@ pub struct Line<'a> {
     /// Set on the lines of a sub-agent.
     pub parent_tool_use_id: Option<String>,
     pub command_uuid: Option<String>,
+    pub uuid: Option<String>,
+    /// On an `assistant` line: the uuids of the earlier lines that it replaces.
+    pub supersedes: Option<Vec<String>>,
+    /// On a `user` line that asks the model again: the uuids of the lines that the CLI has dropped.
+    pub retracted_message_uuids: Option<Vec<String>>,
     /// On `init`: the names of the model's tools.
     #[serde(borrow)]
     pub tools: Option<&'a RawValue>,
@@ -56,6 +62,7 @@ pub struct AbandonedBlocks {
 pub struct Delta {
     pub text: Option<Text>,
     pub thinking: Option<Text>,
+    pub stop_reason: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -148,6 +155,7 @@ pub struct TurnResult {
     result: Option<Text>,
     errors: Vec<Text>,
     startup_failure_reason: Option<String>,
+    terminal_reason: Option<String>,
     /// This turn's usage, unlike `total_cost_usd` and `modelUsage`.
     usage: Option<Tokens>,
     model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
@@ -158,16 +166,44 @@ pub struct TurnResult {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Tokens {
+    // In a `message_delta`, any count of the input may be null.
+    #[serde(deserialize_with = "zero_if_null")]
     pub input_tokens: u64,
+    #[serde(deserialize_with = "zero_if_null")]
     pub cache_creation_input_tokens: u64,
+    #[serde(deserialize_with = "zero_if_null")]
     pub cache_read_input_tokens: u64,
     pub output_tokens: u64,
+    output_tokens_details: Option<OutputDetails>,
+}
+
+#[derive(Deserialize)]
+struct OutputDetails {
+    thinking_tokens: Option<u64>,
+}
+
+fn zero_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
 impl Tokens {
     pub fn usage(&self) -> Usage {
         let uncached = self.input_tokens.saturating_add(self.cache_creation_input_tokens);
+        let thinking = self.output_tokens_details.as_ref().and_then(|details| details.thinking_tokens);
         Usage::of_call(uncached, self.cache_read_input_tokens, self.output_tokens)
+            .with_cache_writes(self.cache_creation_input_tokens)
+            .with_reasoning(thinking.unwrap_or_default())
+    }
+
+    /// A message's usage, from these counts at its end and those at its `start`. A proxy knows the input only at the end.
+    pub fn usage_since(&self, start: &Usage) -> Usage {
+        let end = self.usage();
+        let Usage { output_tokens, reasoning_tokens, .. } = end;
+        if end.input_tokens > start.input_tokens {
+            end
+        } else {
+            Usage { output_tokens, reasoning_tokens, ..start.clone() }
+        }
     }
 }
 
@@ -177,12 +213,29 @@ struct ModelUsage {
     cost_usd: Option<f64>,
 }
 
-pub fn failure_kind(error_code: Option<&str>, status: Option<u16>) -> FailureKind {
-    match (error_code, status) {
-        (Some("authentication_failed"), _) | (_, Some(401)) => FailureKind::NotLoggedIn,
-        (Some("rate_limit"), _) | (_, Some(429)) => FailureKind::RateLimited,
-        (Some("model_not_found"), _) => FailureKind::UnknownModel,
-        _ => FailureKind::Provider,
+/// `error_code` is the `error` of the `assistant` line that reports the failure.
+pub fn failure_of(error_code: Option<&str>, status: Option<u16>, message: String) -> Failure {
+    match error_code {
+        Some("authentication_failed" | "cloud_credential_error") => {
+            Failure::new(FailureKind::NotLoggedIn, message)
+        }
+        Some("rate_limit") if status != Some(529) => Failure::new(FailureKind::RateLimited, message),
+        Some("model_not_found") => Failure::new(FailureKind::UnknownModel, message),
+        Some("billing_error") => Failure::caused_by(Cause::Billing, message),
+        Some("oauth_org_not_allowed" | "account_on_hold" | "verification_required") => {
+            Failure::caused_by(Cause::Account, message)
+        }
+        Some("overloaded") => Failure::caused_by(Cause::Overloaded, message),
+        _ => failure_of_status(status, message),
+    }
+}
+
+/// What a message's `stop_reason` means, if the provider ended the message before the model did.
+pub fn early_finish(stop_reason: Option<&str>) -> Option<Finish> {
+    match stop_reason? {
+        "max_tokens" | "model_context_window_exceeded" => Some(Finish::Length),
+        "refusal" => Some(Finish::Refusal),
+        _ => None,
     }
 }
 
@@ -194,11 +247,13 @@ impl TurnResult {
             || self.errors.iter().any(|error| ERRORS.iter().any(|start| error.0.starts_with(start)))
     }
 
-    pub fn finish(&self) -> Finish {
-        match self.stop_reason.as_deref() {
-            Some("max_tokens") => Finish::Length,
-            Some("refusal") => Finish::Refusal,
-            _ => Finish::Stop,
+    /// `error_code` is the `error` of the turn's last `assistant` line.
+    pub fn finish(&self, error_code: Option<&str>) -> Finish {
+        match error_code.filter(|_| self.is_error) {
+            Some("max_output_tokens") => Finish::Length,
+            // After another error, `stop_reason` may be that of an earlier message.
+            Some(code) if code != "invalid_request" => Finish::Stop,
+            _ => early_finish(self.stop_reason.as_deref()).unwrap_or(Finish::Stop),
         }
     }
 
@@ -222,11 +277,24 @@ impl TurnResult {
         };
         // The claudish proxy turns a provider's 401 into a 400.
         let is_refused_upstream = message.replace(' ', "").contains(r#""upstream_status":401"#);
-        let kind =
-            failure_kind(error_code, if is_refused_upstream { Some(401) } else { self.api_error_status });
-        Failure {
-            retry_at: limit_resets_at.filter(|_| kind == FailureKind::RateLimited),
-            ..Failure::new(kind, message)
-        }
+        let status = if is_refused_upstream { Some(401) } else { self.api_error_status };
+        let failure = match self.startup_failure_reason.or(self.terminal_reason).as_deref() {
+            Some("prompt_too_long" | "blocking_limit" | "rapid_refill_breaker") => {
+                Failure::caused_by(Cause::PromptTooLong, message)
+            }
+            Some("image_error") => Failure::new(FailureKind::InvalidRequest, message),
+            Some("structured_output_retry_exhausted") => Failure::new(FailureKind::FormatNotMet, message),
+            Some("gateway_signin_required" | "org_signin_ended") => {
+                Failure::new(FailureKind::NotLoggedIn, message)
+            }
+            Some(
+                "consumer_terms_accept_on_web"
+                | "consumer_terms_review_in_terminal"
+                | "gateway_access_denied"
+                | "org_pin_mismatch",
+            ) => Failure::caused_by(Cause::Account, message),
+            _ => failure_of(error_code, status, message),
+        };
+        Failure { retry_at: limit_resets_at.filter(|_| failure.kind == FailureKind::RateLimited), ..failure }
     }
 }

@@ -95,3 +95,17 @@ fn a_model_or_session_cannot_pose_as_a_flag() {
     let args = Replay::start("claude", Permissions::Full, Some("-x"), &turn).args;
     assert_eq!(args[args.len() - 2..], ["--model=--help", "--resume=-x"]);
 }
+
+#[test]
+fn a_message_that_supersedes_another_takes_its_text_back_once() {
+    let mut claude = prompted(Permissions::Full);
+    for (uuid, text, supersedes) in [("a", "kept", vec![]), ("b", "refused", vec![]), ("c", "new", vec!["b"])]
+    {
+        claude.feed(json!({ "type": "stream_event", "event": { "type": "message_start" } }));
+        let message = json!({ "content": [{ "type": "text", "text": text }] });
+        claude
+            .feed(json!({ "type": "assistant", "uuid": uuid, "message": message, "supersedes": supersedes }));
+    }
+    claude.feed(json!({ "type": "assistant", "message": { "content": [] }, "supersedes": ["b"] }));
+    assert_eq!(claude.reported, ["text kept", "text refused", "text new", "Supersede(7)"]);
+}

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::control;
 use super::functions::Calls;
+use super::messages::Messages;
 use super::output::{AbandonedBlocks, Line, Message, StreamEvent};
 use crate::harness::Step;
 use crate::harness::json::{Text, part};
@@ -24,6 +25,7 @@ pub struct ActiveTurn {
     streaming: Option<String>,
     pub dedup: TextDedup,
     pub calls: Calls,
+    messages: Messages,
     /// The `error` of the last `assistant` line that had one, such as `rate_limit`.
     pub error_code: Option<String>,
 }
@@ -42,7 +44,7 @@ impl ActiveTurn {
         }
         match (line.kind, line.subtype) {
             ("system", Some("init")) => {
-                steps.extend(line.session_id.map(Step::Session));
+                steps.extend(line.session_id.clone().map(Step::Session));
                 steps.push(Step::PromptRecorded(self.prompt_id.clone()));
                 // The CLI ignores an interrupt that comes before the turn has started.
                 steps.extend(self.interrupted.then(control::interrupt));
@@ -63,6 +65,7 @@ impl ActiveTurn {
             }
             _ => {}
         }
+        self.messages.read(&line, &mut self.dedup, steps);
     }
 
     fn abandon(&mut self, first_block: u64, steps: &mut Vec<Step>) {
@@ -91,7 +94,9 @@ impl ActiveTurn {
         self.calls.on_stream_event(&event, steps);
         if event.kind == "message_start" {
             self.streamed = false;
-            steps.extend((!self.dedup.is_retrying()).then_some(Step::MessageEnded));
+            steps.extend(
+                (!self.dedup.is_retrying() && !self.messages.is_unfinished()).then_some(Step::MessageEnded),
+            );
             self.dedup.begin_message();
             steps.push(Step::Accepted);
         } else if let Some(text) = event.delta.and_then(|delta| text_event(delta.text, delta.thinking)) {

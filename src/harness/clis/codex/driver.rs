@@ -1,12 +1,12 @@
 //! The driver for Codex's app-server protocol: checks the account and settings, opens a thread, and runs turns on it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::output::{Account, Notice, Opened, RateLimits, Settings, Tokens, TurnState};
+use super::output::{Account, Notice, Opened, RateLimits, Settings, Tokens, TurnState, efforts_by_model};
 use super::rules::{Layer, has_rules, is_unlistable};
 use super::turn::{self, ActiveTurn};
 use super::{functions, plain_chat, since, thread};
@@ -17,7 +17,7 @@ use crate::harness::shared::errors::StartRetry;
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{self, Envelope, Requests, Response};
 use crate::harness::{Driver, Exit, Launch, Login, StartContext, Step};
-use crate::model::{FailureKind, Message, Permissions, Turn};
+use crate::model::{Effort, FailureKind, Message, Permissions, Turn};
 
 pub const ARGS: &[&str] = &["app-server"];
 
@@ -31,6 +31,10 @@ pub struct Codex {
     skills: Vec<PathBuf>,
     start_retry: StartRetry,
     thread: Option<String>,
+    /// The thread's model, which a turn that names none gets.
+    model: Option<String>,
+    /// `None` until a turn asks for the effort `max`, which only some models take.
+    efforts_by_model: Option<BTreeMap<String, Vec<String>>>,
     requests: Requests<Request>,
     thread_tokens: Tokens,
     limits: RateLimits,
@@ -50,6 +54,7 @@ enum Request {
     Revert,
     RollBack,
     AddSystem,
+    ListModels,
     StartTurn,
 }
 
@@ -149,6 +154,7 @@ impl Codex {
         let result = match (&request, response) {
             // Codex cannot load rules from a directory that it cannot list.
             (Request::ListRules(_), Err(error)) if is_unlistable(&error.message.0) => None,
+            (Request::ListModels, Err(_)) => None,
             // An older version, or a thread that one began, has only `thread/rollback`.
             (Request::Revert, Err(_)) => {
                 let params = json!({ "threadId": self.thread, "numTurns": 1 });
@@ -200,11 +206,12 @@ impl Codex {
                 self.open_if_without_rules(dirs, steps);
             }
             Request::Open => {
-                let Opened { thread, instruction_sources } = part(result).ok_or(unreadable("thread"))?;
+                let Opened { thread, model, instruction_sources } =
+                    part(result).ok_or(unreadable("thread"))?;
                 if let Some(file) = instruction_sources.first().filter(|_| self.launch.is_plain_chat) {
                     return Err(plain_chat::refusal(file));
                 }
-                self.thread = Some(thread.id);
+                (self.thread, self.model) = (Some(thread.id), model);
                 self.send_turn(steps);
             }
             // If the ids differ, Codex never recorded the turn, or a person has continued the thread.
@@ -216,6 +223,10 @@ impl Codex {
             }
             Request::FindLastTurn(_) | Request::Revert | Request::RollBack | Request::AddSystem => {
                 self.send_turn(steps)
+            }
+            Request::ListModels => {
+                self.efforts_by_model = Some(efforts_by_model(result));
+                self.send_turn(steps);
             }
             Request::StartTurn => {
                 self.on_turn_started(part::<Notice<'_>>(result).and_then(|notice| notice.turn), steps)
@@ -285,8 +296,19 @@ impl Codex {
             let params = json!({ "threadId": thread, "items": [{ "type": "message", "role": "developer", "content": content }] });
             return steps.push(self.requests.send(Request::AddSystem, "thread/inject_items", params));
         }
+        let wants_max = turn.input.effort == Some(Effort::Max);
+        if wants_max && self.efforts_by_model.is_none() {
+            let params = json!({ "includeHidden": true });
+            return steps.push(self.requests.send(Request::ListModels, "model/list", params));
+        }
         let input = std::mem::take(&mut turn.input);
-        let params = turn::start_params(&self.launch, thread, &input);
+        let mut params = turn::start_params(&self.launch, thread, &input);
+        self.model = input.model.clone().or(self.model.take());
+        let efforts =
+            self.efforts_by_model.as_ref().zip(self.model.as_ref()).and_then(|(all, it)| all.get(it));
+        if let Some(level) = efforts.filter(|_| wants_max).and_then(|levels| Effort::Max.nearest(levels)) {
+            params["effort"] = level.into();
+        }
         let schema = input.format.as_ref().map(|format| format.schema.as_str());
         turn.is_sent = true;
         steps.push(Step::Session(thread.clone()));

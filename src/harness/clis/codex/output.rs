@@ -7,9 +7,9 @@ use serde::de::IgnoredAny;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::harness::Login;
-use crate::harness::json::{Text, field, part, text_of};
-use crate::harness::shared::errors::kind_of_status;
-use crate::model::{Event, Failure, FailureKind, Timestamp, Usage};
+use crate::harness::json::{Text, field, field_of_each, part, text_of};
+use crate::harness::shared::errors::failure_of_status;
+use crate::model::{Cause, Event, Failure, FailureKind, Finish, Timestamp, Usage};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,6 +48,7 @@ pub struct Config {
 #[serde(rename_all = "camelCase")]
 pub struct Opened {
     pub thread: Thread,
+    pub model: Option<String>,
     #[serde(default)]
     pub instruction_sources: Vec<String>,
 }
@@ -55,6 +56,13 @@ pub struct Opened {
 #[derive(Deserialize)]
 pub struct Thread {
     pub id: String,
+}
+
+/// The efforts that each model takes, from the answer to `model/list`.
+pub fn efforts_by_model(answer: Option<&RawValue>) -> BTreeMap<String, Vec<String>> {
+    let efforts = |model| field_of_each(Some(model), "supportedReasoningEfforts", "reasoningEffort");
+    let models = field::<Vec<&RawValue>>(answer, "data").unwrap_or_default();
+    models.into_iter().filter_map(|model| field(Some(model), "model").zip(efforts(model))).collect()
 }
 
 /// The parameters of any notification, and the answer to `turn/start`.
@@ -91,21 +99,57 @@ pub struct TurnError {
 }
 
 impl TurnError {
+    /// Codex reports an answer that the provider cut or refused as an error.
+    pub fn early_finish(&self) -> Option<Finish> {
+        const POLICIES: [&str; 4] =
+            ["cyberPolicy", "bioPolicy", "misalignmentPolicyViolation", "inferenceHookDenied"];
+        let text = self.text();
+        match text.split_once("Incomplete response returned, reason: ").map(|(_, reason)| reason) {
+            Some("max_output_tokens") => Some(Finish::Length),
+            Some("content_filter") => Some(Finish::Refusal),
+            _ => (self.code().is_some_and(|code| POLICIES.contains(&code))
+                || text.contains("flagged as potentially violating"))
+            .then_some(Finish::Refusal),
+        }
+    }
+
     pub fn failure(self) -> Failure {
-        let info = self.codex_error_info.as_deref();
-        let kind = match part::<&str>(info) {
-            Some("unauthorized") => FailureKind::NotLoggedIn,
-            Some("usageLimitExceeded" | "rateLimitExceeded") => FailureKind::RateLimited,
-            Some("modelNotFound") => FailureKind::UnknownModel,
-            _ if self.message.0.starts_with("Missing environment variable") => FailureKind::NotLoggedIn,
-            _ => {
-                let causes = part::<BTreeMap<&str, &RawValue>>(info).unwrap_or_default();
-                kind_of_status(causes.into_values().find_map(|cause| field(Some(cause), "httpStatusCode")))
+        let text = self.text();
+        match self.code() {
+            Some("unauthorized") => Failure::new(FailureKind::NotLoggedIn, text),
+            // The plan does not include Codex.
+            Some("usageLimitExceeded") if text.starts_with("To use Codex with") => {
+                Failure::caused_by(Cause::Billing, text)
             }
-        };
-        match self.additional_details {
-            Some(details) if self.message.0.starts_with("Reconnecting") => Failure::new(kind, details.0),
-            _ => Failure::new(kind, self.message.0),
+            Some("usageLimitExceeded" | "rateLimitExceeded") => Failure::new(FailureKind::RateLimited, text),
+            Some("modelNotFound") => Failure::new(FailureKind::UnknownModel, text),
+            Some("contextWindowExceeded") => Failure::caused_by(Cause::PromptTooLong, text),
+            Some(
+                "apiKeySpendLimitExceeded" | "projectSpendLimitExceeded" | "organizationSpendLimitExceeded",
+            ) => Failure::caused_by(Cause::Billing, text),
+            Some("serverOverloaded" | "flexUnavailable" | "policyCapacityUnavailable") => {
+                Failure::caused_by(Cause::Overloaded, text)
+            }
+            _ if text.starts_with("Missing environment variable") => {
+                Failure::new(FailureKind::NotLoggedIn, text)
+            }
+            _ => {
+                let causes = part::<BTreeMap<&str, &RawValue>>(self.codex_error_info.as_deref());
+                let status =
+                    causes.into_iter().flatten().find_map(|(_, it)| field(Some(it), "httpStatusCode"));
+                failure_of_status(status, text)
+            }
+        }
+    }
+
+    fn code(&self) -> Option<&str> {
+        part(self.codex_error_info.as_deref())
+    }
+
+    fn text(&self) -> &str {
+        match &self.additional_details {
+            Some(details) if self.message.0.starts_with("Reconnecting") => &details.0,
+            _ => &self.message.0,
         }
     }
 }
@@ -122,13 +166,17 @@ pub struct TokenUsage {
 pub struct Tokens {
     input_tokens: u64,
     cached_input_tokens: u64,
+    cache_write_input_tokens: u64,
     output_tokens: u64,
+    reasoning_output_tokens: u64,
 }
 
 impl Tokens {
     pub fn usage(&self) -> Usage {
         let uncached = self.input_tokens.saturating_sub(self.cached_input_tokens);
         Usage::of_call(uncached, self.cached_input_tokens, self.output_tokens)
+            .with_cache_writes(self.cache_write_input_tokens)
+            .with_reasoning(self.reasoning_output_tokens)
     }
 }
 

@@ -47,13 +47,18 @@ impl ActiveTurn {
             }
             // The model may now think for minutes with nothing to show.
             ("item/started", _, Some(item), _) if item.kind == "reasoning" => steps.push(Step::Accepted),
+            ("item/started", _, Some(item), _) if item.kind == "contextCompaction" => {
+                steps.push(Step::Compacting)
+            }
             ("item/started", _, Some(item), _) => self.on_tool(item.tool_use(), steps),
             ("item/completed", _, Some(item), _) => self.on_item_completed(item, steps),
             ("error", ..) if notice.will_retry => {
                 self.dedup.drop_message();
                 self.streamed = false;
                 self.functions.end_message(steps);
-                steps.extend(part(notice.error).map(TurnError::failure).map(Step::Retrying));
+                steps.extend(part(notice.error).map(|error: TurnError| {
+                    error.early_finish().map_or_else(|| Step::Retrying(error.failure()), Step::CutShort)
+                }));
             }
             ("turn/completed", .., Some(ended)) => {
                 return Some(self.last_step(ended, limit_resets_at, steps));
@@ -91,11 +96,12 @@ impl ActiveTurn {
         limit_resets_at: Option<Timestamp>,
         steps: &mut Vec<Step>,
     ) -> Step {
+        let early_finish = ended.error.as_ref().and_then(TurnError::early_finish);
         match (ended.status.as_str(), ended.error.map(TurnError::failure)) {
             _ if self.interrupted => Step::Interrupted,
-            ("completed", _) => {
+            (status, _) if status == "completed" || early_finish.is_some() => {
                 steps.extend(self.dedup.finish().map(Step::Event));
-                Step::Done { finish: Finish::Stop, usage: self.usage.take() }
+                Step::Done { finish: early_finish.unwrap_or(Finish::Stop), usage: self.usage.take() }
             }
             (_, Some(mut failure)) => {
                 failure.retry_at = limit_resets_at.filter(|_| failure.kind == FailureKind::RateLimited);

@@ -7,7 +7,7 @@ use super::output::{Notice, Notification, Opened};
 use crate::harness::clis::claude::output::Message;
 use crate::harness::json::{Text, field, field_of_each, part, text_of};
 use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
-use crate::harness::shared::errors::{kind_of_status, leading_status};
+use crate::harness::shared::errors::{failure_of_status, leading_status};
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{Envelope, Requests, Response};
 use crate::harness::shared::text_dedup::TextDedup;
@@ -15,6 +15,8 @@ use crate::harness::{Driver, Launch, StartContext, Step};
 use crate::model::{Event, Failure, FailureKind, Finish, Turn, Usage};
 
 const SESSION_NOT_FOUND: i64 = -32004;
+/// How Droid's message begins that asks the model to go on after the provider has cut its answer.
+const GO_ON: &str = "Your previous response ended before completion.";
 
 #[derive(Default)]
 pub struct Droid {
@@ -44,6 +46,8 @@ struct ActiveTurn {
     interrupted: bool,
     was_busy: bool,
     dedup: TextDedup,
+    /// The id of the message whose text has begun, until Droid has stored it.
+    streaming: Option<String>,
     error_text: Option<String>,
 }
 
@@ -123,7 +127,10 @@ impl Droid {
                 (Request::Rewind, "execute_rewind", params)
             }
             (Some(opened), _) => {
-                let settings = session_settings(&self.launch, opened, turn)?;
+                let mut settings = session_settings(&self.launch, opened, turn)?;
+                if self.launch.client_owns_history() {
+                    settings["compactionThresholdCheckEnabled"] = false.into();
+                }
                 if settings == self.settings {
                     let params = message(&self.launch, prompt::flatten(None, &turn.messages));
                     active.unsent = None;
@@ -229,6 +236,9 @@ impl Droid {
         if notification.kind == "agent_turn_completed" {
             steps.extend(notification.token_usage.as_ref().map(|tokens| Step::Usage(tokens.usage())));
         }
+        let last_call = notification.last_call_token_usage.as_ref().map(|tokens| tokens.usage());
+        steps.extend(last_call.map(|call| Step::Usage(Usage::of_context(call.input_tokens))));
+        steps.extend((notification.new_state == Some("compacting_conversation")).then_some(Step::Compacting));
         match notification.new_state.filter(|_| self.launch.is_before(TURN_EVENTS)) {
             Some(state) => turn.on_state(state, steps),
             None => turn.read(notification, steps),
@@ -243,11 +253,25 @@ impl Droid {
 impl ActiveTurn {
     fn read(&mut self, notice: Notification<'_>, steps: &mut Vec<Step>) -> Option<Step> {
         match notice.kind {
-            "assistant_text_delta" => self.dedup.push(0, Event::Text(notice.text_delta?.0), steps),
+            "assistant_text_delta" => {
+                // After a refusal, Droid asks again with no notice of a retry.
+                if self.streaming.is_some() && self.streaming != notice.message_id {
+                    self.dedup.drop_message();
+                }
+                self.streaming = notice.message_id;
+                self.dedup.push(0, Event::Text(notice.text_delta?.0), steps)
+            }
             "thinking_text_delta" => steps.push(Step::Event(Event::Reasoning(notice.text_delta?.0))),
             // `tool_call` notices repeat as the input grows, while the whole message has each call once.
             "create_message" => {
                 let blocks = part::<Message<'_>>(notice.message)?.content;
+                self.streaming = None;
+                let asks_to_go_on = field(notice.message, "role") == Some("system")
+                    && blocks
+                        .iter()
+                        .filter_map(|block| block.text.as_ref())
+                        .any(|text| text.0.starts_with(GO_ON));
+                steps.extend(asks_to_go_on.then_some(Step::CutShort(Finish::Length)));
                 let calls = blocks.iter().filter(|block| block.kind == "tool_use");
                 calls.filter_map(|block| block.tool_event()).for_each(|call| self.dedup.push(0, call, steps));
             }
@@ -258,6 +282,7 @@ impl ActiveTurn {
             }
             "llm_retry" => {
                 self.dedup.drop_message();
+                self.streaming = None;
                 let reason = notice.reason.unwrap_or("unknown");
                 let kind =
                     if reason == "rate_limited" { FailureKind::RateLimited } else { FailureKind::Provider };
@@ -289,16 +314,22 @@ impl ActiveTurn {
         if self.interrupted {
             return Step::Interrupted;
         }
-        let Some(reason) = failed_as else {
+        let is_refusal =
+            self.error_text.as_ref().is_some_and(|text| text.contains("content moderation policy"));
+        let Some(reason) = failed_as.filter(|_| !is_refusal) else {
             steps.extend(self.dedup.finish().map(Step::Event));
-            return Step::Done { finish: Finish::Stop, usage };
+            // Droid counts no tokens for a call that was refused.
+            let usage = usage.filter(|usage| failed_as.is_none() || usage.total_tokens() > 0);
+            return Step::Done { finish: failed_as.map_or(Finish::Stop, |_| Finish::Refusal), usage };
         };
         let message = self.error_text.take().unwrap_or_else(|| format!("the turn ended as {reason}"));
+        let status = leading_status(&message);
         let kind = match reason {
             "model_authentication_failed" => FailureKind::NotLoggedIn,
-            "model_rate_limited" => FailureKind::RateLimited,
+            "model_rate_limited" | "model_usage_exhausted" if status != Some(402) => FailureKind::RateLimited,
+            "prompt_rejected" => FailureKind::InvalidRequest,
             _ if message.starts_with("No access token") => FailureKind::NotLoggedIn,
-            _ => kind_of_status(leading_status(&message)),
+            _ => return Step::Failed(failure_of_status(status, message)),
         };
         Step::failed(kind, message)
     }

@@ -60,6 +60,9 @@ pub struct Notification<'a> {
     /// Set on the message that a prompt became.
     pub request_id: Option<Text>,
     pub token_usage: Option<Tokens>,
+    pub last_call_token_usage: Option<Tokens>,
+    /// The message that a delta belongs to.
+    pub message_id: Option<String>,
     /// The MCP servers of the user and the project.
     #[serde(default)]
     pub servers: Vec<Server>,
@@ -77,11 +80,14 @@ pub struct Tokens {
     output_tokens: u64,
     cache_creation_tokens: u64,
     cache_read_tokens: u64,
+    thinking_tokens: u64,
 }
 
 impl Tokens {
     pub fn usage(&self) -> Usage {
         let uncached = self.input_tokens.saturating_add(self.cache_creation_tokens);
         Usage::of_call(uncached, self.cache_read_tokens, self.output_tokens)
+            .with_cache_writes(self.cache_creation_tokens)
+            .with_reasoning(self.thinking_tokens)
     }
 }

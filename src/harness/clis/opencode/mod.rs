@@ -6,7 +6,7 @@ use crate::config::Kind;
 use crate::harness::description::{MAX_RESULT_BYTES, only_system_prompt};
 use crate::harness::shared::acp::{Acp, Agent, SUPPORTS_WITH_LIMITS, output, probe_input};
 use crate::harness::shared::errors::{
-    StartRetry, contains_any, kind_of_status, leading_status, mentions_status,
+    StartRetry, contains_any, failure_of_status, leading_status, mentions_status,
 };
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{Envelope, RpcError};
@@ -15,7 +15,7 @@ use crate::harness::{
     Database, Description, Install, OwnFiles, Probe, ProbeResult, ProbeStep, Program, ProjectCode,
     StartContext, Startup, Supports, Transcripts, UsageSource, Version,
 };
-use crate::model::{Failure, FailureKind, Transport, new_key};
+use crate::model::{Cause, Failure, FailureKind, Transport, new_key};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("opencode-ai"),
@@ -109,6 +109,11 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     // opencode also serves its whole API on a port, by default to anyone.
     startup.set("OPENCODE_SERVER_PASSWORD", new_key());
 
+    if start.launch.client_owns_history() {
+        startup.set("OPENCODE_DISABLE_AUTOCOMPACT", 1);
+        startup.set("OPENCODE_DISABLE_PRUNE", 1);
+    }
+
     // Generating a title would take a second model call.
     let mut config =
         json!({ "$schema": "https://opencode.ai/config.json", "agent": { "title": { "disable": true } } });
@@ -177,9 +182,12 @@ fn read_model(line: &str, result: &mut ProbeResult) -> ProbeStep {
 }
 
 fn failure(error: RpcError<'_>) -> Failure {
-    let is_the_providers = error.data.is_some_and(|data| data.get().contains("APIError"));
+    let data = error.data.map_or("", |data| data.get());
     match output::failure(error) {
-        failure if is_the_providers => failure_from_text(&failure.message),
+        failure if data.contains("ContextOverflowError") => {
+            Failure::caused_by(Cause::PromptTooLong, failure.message)
+        }
+        failure if data.contains("APIError") => failure_from_text(&failure.message),
         failure => failure,
     }
 }
@@ -211,7 +219,7 @@ fn retry_in_log(line: &str) -> Option<Failure> {
             .and_then(|rest| rest.split('"').next())
             .unwrap_or("a call of the model failed");
         return Some(match after(r#""statusCode":"#).and_then(leading_status) {
-            Some(status) => Failure::new(kind_of_status(Some(status)), text),
+            Some(status) => failure_of_status(Some(status), text),
             None => failure_from_text(text),
         });
     }

@@ -10,7 +10,7 @@ use super::output::{Call, Line, Message, Prompt, State};
 use super::since;
 use crate::harness::description::settings_of;
 use crate::harness::json::{Text, field, part, text_of};
-use crate::harness::shared::errors::{contains_any, kind_of_status, leading_status};
+use crate::harness::shared::errors::{contains_any, failure_of_status, leading_status};
 use crate::harness::shared::functions::{OpenCalls, mcp};
 use crate::harness::shared::prompt;
 use crate::harness::shared::text_dedup::TextDedup;
@@ -280,18 +280,17 @@ impl ActiveTurn {
     }
 
     fn on_call_ended(&mut self, message: Message<'_>, functions: &[String]) -> Option<Event> {
-        message.usage.inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
-        if let Some("error" | "aborted") = message.stop_reason {
+        message.usage.as_ref().inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
+        let Some(finish) = message.finish() else {
             self.ending = Some(Err(failure(message.error_message)));
             self.dedup.drop_message();
             return None;
-        }
+        };
         let blocks = part::<Vec<Call<'_>>>(message.content).unwrap_or_default();
         for call in blocks.iter().filter(|call| functions.contains(&call.name)) {
             self.calls.announce(&call.id, &call.name, call.arguments);
         }
-        self.ending =
-            Some(Ok(if message.stop_reason == Some("length") { Finish::Length } else { Finish::Stop }));
+        self.ending = Some(Ok(finish));
         self.dedup.end_message()
     }
 }
@@ -303,7 +302,9 @@ fn prompt_id(text: &str) -> String {
 
 fn failure(message: Option<Text>) -> Failure {
     let Text(message) = message.unwrap_or_default();
-    Failure::new(kind_of_status(leading_status(&message)), message)
+    // Some of pi's providers begin with `OpenAI API error (429):`.
+    let status = leading_status(message.split_once(" API error (").map_or(&message, |(_, rest)| rest));
+    failure_of_status(leading_status(&message).or(status), message)
 }
 
 fn abort() -> Step {

@@ -99,6 +99,10 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
             format!("const system = {system}, isWhole = {is_whole};\n{}", include_str!("system.js"));
         options.push(("--extension", startup.add_file(start, "system.js", extension)));
     }
+    if launch.client_owns_history() {
+        let extension = include_str!("no_compaction.js");
+        options.push(("--extension", startup.add_file(start, "no-compaction.js", extension)));
+    }
     if !launch.tools.mcp.is_empty() {
         let servers =
             Map::from_iter(launch.tools.mcp.iter().map(|(name, server)| (name.clone(), mcp_server(server))));

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::harness::json::Text;
-use crate::model::Usage;
+use crate::model::{Finish, Usage};
 
 /// Any line. Which fields it has depends on `kind`.
 #[derive(Deserialize)]
@@ -53,7 +53,25 @@ pub struct Message<'a> {
     pub content: Option<&'a RawValue>,
     pub usage: Option<Tokens>,
     pub stop_reason: Option<&'a str>,
+    /// The provider's own word for it. An older version lacks this.
+    raw_stop_reason: Option<&'a str>,
     pub error_message: Option<Text>,
+}
+
+impl Message<'_> {
+    /// `None` if the call failed. pi counts a refusal as an error, and also a stop reason that it does not know.
+    pub fn finish(&self) -> Option<Finish> {
+        let error = self.error_message.as_ref().map_or("", |text| &text.0);
+        let reason = self.raw_stop_reason.or(error.rsplit(": ").next()).unwrap_or_default();
+        match (self.stop_reason, reason.trim_start_matches("incomplete.")) {
+            (Some("length"), _) | (Some("error"), "model_context_window_exceeded") => Some(Finish::Length),
+            (Some("error"), "refusal" | "sensitive" | "content_filter" | "SAFETY" | "PROHIBITED_CONTENT") => {
+                Some(Finish::Refusal)
+            }
+            (Some("error" | "aborted"), _) => None,
+            _ => Some(Finish::Stop),
+        }
+    }
 }
 
 /// A block of a message, or the call that `functions.js` sends. Only a call has a name.
@@ -75,6 +93,7 @@ pub struct Tokens {
     output: u64,
     cache_read: u64,
     cache_write: u64,
+    reasoning: u64,
     cost: Cost,
 }
 
@@ -86,7 +105,9 @@ struct Cost {
 
 impl Tokens {
     pub fn usage(&self) -> Usage {
-        let usage = Usage::of_call(self.input.saturating_add(self.cache_write), self.cache_read, self.output);
+        let usage = Usage::of_call(self.input.saturating_add(self.cache_write), self.cache_read, self.output)
+            .with_cache_writes(self.cache_write)
+            .with_reasoning(self.reasoning);
         // A cost of zero means that pi does not know the model's price.
         Usage { cost_usd: Some(self.cost.total).filter(|cost| *cost > 0.0), ..usage }
     }

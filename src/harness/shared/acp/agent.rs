@@ -11,7 +11,7 @@ use crate::harness::shared::errors::StartRetry;
 use crate::harness::shared::mcp_config::{list_item, pairs};
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::RpcError;
-use crate::model::{Failure, McpServers, Part, Timestamp, Transport, Turn, Usage};
+use crate::model::{Failure, Finish, McpServers, Part, Timestamp, Transport, Turn, Usage};
 
 type FailureReader = fn(&str) -> Option<Failure>;
 type DeadServerReader = fn(&str) -> Option<(&str, &str)>;
@@ -43,6 +43,10 @@ pub struct Agent {
     pub failure: fn(RpcError<'_>) -> Failure,
     /// Recognises a notice of a retry that is sent as if it were the model's thought.
     pub retry_in_thought: Option<FailureReader>,
+    /// Recognises a notice about compaction that is sent as if it were the model's text.
+    pub is_compaction_notice: Option<fn(&str) -> bool>,
+    /// It ends a turn with `max_tokens` and no output if it expects the prompt not to fit.
+    pub checks_prompt_length: bool,
     /// Recognises a retry in a line of standard error.
     pub retry_in_log: Option<FailureReader>,
     /// Finds the cause on standard error, for an agent that reports a failed turn as a finished one with no tokens.
@@ -65,7 +69,8 @@ pub struct SessionFiles {
     pub read_record: fn(&[u8], Timestamp) -> Option<RecordedEnd>,
 }
 
-pub type RecordedEnd = Result<Option<Usage>, Failure>;
+/// The finish is `None` unless the provider ended the answer early.
+pub type RecordedEnd = Result<(Option<Finish>, Option<Usage>), Failure>;
 
 impl Agent {
     pub(super) fn prompt(&self, turn: &Turn) -> Vec<Part> {

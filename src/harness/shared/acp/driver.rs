@@ -4,7 +4,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::agent::{Agent, SessionFiles};
-use super::output::{Capabilities, Opened, Update};
+use super::output::{Capabilities, Opened, Prompted, Update};
 use super::session::{Choice, Session};
 use super::turn::ActiveTurn;
 use crate::harness::json::{field, part};
@@ -12,7 +12,9 @@ use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Rea
 use crate::harness::shared::functions::mcp::{self, Served, content_block};
 use crate::harness::shared::rpc::{self, Envelope, Requests};
 use crate::harness::{Driver, Exit, FUNCTION_SERVER, StartContext, Step, ToolSet};
-use crate::model::{self, Endpoint, Failure, FailureKind, McpServer, McpServers, Message, Part, Turn};
+use crate::model::{
+    self, Cause, Endpoint, Failure, FailureKind, Finish, McpServer, McpServers, Message, Part, Turn, Usage,
+};
 
 const MAX_STATUS_BYTES: usize = 1 << 20;
 /// A few seconds of polling. After that, the agent's response to the prompt decides how the turn ended.
@@ -172,7 +174,13 @@ impl Driver for Acp {
             self.agent.session_files.as_ref().and_then(|files| (files.read_record)(tail, turn.began));
         match (recorded, last) {
             (Some(Err(failure)), _) => self.end(Step::Failed(failure), steps),
-            (Some(Ok(usage)), Step::Done { finish, .. }) => self.end(Step::Done { finish, usage }, steps),
+            (Some(Ok((early, usage))), Step::Done { finish, .. }) => {
+                self.end(Step::Done { finish: early.unwrap_or(finish), usage }, steps)
+            }
+            // The provider cut the message before it had any text.
+            (Some(Ok((Some(finish), usage))), Step::Failed(_)) => {
+                self.end(Step::Done { finish, usage }, steps)
+            }
             (Some(Ok(_)), last) => self.end(last, steps),
             (None, last) => self.consult_record(last, reads, steps),
         }
@@ -279,7 +287,7 @@ impl Acp {
                     }
                 }
             }
-            (_, Err(failure)) if failure.kind != FailureKind::Provider => {
+            (_, Err(failure)) if failure.kind != FailureKind::Provider || failure.cause.is_some() => {
                 self.end(Step::Failed(failure), steps)
             }
             // Agents have no common way to say "no such session".
@@ -319,7 +327,17 @@ impl Acp {
         }
         let Some(turn) = &mut self.turn else { return };
         let Some(response) = turn.response.take() else { return };
+        let is_of_last_call = self.agent.counts_last_call_only || !turn.tools.were_used;
+        let last_call = response.as_ref().ok().and_then(Prompted::usage).filter(|_| is_of_last_call);
+        steps.extend(last_call.as_ref().map(|call| Step::Usage(Usage::of_context(call.input_tokens))));
+        let is_unanswered = !turn.has_output && last_call.is_none_or(|call| call.output_tokens == 0);
         match turn.last_step(response, &self.agent, steps) {
+            Ok(Step::Done { finish: Finish::Length, .. })
+                if self.agent.checks_prompt_length && is_unanswered =>
+            {
+                let why = "it expects the prompt not to fit the model's context window";
+                self.end(Step::Failed(Failure::caused_by(Cause::PromptTooLong, why)), steps)
+            }
             Ok(last) => self.consult_record(last, 0, steps),
             Err(failure) => self.end(Step::Failed(failure), steps),
         }
@@ -352,6 +370,14 @@ impl Acp {
             _ => return,
         }
         let Some(turn) = &mut self.turn else { return };
+        // An agent's record is exact, where Kimi's update is of the turn before.
+        let context = update.used.filter(|_| self.agent.session_files.is_none());
+        steps.extend(context.map(Usage::of_context).map(Step::Usage));
+        let is_notice =
+            self.agent.is_compaction_notice.filter(|_| update.session_update == "agent_message_chunk");
+        if is_notice.is_some_and(|is_notice| update.chunk_text().is_some_and(|text| is_notice(&text))) {
+            return steps.push(Step::Compacting);
+        }
         if update.is_after_broken_stream() {
             turn.dedup.drop_message();
         }

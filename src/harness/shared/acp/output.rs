@@ -5,19 +5,19 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use crate::harness::json::{Text, field, part};
-use crate::harness::shared::errors::kind_of_status;
+use crate::harness::shared::errors::failure_of_status;
 use crate::harness::shared::rpc::RpcError;
 use crate::model::{Failure, FailureKind, Finish, McpServers, Part, Transport, Usage};
 
 pub fn failure(error: RpcError<'_>) -> Failure {
     const AUTHENTICATION_REQUIRED: i64 = -32000;
-    let kind = match error.code {
-        AUTHENTICATION_REQUIRED => FailureKind::NotLoggedIn,
-        status => kind_of_status(status.try_into().ok()),
+    let message = match field(error.data, "details") {
+        Some(Text(details)) => format!("{}: {details}", error.message.0),
+        None => error.message.0,
     };
-    match field(error.data, "details") {
-        Some(Text(details)) => Failure::new(kind, format!("{}: {details}", error.message.0)),
-        None => Failure::new(kind, error.message.0),
+    match error.code {
+        AUTHENTICATION_REQUIRED => Failure::new(FailureKind::NotLoggedIn, message),
+        status => failure_of_status(status.try_into().ok(), message),
     }
 }
 
@@ -141,6 +141,8 @@ pub struct Update<'a> {
     pub kind: Option<String>,
     pub status: Option<&'a str>,
     pub raw_input: Option<Box<RawValue>>,
+    /// In a `usage_update`: the tokens in the model's context.
+    pub used: Option<u64>,
     #[serde(borrow, rename = "_meta")]
     meta: Option<&'a RawValue>,
 }
@@ -197,6 +199,9 @@ struct Tokens {
     input_tokens: u64,
     output_tokens: u64,
     cached_read_tokens: Option<u64>,
+    cached_write_tokens: Option<u64>,
+    thought_tokens: Option<u64>,
+    total_tokens: Option<u64>,
 }
 
 impl Prompted {
@@ -216,7 +221,22 @@ impl Prompted {
             let count = field(self.meta.as_deref(), "quota.token_count");
             return Some(Usage::of_call(field(count, "input_tokens")?, 0, field(count, "output_tokens")?));
         };
-        let cached = tokens.cached_read_tokens.unwrap_or_default();
-        Some(Usage::of_call(tokens.input_tokens, cached, tokens.output_tokens))
+        Some(tokens.usage())
+    }
+}
+
+impl Tokens {
+    fn usage(&self) -> Usage {
+        let [reads, writes, thoughts] =
+            [self.cached_read_tokens, self.cached_write_tokens, self.thought_tokens]
+                .map(Option::unwrap_or_default);
+        let whole_input = self.input_tokens.saturating_add(reads).saturating_add(writes);
+        // ACP counts the cache apart from the input. A total that is too small for that shows an agent that does not.
+        let is_cache_in_input =
+            self.total_tokens.is_some_and(|total| total < whole_input.saturating_add(self.output_tokens));
+        let input = if is_cache_in_input { self.input_tokens } else { whole_input };
+        Usage::of_call(input.saturating_sub(reads), reads, self.output_tokens.saturating_add(thoughts))
+            .with_cache_writes(writes)
+            .with_reasoning(thoughts)
     }
 }

@@ -9,9 +9,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::encoder::{DialectEncoder, RunOutput};
 use super::response::{final_response, identity_headers, json_response, padded_response, sse_response};
 use crate::http::api::Api;
-use crate::http::error::{ApiError, Result};
+use crate::http::error::{ApiError, CONTEXT_LENGTH_EXCEEDED, Result};
 use crate::http::request::TurnRequest;
-use crate::model::{BackendKind, Failure, FailureKind};
+use crate::model::{BackendKind, Failure};
 use crate::runs::{ReadMode, Reader, RunError, RunSnapshot};
 use crate::store::RunInfo;
 
@@ -24,7 +24,7 @@ pub async fn run_turn<E: DialectEncoder>(
     received_at: Instant,
     new_encoder: impl FnOnce(&RunInfo) -> E,
 ) -> Result<Response> {
-    let TurnRequest { submission, read_mode, mode, ignores_should_retry } = request;
+    let TurnRequest { submission, read_mode, mode, ignores_should_retry, wants_too_long_in_stream } = request;
     let (has_run_id, is_background) = (submission.run_id.is_some(), submission.is_background);
     let reader = api.runs.submit(submission, read_mode).await.map_err(|error| match error {
         RunError::KeyLimit(limit) if ignores_should_retry && limit.resets_at().is_some() => {
@@ -43,9 +43,12 @@ pub async fn run_turn<E: DialectEncoder>(
             Ok(_) => final_response(reader, encoder).await,
             Err(_) => Ok(padded_response(reader, encoder, heartbeat)),
         },
-        ReadMode::EventsAfter(cursor) => {
-            wait_for_start(api, &reader, cursor).await.map(|()| sse_response(reader, encoder, heartbeat))
-        }
+        ReadMode::EventsAfter(cursor) => match wait_for_start(api, &reader, cursor).await {
+            Err(error) if !(wants_too_long_in_stream && error.body.code == CONTEXT_LENGTH_EXCEEDED) => {
+                Err(error)
+            }
+            _ => Ok(sse_response(reader, encoder, heartbeat)),
+        },
     };
     let run = run.snapshot();
     let reply = reply.map_err(|mut error| {
@@ -56,7 +59,7 @@ pub async fn run_turn<E: DialectEncoder>(
         }
         // A provider's call has no side effects, so the SDK may decide for itself whether to retry it.
         let is_harmless = run.info.backend == BackendKind::Provider
-            || early_refusal(&run).is_some_and(|why| why.kind == FailureKind::RateLimited);
+            || early_refusal(&run).is_some_and(Failure::is_temporary);
         // With a run id, a retry would only read this same failure again. Anthropic's SDKs sleep for any Retry-After.
         error.may_retry = is_harmless && !has_run_id && !is_long_rate_limit;
         error
@@ -85,14 +88,7 @@ async fn wait_for_start(api: &Api, reader: &Reader, cursor: u64) -> Result<()> {
 
 /// The failure of a run that was refused before any output.
 fn early_refusal(run: &RunSnapshot) -> Option<&Failure> {
-    use FailureKind::{
-        CliMissing, InvalidRequest, McpServer, NotAllowed, NotLoggedIn, RateLimited, UnknownModel,
-    };
-
     let failure = run.state.end.as_ref()?.outcome.failure()?;
-    let is_refusal = matches!(
-        failure.kind,
-        CliMissing | InvalidRequest | McpServer | NotAllowed | NotLoggedIn | RateLimited | UnknownModel
-    );
-    ((is_refusal || run.info.backend != BackendKind::Cli) && run.state.events == 0).then_some(failure)
+    ((failure.is_refusal() || run.info.backend != BackendKind::Cli) && run.state.events == 0)
+        .then_some(failure)
 }

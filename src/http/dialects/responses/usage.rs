@@ -13,6 +13,9 @@ pub struct Tokens {
     output_tokens: u64,
     output_tokens_details: OutputDetails,
     total_tokens: u64,
+    /// The input of the last model call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context_tokens: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     estimated: bool,
 }
@@ -28,13 +31,15 @@ struct OutputDetails {
     reasoning_tokens: u64,
 }
 
-pub fn tokens(&Usage { input_tokens, cached_tokens, output_tokens, estimated, .. }: &Usage) -> Tokens {
+pub fn tokens(usage: &Usage) -> Tokens {
+    let Usage { cached_tokens, cache_write_tokens, reasoning_tokens, .. } = *usage;
     Tokens {
-        input_tokens,
-        input_tokens_details: InputDetails { cached_tokens, cache_write_tokens: 0 },
-        output_tokens,
-        output_tokens_details: OutputDetails { reasoning_tokens: 0 },
-        total_tokens: input_tokens.saturating_add(output_tokens),
-        estimated,
+        input_tokens: usage.input_tokens,
+        input_tokens_details: InputDetails { cached_tokens, cache_write_tokens },
+        output_tokens: usage.output_tokens,
+        output_tokens_details: OutputDetails { reasoning_tokens },
+        total_tokens: usage.total_tokens(),
+        context_tokens: usage.context_tokens,
+        estimated: usage.estimated,
     }
 }

@@ -170,11 +170,13 @@ impl TurnDecoder {
         match (record.kind, part::<Message<'_>>(record.message)) {
             ("user", Some(message)) => self.on_user(&message, record.prompt_id, updates),
             ("assistant", Some(message)) if record.is_api_error_message => {
-                let kind =
-                    claude::failure_kind(part::<String>(record.error).as_deref(), record.api_error_status);
+                let (code, text) = (part::<String>(record.error), text_of(message.content));
                 let retry_at =
                     part::<claude::RateLimit>(record.quota_limits).and_then(|limit| limit.lifts_at());
-                let failure = Failure { retry_at, ..Failure::new(kind, text_of(message.content)) };
+                let failure = Failure {
+                    retry_at,
+                    ..claude::failure_of(code.as_deref(), record.api_error_status, text)
+                };
                 self.cut_short(Ending::Failed(failure), updates);
             }
             ("assistant", Some(message)) if message.model.as_deref() != Some("<synthetic>") => {

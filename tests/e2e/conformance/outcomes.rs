@@ -1,0 +1,185 @@
+//! How a turn ends when the provider does not simply answer, and what it has used.
+
+use serde_json::{Value, json};
+
+use super::subject::{Prepared, Subject};
+use crate::support::{Call, Dialogue, Release, Reply, function};
+
+fn ending(reply: &Reply) -> Value {
+    assert_eq!(reply.status, 200, "{}", reply.body);
+    let choice = &reply.body["choices"][0];
+    json!([choice["message"]["content"], choice["finish_reason"]])
+}
+
+fn error(reply: &Reply) -> Value {
+    json!([reply.status, reply.body["error"]["type"], reply.body["error"]["code"]])
+}
+
+fn too_long() -> Value {
+    json!([400, "invalid_request_error", "context_length_exceeded"])
+}
+
+/// Gives each call the detailed usage that the scripted model describes.
+fn meter(it: &Subject, input_tokens: u64) {
+    assert_eq!(Call::new("GET", format!("{}/meter/{input_tokens}", it.model.url)).send().status, 200);
+}
+
+pub fn a_history_that_is_too_long_is_left_to_its_client(prepared: Prepared) {
+    let it = prepared.start();
+    if it.cli.is_always_an_agent {
+        return;
+    }
+    let mut chat = Dialogue::default();
+    for text in ["MARK-one", "MARK-two", "MARK-three"] {
+        chat.say(text).send(it.chat("")).answer();
+    }
+    let refused = chat.clone().say("@@fail too_long").send(it.chat(""));
+    assert_eq!(
+        (error(&refused), refused.header("X-Should-Retry")),
+        (too_long(), "false"),
+        "{}",
+        refused.body
+    );
+
+    // A CLI also compacts ahead of time, once a call has filled most of the window that it knows of.
+    chat.say("@@tokens 900000").send(it.chat("")).answer();
+    let next = chat.say("@@recall").send(it.chat(""));
+    // Claude Code gives up by its own count, with no call.
+    if it.cli.program == "claude" && next.status == 400 {
+        assert_eq!(error(&next), too_long());
+    } else {
+        assert_eq!(next.answer(), "recall: MARK-one MARK-three MARK-two");
+    }
+    // These have no switch for it, so they are stopped as they begin.
+    if !["codex", "droid", "kimi"].contains(&it.cli.program) {
+        let asked = |request: &&Value| request.to_string().contains("MARK-one");
+        assert_eq!(it.model.requests().iter().filter(asked).count(), 5 + usize::from(next.status == 200));
+    }
+
+    if it.supports("functions") != "none" {
+        let offer = || it.chat("").with("tools", json!([function("first")]));
+        let mut chat = Dialogue::default();
+        let script = json!(["tool first", "tool first", "fail too_long"]);
+        chat.say(&format!("@@script {script}")).send(offer()).calls();
+        chat.carry_out(|_, _| "done".into()).send(offer()).calls();
+        let refused = chat.carry_out(|_, _| "done".into()).send(offer());
+        assert_eq!(error(&refused), too_long(), "{}", refused.body);
+    }
+}
+
+pub fn a_cut_or_refused_answer_is_a_finish_reason(prepared: Prepared) {
+    let is_oldest = prepared.release == Release::Oldest;
+    let it = prepared.start();
+    // Where a CLI gives no sign of it, the answer looks finished.
+    let (cut, refused) = match it.cli.program {
+        "droid" if is_oldest => return,
+        "gemini" => ("stop", "stop"),
+        "opencode" => ("stop", if is_oldest { "stop" } else { "content_filter" }),
+        _ => ("length", "content_filter"),
+    };
+    let mut chat = Dialogue::default();
+    let reply = chat.say("MARK-one @@cut One, two,").send(it.chat(""));
+    assert_eq!(ending(&reply), json!(["One, two,", cut]));
+    let reply = chat.say("@@decline Well,").send(it.chat(""));
+    assert_eq!(ending(&reply), json!(["Well,", refused]));
+    assert_eq!(chat.say("@@recall").send(it.chat("")).answer(), "recall: MARK-one");
+
+    if cut == "length" {
+        let call = it.chat(r#"@@cut {"a":"#).with("response_format", json!({ "type": "json_object" }));
+        assert_eq!(ending(&call.send()), json!([r#"{"a":"#, "length"]));
+        assert_eq!(ending(&it.chat("@@decline").send()), json!(["", "content_filter"]));
+    }
+}
+
+pub fn billing_account_and_overload_have_their_own_errors(prepared: Prepared) {
+    let is_old_codex = prepared.release == Release::Oldest && prepared.cli.program == "codex";
+    let it = prepared.start();
+    for (why, expected, should_retry) in [
+        ("billing", json!([402, "billing_error", "insufficient_quota"]), "false"),
+        ("account", json!([403, "account_error", "account_error"]), "false"),
+        ("overloaded", json!([529, "overloaded_error", "overloaded_error"]), ""),
+    ] {
+        let reply = it.chat(&format!("@@fail {why}")).send();
+        // These hide the body of a 429, which is the status that OpenAI gives an empty account.
+        if why == "billing" && (is_old_codex || it.cli.program == "droid") && reply.status == 429 {
+            continue;
+        }
+        assert_eq!(
+            (error(&reply), reply.header("X-Should-Retry")),
+            (expected, should_retry),
+            "{}",
+            reply.body
+        );
+    }
+}
+
+pub fn usage_has_its_details_and_the_last_calls_context(prepared: Prepared) {
+    let is_oldest = prepared.release == Release::Oldest;
+    let it = prepared.start();
+    if it.supports("usage") == "estimated" || is_oldest && it.cli.program == "gemini" {
+        return;
+    }
+    meter(&it, 1000);
+    let usage = it.chat("hi").send().body["usage"].take();
+    let (input, output) = (&usage["prompt_tokens_details"], &usage["completion_tokens_details"]);
+    assert_eq!(
+        json!([
+            usage["prompt_tokens"],
+            input["cached_tokens"],
+            usage["completion_tokens"],
+            usage["context_tokens"]
+        ]),
+        json!([1000, 300, 7, 1000])
+    );
+    if !is_oldest {
+        let writes = if ["claude", "codex"].contains(&it.cli.program) { 200 } else { 0 };
+        let reasoning = if ["droid", "kimi"].contains(&it.cli.program) { 0 } else { 3 };
+        assert_eq!(
+            json!([input["cache_write_tokens"], output["reasoning_tokens"]]),
+            json!([writes, reasoning])
+        );
+    }
+
+    // Gemini adds the last call's output to its context.
+    let slack = if it.cli.program == "gemini" { 4 } else { 0 };
+    let usage = it.turn("@@shell true").send().body["usage"].take();
+    assert_eq!(usage["context_tokens"], 1100 + slack, "{usage}");
+    assert!(usage["prompt_tokens"] == 2100 || usage["estimated"] == true, "{usage}");
+
+    if it.supports("functions") == "none" {
+        return;
+    }
+    let offer = || it.chat("").with("tools", json!([function("first")]));
+    let mut chat = Dialogue::default();
+    let script = json!(["tool first", "tool first", "say done"]);
+    let mut usages = vec![chat.say(&format!("@@script {script}")).send(offer()).body["usage"].take()];
+    usages.extend([(); 2].map(|()| chat.carry_out(|_, _| "done".into()).send(offer()).body["usage"].take()));
+    let inputs = Vec::from_iter(usages.iter().map(|usage| usage["prompt_tokens"].as_u64().unwrap()));
+    assert_eq!(inputs[2], 1200 + slack, "{usages:?}");
+    if it.supports("functions") == "in_band" {
+        assert_eq!(inputs, [1000, 1100, 1200]);
+        assert!(
+            usages.iter().all(|it| it["context_tokens"] == it["prompt_tokens"] && it["estimated"].is_null())
+        );
+    }
+}
+
+pub fn the_effort_max_reaches_a_model_that_has_it(prepared: Prepared) {
+    let is_oldest = prepared.release == Release::Oldest;
+    let it = prepared.start();
+    let expected: &[_] = match it.cli.program {
+        "claude" if !is_oldest => &[("opus", "max", "max"), ("opus", "ultracode", "max")],
+        "codex" if !is_oldest => {
+            &[("gpt-6-luna", "max", "max"), ("gpt-6-luna", "ultracode", "xhigh"), ("gpt-5.5", "max", "xhigh")]
+        }
+        "codex" => &[("gpt-5.5", "max", "xhigh")],
+        _ => return,
+    };
+    for (model, asked, sent) in expected.iter().filter(|_| it.cli.harness != "claudish") {
+        let call = it.bridge.chat(&format!("{}/{model}", it.cli.harness), "hi");
+        call.with("reasoning_effort", *asked).send().answer();
+        let request = it.model.last_request();
+        let effort = request.pointer("/reasoning/effort").or(request.pointer("/output_config/effort"));
+        assert_eq!(effort, Some(&json!(sent)), "{model} {asked}");
+    }
+}
