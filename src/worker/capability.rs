@@ -35,6 +35,9 @@ pub enum Capability {
     /// Without it, a client would get a call in the CLI's terms, and [`ToolSet::web_search`] is ignored.
     #[strum(to_string = "translate a call for its client, or offer a web search")]
     MoreTools,
+    /// Honours [`Launch::client_owns_history`]. Without it, the CLI compacts a history that is too long.
+    #[strum(to_string = "keep a CLI from compacting its client's history")]
+    WholeHistory,
 }
 
 /// The parts of a job that decide which capabilities its worker needs. They are known before the job is built.
@@ -143,6 +146,7 @@ impl<'a> Requirements<'a> {
         [
             (Capability::CliVersions, version.is_some() && !continues_turn && !keeps_server),
             (Capability::PlainChat, *is_plain_chat && !continues_turn),
+            (Capability::WholeHistory, launch.client_owns_history() && !continues_turn && !keeps_server),
             (Capability::TakeBackPrompt, takes_back_prompt),
             (Capability::MoreMessages, has_more_messages),
             (Capability::MoreTools, has_more_tools),

@@ -27,6 +27,8 @@ pub struct TurnRequest {
     pub ignores_should_retry: bool,
     /// What the model does not get of the request, for the header `X-Bridge-Omitted`.
     pub omitted: Vec<String>,
+    /// Whether the client is Codex, whose older versions learn only from a stream's events that a prompt is too long.
+    pub wants_too_long_in_stream: bool,
 }
 
 impl TurnRequest {
@@ -107,13 +109,9 @@ impl TurnRequest {
         };
         let client = headers.get("User-Agent").and_then(|client| client.to_str().ok());
         let ignores_should_retry = client.is_some_and(|client| client.contains("ai-sdk/"));
-        Ok(Self {
-            submission,
-            read_mode,
-            mode: bridge.mode.unwrap_or_default(),
-            ignores_should_retry,
-            omitted,
-        })
+        let (mode, wants_too_long_in_stream) =
+            (bridge.mode.unwrap_or_default(), headers.contains_key("originator"));
+        Ok(Self { submission, read_mode, mode, ignores_should_retry, wants_too_long_in_stream, omitted })
     }
 }
 
