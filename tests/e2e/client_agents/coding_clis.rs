@@ -34,7 +34,8 @@ pub fn claude_code(it: &mut Client) {
     assert_eq!((it.read("project/sub-agent"), it.runs(&mut seen)), ("ran\n".into(), "-+--".into()));
 
     ask("--continue", "/compact @@say <summary>MARK-summary</summary>");
-    assert_eq!(it.runs(&mut seen), "-");
+    // It takes the PDF out of the history that it asks to have summarised.
+    assert_eq!(it.runs(&mut seen), "+");
     assert!(ask("--continue", "@@recall").contains("MARK-summary"));
     assert!(!it.model.last_request().to_string().contains("the-output"));
     assert_eq!((it.read("project/count"), it.runs(&mut seen)), ("ran\n".into(), "+".into()));

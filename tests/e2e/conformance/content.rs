@@ -70,8 +70,13 @@ pub fn a_message_that_comes_with_results_joins_the_turn(prepared: Prepared) {
     );
     assert_eq!(it.model.requests().len(), 2);
     assert!(was_told(&it, &said) && it.model.was_shown_an_image(), "{}", it.model.last_request());
-    let next = chat.say("@@recall").send(offer(&it));
+    chat.0.push(json!({ "role": "user", "content": [picture, { "type": "text", "text": "@@recall" }] }));
+    let next = chat.send(offer(&it));
     assert_eq!((next.answer(), next.resumed()), ("recall: MARK-reminder MARK-said", true));
+    // A CLI may save an image, and name the file. Gemini always names a directory of its own.
+    let request = it.model.last_request().to_string().replace(&said, "");
+    let home = it.bridge.setup.path("").display().to_string();
+    assert!(!request.contains(&home) || it.cli.harness == "gemini", "{request}");
 }
 
 pub fn a_function_as_generators_write_it_is_called_in_its_own_terms(prepared: Prepared) {

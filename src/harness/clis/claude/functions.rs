@@ -21,8 +21,8 @@ pub const DESCRIPTION_LIMIT: usize = 2048;
 #[derive(Default)]
 pub struct Calls {
     open: OpenCalls<CallIds>,
-    /// The results that have a PDF, by the CLI's id for the call, until [`on_hook`] hands them over.
-    with_pdfs: HashMap<String, Vec<Part>>,
+    /// The results that have an image or a PDF, by the CLI's id for the call, until [`on_hook`] hands them over.
+    with_attachments: HashMap<String, Vec<Part>>,
     /// The usage of the message being streamed. Calls are held until it ends: the CLI starts a tool as soon as it has
     /// the arguments, while the model may still be writing more calls.
     open_message: Option<Usage>,
@@ -35,19 +35,21 @@ struct CallIds {
     tool_use: Option<String>,
 }
 
-/// The `hooks` of `initialize`. Claude Code would save a PDF in an MCP result to a file, which the model cannot read.
-/// A hook may replace the result with any blocks.
+/// The `hooks` of `initialize`. Claude Code saves a PDF or an image in an MCP result to a file, and tells the model its
+/// path, which means nothing on the client's machine. A hook may replace the result with any blocks.
 pub fn hooks() -> Value {
     json!({ "PostToolUse": [{ "matcher": format!("^mcp__{FUNCTION_SERVER}__"), "hookCallbackIds": ["result"] }] })
 }
 
 /// Answers the call of that hook, whose fields are in `params`.
 pub fn on_hook(request: &RawValue, params: Option<&RawValue>, calls: Option<&mut Calls>) -> Step {
-    let parts = field::<String>(params, "tool_use_id").and_then(|id| calls?.with_pdfs.remove(&id));
+    let parts = field::<String>(params, "tool_use_id").and_then(|id| calls?.with_attachments.remove(&id));
     let output = parts.map(|parts| {
-        let blocks = Vec::from_iter(
-            parts.into_iter().filter(|part| !part.content().trim().is_empty()).map(content_block),
-        );
+        // The CLI's own copies of the images have been scaled to what the provider takes.
+        let prepared = field::<Vec<Value>>(params, "input.tool_response").unwrap_or_default();
+        let mut images = prepared.into_iter().filter(|block| block["type"] == "image");
+        let block = |part| matches!(part, Part::Image(_)).then(|| images.next()).flatten().unwrap_or_else(|| content_block(part));
+        let blocks = Vec::from_iter(parts.into_iter().filter(|part| !part.content().trim().is_empty()).map(block));
         json!({ "hookSpecificOutput": { "hookEventName": "PostToolUse", "updatedMCPToolOutput": blocks } })
     });
     control::success(request, &output.unwrap_or(json!({})).to_string())
@@ -138,11 +140,13 @@ impl Calls {
 
     fn advance(&mut self, steps: &mut Vec<Step>) {
         for (ids, mut result) in self.open.take_results() {
-            let is_pdf = |part: &Part| matches!(part, Part::Pdf(_));
-            if result.parts.iter().any(is_pdf) {
-                self.with_pdfs.extend(ids.tool_use.map(|id| (id, result.parts.clone())));
-                // The model gets this if a policy has turned the hook off.
-                result.parts = result.parts.into_iter().map(|part| Part::Text(part.into_text())).collect();
+            let is_error = result.reply_to.as_ref().is_some_and(|to| to.is_error);
+            if !is_error && result.parts.iter().any(|part| part.as_text().is_none()) {
+                self.with_attachments.extend(ids.tool_use.map(|id| (id, result.parts.clone())));
+            }
+            // The model gets this note if a policy has turned the hook off.
+            for part in result.parts.iter_mut().filter(|part| matches!(part, Part::Pdf(_))) {
+                *part = Part::Text(part.clone().into_text());
             }
             steps.push(respond(&ids.control_request, &mcp::result(&ids.mcp_request, result)));
         }
