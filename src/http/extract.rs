@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use tokio::sync::Semaphore;
 use tower_http::timeout::TimeoutError;
 
+use super::encoding::Encoding;
 use super::error::{ApiError, Result};
 use crate::model::profile::is_label;
 use crate::upstream::Client;
@@ -47,23 +48,26 @@ impl<S: Send + Sync> FromRequestParts<S> for Id {
     }
 }
 
-/// A body that claims to be JSON. It is left unparsed, since a large one should not hold up the runtime.
+/// A body that claims to be JSON. It is left encoded and unparsed, since a large one should not hold up the runtime.
 #[derive(Clone)]
-pub struct JsonBytes(Bytes);
+pub struct JsonBytes(Bytes, Encoding);
 
 impl JsonBytes {
-    /// Runs `parse` on a blocking thread, without any byte order mark.
+    /// Runs `parse` on a blocking thread, with the decoded body less any byte order mark.
     pub async fn parse_with<T: Send + 'static>(
         self,
         parse: impl FnOnce(&[u8]) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        /// Parsing takes several times a body's size in memory, so few bodies are parsed at once.
+        /// Parsing takes several times a body's decoded size in memory, so few bodies are decoded and parsed at once.
         static PARSING: Semaphore = Semaphore::const_new(2);
 
         let permit = PARSING.acquire().await;
         let parse = move || {
-            let (_permit, bytes) = (permit, self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0));
-            parse(bytes)
+            let (_permit, Self(body, encoding)) = (permit, self);
+            let too_large =
+                || too_large(format!("the decoded body is larger than the limit of {MAX_BODY_MIB} MiB"));
+            let bytes = encoding.decode(body, MAX_BODY_MIB << 20)?.ok_or_else(too_large)?;
+            parse(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
         };
         tokio::task::spawn_blocking(parse).await?
     }
@@ -80,6 +84,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
             let message = "the body must be JSON, sent with the header Content-Type: application/json";
             return Err(ApiError::invalid(message).with_status(StatusCode::UNSUPPORTED_MEDIA_TYPE));
         }
+        let encoding = Encoding::of(request.headers())?;
         let too_large = || too_large(format!("the body is larger than the limit of {MAX_BODY_MIB} MiB"));
         let length =
             header(request.headers(), CONTENT_LENGTH.as_str())?.and_then(|text| text.parse::<usize>().ok());
@@ -87,7 +92,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonBytes {
             return Err(too_large());
         }
         DefaultBodyLimit::max(MAX_BODY_MIB << 20).apply(&mut request);
-        Bytes::from_request(request, state).await.map(Self).map_err(|error| match error.status() {
+        Bytes::from_request(request, state).await.map(|body| Self(body, encoding)).map_err(|error| match error.status() {
             StatusCode::PAYLOAD_TOO_LARGE => too_large(),
             _ if has_stalled(&error) => {
                 let message = format!("the body paused for longer than http.stalled_client_ms, or took {STALLS_PER_BODY} times that");

@@ -15,7 +15,9 @@
 mod admin;
 mod api;
 mod auth;
+mod base_url;
 mod dialects;
+mod encoding;
 mod error;
 mod extract;
 mod json;

@@ -15,6 +15,7 @@ use super::auth::Owner;
 /// Routing and OpenAPI generation are separate functions, because building every schema at start-up would add 2 MiB
 /// to an idle daemon.
 pub struct Route {
+    pub path: fn() -> String,
     pub add_to: fn(Router<Arc<Api>>) -> Router<Arc<Api>>,
     pub describe: fn() -> UtoipaMethodRouter<Arc<Api>>,
 }
@@ -35,6 +36,7 @@ macro_rules! route {
     ($module:ident::$handler:ident, $audience:ident) => {
         $crate::http::route::Route {
             // utoipa puts what the attribute says into a type named `__path_<handler>`.
+            path: pastey::paste!(<$module::[<__path_ $handler>] as utoipa::Path>::path),
             add_to: |router| {
                 let path = pastey::paste!($module::[<__path_ $handler>]);
                 $crate::http::route::add(router, path, $module::$handler, $crate::http::route::Audience::$audience)

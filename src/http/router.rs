@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware::{from_extractor, from_fn, from_fn_with_state};
+use axum::middleware::{from_extractor, from_fn, from_fn_with_state, map_request_with_state};
 use axum::routing::get;
 use axum::{Json, Router};
 use tower_http::timeout::{RequestBodyDeadlineLayer, RequestBodyTimeoutLayer};
@@ -12,6 +12,7 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::api::Api;
 use super::auth::{self, AccessPolicy, Principal};
+use super::base_url::{self, Prefixes};
 use super::error::ApiError;
 use super::extract::STALLS_PER_BODY;
 use super::route::Route;
@@ -27,7 +28,7 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
         .layer(from_extractor::<Principal>());
     let open = router_of(admin::OPEN_ROUTES.iter()).merge(ui::routes());
     // A request passes through the layers from the last to the first.
-    protected
+    let routes = protected
         .merge(open.method_not_allowed_fallback(wrong_method))
         .layer(RequestBodyTimeoutLayer::new(stall_timeout))
         .layer(RequestBodyDeadlineLayer::new(stall_timeout.saturating_mul(STALLS_PER_BODY)))
@@ -40,7 +41,13 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
             auth::authenticate,
         ))
         .layer(from_fn(dialects::reshape_errors))
-        .with_state(api)
+        .with_state(api);
+    // A router's own layers run after it has chosen the route, so the path is corrected in a router around it.
+    let prefixes =
+        Prefixes::of_routes(protected_routes().chain(admin::OPEN_ROUTES).map(|route| (route.path)()));
+    Router::new()
+        .fallback_service(routes)
+        .layer(map_request_with_state(Arc::new(prefixes), base_url::correct_path))
 }
 
 fn protected_routes() -> impl Iterator<Item = &'static Route> {

@@ -3,6 +3,8 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use serde_json::json;
 
 use crate::support::{Bridge, Setup};
@@ -103,5 +105,71 @@ fn a_body_of_32_mib_is_taken_and_one_byte_more_is_not() {
         let mut reply = String::new();
         socket.read_to_string(&mut reply).unwrap();
         assert!(reply.starts_with("HTTP/1.1 413") && reply.contains("32 MiB"), "{reply}");
+    }
+}
+
+fn encoded(encoding: &str, body: &str) -> Vec<u8> {
+    if encoding == "zstd" {
+        return zstd::encode_all(body.as_bytes(), 1).unwrap();
+    }
+    let mut bytes = Vec::new();
+    GzEncoder::new(body.as_bytes(), Compression::fast()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn an_encoded_body_is_decoded_and_the_limit_is_on_the_result() {
+    let bridge = Bridge::start("");
+    let send = |path, encoding: &str, body: Vec<u8>| {
+        bridge.call("POST", path).header("Content-Encoding", encoding).raw_body(body).send()
+    };
+    let chat = |encoding: &str, body| send("/v1/chat/completions", encoding, body);
+    let body = json!({ "model": "echo", "messages": [{ "role": "user", "content": "hi" }] }).to_string();
+    for encoding in ["zstd", "gzip"] {
+        let (whole, mib) = (encoded(encoding, &body), encoded(encoding, &" ".repeat(1 << 20)));
+        assert_eq!(chat(&encoding.to_uppercase(), whole.clone()).answer(), "hi");
+        let response = send("/v1/responses", encoding, encoded(encoding, r#"{"model":"echo","input":"hi"}"#));
+        assert_eq!(response.body["output"][0]["content"][0]["text"], "hi");
+
+        // Both formats allow several frames in a row.
+        let rest = encoded(encoding, &" ".repeat((1 << 20) - body.len()));
+        let largest = [whole.clone(), rest, mib.repeat(31)].concat();
+        assert_eq!(chat(encoding, largest.clone()).answer(), "hi");
+        for more in [encoded(encoding, " "), mib.repeat(1000)] {
+            let reply = chat(encoding, [largest.clone(), more].concat());
+            assert!(reply.error(413, "request_too_large").contains("decoded body"));
+        }
+        for broken in [body.clone().into_bytes(), whole[..whole.len() - 1].to_vec()] {
+            assert!(chat(encoding, broken).error(400, "invalid_request_error").contains(encoding));
+        }
+    }
+    // An empty frame that asks for a window of 128 MiB.
+    let greedy = vec![0x28, 0xb5, 0x2f, 0xfd, 0, 17 << 3, 1, 0, 0];
+    assert!(chat("zstd", greedy).error(400, "invalid_request_error").contains("too much memory"));
+    assert_eq!(chat("identity", body.clone().into()).answer(), "hi");
+    for unknown in ["br", "gzip, zstd"] {
+        assert!(chat(unknown, body.clone().into()).error(415, "invalid_request_error").contains("send gzip"));
+    }
+}
+
+#[test]
+fn a_base_url_with_a_v1_too_many_or_too_few_is_served_under_the_same_rules() {
+    let bridge = Setup::new("").env("BRIDGE_BEARER", "sesame").start();
+    for base in ["", "/v1/v1", "/v1/"] {
+        let post = |path: &str| bridge.call("POST", &format!("{base}{path}")).asking("echo", "hi");
+        let get = |path: &str| bridge.call("GET", &format!("{base}{path}")).key("sesame").send();
+        assert_eq!(post("/chat/completions").key("sesame").send().answer(), "hi");
+        post("/chat/completions").send().error(401, "invalid_authentication_error");
+
+        let message = post("/messages?beta=true").with("max_tokens", 9);
+        assert_eq!(message.clone().key("sesame").send().body["content"][0]["text"], "hi");
+        let refusal = message.send().body;
+        assert_eq!([&refusal["type"], &refusal["error"]["type"]], ["error", "authentication_error"]);
+
+        assert_eq!(get("/models/echo/fast").body["id"], "echo/fast");
+        assert_eq!(get("/runs?limit=1").body["data"].as_array().unwrap().len(), 1);
+        assert_eq!(get("/health").status, 200);
+        get("/chat/completions").error(405, "invalid_request_error");
+        assert!(get("/nowhere").error(404, "not_found_error").contains(&format!("{base}/nowhere")));
     }
 }
