@@ -73,6 +73,12 @@ impl JsonBytes {
     }
 }
 
+impl From<String> for JsonBytes {
+    fn from(json: String) -> Self {
+        Self(json.into(), Encoding::Identity)
+    }
+}
+
 impl<S: Send + Sync> FromRequest<S> for JsonBytes {
     type Rejection = ApiError;
 

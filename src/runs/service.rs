@@ -81,6 +81,14 @@ impl Runs {
         Ok(self.context.store.response_settings(run.num).await?.map(|settings| ResponseRun { run, settings }))
     }
 
+    /// Finds the runs in which a provider gave these ids to a key.
+    pub async fn find_provider_ids(
+        &self,
+        query: store::ProviderIdQuery,
+    ) -> store::Result<store::ProviderIdRuns> {
+        self.context.store.find_provider_ids(query, steady_now()).await
+    }
+
     /// The response's input, which includes the responses before it.
     pub async fn response_input(&self, run: &Run) -> store::Result<Option<ResponseInput>> {
         self.context.store.response_input(run.num).await

@@ -8,7 +8,7 @@ use rusqlite::Connection;
 use serde_json::value::RawValue;
 
 use super::query::{Json, Query, json, page};
-use super::{Result, RunNum, Store};
+use super::{Result, RunNum, Store, provider_ids};
 use crate::model::{Event, FunctionCall, MergedChunks};
 
 /// A sequence number after every event, which still fits SQLite's signed integers.
@@ -58,12 +58,13 @@ impl Store {
     /// The whole answer so far, including compacted events.
     pub async fn answer(&self, run: RunNum) -> Result<Answer> {
         let mut answer = self.read(move |connection| join(connection, run, 0, LAST_SEQ)).await?;
-        answer.text.push_str(answer.chunks.text());
+        answer.text.push_str(&answer.chunks.text());
         Ok(answer)
     }
 }
 
 pub(super) fn append(connection: &Connection, run: RunNum, batch: &Batch) -> rusqlite::Result<()> {
+    provider_ids::record(connection, run, &batch.events)?;
     // `OR REPLACE` makes it safe to retry a commit that may have succeeded.
     let sql = "INSERT OR REPLACE INTO events (run, last_seq, events) VALUES (?, ?, ?)";
     connection.run(sql, (run, batch.last_seq(), Json(&batch.events)))

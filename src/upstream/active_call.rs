@@ -8,10 +8,11 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::client::{Call, Client};
+use super::client::{Call, Client, Outgoing};
 use super::output::Output;
+use super::vendors::Route;
 use super::{provider, reply, sandbox};
-use crate::model::{BackendKind, Failure, FailureKind, Outcome, Truncator};
+use crate::model::{Failure, FailureKind, Outcome, Truncator};
 use crate::worker::ReportSource;
 use crate::worker::link::{Report, VERSION};
 
@@ -84,25 +85,33 @@ async fn send_and_read(
     output: &mut Output,
     was_declined: &AtomicBool,
 ) -> Result<(), Failure> {
-    let path = if call.backend == BackendKind::Sandbox { ["batch", "run"] } else { ["chat", "completions"] };
-    let sent = client.send(&call.upstream, &path, Some(call.body)).await;
+    let Call { upstream, route, headers, body, reply_headers, .. } = call;
+    let sent = client.send(&upstream, Outgoing { headers, ..Outgoing::post(route.path(), body) }).await;
     let is_declined = match &sent {
         // Any other 5xx can come after the work has begun, as a gateway's timeout does.
         Ok(response) => matches!(response.status().as_u16(), 300..500 | 503),
         Err(error) => !error.may_have_arrived,
     };
     was_declined.store(is_declined, Ordering::Release);
-    let response = reply::check_status(sent.map_err(|error| error.failure)?).await?;
+    let response = reply::check_status(sent.map_err(|error| error.failure)?).await.map_err(|failure| {
+        let is_optional = matches!(route, Route::Responses | Route::Messages | Route::Embeddings);
+        if is_optional && reply::lacks_route(&failure) { route.missing() } else { failure }
+    })?;
+    let _ = reply_headers.set(reply::forwarded_headers(&response));
     output.is_accepted = true;
     output.report(Report::Accepted).await;
     let content_type =
         response.headers().get("content-type").map(|value| value.as_bytes().to_ascii_lowercase());
-    if call.backend == BackendKind::Sandbox {
-        sandbox::read_stream(reply::events(response, max_bytes), output).await
-    } else if content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream")) {
-        provider::read_stream(reply::events(response, max_bytes), output).await
-    } else {
-        provider::read_whole(reply::text(response, max_bytes).await?, output).await
+    let is_stream = content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream"));
+    match route {
+        Route::SandboxTask => sandbox::read_stream(reply::events(response, max_bytes), output).await,
+        Route::Chat if is_stream => {
+            provider::read_chat_stream(reply::events(response, max_bytes), output).await
+        }
+        Route::Responses | Route::Messages if is_stream => {
+            provider::read_named_stream(route, reply::events(response, max_bytes), output).await
+        }
+        _ => provider::read_whole(route, reply::text(response, max_bytes).await?, output).await,
     }
 }
 

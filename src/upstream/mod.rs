@@ -3,6 +3,7 @@
 
 mod active_call;
 mod client;
+mod errands;
 pub mod estimate;
 mod listing;
 mod output;
@@ -10,16 +11,19 @@ mod profiles;
 mod provider;
 mod reply;
 pub mod sandbox;
+mod usage;
+mod vendors;
 
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 
 pub use active_call::ActiveCall;
-pub use client::{Call, Client};
+pub use client::{Call, Client, Outgoing};
 pub use listing::Listing;
 pub use profiles::Profiles;
 pub use reply::{forwarded_headers, with_subject};
+pub use vendors::Route;
 
 use crate::config::{self, Upstream};
 use listing::ListingCache;

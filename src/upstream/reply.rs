@@ -6,18 +6,23 @@ use std::io;
 use axum::body::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use reqwest::Response;
+use serde_json::Value;
 use sse_stream::{Sse, SseByteStream};
 
 use crate::model::{Failure, FailureKind, RelayedError, now};
 
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
+pub type Headers = Vec<(String, String)>;
+
 /// The headers that a client can act on.
-pub fn forwarded_headers(response: &Response) -> Vec<(String, String)> {
-    let is_forwarded = |name: &str| {
-        ["content-type", "retry-after", "retry-after-ms", "x-request-id", "x-should-retry"].contains(&name)
-            || name.starts_with("x-ratelimit-")
-    };
+pub fn forwarded_headers(response: &Response) -> Headers {
+    const NAMES: [&str; 6] =
+        ["content-type", "request-id", "retry-after", "retry-after-ms", "x-request-id", "x-should-retry"];
+    const RATE_LIMITS: [&str; 4] =
+        ["anthropic-priority-", "anthropic-ratelimit-", "ratelimit", "x-ratelimit-"];
+    let is_forwarded =
+        |name: &str| NAMES.contains(&name) || RATE_LIMITS.iter().any(|start| name.starts_with(start));
     let headers = response.headers().iter().filter(|(name, _)| is_forwarded(name.as_str()));
     headers.filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned()))).collect()
 }
@@ -36,6 +41,20 @@ pub async fn check_status(response: Response) -> Result<Response, Failure> {
         &format!("answered {status}"),
         RelayedError { status: status.as_u16(), headers, body },
     ))
+}
+
+/// Whether a refusal says that the server has no such route. A 404 can also be about a model or a response, and
+/// then has an error with a message of its own.
+pub fn lacks_route(failure: &Failure) -> bool {
+    const NO_ROUTE: [&str; 5] =
+        ["not found", "file not found", "invalid url", "unknown request url", "there is no route"];
+    let Some(RelayedError { status, body, .. }) = failure.relayed.as_deref() else { return false };
+    let body: Value = serde_json::from_str(body).unwrap_or_default();
+    let message =
+        [&body["error"]["message"], &body["error"], &body["message"]].into_iter().find_map(Value::as_str);
+    let is_about_route =
+        |message: &str| NO_ROUTE.iter().any(|start| message.to_lowercase().starts_with(start));
+    *status == 405 || matches!(status, 404 | 501) && message.is_none_or(is_about_route)
 }
 
 /// As much of the body as arrives, cut at `max_bytes`.

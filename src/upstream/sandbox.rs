@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
+use reqwest::header::HeaderMap;
 use serde_json::{Map, Value, json};
 
 use super::client::Call;
 use super::output::Output;
 use super::reply::{NamedData, failure};
+use super::vendors::Route;
 use crate::config::Upstream;
 use crate::model::{BackendKind, Cutoff, Failure, Usage, new_key};
 
@@ -40,7 +42,17 @@ impl Task<'_> {
         });
         let (upstream, body, prompt_chars) =
             (Arc::clone(upstream), body.to_string(), self.message.chars().count());
-        Call { upstream, backend: BackendKind::Sandbox, body, prompt_chars, cutoff: self.cutoff, timeout }
+        Call {
+            upstream,
+            backend: BackendKind::Sandbox,
+            route: Route::SandboxTask,
+            headers: HeaderMap::new(),
+            body,
+            prompt_chars,
+            cutoff: self.cutoff,
+            timeout,
+            reply_headers: Arc::default(),
+        }
     }
 }
 

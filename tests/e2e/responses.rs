@@ -95,11 +95,8 @@ fn an_early_end_or_a_failure_is_never_taken_for_a_success() {
 
 #[test]
 fn what_cannot_be_served_is_refused_by_name() {
-    let bridge = Setup::new("[providers.local]\nbase_url = 'http://127.0.0.1:1'")
-        .env("BRIDGE_BACKENDS", "echo,local")
-        .start();
+    let bridge = Bridge::start("");
     for (field, value, param) in [
-        ("model", json!("local/m"), "model"),
         ("conversation", json!("conv_1"), "conversation"),
         ("tools", json!([{ "type": "web_search" }]), "tools[0].type"),
         ("input", json!(" "), "input"),

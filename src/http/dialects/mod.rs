@@ -2,9 +2,14 @@
 //!
 //! A dialect only translates. Its `request.rs` turns a body into a `Prompt`, and its `encoder.rs` writes a run's events
 //! in the dialect's format. `reply` submits the run and follows it, in the same way for all three.
+//!
+//! A provider's model is not translated: the request and the reply pass through `relay` and the dialect's `relayed.rs`.
+//! `embeddings` is served only in that way.
 
 pub mod chat;
+mod embeddings;
 mod messages;
+mod relay;
 pub mod reply;
 mod responses;
 
@@ -30,4 +35,5 @@ pub const ROUTES: &[Route] = &[
     route!(responses::cancel, KeysToo),
     route!(messages::create, KeysToo),
     route!(messages::count_tokens, KeysToo),
+    route!(embeddings::create, KeysToo),
 ];

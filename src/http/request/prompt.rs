@@ -13,6 +13,8 @@ pub enum Dialect {
     Chat,
     Responses,
     Messages,
+    /// Only a provider serves it.
+    Embeddings,
 }
 
 /// What a request asks of the model.

@@ -19,7 +19,7 @@ use crate::http::error::{self, ApiError, Result, require};
 use crate::http::extract::{self, JsonBytes};
 use crate::http::json::raw;
 use crate::model::{Failure, FailureKind};
-use crate::upstream::{forwarded_headers, with_subject};
+use crate::upstream::{Outgoing, forwarded_headers, with_subject};
 
 const DEFAULT_MODEL: &str = "gpt-image-2";
 const MAX_IMAGES: u64 = 10;
@@ -59,7 +59,7 @@ pub async fn generate(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Re
 
     let started = Instant::now();
     let deadline = started + upstream.timeout.unwrap_or(DEFAULT_TIMEOUT);
-    let sending = api.upstreams.client.send(upstream, &["images", "generations"], Some(body));
+    let sending = api.upstreams.client.send(upstream, Outgoing::post(&["images", "generations"], body));
     let timed_out = Failure::new(FailureKind::TimedOut, "gave no answer in time");
     let reply =
         timeout_at(deadline, sending).await.map_or(Err(timed_out), |sent| sent.map_err(|it| it.failure));

@@ -56,6 +56,7 @@ fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
         no_body("GET /v1/responses/{id}", "resp_stored", IsRefused(404)),
         no_body("POST /v1/responses/{id}/cancel", "resp_stored", IsRefused(404)),
         no_body("DELETE /v1/responses/{id}", "resp_stored", IsRefused(404)),
+        with_body("POST /v1/embeddings", json!({ "model": "local/e", "input": "hi" }), IsRefused(403)),
         with_body("POST /v1/images/generations", json!({ "prompt": "a square" }), IsRefused(403)),
         with_body("POST /cad/render", json!({ "code": "cube(1);", "outputs": ["stl"] }), IsRefused(403)),
         with_body("POST /v1/sessions", json!({ "data": [] }), NeedsOwner),
@@ -84,7 +85,12 @@ fn every_route_fails_for_another_key_and_works_for_the_key_whose_data_it_is() {
 
 fn try_every_route(holder: Option<&str>) {
     let router = StandIn::start();
-    let setup = Setup::new("[http]\nbearer = 'sesame'").with_own_port().env("TANGLE_API_KEY", "t");
+    let settings =
+        format!("[http]\nbearer = 'sesame'\n[providers.local]\nbase_url = '{}'\nmodels = []", router.url);
+    let setup = Setup::new(&settings)
+        .with_own_port()
+        .env("TANGLE_API_KEY", "t")
+        .env("BRIDGE_BACKENDS", "echo,sh,local");
     let bridge = setup.env("TANGLE_ROUTER_URL", &router.url).start();
     bridge.setup.write("profiles/coder.json", "{}");
     let holder = holder.map_or("sesame".into(), |words| create(&bridge.setup, words));
@@ -120,7 +126,7 @@ fn try_every_route(holder: Option<&str>) {
 
         let (status, text) = match (expected, path) {
             (NeedsOwner, _) => attempt("sesame"),
-            (_, "/v1/images/generations") => {
+            (_, "/v1/images/generations" | "/v1/embeddings") => {
                 (router.answer(call.clone().key(&holder), 200, "{}").1.status, "".into())
             }
             _ => attempt(&holder),

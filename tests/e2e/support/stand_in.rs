@@ -73,6 +73,10 @@ impl Exchange {
         serde_json::from_str(&self.text).unwrap()
     }
 
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", String::as_str)
+    }
+
     /// `content_type` may be followed by more headers.
     pub fn reply(&mut self, status: u16, content_type: &str, body: &str) {
         let length = body.len();

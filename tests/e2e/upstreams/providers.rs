@@ -4,8 +4,8 @@ use std::thread;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{open_stream, with_upstreams};
-use crate::support::{Bridge, StandIn, eventually, own_port, signal, text_of};
+use super::{local, open_stream, with_upstreams};
+use crate::support::{StandIn, eventually, own_port, signal, text_of};
 
 const COMPLETION: &str = r#"{
   "id": "theirs", "object": "chat.completion", "system_fingerprint": "fp",
@@ -13,12 +13,6 @@ const COMPLETION: &str = r#"{
     "tool_calls": [{"id": "c", "type": "function", "function": {"name": "f", "arguments": "{}"}}]}}],
   "usage": {"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 7}
 }"#;
-
-fn local(settings: &str) -> (StandIn, Bridge) {
-    let upstream = StandIn::start();
-    let setup = with_upstreams(&format!("[providers.local]\nbase_url = '{}/v1/'\n{settings}", upstream.url));
-    (upstream, setup.start())
-}
 
 fn word(text: &str) -> Value {
     json!({ "id": "theirs", "choices": [{ "index": 0, "delta": { "content": text } }] })

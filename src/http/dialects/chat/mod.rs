@@ -15,7 +15,7 @@ pub use completion::Completion;
 pub use encoder::ChatEncoder;
 pub use usage::UsageBody;
 
-use super::reply::run_turn;
+use super::relay::run_turn;
 use crate::http::api::Caller;
 use crate::http::error::Result;
 use crate::http::extract::JsonBytes;

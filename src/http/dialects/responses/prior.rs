@@ -8,10 +8,11 @@ use serde::Deserialize;
 use super::input::InputItem;
 use super::object::ItemId;
 use crate::http::api::Caller;
+use crate::http::dialects::relay;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, JsonBytes, MAX_BODY_MIB};
 use crate::http::request::TextOr;
-use crate::model::Message;
+use crate::model::{BackendKind, Message};
 use crate::runs::{ReadMode, ResponseRun, Run};
 use crate::store::{ResponseInput, RunId};
 
@@ -35,8 +36,15 @@ struct References {
 
 impl PriorResponses {
     pub async fn load(caller: &Caller, body: JsonBytes) -> Result<Self> {
-        let References { previous_response_id, input } = body.parse_with(extract::body).await?;
-        let mut prior = Self::default();
+        let (backends, mut prior) = (caller.backends(), Self::default());
+        // A provider keeps its own responses, and has kinds of item that the bridge does not know.
+        let parse = move |bytes: &[u8]| match relay::names_provider(&backends, &relay::model_of(bytes)) {
+            true => Ok(None),
+            false => extract::body(bytes).map(Some),
+        };
+        let Some(References { previous_response_id, input }) = body.parse_with(parse).await? else {
+            return Ok(prior);
+        };
         if let Some(id) = previous_response_id.filter(|id| !id.is_empty()) {
             let (run, answer) = finished_answer(caller, &id, "previous_response_id").await?;
             let input = caller.api.runs.response_input(&run).await?;
@@ -77,22 +85,19 @@ impl PriorResponses {
     }
 }
 
-pub async fn find(caller: &Caller, id: &str) -> Result<ResponseRun> {
-    let run_id = id.strip_prefix("resp_").ok_or_else(|| not_found(id))?;
-    caller
-        .api
-        .runs
-        .find_response(&RunId::new(caller.principal.key_id(), run_id))
-        .await?
-        .ok_or_else(|| not_found(id))
+/// Finds a response that the bridge made itself. A provider's has the provider's id.
+pub async fn find(caller: &Caller, id: &str) -> Result<Option<ResponseRun>> {
+    let Some(run_id) = id.strip_prefix("resp_") else { return Ok(None) };
+    let response = caller.api.runs.find_response(&RunId::new(caller.principal.key_id(), run_id)).await?;
+    Ok(response.filter(|response| response.run.info.backend != BackendKind::Provider))
 }
 
-fn not_found(id: &str) -> ApiError {
+pub fn not_found(id: &str) -> ApiError {
     ApiError::not_found(format!("there is no response {id:.160}; it may have expired, or was not stored"))
 }
 
 async fn finished_answer(caller: &Caller, id: &str, field: &str) -> Result<(Arc<Run>, Message)> {
-    let run = find(caller, id).await.map_err(|error| error.with_param(field))?.run;
+    let run = find(caller, id).await?.ok_or_else(|| not_found(id).with_param(field))?.run;
     require(run.snapshot().state.end.is_some(), field, format!("{id} has not ended yet"))?;
     let answer = caller.api.runs.attach(Arc::clone(&run), ReadMode::Answer)?.answer().await?;
     Ok((run, Message::answer(answer.text, answer.calls)))

@@ -2,9 +2,13 @@
 //!
 //! A client can read any run with or without streaming, so chunks convert to a completion and back.
 
+mod named_events;
+
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
+
+use named_events::NamedEvents;
 
 /// Fields of a delta whose value is complete. Any other string is a fragment to append.
 const WHOLE_STRINGS: [&str; 4] = ["id", "name", "role", "type"];
@@ -17,14 +21,21 @@ pub struct RelayedError {
     pub body: String,
 }
 
-/// Consecutive streaming chunks, merged into one.
+/// Consecutive streaming chunks, merged into one. A stream has either a chat's `fields` or another dialect's `events`.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct MergedChunks(Map<String, Value>);
+pub struct MergedChunks {
+    fields: Map<String, Value>,
+    events: NamedEvents,
+}
 
 impl MergedChunks {
-    /// Converts a completion to a single chunk.
+    /// Converts a completion to a single chunk. Any other reply stays as it is.
     pub fn of_completion(completion: &RawValue) -> Self {
-        let mut chunk = Self(serde_json::from_str(completion.get()).unwrap_or_default());
+        let mut chunk =
+            Self { fields: serde_json::from_str(completion.get()).unwrap_or_default(), ..Self::default() };
+        if !chunk.fields.contains_key("choices") {
+            return chunk;
+        }
         chunk.rename("message", "delta", "chat.completion.chunk");
         for delta in chunk.choices().filter_map(|choice| choice.get_mut("delta")) {
             for (index, call) in calls(delta).enumerate() {
@@ -35,18 +46,31 @@ impl MergedChunks {
     }
 
     pub fn add(&mut self, chunk: &RawValue) {
-        merge_fields(&mut self.0, serde_json::from_str(chunk.get()).unwrap_or_default(), false);
+        match serde_json::from_str(chunk.get()).unwrap_or_default() {
+            event if NamedEvents::takes(&event) => self.events.add(event),
+            Value::Object(chunk) => merge_fields(&mut self.fields, chunk, false),
+            _ => {}
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.fields.is_empty() && self.events.is_empty()
     }
 
     pub fn to_raw(&self) -> Box<RawValue> {
-        serde_json::value::to_raw_value(&self.0).unwrap_or_default()
+        let raw = if self.events.is_empty() {
+            to_raw_value(&self.fields)
+        } else {
+            to_raw_value(&self.events.to_chunk())
+        };
+        raw.unwrap_or_default()
     }
 
+    /// The whole reply, in the dialect of the stream.
     pub fn into_completion(mut self) -> Map<String, Value> {
+        if !self.events.is_empty() {
+            return self.events.into_reply();
+        }
         self.rename("delta", "message", "chat.completion");
         for message in self.choices().filter_map(|choice| choice.get_mut("message")) {
             calls(message).for_each(|call| drop(call.remove("index")));
@@ -55,16 +79,17 @@ impl MergedChunks {
                 message.entry("content").or_insert(Value::Null);
             }
         }
-        self.0
+        self.fields
     }
 
-    /// The text of the first choice.
-    pub fn text(&self) -> &str {
-        self.0.get("choices").and_then(|choices| choices[0]["delta"]["content"].as_str()).unwrap_or_default()
+    /// The answer's text, which in a chat is that of the first choice.
+    pub fn text(&self) -> String {
+        let text = self.fields.get("choices").and_then(|choices| choices[0]["delta"]["content"].as_str());
+        text.map_or_else(|| self.events.text(), String::from)
     }
 
     fn rename(&mut self, old: &str, new: &str, object: &str) {
-        self.0.insert("object".into(), object.into());
+        self.fields.insert("object".into(), object.into());
         for choice in self.choices() {
             let body = choice.remove(old);
             choice.extend(body.map(|body| (new.into(), body)));
@@ -72,7 +97,7 @@ impl MergedChunks {
     }
 
     fn choices(&mut self) -> impl Iterator<Item = &mut Map<String, Value>> {
-        objects(self.0.get_mut("choices"))
+        objects(self.fields.get_mut("choices"))
     }
 }
 
@@ -119,7 +144,7 @@ mod tests {
 
     fn merged(chunks: &[Value]) -> MergedChunks {
         let mut whole = MergedChunks::default();
-        chunks.iter().for_each(|chunk| whole.add(&serde_json::value::to_raw_value(chunk).unwrap()));
+        chunks.iter().for_each(|chunk| whole.add(&to_raw_value(chunk).unwrap()));
         whole
     }
 
@@ -143,11 +168,11 @@ mod tests {
             { "index": 1, "logprobs": { "content": [1, 2] }, "message": { "role": "assistant", "content": "xy" } },
         ] });
         for cut in 0..chunks.len() {
-            let halves = [&chunks[..cut], &chunks[cut..]].map(|half| Value::Object(merged(half).0));
+            let halves = [&chunks[..cut], &chunks[cut..]].map(|half| Value::Object(merged(half).fields));
             assert_eq!(Value::Object(merged(&halves).into_completion()), expected, "{cut}");
         }
-        let as_chunk = MergedChunks::of_completion(&serde_json::value::to_raw_value(&expected).unwrap());
-        assert_eq!(as_chunk.0["choices"][0]["delta"]["tool_calls"][1]["index"], 1);
+        let as_chunk = MergedChunks::of_completion(&to_raw_value(&expected).unwrap());
+        assert_eq!(as_chunk.fields["choices"][0]["delta"]["tool_calls"][1]["index"], 1);
         assert_eq!(Value::Object(as_chunk.into_completion()), expected);
     }
 }
