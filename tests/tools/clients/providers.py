@@ -35,7 +35,7 @@ class Responses(unittest.TestCase):
         self.assertEqual((first.output_text, first.model, first.usage.output_tokens), ("one", "m", 7))
         self.assertEqual(gpt.responses.retrieve(first.id), first)
         events = gpt.responses.retrieve(first.id, stream=True, starting_after=1)
-        self.assertEqual(list(events)[0].sequence_number, 2)
+        self.assertEqual([event.sequence_number for event in events][:2], [2, 3])
         items = [{"type": "item_reference", "id": first.output[0].id}, {"role": "user", "content": "@@say two"}]
         second = gpt.responses.create(model="openai/m", input=items, previous_response_id=first.id)
         self.assertEqual(second.output_text, "two")
