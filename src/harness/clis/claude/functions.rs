@@ -48,8 +48,14 @@ pub fn on_hook(request: &RawValue, params: Option<&RawValue>, calls: Option<&mut
         // The CLI's own copies of the images have been scaled to what the provider takes.
         let prepared = field::<Vec<Value>>(params, "input.tool_response").unwrap_or_default();
         let mut images = prepared.into_iter().filter(|block| block["type"] == "image");
-        let block = |part| matches!(part, Part::Image(_)).then(|| images.next()).flatten().unwrap_or_else(|| content_block(part));
-        let blocks = Vec::from_iter(parts.into_iter().filter(|part| !part.content().trim().is_empty()).map(block));
+        let block = |part| {
+            matches!(part, Part::Image(_))
+                .then(|| images.next())
+                .flatten()
+                .unwrap_or_else(|| content_block(part))
+        };
+        let blocks =
+            Vec::from_iter(parts.into_iter().filter(|part| !part.content().trim().is_empty()).map(block));
         json!({ "hookSpecificOutput": { "hookEventName": "PostToolUse", "updatedMCPToolOutput": blocks } })
     });
     control::success(request, &output.unwrap_or(json!({})).to_string())
