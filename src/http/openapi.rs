@@ -46,7 +46,7 @@ pub struct TurnFailures;
 
 impl IntoResponses for TurnFailures {
     fn responses() -> BTreeMap<String, RefOr<Response>> {
-        [402, 404, 409, 410, 424, 429, 502, 503, 504, 529, 508].map(undescribed).into()
+        [402, 404, 409, 410, 424, 429, 502, 503, 504, 508, 529].map(undescribed).into()
     }
 }
 

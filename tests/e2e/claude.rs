@@ -419,3 +419,13 @@ fn an_agent_goes_on_after_a_cut_and_what_it_drops_is_taken_back() {
     assert_eq!(choice["finish_reason"], "length", "{}", reply.body);
     assert!(choice["message"]["content"].as_str().unwrap().starts_with("aa"), "{choice}");
 }
+
+#[test]
+fn an_agent_still_compacts_its_own_history() {
+    let Some((bridge, model)) = start("") else { return };
+    for text in ["one", "two", "@@tokens 990000"] {
+        turn(&bridge, text).send().answer();
+    }
+    assert_eq!(turn(&bridge, "@@say fits").send().answer(), "fits");
+    assert!(model.last_request().to_string().contains("being continued from a previous conversation"));
+}

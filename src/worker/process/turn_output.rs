@@ -95,10 +95,20 @@ impl Traffic {
 impl TurnOutput {
     pub fn new(job: &Job, spool: Spool) -> Self {
         Self {
-            spool,
             truncator: Truncator::new(job.cutoff.clone()),
             narrates_tools: job.narrates_tools,
             draft: (job.format.is_some() || job.calling.is_required).then(String::new),
+            ..Self::uncut(spool)
+        }
+    }
+
+    /// Passes every event on as it comes.
+    fn uncut(spool: Spool) -> Self {
+        Self {
+            spool,
+            truncator: Truncator::new(Default::default()),
+            narrates_tools: false,
+            draft: None,
             last_seq: 0,
             traffic: Traffic::default(),
             used_tools: false,
@@ -277,4 +287,36 @@ fn narrate(event: &Event) -> Option<String> {
     let mut letters = words.flat_map(|word| [' '].into_iter().chain(word.chars())).skip(1);
     let line = String::from_iter(letters.by_ref().take(NARRATED_CHARS));
     Some(format!("\n\n    {line}{}\n\n", letters.next().map_or("", |_| "…")))
+}
+
+#[cfg(test)]
+#[test]
+fn the_client_is_left_without_the_messages_that_were_superseded() {
+    // `|` ends a message, and `-N` supersedes N bytes.
+    for (steps, expected) in [
+        ("old,|,new,-3,er", "newer"),
+        ("kept,|,old,|,new,-3", "kept\n\nnew"),
+        ("kept,|,a,|,b,|,new,-2", "kept\n\nnew"),
+        ("kept,|,old,|,-3,new", "kept\n\nnew"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut output = TurnOutput::uncut(Spool::new(file.path().into()));
+        for step in steps.split(',') {
+            match step.strip_prefix('-') {
+                Some(bytes) => output.supersede(bytes.parse().unwrap()),
+                None if step == "|" => output.end_message(),
+                None => output.add(Event::Text(step.into())),
+            }
+        }
+        output.spool.flush().unwrap();
+        let mut shown = String::new();
+        for line in std::fs::read_to_string(file.path()).unwrap().lines() {
+            match serde_json::from_str(line).unwrap() {
+                Report::Event(_, Event::Text(text)) => shown.push_str(&text),
+                Report::Event(_, Event::Retract(bytes)) => shown.truncate(shown.len() - bytes),
+                _ => panic!("{line}"),
+            }
+        }
+        assert_eq!(shown, expected, "{steps}");
+    }
 }

@@ -64,6 +64,18 @@ pub fn a_history_that_is_too_long_is_left_to_its_client(prepared: Prepared) {
         chat.carry_out(|_, _| "done".into()).send(offer()).calls();
         let refused = chat.carry_out(|_, _| "done".into()).send(offer());
         assert_eq!(error(&refused), too_long(), "{}", refused.body);
+
+        // A call fills the window while the CLI waits for a result. It may go on or give up, but not summarise.
+        meter(&it, 900_000);
+        let mut chat = Dialogue::default();
+        chat.say(r#"@@script ["tool first", "say whole"]"#).send(offer()).calls();
+        let reply = chat.carry_out(|_, _| "MARK-result".into()).send(offer());
+        if reply.status == 200 {
+            let request = it.model.last_request().to_string();
+            assert!(reply.answer() == "whole" && request.contains("MARK-result"), "{}", reply.body);
+        } else {
+            assert_eq!(error(&reply), too_long(), "{}", reply.body);
+        }
     }
 }
 

@@ -48,6 +48,8 @@ struct ActiveTurn {
     dedup: TextDedup,
     /// The id of the message whose text has begun, until Droid has stored it.
     streaming: Option<String>,
+    /// The session's input tokens, as Droid last gave them during this turn.
+    session_input: Option<u64>,
     error_text: Option<String>,
 }
 
@@ -236,8 +238,6 @@ impl Droid {
         if notification.kind == "agent_turn_completed" {
             steps.extend(notification.token_usage.as_ref().map(|tokens| Step::Usage(tokens.usage())));
         }
-        let last_call = notification.last_call_token_usage.as_ref().map(|tokens| tokens.usage());
-        steps.extend(last_call.map(|call| Step::Usage(Usage::of_context(call.input_tokens))));
         steps.extend((notification.new_state == Some("compacting_conversation")).then_some(Step::Compacting));
         match notification.new_state.filter(|_| self.launch.is_before(TURN_EVENTS)) {
             Some(state) => turn.on_state(state, steps),
@@ -290,9 +290,18 @@ impl ActiveTurn {
                 steps.push(Step::Retrying(Failure::new(kind, message)));
             }
             "error" => self.error_text = part::<Text>(notice.message).map(|text| text.0),
+            "session_token_usage_changed" => {
+                self.session_input = Some(notice.token_usage?.usage().input_tokens)
+            }
             "agent_turn_completed" => {
                 let reason = notice.reason.unwrap_or("unknown");
+                // Droid reports each call's tokens, but the last one's only after the turn, so they are what is left.
+                let session = notice.cumulative_token_usage.map(|tokens| tokens.usage().input_tokens);
+                let last_call =
+                    session.zip(self.session_input).map(|(now, before)| now.saturating_sub(before));
                 let usage = notice.token_usage.map(|tokens| tokens.usage());
+                let usage =
+                    usage.map(|it| Usage { context_tokens: last_call.or(Some(it.input_tokens)), ..it });
                 return Some(self.last_step((reason != "completed").then_some(reason), usage, steps));
             }
             _ => {}

@@ -59,8 +59,10 @@ pub struct Notification<'a> {
     pub reason: Option<&'a str>,
     /// Set on the message that a prompt became.
     pub request_id: Option<Text>,
+    /// Of the turn at its end, and otherwise of the session.
     pub token_usage: Option<Tokens>,
-    pub last_call_token_usage: Option<Tokens>,
+    /// At a turn's end: the usage of the session.
+    pub cumulative_token_usage: Option<Tokens>,
     /// The message that a delta belongs to.
     pub message_id: Option<String>,
     /// The MCP servers of the user and the project.
