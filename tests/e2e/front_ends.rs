@@ -82,29 +82,39 @@ fn tools_can_be_shown_as_reasoning() {
     assert!(lines[1].starts_with("    gave: 1 2 3 ") && lines[1].ends_with('…'), "{shown}");
 }
 
-/// The requests are written from descriptions of Open WebUI's, not recorded from it.
+/// The requests are those of Open WebUI 0.12.4, shortened. The long tier runs the app itself.
 #[test]
 fn a_chat_app_gets_a_chat_a_title_a_stop_and_a_regeneration() {
     let Some(model) = Model::start() else { return };
     let Some(bridge) = model.behind_claude(Setup::new("[runs]\nreattach_ms = 50")).map(Setup::start) else {
         return;
     };
+    let tool =
+        json!({ "name": "get_current_timestamp", "parameters": { "type": "object", "properties": {} } });
     let chat = |texts: &[&str]| {
         let roles = ["user", "assistant"].iter().cycle();
         let messages = roles.zip(texts).map(|(role, text)| json!({ "role": role, "content": text }));
-        bridge.chat("claude/sonnet", "").with("messages", Vec::from_iter(messages))
+        let call = bridge.chat("claude/sonnet", "").with("messages", Vec::from_iter(messages));
+        call.with("tools", json!([{ "type": "function", "function": tool }])).stream()
     };
     assert!(bridge.get("/v1/models").text.contains("claude/sonnet"));
-    assert_eq!(text_of(&chat(&["MARK-first"]).stream().rest()), "ok");
+    assert_eq!(text_of(&chat(&["MARK-first"]).rest()), "ok");
+    assert!(matches!(&model.last_tools()[..], [only] if only.ends_with("get_current_timestamp")));
+    let title = bridge.chat("claude/sonnet", "### Task:\nMARK-title\n@@say {\"title\": \"Greeting\"}");
+    assert_eq!(title.with("max_tokens", 1000).send().answer(), r#"{"title": "Greeting"}"#);
     assert_eq!(model.last_tools(), [""; 0]);
-    let title =
-        chat(&["### Task:\nMARK-title\n@@say {\"title\": \"Greeting\"}"]).with("max_tokens", 1000).send();
-    assert_eq!(title.answer(), r#"{"title": "Greeting"}"#);
 
-    let mut stopped = chat(&["MARK-first", "ok", "MARK-undone @@hold"]).stream();
+    let mut stopped = chat(&["MARK-first", "ok", "MARK-stopped @@hold"]);
     stopped.events(1);
+    assert_eq!(stopped.headers["x-session-resumed"], "true");
     let run = format!("/v1/runs/{}", stopped.headers["x-run-id"].to_str().unwrap());
     drop(stopped);
     eventually("Stop has ended it", || bridge.get(&run).body["status"] == "cancelled");
-    assert_eq!(text_of(&chat(&["MARK-first", "ok", "@@recall"]).stream().rest()), "recall: MARK-first");
+
+    // The app keeps what it got of the stopped answer. To regenerate, it sends the same request again.
+    let next = ["MARK-first", "ok", "MARK-stopped @@hold", "- w0\n", "@@recall"];
+    for _ in 0..2 {
+        assert_eq!(text_of(&chat(&next).rest()), "recall: MARK-first MARK-stopped");
+        assert!(!model.last_request().to_string().contains("recall: "));
+    }
 }

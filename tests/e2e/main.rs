@@ -30,6 +30,7 @@ mod lists;
 mod messages;
 mod monitoring;
 mod nix;
+mod open_webui;
 mod openapi;
 mod plain_chat;
 mod pools;
