@@ -33,6 +33,7 @@ mod messages;
 mod models;
 mod monitoring;
 mod nix;
+mod open_webui;
 mod openapi;
 mod plain_chat;
 mod pools;
