@@ -32,6 +32,11 @@ let
     tokens_per_day = key.tokensPerDay;
   };
 
+  modelSettings = alias: withoutNulls {
+    inherit (alias) target fallback effort profile;
+    cwd = lib.mapNullable toString alias.cwd;
+  };
+
   hasBearer = cfg.bearerFile != null;
 
   holdsNoSecret = option: environment:
@@ -84,6 +89,7 @@ in
 
     services.cli-bridge.settings = {
       keys = lib.mkIf (cfg.keys != { }) (lib.mapAttrs (_: keySettings) cfg.keys);
+      models = lib.mkIf (cfg.models != { }) (lib.mapAttrs (_: modelSettings) cfg.models);
       workspaces = map toString cfg.workspaces;
       cad.enabled = cfg.cad.enable;
       harnesses = lib.mapAttrs (_: harnessSettings) cfg.harnesses;

@@ -40,6 +40,24 @@ let
     tokensPerDay = optional types.ints.positive "How many tokens it may use in a day.";
   };
 
+  modelOptions = {
+    target = mkOption {
+      type = types.str;
+      example = "claude/opus";
+      description = "The model that the alias stands for.";
+    };
+    fallback = mkOption {
+      type = types.listOf types.str;
+      default = [ ];
+      example = [ "codex/gpt-5.5" ];
+      description = "Harnesses' models that get the turn, in order, on a limit, a logout or an outage.";
+    };
+    effort = optional (types.enum [ "none" "minimal" "low" "medium" "high" "xhigh" "max" "ultracode" ])
+      "The reasoning effort, unless a request has its own.";
+    profile = optional types.str "The id of a profile in `settings.profiles_dir`, unless a request has its own.";
+    cwd = optional types.path "The agent's directory, unless a request has its own. To write there, list it in `workspaces` too.";
+  };
+
   harnessOptions = name: harness: options: {
     enable = mkEnableOption "this harness" // { default = true; };
     package = mkOption {
@@ -200,6 +218,13 @@ in
       default = { };
       example = literalExpression ''{ claude = { }; codex.permissions = "read-only"; }'';
       description = "The CLIs to serve, by the first part of their model ids.";
+    };
+
+    models = mkOption {
+      type = types.attrsOf (types.submodule { options = modelOptions; });
+      default = { };
+      example = { smart = { target = "claude/opus"; fallback = [ "codex/gpt-5.5" ]; }; };
+      description = "Aliases: names of your own for models, which clients' pickers show first.";
     };
 
     settings = mkOption {

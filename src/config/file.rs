@@ -10,7 +10,7 @@ use smart_default::SmartDefault;
 
 use super::jail::{Jail, mode_or_table};
 use super::values::{Millis, Period, Secret, one_of};
-use crate::model::Permissions;
+use crate::model::{Effort, Permissions};
 
 const HOUR: u64 = 3_600_000;
 
@@ -38,6 +38,7 @@ pub struct File {
     pub workspaces: Vec<PathBuf>,
     pub units: Units,
     pub harnesses: BTreeMap<String, Harness>,
+    pub models: BTreeMap<String, Alias>,
     pub providers: BTreeMap<String, Upstream>,
     pub sandbox: Upstream,
     pub profiles_dir: Option<PathBuf>,
@@ -79,6 +80,18 @@ pub struct Http {
     #[default(Period::seconds(60))]
     #[serde(rename = "stalled_client_ms")]
     pub stalled_client: Period,
+}
+
+/// `[models.*]`, as it is written.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as { target = \"claude/sonnet\" }")]
+pub struct Alias {
+    pub target: String,
+    pub fallback: Vec<String>,
+    #[serde(deserialize_with = "one_of")]
+    pub effort: Option<Effort>,
+    pub profile: Option<String>,
+    pub cwd: Option<PathBuf>,
 }
 
 /// `[keys.*]`, as it is written.

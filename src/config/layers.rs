@@ -110,7 +110,8 @@ impl Layers {
         let file = serde_path_to_error::deserialize(merged.clone()).map_err(|error| {
             let key = error.path().to_string();
             // A table that is read whole, as `jail` is, has a bad variable's error at the table.
-            anyhow!("{}: {}", self.describe_table(&key), without_key(reason(error.inner())))
+            let hint = quoting_hint(&key).unwrap_or_default();
+            anyhow!("{}: {}{hint}", self.describe_table(&key), without_key(reason(error.inner())))
         })?;
         Ok((file, merged.try_deserialize()?))
     }
@@ -161,6 +162,13 @@ fn without_excerpt(error: &ConfigError) -> String {
     let is_excerpt =
         |line: &str| line.trim_start_matches(|c: char| c.is_ascii_digit() || c == ' ').starts_with('|');
     message.lines().filter(|line| !line.is_empty() && !is_excerpt(line)).collect::<Vec<_>>().join(": ")
+}
+
+/// TOML reads `[models.gpt-5.5]` as a table `5` in the alias `gpt-5`.
+fn quoting_hint(key: &str) -> Option<&'static str> {
+    let (_, last) = key.strip_prefix("models.")?.rsplit_once('.')?;
+    last.starts_with(|first: char| first.is_ascii_digit())
+        .then_some("; a name with a dot needs quotes, as in [models.\"gpt-5.5\"]")
 }
 
 /// Points out a leftover from copying and pasting on the error's line, which the parser's message does not name.

@@ -2,6 +2,7 @@
 //!
 //! `file` has the shape of the TOML file, `layers` applies the overrides, and `settings` builds the result.
 
+mod aliases;
 mod env_file;
 mod file;
 mod fingerprints;
@@ -25,6 +26,7 @@ mod upstreams;
 mod values;
 mod variables;
 
+pub use aliases::Alias;
 pub use file::{
     Admission, Cad, Executor, Health, Http, LoginMount, Runs, Sessions, Terminal, Units, Workers,
 };

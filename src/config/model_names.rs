@@ -6,7 +6,7 @@ use super::kind::{Kind, ROUTER_PREFIX, canonical_name};
 /// For each kind of CLI, the names of its vendor's models. An entry that ends in `-` is a prefix. Any other is a whole
 /// name, which a `-` or a `[` may follow, as in `o3-mini` and `sonnet[1m]`.
 const VENDOR_NAMES: &[(&str, &[&str])] = &[
-    ("claude", &["claude-", "sonnet", "opus", "opusplan", "haiku"]),
+    ("claude", &["claude-", "sonnet", "opus", "opusplan", "haiku", "fable"]),
     ("codex", &["gpt-", "codex-", "o1", "o3", "o4"]),
     ("gemini", &["gemini-"]),
     ("kimi", &["kimi-"]),

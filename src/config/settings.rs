@@ -15,8 +15,9 @@ use super::platform::Platform;
 use super::text_file::{self, Secrets};
 use super::variables::{self, Meaning};
 use super::{
-    Admission, Cad, Env, Flags, Harness, Health, Http, Key, Kind, Runs, Secret, Sessions, Sources, Terminal,
-    Units, Upstreams, Workers, env_file, expand_home, harnesses, key_variable, keys, upstreams,
+    Admission, Alias, Cad, Env, Flags, Harness, Health, Http, Key, Kind, Runs, Secret, Sessions, Sources,
+    Terminal, Units, Upstreams, Workers, aliases, env_file, expand_home, harnesses, key_variable, keys,
+    upstreams,
 };
 use crate::model::api_key::{PREFIX, mentions_key};
 
@@ -52,6 +53,7 @@ pub struct Settings {
     pub workers: Workers,
     pub health: Health,
     pub harnesses: Vec<Harness>,
+    pub aliases: Vec<Alias>,
     pub upstreams: Upstreams,
     /// Warnings about settings that have no effect.
     pub warnings: Vec<String>,
@@ -240,6 +242,16 @@ impl Settings {
             paths,
         };
         let harnesses = harnesses::resolve(&shared, &mut layers)?;
+        let aliases = aliases::Resolver {
+            kinds,
+            file: &file,
+            harnesses: &harnesses,
+            upstreams: &upstreams,
+            paths,
+            secrets,
+        }
+        .resolve(&mut layers)?;
+        let has_profiles = upstreams.sandbox.is_some() || aliases.iter().any(|alias| alias.profile.is_some());
         let (terminal, units) = (&mut file.terminal, &mut file.units);
         let sockets = [
             &mut terminal.socket,
@@ -264,7 +276,7 @@ impl Settings {
             .chain(settings_file.iter().chain(&dotenv_path).cloned())
             .chain(credentials.filter(|path| path.is_file()))
             .chain(file.private_paths().map(|path| paths.of_setting(path)))
-            .chain(upstreams.sandbox.as_ref().map(|_| upstreams.profiles_dir.clone()))
+            .chain(has_profiles.then(|| upstreams.profiles_dir.clone()))
             .collect();
         let mut settings = Self {
             runtime_dir: paths.runtime_dir.clone(),
@@ -275,6 +287,7 @@ impl Settings {
             terminal: file.terminal,
             cad: file.cad,
             harnesses,
+            aliases,
             upstreams,
             cli_env: paths.of_variables(cli_env, kinds),
             state_dir,

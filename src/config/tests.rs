@@ -404,3 +404,40 @@ fn a_change_in_any_source_is_named_and_one_of_comments_is_none() {
         }
     }
 }
+
+#[test]
+fn an_aliass_targets_are_resolved_and_one_that_is_not_served_is_a_warning() {
+    let toml = "harnesses.gemini.enabled = false\n[models.'Gpt-5.5']\ntarget = ' Sonnet'\ncwd = '~/a'\n\
+                fallback = ['bridge/Kimi-Code/a/B', 'codex/default', 'gemini-2.5-pro']";
+    let settings = Settings::of(toml, "", &[]).unwrap();
+    let [alias] = &settings.aliases[..] else { panic!("there must be one alias") };
+    let targets = Vec::from_iter(alias.targets.iter().map(ToString::to_string));
+    assert_eq!(targets, ["claude/sonnet", "kimi/a/B", "codex", "gemini/gemini-2.5-pro"]);
+    assert_eq!((alias.name.as_str(), alias.cwd.as_deref()), ("Gpt-5.5", Some("/home/me/a")));
+    assert!(settings.warnings.concat().ends_with("gemini is not served"), "{:?}", settings.warnings);
+}
+
+#[test]
+fn a_mistake_in_an_alias_is_named() {
+    for (toml, cause) in [
+        ("models.a = 'claude'", "expected a table"),
+        ("models.a.effort = 'high'", "`target` is missing"),
+        ("models.a.target = 'cluade/opus'", "names no harness or provider"),
+        ("models.a.target = 'claude/opus, codex'", "is not one model's id"),
+        ("models.a.target = 'openai'", "name a model"),
+        ("models.a.target = 'b'\nmodels.b.target = 'codex'", "is an alias itself"),
+        ("models.a.target = 'codex'\nmodels.A.target = 'codex'", "only its case"),
+        ("models.claude.target = 'codex'", "already starts other models' ids"),
+        ("models.'a/b'.target = 'codex'", "choose another name"),
+        ("[models.gpt-5.5]\ntarget = 'codex'", "needs quotes"),
+        ("models.a = { target = 'codex', fallbacks = [] }", "unknown field `fallbacks`"),
+        ("models.a = { target = 'sonnet', fallback = ['claude/sonnet'] }", "would be tried twice"),
+        ("models.a = { target = 'codex', fallback = ['openai/gpt-5.5'] }", "only between harnesses"),
+        ("models.a = { target = 'openai/gpt-5.5', cwd = '/a' }", "cwd would have no effect"),
+        ("models.a = { target = 'codex', effort = 'huge' }", "`xhigh`"),
+        ("models.a = { target = 'codex', profile = 'p' }", "profiles/p.json"),
+    ] {
+        let error = load_error(toml, &[]);
+        assert!(error.contains("models.") && error.contains(cause), "{toml}: {error}");
+    }
+}

@@ -84,7 +84,7 @@ async fn serve(mut settings: Settings, inherited: &Inherited, back_off: Option<&
 
     // Everything that can refuse to start comes before the database is written.
     let access_policy = AccessPolicy::new(&settings.http)?;
-    let catalog = Catalog::new(settings.harnesses.clone())?;
+    let catalog = Catalog::new(settings.harnesses.clone())?.with_aliases(settings.aliases.clone());
     let state = StateDir::lock(settings.state_dir.clone())?;
     let database = Database::inspect(state.database())?;
     let listeners = Listeners::open(inherited, &settings).await?;

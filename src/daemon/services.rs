@@ -57,6 +57,7 @@ pub async fn start(
         store: store.clone(),
         registry: Arc::new(runs::Registry::new(store.clone(), settings.runs)),
         scheduler: Scheduler::new(settings.admission, pools.clone(), store.clone()),
+        limits: runs::RateLimits::load(store.clone()).await?,
         keys: keys.clone(),
         catalog: catalog.clone(),
         readiness: readiness.clone(),

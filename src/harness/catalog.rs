@@ -1,4 +1,4 @@
-//! The harnesses being served. A harness is a kind of CLI together with one table of settings.
+//! The harnesses being served, and the names that lead to them. A harness is a kind of CLI together with one table of settings.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -165,7 +165,10 @@ impl Harness {
     }
 }
 
-pub struct Catalog(Vec<Arc<Harness>>);
+pub struct Catalog {
+    harnesses: Vec<Arc<Harness>>,
+    aliases: Vec<config::Alias>,
+}
 
 impl Catalog {
     /// Refuses settings that a CLI cannot honour.
@@ -185,24 +188,39 @@ impl Catalog {
             );
             Ok(Arc::new(Harness { description, settings }))
         };
-        settings.into_iter().map(check).collect::<Result<_>>().map(Self)
+        Ok(Self { harnesses: settings.into_iter().map(check).collect::<Result<_>>()?, aliases: Vec::new() })
+    }
+
+    pub fn with_aliases(self, aliases: Vec<config::Alias>) -> Self {
+        Self { aliases, ..self }
+    }
+
+    pub fn aliases(&self) -> &[config::Alias] {
+        &self.aliases
+    }
+
+    /// The alias that a model id names.
+    pub fn alias(&self, id: &str) -> Option<&config::Alias> {
+        self.aliases.iter().find(|alias| alias.name.eq_ignore_ascii_case(config::trim_model_id(id)))
     }
 
     pub fn all(&self) -> &[Arc<Harness>] {
-        &self.0
+        &self.harnesses
     }
 
     pub fn get(&self, name: &str) -> Option<&Arc<Harness>> {
         let name = canonical_name(name);
-        self.0.iter().find(|harness| harness.name() == name)
+        self.harnesses.iter().find(|harness| harness.name() == name)
     }
 
     /// If `name` is a vendor's own name for a model: its full id, or why no harness takes it.
     pub fn id_of_vendor_name(&self, name: &str) -> Option<Result<String, String>> {
         let vendor = config::vendor_of(&KINDS, name).filter(|_| self.get(name).is_none())?;
-        Some(match config::harness_of_vendor(vendor, self.0.iter().map(|harness| &harness.settings)) {
-            Ok(harness) => Ok(format!("{harness}/{}", name.to_lowercase())),
-            Err(why) => Err(format!("it is a model of the {vendor} CLI, but {why}")),
-        })
+        Some(
+            match config::harness_of_vendor(vendor, self.harnesses.iter().map(|harness| &harness.settings)) {
+                Ok(harness) => Ok(format!("{harness}/{}", name.to_lowercase())),
+                Err(why) => Err(format!("it is a model of the {vendor} CLI, but {why}")),
+            },
+        )
     }
 }

@@ -30,6 +30,9 @@ pub struct Paging {
     // Anthropic's clients use the alias for `/v1/models`.
     #[serde(alias = "after_id")]
     after: Option<String>,
+    /// For the page before: a page's `first_id`.
+    #[serde(alias = "before_id")]
+    before: Option<String>,
     /// Without it, the whole list.
     limit: Option<i64>,
 }
@@ -57,14 +60,20 @@ impl<T> Page<T> {
 
 impl Paging {
     pub fn page<T>(&self, items: impl IntoIterator<Item = T>, id: impl Fn(&T) -> String) -> Result<Page<T>> {
-        let items = Vec::from_iter(items.into_iter().map(|item| (id(&item), item)));
-        let unknown = || ApiError::invalid_param("after", "the list has nothing with this id");
-        let skipped = match &self.after {
-            Some(after) => items.iter().rposition(|(id, _)| id == after).ok_or_else(unknown)? + 1,
-            None => 0,
+        let mut items = Vec::from_iter(items.into_iter().map(|item| (id(&item), item)));
+        let find = |param, wanted: &String| {
+            let unknown = || ApiError::invalid_param(param, "the list has nothing with this id");
+            items.iter().rposition(|(id, _)| id == wanted).ok_or_else(unknown)
         };
+        let first = self.after.as_ref().map_or(Ok(0), |after| find("after", after).map(|index| index + 1))?;
+        let end = self.before.as_ref().map_or(Ok(items.len()), |before| find("before", before))?;
         let size = self.limit.and_then(|limit| limit.max(1).try_into().ok()).unwrap_or(usize::MAX);
-        Ok(Page::new(items.into_iter().skip(skipped), size))
+        items.truncate(end);
+        if self.before.is_none() || self.after.is_some() {
+            return Ok(Page::new(items.into_iter().skip(first), size));
+        }
+        let earlier = end.saturating_sub(size);
+        Ok(Page { has_more: earlier > 0, ..Page::new(items.into_iter().skip(earlier), size) })
     }
 }
 

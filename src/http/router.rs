@@ -34,7 +34,10 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
         // Outside the check for a principal, because a browser's preflight carries no bearer.
         .layer(policy.cors())
         .layer(from_fn_with_state(Arc::clone(&policy), auth::check_host_and_origin))
-        .layer(from_fn_with_state(Arc::clone(&api.accounts.peers), loop_guard::refuse_own_clis))
+        .layer(from_fn_with_state(
+            (Arc::clone(&api.accounts.peers), Arc::clone(&api.runs)),
+            loop_guard::refuse_own_clis,
+        ))
         .layer(from_fn_with_state(
             (policy, Arc::clone(&api.accounts), Arc::clone(&api.keys)),
             auth::authenticate,

@@ -2,9 +2,9 @@
 
 use super::key::{ApiKey, KeyState};
 use super::workspaces;
-use crate::config::{SANDBOX, trim_model_id};
+use crate::config::{Alias, SANDBOX, trim_model_id};
 use crate::harness::{Catalog, Harness, Limits, ToolSet, canonical_name};
-use crate::model::{Failure, FailureKind, Permissions, Transport};
+use crate::model::{Failure, FailureKind, ModelId, Permissions, Transport};
 
 /// What a model id says when it leaves the choice to the CLI.
 const DEFAULT_MODEL: &str = "default";
@@ -42,10 +42,27 @@ impl ApiKey {
 
     /// The entries of `models`, and the full ids that their bare names stand for.
     fn patterns(&self, catalog: &Catalog) -> impl Iterator<Item = String> {
-        self.limits.models.iter().flatten().flat_map(|pattern| {
-            let full_id = catalog.id_of_vendor_name(trim_model_id(pattern)).and_then(Result::ok);
-            full_id.into_iter().chain([pattern.clone()])
+        let full_id =
+            |it: &ModelId| format!("{}/{}", it.backend, it.model.as_deref().unwrap_or(DEFAULT_MODEL));
+        self.limits.models.iter().flatten().flat_map(move |pattern| match catalog.alias(pattern) {
+            Some(alias) => Vec::from_iter(alias.targets.iter().map(full_id)),
+            None => {
+                let of_vendor = catalog.id_of_vendor_name(trim_model_id(pattern)).and_then(Result::ok);
+                Vec::from_iter(of_vendor.into_iter().chain([pattern.clone()]))
+            }
         })
+    }
+
+    /// A profile may hold the owner's secrets, so a key must be given an alias that has one by name.
+    pub fn check_alias(&self, alias: &Alias) -> Result<(), Failure> {
+        let is_named = |pattern: &String| trim_model_id(pattern).eq_ignore_ascii_case(&alias.name);
+        if alias.profile.is_none() || self.limits.models.iter().flatten().any(is_named) {
+            return Ok(());
+        }
+        Err(not_allowed(format!(
+            "{} has a profile, so it needs a key that has it among its models",
+            alias.name
+        )))
     }
 
     /// Refuses a harness that cannot be held to the key's permissions.

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::job::JobBuilder;
 use super::progress::RunProgress;
 use super::scheduler::{Allocation, QueuePosition};
-use super::{Context, Run};
+use super::{Context, Run, fallback};
 use crate::model::{BackendKind, FailureKind, Outcome, Request, now};
 use crate::store::{self, RunInfo, Update};
 use crate::upstream::{ActiveCall, Call};
@@ -36,6 +36,10 @@ pub enum Start {
 pub struct Attempt<'a> {
     context: &'a Context,
     run: &'a Run,
+    /// The run, with this attempt's target.
+    pub info: Arc<RunInfo>,
+    /// Names this attempt to its worker.
+    key: String,
     pub progress: RunProgress,
     /// The worker that the store names for the run. The run's task must release it.
     pub worker: Option<Worker>,
@@ -46,23 +50,25 @@ pub struct Attempt<'a> {
 
 impl<'a> Attempt<'a> {
     pub fn new(context: &'a Context, run: &'a Run, allocation: Allocation) -> Self {
-        let progress = RunProgress::new(&run.info.key, &run.published.borrow().state);
-        Self { context, run, progress, worker: None, request: None, allocation }
+        let info = run.info();
+        let key = info.attempt_key();
+        let progress = RunProgress::new(&key, &run.published.borrow().state);
+        Self { context, run, info, key, progress, worker: None, request: None, allocation }
     }
 
     /// Returns the outcome, which the caller must store. An error means that the store will never take the rest of
     /// the run.
-    pub async fn run(&mut self, start: Start, position: Option<&QueuePosition>) -> store::Result<Outcome> {
+    pub async fn run(&mut self, start: Start, positions: &[QueuePosition]) -> store::Result<Outcome> {
         // The sandbox service reports no tools, so its agent counts as having used one unless it never got the task.
-        let is_sandbox = self.run.info.backend == BackendKind::Sandbox;
+        let is_sandbox = self.info.backend == BackendKind::Sandbox;
         match start {
-            Start::Queued => self.wait_and_dispatch(position).await,
+            Start::Queued => self.wait_and_dispatch(positions).await,
             Start::Dispatched { worker, job, request } => self.send(worker, job, request).await,
             Start::Recovered { worker_name } => self.resume(&worker_name).await,
             Start::Upstream(call) => {
                 let Context { upstream_client, settings, .. } = self.context;
                 let max_bytes = settings.max_output_bytes.get();
-                let info = &self.run.info;
+                let info = &self.info;
                 let mut call =
                     ActiveCall::start(upstream_client, call, &info.key, max_bytes, !info.is_owners());
                 let outcome = self.store_reports(&mut call).await;
@@ -81,7 +87,7 @@ impl<'a> Attempt<'a> {
     /// Shows readers an update that the store has committed.
     pub fn publish(&self, update: Update) {
         if self.run.published.borrow().state.events == 0 && update.batch.last_seq() > 0 {
-            let RunInfo { harness, started_at, .. } = &self.run.info;
+            let RunInfo { harness, started_at, .. } = &*self.info;
             self.context.workers.refill_spares(harness);
             let seconds = (now() - started_at).max(0) as f64 / 1000.0;
             self.context
@@ -94,7 +100,7 @@ impl<'a> Attempt<'a> {
     }
 
     async fn resume(&mut self, worker_name: &str) -> store::Result<Outcome> {
-        let info @ RunInfo { id, key, key_name, .. } = &self.run.info;
+        let (info @ RunInfo { id, key_name, .. }, key) = (&*self.info, &self.key);
         tracing::info!(run_id = id, key = key_name, "run taken up: {}", info.with_key_name(id));
         self.worker = Some(self.context.workers.reconnect(worker_name).await);
         self.request = Some(self.load_request().await?);
@@ -104,11 +110,11 @@ impl<'a> Attempt<'a> {
             return self.follow(worker).await;
         }
         // The worker never got the job, and ignores its earlier links from here on. So the run cannot execute twice.
-        self.wait_and_dispatch(None).await
+        self.wait_and_dispatch(&[]).await
     }
 
     /// A recovered run keeps its worker, unless that worker lacks a capability that the job needs.
-    async fn wait_and_dispatch(&mut self, position: Option<&QueuePosition>) -> store::Result<Outcome> {
+    async fn wait_and_dispatch(&mut self, positions: &[QueuePosition]) -> store::Result<Outcome> {
         let (context, store, run) = (self.context, &self.context.store, self.run);
         tokio::select! {
             biased;
@@ -119,19 +125,20 @@ impl<'a> Attempt<'a> {
                 }
                 return Ok(Outcome::Cancelled);
             }
-            () = context.scheduler.wait(&run.info, position, &mut self.allocation) => {}
+            () = context.scheduler.wait(&self.info, positions, &mut self.allocation) => {}
         }
         let request = self.load_request().await?;
         let built = async {
-            let builder = JobBuilder::new(context, &run.info, &request).await?;
-            builder.lease_worker_and_build(&run.info, &request, &mut self.allocation, &mut self.worker).await
+            fallback::check_queued(context, &self.info, &request).await?;
+            let builder = JobBuilder::new(context, &self.info, &request).await?;
+            builder.lease_worker_and_build(&self.info, &request, &mut self.allocation, &mut self.worker).await
         };
         let (worker, job, dispatch) = match built.await {
             Ok(built) => built,
             Err(failure) => return Ok(Outcome::Failed(failure)),
         };
         if let Err(error) = store.with_retry(|| store.dispatch(run.num, dispatch.clone())).await {
-            context.workers.release(worker, run.info.conversation());
+            context.workers.release(worker, self.info.conversation());
             return Err(error);
         }
         run.published.send_modify(|it| it.state.set_dispatched(&dispatch));
@@ -145,7 +152,7 @@ impl<'a> Attempt<'a> {
         request: Arc<Request>,
     ) -> store::Result<Outcome> {
         self.request = Some(request);
-        if let Err(missing) = worker.start(&self.run.info.key, job) {
+        if let Err(missing) = worker.start(&self.key, job) {
             self.worker = Some(worker);
             return Ok(Outcome::failed(FailureKind::Internal, missing.to_string()));
         }
@@ -175,7 +182,7 @@ impl<'a> Attempt<'a> {
             tokio::select! {
                 biased;
                 () = &mut cancel_requested, if !is_cancel_sent => {
-                    source.cancel(&run.info.key);
+                    source.cancel(&self.key);
                     is_cancel_sent = true;
                     continue;
                 }
@@ -189,7 +196,7 @@ impl<'a> Attempt<'a> {
             let update = self.progress.take_update(run);
             if update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty() {
                 let stored = store.with_retry(|| store.update(run.num, update.clone())).await;
-                stored.inspect_err(|_| source.cancel(&run.info.key))?;
+                stored.inspect_err(|_| source.cancel(&self.key))?;
             }
             self.publish(update);
         }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{JailPolicy, Registry, Scheduler};
+use super::{JailPolicy, RateLimits, Registry, Scheduler};
 use crate::harness::Catalog;
 use crate::keys::Keys;
 use crate::readiness::ReadinessMonitor;
@@ -15,6 +15,7 @@ pub struct Context {
     pub store: Store,
     pub registry: Arc<Registry>,
     pub scheduler: Scheduler,
+    pub limits: RateLimits,
     pub keys: Arc<Keys>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<ReadinessMonitor>,

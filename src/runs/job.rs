@@ -128,8 +128,14 @@ impl<'a> JobBuilder<'a> {
             harness: run.harness.clone(),
             login_fix: harness.login_fix_in(slot.unwrap_or(0)),
         };
-        let dispatch =
-            Dispatch { worker: worker.name(), slot, workspace, options: plan.options, session: plan.session };
+        let dispatch = Dispatch {
+            worker: worker.name(),
+            slot,
+            workspace,
+            options: plan.options,
+            session: plan.session,
+            shared_with: run.sharing_harnesses(),
+        };
         Ok((worker, Box::new(job), dispatch))
     }
 }

@@ -5,7 +5,7 @@
 //! 1. `submit` attaches a repeated request to its run. For a new one it takes the next two steps, and stores the run.
 //! 2. `scheduler` decides when the run may start.
 //! 3. `job` chooses a worker and builds its job.
-//! 4. `task` owns the stored run until its end is stored. It makes an `attempt`.
+//! 4. `task` owns the stored run until its end is stored. It makes an `attempt`, and one more for each `fallback`.
 //! 5. `attempt` sends the job, and stores the events that come back.
 //! 6. `reader` gives the stored events to each client.
 //!
@@ -15,10 +15,12 @@
 mod attempt;
 mod context;
 mod error;
+mod fallback;
 mod jail;
 mod job;
 mod launch;
 mod progress;
+mod rate_limits;
 mod reader;
 mod recovery;
 mod registry;
@@ -26,6 +28,7 @@ mod retry_index;
 mod run;
 mod scheduler;
 mod service;
+mod session_locks;
 mod submission;
 mod submit;
 mod sweep;
@@ -35,6 +38,7 @@ mod weak_map;
 pub use context::Context;
 pub use error::RunError;
 pub use jail::JailPolicy;
+pub use rate_limits::RateLimits;
 pub use reader::{ReadItem, ReadMode, Reader};
 pub use registry::Registry;
 pub use run::{Run, RunSnapshot};

@@ -36,7 +36,7 @@ pub async fn recover(context: &Arc<Context>, sessions: &Sessions) -> Result<usiz
 }
 
 fn restore(context: &Arc<Context>, stored: StoredRun) -> (RunTask, Start) {
-    let (position, allocation) = context.scheduler.restore(&stored);
+    let (positions, allocation) = context.scheduler.restore(&stored);
     let start = match stored.state.worker.clone() {
         _ if stored.info.backend != BackendKind::Cli => Start::InterruptedUpstream,
         Some(worker_name) => Start::Recovered { worker_name },
@@ -44,10 +44,10 @@ fn restore(context: &Arc<Context>, stored: StoredRun) -> (RunTask, Start) {
     };
     let run = context.registry.insert(stored);
     // The restart broke the client's connection, so the client may retry. Only a provider's call is safe to repeat.
-    if run.info.backend != BackendKind::Provider {
-        context.registry.retries.add(&run.info);
+    if run.info().backend != BackendKind::Provider {
+        context.registry.retries.add(&run.info());
         run.readers().awaits_client = true;
     }
-    let ticket = context.keys.by_id(run.info.api_key).ok().flatten().map(|key| key.readmit());
-    (RunTask { context: Arc::clone(context), run, position, allocation, ticket }, start)
+    let ticket = context.keys.by_id(run.info().api_key).ok().flatten().map(|key| key.readmit());
+    (RunTask { context: Arc::clone(context), run, positions, allocation, ticket }, start)
 }

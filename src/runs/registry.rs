@@ -11,6 +11,7 @@ use tokio_util::task::TaskTracker;
 
 use super::retry_index::RetryIndex;
 use super::run::{Readers, Run, RunSnapshot};
+use super::session_locks::SessionLocks;
 use super::weak_map::WeakMap;
 use crate::config;
 use crate::keys::ApiKey;
@@ -23,6 +24,7 @@ const FIRST_TOKEN_BUCKETS: [f64; 12] = [0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.
 pub struct Registry {
     pub store: Store,
     pub retries: RetryIndex,
+    pub(super) session_locks: SessionLocks,
     /// The tasks of the runs that call an upstream.
     pub upstream_tasks: TaskTracker,
     pub first_token_seconds: Family<[(&'static str, String); 1], Histogram>,
@@ -38,6 +40,7 @@ impl Registry {
     pub fn new(store: Store, settings: config::Runs) -> Self {
         Self {
             store,
+            session_locks: SessionLocks::default(),
             retries: RetryIndex::default(),
             upstream_tasks: TaskTracker::new(),
             first_token_seconds: Family::new_with_constructor(|| Histogram::new(FIRST_TOKEN_BUCKETS)),
@@ -113,7 +116,7 @@ impl Registry {
         if self.is_closing() || run.has_ended() {
             return;
         }
-        match run.info.on_disconnect {
+        match run.info().on_disconnect {
             OnDisconnect::Cancel => return drop(self.spawn_cancel(run)),
             OnDisconnect::CancelUnlessReattached if !readers.awaits_client => {
                 tokio::spawn(
@@ -122,7 +125,7 @@ impl Registry {
             }
             OnDisconnect::CancelUnlessReattached | OnDisconnect::Continue => {}
         }
-        self.retries.add(&run.info);
+        self.retries.add(&run.info());
     }
 
     /// Stops cancelling runs whose readers leave. Returns the number of unfinished runs on CLIs.
@@ -131,17 +134,18 @@ impl Registry {
         self.by_id
             .values()
             .iter()
-            .filter(|run| run.info.backend == BackendKind::Cli && !run.has_ended())
+            .filter(|run| run.info().backend == BackendKind::Cli && !run.has_ended())
             .count()
     }
 
     async fn cancel_unless_reattached(self: Arc<Self>, run: Arc<Run>, readers_so_far: u64) {
         let has_ended = run.ended_within(self.settings.reattach.get()).await;
         if !has_ended && !self.is_closing() && run.readers().ever_attached == readers_so_far {
-            let (info, id) = (&run.info, &run.info.id);
+            let info = run.info();
+            let id = &info.id;
             tracing::info!(run_id = id, key = info.key_name, "run abandoned: {}", info.with_key_name(id));
             // A late retry should start a new run, and not attach to this cancelled one.
-            self.retries.remove(&run.info.run_id());
+            self.retries.remove(&run.info().run_id());
             self.spawn_cancel(&run);
         }
     }

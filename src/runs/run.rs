@@ -1,6 +1,7 @@
 //! The in-memory state of a run that is unfinished or being read.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -12,7 +13,6 @@ use crate::store::{Batch, RunInfo, RunNum, RunState, StoredRun, Update};
 
 pub struct Run {
     pub num: RunNum,
-    pub info: RunInfo,
     max_replay: u64,
     /// Changed only after the store has committed the change.
     pub(super) published: watch::Sender<Published>,
@@ -20,6 +20,7 @@ pub struct Run {
 }
 
 pub(super) struct Published {
+    pub info: Arc<RunInfo>,
     pub state: RunState,
     /// The last commit's events. A reader that keeps up gets them from here, and not from the store.
     pub latest: Batch,
@@ -49,9 +50,23 @@ pub struct RunSnapshot {
 
 impl Run {
     pub(super) fn new(StoredRun { num, info, state }: StoredRun, max_replay: u64) -> Self {
-        let published =
-            watch::Sender::new(Published { state, latest: Batch::default(), provider_accepted: false });
-        Self { num, info, max_replay, published, readers: Mutex::default() }
+        let published = watch::Sender::new(Published {
+            info: Arc::new(info),
+            state,
+            latest: Batch::default(),
+            provider_accepted: false,
+        });
+        Self { num, max_replay, published, readers: Mutex::default() }
+    }
+
+    pub fn info(&self) -> Arc<RunInfo> {
+        Arc::clone(&self.published.borrow().info)
+    }
+
+    /// Whether another target may yet be the one that answers.
+    pub fn may_fall_back(&self) -> bool {
+        let Published { info, state, .. } = &*self.published.borrow();
+        info.has_next_target() && state.events == 0 && state.end.is_none()
     }
 
     pub fn snapshot(&self) -> RunSnapshot {
@@ -59,10 +74,10 @@ impl Run {
     }
 
     pub(super) fn snapshot_with(&self, readers: &Readers) -> RunSnapshot {
-        let state = self.published.borrow().state.clone();
+        let Published { info, state, .. } = &*self.published.borrow();
         RunSnapshot {
-            info: self.info.clone(),
-            state,
+            info: RunInfo::clone(info),
+            state: state.clone(),
             readers: readers.cursors.len(),
             max_replay: self.max_replay,
         }
@@ -94,6 +109,15 @@ impl Run {
         });
     }
 
+    /// Shows readers a change of target that the store has committed.
+    pub(super) fn publish_handover(&self, info: Arc<RunInfo>) {
+        self.published.send_modify(|published| {
+            let state = &mut published.state;
+            (state.worker, state.slot, state.resumed) = (None, None, None);
+            (published.info, published.provider_accepted) = (info, false);
+        });
+    }
+
     pub async fn ended(&self) -> Outcome {
         let mut changes = self.published.subscribe();
         loop {
@@ -109,10 +133,12 @@ impl Run {
     }
 
     /// Waits until the HTTP status of the reply is known: the provider has accepted the request, or the run has output,
-    /// has ended, or is queued.
+    /// has ended, or is queued. The wait for a further target does not count as queued.
     pub async fn status_known(&self) {
-        self.until(|Published { state, provider_accepted, .. }| {
-            *provider_accepted || state.events > 0 || state.end.is_some() || self.info.is_waiting(state)
+        let at_first = self.info();
+        self.until(|Published { info, state, provider_accepted, .. }| {
+            let is_queued = info.is_waiting(state) && Arc::ptr_eq(info, &at_first);
+            *provider_accepted || state.events > 0 || state.end.is_some() || is_queued
         })
         .await;
     }

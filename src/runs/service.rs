@@ -59,6 +59,11 @@ impl Runs {
         self.context.store.key_of_run(id.to_owned()).await
     }
 
+    /// Whether an unfinished run's CLI has a session with this id.
+    pub async fn is_running_cli_session(&self, id: String) -> store::Result<bool> {
+        self.context.store.is_running_cli_session(id).await
+    }
+
     /// The newest run comes first.
     pub async fn list(&self, filter: RunFilter) -> store::Result<Vec<RunSnapshot>> {
         self.context.registry.list(filter).await

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::harness::Harness;
 use crate::keys::ApiKey;
 use crate::model::{BackendKind, HistoryHashes, KeyId, Request};
-use crate::store::{OnDisconnect, RunId, StoredResponse};
+use crate::store::{OnDisconnect, Route, RunId, StoredResponse};
 use crate::upstream::Call;
 
 pub struct Submission {
@@ -17,7 +17,7 @@ pub struct Submission {
     pub digest: String,
     /// Whether the client is repeating a request that got no reply. `None` if the client does not say.
     pub is_retry: Option<bool>,
-    /// The model's name as the client wrote it.
+    /// The model's name as the client wrote it. For an alias, the id of its first target.
     pub model: String,
     pub session_name: Option<String>,
     /// The implicit session of the run that `previous_response_id` names.
@@ -28,6 +28,9 @@ pub struct Submission {
     pub is_stored: bool,
     pub response: Option<StoredResponse>,
     pub work: Work,
+    /// For an alias of harnesses. Its remaining targets are those that can serve the request. The one that is
+    /// chosen sets the harness, the model and the hashes of `work`.
+    pub route: Option<Route>,
 }
 
 pub enum Work {

@@ -9,19 +9,17 @@ use super::job::JobBuilder;
 use super::scheduler::Allocation;
 use super::task::RunTask;
 use super::weak_map::WeakMap;
-use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work};
+use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work, fallback};
 use crate::keys::Ticket;
 use crate::model::api_key::OWNER_NAME;
 use crate::model::clock::steady_now;
-use crate::model::{Failure, FailureKind, HistoryHashes, KeyId, Profile, Request, new_key, now};
+use crate::model::{Failure, FailureKind, Profile, Request, new_key, now};
 use crate::store::{self, OnDisconnect, RunFilter, RunId, RunInfo, RunState, StoredResponse, StoredRun};
 
 pub struct Submitter {
     context: Arc<Context>,
     /// By run id.
     id_locks: WeakMap<RunId, RunIdLock>,
-    /// By name, a lock for each implicit session that a request is about to continue.
-    session_locks: WeakMap<String, Mutex<()>>,
 }
 
 /// A run id that one or more identical requests are submitting.
@@ -33,10 +31,10 @@ struct RunIdLock {
 
 impl Submitter {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { context, id_locks: WeakMap::default(), session_locks: WeakMap::default() }
+        Self { context, id_locks: WeakMap::default() }
     }
 
-    pub async fn submit(&self, submission: Submission, read_mode: ReadMode) -> Result<Reader, RunError> {
+    pub async fn submit(&self, mut submission: Submission, read_mode: ReadMode) -> Result<Reader, RunError> {
         if let Some(run) = self.find_original(&submission).await? {
             return self.reattach(run, read_mode);
         }
@@ -56,16 +54,7 @@ impl Submitter {
             submission.key.as_ref().map(|key| key.admit()).transpose().map_err(RunError::KeyLimit)?;
 
         let api_key = submission.api_key();
-        let (implicit_session, session_lock) = match submission.work.history_hashes() {
-            Some(hashes) => {
-                match self.lock_session(api_key, hashes, submission.previous_session.clone()).await? {
-                    Some((name, lock)) => (Some(name), Some(lock)),
-                    None => (Some(format!("chat-{}", new_key())), None),
-                }
-            }
-            None => (None, None),
-        };
-        let info = RunInfo {
+        let mut info = RunInfo {
             on_disconnect: submission.on_disconnect(),
             id: submission.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string()),
             api_key,
@@ -76,16 +65,31 @@ impl Submitter {
             harness: submission.work.name().to_owned(),
             model: submission.model,
             session_name: submission.session_name,
-            implicit_session,
+            implicit_session: None,
             is_stored: submission.is_stored,
             mode: None,
             started_at: 0,
+            route: submission.route,
+        };
+        let session_lock = match (&mut info.route, &mut submission.work) {
+            (Some(route), Work::Cli { request, .. }) => {
+                route.previous_session = submission.previous_session;
+                fallback::choose_first(&self.context, &mut info, request).await?
+            }
+            (_, work) => {
+                let Context { store, registry, .. } = &*self.context;
+                let previous = submission.previous_session.as_ref();
+                let (name, lock) =
+                    registry.session_locks.claim(store, api_key, work.history_hashes(), previous).await?;
+                info.implicit_session = name;
+                lock
+            }
         };
         let admitted = self.context.scheduler.admit(&info).await;
         if let Some((_, refusal)) = &mut id_lock {
             **refusal = admitted.as_ref().err().copied();
         }
-        let (reservation, allocation) = admitted.map_err(RunError::Overloaded)?;
+        let (reservations, allocation) = admitted.map_err(RunError::Overloaded)?;
         let info = RunInfo { started_at: now(), ..info };
 
         // If the client leaves, this future is dropped. Accepting the run must not stop half way, so it is a task.
@@ -120,9 +124,9 @@ impl Submitter {
                 "run accepted: {shown} on {harness}"
             );
             let run = context.registry.insert(stored);
-            let position = reservation.map(|reservation| reservation.accept(run.num));
+            let positions = Vec::from_iter(reservations.into_iter().map(|it| it.accept(run.num)));
             let reader = Reader::attach(&context.registry, Arc::clone(&run), read_mode);
-            RunTask { context, run, position, allocation: allocation.unwrap_or_default(), ticket }
+            RunTask { context, run, positions, allocation: allocation.unwrap_or_default(), ticket }
                 .spawn(start);
             reader
         });
@@ -139,7 +143,7 @@ impl Submitter {
     async fn find_original(&self, submission: &Submission) -> Result<Option<Arc<Run>>, RunError> {
         let Some(id) = &submission.scoped_id() else { return Ok(self.find_retried(submission).await?) };
         let run = self.context.registry.find(id).await?;
-        run.iter().try_for_each(|run| check_digest(id, &run.info.digest, &submission.digest))?;
+        run.iter().try_for_each(|run| check_digest(id, &run.info().digest, &submission.digest))?;
         Ok(run)
     }
 
@@ -153,7 +157,7 @@ impl Submitter {
         let Some(entry) = self.context.registry.retries.take(submission.api_key(), digest) else {
             return Ok(None);
         };
-        let run = self.context.registry.find(&entry.run_id).await?.filter(|run| run.info.digest == *digest);
+        let run = self.context.registry.find(&entry.run_id).await?.filter(|run| run.info().digest == *digest);
         let Some(run) = run else { return Ok(None) };
         let is_retry = is_retry.is_some()
             || entry.looks_like_retry(&run.snapshot()) && self.is_latest_turn(&run).await?;
@@ -162,10 +166,10 @@ impl Submitter {
 
     /// A person may send "go on" many times in one session, so only the session's latest turn can be retried.
     async fn is_latest_turn(&self, run: &Run) -> store::Result<bool> {
-        let Some(name) = run.info.session_name.clone() else { return Ok(true) };
-        let harness = Some(run.info.harness.clone());
+        let Some(name) = run.info().session_name.clone() else { return Ok(true) };
+        let harness = Some(run.info().harness.clone());
         let filter = RunFilter {
-            api_key: Some(run.info.api_key),
+            api_key: Some(run.info().api_key),
             session_name: Some(name),
             harness,
             limit: 1,
@@ -190,26 +194,6 @@ impl Submitter {
         let refusal = Arc::clone(&id_lock.refusal).lock_owned().await;
         // Identical requests waited together, so they are refused together.
         refusal.map_or(Ok((id_lock, refusal)), |overload| Err(RunError::Overloaded(overload)))
-    }
-
-    /// Locks the implicit session that the request continues. Returns `None` if there is no such session, or another
-    /// request got to it first. The lock is only in memory, so a refused request leaves the session to its retry.
-    /// With `expected_name`, no other session matches.
-    async fn lock_session(
-        &self,
-        api_key: KeyId,
-        hashes: &HistoryHashes,
-        expected_name: Option<String>,
-    ) -> store::Result<Option<(String, OwnedMutexGuard<()>)>> {
-        let HistoryHashes { resent: Some(hash), instructions, .. } = hashes else { return Ok(None) };
-        let store = &self.context.store;
-        let find =
-            || store.session_by_history(api_key, hash.clone(), instructions.clone(), expected_name.clone());
-        let Some(name) = find().await? else { return Ok(None) };
-        let lock = self.session_locks.get_or_insert(name.clone(), Mutex::new(()), |_| true);
-        let Ok(lock) = lock.try_lock_owned() else { return Ok(None) };
-        // Another request may have locked and continued the session since the first look.
-        Ok(find().await?.filter(|still| *still == name).map(|name| (name, lock)))
     }
 }
 
@@ -237,24 +221,33 @@ async fn store_turn(
             response.input.options.profile = options.profile.clone().map(Profile::without_secrets);
         }
     }
-    let on_disconnect = match info.on_disconnect {
-        // A turn that can act must not be stopped half way and then repeated by the client.
-        OnDisconnect::CancelUnlessReattached if builder.can_act() => OnDisconnect::Continue,
-        other => other,
-    };
-    let info = RunInfo { mode: Some(options.access.mode.unwrap_or_default()), on_disconnect, ..info };
     // For an API key, the plan has the real path of `cwd`.
     request.cwd = None;
+    let mode = Some(options.access.mode.unwrap_or_default());
     request.inherit(options);
+    let can_act = builder.can_act() || fallback::may_get_tools(context, &info, &request);
+    let on_disconnect = match info.on_disconnect {
+        // A turn that can act must not be stopped half way and then repeated by the client.
+        OnDisconnect::CancelUnlessReattached if can_act => OnDisconnect::Continue,
+        other => other,
+    };
+    let info = RunInfo { mode, on_disconnect, ..info };
     let request = Arc::new(request);
 
     let mut state = RunState::default();
     let (start, dispatch) = match allocation {
         Some(allocation) => {
-            let (worker, job, dispatch) =
-                builder.lease_worker_and_build(&info, &request, allocation, &mut None).await?;
-            state.set_dispatched(&dispatch);
-            (Start::Dispatched { worker, job, request: Arc::clone(&request) }, Some(dispatch))
+            match builder.lease_worker_and_build(&info, &request, allocation, &mut None).await {
+                Ok((worker, job, dispatch)) => {
+                    state.set_dispatched(&dispatch);
+                    (Start::Dispatched { worker, job, request: Arc::clone(&request) }, Some(dispatch))
+                }
+                // The run's attempt will meet the same failure, and fall back.
+                Err(failure) if info.has_next_target() && fallback::is_reason(&failure) => {
+                    (Start::Queued, None)
+                }
+                Err(failure) => return Err(failure),
+            }
         }
         None => (Start::Queued, None),
     };

@@ -1,21 +1,28 @@
-//! The task that owns an accepted run: it makes the run's attempt, stores the end, and releases what the run held.
+//! The task that owns an accepted run: it makes the run's attempts, stores the end, and releases what the run held.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::attempt::{Attempt, Start};
 use super::scheduler::{Allocation, QueuePosition};
-use super::{Context, Run};
+use super::{Context, Run, fallback};
 use crate::keys::Ticket;
-use crate::model::{Outcome, Request, Status, Usage, clock, now, prompt_chars};
+use crate::model::{Failure, ModelId, Outcome, Request, Status, Usage, clock, now, prompt_chars};
 use crate::sessions::{self, TurnSummary};
-use crate::store::{self, Batch, RunEnd, SessionChange, Update};
+use crate::store::{self, Batch, Handover, HistoryPosition, RunEnd, RunInfo, SessionChange, Update};
+
+/// What the store has been told of an attempt that is over.
+enum Stored {
+    End(Box<Update>, Outcome),
+    /// The run now has another target.
+    Handover(Handover),
+}
 
 pub struct RunTask {
     pub context: Arc<Context>,
     pub run: Arc<Run>,
-    /// The run's position in its session's queue, if it has a session.
-    pub position: Option<QueuePosition>,
+    /// The run's position in each queue of its session.
+    pub positions: Vec<QueuePosition>,
     /// Empty while the run is queued. The attempt takes it over.
     pub allocation: Allocation,
     /// Counts the run against its API key's limits. The owner's runs have none.
@@ -24,7 +31,7 @@ pub struct RunTask {
 
 impl RunTask {
     pub fn spawn(self, start: Start) {
-        if let Ok(Some(key)) = self.context.keys.by_id(self.run.info.api_key) {
+        if let Ok(Some(key)) = self.context.keys.by_id(self.run.info().api_key) {
             tokio::spawn(Arc::clone(&self.context.registry).cancel_with_key(Arc::clone(&self.run), key));
         }
         match start {
@@ -33,18 +40,36 @@ impl RunTask {
         };
     }
 
-    async fn run(mut self, start: Start) {
-        let (context, info, position) = (&self.context, &self.run.info, self.position.take());
-        let mut attempt = Attempt::new(context, &self.run, std::mem::take(&mut self.allocation));
-        let stored = async {
-            let outcome = attempt.run(start, position.as_ref()).await?;
-            Ok((self.store_end(&mut attempt, &outcome).await?, outcome))
-        };
-        let (update, outcome) = match stored.await {
-            Ok(stored) => stored,
-            Err(error) => self.abort(&mut attempt, error).await,
-        };
+    async fn run(mut self, mut start: Start) {
+        let (context, run) = (Arc::clone(&self.context), Arc::clone(&self.run));
+        loop {
+            let mut attempt = Attempt::new(&context, &run, std::mem::take(&mut self.allocation));
+            let stored = async {
+                let outcome = attempt.run(start, &self.positions).await?;
+                self.store_outcome(&mut attempt, outcome).await
+            };
+            let handover = match stored.await {
+                Ok(Stored::Handover(handover)) => handover,
+                Ok(Stored::End(update, outcome)) => return self.finish(attempt, *update, &outcome),
+                Err(error) => {
+                    let (update, outcome) = self.abort(&mut attempt, error).await;
+                    return self.finish(attempt, update, &outcome);
+                }
+            };
+            self.release_worker(&mut attempt, false, handover.history_position.as_ref());
+            // A named session has had its place on every harness from the start.
+            if handover.info.session_name.is_none() {
+                self.positions.clear();
+                self.positions = context.scheduler.enqueue(&handover.info, run.num);
+            }
+            run.publish_handover(handover.info);
+            start = Start::Queued;
+        }
+    }
 
+    /// Releases everything before readers see the end, so that the client's next turn finds its worker free.
+    fn finish(mut self, mut attempt: Attempt<'_>, update: Update, outcome: &Outcome) {
+        let info = &attempt.info;
         let (status, failure) =
             (outcome.status().into_str(), outcome.failure_kind().map(tracing::field::debug));
         tracing::info!(
@@ -56,61 +81,139 @@ impl RunTask {
             "run ended: {}, {status}",
             info.with_key_name(&info.id)
         );
-        context.readiness.record_outcome(&info.harness, &outcome);
-        // Release everything before readers see the end, so that the client's next turn finds its worker free.
-        if let Some(mut worker) = attempt.worker.take() {
-            worker.left_running = attempt.progress.left_running.unwrap_or(worker.left_running);
-            worker.awaits_results = outcome.awaits_results();
-            worker.has_named_session = info.session_name.is_some();
-            worker.api_key = info.api_key;
-            let can_continue = info.implicit_session.is_none()
-                || update.history_position.as_ref().is_some_and(|it| it.can_continue);
-            context.workers.release(worker, info.conversation().filter(|_| can_continue));
-        }
+        self.release_worker(&mut attempt, outcome.awaits_results(), update.history_position.as_ref());
         if let Some(ticket) = self.ticket.take() {
-            ticket.finish(if let Outcome::Done { usage, .. } = &outcome {
+            ticket.finish(if let Outcome::Done { usage, .. } = outcome {
                 Some(usage)
             } else {
                 update.spent.as_ref()
             });
         }
         attempt.allocation = Allocation::default();
-        drop(position);
+        self.positions.clear();
         attempt.publish(update);
     }
 
-    /// Stores the last events, the outcome and the session's new state in one commit.
-    async fn store_end(&self, attempt: &mut Attempt<'_>, outcome: &Outcome) -> store::Result<Update> {
-        let (store, run, progress) = (&self.context.store, &self.run, &mut attempt.progress);
-        let conversation = run.info.conversation();
+    fn release_worker(
+        &self,
+        attempt: &mut Attempt<'_>,
+        awaits_results: bool,
+        history: Option<&HistoryPosition>,
+    ) {
+        let (Some(mut worker), info) = (attempt.worker.take(), &attempt.info) else { return };
+        worker.left_running = attempt.progress.left_running.unwrap_or(worker.left_running);
+        worker.awaits_results = awaits_results;
+        worker.has_named_session = info.session_name.is_some();
+        worker.api_key = info.api_key;
+        let can_continue = info.implicit_session.is_none() || history.is_some_and(|it| it.can_continue);
+        self.context.workers.release(worker, info.conversation().filter(|_| can_continue));
+    }
+
+    /// Ends the run, or hands it to its next target.
+    async fn store_outcome(&self, attempt: &mut Attempt<'_>, mut outcome: Outcome) -> store::Result<Stored> {
+        let (Context { store, readiness, limits, .. }, info) = (&*self.context, Arc::clone(&attempt.info));
+        readiness.record_outcome(&info.harness, &outcome);
+        if let Some(request) = &attempt.request {
+            limits
+                .record(ModelId { backend: info.harness.clone(), model: request.model.clone() }, &outcome)
+                .await;
+        }
         // A turn with function calls spans several runs. Retrying its last run would rebuild the whole turn, and so
         // repeat what the earlier runs did.
+        let (turn, num) = (&mut attempt.progress.turn, self.run.num);
         let is_turn_unfinished = outcome.status() != Status::Done || outcome.awaits_results();
-        if let Some(it) = conversation.as_ref().filter(|_| is_turn_unfinished && !progress.turn.used_tools) {
-            let acted = store.with_retry(|| store.previous_run_acted(run.num, it.clone()));
-            progress.turn.used_tools = acted.await?;
+        if let Some(it) = info.conversation().filter(|_| is_turn_unfinished && !turn.used_tools) {
+            turn.used_tools = store.with_retry(|| store.previous_run_acted(num, it.clone())).await?;
         }
-        let update = progress.take_update(run);
-        let (change, history_position) = match conversation.zip(attempt.request.as_ref()) {
-            Some((conversation, request)) => {
-                let description = self.context.catalog.get(&run.info.harness).map(|it| it.description);
-                let turn = &progress.turn;
-                let change =
-                    || sessions::after_turn(store, &conversation, description, request, turn, outcome);
-                store.with_retry(change).await?
+        let is_untouched = !turn.has_output && !turn.used_tools;
+        let (change, history_position) = self.session_change(attempt, &outcome).await?;
+        let (change, update) =
+            (Arc::new(change), Update { history_position, ..attempt.progress.take_update(&self.run) });
+
+        // A target that refuses the turn before it is sent, for whatever reason, has only passed it on.
+        let was_sent = attempt.request.is_some();
+        if let Some(failure) = outcome.failure().filter(|it| !was_sent || fallback::is_reason(it))
+            && is_untouched
+            && info.route.is_some()
+        {
+            match self.hand_over(&info, failure, &change, &update).await? {
+                Ok(handover) => return Ok(Stored::Handover(handover)),
+                Err(of_all_targets) => outcome = Outcome::Failed(of_all_targets),
             }
-            None => (SessionChange::Nothing, None),
+        }
+        let update = self.store_end(attempt, &outcome, change, update).await?;
+        Ok(Stored::End(Box::new(update), outcome))
+    }
+
+    async fn session_change(
+        &self,
+        attempt: &Attempt<'_>,
+        outcome: &Outcome,
+    ) -> store::Result<(SessionChange, Option<HistoryPosition>)> {
+        let Some((conversation, request)) = attempt.info.conversation().zip(attempt.request.as_ref()) else {
+            return Ok((SessionChange::Nothing, None));
         };
-        let end = Some((self.end(outcome.clone()), Arc::new(change)));
+        let (store, turn) = (&self.context.store, &attempt.progress.turn);
+        let description = self.context.catalog.get(&attempt.info.harness).map(|it| it.description);
+        store
+            .with_retry(|| sessions::after_turn(store, &conversation, description, request, turn, outcome))
+            .await
+    }
+
+    /// Stores the run's move to its next target. If none is left, stores nothing, and gives the run's failure.
+    async fn hand_over(
+        &self,
+        failed: &RunInfo,
+        failure: &Failure,
+        change: &Arc<SessionChange>,
+        update: &Update,
+    ) -> store::Result<Result<Handover, Failure>> {
+        let (store, num, mut info) = (&self.context.store, self.run.num, failed.clone());
+        let mut request = store.with_retry(|| store.request(num)).await?;
+        fallback::pass_current(&mut info, failure.clone());
+        let _session_lock = match fallback::choose_next(&self.context, &mut info, &mut request).await? {
+            Ok(lock) => lock,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let handover = Handover {
+            cli_session: update.cli_session.clone().map(|(id, _)| id),
+            change: Arc::clone(change),
+            history_position: update.history_position.clone(),
+            info: Arc::new(info),
+            request: Arc::new(request),
+        };
+        store.with_retry(|| store.hand_over(num, handover.clone())).await?;
+        tracing::info!(
+            run_id = failed.id,
+            key = failed.key_name,
+            failure = ?failure.kind,
+            "run falls back: {}, from {} to {}",
+            failed.with_key_name(&failed.id),
+            failed.model,
+            handover.info.model
+        );
+        Ok(Ok(handover))
+    }
+
+    /// Stores the last events, the outcome and the session's new state in one commit.
+    async fn store_end(
+        &self,
+        attempt: &mut Attempt<'_>,
+        outcome: &Outcome,
+        change: Arc<SessionChange>,
+        update: Update,
+    ) -> store::Result<Update> {
+        let (store, run, progress) = (&self.context.store, &self.run, &mut attempt.progress);
+        let end = Some((self.end(outcome.clone()), change));
         // Otherwise an API key could get answers for no tokens, by cancelling each turn just before its end.
         let has_begun = progress.turn.has_output || progress.provider_accepted;
         let mut spent = progress.spent.take();
-        if !run.info.is_owners() && outcome.status() != Status::Done && has_begun {
+        if !attempt.info.is_owners() && outcome.status() != Status::Done && has_begun {
             let estimate =
                 estimate_usage(attempt.request.as_deref(), &progress.turn, update.batch.last_seq());
             spent = Some(estimate.at_least(spent));
         }
-        let update = Update { spent, history_position, end, ..update };
+        let update = Update { spent, end, ..update };
         store.with_retry(|| store.update(run.num, update.clone())).await?;
         Ok(update)
     }
@@ -139,7 +242,7 @@ impl RunTask {
     fn end(&self, outcome: Outcome) -> RunEnd {
         let at = now();
         let after = |wait: Duration| clock::steady(at).saturating_add(clock::millis(wait));
-        let retention = self.context.settings.retention(self.run.info.is_stored);
+        let retention = self.context.settings.retention(self.run.info().is_stored);
         RunEnd {
             outcome,
             at,

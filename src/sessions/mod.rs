@@ -7,6 +7,7 @@ pub mod hashes;
 mod history;
 mod plan;
 mod service;
+mod shared;
 mod transcripts;
 mod turn_end;
 

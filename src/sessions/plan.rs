@@ -31,10 +31,7 @@ pub async fn plan(
     request: &Request,
     key: Option<&ApiKey>,
 ) -> Result<Plan, Failure> {
-    let (session, stored_messages) = match run.conversation() {
-        Some(conversation) => store.session(conversation).await?.unzip(),
-        None => (None, None),
-    };
+    let (session, stored_messages) = super::shared::session_of(store, run).await?.unzip();
     let (session, stored_messages) = (session.as_ref(), stored_messages.unwrap_or_default());
     let (description, is_implicit) = (harness.description, run.implicit_session.is_some());
 

@@ -25,6 +25,7 @@ pub(super) const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0012_questions.sql")),
     M::up(include_str!("../../migrations/0013_outcomes.sql")),
     M::up(include_str!("../../migrations/0014_api_keys.sql")),
+    M::up(include_str!("../../migrations/0015_fallback.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();

@@ -145,7 +145,10 @@ fn compact_events(connection: &Connection, run: RunNum) -> rusqlite::Result<()> 
 ///
 /// The directory stays until no run of the session refers to it. The CLI's transcript is released with the session's
 /// latest run, because it holds that run's text, and no request could resume it from an earlier run.
-fn release_session(connection: &Connection, run: RunNum) -> rusqlite::Result<Option<Conversation>> {
+pub(super) fn release_session(
+    connection: &Connection,
+    run: RunNum,
+) -> rusqlite::Result<Option<Conversation>> {
     let sql = "SELECT sessions.num, api_key, harness, name FROM runs JOIN sessions USING (api_key, harness)
                WHERE runs.num = ?1 AND name = implicit_session AND is_implicit
                  AND NOT EXISTS (SELECT 1 FROM runs WHERE implicit_session = name AND num > ?1)";

@@ -7,13 +7,13 @@ use rusqlite::{Connection, Row, named_params, params};
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
 use super::{
-    Batch, Conversation, Dispatch, HistoryPosition, Result, RunId, RunNum, SessionChange, Store,
-    StoredResponse, api_keys, events, history, responses, retention, sessions, usage,
+    Batch, Conversation, Dispatch, HistoryPosition, Result, Route, RunId, RunNum, SessionChange, Store,
+    StoredResponse, api_keys, events, history, responses, retention, sessions, shared_sessions, usage,
 };
 use crate::model::api_key::OWNER_NAME;
 use crate::model::{BackendKind, KeyId, Mode, Outcome, Request, Status, Timestamp, Usage, clock};
 
-/// What never changes about a run.
+/// What a run is, and where it goes. Only a fallback changes that: it sets `harness`, `model`, `implicit_session` and `route`.
 #[derive(Debug, Clone)]
 pub struct RunInfo {
     pub id: String,
@@ -28,7 +28,7 @@ pub struct RunInfo {
     pub backend: BackendKind,
     /// The name of the harness, or of the upstream.
     pub harness: String,
-    /// As the client wrote it.
+    /// As the client wrote it. For an alias, the id of its target.
     pub model: String,
     pub session_name: Option<String>,
     /// The bridge's own name for the session, if the client gave none and the run still needs it.
@@ -39,6 +39,8 @@ pub struct RunInfo {
     /// `false` if the request said `store: false`. The result then expires with the events.
     pub is_stored: bool,
     pub started_at: Timestamp,
+    /// Set if an alias led the run to a harness.
+    pub route: Option<Route>,
 }
 
 /// What becomes of a run when its last reader leaves. The numbers are stored.
@@ -151,6 +153,25 @@ impl RunInfo {
     /// The run's session, if its client named it.
     pub fn named_conversation(&self) -> Option<Conversation> {
         self.conversation().filter(|_| self.session_name.is_some())
+    }
+
+    /// The harnesses on which the run's named session is one conversation. Empty unless the run can move between them.
+    pub fn sharing_harnesses(&self) -> Vec<String> {
+        let route = self.route.as_ref().filter(|route| route.has_fallback() && self.session_name.is_some());
+        route.map(Route::harnesses).unwrap_or_default()
+    }
+
+    /// Whether a target is left to try, should this one fail.
+    pub fn has_next_target(&self) -> bool {
+        self.route.as_ref().is_some_and(|route| !route.remaining.is_empty())
+    }
+
+    /// Names the run to its worker. Two targets may share a worker, which ignores a job whose key it has had.
+    pub fn attempt_key(&self) -> String {
+        match self.route.as_ref().map_or(0, |route| route.passed.len()) {
+            0 => self.key.clone(),
+            passed => format!("{}-{passed}", self.key),
+        }
     }
 
     /// Whether the run has not been dispatched yet.
@@ -292,6 +313,14 @@ impl Store {
             .unwrap_or(false))
     }
 
+    /// Whether an unfinished run's CLI has a session with this id. A run that has no session has a transcript.
+    pub async fn is_running_cli_session(&self, id: String) -> Result<bool> {
+        let sql = "SELECT 1 FROM runs WHERE num IN (SELECT run FROM requests) AND (
+                     EXISTS (SELECT 1 FROM sessions WHERE num = runs.session AND cli_session = ?1) OR
+                     EXISTS (SELECT 1 FROM transcripts WHERE harness = runs.harness AND cli_session = ?1 AND worker = runs.worker))";
+        Ok(self.read_first(sql, [id], |_| Ok(())).await?.is_some())
+    }
+
     /// In the order they were accepted.
     pub async fn unfinished_runs(&self) -> Result<Vec<StoredRun>> {
         let sql = format!("{SELECT} WHERE num IN (SELECT run FROM requests) ORDER BY num");
@@ -306,8 +335,8 @@ impl Store {
 
 fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum> {
     let sql = "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route,
-                                 implicit_session, is_stored, mode, api_key)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                                 implicit_session, is_stored, mode, api_key, alias_route)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(sql)?.insert(params![
         run.id,
         run.key,
@@ -322,12 +351,16 @@ fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum
         run.is_stored,
         run.mode.map(Json),
         run.api_key,
+        run.route.as_ref().map(Json),
     ])
 }
 
 fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) -> rusqlite::Result<()> {
     let session =
         dispatch.session.as_ref().map(|used| sessions::record_use(connection, used, dispatch)).transpose()?;
+    if let Some(session) = session.filter(|_| !dispatch.shared_with.is_empty()) {
+        shared_sessions::catch_up(connection, session, &dispatch.shared_with)?;
+    }
     let sql = "UPDATE runs SET worker = ?, slot = ?, workspace = ?, session = ? WHERE num = ?";
     connection.run(sql, (&dispatch.worker, dispatch.slot, &dispatch.workspace, session, run))
 }
@@ -376,6 +409,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             mode: row.get::<_, Option<Json<_>>>("mode")?.map(|mode| mode.0),
             is_stored: row.get("is_stored")?,
             started_at: row.get("started_at")?,
+            route: row.get::<_, Option<Json<_>>>("alias_route")?.map(|route| route.0),
         },
         state: RunState {
             worker: row.get("worker")?,

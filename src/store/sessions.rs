@@ -55,6 +55,8 @@ pub struct Dispatch {
     pub workspace: String,
     pub options: SessionOptions,
     pub session: Option<SessionSettings>,
+    /// The harnesses whose session of the same name is the same conversation.
+    pub shared_with: Vec<String>,
 }
 
 /// A session's settings as of the turn being dispatched.
@@ -255,8 +257,8 @@ pub(super) fn apply_change(
             (earlier, new)
         }
     };
-    let sql = "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?, idle_since = ?
-               WHERE num = (SELECT session FROM runs WHERE num = ?) RETURNING num, turns";
+    let sql = "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?1, idle_since = ?2, answered_run = ?3
+               WHERE num = (SELECT session FROM runs WHERE num = ?3) RETURNING num, turns";
     let updated: Option<(i64, u64)> =
         connection.first(sql, (at, clock::steady(at), run), |row| row.try_into())?;
     // The session was deleted while the turn ran.

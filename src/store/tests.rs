@@ -49,6 +49,7 @@ impl TestStore {
             mode: None,
             is_stored: true,
             started_at: 0,
+            route: None,
         };
 
         let session = SessionSettings {
@@ -67,6 +68,7 @@ impl TestStore {
             workspace: "x".into(),
             options: Default::default(),
             session: Some(session),
+            shared_with: Vec::new(),
         };
         self.insert_run(info, Arc::new(Request::default()), None, Some(dispatch)).await
     }

@@ -123,7 +123,7 @@ fn worker_dir(setup: &Setup) -> PathBuf {
 }
 
 fn write(release: &Path) {
-    let mut bridge = Setup::new(KEEP_ALL).with_tmux().unwrap().start();
+    let mut bridge = Setup::new(KEEP_ALL).env("BRIDGE_JAIL_MODE", "off").with_tmux().unwrap().start();
     let kept =
         bridge.chat("sh", "say é; used read; say done").instructed("be brief").session("kept").run("done");
     kept.with("agent_profile", json!({ "name": "profile" })).send().answer();

@@ -66,7 +66,7 @@ pub struct Backend<'a> {
     pub login_method: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub detail: Option<&'a str>,
-    /// How many `/v1/models` lists.
+    /// How many models it reports.
     pub models: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     supports: Option<&'static Supports>,

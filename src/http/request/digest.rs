@@ -37,15 +37,21 @@ const DELIVERY: &[&str] = &["run_id", "stream", "stream_options"];
 
 const COVERED_IN_MESSAGES: &[&str] = &["role", "content", "name", "tool_calls", "tool_call_id"];
 
-/// `fields` is the body after `bridge_fields::normalise`.
-pub fn digest(dialect: Dialect, work: &Work, mut fields: Map<String, Value>) -> serde_json::Result<String> {
+/// `fields` is the body after `bridge_fields::normalise`. An alias's targets and defaults are no part of the digest, so
+/// a retry finds its run whichever target has it.
+pub fn digest(
+    dialect: Dialect,
+    work: &Work,
+    is_alias: bool,
+    mut fields: Map<String, Value>,
+) -> serde_json::Result<String> {
     fields.entry("mode").or_insert(json!(Mode::default()));
     match (dialect, work.backend()) {
         (Dialect::Chat, BackendKind::Cli | BackendKind::Sandbox) => keep_covered(&mut fields),
         _ => fields.retain(|key, _| !DELIVERY.contains(&key.as_str())),
     }
-    let mut document =
-        json!({ "schema": "cli-bridge.durable-run-request.v1", "backend": backend_name(work.name()) });
+    let backend = if is_alias { "" } else { backend_name(work.name()) };
+    let mut document = json!({ "schema": "cli-bridge.durable-run-request.v1", "backend": backend });
     if dialect != Dialect::Chat {
         document["api"] = json!(dialect);
     }

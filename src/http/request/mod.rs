@@ -1,6 +1,7 @@
 //! Parses a request's body and headers into a [`TurnRequest`]. This is what all dialects share: a dialect reads only
 //! its own fields, into a [`Prompt`].
 
+mod alias;
 mod bridge_fields;
 mod content;
 mod digest;
@@ -14,6 +15,7 @@ mod supported;
 mod target;
 mod turn;
 
+pub use alias::usable_targets;
 pub use bridge_fields::{CommonFields, is_name, is_plain_id};
 pub use content::{ContentPart, ConversationBuilder, Role, TextOr, image};
 pub use prompt::{Dialect, Prompt};

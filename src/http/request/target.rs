@@ -83,6 +83,12 @@ impl Backends {
         Ok(Some(full_id))
     }
 
+    /// Refuses a vendor's name for a model from a process that the bridge started, since that is how a CLI asks. Blocks.
+    pub fn refuse_loop(&self, id: &str) -> Result<()> {
+        let is_vendors = self.catalog.id_of_vendor_name(trim_model_id(id)).is_some();
+        self.connection.as_ref().filter(|_| is_vendors).map_or(Ok(()), Connection::refuse_own_cli)
+    }
+
     /// Splits `[bridge/]name[/model]`. With no model, or a harness's `default`, the CLI chooses one.
     pub fn resolve<'i>(&self, id: &'i str) -> Result<(Target<'_>, Option<&'i str>)> {
         let Self { catalog, upstreams, .. } = self;
@@ -102,9 +108,13 @@ impl Backends {
             SANDBOX => needs("SANDBOX_API_URL and SANDBOX_API_KEY"),
             name if PROVIDERS.iter().any(|(provider, _)| *provider == name) => needs(&key_variable(name)),
             _ => {
+                let aliases =
+                    catalog.aliases().iter().filter(|_| self.key.is_none()).map(|alias| alias.name.as_str());
+                let aliases = Some(Vec::from_iter(aliases).join(", ")).filter(|names| !names.is_empty());
+                let aliases = aliases.map(|names| format!(". The aliases are: {names}")).unwrap_or_default();
                 let names = catalog.all().iter().map(|harness| harness.name()).chain(upstreams.names());
                 let names = Vec::from_iter(names.filter(|name| self.shows(name))).join(", ");
-                format!("a model is <harness>/<model>, and the harnesses are: {names}")
+                format!("a model is <harness>/<model>, and the harnesses are: {names}{aliases}")
             }
         };
         Err(no_backend(id, &fix))

@@ -9,12 +9,12 @@ use super::bridge_fields::{self, BridgeFields};
 use super::prompt::{Dialect, Prompt};
 use super::sandbox::{self, Agent};
 use super::target::{Backends, Target};
-use super::{digest, passthrough, supported};
-use crate::harness::Functions;
+use super::{alias, digest, passthrough, supported};
+use crate::harness::{Functions, Harness};
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, header};
 use crate::keys::{ApiKey, not_allowed};
-use crate::model::{KeyId, Mode};
+use crate::model::{KeyId, Mode, Request};
 use crate::runs::{ReadMode, Submission, Work};
 use crate::sessions::hashes;
 
@@ -39,22 +39,36 @@ impl TurnRequest {
         extract::refuse_own_request(headers)?;
         let mut fields: Map<String, Value> = extract::object(bytes)?;
         bridge_fields::normalise(&mut fields, headers)?;
-        let bridge: BridgeFields = extract::typed(&fields)?;
+        let mut bridge: BridgeFields = extract::typed(&fields)?;
         bridge.check()?;
 
-        let request = |model, calls_functions| {
-            read_prompt(&fields)?.into_request(&bridge, extract::typed(&fields)?, model, calls_functions)
+        let (key, alias) = (backends.key.as_deref(), backends.catalog.alias(&bridge.model));
+        let targets =
+            alias.map(|alias| alias::usable_targets(backends, alias)).transpose()?.unwrap_or_default();
+        let alias_target = targets.first().map(ToString::to_string);
+        let id = match &alias_target {
+            Some(target) => target.clone(),
+            None => backends.expand_vendor_name(&bridge.model)?.unwrap_or_else(|| bridge.model.clone()),
+        };
+        backends.refuse_loop(&bridge.model)?;
+        let (target, model) = backends.resolve(&id)?;
+        backends.check_allowed(&target, model)?;
+        key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
+        let asks_for_agent = bridge.asks_for_agent();
+        alias.map_or(Ok(()), |alias| alias::apply_defaults(backends, alias, &target, &mut bridge))?;
+
+        let request = |model, calls_functions| -> Result<Request> {
+            let request = read_prompt(&fields)?.into_request(
+                &bridge,
+                extract::typed(&fields)?,
+                model,
+                calls_functions,
+            )?;
+            Ok(Request { effort: request.effort.or_else(|| alias?.effort), ..request })
         };
         let in_sandbox =
             |agent, request| sandbox::call(backends, agent, &bridge, request, &fields).map(Work::Upstream);
-        let full_id = backends.expand_vendor_name(&bridge.model)?;
-        if let (Some(_), Some(connection)) = (&full_id, &backends.connection) {
-            connection.refuse_own_cli()?;
-        }
-        let key = backends.key.as_deref();
-        let (target, model) = backends.resolve(full_id.as_deref().unwrap_or(&bridge.model))?;
-        backends.check_allowed(&target, model)?;
-        key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
+        let mut route = None;
         let work = match (target, model) {
             (Target::Provider(upstream), model) => {
                 Work::Upstream(passthrough::call(dialect, upstream, model, &bridge, &fields, bytes)?)
@@ -64,18 +78,25 @@ impl TurnRequest {
                 in_sandbox(Agent::Harness(harness, model), request(None, false)?)?
             }
             (Target::Harness(harness), model) => {
-                let mut request = request(model, harness.description.supports.functions != Functions::None)?;
+                let harnesses = alias::harnesses(backends, &targets);
+                let mut all = harnesses.iter().map(|(_, harness)| *harness).chain([harness]);
+                let mut request =
+                    request(model, all.any(|it| it.description.supports.functions != Functions::None))?;
                 // For a key that may have no agent, a session id names a plain chat.
                 if key.is_some_and(|key| !key.limits.agent) {
-                    request.access.implies_agent = bridge.asks_for_agent();
+                    request.access.implies_agent = asks_for_agent;
                 }
-                supported::check(harness, &request)?;
-                // With no session id, only the history can lead a function's result back to the CLI that waits for it.
-                let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
-                if bridge.session_id.is_none() && needs_history {
+                let prepare = |harness: &Harness| {
+                    supported::check(harness, &request)?;
+                    // With no session id, only the history can lead a function's result back to the CLI that waits for it.
+                    let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
                     let api_key = key.map_or(KeyId::OWNER, |key| key.id);
-                    request.history_hashes =
-                        Some(hashes::of_request(api_key, harness.name(), user(&fields), &request));
+                    let hashes = || hashes::of_request(api_key, harness.name(), user(&fields), &request);
+                    Ok((bridge.session_id.is_none() && needs_history).then(hashes))
+                };
+                match alias {
+                    Some(alias) => route = Some(alias::route(alias, &harnesses, prepare)?),
+                    None => request.history_hashes = prepare(harness)?,
                 }
                 Work::Cli { harness: Arc::clone(harness), request: Box::new(request) }
             }
@@ -91,15 +112,16 @@ impl TurnRequest {
             key: backends.key.clone(),
             run_id: bridge_fields::run_id(bridge.run_id.as_deref(), headers)?,
             is_stored: fields.get("store") != Some(&Value::Bool(false)),
-            digest: digest::digest(dialect, &work, fields)
+            digest: digest::digest(dialect, &work, alias.is_some(), fields)
                 .map_err(|error| ApiError::invalid(error.to_string()))?,
             is_retry: header(headers, "X-Stainless-Retry-Count")?.map(|count| count != "0"),
-            model: bridge.model,
+            model: alias_target.unwrap_or(bridge.model),
             session_name: bridge.session_id,
             previous_session: None,
             is_background: false,
             response: None,
             work,
+            route,
         };
         let client = headers.get("User-Agent").and_then(|client| client.to_str().ok());
         let ignores_should_retry = client.is_some_and(|client| client.contains("ai-sdk/"));

@@ -25,6 +25,12 @@ pub struct RunBody {
     request_digest: String,
     harness: String,
     model: String,
+    /// The alias that the client asked for, if that led to a harness. `model` is then the target that has the run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alias: Option<String>,
+    /// The alias's targets that did not answer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    passed_targets: Vec<PassedTargetBody>,
     session_id: Option<String>,
     session_resumed: Option<bool>,
     slot: Option<usize>,
@@ -57,6 +63,13 @@ struct Replay {
     expired: bool,
 }
 
+#[derive(Serialize, ToSchema)]
+#[schema(as = PassedTarget)]
+struct PassedTargetBody {
+    model: String,
+    error: Box<ErrorBody>,
+}
+
 impl RunBody {
     pub fn new(caller: &Caller, run: &RunSnapshot) -> Self {
         let RunSnapshot { info, state, .. } = run;
@@ -67,6 +80,10 @@ impl RunBody {
             request_digest: info.digest.clone(),
             harness: info.harness.clone(),
             model: info.model.clone(),
+            alias: info.route.as_ref().map(|route| route.alias.clone()),
+            passed_targets: (info.route.iter().flat_map(|route| route.passed.clone()))
+                .map(|it| PassedTargetBody { model: it.model, error: ApiError::from(it.failure).body })
+                .collect(),
             session_id: info.session_name.clone(),
             session_resumed: state.resumed,
             slot: state.slot,

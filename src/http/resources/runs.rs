@@ -149,7 +149,7 @@ pub async fn events(
     // A browser's EventSource reconnects to the same URL, with a newer cursor in the header.
     let cursor = extract::cursor(&headers)?.or(query.after).unwrap_or(0);
     let reader = caller.api.runs.attach(find(&caller, &id).await?, ReadMode::EventsAfter(cursor))?;
-    let (headers, encoder) = (identity_headers(&reader.run.snapshot()), ChatEncoder::new(&reader.run.info));
+    let (headers, encoder) = (identity_headers(&reader.run.snapshot()), ChatEncoder::new(&reader.run.info()));
     Ok((headers, reply::sse_response(reader, encoder, caller.api.settings.heartbeat.get())).into_response())
 }
 

@@ -22,7 +22,7 @@ export function startPrompt(/** @type {() => void} */ onChange) {
 
 export async function listModels() {
   /** @type {Page<{ id: string }>} */
-  const models = await call("v1/models");
+  const models = await call("v1/models?all=1");
   const ids = models.data.map((model) => model.id);
   show(find("#models"), ...ids.map((value) => element("option", { value })));
   // `echo` costs nothing. Setting the default leaves alone what the user has typed.

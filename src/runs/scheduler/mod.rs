@@ -10,6 +10,7 @@
 mod capacity;
 mod session_queue;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use super::weak_map::WeakMap;
 use crate::config;
 use crate::model::BackendKind;
 use crate::pool::{Pool, Pools, SlotLease};
-use crate::store::{Conversation, RunInfo, Store, StoredRun};
+use crate::store::{Conversation, RunInfo, RunNum, Store, StoredRun};
 use capacity::{Acquired, Capacity, Permit, Resource};
 use session_queue::SessionQueue;
 
@@ -90,28 +91,30 @@ impl Scheduler {
 
     /// Admits a request that is not yet accepted. A turn that is behind others of its session gets no allocation: it
     /// is accepted at once, and calls [`wait`](Self::wait) later.
-    pub async fn admit(&self, run: &RunInfo) -> Result<(Option<Reservation>, Option<Allocation>), Overload> {
-        let reservation = match run.conversation() {
-            Some(conversation) => {
-                let reserved =
-                    timeout(self.queue_limit().timeout, self.session_queue(conversation).reserve()).await;
-                let reserved = reserved.map_err(|_| Overload::QueueTimeout(self.load(run.backend)))?;
-                Some(reserved.ok_or_else(|| Overload::QueueFull(self.load(run.backend)))?)
-            }
-            None => None,
-        };
-        if reservation.as_ref().is_some_and(Reservation::is_behind_others) {
-            return Ok((reservation, None));
+    pub async fn admit(&self, run: &RunInfo) -> Result<(Vec<Reservation>, Option<Allocation>), Overload> {
+        let mut reservations = Vec::new();
+        for queue in self.session_queues(run) {
+            let reserved = timeout(self.queue_limit().timeout, queue.reserve()).await;
+            let reserved = reserved.map_err(|_| Overload::QueueTimeout(self.load(run.backend)))?;
+            reservations.push(reserved.ok_or_else(|| Overload::QueueFull(self.load(run.backend)))?);
         }
-        Ok((reservation, Some(self.allocate(run, true).await?)))
+        if reservations.iter().any(Reservation::is_behind_others) {
+            return Ok((reservations, None));
+        }
+        Ok((reservations, Some(self.allocate(run, true).await?)))
+    }
+
+    /// Puts an accepted run at the end of its session's queues.
+    pub fn enqueue(&self, run: &RunInfo, num: RunNum) -> Vec<QueuePosition> {
+        self.session_queues(run).into_iter().map(|queue| queue.push(num)).collect()
     }
 
     /// Waits until an accepted run may start, and has all that it needs in `allocation`.
     ///
     /// A recovered run has that already, unless its harness was given a pool during the restart. Its job must not start
     /// on the host then, so it waits for a slot. It releases its permit first, or it could deadlock with the slot's holder.
-    pub async fn wait(&self, run: &RunInfo, position: Option<&QueuePosition>, allocation: &mut Allocation) {
-        if let Some(position) = position {
+    pub async fn wait(&self, run: &RunInfo, positions: &[QueuePosition], allocation: &mut Allocation) {
+        for position in positions {
             position.reach_front().await;
         }
         while allocation.slot.is_none() && (allocation.active_permit.is_none() || self.pool(run).is_some()) {
@@ -122,15 +125,13 @@ impl Scheduler {
 
     /// Schedules a run that an earlier daemon accepted. A run that has a worker is running already, so it gets its
     /// allocation even if that exceeds a limit.
-    pub fn restore(&self, run: &StoredRun) -> (Option<QueuePosition>, Allocation) {
-        let position =
-            run.info.conversation().map(|conversation| self.session_queue(conversation).push(run.num));
+    pub fn restore(&self, run: &StoredRun) -> (Vec<QueuePosition>, Allocation) {
         let slot = self.pool(&run.info).zip(run.state.slot).map(|(pool, number)| {
             (pool.lease(number), self.capacity.force_acquire(slot(&run.info.harness, number)))
         });
         let active_permit =
             run.state.worker.is_some().then(|| self.capacity.force_acquire(Resource::CliTurn));
-        (position, Allocation { slot, active_permit })
+        (self.enqueue(&run.info, run.num), Allocation { slot, active_permit })
     }
 
     pub fn load(&self, backend: BackendKind) -> Load {
@@ -205,8 +206,19 @@ impl Scheduler {
         WaitLimit { max_waiters: max_queue as usize, timeout: queue_timeout.limit().unwrap_or(Duration::MAX) }
     }
 
-    fn session_queue(&self, conversation: Conversation) -> Arc<SessionQueue> {
-        self.sessions.get_or_insert(conversation, SessionQueue::default(), |_| true)
+    /// A named session that can move between harnesses waits on all of them. They are sorted, so that two requests
+    /// cannot each hold a reservation that the other waits for.
+    fn session_queues(&self, run: &RunInfo) -> Vec<Arc<SessionQueue>> {
+        let Some(own) = run.conversation() else { return Vec::new() };
+        let harnesses = BTreeSet::from_iter(run.sharing_harnesses().into_iter().chain([own.harness.clone()]));
+        let queue = |harness| {
+            self.sessions.get_or_insert(
+                Conversation { harness, ..own.clone() },
+                SessionQueue::default(),
+                |_| true,
+            )
+        };
+        harnesses.into_iter().map(queue).collect()
     }
 
     fn pool(&self, run: &RunInfo) -> Option<&Arc<Pool>> {

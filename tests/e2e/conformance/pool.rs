@@ -10,7 +10,7 @@ pub fn it_works_in_a_container_with_the_hosts_login(prepared: Prepared) {
     let it = prepared.start_in(&engine);
     let health = it.bridge.get("/health?force=1").body["backends"][0].take();
     assert!(health["state"] == "ready" && health["version"].is_string(), "{health}");
-    assert!(it.bridge.get("/v1/models").text.contains(it.cli.listed_model));
+    assert!(it.bridge.get("/v1/models?all=1").text.contains(it.cli.listed_model));
 
     let reply =
         it.turn("MARK-one").instructed("MARK-system").with("cwd", it.dir("work/project").to_str()).send();

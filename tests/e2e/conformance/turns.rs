@@ -132,7 +132,7 @@ pub fn a_lost_session_is_rebuilt(prepared: Prepared) {
         let recalled = "recall: MARK-answered MARK-asked MARK-system";
         assert_eq!((reply.answer(), reply.header("X-Session-Resumed")), (recalled, resumed));
     }
-    let models = it.bridge.get("/v1/models?force=1");
+    let models = it.bridge.get("/v1/models?force=1&all=1");
     assert!(models.text.contains(&json!(it.cli.listed_model).to_string()), "{}", models.text);
     let health = &it.bridge.get("/health").body["backends"][0];
     assert!(

@@ -1,5 +1,9 @@
 //! Which backend a model's name leads to.
 
+mod aliases;
+mod fallback;
+mod fallback_clis;
+mod listing;
 mod vendor_names;
 
 use crate::support::{Bridge, passes};

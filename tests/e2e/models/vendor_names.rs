@@ -1,5 +1,8 @@
 //! A vendor's own name for a model, with no harness before it.
 
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::{io, thread};
+
 use serde_json::json;
 
 use super::key_for;
@@ -69,4 +72,37 @@ print(connection.getresponse().status)";
     let call = |model| format!("$({} {} {address} {model})", python.display(), script.display());
     let prompt = format!("say {} {}", call("echo/fast"), call("kimi-k2"));
     assert_eq!(bridge.chat("sh", &prompt).send().answer(), "200 400 ");
+}
+
+/// Passes each connection on to `port`, and returns its own port.
+fn proxy_to(port: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { return };
+            let ways = [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)];
+            for (mut from, mut to) in ways {
+                thread::spawn(move || (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+            }
+        }
+    });
+    own_port
+}
+
+#[test]
+fn a_cli_that_a_proxy_sends_back_to_the_bridge_is_known_by_its_session() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_tuis(Setup::new("[harnesses.codex]").with_own_port()) else { return };
+    let url = format!("http://127.0.0.1:{}", proxy_to(setup.port));
+    setup.write(".codex/config.toml", &model.codex_settings().replace(&model.url, &url));
+    let bridge = setup.env("ANTHROPIC_BASE_URL", url).start();
+    for (name, session) in [("sonnet", None), ("sonnet", Some("s")), ("gpt-5.5", None)] {
+        let reply = bridge.chat(name, "hi").with("session_id", session).send();
+        assert!(
+            reply.status >= 400 && reply.text.contains("remove ANTHROPIC_BASE_URL"),
+            "{name}: {}",
+            reply.text
+        );
+    }
 }

@@ -92,12 +92,15 @@ fn each_option_reaches_its_unit_or_the_settings() {
         settings.http.allowed_users = [ "you" ];
         harnesses.claude = { package = pkgs.claude-code; permissions = "read-only"; environmentFile = "/run/secrets/c"; };
         harnesses.oc = { package = pkgs.opencode; kind = "acp"; args = [ "acp" ]; environment.Mixed = "x"; };
+        models."gpt-5.5" = { target = "claude/opus"; fallback = [ "codex" ]; effort = "max"; cwd = "/srv"; profile = "p"; };
         harnesses.echo.enable = false;"#;
     let system = nix.system(options, UNFREE);
     assert_eq!(system["warnings"], json!([]));
     assert!(
         check_config(&system).unwrap().ends_with("codex, factory, forge, gemini, kimi, oc, opencode, pi\n")
     );
+    let alias = json!({ "target": "claude/opus", "fallback": ["codex"], "effort": "max", "cwd": "/srv", "profile": "p" });
+    assert_eq!(system["settings"]["models"]["gpt-5.5"], alias);
     assert_eq!(command_of(&system, "oc").unwrap(), "opencode/bin/opencode acp");
     assert_eq!(
         system["settings"]["harnesses"]["claude"]["env_files"],

@@ -81,6 +81,10 @@ impl ChatEncoder {
 }
 
 impl DialectEncoder for ChatEncoder {
+    fn set_model(&mut self, model: &str) {
+        model.clone_into(&mut self.metadata.model);
+    }
+
     fn start(&mut self, frames: &mut Frames) {
         frames.line(": connected");
         if !self.is_relayed {

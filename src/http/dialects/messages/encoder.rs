@@ -125,6 +125,12 @@ impl MessagesEncoder {
 }
 
 impl DialectEncoder for MessagesEncoder {
+    const NAMES_MODEL_ONCE: bool = true;
+
+    fn set_model(&mut self, model: &str) {
+        model.clone_into(&mut self.model);
+    }
+
     fn start(&mut self, frames: &mut Frames) {
         let message = self.message(Vec::new(), Stop::default(), Tokens::default());
         frames.named("message_start", &json!({ "message": message }));

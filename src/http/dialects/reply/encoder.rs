@@ -9,7 +9,13 @@ use crate::store::Answer;
 
 /// Writes one run in one dialect. The output depends only on what is stored, so a replay has the same bytes.
 pub trait DialectEncoder: Send + 'static {
+    /// Whether only `start` names the model. A stream then starts only once no fallback can change that.
+    const NAMES_MODEL_ONCE: bool = false;
+
     fn start(&mut self, frames: &mut Frames);
+
+    /// Names the model that has the run now. A fallback can change it before the first event.
+    fn set_model(&mut self, model: &str);
 
     fn event(&mut self, seq: u64, event: &Event, frames: &mut Frames);
 

@@ -32,6 +32,7 @@ pub fn header_map(headers: impl IntoIterator<Item = (&'static str, Option<String
 /// The answer or the error of a run that has ended.
 pub async fn final_response(reader: Reader, mut encoder: impl DialectEncoder) -> Result<Response> {
     let output = RunOutput::read(&reader).await;
+    encoder.set_model(&reader.run.info().model);
     match output.error() {
         Some(error) => Err(error),
         None => Ok(json_response(encoder.final_json(output))),
@@ -45,6 +46,7 @@ pub fn padded_response(reader: Reader, encoder: impl DialectEncoder, heartbeat: 
         if !reader.run.ended_within(wait).await {
             return Some((Ok("\n".to_owned()), Some((reader, encoder, heartbeat))));
         }
+        encoder.set_model(&reader.run.info().model);
         Some((Ok::<_, Infallible>(encoder.final_json(RunOutput::read(&reader).await)), None))
     });
     json_response(Body::from_stream(chunks))
@@ -54,12 +56,13 @@ pub fn json_response(body: impl Into<Body>) -> Response {
     ([(CONTENT_TYPE, "application/json")], body.into()).into_response()
 }
 
-pub fn sse_response(reader: Reader, mut encoder: impl DialectEncoder, heartbeat: Duration) -> Response {
+pub fn sse_response<E: DialectEncoder>(reader: Reader, mut encoder: E, heartbeat: Duration) -> Response {
     let mut opening = Frames::default();
-    encoder.start(&mut opening);
-    let rest = stream::unfold(Some((reader, encoder)), move |state| async move {
-        let ((mut reader, mut encoder), mut frames) = (state?, Frames::default());
+    let has_started = try_start(&reader, &mut encoder, false, &mut opening);
+    let rest = stream::unfold(Some((reader, encoder, has_started)), move |state| async move {
+        let ((mut reader, mut encoder, has_started), mut frames) = (state?, Frames::default());
         let item = timeout(heartbeat, reader.next()).await;
+        let has_started = try_start(&reader, &mut encoder, has_started, &mut frames);
         let has_more = matches!(item, Err(_) | Ok(Ok(ReadItem::Events { .. })));
         match item {
             Err(_) => encoder.keep_alive(&mut frames),
@@ -76,10 +79,26 @@ pub fn sse_response(reader: Reader, mut encoder: impl DialectEncoder, heartbeat:
             }
             Ok(Err(failure)) => encoder.end(None, &Outcome::Failed(failure), &mut frames),
         }
-        Some((frames.0, has_more.then_some((reader, encoder))))
+        Some((frames.0, has_more.then_some((reader, encoder, has_started))))
     });
     let body = Body::from_stream(stream::iter([opening.0]).chain(rest).map(Ok::<_, Infallible>));
     let headers = [(CONTENT_TYPE, "text/event-stream; charset=utf-8"), (CACHE_CONTROL, "no-cache")];
     // Without `x-accel-buffering`, nginx buffers the stream.
     (headers, [("x-accel-buffering", "no")], body).into_response()
+}
+
+/// Gives the encoder the run's present model, and starts the stream if that is due. Returns whether it has started.
+fn try_start<E: DialectEncoder>(
+    reader: &Reader,
+    encoder: &mut E,
+    has_started: bool,
+    frames: &mut Frames,
+) -> bool {
+    // This is read first: once it is false, the model cannot change.
+    let must_wait = E::NAMES_MODEL_ONCE && reader.run.may_fall_back();
+    encoder.set_model(&reader.run.info().model);
+    if !has_started && !must_wait {
+        encoder.start(frames);
+    }
+    has_started || !must_wait
 }

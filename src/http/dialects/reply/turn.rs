@@ -17,6 +17,8 @@ use crate::store::RunInfo;
 
 /// How long a stream's headers wait for the CLI to accept the turn.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
+/// The same for a run with fallbacks, whose first chunk should name the one that answers. LangChain gives up after 120 s.
+const FALLBACK_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn run_turn<E: DialectEncoder>(
     api: &Api,
@@ -30,10 +32,16 @@ pub async fn run_turn<E: DialectEncoder>(
         RunError::KeyLimit(limit) if ignores_should_retry && limit.resets_at().is_some() => {
             ApiError::from(limit).with_unretryable_status()
         }
+        // Every target of an alias is at its limit.
+        RunError::Failure(failure) if failure.kind == FailureKind::RateLimited => {
+            let (is_long, mut error) = (failure.is_long_rate_limit(), ApiError::from(failure));
+            error.may_retry = !is_long;
+            if is_long && ignores_should_retry { error.with_unretryable_status() } else { error }
+        }
         error => error.into(),
     })?;
     let run = Arc::clone(&reader.run);
-    let (mut encoder, heartbeat) = (new_encoder(&run.info), api.settings.heartbeat.get());
+    let (mut encoder, heartbeat) = (new_encoder(&run.info()), api.settings.heartbeat.get());
     let pad_from = received_at + api.settings.pad_json_after.get();
     let reply = match read_mode {
         ReadMode::Answer if is_background => {
@@ -68,7 +76,9 @@ pub async fn run_turn<E: DialectEncoder>(
 /// Delays a stream's headers until the run has started, so that an early refusal can be an HTTP status.
 async fn wait_for_start(api: &Api, reader: &Reader, cursor: u64) -> Result<()> {
     // An upstream gets longer: its own status is passed on, and a local one may first have to load its model.
-    let wait = if reader.run.info.backend == BackendKind::Cli {
+    let wait = if reader.run.may_fall_back() {
+        FALLBACK_TIMEOUT.min(api.settings.pad_json_after.get())
+    } else if reader.run.info().backend == BackendKind::Cli {
         START_TIMEOUT.min(api.settings.heartbeat.get())
     } else {
         api.settings.pad_json_after.get()

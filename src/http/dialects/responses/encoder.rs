@@ -116,6 +116,10 @@ impl ResponsesEncoder {
 }
 
 impl DialectEncoder for ResponsesEncoder {
+    fn set_model(&mut self, model: &str) {
+        model.clone_into(&mut self.builder.run.model);
+    }
+
     fn start(&mut self, frames: &mut Frames) {
         for name in ["response.created", "response.in_progress"] {
             self.emit(name, json!({ "response": self.builder.response(&[], None) }), frames);

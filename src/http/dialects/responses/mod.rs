@@ -59,7 +59,7 @@ pub async fn show(caller: Caller, Id(id): Id, Query(query): Query<ShowQuery>) ->
     }
     let ResponseRun { run, settings } = response;
     let headers = identity_headers(&run.snapshot());
-    let encoder = ResponsesEncoder::new(&run.info, settings, query.starting_after);
+    let encoder = ResponsesEncoder::new(&run.info(), settings, query.starting_after);
     // An item's last events repeat all its text, so even a later part of the stream is encoded from the start.
     let reader = api.runs.attach(run, ReadMode::EventsAfter(0))?;
     Ok((headers, reply::sse_response(reader, encoder, api.settings.heartbeat.get())).into_response())
@@ -96,7 +96,7 @@ pub async fn delete(caller: Caller, Id(id): Id) -> Result<Json<DeletedResponse>>
 
 async fn current_json(api: &Api, ResponseRun { run, settings }: ResponseRun) -> Result<Response> {
     let headers = identity_headers(&run.snapshot());
-    let mut encoder = ResponsesEncoder::new(&run.info, settings, None);
+    let mut encoder = ResponsesEncoder::new(&run.info(), settings, None);
     let output = RunOutput::read(&api.runs.attach(run, ReadMode::Answer)?).await;
     Ok((headers, reply::json_response(encoder.current_json(output))).into_response())
 }

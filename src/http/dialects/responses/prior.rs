@@ -42,7 +42,7 @@ impl PriorResponses {
             let input = caller.api.runs.response_input(&run).await?;
             prior.history = input.ok_or_else(|| not_found(&id).with_param("previous_response_id"))?;
             prior.history.messages.extend(Some(answer).filter(|answer| !answer.is_blank()));
-            prior.implicit_session = Some(run.info.implicit_session.clone().unwrap_or_default());
+            prior.implicit_session = Some(run.info().implicit_session.clone().unwrap_or_default());
             prior.bytes = prior.history.messages.iter().map(Message::bytes).sum::<usize>()
                 + prior.history.system.iter().map(String::len).sum::<usize>();
             prior.check_size("previous_response_id")?;
