@@ -152,6 +152,11 @@ impl Part {
     }
 }
 
+/// Whether a function's result has come since the last answer. Agents put text of their own after the results.
+pub fn brings_results(messages: &[Message]) -> bool {
+    messages.iter().rev().take_while(|it| it.role != Role::Assistant).any(|it| it.reply_to.is_some())
+}
+
 /// Counts the characters that a model is sent. Images and PDFs are left out, because their size says little about tokens.
 pub fn prompt_chars<'a>(
     system: Option<&str>,

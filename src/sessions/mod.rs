@@ -8,6 +8,7 @@ mod history;
 mod plan;
 mod results;
 mod service;
+mod shared;
 mod transcripts;
 mod turn_end;
 

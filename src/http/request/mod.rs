@@ -1,6 +1,7 @@
 //! Parses a request's body and headers into a [`TurnRequest`]. This is what all dialects share: a dialect reads only
 //! its own fields, into a [`Prompt`].
 
+mod alias;
 pub mod attachment;
 mod bridge_fields;
 mod content;
@@ -17,6 +18,7 @@ mod target;
 mod tools;
 mod turn;
 
+pub use alias::usable_targets;
 pub use bridge_fields::{CommonFields, is_name, is_plain_id};
 pub use content::{ContentPart, ConversationBuilder, Role, TextOr};
 pub use prompt::{Dialect, Prompt};

@@ -5,7 +5,9 @@ use serde::Serialize;
 use super::bridge_fields::{AgentOptions, BridgeFields};
 use super::tools::OfferedTools;
 use crate::http::error::{Result, require};
-use crate::model::{Cutoff, Effort, Format, Message, Request, Role, SessionOptions, ToolAccess};
+use crate::model::{
+    Cutoff, Effort, Format, Message, Request, Role, SessionOptions, ToolAccess, brings_results,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -52,12 +54,7 @@ impl Prompt {
             omitted,
         } = self.tools;
         // Some clients leave `tools` out of the request that brings the results.
-        let brings_results = self
-            .messages
-            .iter()
-            .rev()
-            .take_while(|it| it.role != Role::Assistant)
-            .any(|it| it.reply_to.is_some());
+        let brings_results = brings_results(&self.messages);
         let prefill =
             self.messages.last().filter(|last| last.role == Role::Assistant && last.calls.is_empty());
         let cutoff = Cutoff { prefill: prefill.map(Message::to_text), ..self.cutoff };

@@ -47,7 +47,7 @@ impl ActiveTurn {
 
     pub fn advance_functions(&mut self, steps: &mut Vec<Step>) {
         for (id, result) in self.functions.take_results() {
-            steps.push(Step::Relay(mcp::result(&id, result)));
+            steps.push(Step::Relay(mcp::result_for_an_agent(&id, result)));
         }
         // The relay can overtake the agent's own output, which holds the text that precedes the call.
         if self.tools.has_open_calls() {

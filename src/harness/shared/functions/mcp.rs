@@ -57,6 +57,17 @@ pub fn result(id: &RawValue, result: Message) -> String {
     rpc::answer(id, Some(tool_result(result))).to_string()
 }
 
+/// Gemini takes a result that is JSON for `structuredContent` unless there is some, and then fails if that is no object.
+pub fn result_for_an_agent(id: &RawValue, result: Message) -> String {
+    let json = result.parts.first().and_then(|part| serde_json::from_str::<&RawValue>(part.as_text()?).ok());
+    let is_other_json = json.is_some_and(|json| !json.get().starts_with('{'));
+    let mut content = tool_result(result);
+    if is_other_json {
+        content["structuredContent"] = json!({});
+    }
+    rpc::answer(id, Some(content)).to_string()
+}
+
 /// The result for a call that arrives while no turn is running.
 pub fn refusal(id: &RawValue) -> String {
     result(id, Message::result(String::new(), true, vec![Part::Text("The turn was stopped.".into())]))

@@ -16,7 +16,7 @@ use super::reply::{self, DialectEncoder, Frames};
 use crate::http::api::Api;
 use crate::http::error::Result;
 use crate::http::json::raw;
-use crate::http::request::{Backends, Target, TurnRequest};
+use crate::http::request::{Backends, Target, TurnRequest, usable_targets};
 use crate::model::BackendKind;
 use crate::runs::Work;
 use crate::store::{Answer, RunInfo};
@@ -33,7 +33,9 @@ pub fn model_of(body: &[u8]) -> String {
 }
 
 pub fn names_provider(backends: &Backends, model: &str) -> bool {
-    matches!(backends.resolve(model), Ok((Target::Provider(_), _)))
+    let targets = backends.catalog.alias(model).and_then(|alias| usable_targets(backends, alias).ok());
+    let target = targets.and_then(|targets| Some(targets.first()?.to_string()));
+    matches!(backends.resolve(target.as_deref().unwrap_or(model)), Ok((Target::Provider(_), _)))
 }
 
 /// `None` if the turn does not go to a provider.

@@ -119,7 +119,7 @@ async fn find(caller: &Caller, id: &str) -> Result<ResponseRun> {
 }
 
 fn is_relayed(run: &Run) -> bool {
-    run.info.backend == BackendKind::Provider
+    run.info().backend == BackendKind::Provider
 }
 
 async fn read(api: &Api, ResponseRun { run, settings }: ResponseRun, query: ShowQuery) -> Result<Response> {
@@ -127,7 +127,7 @@ async fn read(api: &Api, ResponseRun { run, settings }: ResponseRun, query: Show
     if is_relayed(&run) {
         return encode(api, run, RelayedEncoder::new(starting_after), stream).await;
     }
-    let encoder = ResponsesEncoder::new(&run.info, settings, starting_after);
+    let encoder = ResponsesEncoder::new(&run.info(), settings, starting_after);
     encode(api, run, encoder, stream).await
 }
 
