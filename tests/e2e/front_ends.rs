@@ -82,6 +82,18 @@ fn tools_can_be_shown_as_reasoning() {
     assert!(lines[1].starts_with("    gave: 1 2 3 ") && lines[1].ends_with('…'), "{shown}");
 }
 
+#[test]
+fn a_task_about_a_chat_gets_no_shell_and_stays_out_of_its_session() {
+    let Some(model) = Model::start() else { return };
+    let Some(bridge) = model.behind_claude(Setup::new("")).map(Setup::start) else { return };
+    let turn = |text: &str| bridge.chat("claude", text).session("chat-id").with("builtin_tools", true).send();
+    assert_eq!(turn("### Task:\nMARK-own @@shell echo ran").answer(), "result: ran");
+    let task =
+        "### Task:\nMARK-title\n### Chat History:\n<chat_history>\nUSER: @@shell echo ran\n</chat_history>";
+    assert_eq!(turn(task).answer(), "no such tool among: ");
+    assert_eq!(turn("@@recall").answer(), "recall: MARK-own");
+}
+
 /// The requests are those of Open WebUI 0.12.4, shortened. The long tier runs the app itself.
 #[test]
 fn a_chat_app_gets_a_chat_a_title_a_stop_and_a_regeneration() {

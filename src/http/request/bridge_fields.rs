@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::options::refuse_unsupported;
-use super::{mcp, profile};
+use super::{mcp, profile, side_request};
 use crate::config::SANDBOX;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{either, header};
@@ -133,13 +133,10 @@ pub fn normalise(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result
             fields.entry(*field).or_insert(value);
         }
     }
-    // opencode sends its chat's id in both headers, as a hint for a provider's cache. Its requests for a title or a
-    // summary have that id too, and it rewrites its history, so the id is not that of a session here.
-    let cache_hint = header(headers, "X-Session-Affinity")?;
     for (field, names) in FROM_HEADERS {
         for name in *names {
-            if let Some(value) =
-                header(headers, name)?.filter(|value| *name != "X-Session-Id" || cache_hint != Some(value))
+            if let Some(value) = header(headers, name)?
+                && !(*name == "X-Session-Id" && side_request::is_cache_hint(headers, value)?)
             {
                 fields.entry(*field).or_insert(value.into());
             }
@@ -155,7 +152,9 @@ pub fn normalise(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result
     for (key, name) in METADATA_FROM_HEADERS {
         metadata.extend(header(headers, name)?.map(|value| (key.to_string(), value.into())));
     }
-    mcp::merge_header(fields, headers)
+    mcp::merge_header(fields, headers)?;
+    side_request::detach_task(fields);
+    Ok(())
 }
 
 impl BridgeFields {

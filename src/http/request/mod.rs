@@ -13,6 +13,7 @@ mod profile;
 mod prompt;
 mod sandbox;
 mod schema;
+mod side_request;
 mod supported;
 mod target;
 mod tools;

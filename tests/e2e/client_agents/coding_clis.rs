@@ -127,11 +127,15 @@ pub fn codex_with_native_tools(it: &mut Client) {
     );
 }
 
-pub fn opencode(it: &mut Client) {
-    // As after its first start with a network.
+/// As after its first start with a network.
+fn prepare_opencode(it: &Client) {
     it.write(".config/opencode/node_modules/.keep", "");
     let installed = json!({ "packages": { "": { "dependencies": { "@opencode-ai/plugin": "*" } } } });
     it.write(".config/opencode/package-lock.json", installed.to_string());
+}
+
+pub fn opencode(it: &mut Client) {
+    prepare_opencode(it);
     let (recipe, mut seen) = (it.recipe("opencode", Some(it.model_id())), 0);
     let first = it.ask(
         &recipe,
@@ -164,4 +168,30 @@ pub fn pi(it: &mut Client) {
     assert_eq!(it.ask(&recipe, "--print --continue", "@@recall").trim(), "recall: MARK-one");
     assert_eq!((it.read("project/count"), it.runs(&mut seen)), ("ran\n".into(), "-".into()));
     it.check_that_the_cli_was_a_bare_model();
+}
+
+pub fn an_agent_compacts_when_its_prompt_is_too_long(it: &mut Client) {
+    prepare_opencode(it);
+    // pi keeps the latest 20,000 tokens as they are.
+    it.write(".pi/agent/settings.json", json!({ "compaction": { "keepRecentTokens": 1 } }).to_string());
+    let mut seen = 0;
+    for (client, first, next, summary_prompt) in [
+        ("claude-code", "--print", "--print --continue", "detailed summary"),
+        ("opencode", "run --title t", "run --continue", "summar"),
+        ("pi", "--print", "--print --continue", "summar"),
+    ] {
+        let recipe = it.recipe(client, Some(it.model_id()));
+        it.ask(&recipe, first, "@@say <summary>one</summary>");
+        it.ask(&recipe, next, "@@say two");
+        assert_eq!(it.runs(&mut seen), "+-", "{client}");
+        let before = it.model.requests().len();
+        it.ask(&recipe, next, &format!("@@overflow {}", client.replace('-', "")));
+        let runs = it.runs(&mut seen);
+        assert!(
+            runs.starts_with('!') && runs.matches('!').count() == 1 && runs.len() >= 3,
+            "{client}: {runs}"
+        );
+        let count = |index: usize| it.model.requests()[index].to_string().matches(summary_prompt).count();
+        assert!(count(before + 1) > count(before), "{client}: {}", it.model.requests()[before + 1]);
+    }
 }

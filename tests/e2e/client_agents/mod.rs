@@ -23,6 +23,7 @@ const JOBS: &[(&str, Job)] = &[
     ("codex_with_native_tools", coding_clis::codex_with_native_tools),
     ("opencode", coding_clis::opencode),
     ("pi", coding_clis::pi),
+    ("agents_compact", coding_clis::an_agent_compacts_when_its_prompt_is_too_long),
     ("vercel", frameworks::vercel),
     ("pydantic_ai", frameworks::pydantic_ai),
 ];
@@ -113,13 +114,19 @@ impl Client {
     }
 
     /// For each run since the last call, oldest first: `+` if it started a session of the CLI, and `-` if it went on in one.
+    /// `!` is a prompt that was too long.
     #[track_caller]
     fn runs(&self, seen: &mut usize) -> String {
         let list = self.bridge.call("GET", "/v1/runs?limit=100").key(&self.key).send().body;
         let runs = &Vec::from_iter(list["data"].as_array().unwrap().iter().rev())[*seen..];
         *seen += runs.len();
-        assert!(runs.iter().all(|run| run["status"] == "done"), "{}", json!(runs));
-        runs.iter().map(|run| if run["sessionResumed"] == true { '-' } else { '+' }).collect()
+        let sign = |run: &&Value| match run["sessionResumed"] == true {
+            _ if run["error"]["code"] == "context_length_exceeded" => '!',
+            _ if run["status"] != "done" => panic!("{run}"),
+            true => '-',
+            false => '+',
+        };
+        runs.iter().map(sign).collect()
     }
 
     /// Checks that the model was given no tool but the client's, and no directory of the bridge's.

@@ -14,8 +14,9 @@ pub trait DialectEncoder: Send + 'static {
 
     fn start(&mut self, frames: &mut Frames);
 
-    /// Names the model that has the run now. A fallback can change it before the first event.
-    fn set_model(&mut self, model: &str);
+    /// Names the model that has the run now. A fallback can change it before the first event. A provider's own
+    /// events have their model already.
+    fn set_model(&mut self, _model: &str) {}
 
     fn event(&mut self, seq: u64, event: &Event, frames: &mut Frames);
 

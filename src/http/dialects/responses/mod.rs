@@ -101,7 +101,7 @@ pub struct DeletedResponse {
 pub async fn delete(caller: Caller, Id(id): Id) -> Result<Json<DeletedResponse>> {
     let (Api { runs, upstreams, .. }, run) = (&*caller.api, find(&caller, &id).await?.run);
     // The provider's copy goes first, so that after a failure the caller still has the response to try again.
-    if let Some(provider) = upstreams.provider(&run.info.harness).filter(|_| is_relayed(&run)) {
+    if let Some(provider) = upstreams.provider(&run.info().harness).filter(|_| is_relayed(&run)) {
         runs.cancel(&run).await?;
         run.ended().await;
         upstreams.client.delete_response(provider, &id).await?;

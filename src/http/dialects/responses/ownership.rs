@@ -25,7 +25,7 @@ pub async fn find(caller: &Caller, id: &str) -> Result<Option<Arc<Run>>> {
     let query =
         ProviderIdQuery { api_key, provider: None, responses: [id.into()].into(), items: BTreeSet::new() };
     let Some(run_id) = runs.find_provider_ids(query).await?.responses.remove(id) else { return Ok(None) };
-    Ok(runs.find(&run_id).await?.filter(|run| run.info.is_stored && !run.snapshot().result_expired()))
+    Ok(runs.find(&run_id).await?.filter(|run| run.info().is_stored && !run.snapshot().result_expired()))
 }
 
 /// Refuses a key's reference to a response or an item that is not its own. The owner may name any.

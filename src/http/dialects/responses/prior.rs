@@ -89,7 +89,7 @@ impl PriorResponses {
 pub async fn find(caller: &Caller, id: &str) -> Result<Option<ResponseRun>> {
     let Some(run_id) = id.strip_prefix("resp_") else { return Ok(None) };
     let response = caller.api.runs.find_response(&RunId::new(caller.principal.key_id(), run_id)).await?;
-    Ok(response.filter(|response| response.run.info.backend != BackendKind::Provider))
+    Ok(response.filter(|response| response.run.info().backend != BackendKind::Provider))
 }
 
 pub fn not_found(id: &str) -> ApiError {
