@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Driver, JailSpec, ToolSet, Version};
 use crate::config::Env;
 use crate::config::platform::{Platform, Software};
-use crate::model::{Failure, Turn};
+use crate::model::{Failure, Permissions, Turn};
 
 /// What is fixed when a CLI starts. A turn with another launch needs another process. Sent on the worker link.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,9 @@ pub struct Launch {
     /// The CLI has no tools of its own and no chosen directory, so the model must get only what the client sent.
     #[serde(default)]
     pub is_plain_chat: bool,
+    /// The client may send only its new messages, and so cannot shorten the history.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_named_session: bool,
     #[serde(default)]
     pub jail: Option<JailSpec>,
 }
@@ -36,7 +39,8 @@ impl Launch {
     /// Whether the CLI stands in for a bare model. The client then decides what to do about a history that is too long
     /// or an answer that was cut, so the CLI must neither compact nor go on by itself.
     pub fn client_owns_history(&self) -> bool {
-        self.is_plain_chat || self.tools.has_functions()
+        let has_only_functions = self.tools.has_functions() && self.tools.permissions == Permissions::None;
+        !self.has_named_session && (self.is_plain_chat || has_only_functions)
     }
 }
 
@@ -92,11 +96,23 @@ pub enum FileTest {
 impl Launch {
     /// Whether one process can serve both launches. `name` is only a label, and a running process keeps its version.
     pub fn is_compatible_with(&self, other: &Self) -> bool {
-        let Self { kind, command, version: _, env, cwd, tools, name: _, is_one_off, is_plain_chat, jail } =
-            self;
+        let Self {
+            kind,
+            command,
+            version: _,
+            env,
+            cwd,
+            tools,
+            name: _,
+            is_one_off,
+            is_plain_chat,
+            has_named_session: _,
+            jail,
+        } = self;
         (kind, command, env, cwd, tools, jail)
             == (&other.kind, &other.command, &other.env, &other.cwd, &other.tools, &other.jail)
             && (*is_one_off, *is_plain_chat) == (other.is_one_off, other.is_plain_chat)
+            && self.client_owns_history() == other.client_owns_history()
     }
 
     /// The same launch in the scratch directory `name` of `dir`.

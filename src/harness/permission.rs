@@ -28,6 +28,8 @@ pub enum Action {
     Shell,
     Edit,
     Web,
+    /// A search by the provider, which unlike a fetch reaches nothing from this machine.
+    WebSearch,
     Other,
 }
 

@@ -18,6 +18,12 @@ pub struct Cutoff {
     pub prefill: Option<String>,
 }
 
+/// The rest of `text`, if it starts with `prefill`. White space may differ.
+pub fn after_prefill<'a>(text: &'a str, prefill: &str) -> Option<&'a str> {
+    let mut letters = prefill.chars().filter(|letter| !letter.is_whitespace());
+    letters.try_fold(text, |rest, letter| rest.trim_start().strip_prefix(letter))
+}
+
 /// Applies a [`Cutoff`] to streamed text. The result does not depend on how the text is split into pieces.
 #[derive(Default)]
 pub struct Truncator {
@@ -38,10 +44,11 @@ impl Truncator {
     /// Adds a piece of the answer. Returns the text that can be shown now, which may be empty.
     pub fn push(&mut self, text: &str) -> String {
         self.held.push_str(text);
-        if let Some(prefill) = self.cutoff.prefill.as_deref().map(str::trim_start) {
-            match self.held.trim_start().strip_prefix(prefill) {
+        // The rest of a list may well start with another `[`.
+        if let Some(prefill) = self.cutoff.prefill.as_deref().filter(|prefill| prefill.trim() != "[") {
+            match after_prefill(&self.held, prefill) {
                 Some(rest) => self.held = rest.to_owned(),
-                None if prefill.starts_with(self.held.trim_start()) => return String::new(),
+                None if after_prefill(prefill, &self.held).is_some() => return String::new(),
                 None => {}
             }
             self.cutoff.prefill = None;

@@ -13,10 +13,10 @@ pub enum Effort {
     Medium,
     High,
     Xhigh,
-    // Codex has two levels above `max`, and sends its `persistent` as `disabled`.
-    #[serde(alias = "ultra", alias = "persistent", alias = "disabled")]
+    // Codex has two levels above `max`.
+    #[serde(alias = "ultra", alias = "persistent")]
     Max,
-    // The same as `max`, except that Codex and a provider get `xhigh`. An older worker reads `max` as this.
+    // The same as `max`, except that Codex gets `xhigh`. An older worker reads `max` as this.
     Ultracode,
 }
 
@@ -50,7 +50,6 @@ fn every_level_that_a_client_sends_is_read() {
         ("off", Effort::None),
         ("max", Effort::Max),
         ("ultra", Effort::Max),
-        ("disabled", Effort::Max),
         ("ultracode", Effort::Ultracode),
     ] {
         assert_eq!(serde_json::from_value::<Effort>(word.into()).unwrap(), effort);

@@ -20,6 +20,8 @@ pub enum FormatError {
     InvalidSchema(String),
     #[error("is not JSON: {0}")]
     AnswerNotJson(serde_json::Error),
+    #[error("does not begin as the request's last message does")]
+    OtherStart,
     #[error("does not fit the schema at `{path}`: {reason:.300}")]
     Mismatch { path: String, reason: String },
 }

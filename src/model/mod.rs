@@ -27,7 +27,7 @@ mod web_search;
 pub use access::{Mode, Permissions, ToolAccess};
 pub use api_key::{KeyHash, KeyId, KeyLimits};
 pub use clock::{Timestamp, now};
-pub use cutoff::{Cutoff, Truncator};
+pub use cutoff::{Cutoff, Truncator, after_prefill};
 pub use effort::Effort;
 pub use event::Event;
 pub use format::{Format, FormatError};

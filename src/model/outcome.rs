@@ -153,6 +153,8 @@ impl Outcome {
 }
 
 impl Usage {
+    pub const CHARS_PER_TOKEN: usize = 4;
+
     /// The usage of one model call. Most providers count cached tokens separately from the rest of the input.
     pub fn of_call(uncached: u64, cached: u64, output: u64) -> Self {
         let input_tokens = uncached.saturating_add(cached);
@@ -194,9 +196,8 @@ impl Usage {
     }
 
     pub fn estimate(input_chars: usize, output_chars: usize) -> Self {
-        const CHARS_PER_TOKEN: usize = 4;
         let [input_tokens, output_tokens] =
-            [input_chars, output_chars].map(|chars| chars.div_ceil(CHARS_PER_TOKEN) as u64);
+            [input_chars, output_chars].map(|chars| chars.div_ceil(Self::CHARS_PER_TOKEN) as u64);
         Self { input_tokens, output_tokens, estimated: true, ..Self::default() }
     }
 

@@ -101,6 +101,7 @@ impl ProbeTarget {
             tools: self.harness.grant(ToolSet::default())?,
             name: new_key(),
             is_one_off: false,
+            has_named_session: false,
             is_plain_chat: false,
             jail: None,
         })

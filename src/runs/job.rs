@@ -53,6 +53,7 @@ impl<'a> JobBuilder<'a> {
             tools: plan.tools.clone(),
             is_plain_chat: plan.is_plain_chat,
             is_one_off: conversation.is_none(),
+            has_named_session: run.session_name.is_some(),
             name: run.with_key_name(conversation.as_ref().map_or(&run.id, |conversation| &conversation.name)),
         };
         let launch = launch::check(context, harness, wanted).await?;

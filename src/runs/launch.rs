@@ -21,6 +21,7 @@ pub struct LaunchRequest {
     pub is_plain_chat: bool,
     pub name: String,
     pub is_one_off: bool,
+    pub has_named_session: bool,
 }
 
 /// Checks the directory, finds the program and chooses the jail. The launch that it returns has no version.
@@ -29,7 +30,7 @@ pub async fn check(
     harness: &Arc<Harness>,
     request: LaunchRequest,
 ) -> Result<Launch, Failure> {
-    let LaunchRequest { cwd, jail, tools, is_plain_chat, name, is_one_off } = request;
+    let LaunchRequest { cwd, jail, tools, is_plain_chat, name, is_one_off, has_named_session } = request;
     let access = match tools.permissions {
         _ if !context.workers.is_confined() => DirAccess::Unconfined,
         Permissions::Full => DirAccess::Write,
@@ -54,6 +55,7 @@ pub async fn check(
             cwd,
             name,
             is_one_off,
+            has_named_session,
             is_plain_chat,
             tools,
             jail: None,
@@ -97,6 +99,7 @@ pub async fn default(context: Arc<Context>, harness: Arc<Harness>) -> Option<Lau
         tools,
         name: String::new(),
         is_one_off: !harness.settings.resume_by_history,
+        has_named_session: false,
     };
     let launch = check(&context, &harness, request).await.ok()?;
     for_installed_version(&context, &harness, launch, None).await.ok()

@@ -2,11 +2,13 @@
 
 use tokio::sync::Mutex;
 
-use crate::model::{Failure, FailureKind, ModelId, Outcome, now};
+use crate::model::{Failure, FailureKind, ModelId, Outcome, Timestamp, now};
 use crate::store::{self, RateLimit, Store};
 
 /// A client can name any model, so the oldest limits are forgotten beyond this many.
 const MAX_LIMITS: usize = 256;
+/// A limit's end may be read from an error's text, so it is believed for only a week.
+const MAX_SKIP_MS: Timestamp = 7 * 24 * 3600 * 1000;
 
 pub struct RateLimits {
     store: Store,
@@ -23,7 +25,9 @@ impl RateLimits {
     pub(super) async fn record(&self, id: ModelId, outcome: &Outcome) {
         let resets_at = match outcome {
             Outcome::Done { .. } => None,
-            Outcome::Failed(Failure { kind: FailureKind::RateLimited, retry_at: Some(at), .. }) => Some(*at),
+            Outcome::Failed(Failure { kind: FailureKind::RateLimited, retry_at: Some(at), .. }) => {
+                Some((now() + MAX_SKIP_MS).min(*at))
+            }
             Outcome::Failed(_) | Outcome::Cancelled => return,
         };
         let mut known = self.known.lock().await;

@@ -167,7 +167,7 @@ impl Submitter {
     /// A person may send "go on" many times in one session, so only the session's latest turn can be retried.
     async fn is_latest_turn(&self, run: &Run) -> store::Result<bool> {
         let Some(name) = run.info().session_name.clone() else { return Ok(true) };
-        let harness = Some(run.info().harness.clone());
+        let harness = run.info().sharing_harnesses().is_empty().then(|| run.info().harness.clone());
         let filter = RunFilter {
             api_key: Some(run.info().api_key),
             session_name: Some(name),

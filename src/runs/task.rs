@@ -7,7 +7,9 @@ use super::attempt::{Attempt, Start};
 use super::scheduler::{Allocation, QueuePosition};
 use super::{Context, Run, fallback};
 use crate::keys::Ticket;
-use crate::model::{Failure, ModelId, Outcome, Request, Status, Usage, clock, now, prompt_chars};
+use crate::model::{
+    Failure, FailureKind, ModelId, Outcome, Request, Status, Usage, clock, now, prompt_chars,
+};
 use crate::sessions::{self, TurnSummary};
 use crate::store::{self, Batch, Handover, HistoryPosition, RunEnd, RunInfo, SessionChange, Update};
 
@@ -141,6 +143,11 @@ impl RunTask {
                 Err(of_all_targets) => outcome = Outcome::Failed(of_all_targets),
             }
         }
+        // A client answers this error by compacting and sending the turn again, which would repeat what the agent did.
+        if attempt.progress.turn.used_tools && outcome.failure().is_some_and(Failure::is_prompt_too_long) {
+            let why = format!("{}: the model ran out of room after the agent had used a tool", info.harness);
+            outcome = Outcome::failed(FailureKind::Provider, why);
+        }
         let update = self.store_end(attempt, &outcome, change, update).await?;
         Ok(Stored::End(Box::new(update), outcome))
     }
@@ -175,6 +182,12 @@ impl RunTask {
             Ok(lock) => lock,
             Err(failure) => return Ok(Err(failure)),
         };
+        // The store offers the session to no request until this commit, but another model of its harness can go on in it.
+        if info.harness == failed.harness
+            && update.history_position.as_ref().is_some_and(|it| it.can_continue)
+        {
+            info.implicit_session.clone_from(&failed.implicit_session);
+        }
         let handover = Handover {
             cli_session: update.cli_session.clone().map(|(id, _)| id),
             change: Arc::clone(change),

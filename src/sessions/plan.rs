@@ -5,8 +5,8 @@ use super::results::{Results, leave_out_pdfs};
 use crate::harness::{Harness, ToolSet};
 use crate::keys::ApiKey;
 use crate::model::{
-    Failure, Message, Mode, Part, Permissions, Profile, Request, Role, SessionOptions, ToolKind, Turn,
-    WebSearch, now,
+    Failure, FailureKind, Message, Mode, Part, Permissions, Profile, Request, Role, SessionOptions, ToolKind,
+    Turn, WebSearch, now,
 };
 use crate::store::{RunInfo, Session, SessionSettings, Store};
 
@@ -70,6 +70,10 @@ pub async fn plan(
         tools = key.limit_tools(tools)?;
     }
     tools.web_search = request.web_search.clone().filter(|search| may_search(search, harness, &options, key));
+    if request.requires_search && tools.web_search.is_none() {
+        let why = format!("tool_choice: {} cannot or may not search the web as asked", harness.name());
+        return Err(Failure::new(FailureKind::InvalidRequest, why));
+    }
     let tools = harness.grant(tools)?;
     // Turning the tools off for one turn must not make an agent's session a plain chat, which would lose its tool results.
     let is_paused_agent =

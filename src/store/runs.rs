@@ -207,7 +207,13 @@ impl Store {
             response.map_or(Ok(()), |response| responses::insert(connection, num, &response))?;
             if let Some(conversation) = info.named_conversation() {
                 let options = dispatch.is_none().then(|| request.options());
-                sessions::set_queued_options(connection, &conversation, options)?;
+                let others = info
+                    .sharing_harnesses()
+                    .into_iter()
+                    .map(|harness| Conversation { harness, ..conversation.clone() });
+                for session in others.chain([conversation.clone()]) {
+                    sessions::set_queued_options(connection, &session, options.clone())?;
+                }
             }
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
             Ok(num)

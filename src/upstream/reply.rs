@@ -46,14 +46,16 @@ pub async fn check_status(response: Response) -> Result<Response, Failure> {
 /// Whether a refusal says that the server has no such route. A 404 can also be about a model or a response, and
 /// then has an error with a message of its own.
 pub fn lacks_route(failure: &Failure) -> bool {
-    const NO_ROUTE: [&str; 5] =
-        ["not found", "file not found", "invalid url", "unknown request url", "there is no route"];
+    const NO_ROUTE: [&str; 3] = ["invalid url", "unknown request url", "there is no route"];
     let Some(RelayedError { status, body, .. }) = failure.relayed.as_deref() else { return false };
     let body: Value = serde_json::from_str(body).unwrap_or_default();
     let message =
         [&body["error"]["message"], &body["error"], &body["message"]].into_iter().find_map(Value::as_str);
-    let is_about_route =
-        |message: &str| NO_ROUTE.iter().any(|start| message.to_lowercase().starts_with(start));
+    let is_about_route = |message: &str| {
+        let message = message.trim().trim_end_matches('.').to_lowercase();
+        ["not found", "file not found"].contains(&message.as_str())
+            || NO_ROUTE.iter().any(|start| message.starts_with(start))
+    };
     *status == 405 || matches!(status, 404 | 501) && message.is_none_or(is_about_route)
 }
 

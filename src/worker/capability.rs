@@ -134,6 +134,7 @@ impl<'a> Requirements<'a> {
             cwd: _,
             name: _,
             is_one_off: _,
+            has_named_session: _,
         } = launch;
         let ToolSet { permissions: _, withheld: _, mcp: _, functions, web_search } = tools;
         let has_more_tools = web_search.is_some() || functions.iter().any(|it| it.translation.is_some());

@@ -33,13 +33,13 @@ pub fn check_completed(granted: &ToolSet, tool: &Tool) -> Result<(), Failure> {
 pub fn allows(granted: &ToolSet, tool: &Tool, reason: Reason) -> bool {
     match (reason, tool.action) {
         _ if tool.owner == Owner::Client => true,
-        (_, Action::Web) if granted.web_search.is_some() => true,
+        (_, Action::WebSearch) if granted.web_search.is_some() => true,
         (Reason::Confirmation, _) => true,
         (Reason::Escalation, _) => granted.permissions == Permissions::Full,
         (Reason::Enforcement, Action::Read) => granted.permissions > Permissions::None,
         (Reason::Enforcement, Action::Shell) => granted.has(ToolKind::Shell),
         (Reason::Enforcement, Action::Edit) => granted.has(ToolKind::Edit),
-        (Reason::Enforcement, Action::Web) => granted.has(ToolKind::Web),
+        (Reason::Enforcement, Action::Web | Action::WebSearch) => granted.has(ToolKind::Web),
         // A limited ACP agent is given MCP servers only if its forbidden tools are removed. So a tool whose owner is
         // unknown must belong to one of those servers.
         (Reason::Enforcement, Action::Other) => {
@@ -79,5 +79,20 @@ fn each_request_is_decided_by_the_granted_tools() {
             request.is_turn_running = false;
             assert_eq!(decide(granted, &request), Decision::Cancel);
         }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_search_that_was_asked_for_allows_no_fetch() {
+    let granted = ToolSet {
+        permissions: Permissions::None,
+        web_search: Some(Default::default()),
+        ..ToolSet::default()
+    };
+    for reason in [Reason::Escalation, Reason::Enforcement] {
+        let is_allowed =
+            |action| allows(&granted, &Tool { name: "tool".into(), action, owner: Owner::Cli }, reason);
+        assert_eq!([Action::WebSearch, Action::Web].map(is_allowed), [true, false]);
     }
 }

@@ -75,7 +75,8 @@ fn a_thread_is_continued_and_rebuilt_when_it_is_gone() {
 #[test]
 fn a_failure_and_what_it_cannot_do_are_errors() {
     let bridge = stand_in();
-    assert!(bridge.chat("amp", "error").send().error(502, "upstream").contains("Out of credits"));
+    let reply = bridge.chat("amp", "error").send();
+    assert!(reply.status == 402 && reply.text.contains("Out of credits"), "{}", reply.text);
     bridge.chat("amp", "shell").with("mode", "hosted-safe").send().error(400, "invalid_request_error");
     let profile = json!({ "permissions": { "bash": "deny" } });
     bridge.chat("amp", "shell").with("agent_profile", profile).send().error(400, "invalid_request_error");

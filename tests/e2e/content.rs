@@ -98,8 +98,12 @@ fn an_unfinished_answer_is_continued_and_not_repeated() {
     assert_eq!(ask("@@say three", "One, two,").send().answer(), "three");
     assert!(model.has_seen(r"[assistant] One, two,\n\n[system] The assistant's last message is unfinished"));
     assert_eq!(text_of(&ask("@@say One, two, three", "One, two,").stream().rest()), " three");
-    let json = ask(r#"@@json {"a":1}"#, "{").with("response_format", json!({ "type": "json_object" }));
-    assert_eq!(json.send().answer(), r#""a":1}"#);
+    let json = |begun| {
+        ask(r#"@@json {"a":"x"}"#, begun).with("response_format", json!({ "type": "json_object" })).send()
+    };
+    assert_eq!(json(r#"{ "a": ""#).answer(), r#"x"}"#);
+    assert!(json(r#"{"b"#).error(502, "upstream").contains("does not begin"));
+    assert_eq!(ask("@@say [1],[2]]", "[").send().answer(), "[1],[2]]");
     ask("hi", "").send().answer();
     assert!(!model.last_request().to_string().contains("[assistant]"));
 }
@@ -189,4 +193,11 @@ fn custom_and_namespaced_tools_come_back_as_they_were_declared() {
         (&reply.body["output"][0]["content"][0]["text"], reply.resumed()),
         (&json!("result: patched found"), true)
     );
+}
+
+#[test]
+fn an_agent_that_asks_for_a_search_stays_an_agent() {
+    let Some((_model, bridge)) = start() else { return };
+    let turn = bridge.chat("claude", "@@shell echo ran").session("s").with("web_search_options", json!({}));
+    assert_eq!(turn.send().answer(), "result: ran");
 }

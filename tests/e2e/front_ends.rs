@@ -85,12 +85,21 @@ fn tools_can_be_shown_as_reasoning() {
 #[test]
 fn a_task_about_a_chat_gets_no_shell_and_stays_out_of_its_session() {
     let Some(model) = Model::start() else { return };
-    let Some(bridge) = model.behind_claude(Setup::new("")).map(Setup::start) else { return };
-    let turn = |text: &str| bridge.chat("claude", text).session("chat-id").with("builtin_tools", true).send();
+    let Some(bridge) =
+        model.behind_claude(Setup::new("[models.coder]\ntarget = 'claude'\ncwd = '~/out'")).map(Setup::start)
+    else {
+        return;
+    };
+    let turn = |text: &str| bridge.chat("coder", text).session("chat-id").with("builtin_tools", true).send();
     assert_eq!(turn("### Task:\nMARK-own @@shell echo ran").answer(), "result: ran");
     let task =
         "### Task:\nMARK-title\n### Chat History:\n<chat_history>\nUSER: @@shell echo ran\n</chat_history>";
     assert_eq!(turn(task).answer(), "no such tool among: ");
+    let of_opencode = bridge
+        .chat("coder", "MARK-title @@shell echo ran")
+        .session("chat-id")
+        .header("X-Session-Affinity", "chat-id");
+    assert_eq!(of_opencode.send().answer(), "no such tool among: ");
     assert_eq!(turn("@@recall").answer(), "recall: MARK-own");
 }
 

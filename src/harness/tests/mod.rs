@@ -6,7 +6,7 @@ pub mod replay;
 
 pub use permissions::tool_sets;
 
-use crate::harness::{CLIS, Functions, Images, Limits, UsageSource};
+use crate::harness::{CLIS, Functions, Images, Limits, Search, UsageSource};
 use crate::model::Effort;
 
 #[test]
@@ -28,6 +28,12 @@ fn the_manuals_table_says_what_each_description_declares() {
                 Images::None => "no",
                 Images::Inline => "inline",
                 Images::InlineAndByUrl => "inline, URL",
+            },
+            yes(supports.pdfs),
+            match supports.web_search {
+                Search::None => "no",
+                Search::Plain => "yes",
+                Search::WithLimits => "with limits",
             },
             yes(supports.effort),
             match supports.usage {

@@ -34,7 +34,10 @@ struct EmbeddingRequest {
 )]
 pub async fn create(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     let (received_at, backends) = (Instant::now(), caller.backends());
-    let turn = body.parse_with(move |bytes| parse(&backends, &headers, bytes)).await?;
+    let mut turn = body.parse_with(move |bytes| parse(&backends, &headers, bytes)).await?;
+    if let Some(call) = relay::provider_call(&mut turn) {
+        relay::check_key(&caller, &call.body).await?;
+    }
     // For a provider's run, this encoder gives the reply unchanged.
     relay::run_turn(&caller.api, turn, received_at, ChatEncoder::new).await
 }

@@ -10,7 +10,7 @@ use super::target::{Backends, Target};
 use crate::config::Alias;
 use crate::harness::Harness;
 use crate::http::error::{ApiError, Result};
-use crate::model::{Failure, FailureKind, HistoryHashes, ModelId};
+use crate::model::{Effort, Failure, FailureKind, HistoryHashes, ModelId};
 use crate::store::{Route, RouteTarget};
 
 /// The targets that are served and that the caller may use, in order, and at least one.
@@ -24,13 +24,15 @@ pub fn usable_targets<'a>(backends: &Backends, alias: &'a Alias) -> Result<Vec<&
     any_ok(alias.targets.iter().map(check))
 }
 
-/// Sets the fields that the request leaves out, as if its client had sent them. Blocks.
+/// Sets the fields that the request leaves out, as if its client had sent them. Returns the default effort. Blocks.
 pub fn apply_defaults(
     backends: &Backends,
     alias: &Alias,
     target: &Target<'_>,
     bridge: &mut BridgeFields,
-) -> Result<()> {
+) -> Result<Option<Effort>> {
+    let own_effort = bridge.profile()?.and_then(|profile| profile.effort);
+    let effort = alias.effort.filter(|_| own_effort.is_none());
     bridge.cwd = bridge.cwd.take().or_else(|| alias.cwd.clone());
     if let Some(id) =
         alias.profile.as_ref().filter(|_| bridge.agent_profile.as_ref().is_none_or(|it| it.is_empty()))
@@ -38,13 +40,13 @@ pub fn apply_defaults(
         bridge.agent_profile = Some(find_profile(&backends.upstreams.profiles, id)?);
     }
     // A provider's call is made from the body as it came, and takes a default effort only from the profile.
-    if let (Target::Provider(_), Some(effort)) = (target, alias.effort)
+    if let (Target::Provider(_), Some(effort)) = (target, effort)
         && let Some(model) =
             bridge.agent_profile.get_or_insert_default().entry("model").or_insert(json!({})).as_object_mut()
     {
         model.insert("reasoningEffort".into(), json!(effort));
     }
-    Ok(())
+    Ok(effort)
 }
 
 /// Those of the targets that are harnesses.

@@ -152,9 +152,7 @@ pub fn normalise(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result
     for (key, name) in METADATA_FROM_HEADERS {
         metadata.extend(header(headers, name)?.map(|value| (key.to_string(), value.into())));
     }
-    mcp::merge_header(fields, headers)?;
-    side_request::detach_task(fields);
-    Ok(())
+    mcp::merge_header(fields, headers)
 }
 
 impl BridgeFields {

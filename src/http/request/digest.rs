@@ -5,7 +5,7 @@
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use super::prompt::Dialect;
+use super::dialect::Dialect;
 use crate::harness::backend_name;
 use crate::model::{BackendKind, Mode};
 use crate::runs::Work;

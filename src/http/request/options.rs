@@ -1,6 +1,5 @@
 //! Validates the options that every dialect has: the answer's format, and where it ends.
 
-use anyhow::ensure;
 use serde::Deserialize;
 use utoipa::ToSchema;
 
@@ -9,7 +8,6 @@ use crate::http::error::{ApiError, Result, require};
 use crate::http::json::text_at;
 use crate::model::{Cutoff, Format};
 
-const MAX_SCHEMA_KIB: usize = 256;
 const MAX_STOPS: usize = 64;
 const MAX_STOP_BYTES: usize = 256;
 
@@ -48,19 +46,13 @@ pub fn format(
         FormatKind::JsonObject => Ok(Some(Format::any_object())),
         FormatKind::JsonSchema => {
             let schema = text_at(body, schema_path).ok_or_else(|| invalid(&"is missing"))?;
-            check_schema_size(schema).map_err(|why| invalid(&why))?;
             let mut schema: Schema = serde_json::from_str(schema).map_err(|why| invalid(&why))?;
-            schema.modernise();
+            schema.modernise().map_err(|why| invalid(&why))?;
             let format = Format { schema: schema.to_json(), is_strict };
             format.validator().map_err(|why| invalid(&why))?;
             Ok(Some(format))
         }
     }
-}
-
-pub fn check_schema_size(schema: &str) -> anyhow::Result<()> {
-    ensure!(schema.len() <= MAX_SCHEMA_KIB << 10, "is larger than the limit of {MAX_SCHEMA_KIB} KiB");
-    Ok(())
 }
 
 /// `field` is the dialect's name for `stop`. The lowest of `limits` applies; they are floats because some languages

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::bridge_fields::BridgeFields;
-use super::prompt::Dialect;
+use super::dialect::Dialect;
 use crate::config::Upstream;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract;
@@ -69,7 +69,10 @@ pub fn call(
         Some(text) => serde_json::from_str(text).map_err(|error| ApiError::invalid_param("effort", error))?,
     };
     let effort = own_effort.or(profile.effort);
-    let effort = effort.map(|effort| raw(&if effort == Effort::Ultracode { Effort::Xhigh } else { effort }));
+    // A provider refuses a level that its model lacks, and few of OpenAI's have `max`.
+    let highest = if dialect == Dialect::Messages { Effort::Max } else { Effort::Xhigh };
+    let effort = effort
+        .map(|effort| raw(&if matches!(effort, Effort::Max | Effort::Ultracode) { highest } else { effort }));
     let preamble = profile.preamble();
     let sent = parsed.iter().filter(|(field, _)| !OWN_FIELDS.contains(&field.as_str()));
     let prompt_chars = sent.map(|(field, value)| request_chars(field, value)).sum::<usize>()

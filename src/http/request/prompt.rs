@@ -1,23 +1,11 @@
 //! What a dialect reads from its own fields, in terms that all dialects share.
 
-use serde::Serialize;
-
 use super::bridge_fields::{AgentOptions, BridgeFields};
 use super::tools::OfferedTools;
 use crate::http::error::{Result, require};
 use crate::model::{
     Cutoff, Effort, Format, Message, Request, Role, SessionOptions, ToolAccess, brings_results,
 };
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Dialect {
-    Chat,
-    Responses,
-    Messages,
-    /// Only a provider serves it.
-    Embeddings,
-}
 
 /// What a request asks of the model.
 ///

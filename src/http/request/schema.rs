@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -18,6 +19,10 @@ pub enum Schema {
 }
 
 pub type Keywords = IndexMap<String, Schema>;
+
+const MAX_KIB: usize = 256;
+/// How the name of a definition that the bridge has made starts.
+const MOVED: &str = "shared_part_";
 
 /// The keywords whose value is a schema, or a list of them.
 const SUBSCHEMAS: &str = "additionalProperties allOf anyOf contains else if items not oneOf prefixItems propertyNames \
@@ -48,16 +53,70 @@ impl Schema {
         crate::http::json::raw(self).to_string()
     }
 
-    /// Rewrites this schema and those inside it. Each keeps its meaning.
-    pub fn modernise(&mut self) {
+    /// What a `$ref` in this schema points to.
+    pub fn resolve(&self, reference: &str) -> Option<&Self> {
+        reference.strip_prefix("#/")?.split('/').try_fold(self, |parent, key| match parent {
+            Self::List(items) => items.get(key.parse::<usize>().ok()?),
+            _ => parent.as_object()?.get(&key.replace("~1", "/").replace("~0", "~")),
+        })
+    }
+
+    /// Rewrites a whole schema, which keeps its meaning.
+    pub fn modernise(&mut self) -> Result<()> {
+        check_size(&self.to_json())?;
+        self.move_targets_to_definitions()?;
+        self.convert();
+        Ok(())
+    }
+
+    /// zod refers to a repeated schema by its path, and a conversion may change that path.
+    fn move_targets_to_definitions(&mut self) -> Result<()> {
+        let (written, mut moved) = (self.clone(), IndexSet::new());
+        self.rewrite_references(&mut |reference| {
+            let is_definition = ["#/$defs/", "#/definitions/"]
+                .iter()
+                .any(|start| reference.strip_prefix(start).is_some_and(|name| !name.contains('/')));
+            let is_path = !is_definition && written.resolve(reference).is_some();
+            is_path.then(|| format!("#/$defs/{MOVED}{}", moved.insert_full(reference.to_owned()).0))
+        });
+        let (mut definitions, mut bytes) = (Keywords::new(), 0);
+        for (index, target) in moved.iter().filter_map(|reference| self.resolve(reference)).enumerate() {
+            bytes += target.to_json().len();
+            ensure!(bytes <= MAX_KIB << 10, "refers to more than the limit of {MAX_KIB} KiB");
+            definitions.insert(format!("{MOVED}{index}"), target.clone());
+        }
+        if let Self::Object(root) = self
+            && !definitions.is_empty()
+            && let Self::Object(known) = root.entry("$defs".into()).or_insert(Self::Object(Keywords::new()))
+        {
+            known.extend(definitions);
+        }
+        Ok(())
+    }
+
+    fn rewrite_references(&mut self, rewrite: &mut impl FnMut(&str) -> Option<String>) {
+        match self {
+            Self::Object(members) => {
+                if let Some(reference) = members.get("$ref").and_then(Self::as_str).and_then(&mut *rewrite) {
+                    members["$ref"] = Self::of(reference);
+                }
+                members.values_mut().for_each(|member| member.rewrite_references(rewrite));
+            }
+            Self::List(items) => items.iter_mut().for_each(|item| item.rewrite_references(rewrite)),
+            Self::Scalar(_) => {}
+        }
+    }
+
+    fn convert(&mut self) {
         let keywords = match self {
             Self::Object(keywords) => keywords,
-            Self::List(schemas) => return schemas.iter_mut().for_each(Self::modernise),
+            Self::List(schemas) => return schemas.iter_mut().for_each(Self::convert),
             Self::Scalar(_) => return,
         };
         // Typed SDKs write `null` for each keyword that is not set.
         keywords.retain(|key, value| *value != Self::of(Value::Null) || key == "const" || key == "default");
-        keywords.shift_remove("$schema");
+        // With `encrypted`, which Codex sets, OpenAI would answer in ciphertext that only it can read.
+        keywords.retain(|key, _| key != "$schema" && key != "encrypted");
         convert_types(keywords);
         convert_tuple(keywords);
         convert_bounds(keywords);
@@ -65,13 +124,13 @@ impl Schema {
         for (key, value) in keywords {
             match value {
                 Self::Object(named) if NAMED_SUBSCHEMAS.contains(&key.as_str()) => {
-                    named.values_mut().for_each(Self::modernise)
+                    named.values_mut().for_each(Self::convert)
                 }
                 // PHP and Lua write an empty object as an empty list.
                 Self::List(empty) if empty.is_empty() && NAMED_SUBSCHEMAS.contains(&key.as_str()) => {
                     *value = Self::Object(Keywords::new())
                 }
-                _ if SUBSCHEMAS.split(' ').any(|keyword| keyword == key) => value.modernise(),
+                _ if SUBSCHEMAS.split(' ').any(|keyword| keyword == key) => value.convert(),
                 _ => {}
             }
         }
@@ -113,6 +172,11 @@ impl<'de> Deserialize<'de> for Schema {
 
         deserializer.deserialize_any(AnyJson)
     }
+}
+
+pub fn check_size(json: &str) -> Result<()> {
+    ensure!(json.len() <= MAX_KIB << 10, "is larger than the limit of {MAX_KIB} KiB");
+    Ok(())
 }
 
 /// The names in a schema's `required`.

@@ -16,18 +16,23 @@ pub fn is_cache_hint(headers: &HeaderMap, session_id: &str) -> Result<bool> {
     Ok(header(headers, "X-Session-Affinity")? == Some(session_id))
 }
 
-/// Makes one of Open WebUI's tasks a plain chat of its own.
-pub fn detach_task(fields: &mut Map<String, Value>) {
-    let messages = fields.get("messages").or(fields.get("input"));
-    let content = messages.and_then(|list| list.as_array()?.last()?.get("content"));
-    let prompt =
-        content.and_then(|content| content.as_str().or(content[0]["text"].as_str())).unwrap_or_default();
-    // Its default prompts for a title, tags, follow-ups and search queries all have this form.
-    if prompt.starts_with("### Task:\n")
-        && prompt.contains("\n<chat_history>\n")
-        && !fields.contains_key("tools")
-    {
+/// Makes a request about a chat a plain chat of its own. Returns whether it is one.
+pub fn detach(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<bool> {
+    let has_hint = header(headers, "X-Session-Id")?.map_or(Ok(false), |id| is_cache_hint(headers, id))?;
+    let asks_for_more = CHAT_FIELDS.iter().chain(&["builtin_tools"]).any(|field| fields.contains_key(*field));
+    let is_side_request =
+        !fields.contains_key("tools") && (is_open_webui_task(fields) || has_hint && !asks_for_more);
+    if is_side_request {
         fields.retain(|field, _| !CHAT_FIELDS.contains(&field.as_str()));
         fields.insert("builtin_tools".into(), false.into());
     }
+    Ok(is_side_request)
+}
+
+/// Its default prompts for a title, tags, follow-ups and search queries all have one form.
+fn is_open_webui_task(fields: &Map<String, Value>) -> bool {
+    let messages = fields.get("messages").or(fields.get("input"));
+    let content = messages.and_then(|list| list.as_array()?.last()?.get("content"));
+    let prompt = content.and_then(|content| content.as_str().or(content[0]["text"].as_str()));
+    prompt.is_some_and(|prompt| prompt.starts_with("### Task:\n") && prompt.contains("\n<chat_history>\n"))
 }

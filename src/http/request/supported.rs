@@ -7,7 +7,7 @@ use crate::keys::ApiKey;
 use crate::model::{Image, Part, Pdf, Permissions, Request, Role, ToolAccess};
 use crate::sessions::may_search;
 
-pub fn check(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Result<()> {
+pub fn check(harness: &Harness, request: &Request) -> Result<()> {
     let (name, supports) = (harness.name(), &harness.description.supports);
     let refusal = match supports.functions {
         Functions::None => Some("cannot call a client's functions"),
@@ -18,12 +18,6 @@ pub fn check(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Resu
     };
     if let Some(why) = refusal.filter(|_| !request.functions.is_empty()) {
         return Err(ApiError::invalid_param("tools", format!("{name} {why}")));
-    }
-    if request.requires_search && !searches(harness, request, key) {
-        return Err(ApiError::invalid_param(
-            "tool_choice",
-            format!("{name} cannot or may not search the web as asked"),
-        ));
     }
     if supports.limits < Limits::ByLevel {
         check_allows_all_tools(harness, request.access)?;
@@ -43,7 +37,10 @@ pub fn check(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Resu
 
 /// What the model will not get, although the request is served: the types of hosted tools, and `pdf`.
 pub fn omitted(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Vec<String> {
-    let lacks_search = request.web_search.is_some() && !searches(harness, request, key);
+    let lacks_search = request
+        .web_search
+        .as_ref()
+        .is_some_and(|search| !may_search(search, harness, &request.options(), key));
     let lacks_pdf =
         !harness.description.supports.pdfs && parts(request).any(|(_, part)| matches!(part, Part::Pdf(_)));
     // The list goes in a header.
@@ -51,10 +48,6 @@ pub fn omitted(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Ve
         request.omitted_tools.iter().map(|kind| if is_tool_name(kind, 64) { kind } else { "unknown" });
     let others = [lacks_search.then_some("web_search"), lacks_pdf.then_some("pdf")];
     tools.take(32).chain(others.into_iter().flatten()).map(String::from).collect()
-}
-
-fn searches(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> bool {
-    request.web_search.as_ref().is_some_and(|search| may_search(search, harness, &request.options(), key))
 }
 
 fn parts(request: &Request) -> impl Iterator<Item = (Role, &Part)> {

@@ -7,10 +7,11 @@ use axum::http::HeaderMap;
 use serde_json::{Map, Value};
 
 use super::bridge_fields::{self, BridgeFields};
-use super::prompt::{Dialect, Prompt};
+use super::dialect::Dialect;
+use super::prompt::Prompt;
 use super::sandbox::{self, Agent};
 use super::target::{Backends, Target};
-use super::{alias, digest, passthrough, supported};
+use super::{alias, digest, passthrough, side_request, supported};
 use crate::harness::{Functions, Harness};
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, header};
@@ -44,6 +45,7 @@ impl TurnRequest {
         extract::refuse_own_request(headers)?;
         let mut fields: Map<String, Value> = extract::object(bytes)?;
         bridge_fields::normalise(&mut fields, headers)?;
+        let is_side_request = side_request::detach(&mut fields, headers)?;
         let mut bridge: BridgeFields = extract::typed(&fields)?;
         bridge.check()?;
 
@@ -60,7 +62,10 @@ impl TurnRequest {
         backends.check_allowed(&target, model)?;
         key.map_or(Ok(()), |key| check_fields(key, &target, &bridge, &fields))?;
         let asks_for_agent = bridge.asks_for_agent();
-        alias.map_or(Ok(()), |alias| alias::apply_defaults(backends, alias, &target, &mut bridge))?;
+        let default_effort = match alias.filter(|_| !is_side_request) {
+            Some(alias) => alias::apply_defaults(backends, alias, &target, &mut bridge)?,
+            None => None,
+        };
 
         let request = |model, calls_functions| -> Result<Request> {
             let request = read_prompt(&fields)?.into_request(
@@ -69,7 +74,7 @@ impl TurnRequest {
                 model,
                 calls_functions,
             )?;
-            Ok(Request { effort: request.effort.or_else(|| alias?.effort), ..request })
+            Ok(Request { effort: request.effort.or(default_effort), ..request })
         };
         let in_sandbox =
             |agent, request| sandbox::call(backends, agent, &bridge, request, &fields).map(Work::Upstream);
@@ -93,7 +98,7 @@ impl TurnRequest {
                 }
                 omitted.extend(all().map(|it| (it.name().to_owned(), supported::omitted(it, &request, key))));
                 let prepare = |harness: &Harness| {
-                    supported::check(harness, &request, key)?;
+                    supported::check(harness, &request)?;
                     // With no session id, only the history can lead a function's result back to the CLI that waits for it.
                     let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
                     let api_key = key.map_or(KeyId::OWNER, |key| key.id);

@@ -1,7 +1,7 @@
 //! Writes a turn's events to the spool as its client is to see them: cut off where it asked, numbered, and counted.
 
 use crate::model::{
-    Event, Finish, Format, FormatError, FunctionCall, Truncator, Usage, pieces, prompt_chars,
+    Event, Finish, Format, FormatError, FunctionCall, Truncator, Usage, after_prefill, pieces, prompt_chars,
 };
 use crate::supervise::Spool;
 use crate::worker::link::{Job, Report};
@@ -14,6 +14,8 @@ const MAX_ADDED_CHARS: usize = 800_000;
 pub struct TurnOutput {
     pub spool: Spool,
     truncator: Truncator,
+    /// The start of an answer in JSON, which the model writes again. The truncator has that of any other answer.
+    prefill: String,
     narrates_tools: bool,
     /// If the answer must be JSON or a call: the text since the last tool, which is held back until it is known to fit.
     draft: Option<String>,
@@ -96,8 +98,10 @@ impl Traffic {
 
 impl TurnOutput {
     pub fn new(job: &Job, spool: Spool) -> Self {
+        let mut cutoff = job.cutoff.clone();
         Self {
-            truncator: Truncator::new(job.cutoff.clone()),
+            prefill: cutoff.prefill.take_if(|_| job.format.is_some()).unwrap_or_default(),
+            truncator: Truncator::new(cutoff),
             narrates_tools: job.narrates_tools,
             draft: (job.format.is_some() || job.calling.is_required).then(String::new),
             ..Self::uncut(spool)
@@ -109,6 +113,7 @@ impl TurnOutput {
         Self {
             spool,
             truncator: Truncator::new(Default::default()),
+            prefill: String::new(),
             narrates_tools: false,
             draft: None,
             last_seq: 0,
@@ -155,7 +160,8 @@ impl TurnOutput {
 
     /// Publishes the draft as the answer, if it fits `format`.
     pub fn publish_draft(&mut self, format: &Format) -> Result<(), FormatError> {
-        let json = format.extract(self.draft.as_deref().unwrap_or_default())?.to_owned();
+        let json = format.extract(self.draft.as_deref().unwrap_or_default())?;
+        let json = after_prefill(json, &self.prefill).ok_or(FormatError::OtherStart)?.to_owned();
         self.draft = None;
         self.publish(Event::Text(json));
         Ok(())
@@ -166,7 +172,7 @@ impl TurnOutput {
         if format.is_none_or(|format| self.publish_draft(format).is_err())
             && let Some(text) = self.draft.take()
         {
-            self.publish(Event::Text(text));
+            self.publish(Event::Text(after_prefill(&text, &self.prefill).unwrap_or(&text).into()));
         }
     }
 

@@ -91,6 +91,21 @@ pub fn codex(it: &mut Client) {
     assert_eq!((it.read("project/new.txt"), it.runs(&mut seen)), ("hello \"there\"\n".into(), "+--".into()));
     assert_eq!(it.ask(&recipe, &format!("{CODEX} resume --last -"), "@@recall").trim(), "recall: MARK-one");
     assert_eq!((it.read("project/count"), it.runs(&mut seen)), ("ran\n".into(), "-".into()));
+    if it.harness == "codex" {
+        let task = json!({ "task_name": "helper", "message": "@@say MARK-sub", "fork_turns": "none" });
+        let steps = [
+            call("client.collaboration__spawn_agent", task),
+            call("client.collaboration__wait_agent", json!({})),
+            "say joined".into(),
+        ];
+        assert_eq!(it.ask(&recipe, &format!("{CODEX} -"), &script(&steps)).trim(), "joined");
+        assert_eq!(it.runs(&mut seen).matches('+').count(), 2);
+        assert!(
+            it.model.last_request().to_string().contains("[from the agent /root/helper]"),
+            "{}",
+            it.model.last_request()
+        );
+    }
     it.check_that_the_cli_was_a_bare_model();
 }
 
@@ -185,7 +200,8 @@ pub fn an_agent_compacts_when_its_prompt_is_too_long(it: &mut Client) {
         it.ask(&recipe, next, "@@say two");
         assert_eq!(it.runs(&mut seen), "+-", "{client}");
         let before = it.model.requests().len();
-        it.ask(&recipe, next, &format!("@@overflow {}", client.replace('-', "")));
+        // opencode exits with the error, although it goes on after it.
+        it.ask(&recipe, &format!("{next} || true"), &format!("@@overflow {}", client.replace('-', "")));
         let runs = it.runs(&mut seen);
         assert!(
             runs.starts_with('!') && runs.matches('!').count() == 1 && runs.len() >= 3,

@@ -134,8 +134,13 @@ impl Client {
         let home = self.bridge.setup.path("").display().to_string();
         for request in self.model.requests() {
             assert!(!request.to_string().contains(home.trim_end_matches('/')), "{request}");
-            let has_shell = |tool: &Value| ["Bash", "exec_command"].iter().any(|name| tool["name"] == *name);
-            assert!(!request["tools"].as_array().into_iter().flatten().any(has_shell), "{request}");
+            let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
+            // For some models Codex puts its tools in the input, and describes its shell in that of `exec`.
+            let holders = list(&request["input"]).into_iter().chain([request.clone()]);
+            let mut own = Vec::from_iter(holders.flat_map(|holder| list(&holder["tools"])));
+            own.retain(|tool| !tool["name"].to_string().contains("client"));
+            let own = json!(own).to_string();
+            assert!(!own.contains(r#""Bash""#) && !own.contains("exec_command"), "{own}");
         }
     }
 }

@@ -186,3 +186,17 @@ fn a_restart_at_any_stage_gives_each_target_the_turn_once() {
     bridge.open_gate();
     check(&bridge, "during-second");
 }
+
+#[test]
+fn a_queued_turns_options_do_not_come_back_after_a_turn_on_another_harness() {
+    let bridge = start("[models.reversed]\ntarget = 'two'\nfallback = ['one']");
+    let [old, new] = ["old", "new"]
+        .map(|dir| bridge.setup.write(&format!("{dir}/name"), dir).parent().unwrap().display().to_string());
+    let first = bridge.chat("pair", "say held; hold").session("s").stream();
+    let queued = bridge.chat("pair", "say queued").session("s").with("cwd", old).stream();
+    bridge.open_gate();
+    drop([first, queued].map(crate::support::Stream::rest));
+    let ask = |alias| bridge.chat(alias, "say $WHO $(cat name)").session("s");
+    assert_eq!(ask("reversed").with("cwd", new).send().answer(), "two new ");
+    assert_eq!(ask("pair").send().answer(), "one new ");
+}

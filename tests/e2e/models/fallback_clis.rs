@@ -118,3 +118,23 @@ fn a_providers_outage_is_a_reason_to_fall_back() {
         assert_eq!((text_of(&frames).as_str(), &frames[0].data["model"]), ("ok", &json!(CODEX)));
     }
 }
+
+#[test]
+fn an_agent_keeps_its_files_when_it_falls_back_to_another_model_of_its_harness() {
+    let Some((_anthropic, _openai, bridge)) = start() else { return };
+    let respond = |input| {
+        bridge
+            .call("POST", "/v1/responses")
+            .with("model", "cheaper")
+            .with("input", input)
+            .with("builtin_tools", true)
+    };
+    let first = respond("@@shell echo kept >file").send().body["id"].take();
+    let next = respond("@@unless opus shell cat file").with("previous_response_id", first).send();
+    assert_eq!(
+        [&next.body["model"], &next.body["output"][0]["content"][0]["text"]],
+        ["claude/haiku", "result: kept"],
+        "{}",
+        next.text
+    );
+}

@@ -116,6 +116,12 @@ fn a_key_names_nothing_else_that_the_provider_stores_and_no_other_model() {
         ("responses", "tools", json!([{ "type": "file_search", "vector_store_ids": ["v"] }])),
         ("responses", "tools", json!([{ "type": "code_interpreter", "container": "c" }])),
         ("responses", "tools", json!([{ "type": "image_generation" }])),
+        (
+            "responses",
+            "input",
+            json!([{ "type": "additional_tools", "tools": [{ "tools": [{ "type": "image_generation" }] }] }]),
+        ),
+        ("chat/completions", "messages", content(json!({ "type": "file", "file": { "file_id": "f" } }))),
         ("messages", "container", json!("c")),
         (
             "messages",
@@ -134,4 +140,20 @@ fn a_key_names_nothing_else_that_the_provider_stores_and_no_other_model() {
     let call =
         bridge.call("POST", "/v1/messages").with("model", "local/m").with("messages", own_call).key(&key);
     assert_eq!(upstream.answer(call, 200, "{}").1.status, 200);
+}
+
+#[test]
+fn a_cancelled_call_is_charged_for_the_response_that_it_continues() {
+    let (upstream, bridge) = local("");
+    let key = create_key(&bridge, "app", json!({}));
+    let mut long = response("long");
+    long["usage"] = json!({ "input_tokens": 300_000, "output_tokens": 1 });
+    upstream.answer(respond(&bridge, &key), 200, &long.to_string());
+    let (mut asked, mut stream) =
+        open_stream(&upstream, respond(&bridge, &key).with("previous_response_id", "resp_long").run("r"));
+    asked.frame(json!({ "type": "response.created", "response": { "id": "resp_next" } }));
+    stream.named().unwrap();
+    bridge.call("POST", "/v1/runs/r/cancel?wait_ms=30000").key(&key).send();
+    let sql = "SELECT spent ->> 'input_tokens' FROM runs WHERE id = 'r'";
+    assert!(bridge.setup.database().query_row(sql, (), |row| row.get::<_, i64>(0)).unwrap() > 300_000);
 }

@@ -76,8 +76,8 @@ class Responses(unittest.TestCase):
 
     def test_errors(self):
         with self.assertRaises(openai.BadRequestError) as refused:
-            responses.create(model=MODEL, input="hi", tools=[{"type": "web_search"}])
-        self.assertIn("web_search", refused.exception.message)
+            responses.create(model=MODEL, input="hi", tools=[{"type": "code_interpreter"}], tool_choice="required")
+        self.assertIn("tool_choice", refused.exception.message)
         with self.assertRaisesRegex(openai.APIError, "scripted 400"):
             responses.create(model=MODEL, input="@@status 400")
 

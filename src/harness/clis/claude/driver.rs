@@ -11,7 +11,7 @@ use super::turn::ActiveTurn;
 use super::{content, control, functions};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
-use crate::harness::permission::{Decision, Owner, PermissionRequest, Reason, Tool};
+use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{Driver, FUNCTION_SERVER, Launch, StartContext, Step, ToolSet, Version};
@@ -20,11 +20,13 @@ use crate::model::{self, Effort, FailureKind, Finish, Format, Timestamp, Turn};
 /// The first version that can be told not to cut a function's description at [`functions::DESCRIPTION_LIMIT`].
 const LONG_DESCRIPTIONS: Version = Version(2, 1, 280);
 
+pub const SEARCH_TOOL: &str = "WebSearch";
+
 pub const TOOLS: ToolNames = ToolNames {
     read: &["Read", "Grep", "Glob"],
     shell: &["Bash"],
     edit: &["Edit", "Write", "NotebookEdit"],
-    web: &["WebFetch", "WebSearch"],
+    web: &["WebFetch", SEARCH_TOOL],
 };
 
 #[derive(Default)]
@@ -309,7 +311,8 @@ impl Claude {
 /// Describes one of Claude Code's tools for the permission policy.
 pub fn classify_tool(name: String, granted: &ToolSet) -> Tool {
     let is_clients = granted.server_names().any(|server| name.starts_with(&format!("mcp__{server}__")));
-    Tool { action: TOOLS.action_of(&name), name, owner: if is_clients { Owner::Client } else { Owner::Cli } }
+    let action = if name == SEARCH_TOOL { Action::WebSearch } else { TOOLS.action_of(&name) };
+    Tool { action, name, owner: if is_clients { Owner::Client } else { Owner::Cli } }
 }
 
 pub fn effort_level(effort: Effort) -> &'static str {

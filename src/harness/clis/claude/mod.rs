@@ -29,7 +29,7 @@ use crate::harness::{
     SessionLog, StartContext, Startup, Supports, Transcripts, Version,
 };
 use crate::model::{Failure, Format, McpServer, Transport, Turn};
-use driver::{TOOLS, effort_level};
+use driver::{SEARCH_TOOL, TOOLS, effort_level};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@anthropic-ai/claude-code"),
@@ -180,7 +180,7 @@ pub(super) fn shared_args(launch: &Launch, turn: &Turn) -> Vec<String> {
     match launch.tools.allow_list(&TOOLS) {
         None => args.push(INTERACTIVE_TOOLS.into()),
         Some(mut allowed) => {
-            allowed.extend(launch.tools.web_search.as_ref().map(|_| "WebSearch"));
+            allowed.extend(launch.tools.web_search.as_ref().map(|_| SEARCH_TOOL));
             args.extend(NO_COMMAND_ARGS.map(String::from));
             args.push(format!("--tools={}", allowed.join(",")));
         }

@@ -252,6 +252,7 @@ impl TurnResult {
         match error_code.filter(|_| self.is_error) {
             Some("max_output_tokens") => Finish::Length,
             // After another error, `stop_reason` may be that of an earlier message.
+            _ if self.is_error && self.stop_reason.as_deref() == Some("max_tokens") => Finish::Stop,
             Some(code) if code != "invalid_request" => Finish::Stop,
             _ => early_finish(self.stop_reason.as_deref()).unwrap_or(Finish::Stop),
         }

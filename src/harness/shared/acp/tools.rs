@@ -106,7 +106,7 @@ impl Call {
             _ if self.is_to_only_server => (Action::Other, Owner::Client),
             None | Some("other") if is_function() => (Action::Other, Owner::Client),
             // Gemini gives its web search the kind of a search of files.
-            Some("search") if id.starts_with("google_web_search") => (Action::Web, Owner::Cli),
+            Some("search") if id.starts_with("google_web_search") => (Action::WebSearch, Owner::Cli),
             Some("read" | "search" | "think") => (Action::Read, Owner::Cli),
             Some("execute") => (Action::Shell, Owner::Cli),
             Some("edit" | "delete" | "move") => (Action::Edit, Owner::Cli),

@@ -16,7 +16,7 @@ pub use completion::Completion;
 pub use encoder::ChatEncoder;
 pub use usage::UsageBody;
 
-use super::relay::run_turn;
+use super::relay::{self, run_turn};
 use crate::http::api::Caller;
 use crate::http::error::Result;
 use crate::http::extract::JsonBytes;
@@ -30,6 +30,9 @@ use crate::http::openapi::{CursorHeader, TurnFailures, TurnHeaders};
 )]
 pub async fn complete(caller: Caller, headers: HeaderMap, body: JsonBytes) -> Result<Response> {
     let (received_at, backends) = (Instant::now(), caller.backends());
-    let turn = body.parse_with(move |body| request::parse(&backends, &headers, body)).await?;
+    let mut turn = body.parse_with(move |body| request::parse(&backends, &headers, body)).await?;
+    if let Some(call) = relay::provider_call(&mut turn) {
+        relay::check_key(&caller, &call.body).await?;
+    }
     run_turn(&caller.api, turn, received_at, ChatEncoder::new).await
 }

@@ -1,4 +1,4 @@
-//! What an API key may not ask of a provider in Responses or Messages.
+//! What an API key may not ask of a provider.
 //!
 //! Every caller reaches a provider with the owner's key, so the provider cannot keep their data apart.
 
@@ -21,7 +21,8 @@ const STORED_IN_TOOL: [&str; 6] = [
     "/vector_store_ids",
 ];
 /// Likewise in a message, an item or a part of either.
-const STORED_IN_CONTENT: [&str; 3] = ["/container_id", "/environment/container_id", "/file_id"];
+const STORED_IN_CONTENT: [&str; 4] =
+    ["/container_id", "/environment/container_id", "/file/file_id", "/file_id"];
 
 /// `body` is what the provider would get.
 pub async fn check_key(caller: &Caller, body: &str) -> Result<()> {
@@ -35,12 +36,13 @@ fn check(key: &ApiKey, body: &Value) -> Result<()> {
         names,
         &[&STORED[..], &["input", "messages", "tools", "previous_response_id"]].concat(),
     )?;
-    let tools = body["tools"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let mut tools = Vec::new();
+    collect_tools(body, &mut tools);
     let in_tool = |tool: &Value| {
         tool["container"].is_string().then_some("container").or_else(|| first_set(tool, &STORED_IN_TOOL))
     };
     let stored = (STORED.into_iter().find(|field| !body[field].is_null()))
-        .or_else(|| tools.iter().find_map(in_tool))
+        .or_else(|| tools.iter().copied().find_map(in_tool))
         .or_else(|| ["input", "messages", "system"].iter().find_map(|field| stored_in_content(&body[field])));
     let names_more_models = !body["fallbacks"].is_null() || tools.iter().any(|tool| !tool["model"].is_null());
     let refusal = if let Some(field) = stored {
@@ -53,6 +55,14 @@ fn check(key: &ApiKey, body: &Value) -> Result<()> {
         return Ok(());
     };
     Err(not_allowed(refusal).into())
+}
+
+/// Tools also come in the items of `input`, and in other tools.
+fn collect_tools<'a>(holder: &'a Value, tools: &mut Vec<&'a Value>) {
+    let [own, items] =
+        ["tools", "input"].map(|field| holder[field].as_array().map(Vec::as_slice).unwrap_or_default());
+    tools.extend(own);
+    own.iter().chain(items).for_each(|inner| collect_tools(inner, tools));
 }
 
 /// Some servers match a field's name in any case, and would act on a field that was not checked.

@@ -1,5 +1,6 @@
 //! Submits a turn, and chooses the form, status and retry advice of its reply.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,6 +60,7 @@ pub async fn run_turn<E: DialectEncoder>(
             _ => Ok(sse_response(reader, encoder, heartbeat)),
         },
     };
+    let may_fall_back = run.may_fall_back();
     let run = run.snapshot();
     let reply = reply.map_err(|mut error| {
         let failure = run.state.end.as_ref().and_then(|end| end.outcome.failure());
@@ -74,10 +76,12 @@ pub async fn run_turn<E: DialectEncoder>(
         error
     });
     let mode = run.info.mode.unwrap_or(mode);
-    let omitted = omitted
-        .get(&run.info.harness)
-        .filter(|list| !list.is_empty())
-        .map(|list| [("x-bridge-omitted", list.join(", "))]);
+    // The headers may go out while a fallback can still come.
+    let later = run.info.route.iter().flat_map(|route| &route.remaining).filter(|_| may_fall_back);
+    let harnesses = later.map(|target| &target.id.backend).chain([&run.info.harness]);
+    let omitted = harnesses.filter_map(|harness| omitted.get(harness)).flatten().map(String::as_str);
+    let omitted = Vec::from_iter(BTreeSet::from_iter(omitted)).join(", ");
+    let omitted = (!omitted.is_empty()).then_some([("x-bridge-omitted", omitted)]);
     Ok((identity_headers(&run), [("x-bridge-mode", mode.into_str())], omitted, reply).into_response())
 }
 

@@ -1,7 +1,8 @@
 //! The items of a Responses request's `input`.
 
 use anyhow::{Context, bail};
-use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
@@ -35,7 +36,16 @@ pub struct InputItem {
 
 #[derive(Default, Deserialize, ToSchema)]
 pub struct ReasoningOptions {
+    #[serde(default, deserialize_with = "effort")]
     pub effort: Option<Effort>,
+}
+
+/// Codex sends its highest level, `persistent`, as `disabled`.
+fn effort<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Effort>, D::Error> {
+    let read = |level: String| {
+        if level == "disabled" { Ok(Effort::Max) } else { Effort::deserialize(level.into_deserializer()) }
+    };
+    Option::deserialize(deserializer)?.map(read).transpose()
 }
 
 #[derive(Clone, Copy, Deserialize, ToSchema)]

@@ -36,6 +36,9 @@ pub enum Item {
         call: Call,
         name: String,
         arguments: String,
+        /// Empty. Without it, Codex takes the messages between its agents for ciphertext.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        encrypted_function_args: Option<[u8; 0]>,
     },
     CustomToolCall {
         #[serde(flatten)]
@@ -142,7 +145,10 @@ impl ResponseBuilder {
         let FunctionCall { id, name, arguments, namespace, kind } = call;
         let call = Call { id: self.item_id(ItemId::Call(index)), status, call_id: id, namespace };
         match kind {
-            CallKind::Function => Item::FunctionCall { call, name, arguments },
+            CallKind::Function => {
+                let encrypted_function_args = call.namespace.as_ref().map(|_| []);
+                Item::FunctionCall { call, name, arguments, encrypted_function_args }
+            }
             CallKind::Custom => Item::CustomToolCall { call, name, input: arguments },
             CallKind::ToolSearch => {
                 let arguments = serde_json::from_str(&arguments).unwrap_or(Map::new().into());

@@ -1,6 +1,6 @@
 //! Keeps each API key to its own responses at a provider, which would show any of them to whoever has the id.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
@@ -11,6 +11,7 @@ use crate::http::dialects::relay::refuse_other_spellings;
 use crate::http::error::{ApiError, Result};
 use crate::http::extract::{self, JsonBytes};
 use crate::http::json::raw;
+use crate::model::{Outcome, Usage};
 use crate::runs::Run;
 use crate::store::{ProviderIdQuery, ProviderIdRuns};
 use crate::upstream::Call;
@@ -44,8 +45,25 @@ pub async fn confine(caller: &Caller, call: &mut Call) -> Result<()> {
         })
     };
     let own = caller.api.runs.find_provider_ids(body.clone().parse_with(read_ids).await?).await?;
+    call.prompt_chars = call.prompt_chars.saturating_add(referenced_chars(caller, &own).await?);
     call.body = body.parse_with(move |body| with_only(&own, extract::object(body)?)).await?;
     Ok(())
+}
+
+/// The size of what the provider reads for the request's references. It counts if the call ends before its usage is known.
+async fn referenced_chars(caller: &Caller, own: &ProviderIdRuns) -> Result<usize> {
+    let mut tokens = 0_u64;
+    // A previous response stands for its input too.
+    let mut runs = HashMap::<_, _>::from_iter(own.items.values().map(|run| (run, false)));
+    runs.extend(own.responses.values().map(|run| (run, true)));
+    for (id, has_input) in runs {
+        let end = caller.api.runs.find(id).await?.and_then(|run| run.snapshot().state.end);
+        if let Some(Outcome::Done { usage, .. }) = end.map(|end| end.outcome) {
+            let input = if has_input { usage.input_tokens } else { 0 };
+            tokens = tokens.saturating_add(input).saturating_add(usage.output_tokens);
+        }
+    }
+    Ok(usize::try_from(tokens).unwrap_or(usize::MAX).saturating_mul(Usage::CHARS_PER_TOKEN))
 }
 
 /// An item that has its own content needs no id, so it loses one that the provider might look up.

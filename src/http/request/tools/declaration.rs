@@ -4,7 +4,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, Result};
-use crate::http::request::prompt::Dialect;
+use crate::http::request::dialect::Dialect;
 use crate::http::request::schema::Schema;
 use crate::model::{CallKind, WebSearch};
 

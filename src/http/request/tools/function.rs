@@ -70,7 +70,7 @@ impl Declared {
             paragraphs.extend(
                 renamed.iter().map(|(plain, own)| format!("The parameter `{plain}` stands for `{own}`.")),
             );
-            (schema.to_json(), renamed)
+            (schema, renamed)
         };
         let parameters = Format { schema, is_strict: tool.strict == Some(true) };
         if parameters.is_strict {

@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indexmap::IndexSet;
 use sha2::{Digest, Sha256};
 
-use crate::http::request::options::check_schema_size;
-use crate::http::request::schema::{Keywords, Schema, list_of, required};
+use crate::http::request::schema::{Keywords, Schema, check_size, list_of, required};
 
 /// Anthropic's limit on a parameter's name.
 const MAX_PARAMETER_BYTES: usize = 64;
 /// Bounds the work on a root that refers to itself, or to one definition many times.
 const MAX_MERGED_SCHEMAS: usize = 256;
+const MAX_MERGED_KIB: usize = 1024;
 
 pub struct Parameters {
-    pub schema: Schema,
+    pub schema: String,
     /// The client's name for each parameter that was renamed.
     pub renamed: BTreeMap<String, String>,
 }
@@ -27,16 +27,17 @@ pub fn convert(written: Option<Schema>) -> Result<Parameters> {
         Some(Schema::List(empty)) if empty.is_empty() => Schema::Object(Keywords::new()),
         Some(_) => bail!("must be a JSON object"),
     };
-    check_schema_size(&whole.to_json())?;
-    whole.modernise();
-    let mut root = Merger { whole: &whole, merged: 0 }.flatten(&whole)?;
+    whole.modernise()?;
+    let mut root = Merger { whole: &whole, merged: 0, bytes: 0 }.flatten(&whole)?;
     let is_object = |kind: &Schema| kind.items().iter().chain([kind]).any(|it| it.as_str() == Some("object"));
     ensure!(root.get("type").is_none_or(is_object), "must have the type \"object\"");
     // MCP requires `"type": "object"`, and some providers require `properties` even if there are none.
     root.shift_insert(0, "type".into(), Schema::of("object"));
     root.entry("properties".into()).or_insert(Schema::Object(Keywords::new()));
     let renamed = rename_properties(&mut root);
-    Ok(Parameters { schema: Schema::Object(root), renamed })
+    let schema = Schema::Object(root).to_json();
+    check_size(&schema)?;
+    Ok(Parameters { schema, renamed })
 }
 
 /// A name of at most `max_bytes` letters, digits, `-` and `_`. Its end is a hash, which keeps different names apart.
@@ -50,6 +51,7 @@ pub fn plain_name(name: &str, max_bytes: usize) -> String {
 struct Merger<'a> {
     whole: &'a Schema,
     merged: usize,
+    bytes: usize,
 }
 
 impl<'a> Merger<'a> {
@@ -59,6 +61,8 @@ impl<'a> Merger<'a> {
             self.merged <= MAX_MERGED_SCHEMAS,
             "combines more than {MAX_MERGED_SCHEMAS} schemas at its root"
         );
+        self.bytes += schema.to_json().len();
+        ensure!(self.bytes <= MAX_MERGED_KIB << 10, "combines more than {MAX_MERGED_KIB} KiB at its root");
         let Some(written) = schema.as_object() else { return Ok(Keywords::new()) };
         let mut flat = written.clone();
         flat.retain(|key, _| !["$ref", "allOf", "anyOf", "oneOf"].contains(&key.as_str()));
@@ -75,13 +79,9 @@ impl<'a> Merger<'a> {
     }
 
     fn resolve(&self, reference: &str) -> Result<&'a Schema> {
-        let child = |parent: &'a Schema, key: &str| {
-            parent.as_object()?.get(&key.replace("~1", "/").replace("~0", "~"))
-        };
-        match reference.strip_prefix("#/").and_then(|path| path.split('/').try_fold(self.whole, child)) {
-            Some(target) => Ok(target),
-            None => bail!("refers to {reference:.100}, which is not one of its definitions"),
-        }
+        self.whole
+            .resolve(reference)
+            .with_context(|| format!("refers to {reference:.100}, which is not one of its definitions"))
     }
 }
 
@@ -115,7 +115,7 @@ fn merge(into: &mut Keywords, more: Keywords, joiner: &str) {
                 .into_iter()
                 .for_each(|(name, schema)| join(known.entry(name).or_insert(schema.clone()), schema, joiner)),
             ("required", Some(known), _) => *known = list_of(names.clone()),
-            ("description", Some(known), more) => {
+            ("description", Some(known), more) if *known != more => {
                 *known = Schema::of(
                     Vec::from_iter([&*known, &more].into_iter().filter_map(Schema::as_str)).join(" "),
                 )

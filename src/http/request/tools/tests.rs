@@ -81,6 +81,9 @@ fn the_root_becomes_one_plain_object() {
     ] {
         assert_eq!(converted(written), expected);
     }
+    let by_path = r##"{"anyOf":[{"properties":{"p":{"items":[{"type":"int"},{"$ref":"#/anyOf/0/properties/p/items/0"}]}}}]}"##;
+    let validator = jsonschema::validator_for(&serde_json::from_str(&converted(by_path)).unwrap()).unwrap();
+    assert!(validator.is_valid(&json!({ "p": [1, 2] })) && !validator.is_valid(&json!({ "p": [1, "2"] })));
     let endless =
         br##"{"tools":[{"name":"f","parameters":{"$ref":"#/$defs/A","$defs":{"A":{"$ref":"#/$defs/A"}}}}]}"##;
     let choice = ToolSelection::new("auto".into(), None, None);

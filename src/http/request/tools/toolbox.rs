@@ -10,7 +10,7 @@ use super::function::Declared;
 use super::loaded;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::json::text_at;
-use crate::http::request::prompt::Dialect;
+use crate::http::request::dialect::Dialect;
 use crate::model::{CallKind, CallRules, ClientTool, Function, WebSearch};
 
 const MAX_FUNCTIONS: usize = 512;
@@ -29,6 +29,7 @@ pub struct Toolbox {
     /// The provider is to search the deferred tools. No CLI can have it do that, so all of them are offered.
     has_hosted_tool_search: bool,
     announced_bytes: usize,
+    has_tools: bool,
 }
 
 /// Any dialect's `tool_choice`.
@@ -73,6 +74,7 @@ impl Toolbox {
             hosted: Vec::new(),
             has_hosted_tool_search: false,
             announced_bytes: 0,
+            has_tools: false,
         };
         for declared in toolbox.sort(Tool::read_list(text_at(body, &["tools"]), "tools")?, "tools")? {
             let param = declared.param.clone();
@@ -119,7 +121,6 @@ impl Toolbox {
         require(only.as_ref().is_none_or(|only| only.len() <= MAX_FUNCTIONS), "tool_choice", too_many)?;
         only.iter().flatten().try_for_each(|name| self.check_choice(name))?;
         let only = only.map(HashSet::<String>::from_iter);
-        let has_tools = !(self.declared.is_empty() && self.hosted.is_empty() && self.web_search.is_none());
         let loads_tools = only.is_none()
             && self.declared.values().any(|it| self.is_deferred(it) || it.id.kind == CallKind::ToolSearch);
         let is_offered = |it: &Declared| match &only {
@@ -143,7 +144,7 @@ impl Toolbox {
         let lacks_tool = is_required && functions.is_empty() && web_search.is_none();
         require(!lacks_tool, "tool_choice", "requires a call, but there is no tool that a CLI can call")?;
         Ok(OfferedTools {
-            has_tools,
+            has_tools: self.has_tools,
             forbids_calls: only.is_some_and(|only| only.is_empty()),
             calling: CallRules { is_required: is_required && !functions.is_empty(), one_at_a_time },
             requires_search: is_required && functions.is_empty(),
@@ -155,6 +156,7 @@ impl Toolbox {
 
     /// Records the hosted ones among `tools`, and returns those that the client runs.
     fn sort(&mut self, tools: Vec<Tool>, param: &str) -> Result<Vec<Declared>> {
+        self.has_tools |= !tools.is_empty();
         let mut found = Vec::new();
         for (index, tool) in tools.into_iter().enumerate() {
             let (mut tool, param) = (tool.unwrapped(), format!("{param}[{index}]"));
