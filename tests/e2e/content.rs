@@ -102,7 +102,7 @@ fn an_unfinished_answer_is_continued_and_not_repeated() {
         ask(r#"@@json {"a":"x"}"#, begun).with("response_format", json!({ "type": "json_object" })).send()
     };
     assert_eq!(json(r#"{ "a": ""#).answer(), r#"x"}"#);
-    assert!(json(r#"{"b"#).error(502, "upstream").contains("does not begin"));
+    assert!(json(r#"{"b"#).text.contains("does not begin"));
     assert_eq!(ask("@@say [1],[2]]", "[").send().answer(), "[1],[2]]");
     ask("hi", "").send().answer();
     assert!(!model.last_request().to_string().contains("[assistant]"));

@@ -121,7 +121,7 @@ fn a_function_reaches_claudes_model_whole_or_is_refused_by_name() {
     let Some((_model, bridge)) = describe(Release::Pinned) else { return };
 
     let mut odd = function("odd");
-    odd["function"]["parameters"]["properties"]["first name"] = json!({ "type": "string" });
+    odd["function"]["parameters"]["properties"]["name"] = json!({ "type": "strange" });
     let refused = bridge.chat("claude", "hi").with("tools", json!([wordy, odd])).send();
     assert!(refused.error(400, "invalid_request_error").contains("`odd`"));
 }

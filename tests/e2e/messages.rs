@@ -41,11 +41,7 @@ fn every_error_has_anthropics_shape() {
         (hi().header("x-api-key", "wrong"), 401, "authentication_error"),
         (hi().header("Origin", "http://other.test"), 403, "permission_error"),
         (hi().raw_body("{"), 400, "invalid_request_error"),
-        (
-            hi().with("tools", json!([{ "type": "web_search_20250305", "name": "web_search" }])),
-            400,
-            "invalid_request_error",
-        ),
+        (hi().with("tools", json!([{ "description": "It has no name." }])), 400, "invalid_request_error"),
         (
             hi().with("messages", json!([{ "role": "user", "content": [{ "type": "document" }] }])),
             400,

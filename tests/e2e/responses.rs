@@ -98,13 +98,13 @@ fn what_cannot_be_served_is_refused_by_name() {
     let bridge = Bridge::start("");
     for (field, value, param) in [
         ("conversation", json!("conv_1"), "conversation"),
-        ("tools", json!([{ "type": "web_search" }]), "tools[0].type"),
+        ("tools", json!([{ "type": "function" }]), "tools[0]"),
         ("input", json!(" "), "input"),
         ("input", json!([{ "type": "computer_call" }]), "input[0].type"),
         ("input", json!([{ "type": "function_call_output", "output": "x" }]), "input[0]"),
         (
             "input",
-            json!([{ "role": "user", "content": [{ "type": "input_file" }] }]),
+            json!([{ "role": "user", "content": [{ "type": "input_audio" }] }]),
             "input[0].content[0].type",
         ),
         ("input", json!([{ "type": "item_reference", "id": "other" }]), "input[0]"),

@@ -27,5 +27,5 @@ pub use dialect::Dialect;
 pub use prompt::Prompt;
 pub use sandbox::find_profile;
 pub use target::{Backends, Target};
-pub use tools::{Tool, ToolSelection, Toolbox};
+pub use tools::{ChosenTool, Tool, ToolSelection, Toolbox};
 pub use turn::TurnRequest;

@@ -46,9 +46,8 @@ pub fn format(
         FormatKind::JsonObject => Ok(Some(Format::any_object())),
         FormatKind::JsonSchema => {
             let schema = text_at(body, schema_path).ok_or_else(|| invalid(&"is missing"))?;
-            let mut schema: Schema = serde_json::from_str(schema).map_err(|why| invalid(&why))?;
-            schema.modernise().map_err(|why| invalid(&why))?;
-            let format = Format { schema: schema.to_json(), is_strict };
+            let schema = Schema::modernise(schema).map_err(|why| invalid(&why))?.to_line(schema);
+            let format = Format { schema, is_strict };
             format.validator().map_err(|why| invalid(&why))?;
             Ok(Some(format))
         }

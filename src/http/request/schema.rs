@@ -61,12 +61,19 @@ impl Schema {
         })
     }
 
-    /// Rewrites a whole schema, which keeps its meaning.
-    pub fn modernise(&mut self) -> Result<()> {
-        check_size(&self.to_json())?;
-        self.move_targets_to_definitions()?;
-        self.convert();
-        Ok(())
+    /// Reads a whole schema and rewrites it, which keeps its meaning.
+    pub fn modernise(written: &str) -> Result<Self> {
+        check_size(written)?;
+        let mut schema: Self = serde_json::from_str(written)?;
+        schema.move_targets_to_definitions()?;
+        schema.convert();
+        Ok(schema)
+    }
+
+    /// The schema on one line. If it needed no change, that is the text as it was `written`.
+    pub fn to_line(&self, written: &str) -> String {
+        let is_unchanged = serde_json::from_str::<Self>(written).is_ok_and(|original| original == *self);
+        if is_unchanged { written.replace(['\n', '\r'], " ") } else { self.to_json() }
     }
 
     /// zod refers to a repeated schema by its path, and a conversion may change that path.

@@ -140,7 +140,8 @@ impl Client {
             let mut own = Vec::from_iter(holders.flat_map(|holder| list(&holder["tools"])));
             own.retain(|tool| !tool["name"].to_string().contains("client"));
             let own = json!(own).to_string();
-            assert!(!own.contains(r#""Bash""#) && !own.contains("exec_command"), "{own}");
+            let shells = [r#""Bash""#, r#""exec_command""#, "exec_command(args"];
+            assert!(!shells.iter().any(|shell| own.contains(shell)), "{own}");
         }
     }
 }

@@ -170,8 +170,8 @@ pub fn a_hosted_search_is_the_clis_own_or_is_said_to_be_left_out(prepared: Prepa
             "{}",
             it.model.last_request()
         );
-    } else if search == "plain" {
-        // These CLIs search by another call of the model.
+    } else if search == "plain" && it.cli.program != "droid" {
+        // These CLIs search by another call of the model. Droid would ask its vendor's service.
         let reply = ask(r#"@@tool earch {"query":"\u0040@say the-finding"}"#, plain).send();
         assert!(
             reply.answer().contains("the-finding\n") || reply.answer().ends_with("the-finding"),

@@ -150,7 +150,10 @@ pub fn a_turn_that_ends_early_after_a_call_takes_all_that_it_started(prepared: P
                 assert!(chat.send(call).text.contains("did not finish within"));
             }
             "cutoff" => assert!(chat.send(offer_to_an_agent(&it).with("stop", "w1")).resumed()),
-            "rebuild" => assert_eq!(chat.say("@@say anew").send(offer_to_an_agent(&it)).answer(), "anew"),
+            "rebuild" => {
+                chat.0.pop();
+                assert_eq!(chat.say("@@say anew").send(offer_to_an_agent(&it)).answer(), "anew")
+            }
             _ => {
                 // Only another with a server can push it out.
                 let script = json!([detach(602), "tool first"]);

@@ -78,8 +78,9 @@ fn content_block(part: Part) -> Value {
 /// A session remembers these, so they are always sent. An empty `restrictToolIds` means every tool.
 fn tool_settings(tools: &ToolSet) -> Value {
     let only = tools.allow_list(&TOOLS).map(|allowed| {
+        let search = tools.web_search.as_ref().map(|_| "WebSearch");
         let servers = tools.mcp.keys().map(|name| format!("MCP:{name}"));
-        Vec::from_iter(allowed.into_iter().chain(["nothing"]).map(String::from).chain(servers))
+        Vec::from_iter(allowed.into_iter().chain(search).chain(["nothing"]).map(String::from).chain(servers))
     });
     json!({ "restrictToolIds": only.unwrap_or_default(), "disabledToolIds": INTERACTIVE_TOOLS })
 }

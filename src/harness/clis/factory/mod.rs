@@ -16,7 +16,7 @@ use crate::harness::json::part;
 use crate::harness::shared::{mcp_config, rpc};
 use crate::harness::{
     Description, Functions, Images, Install, Launch, Limits, Login, OwnFiles, Probe, ProbeResult, ProbeStep,
-    Program, SessionLog, StartContext, Startup, Supports, ToolSet, Transcripts, UsageSource, Version,
+    Program, Search, SessionLog, StartContext, Startup, Supports, ToolSet, Transcripts, UsageSource, Version,
 };
 use crate::model::{Endpoint, Failure, FailureKind, McpServer, Transport, new_key};
 use input::{PLAIN_CHAT_DIR, TURN_EVENTS, request};
@@ -76,6 +76,7 @@ const SUPPORTS: Supports = Supports {
     images: Images::Inline,
     mcp_timeout: false,
     functions: Functions::None,
+    web_search: Search::Plain,
     ..Supports::EVERYTHING
 };
 

@@ -10,8 +10,8 @@ use crate::http::error::{ApiError, Result};
 use crate::http::extract;
 use crate::http::request::options::{self, FormatKind, refuse_unsupported};
 use crate::http::request::{
-    Backends, ContentPart, ConversationBuilder, Dialect, Prompt, Role, TextOr, Tool, ToolSelection, Toolbox,
-    TurnRequest,
+    Backends, ChosenTool, ContentPart, ConversationBuilder, Dialect, Prompt, Role, TextOr, Tool,
+    ToolSelection, Toolbox, TurnRequest,
 };
 use crate::model::{self, CallKind, FunctionCall, WebSearch};
 
@@ -85,13 +85,13 @@ enum Stop {
 enum ToolChoice {
     Mode(String),
     Allowed { allowed_tools: AllowedTools },
-    Named(Box<Tool>),
+    Named(ChosenTool),
 }
 
 #[derive(Deserialize, ToSchema)]
 struct AllowedTools {
     mode: String,
-    tools: Vec<Tool>,
+    tools: Vec<ChosenTool>,
 }
 
 #[derive(Default, Deserialize, ToSchema)]
@@ -135,7 +135,7 @@ impl Body {
         let (mode, only) = match self.tool_choice {
             None => ("auto".into(), None),
             Some(ToolChoice::Mode(mode)) => (mode, None),
-            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![*tool])),
+            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![tool])),
             Some(ToolChoice::Allowed { allowed_tools: AllowedTools { mode, tools } }) => (mode, Some(tools)),
         };
         let mut toolbox = Toolbox::of_body(Dialect::Chat, bytes)?;

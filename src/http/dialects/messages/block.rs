@@ -27,7 +27,7 @@ pub enum Block {
     SearchResult {
         source: String,
         title: String,
-        #[schema(schema_with = TextOr::<Block>::schema)]
+        #[schema(value_type = Value)]
         content: TextOr<Block>,
     },
     ToolUse {
@@ -37,8 +37,9 @@ pub enum Block {
     },
     ToolResult {
         tool_use_id: String,
+        /// A text, or a list of blocks.
         #[serde(default)]
-        #[schema(schema_with = TextOr::<Block>::schema)]
+        #[schema(value_type = Value)]
         content: TextOr<Block>,
         is_error: Option<bool>,
     },
@@ -82,7 +83,7 @@ pub enum Source {
         data: String,
     },
     Content {
-        #[schema(schema_with = TextOr::<Block>::schema)]
+        #[schema(value_type = Value)]
         content: TextOr<Block>,
     },
     /// Refused.

@@ -15,7 +15,8 @@ use crate::http::extract;
 use crate::http::json::text_at;
 use crate::http::request::options::{self, FormatKind, refuse_unsupported};
 use crate::http::request::{
-    Backends, ConversationBuilder, Dialect, Prompt, TextOr, Tool, ToolSelection, Toolbox, TurnRequest,
+    Backends, ChosenTool, ConversationBuilder, Dialect, Prompt, TextOr, Tool, ToolSelection, Toolbox,
+    TurnRequest,
 };
 use crate::store::{ResponseInput, StoredResponse};
 
@@ -69,8 +70,8 @@ struct TextFormat {
 #[schema(as = ResponseToolChoice)]
 enum ToolChoice {
     Mode(String),
-    Allowed { mode: String, tools: Vec<Tool> },
-    Named(Box<Tool>),
+    Allowed { mode: String, tools: Vec<ChosenTool> },
+    Named(ChosenTool),
 }
 
 /// Also returns the request's fields that the response object repeats. Blocks.
@@ -137,7 +138,7 @@ impl Body {
         let (mode, only) = match self.tool_choice {
             None => ("auto".into(), None),
             Some(ToolChoice::Mode(mode)) => (mode, None),
-            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![*tool])),
+            Some(ToolChoice::Named(tool)) => ("required".into(), Some(vec![tool])),
             Some(ToolChoice::Allowed { mode, tools }) => (mode, Some(tools)),
         };
         let mut toolbox = Toolbox::of_body(Dialect::Responses, bytes)?;

@@ -1,11 +1,11 @@
 //! One entry of `tools`, as any of the three dialects writes it.
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::http::error::{ApiError, Result};
 use crate::http::request::dialect::Dialect;
-use crate::http::request::schema::Schema;
 use crate::model::{CallKind, WebSearch};
 
 /// A tool that the client runs, a namespace of such tools, or a tool that a provider hosts.
@@ -20,20 +20,20 @@ pub struct Tool {
     /// The JSON Schema of the arguments. In a Messages request it is `input_schema`.
     #[serde(alias = "input_schema")]
     #[schema(value_type = Option<Object>)]
-    pub(super) parameters: Option<Schema>,
+    parameters: Option<Box<RawValue>>,
     pub(super) strict: Option<bool>,
     /// The model hears of the tool only once a search has found it.
     pub(super) defer_loading: Option<bool>,
     /// The grammar of a custom tool's input.
     pub(super) format: Option<Grammar>,
     /// The members of a namespace.
-    #[schema(no_recursion)]
+    #[schema(value_type = Option<Vec<Object>>)]
     pub(super) tools: Option<Vec<Tool>>,
     /// In a chat completion, the function's other fields are in here.
-    #[schema(no_recursion)]
+    #[schema(value_type = Option<Object>)]
     function: Option<Box<Tool>>,
     /// In a chat completion, the custom tool's other fields are in here.
-    #[schema(no_recursion)]
+    #[schema(value_type = Option<Object>)]
     custom: Option<Box<Tool>>,
     /// `client` for a `tool_search` that the client runs.
     execution: Option<String>,
@@ -50,7 +50,7 @@ pub(super) struct Grammar {
     syntax: Option<String>,
     definition: Option<String>,
     /// In a chat completion, the other fields are in here.
-    #[schema(no_recursion)]
+    #[schema(value_type = Option<Object>)]
     grammar: Option<Box<Grammar>>,
 }
 
@@ -58,6 +58,31 @@ pub(super) struct Grammar {
 struct Domains {
     allowed_domains: Option<Vec<String>>,
     blocked_domains: Option<Vec<String>>,
+}
+
+/// A tool that a `tool_choice` names.
+#[derive(Deserialize, ToSchema)]
+pub struct ChosenTool {
+    #[serde(rename = "type")]
+    type_name: Option<String>,
+    name: Option<String>,
+    /// In a chat completion, the name is in here, or in `custom`.
+    #[serde(alias = "custom")]
+    function: Option<Named>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[schema(as = ChosenName)]
+struct Named {
+    name: String,
+}
+
+impl ChosenTool {
+    /// A hosted tool goes by its type.
+    pub(super) fn into_name(self) -> String {
+        let hosted = self.type_name.filter(|kind| kind != "function" && kind != "custom");
+        self.function.map(|function| function.name).or(self.name).or(hosted).unwrap_or_default()
+    }
 }
 
 pub(super) enum ToolType {
@@ -81,10 +106,8 @@ impl Tool {
         })
     }
 
-    /// The name by which a `tool_choice` refers to the tool.
-    pub(super) fn into_name(self) -> Option<String> {
-        let Self { name, type_name, .. } = self.unwrapped();
-        name.or(type_name.filter(|kind| kind != "function" && kind != "custom"))
+    pub(super) fn schema(&self) -> &str {
+        self.parameters.as_deref().map_or("{}", RawValue::get)
     }
 
     /// The same tool, with the fields that a chat completion nests moved to the top.

@@ -45,7 +45,7 @@ impl Declared {
     /// `is_taken` says whether another function already has a name.
     pub fn into_function(self, is_taken: impl Fn(&str) -> bool) -> Result<Function> {
         let full_name = self.full_name();
-        let Self { id, tool, namespace_description, .. } = self;
+        let Self { id, mut tool, namespace_description, .. } = self;
         let joined = if full_name == id.name { full_name.clone() } else { full_name.replacen('.', "__", 1) };
         // pi takes its functions' names as an argument.
         let is_usable = is_tool_name(&joined, MAX_OFFERED_NAME_BYTES) && !joined.starts_with('-');
@@ -58,7 +58,9 @@ impl Declared {
         let mut paragraphs =
             Vec::from_iter((name != full_name).then(|| format!("This is the tool `{full_name}`.")));
         paragraphs.extend(
-            [namespace_description.filter(|_| full_name != id.name), tool.description].into_iter().flatten(),
+            [namespace_description.filter(|_| full_name != id.name), tool.description.take()]
+                .into_iter()
+                .flatten(),
         );
         let (schema, renamed) = if id.kind == CallKind::Custom {
             paragraphs.push(CUSTOM_INSTRUCTION.into());
@@ -66,7 +68,7 @@ impl Declared {
             (CUSTOM_SCHEMA.to_owned(), Default::default())
         } else {
             let Parameters { schema, renamed } =
-                parameters::convert(tool.parameters).map_err(|why| anyhow!("its schema {why}"))?;
+                parameters::convert(tool.schema()).map_err(|why| anyhow!("its schema {why}"))?;
             paragraphs.extend(
                 renamed.iter().map(|(plain, own)| format!("The parameter `{plain}` stands for `{own}`.")),
             );

@@ -4,7 +4,6 @@
 //! it through one function that is there from the start.
 
 use super::function::Declared;
-use crate::http::request::schema::Schema;
 use crate::model::{Format, Function, Translation};
 
 pub const FUNCTION_NAME: &str = "call_loaded_tool";
@@ -31,6 +30,6 @@ pub fn announcement(Declared { id, tool, .. }: &Declared) -> String {
         id.name,
         namespace.unwrap_or_default(),
         tool.description.as_deref().unwrap_or("none"),
-        tool.parameters.as_ref().map_or("{}".into(), Schema::to_json),
+        tool.schema(),
     )
 }

@@ -8,5 +8,5 @@ mod parameters;
 mod tests;
 mod toolbox;
 
-pub use declaration::Tool;
+pub use declaration::{ChosenTool, Tool};
 pub use toolbox::{OfferedTools, ToolSelection, Toolbox};

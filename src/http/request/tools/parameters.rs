@@ -20,14 +20,12 @@ pub struct Parameters {
     pub renamed: BTreeMap<String, String>,
 }
 
-pub fn convert(written: Option<Schema>) -> Result<Parameters> {
-    let mut whole = match written {
-        Some(schema @ Schema::Object(_)) => schema,
-        None => Schema::Object(Keywords::new()),
-        Some(Schema::List(empty)) if empty.is_empty() => Schema::Object(Keywords::new()),
-        Some(_) => bail!("must be a JSON object"),
+pub fn convert(written: &str) -> Result<Parameters> {
+    let whole = match Schema::modernise(written)? {
+        schema @ Schema::Object(_) => schema,
+        Schema::List(empty) if empty.is_empty() => Schema::Object(Keywords::new()),
+        _ => bail!("must be a JSON object"),
     };
-    whole.modernise()?;
     let mut root = Merger { whole: &whole, merged: 0, bytes: 0 }.flatten(&whole)?;
     let is_object = |kind: &Schema| kind.items().iter().chain([kind]).any(|it| it.as_str() == Some("object"));
     ensure!(root.get("type").is_none_or(is_object), "must have the type \"object\"");
@@ -35,7 +33,7 @@ pub fn convert(written: Option<Schema>) -> Result<Parameters> {
     root.shift_insert(0, "type".into(), Schema::of("object"));
     root.entry("properties".into()).or_insert(Schema::Object(Keywords::new()));
     let renamed = rename_properties(&mut root);
-    let schema = Schema::Object(root).to_json();
+    let schema = Schema::Object(root).to_line(written);
     check_size(&schema)?;
     Ok(Parameters { schema, renamed })
 }

@@ -60,6 +60,12 @@ fn a_property_is_rewritten_in_the_current_draft() {
 }
 
 #[test]
+fn a_schema_that_needs_no_change_keeps_its_text() {
+    let written = r#"{"properties": {"z": {"maximum": 1.50}}, "type": "object"}"#;
+    assert_eq!(converted(written), written);
+}
+
+#[test]
 fn the_root_becomes_one_plain_object() {
     let empty = r#"{"type":"object","properties":{}}"#;
     for (written, expected) in [

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::ensure;
 use indexmap::IndexMap;
 
-use super::declaration::{Tool, ToolType};
+use super::declaration::{ChosenTool, Tool, ToolType};
 use super::function::Declared;
 use super::loaded;
 use crate::http::error::{ApiError, Result, require};
@@ -43,9 +43,8 @@ pub struct ToolSelection {
 
 impl ToolSelection {
     /// From the fields of OpenAI's dialects.
-    pub fn new(mode: String, only: Option<Vec<Tool>>, parallel_tool_calls: Option<bool>) -> Self {
-        let only =
-            only.map(|tools| tools.into_iter().map(|tool| tool.into_name().unwrap_or_default()).collect());
+    pub fn new(mode: String, only: Option<Vec<ChosenTool>>, parallel_tool_calls: Option<bool>) -> Self {
+        let only = only.map(|tools| tools.into_iter().map(ChosenTool::into_name).collect());
         Self { mode, only, one_at_a_time: parallel_tool_calls == Some(false) }
     }
 }
