@@ -36,7 +36,7 @@ impl Results {
         // ACP has no way to add a message to a turn that is under way.
         if description.supports.functions == Functions::ByRelay {
             let text =
-                follow_up.take().map(|text| format!("[End of the result. The user then wrote:]\n{text}"));
+                follow_up.take().map(|text| format!("\n\n[End of the result. The user then wrote:]\n{text}"));
             last.parts.extend(text.map(Part::Text));
         }
         if results.iter().all(|result| description.takes_result(result)) {

@@ -2,7 +2,7 @@
 
 use tokio::sync::mpsc;
 
-use crate::model::{Event, Finish, Outcome, Truncator, Usage};
+use crate::model::{Event, Finish, Outcome, Truncator, Usage, pieces};
 use crate::worker::link::Report;
 
 /// A call can be cancelled at any `await`, so each method changes nothing until the channel has room.
@@ -42,12 +42,14 @@ impl Output {
 
     /// Adds text to the answer. Returns `false` once a stop sequence or `max_tokens` has ended the answer.
     pub async fn text(&mut self, text: &str) -> bool {
-        let Ok(room) = self.reports.reserve().await else { return false };
-        self.answer_chars += text.chars().count();
-        let shown = self.truncator.push(text);
-        if !shown.is_empty() {
-            self.last_seq += 1;
-            room.send(Report::Event(self.last_seq, Event::Text(shown)));
+        for piece in pieces(text) {
+            let Ok(room) = self.reports.reserve().await else { return false };
+            self.answer_chars += piece.chars().count();
+            let shown = self.truncator.push(piece);
+            if !shown.is_empty() {
+                self.last_seq += 1;
+                room.send(Report::Event(self.last_seq, Event::Text(shown)));
+            }
         }
         self.truncator.finish.is_none()
     }

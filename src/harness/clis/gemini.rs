@@ -114,6 +114,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         cwd: chat_dir.clone(),
         has_system_prompt: *is_plain_chat,
         escape: Some(escape),
+        parses_results: true,
         forgets_unanswered_prompts: !launch.is_before(FORGOTTEN_PROMPTS),
         login_prompt: Some(LOGIN_PROMPT),
         failure,

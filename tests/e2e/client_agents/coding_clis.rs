@@ -196,7 +196,7 @@ pub fn an_agent_compacts_when_its_prompt_is_too_long(it: &mut Client) {
         ("pi", "--print", "--print --continue", "summar"),
     ] {
         let recipe = it.recipe(client, Some(it.model_id()));
-        it.ask(&recipe, first, "@@say <summary>one</summary>");
+        it.ask(&recipe, first, &format!("@@say <summary>{client}</summary>"));
         it.ask(&recipe, next, "@@say two");
         assert_eq!(it.runs(&mut seen), "+-", "{client}");
         let before = it.model.requests().len();

@@ -33,7 +33,8 @@ pub fn trials() -> Vec<Trial> {
         if Release::under_test().contains(&Release::Pinned) { &["claude", "codex"][..] } else { &[] };
     let over = |&harness: &&'static str| {
         JOBS.iter().map(move |&(name, job)| {
-            trial(format!("client_agents::{name}::over_{harness}"), false, move || {
+            let is_long = name == "agents_compact" && harness == "codex";
+            trial(format!("client_agents::{name}::over_{harness}"), is_long, move || {
                 Client::start(harness).iter_mut().for_each(job)
             })
         })

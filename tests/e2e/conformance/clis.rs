@@ -156,6 +156,9 @@ pub fn codex_with_a_catalogue_model(model: &Model, release: Release) -> Cli {
     let name = if release == Release::Oldest { "gpt-5.5" } else { "gpt-6.3-astra" };
     let mut cli = Cli { model: name, model_at_provider: name, ..codex(model, release) };
     if release != Release::Oldest {
+        // OpenAI's own provider has this. Without it, such a model gets no search.
+        cli.settings[0].1 =
+            cli.settings[0].1.replace("env_key", "supports_standalone_web_search = true\nenv_key");
         cli.unavoidable_tools = &["exec", "wait", "send_message_to_user_async"];
     }
     cli

@@ -18,6 +18,7 @@ fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
     let switch = |more: &str| {
         let claude = r#"nixpkgs.config.allowUnfreePredicate = _: true; home.sessionVariables.LOGIN = "$HOME";
                         services.cli-bridge.keys.app.keyFile = "/home/me/.secrets/app";
+                        services.cli-bridge.models.test = { target = "echo/fast"; fallback = [ "claude" ]; };
                         services.cli-bridge.harnesses.claude.environmentFile = "/home/me/.secrets/claude";"#;
         guest.switch_home(&[&nix_example("docs/nixos.md", "## Home Manager"), claude, more]);
     };
@@ -28,7 +29,7 @@ fn the_docs_example_serves_a_person_and_a_switch_loses_no_turn() {
 
     switch("");
     guest.chat("echo", "hi").send().error(401, "invalid_authentication_error");
-    assert_eq!(guest.chat("echo", "hi").key(&key).send().answer(), "hi");
+    assert_eq!(guest.chat("test", "hi").key(&key).send().answer(), "hi");
     assert_eq!(
         chat("@@shell echo $(id -un) $LOGIN $OWN").with("builtin_tools", true).send().answer(),
         "result: me /home/me claudes"

@@ -161,3 +161,13 @@ fn no_session_id_of_the_owner_is_that_of_a_key() {
         .map(|call| run(&service, call, "event: task.completed\ndata: {}\n\n").0["tasks"][0]["id"].take());
     assert_eq!(sent, ["key-1-foo", "key-0-key-1-foo", "key-0-key-0-key-1-foo", "key-ring"]);
 }
+
+#[test]
+fn a_long_answer_comes_in_short_lines() {
+    let (service, bridge) = start();
+    let (mut asked, stream) = open_stream(&service, bridge.chat("sandbox/coder", "hi"));
+    let long = "word ".repeat(60_000);
+    asked.write(&format!("event: task.completed\ndata: {}\n\n", json!({ "resultSummary": long })));
+    let frames = stream.rest();
+    assert!(text_of(&frames) == long && frames.iter().all(|frame| frame.raw.len() < 64 * 1024));
+}

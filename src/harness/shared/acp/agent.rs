@@ -34,6 +34,8 @@ pub struct Agent {
     pub barrier_method: Option<&'static str>,
     /// The agent drops a prompt that the model never answered, so the bridge has nothing to take back.
     pub forgets_unanswered_prompts: bool,
+    /// It fails on a function's result that is JSON but no object, unless the result has `structuredContent`.
+    pub parses_results: bool,
     /// The usage that it reports covers only the turn's last model call.
     pub counts_last_call_only: bool,
     /// Text on standard output, outside JSON, by which it asks a person to log in.

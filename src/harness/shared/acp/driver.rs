@@ -75,6 +75,7 @@ impl Driver for Acp {
             effort: turn.effort,
             unsent: self.agent.prompt(turn),
             began: model::now(),
+            parses_results: self.agent.parses_results,
             ..ActiveTurn::default()
         });
         self.advance(steps);

@@ -20,6 +20,7 @@ pub struct ActiveTurn {
     pub tools: ToolCalls,
     /// Each holds the id of the MCP request that awaits its result.
     pub functions: OpenCalls<Box<RawValue>>,
+    pub parses_results: bool,
     pub dedup: TextDedup,
     pub interrupted: bool,
     pub has_output: bool,
@@ -47,7 +48,8 @@ impl ActiveTurn {
 
     pub fn advance_functions(&mut self, steps: &mut Vec<Step>) {
         for (id, result) in self.functions.take_results() {
-            steps.push(Step::Relay(mcp::result_for_an_agent(&id, result)));
+            let answer = if self.parses_results { mcp::result_for_a_parser } else { mcp::result };
+            steps.push(Step::Relay(answer(&id, result)));
         }
         // The relay can overtake the agent's own output, which holds the text that precedes the call.
         if self.tools.has_open_calls() {

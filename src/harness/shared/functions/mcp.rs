@@ -58,7 +58,7 @@ pub fn result(id: &RawValue, result: Message) -> String {
 }
 
 /// Gemini takes a result that is JSON for `structuredContent` unless there is some, and then fails if that is no object.
-pub fn result_for_an_agent(id: &RawValue, result: Message) -> String {
+pub fn result_for_a_parser(id: &RawValue, result: Message) -> String {
     let json = result.parts.first().and_then(|part| serde_json::from_str::<&RawValue>(part.as_text()?).ok());
     let is_other_json = json.is_some_and(|json| !json.get().starts_with('{'));
     let mut content = tool_result(result);
