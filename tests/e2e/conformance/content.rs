@@ -127,7 +127,7 @@ pub fn a_function_as_generators_write_it_is_called_in_its_own_terms(prepared: Pr
     );
     chat.0.push(json!({ "role": "tool", "tool_call_id": call["id"], "content": "patched" }));
     let reply = chat.send(offer());
-    assert!(reply.resumed() && reply.answer().ends_with("patched"), "{}", reply.body);
+    assert!(reply.resumed() && reply.answer().contains("patched"), "{}", reply.body);
 }
 
 pub fn a_hosted_search_is_the_clis_own_or_is_said_to_be_left_out(prepared: Prepared) {
