@@ -142,7 +142,9 @@ impl Spares {
         let fixed = |spare: &SpareSpec| (self.fixed_at_start)(&spare.launch, &spare.turn);
         // A CLI that was started with a model cannot go back to its default model.
         let has_other_model = template.turn.model.is_none() && spare.turn.model.is_some();
-        let is_alike = !has_other_model && template.launch == spare.launch && fixed(template) == fixed(spare);
+        let has_same_launch = template.launch.is_compatible_with(&spare.launch)
+            && template.launch.version == spare.launch.version;
+        let is_alike = !has_other_model && has_same_launch && fixed(template) == fixed(spare);
         is_alike && worker.is_linked() && since.elapsed() < MAX_AGE
     }
 
