@@ -32,6 +32,8 @@ pub struct Truncator {
     released_bytes: usize,
     /// Text that is held back because it may be the start of a stop sequence, or of the prefill.
     held: String,
+    /// The white space at the end of a repeated prefill, which the model may still repeat too.
+    prefill_end: String,
     /// Why the answer was cut, once it has been.
     pub finish: Option<Finish>,
 }
@@ -47,12 +49,15 @@ impl Truncator {
         // The rest of a list may well start with another `[`.
         if let Some(prefill) = self.cutoff.prefill.as_deref().filter(|prefill| prefill.trim() != "[") {
             match after_prefill(&self.held, prefill) {
-                Some(rest) => self.held = rest.to_owned(),
+                Some(rest) => {
+                    (self.held, self.prefill_end) = (rest.into(), prefill[prefill.trim_end().len()..].into())
+                }
                 None if after_prefill(prefill, &self.held).is_some() => return String::new(),
                 None => {}
             }
             self.cutoff.prefill = None;
         }
+        self.drop_prefill_end();
         let find = |(index, stop): (usize, &String)| {
             self.held.find(stop).map(|start| (start + stop.len(), start, index))
         };
@@ -60,6 +65,13 @@ impl Truncator {
             Some((_, start, index)) => self.release(start, Some(Finish::Sequence(index))),
             None => self.release(self.undecided_from(), None),
         }
+    }
+
+    fn drop_prefill_end(&mut self) {
+        let pairs = self.held.chars().zip(self.prefill_end.chars());
+        let repeated = pairs.take_while(|(a, b)| a == b).map(|(space, _)| space.len_utf8()).sum();
+        self.held.drain(..repeated);
+        self.prefill_end.drain(..if self.held.is_empty() { repeated } else { self.prefill_end.len() });
     }
 
     /// Ends a message and returns the held text. The next message gets the whole token limit again, and a stop sequence
@@ -144,14 +156,15 @@ mod tests {
 
     #[test]
     fn a_prefill_that_the_model_repeats_is_dropped_once() {
-        for (text, expected) in [
-            ("One, two, One, two,", " One, two,"),
-            (" three", " three"),
-            ("One, too", "One, too"),
-            ("One", "One"),
+        for (prefill, text, expected) in [
+            ("One, two,", "One, two, One, two,", " One, two,"),
+            ("One, two,", " three", " three"),
+            ("One, two,", "One, too", "One, too"),
+            ("One, two,", "One", "One"),
+            ("One,\n\n", "One,\n\n  two\n", "  two\n"),
+            ("One, ", "One,two three", "two three"),
         ] {
-            let mut truncator =
-                Truncator::new(Cutoff { prefill: Some("One, two,".into()), ..Cutoff::default() });
+            let mut truncator = Truncator::new(Cutoff { prefill: Some(prefill.into()), ..Cutoff::default() });
             let shown = String::from_iter(text.split_inclusive(|_| true).map(|piece| truncator.push(piece)));
             assert_eq!(shown + &truncator.flush(), expected);
         }

@@ -41,6 +41,6 @@ pub use outcome::{Cause, Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use pieces::pieces;
 pub use profile::{Profile, ToolKind};
 pub use relayed::{MergedChunks, RelayedError};
-pub use request::{BackendKind, HistoryHash, HistoryHashes, Request, SessionOptions, Turn};
+pub use request::{BackendKind, FromAlias, HistoryHash, HistoryHashes, Request, SessionOptions, Turn};
 pub use translation::{CallKind, ClientTool, Translation};
 pub use web_search::WebSearch;

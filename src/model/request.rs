@@ -29,6 +29,8 @@ pub struct Request {
     pub mcp: BTreeMap<String, Option<McpServer>>,
     pub profile: Option<Profile>,
     #[serde(default)]
+    pub from_alias: FromAlias,
+    #[serde(default)]
     pub cutoff: Cutoff,
     pub format: Option<Format>,
     #[serde(default)]
@@ -50,13 +52,18 @@ pub struct Request {
 impl Request {
     pub fn options(&self) -> SessionOptions {
         let (cwd, profile, jail) = (self.cwd.clone(), self.profile.clone(), self.jail.clone());
-        SessionOptions { access: self.access, cwd, profile, jail }
+        SessionOptions { access: self.access, cwd, profile, from_alias: self.from_alias, jail }
     }
 
     /// Takes the options that this request does not set from its conversation's earlier requests.
     pub fn inherit(&mut self, earlier: SessionOptions) {
-        SessionOptions { access: self.access, cwd: self.cwd, profile: self.profile, jail: self.jail } =
-            self.options().after(earlier);
+        SessionOptions {
+            access: self.access,
+            cwd: self.cwd,
+            profile: self.profile,
+            from_alias: self.from_alias,
+            jail: self.jail,
+        } = self.options().after(earlier);
     }
 }
 
@@ -66,19 +73,39 @@ pub struct SessionOptions {
     pub access: ToolAccess,
     pub cwd: Option<String>,
     pub profile: Option<Profile>,
+    #[serde(default)]
+    pub from_alias: FromAlias,
     pub jail: Option<JailRequest>,
+}
+
+/// Which options are an alias's defaults. Those yield to what the client has sent, on this turn or an earlier one.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct FromAlias {
+    pub cwd: bool,
+    pub profile: bool,
 }
 
 impl SessionOptions {
     /// Merges these options over the `earlier` ones of the same conversation.
     pub fn after(self, earlier: Self) -> Self {
+        let (cwd, is_default_cwd) =
+            choose([(self.cwd, self.from_alias.cwd), (earlier.cwd, earlier.from_alias.cwd)]);
+        let (profile, is_default_profile) =
+            choose([(self.profile, self.from_alias.profile), (earlier.profile, earlier.from_alias.profile)]);
         Self {
             access: self.access.after(earlier.access),
-            cwd: self.cwd.or(earlier.cwd),
-            profile: self.profile.or(earlier.profile),
+            cwd,
+            profile,
+            from_alias: FromAlias { cwd: is_default_cwd, profile: is_default_profile },
             jail: earlier.jail.into_iter().chain(self.jail).reduce(|earlier, later| later.after(earlier)),
         }
     }
+}
+
+/// The first value that is set and is no default, or else the first default.
+fn choose<T>(values: [(Option<T>, bool); 2]) -> (Option<T>, bool) {
+    let set = values.into_iter().filter(|(value, _)| value.is_some());
+    set.min_by_key(|(_, is_default)| *is_default).unwrap_or((None, false))
 }
 
 /// A hash of a conversation, from its start up to one of its messages.

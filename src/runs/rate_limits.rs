@@ -56,7 +56,7 @@ impl RateLimits {
 /// A limit is taken to hold for its whole harness, with two exceptions. A CLI such as opencode has an account with each
 /// provider. And whoever lists two models of one harness expects them to have separate limits.
 fn covers(limited: &ModelId, target: &ModelId, listed: &[ModelId]) -> bool {
-    let provider = |id: &ModelId| Some(id.model.as_ref()?.split_once('/')?.0.to_owned());
+    let provider = |id: &ModelId| Some(id.model.as_ref()?.split_once(['/', '@'])?.0.to_owned());
     limited == target
         || limited.backend == target.backend
             && provider(limited) == provider(target)
@@ -71,7 +71,8 @@ fn a_limit_covers_its_harness_but_not_another_provider_or_a_model_listed_beside_
     let both = [opus.clone(), sonnet.clone()];
     assert!(covers(&opus, &opus, &both) && covers(&opus, &sonnet, &both[1..]));
     assert!(!covers(&opus, &sonnet, &both) && !covers(&opus, &id("work", "opus"), &[]));
-    assert!(
-        covers(&id("pi", "a/x"), &id("pi", "a/y"), &[]) && !covers(&id("pi", "a/x"), &id("pi", "b/x"), &[])
-    );
+    for (harness, models) in [("pi", ["a/x", "a/y", "b/x"]), ("forge", ["a@x", "a@y", "b@x"])] {
+        let [limited, same, other] = models.map(|model| id(harness, model));
+        assert!(covers(&limited, &same, &[]) && !covers(&limited, &other, &[]), "{harness}");
+    }
 }

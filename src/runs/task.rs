@@ -8,7 +8,7 @@ use super::scheduler::{Allocation, QueuePosition};
 use super::{Context, Run, fallback};
 use crate::keys::Ticket;
 use crate::model::{
-    Failure, FailureKind, ModelId, Outcome, Request, Status, Usage, clock, now, prompt_chars,
+    Failure, FailureKind, ModelId, Outcome, Request, Status, Usage, brings_results, clock, now, prompt_chars,
 };
 use crate::sessions::{self, TurnSummary};
 use crate::store::{self, Batch, Handover, HistoryPosition, RunEnd, RunInfo, SessionChange, Update};
@@ -124,7 +124,10 @@ impl RunTask {
         // repeat what the earlier runs did.
         let (turn, num) = (&mut attempt.progress.turn, self.run.num);
         let is_turn_unfinished = outcome.status() != Status::Done || outcome.awaits_results();
-        if let Some(it) = info.conversation().filter(|_| is_turn_unfinished && !turn.used_tools) {
+        let is_new_turn = attempt.request.as_ref().is_some_and(|request| !brings_results(&request.messages));
+        if let Some(it) =
+            info.conversation().filter(|_| is_turn_unfinished && !is_new_turn && !turn.used_tools)
+        {
             turn.used_tools = store.with_retry(|| store.previous_run_acted(num, it.clone())).await?;
         }
         let is_untouched = !turn.has_output && !turn.used_tools;

@@ -13,6 +13,13 @@ pub fn split<'a>(messages: &'a [Message], stored: &[Message]) -> (&'a [Message],
     let last_prompt = messages.iter().rposition(|message| message.role != Role::Assistant).unwrap_or(0);
     let last_answer = messages[..last_prompt].iter().rposition(|message| message.role == Role::Assistant);
     let first = last_answer.map_or(0, |index| index + 1);
+    // A Continue button sends the last turn again, and adds nothing.
+    let last_turn = &messages[first..];
+    if last_turn.last().is_some_and(|last| last.role == Role::Assistant && last.calls.is_empty())
+        && stored.iter().rev().take(last_turn.len()).map(identity).eq(last_turn.iter().rev().map(identity))
+    {
+        return (messages, &[]);
+    }
     // A turn that was stopped before any text has no answer in the client's history, but its prompt is not new.
     let is_stored = |count: &usize| {
         let last_stored = stored.iter().rev().take(*count).cloned();
@@ -28,7 +35,6 @@ pub fn merge(mut stored: Vec<Message>, resent: &[Message]) -> Vec<Message> {
     if resent.is_empty() {
         return stored;
     }
-    let identity = |message: &Message| (message.role, to_stored(message).to_text().trim().to_owned());
     let mut unmatched: HashMap<_, usize> = HashMap::new();
     for message in resent {
         *unmatched.entry(identity(message)).or_default() += 1;
@@ -43,6 +49,22 @@ pub fn merge(mut stored: Vec<Message>, resent: &[Message]) -> Vec<Message> {
         _ => true,
     });
     stored.into_iter().rev().chain(resent.iter().cloned()).collect()
+}
+
+/// An answer that was continued is stored in pieces, while its client resends it whole.
+pub fn join_answers(mut stored: Vec<Message>) -> Vec<Message> {
+    stored.dedup_by(|rest, start| {
+        let is_one_answer = rest.role == Role::Assistant && start.role == Role::Assistant;
+        if is_one_answer {
+            *start = to_stored(&Message::text(Role::Assistant, start.to_text() + &rest.to_text()));
+        }
+        is_one_answer
+    });
+    stored
+}
+
+fn identity(message: &Message) -> (Role, String) {
+    (message.role, to_stored(message).to_text().trim().to_owned())
 }
 
 /// A message as a session keeps it: text only, and bounded.
@@ -78,6 +100,15 @@ mod tests {
     fn a_stopped_turn_is_new_again_only_if_nothing_follows_it() {
         for (stored, sent, new) in
             [("AaB", "AaBC", "C"), ("AaBC", "AaBCD", "D"), ("AaB", "AaB", "B"), ("AaBb", "BC", "BC")]
+        {
+            assert_eq!(split(&chat(sent), &chat(stored)).1, chat(new), "{stored} + {sent}");
+        }
+    }
+
+    #[test]
+    fn an_unfinished_answer_is_new_unless_the_session_ends_in_it() {
+        for (stored, sent, new) in
+            [("AaBb", "AaBb", ""), ("AaBb", "Bb", ""), ("AaBb", "AaBc", "Bc"), ("b", "Bb", "Bb")]
         {
             assert_eq!(split(&chat(sent), &chat(stored)).1, chat(new), "{stored} + {sent}");
         }

@@ -1,7 +1,7 @@
 //! Combines a request with its session, to give what the CLI must be sent.
 
-use super::history;
 use super::results::{Results, leave_out_pdfs};
+use super::{history, shared};
 use crate::harness::{Harness, ToolSet};
 use crate::keys::ApiKey;
 use crate::model::{
@@ -29,6 +29,8 @@ pub struct Plan {
     pub results: Results,
     /// What to store about the session when the turn is dispatched.
     pub session: Option<SessionSettings>,
+    /// The harnesses whose session of the same name is the same conversation.
+    pub shared_with: Vec<String>,
 }
 
 /// Plans a turn from its request and its session, and changes nothing. The plan is right only if the session's earlier turns have ended.
@@ -39,8 +41,10 @@ pub async fn plan(
     request: &Request,
     key: Option<&ApiKey>,
 ) -> Result<Plan, Failure> {
-    let (session, stored_messages) = super::shared::session_of(store, run).await?.unzip();
-    let (session, stored_messages) = (session.as_ref(), stored_messages.unwrap_or_default());
+    let shared_with = shared::sharing_harnesses(store, run).await?;
+    let (session, stored_messages) = shared::session_of(store, run, shared_with.clone()).await?.unzip();
+    let (session, stored_messages) =
+        (session.as_ref(), history::join_answers(stored_messages.unwrap_or_default()));
     let (description, is_implicit) = (harness.description, run.implicit_session.is_some());
 
     // The client of a named session may send only the new message, with no system prompt and no options.
@@ -85,12 +89,18 @@ pub async fn plan(
         (request.model.is_none() && session.model != run.model)
             || !(has_same_system(session) || description.replaces_system_prompt)
     };
+    // Even an agent must leave the model of its alias's other target, or the reply would name the wrong one.
+    let keeps_other_target = |session: &Session| {
+        let mut targets = run.route.iter().flat_map(|route| &route.listed);
+        request.model.is_none() && targets.any(|id| id.model.is_some() && id.to_string() == session.model)
+    };
     // An agent's session holds the user's files and the CLI's own prompt, so a plain chat cannot resume it. A plain
     // chat's session holds only its messages, so little is lost by rebuilding it.
     let can_resume = |session: &&Session| {
         (session.options.cwd == *cwd || description.resumes_elsewhere)
             && session.is_plain_chat == is_plain_chat
             && !(is_plain_chat && has_stale_settings(session))
+            && !keeps_other_target(session)
             && !session.options.profile.as_ref().is_some_and(Profile::has_leaked_secrets)
     };
     let resume = session.filter(can_resume).and_then(|session| session.cli_session.clone());
@@ -139,7 +149,18 @@ pub async fn plan(
         at: now(),
     });
     let workspace = session.map(|it| it.workspace.clone());
-    Ok(Plan { options, workspace, tools, is_plain_chat, resume, history, turn, results, session: settings })
+    Ok(Plan {
+        options,
+        workspace,
+        tools,
+        is_plain_chat,
+        resume,
+        history,
+        turn,
+        results,
+        session: settings,
+        shared_with,
+    })
 }
 
 /// Whether the CLI can search as the request asks, and nothing has taken the web away. Having no other tool is no limit.

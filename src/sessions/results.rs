@@ -47,10 +47,10 @@ impl Results {
     }
 }
 
-/// Puts a note to the model in the place of each PDF that a function has returned. Refusing the request would leave an
-/// agent stuck, since it sends that result again with every later request.
+/// Puts a note to the model in the place of each PDF. Only those that come with a function's result get this far:
+/// refusing one would leave an agent stuck, since it sends that result again with every later request.
 pub fn leave_out_pdfs(messages: &mut [Message]) {
-    let parts = messages.iter_mut().filter(|message| message.role == Role::Tool).flat_map(|it| &mut it.parts);
+    let parts = messages.iter_mut().flat_map(|message| &mut message.parts);
     parts
         .filter(|part| matches!(part, Part::Pdf(_)))
         .for_each(|part| *part = Part::Text(PDF_LEFT_OUT.into()));

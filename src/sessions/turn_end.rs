@@ -125,7 +125,7 @@ async fn messages_to_store(
         [_] => Vec::new(),
         _ => store.session(conversation.clone()).await?.map(|(_, stored)| stored).unwrap_or_default(),
     };
-    let (resent, new) = history::split(&request.messages, &stored);
+    let (resent, new) = history::split(&request.messages, &history::join_answers(stored));
     let new = new.iter().chain(Some(answer).filter(|answer| !answer.is_blank()));
     Ok((resent.iter().map(history::to_stored).collect(), new.map(history::to_stored).collect()))
 }

@@ -39,7 +39,7 @@ pub use ids::{Conversation, RunId, RunNum};
 pub use open::Database;
 pub use provider_ids::{ProviderIdQuery, ProviderIdRuns};
 pub use rate_limits::RateLimit;
-pub use responses::{ResponseInput, StoredResponse};
+pub use responses::{InputTools, ResponseInput, StoredResponse};
 pub use route::{PassedTarget, Route, RouteTarget};
 pub use runs::{OnDisconnect, RunEnd, RunFilter, RunInfo, RunState, StoredRun, Update};
 pub use sessions::{Dispatch, ImportedSession, Session, SessionChange, SessionCursor, SessionSettings};

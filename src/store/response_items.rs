@@ -43,7 +43,7 @@ pub fn read<T: DeserializeOwned>(connection: &Connection, mut list: List) -> rus
 pub fn delete_unused(connection: &Connection, mut list: List) -> rusqlite::Result<()> {
     let sql = "DELETE FROM response_items
                WHERE key = ?1 AND NOT EXISTS (SELECT 1 FROM response_items WHERE previous = ?1)
-                 AND NOT EXISTS (SELECT 1 FROM responses WHERE system = ?1 OR messages = ?1 OR options = ?1)
+                 AND NOT EXISTS (SELECT 1 FROM responses WHERE system = ?1 OR messages = ?1 OR tools = ?1 OR options = ?1)
                RETURNING previous";
     while let Some(key) = list {
         list = connection.first(sql, [key], |row| row.get(0))?.flatten();

@@ -365,7 +365,7 @@ fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) ->
     let session =
         dispatch.session.as_ref().map(|used| sessions::record_use(connection, used, dispatch)).transpose()?;
     if let Some(session) = session.filter(|_| !dispatch.shared_with.is_empty()) {
-        shared_sessions::catch_up(connection, session, &dispatch.shared_with)?;
+        shared_sessions::join(connection, session, &dispatch.shared_with)?;
     }
     let sql = "UPDATE runs SET worker = ?, slot = ?, workspace = ?, session = ? WHERE num = ?";
     connection.run(sql, (&dispatch.worker, dispatch.slot, &dispatch.workspace, session, run))

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
 use super::{Conversation, Result, RunNum, Store};
-use crate::model::{JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key};
+use crate::model::{
+    FromAlias, JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key,
+};
 
 /// Limits on the messages that are kept to rebuild a CLI's session. They must fit a model's context as one prompt.
 const MAX_MESSAGES: usize = 200;
@@ -17,6 +19,8 @@ struct AccessColumn {
     #[serde(flatten)]
     tools: ToolAccess,
     jail: Option<JailRequest>,
+    #[serde(default)]
+    from_alias: FromAlias,
 }
 
 #[derive(Debug, Clone)]
@@ -187,7 +191,13 @@ impl Store {
         harness: Option<String>,
     ) -> Result<Vec<Session>> {
         let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) AND api_key = ? RETURNING *";
-        self.write(Synced, move |connection| connection.all(sql, (name, harness, api_key), session)).await
+        self.write(Synced, move |connection| {
+            // Otherwise the next turn would get the deleted history back from another harness.
+            let unshare = "UPDATE sessions SET shared_with = NULL WHERE name = ? AND api_key = ?";
+            connection.run(unshare, (&name, api_key))?;
+            connection.all(sql, (name, harness, api_key), session)
+        })
+        .await
     }
 }
 
@@ -198,8 +208,8 @@ pub(super) fn record_use(
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
     let Conversation { api_key, harness, name } = &used.conversation;
-    let SessionOptions { access, cwd, profile, jail } = &dispatch.options;
-    let access = AccessColumn { tools: *access, jail: jail.clone() };
+    let SessionOptions { access, cwd, profile, from_alias, jail } = &dispatch.options;
+    let access = AccessColumn { tools: *access, jail: jail.clone(), from_alias: *from_alias };
     let profile = profile.as_ref().map(Json);
     connection
         .prepare_cached(
@@ -311,6 +321,7 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
         options: SessionOptions {
             access: access.tools,
             jail: access.jail,
+            from_alias: access.from_alias,
             cwd: row.get("cwd")?,
             profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
         },

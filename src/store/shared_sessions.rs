@@ -7,6 +7,13 @@ use super::query::{Json, Query};
 use super::{Conversation, Result, Store};
 
 impl Store {
+    /// The harnesses on which an alias has made this session's namesakes one conversation with it.
+    pub async fn harnesses_sharing(&self, session: Conversation) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT shared.value FROM sessions, json_each(shared_with) AS shared
+                   WHERE name = ?1 AND api_key = ?3 AND ?2 IN (SELECT value FROM json_each(shared_with))";
+        self.read_all(sql, session.into_params(), |row| row.get(0)).await
+    }
+
     /// Of the sessions that have this one's name on `harnesses`, the one that answered last. On a tie, this one.
     pub async fn leading_session(
         &self,
@@ -20,8 +27,9 @@ impl Store {
     }
 }
 
-/// Gives a session the messages of its namesake on `harnesses` that answered last, unless it has them.
-pub(super) fn catch_up(connection: &Connection, session: i64, harnesses: &[String]) -> rusqlite::Result<()> {
+/// Joins a session to its namesakes on `harnesses`, and gives it the messages of the one that answered last.
+pub(super) fn join(connection: &Connection, session: i64, harnesses: &[String]) -> rusqlite::Result<()> {
+    connection.run("UPDATE sessions SET shared_with = ? WHERE num = ?", (Json(harnesses), session))?;
     let sql = "SELECT other.num FROM sessions AS own JOIN sessions AS other USING (name, api_key)
                WHERE own.num = ? AND other.harness IN (SELECT value FROM json_each(?))
                  AND (other.answered_run, other.turns) > (own.answered_run, own.turns)

@@ -168,6 +168,9 @@ pub enum Report {
         send: Option<u64>,
         ending: Ending,
         tokens: Tokens,
+        /// The whole input of the turn's last model call, or 0 if that is not known.
+        #[serde(default)]
+        context_tokens: u64,
         context_left: ContextLeft,
     },
     /// How the CLI ended, or why it never started. Always last.
@@ -179,7 +182,13 @@ pub enum Report {
 impl Report {
     /// The end of a turn whose usage is not known.
     pub fn ended(send: Option<u64>, ending: Ending) -> Self {
-        Self::Ended { send, ending, tokens: Tokens::default(), context_left: ContextLeft::default() }
+        Self::Ended {
+            send,
+            ending,
+            tokens: Tokens::default(),
+            context_tokens: 0,
+            context_left: ContextLeft::default(),
+        }
     }
 }
 

@@ -17,7 +17,12 @@ pub fn read(route: Route, usage: &Value) -> Option<Usage> {
         "/cached_tokens",
     ])
     .unwrap_or_default();
-    let cache_write_tokens = first(&["/cache_creation_input_tokens"]).unwrap_or_default();
+    let cache_write_tokens = first(&[
+        "/prompt_tokens_details/cache_write_tokens",
+        "/input_tokens_details/cache_write_tokens",
+        "/cache_creation_input_tokens",
+    ])
+    .unwrap_or_default();
     let (input_tokens, output_tokens) = match route {
         Route::Embeddings => (first(&["/prompt_tokens", "/total_tokens"])?, 0),
         // Only this dialect leaves the cache's tokens out of the input.
@@ -29,8 +34,11 @@ pub fn read(route: Route, usage: &Value) -> Option<Usage> {
         Route::Responses => (first(&["/input_tokens"])?, first(&["/output_tokens"])?),
         Route::Chat | Route::SandboxTask => (first(&["/prompt_tokens"])?, first(&["/completion_tokens"])?),
     };
-    let reasoning_tokens =
-        first(&["/completion_tokens_details/reasoning_tokens", "/output_tokens_details/reasoning_tokens"]);
+    let reasoning_tokens = first(&[
+        "/completion_tokens_details/reasoning_tokens",
+        "/output_tokens_details/reasoning_tokens",
+        "/output_tokens_details/thinking_tokens",
+    ]);
     let usage = Usage {
         input_tokens,
         cached_tokens,

@@ -368,6 +368,17 @@ fn each_dialect_has_its_own_words_for_a_providers_errors() {
         assert_eq!((reply.status, &reply.body["error"]["type"]), (status, &json!(kind)));
     }
 
+    for (script, of_message, of_response) in
+        [("@@decline No", "refusal", "content_filter"), ("@@cut One", "max_tokens", "max_output_tokens")]
+    {
+        let [message, response] =
+            ["/v1/messages", "/v1/responses"].map(|path| in_dialect(&bridge, path, script).send().body);
+        assert_eq!(
+            [&message["stop_reason"], &response["status"], &response["incomplete_details"]["reason"]],
+            [of_message, "incomplete", of_response]
+        );
+    }
+
     let as_codex = in_dialect(&bridge, "/v1/responses", "@@fail too_long").header("originator", "codex_exec");
     let last = as_codex.stream().all_named().pop().unwrap();
     assert_eq!(

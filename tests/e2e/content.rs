@@ -109,6 +109,75 @@ fn an_unfinished_answer_is_continued_and_not_repeated() {
 }
 
 #[test]
+fn a_session_whose_answer_is_continued_has_its_prompt_once() {
+    let Some((model, bridge)) = start() else { return };
+    let (prompt, mut answer) = (user("MARK-task @@say one two three".into()), String::new());
+    let send = |messages: Value| bridge.chat("claude", "").session("s").with("messages", messages);
+    for _ in 0..3 {
+        let so_far = json!({ "role": "assistant", "content": answer });
+        let reply = send(json!([prompt, so_far])).with("max_tokens", 1).send();
+        answer += reply.body["choices"][0]["message"]["content"].as_str().unwrap();
+        assert_eq!(model.last_request().to_string().matches("MARK-task").count(), 1);
+    }
+    assert_eq!(answer.trim(), "one two thre");
+    send(json!([user("next".into())])).send().answer();
+    let sent = model.last_request().to_string();
+    assert!(sent.matches("MARK-task").count() == 1 && sent.contains("[assistant] one two thre"), "{sent}");
+}
+
+#[test]
+fn the_rarer_blocks_of_messages_are_text_and_an_empty_message_is_refused() {
+    let bridge = Bridge::start("");
+    let send = |messages: Value| post(&bridge, "messages", "echo").with("messages", messages).send();
+    let found = json!({ "type": "search_result", "source": "a.example", "title": "A", "content": "text" });
+    let [added, removed] =
+        ["tool_addition", "tool_removal"].map(|kind| json!({ "type": kind, "tool": { "name": "f" } }));
+    let text = send(json!([user(json!([found, added, removed]))])).body["content"][0]["text"].to_string();
+    assert!(text.contains(r"A (a.example)\ntext") && text.matches("The tool `f`").count() == 2, "{text}");
+    for empty in [json!([]), Value::Null, json!("")] {
+        let reply =
+            send(json!([user("hi".into()), { "role": "assistant", "content": "Done." }, user(empty)]));
+        assert!(reply.status == 400 && reply.text.contains("blank"), "{}", reply.text);
+    }
+}
+
+#[test]
+fn a_later_response_keeps_the_tools_that_came_in_the_input() {
+    let Some((model, bridge)) = start() else { return };
+    let tools = json!({ "type": "additional_tools", "tools": [{ "type": "function", "name": "find" }] });
+    let first = post(&bridge, "responses", "claude")
+        .with("input", json!([tools, user("@@tool find".into())]))
+        .send()
+        .body;
+    let after = |earlier: &Value, input: Value| {
+        post(&bridge, "responses", "claude")
+            .with("previous_response_id", earlier["id"].clone())
+            .with("input", input)
+            .send()
+    };
+    let output =
+        json!({ "type": "function_call_output", "call_id": first["output"][0]["call_id"], "output": "it" });
+    let second = after(&first, json!([output]));
+    assert!(second.resumed() && model.requests().len() == 2, "{}", second.body);
+    assert_eq!(after(&second.body, "@@tool find".into()).body["output"][0]["name"], "find");
+
+    for id in
+        bridge.get("/v1/runs").body["data"].as_array().unwrap().iter().map(|run| run["id"].as_str().unwrap())
+    {
+        assert_eq!(bridge.call("DELETE", &format!("/v1/responses/resp_{id}")).send().status, 200);
+    }
+    let sql = "SELECT count(*) FROM response_items";
+    assert_eq!(bridge.setup.database().query_row(sql, (), |row| row.get::<_, i64>(0)).unwrap(), 0);
+}
+
+#[test]
+fn asking_for_a_search_makes_it_another_request() {
+    let bridge = Bridge::start("");
+    bridge.chat("echo", "hi").run("r").send().answer();
+    assert_eq!(bridge.chat("echo", "hi").run("r").with("web_search_options", json!({})).send().status, 409);
+}
+
+#[test]
 fn a_long_text_or_call_is_streamed_in_short_lines() {
     const LIMIT: usize = 64 * 1024;
     let Some((_model, bridge)) = start() else { return };

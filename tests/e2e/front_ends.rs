@@ -95,6 +95,10 @@ fn a_task_about_a_chat_gets_no_shell_and_stays_out_of_its_session() {
     let task =
         "### Task:\nMARK-title\n### Chat History:\n<chat_history>\nUSER: @@shell echo ran\n</chat_history>";
     assert_eq!(turn(task).answer(), "no such tool among: ");
+    for (field, value) in [("tools", json!([])), ("web_search_options", json!({}))] {
+        let call = bridge.chat("coder", task).session("chat-id").with(field, value);
+        assert_eq!(call.send().answer(), "no such tool among: ", "{field}");
+    }
     let of_opencode = bridge
         .chat("coder", "MARK-title @@shell echo ran")
         .session("chat-id")

@@ -24,7 +24,7 @@ pub fn usable_targets<'a>(backends: &Backends, alias: &'a Alias) -> Result<Vec<&
     any_ok(alias.targets.iter().map(check))
 }
 
-/// Sets the fields that the request leaves out, as if its client had sent them. Returns the default effort. Blocks.
+/// Sets the fields that the request leaves out. Returns the default effort. Blocks.
 pub fn apply_defaults(
     backends: &Backends,
     alias: &Alias,
@@ -33,11 +33,14 @@ pub fn apply_defaults(
 ) -> Result<Option<Effort>> {
     let own_effort = bridge.profile()?.and_then(|profile| profile.effort);
     let effort = alias.effort.filter(|_| own_effort.is_none());
-    bridge.cwd = bridge.cwd.take().or_else(|| alias.cwd.clone());
+    if let (None, Some(cwd)) = (&bridge.cwd, &alias.cwd) {
+        (bridge.cwd, bridge.from_alias.cwd) = (Some(cwd.clone()), true);
+    }
     if let Some(id) =
         alias.profile.as_ref().filter(|_| bridge.agent_profile.as_ref().is_none_or(|it| it.is_empty()))
     {
         bridge.agent_profile = Some(find_profile(&backends.upstreams.profiles, id)?);
+        bridge.from_alias.profile = true;
     }
     // A provider's call is made from the body as it came, and takes a default effort only from the profile.
     if let (Target::Provider(_), Some(effort)) = (target, effort)

@@ -14,7 +14,7 @@ use super::{mcp, profile, side_request};
 use crate::config::SANDBOX;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{either, header};
-use crate::model::{Effort, JailMode, JailRequest, Mode, Profile};
+use crate::model::{Effort, FromAlias, JailMode, JailRequest, Mode, Profile};
 
 const MAX_NAME_CHARS: usize = 256;
 const MAX_RUN_ID_CHARS: usize = 128;
@@ -50,6 +50,8 @@ pub struct BridgeFields {
     pub agent_profile: Option<Map<String, Value>>,
     #[serde(default)]
     pub execution: Execution,
+    #[serde(skip)]
+    pub from_alias: FromAlias,
 }
 
 /// The bridge's own fields that only an agent reads.

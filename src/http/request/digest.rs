@@ -30,6 +30,7 @@ const COVERED: &[&str] = &[
     "temperature",
     "tool_choice",
     "tools",
+    "web_search_options",
 ];
 
 /// Fields that only affect delivery. For a provider, and in the other dialects, every field but these is covered.

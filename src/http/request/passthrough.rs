@@ -68,11 +68,7 @@ pub fn call(
         None | Some(r#""""#) => None,
         Some(text) => serde_json::from_str(text).map_err(|error| ApiError::invalid_param("effort", error))?,
     };
-    let effort = own_effort.or(profile.effort);
-    // A provider refuses a level that its model lacks, and few of OpenAI's have `max`.
-    let highest = if dialect == Dialect::Messages { Effort::Max } else { Effort::Xhigh };
-    let effort = effort
-        .map(|effort| raw(&if matches!(effort, Effort::Max | Effort::Ultracode) { highest } else { effort }));
+    let effort = own_effort.or(profile.effort).map(|effort| raw(&nearest_level(dialect, effort)));
     let preamble = profile.preamble();
     let sent = parsed.iter().filter(|(field, _)| !OWN_FIELDS.contains(&field.as_str()));
     let prompt_chars = sent.map(|(field, value)| request_chars(field, value)).sum::<usize>()
@@ -97,6 +93,16 @@ pub fn call(
         timeout,
         reply_headers: Arc::default(),
     })
+}
+
+/// A provider refuses a level that its model lacks. Anthropic's start at `low`, and few of OpenAI's have `max`.
+fn nearest_level(dialect: Dialect, effort: Effort) -> Effort {
+    match (dialect, effort) {
+        (Dialect::Messages, Effort::None | Effort::Minimal) => Effort::Low,
+        (Dialect::Messages, Effort::Max | Effort::Ultracode) => Effort::Max,
+        (_, Effort::Max | Effort::Ultracode) => Effort::Xhigh,
+        _ => effort,
+    }
 }
 
 /// Puts a profile's prompt before the request's own instructions.

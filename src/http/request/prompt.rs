@@ -64,6 +64,7 @@ impl Prompt {
             timeout: bridge.execution.timeout(),
             mcp: bridge.mcp.mcp_servers.0.clone(),
             profile: bridge.profile()?,
+            from_alias: bridge.from_alias,
             cutoff,
             format: self.format,
             functions,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use indexmap::{IndexMap, IndexSet};
+use percent_encoding::percent_decode_str;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,8 @@ impl Schema {
 
     /// What a `$ref` in this schema points to.
     pub fn resolve(&self, reference: &str) -> Option<&Self> {
-        reference.strip_prefix("#/")?.split('/').try_fold(self, |parent, key| match parent {
+        let pointer = percent_decode_str(reference.strip_prefix("#/")?).decode_utf8_lossy();
+        pointer.split('/').try_fold(self, |parent, key| match parent {
             Self::List(items) => items.get(key.parse::<usize>().ok()?),
             _ => parent.as_object()?.get(&key.replace("~1", "/").replace("~0", "~")),
         })
@@ -124,6 +126,7 @@ impl Schema {
         keywords.retain(|key, value| *value != Self::of(Value::Null) || key == "const" || key == "default");
         // With `encrypted`, which Codex sets, OpenAI would answer in ciphertext that only it can read.
         keywords.retain(|key, _| key != "$schema" && key != "encrypted");
+        convert_nullable(keywords);
         convert_types(keywords);
         convert_tuple(keywords);
         convert_bounds(keywords);
@@ -201,18 +204,31 @@ pub fn list_of(names: impl IntoIterator<Item = String>) -> Schema {
     Schema::List(names.into_iter().map(Schema::of).collect())
 }
 
-/// Takes Gemini's and Python's names of types, and OpenAPI's `nullable`.
+/// OpenAPI's `nullable` lets `null` past every keyword that would refuse it.
+fn convert_nullable(keywords: &mut Keywords) {
+    if keywords.shift_remove("nullable") != Some(Schema::of(true)) {
+        return;
+    }
+    for (key, null) in [("type", Schema::of("null")), ("enum", Schema::of(Value::Null))] {
+        match keywords.get_mut(key) {
+            Some(Schema::List(allowed)) if !allowed.contains(&null) => allowed.push(null),
+            Some(one @ Schema::Scalar(_)) => *one = Schema::List(vec![one.clone(), null]),
+            _ => {}
+        }
+    }
+    let others = ["$ref", "allOf", "anyOf", "const", "oneOf"];
+    let not_null = Keywords::from_iter(others.iter().filter_map(|key| keywords.shift_remove_entry(*key)));
+    if !not_null.is_empty() {
+        let null = Keywords::from([("type".into(), Schema::of("null"))]);
+        keywords.insert("anyOf".into(), Schema::List(vec![Schema::Object(not_null), Schema::Object(null)]));
+    }
+}
+
+/// Takes Gemini's and Python's names of types.
 fn convert_types(keywords: &mut Keywords) {
-    let is_nullable = keywords.shift_remove("nullable") == Some(Schema::of(true));
     let Some(written) = keywords.get("type") else { return };
     let names = Vec::from_iter(
-        written
-            .items()
-            .iter()
-            .chain([written])
-            .filter_map(Schema::as_str)
-            .chain(is_nullable.then_some("null"))
-            .map(str::to_lowercase),
+        written.items().iter().chain([written]).filter_map(Schema::as_str).map(str::to_lowercase),
     );
     let mut types = IndexSet::new();
     for name in names {

@@ -7,8 +7,8 @@ use serde_json::{Map, Value};
 use crate::http::error::Result;
 use crate::http::extract::header;
 
-/// The fields that lead to an agent or into a conversation.
-const CHAT_FIELDS: [&str; 5] = ["agent_profile", "cwd", "mcp", "mode", "session_id"];
+/// The fields that lead to a tool or into a conversation.
+const CHAT_FIELDS: [&str; 6] = ["agent_profile", "cwd", "mcp", "mode", "session_id", "web_search_options"];
 
 /// opencode sends its chat's id in two headers, as a hint for a provider's cache. Its requests for a title or a summary
 /// have that id too, and it rewrites its history, so the id is never taken for a session's.
@@ -20,8 +20,8 @@ pub fn is_cache_hint(headers: &HeaderMap, session_id: &str) -> Result<bool> {
 pub fn detach(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<bool> {
     let has_hint = header(headers, "X-Session-Id")?.map_or(Ok(false), |id| is_cache_hint(headers, id))?;
     let asks_for_more = CHAT_FIELDS.iter().chain(&["builtin_tools"]).any(|field| fields.contains_key(*field));
-    let is_side_request =
-        !fields.contains_key("tools") && (is_open_webui_task(fields) || has_hint && !asks_for_more);
+    let has_tools = fields.get("tools").is_some_and(|tools| !tools.as_array().is_some_and(Vec::is_empty));
+    let is_side_request = !has_tools && (is_open_webui_task(fields) || has_hint && !asks_for_more);
     if is_side_request {
         fields.retain(|field, _| !CHAT_FIELDS.contains(&field.as_str()));
         fields.insert("builtin_tools".into(), false.into());

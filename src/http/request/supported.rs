@@ -22,9 +22,9 @@ pub fn check(harness: &Harness, request: &Request) -> Result<()> {
     if supports.limits < Limits::ByLevel {
         check_allows_all_tools(harness, request.access)?;
     }
-    let refusal = |(role, part): (Role, &Part)| match (part, supports.images) {
+    let refusal = |(is_with_result, part): (bool, &Part)| match (part, supports.images) {
         (Part::Pdf(_), _) if !supports.pdfs => {
-            (role != Role::Tool).then_some("takes no PDFs; send the text instead")
+            (!is_with_result).then_some("takes no PDFs; send the text instead")
         }
         (Part::Pdf(Pdf::Url(_)), Images::Inline) => Some("takes a PDF only as base64"),
         (Part::Image(_), Images::None) => Some("takes no images"),
@@ -50,8 +50,14 @@ pub fn omitted(harness: &Harness, request: &Request, key: Option<&ApiKey>) -> Ve
     tools.take(32).chain(others.into_iter().flatten()).map(String::from).collect()
 }
 
-fn parts(request: &Request) -> impl Iterator<Item = (Role, &Part)> {
-    request.messages.iter().flat_map(|message| message.parts.iter().map(|part| (message.role, part)))
+/// Each with whether it comes with a function's result. A chat's tool message holds only text, so clients send a tool's
+/// file in a user's message after it.
+fn parts(request: &Request) -> impl Iterator<Item = (bool, &Part)> {
+    let mut has_result = false;
+    request.messages.iter().flat_map(move |message| {
+        has_result = message.role == Role::Tool || has_result && message.role != Role::Assistant;
+        message.parts.iter().map(move |part| (has_result, part))
+    })
 }
 
 /// Refuses a request that limits the tools, on a harness whose tools cannot be taken away.

@@ -83,11 +83,12 @@ impl Translator {
             }
             Report::Exited(why) => self.end(crashed(why)),
             Report::Reply(request, Err(why)) if Some(request) == send => self.end(crashed(why.to_string())),
-            Report::Ended { send: ended @ Some(_), ending, tokens, .. } if ended == send => {
+            Report::Ended { send: ended @ Some(_), ending, tokens, context_tokens, .. } if ended == send => {
                 let Some(turn) = self.turn.take() else { return };
                 self.to_driver.extend(turn.held_back.into_iter().map(RelayReport::Event));
-                self.to_driver.extend(usage(&tokens).map(RelayReport::Usage));
-                self.to_driver.push(final_report(ending, turn.has_text, &tokens));
+                let usage = usage(&tokens, context_tokens);
+                self.to_driver.extend(usage.clone().map(RelayReport::Usage));
+                self.to_driver.push(final_report(ending, turn.has_text, usage));
             }
             other => self.turn.iter_mut().for_each(|turn| turn.on_report(&other, &mut self.to_driver)),
         }
@@ -148,11 +149,11 @@ impl Turn {
     }
 }
 
-fn final_report(ending: Ending, has_text: bool, tokens: &Tokens) -> RelayReport {
+fn final_report(ending: Ending, has_text: bool, usage: Option<Usage>) -> RelayReport {
     match ending {
         // With no hooks, this is how an error looks.
         Ending::Quiet if !has_text => crashed("it went quiet with no reply on its screen".into()),
-        Ending::Done | Ending::Quiet => RelayReport::Done(usage(tokens)),
+        Ending::Done | Ending::Quiet => RelayReport::Done(usage),
         Ending::Interrupted => RelayReport::Interrupted,
         Ending::Failed(failure) => RelayReport::Failed(failure),
     }
@@ -162,16 +163,17 @@ fn crashed(message: String) -> RelayReport {
     RelayReport::Failed(Failure::new(FailureKind::Crashed, message))
 }
 
-fn usage(tokens: &Tokens) -> Option<Usage> {
+fn usage(tokens: &Tokens, context_tokens: u64) -> Option<Usage> {
     let (input_tokens, cached_tokens, output_tokens) =
         (tokens.whole_input(), tokens.cache_read, tokens.output);
-    let usage = Usage { input_tokens, cached_tokens, output_tokens, ..Usage::default() };
+    let context_tokens = Some(context_tokens).filter(|tokens| *tokens > 0);
+    let usage = Usage { input_tokens, cached_tokens, output_tokens, context_tokens, ..Usage::default() };
     (tokens.calls > 0).then(|| usage.with_cache_writes(tokens.cache_create))
 }
 
 #[test]
 fn a_still_screen_is_an_answer_only_if_it_has_text() {
-    let end = |has_text| final_report(Ending::Quiet, has_text, &Tokens::default());
+    let end = |has_text| final_report(Ending::Quiet, has_text, None);
     assert!(matches!([end(true), end(false)], [RelayReport::Done(_), RelayReport::Failed(_)]));
 }
 

@@ -159,7 +159,7 @@ impl TerminalProgress {
                 self.emit_text();
                 self.emit_in_turn(Body::Activity(event));
             }
-            Report::Ended { send, ending, tokens, context_left } => {
+            Report::Ended { send, ending, tokens, context_left, .. } => {
                 let id = self.id_of(send);
                 self.end(send, ending, context_left);
                 if tokens.calls > 0 {

@@ -46,6 +46,16 @@ pub fn a_pdf_reaches_the_model_or_is_said_not_to(prepared: Prepared) {
         it.model.last_request()
     );
     assert_eq!(reply.header("x-bridge-omitted"), if takes_pdfs { "" } else { "pdf" });
+
+    // Most chat clients send a tool's file in a message after its result.
+    let mut chat = Dialogue::default();
+    chat.say("@@tool first").send(offer(&it));
+    chat.carry_out(|_, _| "the-file".into()).0.push(json!({ "role": "user", "content": [pdf] }));
+    let reply = chat.send(offer(&it));
+    assert!(reply.resumed() && reply.answer().contains("the-file"), "{}", reply.body);
+    assert_eq!((has_pdf(), was_told(&it, "PDF was left out")), (takes_pdfs, !takes_pdfs));
+    chat.0.push(json!({ "role": "user", "content": [pdf] }));
+    assert_eq!(chat.send(offer(&it)).status, if takes_pdfs { 200 } else { 400 });
 }
 
 pub fn a_message_that_comes_with_results_joins_the_turn(prepared: Prepared) {

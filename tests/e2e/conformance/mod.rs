@@ -56,6 +56,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Main: refusals::a_limit_that_lifts_in_hours_fails_each_turn_with_its_time,
     Main: outcomes::a_history_that_is_too_long_is_left_to_its_client,
     Main: outcomes::a_cut_or_refused_answer_is_a_finish_reason,
+    Main: outcomes::a_call_that_the_provider_cuts_does_not_reach_the_client,
     Main: outcomes::billing_account_and_overload_have_their_own_errors,
     Main: outcomes::usage_has_its_details_and_the_last_calls_context,
     Main: outcomes::the_effort_max_reaches_a_model_that_has_it,

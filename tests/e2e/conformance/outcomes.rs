@@ -44,7 +44,7 @@ pub fn a_history_that_is_too_long_is_left_to_its_client(prepared: Prepared) {
     // A client that compacted and sent this again would repeat the command.
     let script = json!(["shell true", "fail too_long"]);
     let acted = it.chat(&format!("@@script {script}")).with("builtin_tools", true).send();
-    assert!(acted.status != 400 && !acted.text.contains("context_length_exceeded"), "{}", acted.text);
+    assert!(acted.status == 424 && !acted.text.contains("context_length_exceeded"), "{}", acted.text);
 
     // A CLI also compacts ahead of time, once a call has filled most of the window that it knows of.
     chat.say("@@tokens 900000").send(it.chat("")).answer();
@@ -73,7 +73,7 @@ pub fn a_history_that_is_too_long_is_left_to_its_client(prepared: Prepared) {
         // A call fills the window while the CLI waits for a result. It may go on or give up, but not summarise.
         meter(&it, 900_000);
         let mut chat = Dialogue::default();
-        chat.say(r#"@@script ["tool first", "say whole"]"#).send(offer()).calls();
+        chat.say(r#"@@script ["preface first", "say whole"]"#).send(offer()).calls();
         let reply = chat.carry_out(|_, _| "MARK-result".into()).send(offer());
         if reply.status == 200 {
             let request = it.model.last_request().to_string();
@@ -105,6 +105,25 @@ pub fn a_cut_or_refused_answer_is_a_finish_reason(prepared: Prepared) {
         let call = it.chat(r#"@@cut {"a":"#).with("response_format", json!({ "type": "json_object" }));
         assert_eq!(ending(&call.send()), json!([r#"{"a":"#, "length"]));
         assert_eq!(ending(&it.chat("@@decline").send()), json!(["", "content_filter"]));
+    }
+}
+
+pub fn a_call_that_the_provider_cuts_does_not_reach_the_client(prepared: Prepared) {
+    let it = prepared.start();
+    // Gemini's API gives a call whole or not at all.
+    if it.supports("functions") == "none" || it.cli.program == "gemini" {
+        return;
+    }
+    let offer = || it.chat("@@cutcall first").with("tools", json!([function("first")]));
+    let [plain, named] = [offer(), offer().session("s")].map(Call::send);
+    for reply in [&plain, &named] {
+        let has_call = reply.body["choices"][0]["message"].get("tool_calls").is_some();
+        assert!(reply.status == 200 && !has_call, "{}", reply.body);
+    }
+    // These give no sign of the cut, and tell the model that its call has failed.
+    match ["kimi", "opencode"].contains(&it.cli.program) {
+        true => assert!(plain.answer().contains("JSON"), "{}", plain.body),
+        false => assert_eq!(ending(&plain), json!(["", "length"])),
     }
 }
 

@@ -23,6 +23,39 @@ fn an_alias_wins_over_a_vendors_name_and_its_defaults_yield_to_the_request() {
 }
 
 #[test]
+fn a_default_yields_to_what_the_conversation_was_sent_but_not_to_another_default() {
+    let alias = |name| format!("[models.{name}]\ntarget = 'sh'\ncwd = '~/{name}'\n");
+    let setup = Setup::new(&(alias("one") + &alias("two")));
+    let [_, _, own] = ["one", "two", "own"]
+        .map(|dir| setup.write(&format!("{dir}/name"), dir).parent().unwrap().to_owned());
+    let bridge = setup.start();
+    let turn = |alias| bridge.chat(alias, "say $(cat name)").session("s");
+    let turns = [turn("one"), turn("two"), turn("sh"), turn("one").with("cwd", own.to_str()), turn("two")];
+    assert_eq!(turns.map(|turn| turn.send().answer().trim().to_owned()), ["one", "two", "two", "own", "own"]);
+
+    let respond =
+        || bridge.call("POST", "/v1/responses").with("model", "one").with("input", "say $(cat name)");
+    let first = respond().with("cwd", own.to_str()).send().body["id"].take();
+    assert_eq!(
+        respond().with("previous_response_id", first).send().body["output"][0]["content"][0]["text"],
+        "own "
+    );
+}
+
+#[test]
+fn a_default_profile_does_not_replace_the_conversations_own() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("[models.it]\ntarget = 'claude'\nprofile = 'p'")) else {
+        return;
+    };
+    setup.write("profiles/p.json", r#"{"systemPrompt":"MARK-default"}"#);
+    let bridge = setup.start();
+    let turn = || bridge.chat("it", "@@recall").session("s");
+    turn().with("agent_profile", json!({ "systemPrompt": "MARK-own" })).send().answer();
+    assert_eq!(turn().send().answer(), "recall: MARK-own");
+}
+
+#[test]
 fn a_retry_finds_its_run_after_the_alias_has_changed() {
     let mut bridge = Bridge::start("[models.it]\ntarget = 'echo/fast'");
     bridge.chat("it", "say hi").run("r").send().answer();

@@ -12,7 +12,7 @@ fn start() -> Option<(Model, Model, Bridge)> {
     let (anthropic, openai) = (Model::start()?, Model::start()?);
     let settings = format!(
         "[harnesses.codex]\n[models.smart]\ntarget = '{CLAUDE}'\nfallback = ['{CODEX}']\n\
-         [models.cheaper]\ntarget = 'opus'\nfallback = ['haiku']"
+         [models.cheaper]\ntarget = 'opus'\nfallback = ['haiku']\n[models.usual]\ntarget = 'claude'\nfallback = ['haiku']"
     );
     // Only with a subscription does Claude Code say when a limit ends.
     let setup = anthropic.behind_tuis(Setup::new(&settings))?;
@@ -67,6 +67,45 @@ fn a_named_session_takes_its_history_and_files_to_the_fallback_and_back() {
     anthropic.refuse(200);
     assert_eq!(turn("@@recall", CLAUDE, false), "recall: MARK-a MARK-b MARK-c");
     turn("hi", CLAUDE, true);
+}
+
+#[test]
+fn a_turn_that_names_one_target_stays_in_the_aliass_conversation() {
+    let Some((anthropic, _openai, bridge)) = start() else { return };
+    let turn = |model, text| bridge.chat(model, text).session("s").send().answer().to_owned();
+    turn("smart", "MARK-a");
+    anthropic.refuse(401);
+    turn("smart", "MARK-b");
+    anthropic.refuse(200);
+    assert_eq!(turn(CLAUDE, "MARK-c @@recall"), "recall: MARK-a MARK-b MARK-c");
+    assert_eq!(turn(CODEX, "@@recall"), "recall: MARK-a MARK-b MARK-c");
+    assert_eq!(bridge.call("DELETE", "/v1/sessions/s?backend=claude").send().status, 200);
+    assert_eq!(turn(CLAUDE, "@@recall"), "recall: ");
+}
+
+#[test]
+fn a_harness_named_alone_does_not_stay_on_its_fallbacks_model() {
+    let Some((anthropic, _openai, bridge)) = start() else { return };
+    let turn = |text: &str| bridge.chat("usual", text).session("s").send();
+    turn("MARK-a").answer();
+    let default = anthropic.last_model();
+    assert_eq!(turn(&format!("@@unless {default} say ok")).body["model"], "claude/haiku");
+    let reply = turn("@@recall");
+    assert_eq!((reply.answer(), &reply.body["model"]), ("recall: MARK-a", &json!("claude")));
+    assert_eq!(anthropic.last_model(), default);
+}
+
+#[test]
+fn a_new_prompt_falls_back_although_the_turn_that_it_abandons_had_acted() {
+    let Some((anthropic, _openai, bridge)) = start() else { return };
+    let turn = |text| {
+        let call = bridge.chat("smart", text).session("s").with("builtin_tools", true);
+        call.with("tools", json!([function("add")])).send()
+    };
+    assert_eq!(turn(r#"@@script ["shell true", "tool add"]"#).calls(), ["add"]);
+    anthropic.refuse(401);
+    let reply = turn("@@say ok");
+    assert_eq!((reply.answer(), &reply.body["model"]), ("ok", &json!(CODEX)));
 }
 
 #[test]

@@ -181,7 +181,7 @@ fn a_plain_chat_gets_only_what_its_client_sent(release: Release) {
     let second = chat("@@recall", "MARK-other");
     assert_eq!((second.answer(), second.resumed()), ("recall: MARK-one MARK-other", true));
     // Usage comes from its transcript, which only the bridge's own hook can name.
-    assert_eq!(second.body["usage"]["prompt_tokens"], 11);
+    assert_eq!([&second.body["usage"]["prompt_tokens"], &second.body["usage"]["context_tokens"]], [11, 11]);
     assert_eq!(own.loaded(&bridge.setup, has_seen), own.unavoidable);
     assert!(!has_seen(own.coding_prompt) && !has_seen(".local/state"), "{}", model.last_request());
 

@@ -8,9 +8,10 @@ use super::{create_key, local, open_stream, tokens_of, with_upstreams};
 use crate::support::{Bridge, Call, Model, StandIn, installed, passes, test_tool};
 
 const MESSAGE: &str = r#"{ "id": "msg_1", "type": "message", "content": [{"type": "text", "text": "hi"}], "stop_reason": "end_turn",
-  "usage": {"input_tokens": 3, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 100, "output_tokens": 4} }"#;
+  "usage": {"input_tokens": 3, "cache_read_input_tokens": 20, "cache_creation_input_tokens": 100, "output_tokens": 4,
+            "output_tokens_details": {"thinking_tokens": 2}} }"#;
 const RESPONSE: &str = r#"{ "id": "resp_1", "object": "response", "status": "completed", "error": null, "output": [],
-  "usage": {"input_tokens": 23, "input_tokens_details": {"cached_tokens": 20}, "output_tokens": 4} }"#;
+  "usage": {"input_tokens": 23, "input_tokens_details": {"cached_tokens": 20, "cache_write_tokens": 1}, "output_tokens": 4} }"#;
 
 fn message(bridge: &Bridge, model: &str) -> Call {
     bridge.call("POST", "/v1/messages").asking(model, "hi").with("max_tokens", 9)
@@ -80,6 +81,8 @@ fn a_profile_and_an_effort_go_where_each_dialect_has_them() {
     );
     let body = sent(message(&bridge, "local/m").with("output_config", json!({ "effort": "max" })), MESSAGE);
     assert_eq!([&body["system"], &body["output_config"]["effort"]], ["Be brief.", "max"]);
+    let (asked, _) = upstream.answer(message(&bridge, "local/m").with("effort", "minimal"), 200, MESSAGE);
+    assert_eq!(asked.body()["output_config"]["effort"], "low");
     assert!(
         response(&bridge)
             .with("background", true)
@@ -258,6 +261,10 @@ fn usage_is_the_providers_wherever_it_puts_it() {
     upstream.answer(response(&bridge).run("response"), 200, RESPONSE);
     upstream.answer(message(&bridge, "local/m").run("message"), 200, MESSAGE);
     assert_eq!(["response", "message"].map(counts), [json!([23, 20, 4]), json!([123, 20, 4])]);
+    let [of_response, of_message] =
+        ["response", "message"].map(|run| bridge.get(&format!("/v1/runs/{run}")).body["usage"].take());
+    assert_eq!(of_response["prompt_tokens_details"]["cache_write_tokens"], 1);
+    assert_eq!(of_message["completion_tokens_details"]["reasoning_tokens"], 2);
     let usage = |cached: &str| json!({ "prompt_tokens": 23, "completion_tokens": 4, cached: 20 });
     for (run, chunk) in [
         ("deepseek", json!({ "choices": [], "usage": usage("prompt_cache_hit_tokens") })),

@@ -122,6 +122,7 @@ fn a_key_names_nothing_else_that_the_provider_stores_and_no_other_model() {
             json!([{ "type": "additional_tools", "tools": [{ "tools": [{ "type": "image_generation" }] }] }]),
         ),
         ("chat/completions", "messages", content(json!({ "type": "file", "file": { "file_id": "f" } }))),
+        ("chat/completions", "messages", json!([{ "role": "assistant", "audio": { "id": "a" } }])),
         ("messages", "container", json!("c")),
         (
             "messages",

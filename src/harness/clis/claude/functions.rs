@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::content::content_block;
 use super::control;
-use super::output::{Block, StreamEvent, Tokens};
+use super::output::{Block, StreamEvent, Tokens, early_finish};
 use crate::harness::json::{field, part};
 use crate::harness::shared::functions::OpenCalls;
 use crate::harness::shared::functions::mcp::{self, Served};
@@ -110,7 +110,9 @@ impl Calls {
                 *open = Some(field::<Tokens>(event.message, "usage").unwrap_or_default().usage())
             }
             ("message_delta", Some(usage)) => {
-                *usage = part::<Tokens>(event.usage).unwrap_or_default().usage_since(usage)
+                *usage = part::<Tokens>(event.usage).unwrap_or_default().usage_since(usage);
+                let stop_reason = event.delta.as_ref().and_then(|delta| delta.stop_reason.as_deref());
+                self.open.refuse(|_| early_finish(stop_reason).is_some());
             }
             ("message_stop", _) => return self.end_message(steps),
             _ => return,

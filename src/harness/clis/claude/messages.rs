@@ -54,8 +54,7 @@ impl Messages {
             "message_delta" => {
                 self.early_finish = early_finish(event.delta.and_then(|delta| delta.stop_reason).as_deref())
             }
-            // A message with a whole call has a result coming, and so does not end the answer.
-            "message_stop" if !self.has_tool_call => steps.extend(self.early_finish.map(Step::CutShort)),
+            "message_stop" => steps.extend(self.early_finish.map(Step::CutShort)),
             _ => {}
         }
     }

@@ -273,9 +273,7 @@ impl ActiveTurn {
                     return steps.push(Step::PromptRecorded(prompt_id(&text_of(content))));
                 }
                 Some(message @ Message { role: Some("assistant"), .. }) => {
-                    let event = self.on_call_ended(message, functions);
-                    steps.extend(self.usage.clone().map(Step::Usage));
-                    event
+                    return self.on_call_ended(message, functions, steps);
                 }
                 _ => None,
             },
@@ -293,19 +291,23 @@ impl ActiveTurn {
         steps.extend(self.calls.take_batch(self.usage.as_ref()));
     }
 
-    fn on_call_ended(&mut self, message: Message<'_>, functions: &[String]) -> Option<Event> {
+    fn on_call_ended(&mut self, message: Message<'_>, functions: &[String], steps: &mut Vec<Step>) {
         message.usage.as_ref().inspect(|tokens| self.usage.get_or_insert_default().add(&tokens.usage()));
+        steps.extend(self.usage.clone().map(Step::Usage));
         let Some(finish) = message.finish() else {
             self.ending = Some(Err(failure(message.error_message)));
-            self.dedup.drop_message();
-            return None;
+            return self.dedup.drop_message();
         };
         let blocks = part::<Vec<Call<'_>>>(message.content).unwrap_or_default();
-        for call in blocks.iter().filter(|call| functions.contains(&call.name)) {
-            self.calls.announce(&call.id, &call.name, call.arguments);
-        }
+        let calls = Vec::from_iter(blocks.iter().filter(|call| functions.contains(&call.name)));
+        calls.iter().for_each(|call| self.calls.announce(&call.id, &call.name, call.arguments));
         self.ending = Some(Ok(finish));
-        self.dedup.end_message()
+        self.dedup.end_message().into_iter().for_each(|event| self.dedup.push(0, event, steps));
+        // pi ends its turn at a cut text, but goes on after a cut call.
+        if finish == Finish::Length && !calls.is_empty() {
+            self.calls.refuse(|_| true);
+            steps.push(Step::CutShort(finish));
+        }
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Agent {
     pub retry_in_thought: Option<FailureReader>,
     /// Recognises a notice about compaction that is sent as if it were the model's text.
     pub is_compaction_notice: Option<fn(&str) -> bool>,
-    /// It ends a turn with `max_tokens` and no output if it expects the prompt not to fit.
+    /// Its `max_tokens` means only that it expects the next call's prompt not to fit.
     pub checks_prompt_length: bool,
     /// Recognises a retry in a line of standard error.
     pub retry_in_log: Option<FailureReader>,

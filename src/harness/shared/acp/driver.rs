@@ -330,12 +330,9 @@ impl Acp {
         let Some(response) = turn.response.take() else { return };
         let is_of_last_call = self.agent.counts_last_call_only || !turn.tools.were_used;
         let last_call = response.as_ref().ok().and_then(Prompted::usage).filter(|_| is_of_last_call);
-        steps.extend(last_call.as_ref().map(|call| Step::Usage(Usage::of_context(call.input_tokens))));
-        let is_unanswered = !turn.has_output && last_call.is_none_or(|call| call.output_tokens == 0);
+        steps.extend(last_call.map(|call| Step::Usage(Usage::of_context(call.input_tokens))));
         match turn.last_step(response, &self.agent, steps) {
-            Ok(Step::Done { finish: Finish::Length, .. })
-                if self.agent.checks_prompt_length && is_unanswered =>
-            {
+            Ok(Step::Done { finish: Finish::Length, .. }) if self.agent.checks_prompt_length => {
                 let why = "it expects the prompt not to fit the model's context window";
                 self.end(Step::Failed(Failure::caused_by(Cause::PromptTooLong, why)), steps)
             }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::{PermissionParams, Update};
 use crate::harness::permission::{Action, Decision, Owner, Tool};
 use crate::harness::{FUNCTION_SERVER, Step, ToolSet};
-use crate::model::{Event, Function};
+use crate::model::{Event, FunctionCall};
 
 /// Bounds the calls that an agent opens and never closes.
 const MAX_OPEN_CALLS: usize = 1024;
@@ -29,6 +30,8 @@ struct Call {
     name: Option<String>,
     kind: Option<String>,
     input: Option<Box<RawValue>>,
+    /// The arguments, as the model has written them so far, are not valid JSON.
+    is_unfinished: bool,
     is_reported: bool,
     /// The agent has asked for permission, and has not been given it.
     is_unapproved: bool,
@@ -41,6 +44,10 @@ impl ToolCalls {
         let (status, output) = (update.status.unwrap_or("pending"), update.tool_output());
         self.were_used = true;
         let Some((id, call)) = self.merge(update) else { return };
+        // Kimi shows the arguments' text while a call is pending.
+        if status == "pending" && output.starts_with('{') {
+            call.is_unfinished = serde_json::from_str::<IgnoredAny>(&output).is_err();
+        }
         let tool = call.tool(&id, tools);
         // The client hears of its functions through the relay.
         let is_activity = tool.owner != Owner::Client;
@@ -59,6 +66,12 @@ impl ToolCalls {
 
     pub fn has_open_calls(&self) -> bool {
         !self.open.is_empty()
+    }
+
+    /// Kimi makes a call whose arguments it cannot parse with no arguments.
+    pub fn has_lost_arguments(&self, FunctionCall { name, arguments, .. }: &FunctionCall) -> bool {
+        arguments == "{}"
+            && self.open.iter().any(|(id, call)| call.is_unfinished && call.is_named_for(id, name))
     }
 
     /// Records a request for permission, and returns the tool that it is about. `None` if it names no call.
@@ -101,7 +114,7 @@ impl ToolCalls {
 
 impl Call {
     fn tool(&self, id: &str, tools: &ToolSet) -> Tool {
-        let is_function = || tools.functions.iter().any(|function| self.is_named_for(id, function));
+        let is_function = || tools.functions.iter().any(|function| self.is_named_for(id, &function.name));
         let (action, owner) = match self.kind.as_deref() {
             _ if self.is_to_only_server => (Action::Other, Owner::Client),
             None | Some("other") if is_function() => (Action::Other, Owner::Client),
@@ -119,7 +132,7 @@ impl Call {
 
     /// Each agent has its own way to join the names of a server and its tool, and to shorten the result. Gemini puts
     /// the arguments in the title and the name at the start of the id; its older versions do the reverse.
-    fn is_named_for(&self, id: &str, Function { name, .. }: &Function) -> bool {
+    fn is_named_for(&self, id: &str, name: &str) -> bool {
         let title = self.name.as_deref().unwrap_or_default();
         [
             (title, format!("mcp__{FUNCTION_SERVER}__{name}")),

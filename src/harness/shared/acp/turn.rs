@@ -47,6 +47,7 @@ impl ActiveTurn {
     }
 
     pub fn advance_functions(&mut self, steps: &mut Vec<Step>) {
+        self.functions.refuse(|call| self.tools.has_lost_arguments(call));
         for (id, result) in self.functions.take_results() {
             let answer = if self.parses_results { mcp::result_for_a_parser } else { mcp::result };
             steps.push(Step::Relay(answer(&id, result)));

@@ -6,9 +6,10 @@ use serde_json::value::RawValue;
 use smart_default::SmartDefault;
 
 use crate::harness::Step;
-use crate::model::{Function, FunctionCall, Message, Usage, new_key};
+use crate::model::{Function, FunctionCall, Message, Part, Usage, new_key};
 
 const MAX_ANNOUNCED: usize = 1024;
+const NOT_MADE: &str = "The call was not made, because its arguments were cut short or are not valid JSON.";
 
 /// The function calls that the CLI has not finished. `T` identifies the CLI's request that a result answers.
 ///
@@ -56,6 +57,16 @@ impl<T> OpenCalls<T> {
             calls.push(open.call.clone());
         }
         Some(Step::Calls { calls, usage: usage.cloned() })
+    }
+
+    /// Answers the unreported calls that the provider has cut with an error. A CLI may repair or empty their arguments,
+    /// and make them all the same.
+    pub fn refuse(&mut self, is_cut: impl Fn(&FunctionCall) -> bool) {
+        for open in self.calls.iter_mut().filter(|open| !open.is_reported && is_cut(&open.call)) {
+            open.is_reported = true;
+            open.result =
+                Some(Message::result(open.call.id.clone(), true, vec![Part::Text(NOT_MADE.into())]));
+        }
     }
 
     pub fn reply(&mut self, result: Message) {

@@ -96,7 +96,7 @@ pub fn add_message(
     conversation: &mut ConversationBuilder,
     toolbox: &mut Toolbox,
 ) -> Result<()> {
-    let (mut parts, mut calls) = (Vec::new(), Vec::new());
+    let (mut parts, mut calls, mut has_results) = (Vec::new(), Vec::new(), false);
     for block in blocks {
         match (block, role) {
             (Block::Thinking, _) => {}
@@ -106,14 +106,12 @@ pub fn add_message(
             (Block::ToolResult { tool_use_id, content, is_error }, Role::User) => {
                 let parts = parts_of(content, toolbox)?;
                 conversation.messages.push(Message::result(tool_use_id, is_error == Some(true), parts));
+                has_results = true;
             }
             (block, _) => parts.extend(block.into_parts(toolbox)?),
         }
     }
-    match role {
-        Role::User | Role::Tool if parts.is_empty() => Ok(()),
-        role => conversation.add(role, parts, calls),
-    }
+    if has_results && parts.is_empty() { Ok(()) } else { conversation.add(role, parts, calls) }
 }
 
 fn parts_of(blocks: TextOr<Block>, toolbox: &mut Toolbox) -> Result<Vec<Part>> {

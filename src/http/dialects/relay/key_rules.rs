@@ -21,8 +21,8 @@ const STORED_IN_TOOL: [&str; 6] = [
     "/vector_store_ids",
 ];
 /// Likewise in a message, an item or a part of either.
-const STORED_IN_CONTENT: [&str; 4] =
-    ["/container_id", "/environment/container_id", "/file/file_id", "/file_id"];
+const STORED_IN_CONTENT: [&str; 5] =
+    ["/audio/id", "/container_id", "/environment/container_id", "/file/file_id", "/file_id"];
 
 /// `body` is what the provider would get.
 pub async fn check_key(caller: &Caller, body: &str) -> Result<()> {
@@ -89,5 +89,5 @@ fn stored_in_content(content: &Value) -> Option<&'static str> {
 
 /// The name of the first of these fields that has a value.
 fn first_set(object: &Value, paths: &[&'static str]) -> Option<&'static str> {
-    paths.iter().find(|path| object.pointer(path).is_some_and(|value| !value.is_null()))?.rsplit('/').next()
+    paths.iter().find(|path| object.pointer(path).is_some_and(|value| !value.is_null()))?.strip_prefix('/')
 }

@@ -7,10 +7,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use crate::http::error::Result;
 use crate::http::json::text_at;
-use crate::http::request::{ContentPart, ConversationBuilder, Role, TextOr, Tool, Toolbox};
+use crate::http::request::{ContentPart, ConversationBuilder, Role, TextOr};
 use crate::model::{CallKind, Effort, FunctionCall, Message, Part};
+use crate::store::InputTools;
 
 /// Any item of the input. A message need not say its type, so no tag can tell them apart.
 #[derive(Default, Deserialize, ToSchema)]
@@ -82,24 +82,22 @@ impl InputItem {
         self.reasoning.as_ref()?.effort
     }
 
-    /// Moves the item's tools to `toolbox`. `written` is the item as the body has it, with its schemas in their order.
-    pub fn add_tools(
-        mut self,
-        written: Option<&RawValue>,
-        param: &str,
-        toolbox: &mut Toolbox,
-    ) -> Result<Self> {
-        let tools =
-            || Tool::read_list(written.and_then(|it| text_at(it.get().as_bytes(), &["tools"])), param);
-        match self.kind {
-            Some(ItemKind::AdditionalTools) => toolbox.add(tools()?, param)?,
-            Some(ItemKind::ToolSearchOutput) => {
-                let found = Some(toolbox.load(tools()?, param)?.join("\n\n")).filter(|text| !text.is_empty());
-                self.content = TextOr(vec![found.unwrap_or_else(|| "No tool was found.".into()).into()]);
-            }
-            _ => {}
-        }
-        Ok(self)
+    /// The tools that the item brings. `written` is the item as the body has it, with its schemas in their order.
+    pub fn tools(&self, written: Option<&RawValue>) -> Option<InputTools> {
+        let are_found = match self.kind? {
+            ItemKind::AdditionalTools => false,
+            ItemKind::ToolSearchOutput => true,
+            _ => return None,
+        };
+        let list = written.and_then(|it| text_at(it.get().as_bytes(), &["tools"])).unwrap_or("[]").into();
+        Some(InputTools { list, are_found })
+    }
+
+    /// Makes a search's output tell the model of the tools that it has found.
+    pub fn describe_found(&mut self, descriptions: Vec<String>) {
+        let text =
+            if descriptions.is_empty() { "No tool was found.".into() } else { descriptions.join("\n\n") };
+        self.content = TextOr(vec![text.into()]);
     }
 
     /// Adds an item that is not a reference.

@@ -52,7 +52,8 @@ impl PriorResponses {
             prior.history.messages.extend(Some(answer).filter(|answer| !answer.is_blank()));
             prior.implicit_session = Some(run.info().implicit_session.clone().unwrap_or_default());
             prior.bytes = prior.history.messages.iter().map(Message::bytes).sum::<usize>()
-                + prior.history.system.iter().map(String::len).sum::<usize>();
+                + prior.history.system.iter().map(String::len).sum::<usize>()
+                + prior.history.tools.iter().map(|tools| tools.list.len()).sum::<usize>();
             prior.check_size("previous_response_id")?;
         }
         for run_id in

@@ -18,7 +18,7 @@ use crate::http::request::{
     Backends, ChosenTool, ConversationBuilder, Dialect, Prompt, TextOr, Tool, ToolSelection, Toolbox,
     TurnRequest,
 };
-use crate::store::{ResponseInput, StoredResponse};
+use crate::store::{InputTools, ResponseInput, StoredResponse};
 
 #[derive(Deserialize, ToSchema)]
 #[schema(as = ResponseRequest)]
@@ -143,16 +143,26 @@ impl Body {
         };
         let mut toolbox = Toolbox::of_body(Dialect::Responses, bytes)?;
 
-        let ResponseInput { system, messages, options: inherited } = std::mem::take(&mut prior.history);
+        let ResponseInput { system, messages, mut tools, options: inherited } =
+            std::mem::take(&mut prior.history);
+        for earlier in &tools {
+            add_tools(&mut toolbox, earlier, "previous_response_id")?;
+        }
         let mut conversation = ConversationBuilder { system, messages };
         let mut effort = self.reasoning.effort;
         let written =
             text_at(bytes, &["input"]).and_then(|list| serde_json::from_str::<Vec<&RawValue>>(list).ok());
         let mut written = written.into_iter().flatten();
-        for (index, item) in self.input.0.into_iter().enumerate() {
+        for (index, mut item) in self.input.0.into_iter().enumerate() {
             let invalid = |problem| ApiError::invalid_param(format!("input[{index}]"), problem);
             effort = item.effort().or(effort);
-            let item = item.add_tools(written.next(), &format!("input[{index}].tools"), &mut toolbox)?;
+            if let Some(more) = item.tools(written.next()) {
+                let found = add_tools(&mut toolbox, &more, &format!("input[{index}].tools"))?;
+                if more.are_found {
+                    item.describe_found(found);
+                }
+                tools.push(more);
+            }
             match item.reference().map(|id| prior.item(id)) {
                 None => item.add_to(&mut conversation).map_err(invalid)?,
                 Some(None) => return Err(invalid(anyhow!("refers to no item of a response"))),
@@ -164,6 +174,7 @@ impl Body {
         let input = ResponseInput {
             system: conversation.system.clone(),
             messages: conversation.messages.clone(),
+            tools,
             options: inherited.clone(),
         };
         let (system, messages) = conversation.finish("input")?;
@@ -172,4 +183,10 @@ impl Body {
         let tools = toolbox.offer(ToolSelection::new(mode, only, self.parallel_tool_calls))?;
         Ok((Prompt { system, messages, effort, cutoff, format, tools, inherited }, input))
     }
+}
+
+/// Returns what the model is told of the tools that a search has found.
+fn add_tools(toolbox: &mut Toolbox, tools: &InputTools, param: &str) -> Result<Vec<String>> {
+    let list = Tool::read_list(Some(&tools.list), param)?;
+    if tools.are_found { toolbox.load(list, param) } else { toolbox.add(list, param).map(|()| Vec::new()) }
 }

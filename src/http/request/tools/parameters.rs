@@ -77,8 +77,13 @@ impl<'a> Merger<'a> {
     }
 
     fn resolve(&self, reference: &str) -> Result<&'a Schema> {
+        // TypeBox refers to a definition by its `$id`.
+        let has_id =
+            |schema: &&Schema| schema.as_object().and_then(|it| it.get("$id")?.as_str()) == Some(reference);
+        let by_id = || self.whole.resolve("#/$defs")?.as_object()?.values().find(has_id);
         self.whole
             .resolve(reference)
+            .or_else(by_id)
             .with_context(|| format!("refers to {reference:.100}, which is not one of its definitions"))
     }
 }
@@ -108,6 +113,7 @@ fn merge(into: &mut Keywords, more: Keywords, joiner: &str) {
     let names = required(into).into_iter().chain(required(&more)).collect::<IndexSet<_>>();
     for (key, value) in more {
         match (key.as_str(), into.get_mut(&key), value) {
+            ("$id", ..) => {}
             (_, None, value) => drop(into.insert(key, value)),
             ("properties", Some(Schema::Object(known)), Schema::Object(more)) => more
                 .into_iter()

@@ -40,6 +40,14 @@ fn a_property_is_rewritten_in_the_current_draft() {
         (r#"{"items":[{}],"additionalItems":false}"#, Some(r#"{"items":false,"prefixItems":[{}]}"#)),
         (r#"{"type":"ARRAY"}"#, Some(r#"{"type":"array","items":{}}"#)),
         (r#"{"type":"str","nullable":true,"description":null}"#, Some(r#"{"type":["string","null"]}"#)),
+        (
+            r#"{"type":"string","enum":["a"],"nullable":true}"#,
+            Some(r#"{"type":["string","null"],"enum":["a",null]}"#),
+        ),
+        (
+            r#"{"title":"t","allOf":[{"type":"int"}],"nullable":true}"#,
+            Some(r#"{"title":"t","anyOf":[{"allOf":[{"type":"integer"}]},{"type":"null"}]}"#),
+        ),
         (r#"{"type":"any"}"#, Some("{}")),
         (
             r#"{"minimum":0,"exclusiveMinimum":true,"maximum":9,"exclusiveMaximum":false}"#,
@@ -90,6 +98,14 @@ fn the_root_becomes_one_plain_object() {
     let by_path = r##"{"anyOf":[{"properties":{"p":{"items":[{"type":"int"},{"$ref":"#/anyOf/0/properties/p/items/0"}]}}}]}"##;
     let validator = jsonschema::validator_for(&serde_json::from_str(&converted(by_path)).unwrap()).unwrap();
     assert!(validator.is_valid(&json!({ "p": [1, 2] })) && !validator.is_valid(&json!({ "p": [1, "2"] })));
+    for by_name in [
+        r##"{"$ref":"#/definitions/A%3Cb%3E","definitions":{"A<b>":{"required":["a"]}}}"##,
+        r#"{"$ref":"A","$defs":{"A":{"$id":"A","required":["a"]}}}"#,
+    ] {
+        let validator =
+            jsonschema::validator_for(&serde_json::from_str(&converted(by_name)).unwrap()).unwrap();
+        assert!(validator.is_valid(&json!({ "a": 1 })) && !validator.is_valid(&json!({})), "{by_name}");
+    }
     let endless =
         br##"{"tools":[{"name":"f","parameters":{"$ref":"#/$defs/A","$defs":{"A":{"$ref":"#/$defs/A"}}}}]}"##;
     let choice = ToolSelection::new("auto".into(), None, None);

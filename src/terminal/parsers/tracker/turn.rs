@@ -104,7 +104,8 @@ impl Turn {
 
     pub fn end(self, ending: Ending, context_left: Option<u8>) -> Report {
         let context_left = ContextLeft { start: self.context_left_at_start, end: context_left };
+        let context_tokens = self.last_call.1.whole_input();
         let tokens = self.earlier_calls.plus(self.last_call.1);
-        Report::Ended { send: self.send, ending, tokens, context_left }
+        Report::Ended { send: self.send, ending, tokens, context_tokens, context_left }
     }
 }
