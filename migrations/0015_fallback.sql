@@ -6,6 +6,8 @@ ALTER TABLE sessions ADD COLUMN answered_run INTEGER NOT NULL DEFAULT 0;
 
 -- The harnesses on which an alias has made the sessions of this name one conversation, as a JSON list.
 ALTER TABLE sessions ADD COLUMN shared_with TEXT;
+-- The same for a run's session, when the run was accepted.
+ALTER TABLE runs ADD COLUMN shared_with TEXT;
 
 -- The tools that came in a response's input, which later responses inherit.
 ALTER TABLE responses ADD COLUMN tools BLOB REFERENCES response_items (key);

@@ -142,7 +142,7 @@ impl<'a> JobBuilder<'a> {
             workspace,
             options: plan.options,
             session: plan.session,
-            shared_with: plan.shared_with,
+            shared_with: run.sharing_harnesses(),
         };
         Ok((worker, Box::new(job), dispatch))
     }

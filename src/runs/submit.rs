@@ -70,7 +70,11 @@ impl Submitter {
             mode: None,
             started_at: 0,
             route: submission.route,
+            shared_with: Vec::new(),
         };
+        if let Some(session) = info.named_conversation() {
+            info.shared_with = self.context.store.harnesses_sharing(session).await?;
+        }
         let session_lock = match (&mut info.route, &mut submission.work) {
             (Some(route), Work::Cli { request, .. }) => {
                 route.previous_session = submission.previous_session;

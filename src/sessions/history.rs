@@ -36,7 +36,7 @@ pub fn merge(mut stored: Vec<Message>, resent: &[Message]) -> Vec<Message> {
         return stored;
     }
     let mut unmatched: HashMap<_, usize> = HashMap::new();
-    for message in resent {
+    for message in &join_answers(resent.iter().map(to_stored).collect()) {
         *unmatched.entry(identity(message)).or_default() += 1;
     }
     // Match from the newest message, since a client that trims its history drops the oldest.
@@ -125,6 +125,14 @@ mod tests {
             ("Aa", "Cc", "AaCc"),
         ] {
             assert_eq!(merge(chat(stored), &chat(resent)), chat(merged), "{stored} + {resent}");
+        }
+    }
+
+    #[test]
+    fn an_answer_in_pieces_matches_however_it_is_resent() {
+        let (pieces, whole) = (chat("Aab"), [chat("A"), vec![Message::text(Role::Assistant, "ab")]].concat());
+        for resent in [&pieces, &whole] {
+            assert_eq!(&merge(join_answers(pieces.clone()), resent), resent);
         }
     }
 

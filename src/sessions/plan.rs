@@ -1,7 +1,7 @@
 //! Combines a request with its session, to give what the CLI must be sent.
 
+use super::history;
 use super::results::{Results, leave_out_pdfs};
-use super::{history, shared};
 use crate::harness::{Harness, ToolSet};
 use crate::keys::ApiKey;
 use crate::model::{
@@ -29,8 +29,6 @@ pub struct Plan {
     pub results: Results,
     /// What to store about the session when the turn is dispatched.
     pub session: Option<SessionSettings>,
-    /// The harnesses whose session of the same name is the same conversation.
-    pub shared_with: Vec<String>,
 }
 
 /// Plans a turn from its request and its session, and changes nothing. The plan is right only if the session's earlier turns have ended.
@@ -41,8 +39,7 @@ pub async fn plan(
     request: &Request,
     key: Option<&ApiKey>,
 ) -> Result<Plan, Failure> {
-    let shared_with = shared::sharing_harnesses(store, run).await?;
-    let (session, stored_messages) = shared::session_of(store, run, shared_with.clone()).await?.unzip();
+    let (session, stored_messages) = super::shared::session_of(store, run).await?.unzip();
     let (session, stored_messages) =
         (session.as_ref(), history::join_answers(stored_messages.unwrap_or_default()));
     let (description, is_implicit) = (harness.description, run.implicit_session.is_some());
@@ -107,6 +104,10 @@ pub async fn plan(
 
     let (resent, new) = history::split(&request.messages, &stored_messages);
     let (mut messages, mut history) = (new.to_vec(), history::merge(stored_messages, resent));
+    // The answer to be continued is sent again, since a CLI may have dropped it when it was stopped.
+    if messages.is_empty() {
+        messages.extend(history.pop());
+    }
     if !description.supports.pdfs {
         [&mut messages, &mut history].into_iter().for_each(|messages| leave_out_pdfs(messages));
     }
@@ -149,18 +150,7 @@ pub async fn plan(
         at: now(),
     });
     let workspace = session.map(|it| it.workspace.clone());
-    Ok(Plan {
-        options,
-        workspace,
-        tools,
-        is_plain_chat,
-        resume,
-        history,
-        turn,
-        results,
-        session: settings,
-        shared_with,
-    })
+    Ok(Plan { options, workspace, tools, is_plain_chat, resume, history, turn, results, session: settings })
 }
 
 /// Whether the CLI can search as the request asks, and nothing has taken the web away. Having no other tool is no limit.

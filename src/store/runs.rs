@@ -1,5 +1,6 @@
 //! A run's row, from its acceptance to its expiry.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{Connection, Row, named_params, params};
@@ -41,6 +42,8 @@ pub struct RunInfo {
     pub started_at: Timestamp,
     /// Set if an alias led the run to a harness.
     pub route: Option<Route>,
+    /// The harnesses on which earlier turns have made the run's named session one conversation.
+    pub shared_with: Vec<String>,
 }
 
 /// What becomes of a run when its last reader leaves. The numbers are stored.
@@ -155,10 +158,11 @@ impl RunInfo {
         self.conversation().filter(|_| self.session_name.is_some())
     }
 
-    /// The harnesses on which the run's named session is one conversation. Empty unless the run can move between them.
+    /// The harnesses on which the run's named session is one conversation, by this run's alias or an earlier one's.
     pub fn sharing_harnesses(&self) -> Vec<String> {
         let route = self.route.as_ref().filter(|route| route.has_fallback() && self.session_name.is_some());
-        route.map(Route::harnesses).unwrap_or_default()
+        let own = route.map(Route::harnesses).unwrap_or_default();
+        Vec::from_iter(BTreeSet::from_iter(own.into_iter().chain(self.shared_with.clone())))
     }
 
     /// Whether a target is left to try, should this one fail.
@@ -341,8 +345,8 @@ impl Store {
 
 fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum> {
     let sql = "INSERT INTO runs (id, key, digest, harness, model, session_name, cancel_on_disconnect, started_at, route,
-                                 implicit_session, is_stored, mode, api_key, alias_route)
-               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                                 implicit_session, is_stored, mode, api_key, alias_route, shared_with)
+               VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
     connection.prepare_cached(sql)?.insert(params![
         run.id,
         run.key,
@@ -358,6 +362,7 @@ fn insert_run(connection: &Connection, run: &RunInfo) -> rusqlite::Result<RunNum
         run.mode.map(Json),
         run.api_key,
         run.route.as_ref().map(Json),
+        (!run.shared_with.is_empty()).then_some(Json(&run.shared_with)),
     ])
 }
 
@@ -416,6 +421,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             is_stored: row.get("is_stored")?,
             started_at: row.get("started_at")?,
             route: row.get::<_, Option<Json<_>>>("alias_route")?.map(|route| route.0),
+            shared_with: row.get::<_, Option<Json<_>>>("shared_with")?.map(|list| list.0).unwrap_or_default(),
         },
         state: RunState {
             worker: row.get("worker")?,

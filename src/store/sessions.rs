@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
-use super::{Conversation, Result, RunNum, Store};
+use super::{Conversation, Result, RunNum, Store, shared_sessions};
 use crate::model::{
     FromAlias, JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key,
 };
@@ -192,10 +192,9 @@ impl Store {
     ) -> Result<Vec<Session>> {
         let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) AND api_key = ? RETURNING *";
         self.write(Synced, move |connection| {
-            // Otherwise the next turn would get the deleted history back from another harness.
-            let unshare = "UPDATE sessions SET shared_with = NULL WHERE name = ? AND api_key = ?";
-            connection.run(unshare, (&name, api_key))?;
-            connection.all(sql, (name, harness, api_key), session)
+            let deleted = connection.all(sql, (name, harness, api_key), session)?;
+            deleted.iter().try_for_each(|it| shared_sessions::separate(connection, &it.conversation))?;
+            Ok(deleted)
         })
         .await
     }

@@ -48,3 +48,10 @@ pub(super) fn join(connection: &Connection, session: i64, harnesses: &[String]) 
     }
     Ok(())
 }
+
+/// Ends the sharing of a deleted session, whose next turn would otherwise get its history back from another harness.
+pub(super) fn separate(connection: &Connection, deleted: &Conversation) -> rusqlite::Result<()> {
+    let sql = "UPDATE sessions SET shared_with = NULL
+               WHERE name = ?1 AND api_key = ?3 AND ?2 IN (SELECT value FROM json_each(shared_with))";
+    connection.run(sql, deleted.clone().into_params())
+}

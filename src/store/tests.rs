@@ -50,6 +50,7 @@ impl TestStore {
             is_stored: true,
             started_at: 0,
             route: None,
+            shared_with: Vec::new(),
         };
 
         let session = SessionSettings {

@@ -2,7 +2,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::subject::{Prepared, Subject};
-use crate::support::{Call, Dialogue, PDF, PIXEL, function};
+use crate::support::{Call, Dialogue, PDF, PIXEL, function, text_of};
 
 fn offer(it: &Subject) -> Call {
     it.chat("").with("tools", json!([function("first")]))
@@ -87,6 +87,22 @@ pub fn a_message_that_comes_with_results_joins_the_turn(prepared: Prepared) {
     let request = it.model.last_request().to_string().replace(&said, "");
     let home = it.bridge.setup.path("").display().to_string();
     assert!(!request.contains(&home) || ["gemini", "kimi"].contains(&it.cli.harness), "{request}");
+}
+
+pub fn a_stopped_answer_is_continued_in_its_session(prepared: Prepared) {
+    let it = prepared.start();
+    let prompt = json!({ "role": "user", "content": "MARK-task @@hold" });
+    let ask = |messages: Value| it.chat("").session("s").with("messages", messages);
+    let mut stream = ask(json!([prompt])).run("r").stream();
+    let mut frames = stream.events(1);
+    it.bridge.cancel("r");
+    frames.extend(stream.all_frames());
+    let begun = text_of(&frames);
+    // Once for the stopped call, and once for the next if its history is flattened into its prompt.
+    (0..2).for_each(|_| it.model.release());
+    ask(json!([prompt, { "role": "assistant", "content": begun }])).send().answer();
+    let sent = it.model.last_request().to_string();
+    assert!(sent.matches("MARK-task").count() == 1 && sent.contains("[assistant] - w0"), "{sent}");
 }
 
 pub fn a_function_as_generators_write_it_is_called_in_its_own_terms(prepared: Prepared) {

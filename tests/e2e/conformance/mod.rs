@@ -74,6 +74,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     One: functions::a_turn_that_ends_early_after_a_call_takes_all_that_it_started,
     Oldest: content::a_pdf_reaches_the_model_or_is_said_not_to,
     Oldest: content::a_message_that_comes_with_results_joins_the_turn,
+    Main: content::a_stopped_answer_is_continued_in_its_session,
     Main: content::a_function_as_generators_write_it_is_called_in_its_own_terms,
     Main: content::a_hosted_search_is_the_clis_own_or_is_said_to_be_left_out,
     Main: cutoff::limits_apply_to_each_message_of_the_model,

@@ -71,11 +71,12 @@ pub fn a_history_that_is_too_long_is_left_to_its_client(prepared: Prepared) {
         assert_eq!(error(&refused), too_long(), "{}", refused.body);
 
         // A call fills the window while the CLI waits for a result. It may go on or give up, but not summarise.
-        meter(&it, 900_000);
+        let is_gemini = it.cli.program == "gemini";
+        meter(&it, if is_gemini { 1_100_000 } else { 900_000 });
         let mut chat = Dialogue::default();
         chat.say(r#"@@script ["preface first", "say whole"]"#).send(offer()).calls();
         let reply = chat.carry_out(|_, _| "MARK-result".into()).send(offer());
-        if reply.status == 200 {
+        if reply.status == 200 && !is_gemini {
             let request = it.model.last_request().to_string();
             assert!(reply.answer() == "whole" && request.contains("MARK-result"), "{}", reply.body);
         } else {

@@ -136,6 +136,18 @@ fn a_sessions_turns_keep_their_order_and_their_files_across_harnesses() {
 }
 
 #[test]
+fn turns_that_name_its_targets_wait_for_each_other_in_an_aliass_session() {
+    let mut bridge = start("");
+    bridge.chat("pair", "say ok").session("s").send().answer();
+    let _first = bridge.chat("one", "say held; hold").session("s").run("first").stream();
+    let _next = bridge.chat("two", "say next").session("s").run("next").stream();
+    bridge.restart();
+    assert_eq!(bridge.get("/v1/runs/next").body["queued"], true);
+    bridge.open_gate();
+    assert_eq!(bridge.result("next").status, 200);
+}
+
+#[test]
 fn a_restart_at_any_stage_gives_each_target_the_turn_once() {
     let mut bridge = start("[admission]\nmax_active = 1\nqueue_timeout_ms = 0");
     let check = |bridge: &Bridge, run| {

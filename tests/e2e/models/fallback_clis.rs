@@ -77,6 +77,7 @@ fn a_turn_that_names_one_target_stays_in_the_aliass_conversation() {
     anthropic.refuse(401);
     turn("smart", "MARK-b");
     anthropic.refuse(200);
+    bridge.call("DELETE", "/v1/sessions/s?backend=gemini").send();
     assert_eq!(turn(CLAUDE, "MARK-c @@recall"), "recall: MARK-a MARK-b MARK-c");
     assert_eq!(turn(CODEX, "@@recall"), "recall: MARK-a MARK-b MARK-c");
     assert_eq!(bridge.call("DELETE", "/v1/sessions/s?backend=claude").send().status, 200);

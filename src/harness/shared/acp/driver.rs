@@ -13,7 +13,7 @@ use crate::harness::shared::functions::mcp::{self, Served, content_block};
 use crate::harness::shared::rpc::{self, Envelope, Requests};
 use crate::harness::{Driver, Exit, FUNCTION_SERVER, StartContext, Step, ToolSet};
 use crate::model::{
-    self, Cause, Endpoint, Failure, FailureKind, Finish, McpServer, McpServers, Message, Part, Turn, Usage,
+    self, Cause, Endpoint, Failure, FailureKind, McpServer, McpServers, Message, Part, Turn, Usage,
 };
 
 const MAX_STATUS_BYTES: usize = 1 << 20;
@@ -331,8 +331,10 @@ impl Acp {
         let is_of_last_call = self.agent.counts_last_call_only || !turn.tools.were_used;
         let last_call = response.as_ref().ok().and_then(Prompted::usage).filter(|_| is_of_last_call);
         steps.extend(last_call.map(|call| Step::Usage(Usage::of_context(call.input_tokens))));
+        let will_not_fit =
+            self.agent.checks_prompt_length && response.as_ref().is_ok_and(Prompted::is_at_token_limit);
         match turn.last_step(response, &self.agent, steps) {
-            Ok(Step::Done { finish: Finish::Length, .. }) if self.agent.checks_prompt_length => {
+            Ok(Step::Done { .. }) if will_not_fit => {
                 let why = "it expects the prompt not to fit the model's context window";
                 self.end(Step::Failed(Failure::caused_by(Cause::PromptTooLong, why)), steps)
             }

@@ -205,6 +205,10 @@ struct Tokens {
 }
 
 impl Prompted {
+    pub fn is_at_token_limit(&self) -> bool {
+        self.stop_reason.as_deref() == Some("max_tokens")
+    }
+
     /// `None` if the agent gave the turn up.
     pub fn finish(&self) -> Option<Finish> {
         match self.stop_reason.as_deref() {
