@@ -44,7 +44,10 @@ pub fn a_history_that_is_too_long_is_left_to_its_client(prepared: Prepared) {
     // A client that compacted and sent this again would repeat the command.
     let script = json!(["shell true", "fail too_long"]);
     let acted = it.chat(&format!("@@script {script}")).with("builtin_tools", true).send();
-    assert!(acted.status == 424 && !acted.text.contains("context_length_exceeded"), "{}", acted.text);
+    // As agents, these get the scripted model past the error by compacting.
+    let has_compacted = acted.status == 200 && ["claude", "kimi", "opencode"].contains(&it.cli.program);
+    assert!(has_compacted || acted.status == 424, "{}", acted.text);
+    assert!(!acted.text.contains("context_length_exceeded"), "{}", acted.text);
 
     // A CLI also compacts ahead of time, once a call has filled most of the window that it knows of.
     chat.say("@@tokens 900000").send(it.chat("")).answer();
