@@ -2,6 +2,7 @@
 
 pub mod container;
 mod dir;
+mod file_id;
 pub mod jail;
 mod listen;
 pub mod net;
@@ -23,6 +24,7 @@ use rustix::process::{DumpableBehavior, Signal};
 
 use crate::config::platform::{Platform, Software};
 pub use dir::{DirAccess, check_dir, remove_matching, remove_tree};
+pub use file_id::FileId;
 pub use listen::bind_private;
 pub use processes::{
     Process, Ticks, descendants, group_members, kill_all, kill_all_by, kill_marked, nested_pids, signal,

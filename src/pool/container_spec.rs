@@ -84,7 +84,11 @@ impl ContainerSpec {
     /// to [`run_args`](Self::run_args), down to the text of [`init_script`], replaces them all.
     fn fingerprint_label(&self, owner: &str) -> String {
         let parts = [
-            vec![self.image_id.clone(), self.settings.container_name(0), format!("{:?}", self.layout.inodes)],
+            vec![
+                self.image_id.clone(),
+                self.settings.container_name(0),
+                format!("{:?}", self.layout.source_ids),
+            ],
             self.run_args(0, Some(owner)),
         ]
         .concat();

@@ -1,6 +1,5 @@
 //! The directories and variables that a pool's containers get from outside.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -8,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::login_guard::{self, Guard};
 use crate::config::{self, Env, LoginMount};
 use crate::harness::Harness;
-use crate::os;
+use crate::os::{self, FileId};
 
 /// A volume that the slots share, with a directory for each session that has no `cwd`.
 pub const SCRATCH_DIR: &str = "/scratch";
@@ -24,9 +23,9 @@ pub struct Layout {
     pub guards: Vec<(PathBuf, Guard)>,
     /// The login directories for which each slot has a volume of its own.
     login_volumes: Vec<PathBuf>,
-    /// The inodes of the binds' sources, unless the engine is remote. A container keeps the directory that it was
+    /// The binds' sources, unless the engine is remote. A container keeps the directory that it was
     /// given, so it must be replaced once another directory has that path.
-    pub inodes: Vec<u64>,
+    pub source_ids: Vec<FileId>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -64,7 +63,7 @@ impl Layout {
             Guard::Private => None,
         });
         Ok(Self {
-            inodes: sources.chain(guarded).map(|source| source.ino()).collect(),
+            source_ids: sources.chain(guarded).map(|source| FileId::of(&source)).collect(),
             shared_login,
             guards,
             workspace_root,

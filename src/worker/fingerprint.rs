@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::harness::{Launch, describe};
+use crate::os::FileId;
 use crate::os::jail::is_placeholder;
 
 /// The versions of a set of files. They come from metadata alone, since the bridge never reads a login.
@@ -12,8 +13,8 @@ pub struct ConfigFingerprint(Vec<(PathBuf, Option<FileVersion>)>);
 
 #[derive(PartialEq, Eq)]
 struct FileVersion {
-    /// A package manager may give every release the same time, but not the same inode.
-    inode: u64,
+    /// A package manager may give every release the same time, but its file is a new one.
+    id: FileId,
     /// The size and modification time. `None` for a directory, whose time changes with any entry that comes or goes.
     written: Option<(u64, i64, i64)>,
 }
@@ -48,6 +49,6 @@ impl FileVersion {
     fn of(path: &Path) -> Option<Self> {
         let found = path.metadata().ok().filter(|found| !is_placeholder(found))?;
         let written = found.is_file().then(|| (found.size(), found.mtime(), found.mtime_nsec()));
-        Some(Self { inode: found.ino(), written })
+        Some(Self { id: FileId::of(&found), written })
     }
 }

@@ -12,7 +12,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::placeholders::{Placeholder, Placeholders, is_placeholder};
 use super::plan::{Mount, Plan};
 use super::rules::{Entry, Rule, Rules};
-use crate::os::no_follow;
+use crate::os::{FileId, no_follow};
 
 /// bubblewrap takes no more than 9,000 arguments.
 const MAX_MOUNTS: usize = 2000;
@@ -20,7 +20,7 @@ const MAX_MOUNTS: usize = 2000;
 /// The files that a jail hides or protects, as they were when it was built. The kernel drops a mount when the host
 /// replaces the file below it, and a file that appears later has none.
 #[derive(Default)]
-pub struct Covered(Vec<(PathBuf, Option<u64>)>);
+pub struct Covered(Vec<(PathBuf, Option<FileId>)>);
 
 /// What the jail has at a path, and below it.
 #[derive(Clone, Default)]
@@ -55,13 +55,13 @@ struct Compiler<'a> {
 
 impl Covered {
     pub fn is_current(&self) -> bool {
-        self.0.iter().all(|(path, inode)| path.symlink_metadata().ok().map(|found| found.ino()) == *inode)
+        self.0.iter().all(|(path, id)| path.symlink_metadata().ok().as_ref().map(FileId::of) == *id)
     }
 
     /// Returns what is there now.
     fn add(&mut self, path: &Path) -> Option<Metadata> {
         let found = path.symlink_metadata().ok();
-        self.0.push((path.to_owned(), found.as_ref().map(Metadata::ino)));
+        self.0.push((path.to_owned(), found.as_ref().map(FileId::of)));
         found
     }
 }

@@ -5,23 +5,20 @@
 //! Everything here blocks.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
 
 use crate::harness::{Description, JAILED_TRANSCRIPTS_DIR, SessionLog, is_unique_session_id};
-use crate::os::{self, no_follow};
+use crate::os::{self, FileId, no_follow};
 
 /// An agent can fill the private directory, and a search of it must end.
 const MAX_ENTRIES: usize = 10_000;
 
 const MAX_LOGS: usize = 1000;
-
-type FileId = (u64, u64);
 
 pub struct Transcripts {
     pub real: PathBuf,
@@ -70,8 +67,8 @@ impl Transcripts {
     pub fn export(&mut self) {
         for path in self.files_in(&self.private) {
             let Ok(file) = no_follow::open(&self.private, &path) else { continue };
-            let Ok(own) = file.metadata().map(|found| identity(&found)) else { continue };
-            let is_due = match self.real.join(&path).symlink_metadata().map(|found| identity(&found)) {
+            let Ok(own) = file.metadata().map(|found| FileId::of(&found)) else { continue };
+            let is_due = match self.real.join(&path).symlink_metadata().map(|found| FileId::of(&found)) {
                 // Any other file there is another conversation's, or was written by hand since.
                 Ok(real) => real == own || self.shared.contains(&real),
                 Err(_) => !self.shared.contains(&own),
@@ -92,7 +89,7 @@ impl Transcripts {
             self.private
                 .join(path)
                 .symlink_metadata()
-                .is_ok_and(|found| self.shared.contains(&identity(&found)))
+                .is_ok_and(|found| self.shared.contains(&FileId::of(&found)))
         };
         let is_a_sessions =
             |path: &PathBuf| self.sessions.iter().any(|id| path.to_string_lossy().contains(&(self.mark)(id)));
@@ -148,10 +145,6 @@ impl Transcripts {
     }
 }
 
-fn identity(file: &Metadata) -> FileId {
-    (file.dev(), file.ino())
-}
-
 /// The regular files at and below `root/start`, relative to `root`.
 fn regular_files(root: &Path, start: &Path) -> Vec<PathBuf> {
     let (mut files, mut unread) = (Vec::new(), vec![start.to_owned()]);
@@ -176,10 +169,10 @@ fn regular_files(root: &Path, start: &Path) -> Vec<PathBuf> {
 fn share(mut source: &File, root: &Path, path: &Path) -> io::Result<[FileId; 2]> {
     let own = source.metadata()?;
     if let Ok(other) = no_follow::open(root, path).and_then(|file| file.metadata())
-        && (identity(&other) == identity(&own)
+        && (FileId::of(&other) == FileId::of(&own)
             || (other.modified()?, other.len()) >= (own.modified()?, own.len()))
     {
-        return Ok([identity(&own), identity(&other)]);
+        return Ok([FileId::of(&own), FileId::of(&other)]);
     }
     // The new file gets its name in one step, so that a crash cannot leave the session without one.
     let staged = path.with_file_name(format!(".{}", crate::model::new_key()));
@@ -191,5 +184,32 @@ fn share(mut source: &File, root: &Path, path: &Path) -> io::Result<[FileId; 2]>
         copy.set_modified(own.modified()?)?;
     }
     rustix::fs::renameat(&dir, name, &dir, path.file_name().ok_or(ErrorKind::InvalidInput)?)?;
-    Ok([identity(&own), identity(&no_follow::open(root, path)?.metadata()?)])
+    Ok([FileId::of(&own), FileId::of(&no_follow::open(root, path)?.metadata()?)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::harness::describe;
+
+    #[test]
+    fn a_new_log_is_kept_although_it_has_the_inode_of_an_exported_file() {
+        let login = tempfile::tempdir().unwrap();
+        let mut transcripts = Transcripts::new(describe("factory"), login.path(), "own").unwrap().unwrap();
+        let (real, private) = (transcripts.real.join("cwd"), transcripts.private.join("cwd"));
+        fs::create_dir(&private).unwrap();
+        let [old, new] = [1, 2].map(|number| uuid::Uuid::from_u128(number).to_string());
+        let [old_log, new_log] = [&old, &new].map(|session| format!("{session}.jsonl"));
+        assert!(transcripts.claim(&old) && transcripts.claim(&new));
+        fs::write(private.join(&old_log), "old").unwrap();
+        transcripts.export();
+
+        // Files that are made within one tick of the kernel's clock have the same time.
+        let exported = real.join(&old_log).metadata().unwrap().modified().unwrap();
+        while tempfile::tempfile().unwrap().metadata().unwrap().modified().unwrap() == exported {}
+        [&real, &private].iter().for_each(|dir| fs::remove_file(dir.join(&old_log)).unwrap());
+        fs::write(private.join(&new_log), "new").unwrap();
+        transcripts.close();
+        assert_eq!(fs::read_to_string(real.join(&new_log)).unwrap(), "new");
+    }
 }

@@ -14,8 +14,14 @@ fn on_the_spare<T>(it: &Subject, ask: impl FnOnce() -> T) -> T {
     reply
 }
 
+/// opencode's probe makes and removes its database's journal, which would cost a spare its jail.
+fn wait_for_probes(it: &Subject) {
+    assert_eq!(it.bridge.get("/health?force=1").body["backends"][0]["state"], "ready");
+}
+
 pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepared) {
     let mut it = prepared.with_spares().start();
+    wait_for_probes(&it);
     let ask = |text: &str, system| it.chat(text).instructed(system).with("builtin_tools", true);
     ask("MARK-first", "MARK-system").send().answer();
     let second = on_the_spare(&it, || ask("MARK-second @@recall", "MARK-system").session("s").send());
@@ -25,6 +31,7 @@ pub fn a_spare_serves_a_new_conversation_as_a_new_process_would(prepared: Prepar
 
     it.bridge.power_off();
     it.bridge.restart();
+    wait_for_probes(&it);
     let resumed = it.turn("@@recall").send();
     assert!(resumed.resumed() && resumed.answer().contains("MARK-second"));
 
@@ -63,6 +70,7 @@ pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
     let in_project = |it: &Subject, text| it.chat(text).with("cwd", project.to_str());
     let is_in_project = |pid: &u32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|dir| dir == project);
 
+    wait_for_probes(&it);
     // Neither a spare nor a replacement for the cancelled CLI starts there, and the spare for others stays.
     // Of two that start at once in a new home, Codex lets only one live. So the first spare may be lost.
     for name in ["first", "second"] {
@@ -83,7 +91,7 @@ pub fn nothing_of_a_project_runs_unasked(prepared: Prepared) {
     fs::read_dir(&project).unwrap().for_each(|entry| drop(fs::remove_dir(entry.unwrap().path())));
     ["project", ".local"].iter().for_each(|dir| plant_code(&it, dir));
     it.bridge.restart();
-    assert_eq!(it.bridge.get("/health?force=1").body["backends"][0]["state"], "ready");
+    wait_for_probes(&it);
     eventually("it starts no spare", || it.bridge.setup.read("log").contains("is inside a project"));
     eventually("the transcripts are deleted", || {
         let left =

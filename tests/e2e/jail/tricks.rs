@@ -1,6 +1,7 @@
 //! Ways in which an agent could use the bridge itself, or the host's own changes, to get out.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::fs::symlink;
 
 use super::{by_hand, project, setup, tries};
@@ -75,6 +76,14 @@ fn a_file_that_the_host_replaces_or_adds_is_covered_from_the_next_turn() {
     let first = bridge.setup.clis();
     assert_eq!((turn("true").as_str(), bridge.setup.clis()), ("yes ", first));
     by_hand(&bridge.setup, "git -C project config user.name Other");
+    assert_eq!(turn("echo x >>.git/config"), "no ");
+    // ext4 soon gives the file the inode that it had.
+    let inode = || cwd.join(".git/config").metadata().unwrap().ino();
+    let before = inode();
+    (0..10).find(|count| {
+        by_hand(&bridge.setup, &format!("git -C project config user.name {count}"));
+        inode() == before
+    });
     assert_eq!(turn("echo x >>.git/config"), "no ");
     bridge.setup.write(".netrc", "secret");
     assert_eq!(turn("grep secret ~/.netrc"), "no ");
