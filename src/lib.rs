@@ -13,7 +13,10 @@ mod admin;
 
 mod runs;
 
+mod notify;
 mod sessions;
+
+mod workdirs;
 
 mod terminal;
 

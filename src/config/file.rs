@@ -28,6 +28,7 @@ pub struct File {
     pub keys: BTreeMap<String, Key>,
     pub admission: Admission,
     pub runs: Runs,
+    pub interactions: Interactions,
     pub sessions: Sessions,
     pub workers: Workers,
     pub pools: PoolLimits,
@@ -175,6 +176,17 @@ impl Runs {
 
 #[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+pub struct Interactions {
+    #[default(Millis(24 * HOUR))]
+    #[serde(rename = "timeout_ms")]
+    pub timeout: Millis,
+    /// Each waiting run keeps its CLI in memory, so any beyond this many keep their places in admission.
+    #[default(32)]
+    pub max_waiting: usize,
+}
+
+#[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Sessions {
     #[default(Millis(90 * 24 * HOUR))]
     #[serde(rename = "retention_ms")]
@@ -278,6 +290,7 @@ pub struct Harness {
     pub builtin_tools: Option<bool>,
     pub cancel_on_disconnect: Option<bool>,
     pub tools_as_reasoning: bool,
+    pub allow_overage: bool,
     pub resume_by_history: Option<bool>,
     pub spares: Option<usize>,
 }

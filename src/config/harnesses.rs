@@ -33,6 +33,8 @@ pub struct Harness {
     /// If unset, only plain chats are cancelled, after `runs.reattach_ms`.
     pub cancel_on_disconnect: Option<bool>,
     pub tools_as_reasoning: bool,
+    /// Whether a turn goes on once the subscription is spent, and each token costs money.
+    pub allow_overage: bool,
     pub resume_by_history: bool,
     /// If set, this many spares are kept from start-up, and not only once the harness is in use.
     pub spares: Option<usize>,
@@ -195,6 +197,7 @@ fn resolve_one(
         builtin_tools: table.builtin_tools,
         cancel_on_disconnect: table.cancel_on_disconnect,
         tools_as_reasoning: table.tools_as_reasoning,
+        allow_overage: table.allow_overage,
         resume_by_history: table.resume_by_history.unwrap_or(true),
         spares: table.spares,
         pool,

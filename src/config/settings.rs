@@ -15,9 +15,9 @@ use super::platform::Platform;
 use super::text_file::{self, Secrets};
 use super::variables::{self, Meaning};
 use super::{
-    Admission, Alias, Cad, Env, Flags, Harness, Health, Http, Key, Kind, Runs, Secret, Sessions, Sources,
-    Terminal, Units, Upstreams, Workers, aliases, env_file, expand_home, harnesses, key_variable, keys,
-    upstreams,
+    Admission, Alias, Cad, Env, Flags, Harness, Health, Http, Interactions, Key, Kind, Notifications, Runs,
+    Secret, Sessions, Sources, Terminal, Units, Upstreams, Workers, aliases, env_file, expand_home,
+    harnesses, key_variable, keys, upstreams,
 };
 use crate::model::api_key::{PREFIX, mentions_key};
 
@@ -49,6 +49,8 @@ pub struct Settings {
     pub keys: Vec<Key>,
     pub admission: Admission,
     pub runs: Runs,
+    pub interactions: Interactions,
+    pub notifications: Notifications,
     pub sessions: Sessions,
     pub workers: Workers,
     pub health: Health,
@@ -299,6 +301,8 @@ impl Settings {
             admission: file.admission,
             runs: file.runs,
             sessions: file.sessions,
+            interactions: file.interactions,
+            notifications: Notifications,
             workers: file.workers,
             health: file.health,
             warnings: layers.warnings,

@@ -15,14 +15,15 @@ use crate::harness::{Catalog, JAILS_DIR};
 use crate::http::{Api, LocalAccounts};
 use crate::keys::Keys;
 use crate::model::now;
-use crate::pool;
 use crate::readiness::ReadinessMonitor;
 use crate::runs::{self, Runs, Scheduler};
 use crate::sessions::Sessions;
 use crate::store::Store;
 use crate::terminal::service::{TerminalPaths, Terminals};
 use crate::upstream::Upstreams;
+use crate::workdirs::Workdirs;
 use crate::worker::WorkerManager;
+use crate::{notify, pool};
 
 /// Also returns how many unfinished runs were recovered from an earlier daemon.
 pub async fn start(
@@ -45,6 +46,13 @@ pub async fn start(
     let readiness = Arc::new(ReadinessMonitor::new(&catalog, &pools, settings.health, probes));
     let (retention, workspaces) = (settings.sessions.retention.limit(), state.subdirectory("workspaces")?);
     state.subdirectory(JAILS_DIR)?;
+    notify::start(store.clone(), settings.notifications).await?;
+    let workdirs = Arc::new(Workdirs::new(
+        store.clone(),
+        state.path.clone(),
+        &settings.cli_env,
+        &settings.private_paths,
+    ));
     let sessions = Arc::new(Sessions::new(
         store.clone(),
         workers.clone(),
@@ -60,12 +68,14 @@ pub async fn start(
         registry: Arc::new(runs::Registry::new(store.clone(), settings.runs)),
         scheduler: Scheduler::new(settings.admission, pools.clone(), store.clone()),
         limits: runs::RateLimits::load(store.clone()).await?,
+        quotas: runs::Quotas,
         keys: keys.clone(),
         catalog: catalog.clone(),
         readiness: readiness.clone(),
         workers: workers.clone(),
         upstream_client: upstreams.client.clone(),
         workspaces,
+        workdirs: workdirs.clone(),
         jails: Arc::new(runs::JailPolicy::new(
             state.path.clone(),
             settings.private_paths,
@@ -73,6 +83,7 @@ pub async fn start(
             &catalog,
         )),
         settings: settings.runs,
+        interactions: settings.interactions,
     };
     let (runs, recovered) =
         Runs::start(context, sessions.clone()).await.context("cannot take up the unfinished runs")?;
@@ -91,6 +102,8 @@ pub async fn start(
     let api = Api {
         runs: Arc::new(runs),
         sessions,
+        workdirs,
+        workspaces: settings.workspaces,
         keys,
         catalog,
         readiness,

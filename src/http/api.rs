@@ -1,6 +1,7 @@
 //! The services that handlers call, and the extractor that gives them to an authenticated request.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
@@ -21,10 +22,14 @@ use crate::runs::Runs;
 use crate::sessions::Sessions;
 use crate::terminal::service::Terminals;
 use crate::upstream::Upstreams;
+use crate::workdirs::Workdirs;
 
 pub struct Api {
     pub runs: Arc<Runs>,
     pub sessions: Arc<Sessions>,
+    pub workdirs: Arc<Workdirs>,
+    /// The setting `workspaces`.
+    pub workspaces: Vec<PathBuf>,
     pub keys: Arc<Keys>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<ReadinessMonitor>,

@@ -23,6 +23,7 @@ mod extract;
 mod json;
 mod list;
 mod loop_guard;
+mod mcp;
 mod openapi;
 mod request;
 mod resources;

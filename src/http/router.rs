@@ -16,12 +16,13 @@ use super::base_url::{self, Prefixes};
 use super::error::ApiError;
 use super::extract::STALLS_PER_BODY;
 use super::route::Route;
-use super::{admin, dialects, loop_guard, openapi, resources, ui};
+use super::{admin, dialects, loop_guard, mcp, openapi, resources, ui};
 
 pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
     let (policy, stall_timeout) = (Arc::new(policy), api.settings.stalled_client.get());
     let protected = router_of(protected_routes())
         .route("/openapi.json", get(openapi_document))
+        .merge(mcp::routes(&api))
         .fallback(unknown_path)
         .method_not_allowed_fallback(wrong_method)
         // Also covers the fallbacks, and any handler that does not take a `Caller`.
@@ -54,7 +55,7 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
 }
 
 fn protected_routes() -> impl Iterator<Item = &'static Route> {
-    [dialects::ROUTES, resources::ROUTES, admin::ROUTES].into_iter().flatten()
+    [dialects::ROUTES, admin::ROUTES].into_iter().flatten().chain(resources::routes())
 }
 
 fn router_of(routes: impl Iterator<Item = &'static Route>) -> Router<Arc<Api>> {

@@ -9,6 +9,8 @@ use utoipa::ToSchema;
 pub enum Permissions {
     None,
     ReadOnly,
+    /// Reading is free. A person approves each command, edit and use of the web.
+    Ask,
     #[default]
     Full,
 }
@@ -32,7 +34,8 @@ pub enum Mode {
 pub struct ToolAccess {
     pub mode: Option<Mode>,
     pub builtin_tools: Option<bool>,
-    /// The request has a field that only an agent needs: a session id, `cwd`, profile, MCP servers or `mode`.
+    pub permissions: Option<Permissions>,
+    /// The request has a field that only an agent needs, such as a session id, `cwd` or profile.
     pub implies_agent: bool,
     /// The request declares tools of the client's own.
     pub implies_model: bool,
@@ -45,6 +48,7 @@ impl ToolAccess {
         Self {
             mode: self.mode.or(earlier.mode),
             builtin_tools: self.builtin_tools.or(earlier.builtin_tools),
+            permissions: self.permissions.or(earlier.permissions),
             implies_agent: self.implies_agent || earlier.implies_agent,
             implies_model: self.implies_model || earlier.implies_model,
             forbids_calls: self.forbids_calls,
@@ -60,10 +64,11 @@ impl ToolAccess {
     /// `permissions` may lower the result further.
     pub fn permission_limit(self, by_default: Option<bool>) -> Permissions {
         let implied = !self.implies_model && !self.forbids_calls && by_default.unwrap_or(self.implies_agent);
-        match (self.builtin_tools.unwrap_or(implied), self.mode.unwrap_or_default()) {
+        let of_mode = match (self.builtin_tools.unwrap_or(implied), self.mode.unwrap_or_default()) {
             (false, _) => Permissions::None,
             (true, Mode::Byob) => Permissions::Full,
             (true, Mode::HostedSafe | Mode::HostedSandboxed) => Permissions::ReadOnly,
-        }
+        };
+        of_mode.min(self.permissions.unwrap_or_default())
     }
 }

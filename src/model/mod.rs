@@ -11,6 +11,7 @@ mod effort;
 mod event;
 mod format;
 mod function;
+mod interaction;
 mod jail;
 mod key;
 mod mcp;
@@ -32,6 +33,7 @@ pub use effort::Effort;
 pub use event::Event;
 pub use format::{Format, FormatError};
 pub use function::{CallRules, Function, FunctionCall};
+pub use interaction::{Ask, Choice, Interaction, Question, Response};
 pub use jail::{JailMode, JailRequest};
 pub use key::{is_key, new_key};
 pub use mcp::{Endpoint, McpServer, McpServers, Transport};
@@ -41,6 +43,8 @@ pub use outcome::{Cause, Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use pieces::pieces;
 pub use profile::{Profile, ToolKind};
 pub use relayed::{MergedChunks, RelayedError};
-pub use request::{BackendKind, FromAlias, HistoryHash, HistoryHashes, Request, SessionOptions, Turn};
+pub use request::{
+    BackendKind, ForkFrom, FromAlias, HistoryHash, HistoryHashes, OnLimit, Request, SessionOptions, Turn,
+};
 pub use translation::{CallKind, ClientTool, Translation};
 pub use web_search::WebSearch;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{
     CallRules, Cutoff, Effort, Format, Function, JailRequest, McpServer, Message, Profile, ToolAccess,
@@ -22,6 +23,14 @@ pub struct Request {
     pub cwd: Option<String>,
     pub access: ToolAccess,
     pub jail: Option<JailRequest>,
+    #[serde(default)]
+    pub worktree: bool,
+    /// The session whose messages and directory a new session starts with.
+    pub fork_from: Option<ForkFrom>,
+    /// Once `fork_from` is resolved: the name of that session's scratch directory, if the fork shares it.
+    pub forked_workspace: Option<String>,
+    #[serde(default)]
+    pub on_limit: OnLimit,
     /// A request can only shorten its harness's deadline.
     pub timeout: Option<Duration>,
     /// MCP servers for this turn only. A value of `None` disables the profile's server of that name.
@@ -51,8 +60,15 @@ pub struct Request {
 
 impl Request {
     pub fn options(&self) -> SessionOptions {
-        let (cwd, profile, jail) = (self.cwd.clone(), self.profile.clone(), self.jail.clone());
-        SessionOptions { access: self.access, cwd, profile, from_alias: self.from_alias, jail }
+        SessionOptions {
+            access: self.access,
+            cwd: self.cwd.clone(),
+            profile: self.profile.clone(),
+            from_alias: self.from_alias,
+            jail: self.jail.clone(),
+            worktree: self.worktree,
+            fork_from: self.fork_from.clone(),
+        }
     }
 
     /// Takes the options that this request does not set from its conversation's earlier requests.
@@ -63,6 +79,8 @@ impl Request {
             profile: self.profile,
             from_alias: self.from_alias,
             jail: self.jail,
+            worktree: self.worktree,
+            fork_from: self.fork_from,
         } = self.options().after(earlier);
     }
 }
@@ -76,6 +94,28 @@ pub struct SessionOptions {
     #[serde(default)]
     pub from_alias: FromAlias,
     pub jail: Option<JailRequest>,
+    /// The agent works in a git worktree of its own, and not in `cwd` itself.
+    #[serde(default)]
+    pub worktree: bool,
+    pub fork_from: Option<ForkFrom>,
+}
+
+/// Names a session of the same caller.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForkFrom {
+    pub name: String,
+    /// `None` for the session of that name that was used last.
+    pub harness: Option<String>,
+}
+
+/// What a run does when its CLI meets a rate limit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnLimit {
+    #[default]
+    Fail,
+    /// It is parked until the limit ends, and then goes on.
+    Wait,
 }
 
 /// Which options are an alias's defaults. Those yield to what the client has sent, on this turn or an earlier one.
@@ -98,6 +138,8 @@ impl SessionOptions {
             profile,
             from_alias: FromAlias { cwd: is_default_cwd, profile: is_default_profile },
             jail: earlier.jail.into_iter().chain(self.jail).reduce(|earlier, later| later.after(earlier)),
+            worktree: self.worktree || earlier.worktree,
+            fork_from: earlier.fork_from.or(self.fork_from),
         }
     }
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{JailPolicy, RateLimits, Registry, Scheduler};
+use super::{JailPolicy, Quotas, RateLimits, Registry, Scheduler};
 use crate::harness::Catalog;
 use crate::keys::Keys;
 use crate::readiness::ReadinessMonitor;
 use crate::store::Store;
+use crate::workdirs::Workdirs;
 use crate::worker::WorkerManager;
 use crate::{config, upstream};
 
@@ -16,6 +17,7 @@ pub struct Context {
     pub registry: Arc<Registry>,
     pub scheduler: Scheduler,
     pub limits: RateLimits,
+    pub quotas: Quotas,
     pub keys: Arc<Keys>,
     pub catalog: Arc<Catalog>,
     pub readiness: Arc<ReadinessMonitor>,
@@ -23,6 +25,8 @@ pub struct Context {
     pub upstream_client: upstream::Client,
     /// The directory that holds the scratch directories of turns that name no `cwd`.
     pub workspaces: PathBuf,
+    pub workdirs: Arc<Workdirs>,
     pub jails: Arc<JailPolicy>,
     pub settings: config::Runs,
+    pub interactions: config::Interactions,
 }

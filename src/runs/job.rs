@@ -81,6 +81,7 @@ impl<'a> JobBuilder<'a> {
         recovered: &mut Option<Worker>,
     ) -> Result<(Worker, Box<Job>, Dispatch), Failure> {
         let Self { context, harness, plan, launch, workspace } = self;
+        context.quotas.check_overage(harness).await?;
         let (slot, container) = match allocation.slot() {
             Some(lease) => (Some(lease.number()), Some(lease.container().await?)),
             None => (None, None),
@@ -116,6 +117,7 @@ impl<'a> JobBuilder<'a> {
             true => (launch.in_scratch_dir(&context.workspaces, &worker.name()), worker.name()),
             false => (launch, workspace),
         };
+        let cwd = launch.cwd.to_string_lossy().into_owned();
         let job = Job {
             launch: Launch { env: worker.with_worker_env(launch.env), ..launch },
             container,
@@ -126,6 +128,8 @@ impl<'a> JobBuilder<'a> {
             results: plan.results.results,
             follow_up: plan.results.follow_up,
             calling: request.calling,
+            allowed: plan.allowed,
+            allows_overage: harness.settings.allow_overage,
             result_wait: context.workers.settings.result_wait.get(),
             cutoff: request.cutoff.clone(),
             format: request.format.clone(),
@@ -140,6 +144,7 @@ impl<'a> JobBuilder<'a> {
             worker: worker.name(),
             slot,
             workspace,
+            cwd,
             options: plan.options,
             session: plan.session,
             shared_with: run.sharing_harnesses(),

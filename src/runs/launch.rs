@@ -33,7 +33,7 @@ pub async fn check(
     let LaunchRequest { cwd, jail, tools, is_plain_chat, name, is_one_off, has_named_session } = request;
     let access = match tools.permissions {
         _ if !context.workers.is_confined() => DirAccess::Unconfined,
-        Permissions::Full => DirAccess::Write,
+        Permissions::Full | Permissions::Ask => DirAccess::Write,
         Permissions::ReadOnly | Permissions::None => DirAccess::Read,
     };
     let (harness, jails) = (Arc::clone(harness), Arc::clone(&context.jails));

@@ -164,6 +164,10 @@ impl Run {
 }
 
 impl RunSnapshot {
+    pub fn into_stored(self, num: RunNum) -> StoredRun {
+        StoredRun { num, info: self.info, state: self.state }
+    }
+
     pub fn status(&self) -> Status {
         self.state.end.as_ref().map_or(Status::Running, |end| end.outcome.status())
     }

@@ -19,7 +19,7 @@ use crate::store::{self, ResponseInput, RunFilter, RunId};
 const UPSTREAM_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct Runs {
-    context: Arc<Context>,
+    pub(super) context: Arc<Context>,
     submitter: Submitter,
 }
 

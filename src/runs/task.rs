@@ -220,6 +220,7 @@ impl RunTask {
         update: Update,
     ) -> store::Result<Update> {
         let (store, run, progress) = (&self.context.store, &self.run, &mut attempt.progress);
+        self.context.workdirs.after_run(&run.snapshot().into_stored(run.num), progress.turn.used_tools).await;
         let end = Some((self.end(outcome.clone()), change));
         // Otherwise an API key could get answers for no tokens, by cancelling each turn just before its end.
         let has_begun = progress.turn.has_output || progress.provider_accepted;

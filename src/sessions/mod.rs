@@ -3,6 +3,7 @@
 //! A *named* session has an id that its client chose. An *implicit* session has none: the bridge recognises it by the
 //! history that the client sends back.
 
+pub mod by_hand;
 pub mod hashes;
 mod history;
 mod plan;

@@ -1,5 +1,7 @@
 //! Combines a request with its session, to give what the CLI must be sent.
 
+use std::collections::BTreeSet;
+
 use super::history;
 use super::results::{Results, leave_out_pdfs};
 use crate::harness::{Harness, ToolSet};
@@ -20,6 +22,8 @@ pub struct Plan {
     /// The name of the session's scratch directory. `None` for a session's first turn.
     pub workspace: Option<String>,
     pub tools: ToolSet,
+    /// The scopes of tool that a person has allowed for the whole session.
+    pub allowed: BTreeSet<String>,
     pub is_plain_chat: bool,
     /// The CLI's id of the session to continue. Without one, the CLI starts a new session from `history`.
     pub resume: Option<String>,
@@ -149,8 +153,20 @@ pub async fn plan(
         model: run.model.clone(),
         at: now(),
     });
-    let workspace = session.map(|it| it.workspace.clone());
-    Ok(Plan { options, workspace, tools, is_plain_chat, resume, history, turn, results, session: settings })
+    let workspace = session.map(|it| it.workspace.clone()).or_else(|| request.forked_workspace.clone());
+    let allowed = session.map(|it| it.allowed.clone()).unwrap_or_default();
+    Ok(Plan {
+        options,
+        workspace,
+        tools,
+        allowed,
+        is_plain_chat,
+        resume,
+        history,
+        turn,
+        results,
+        session: settings,
+    })
 }
 
 /// Whether the CLI can search as the request asks, and nothing has taken the web away. Having no other tool is no limit.

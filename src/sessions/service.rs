@@ -17,16 +17,16 @@ use crate::store::{self, ImportedSession, Session, SessionCursor, Store};
 use crate::worker::WorkerManager;
 
 pub struct Sessions {
-    store: Store,
-    workers: Arc<WorkerManager>,
+    pub(super) store: Store,
+    pub(super) workers: Arc<WorkerManager>,
     pools: Pools,
-    catalog: Arc<Catalog>,
+    pub(super) catalog: Arc<Catalog>,
     /// How long a named session is kept after its last use.
     retention: Option<Duration>,
     /// The directory that holds the scratch directories.
-    workspaces: PathBuf,
+    pub(super) workspaces: PathBuf,
     /// The directory beside it, which holds what jailed conversations keep, under the same names.
-    jails: PathBuf,
+    pub(super) jails: PathBuf,
 }
 
 impl Sessions {

@@ -26,6 +26,9 @@ pub(super) const MIGRATIONS: &[M<'_>] = &[
     M::up(include_str!("../../migrations/0013_outcomes.sql")),
     M::up(include_str!("../../migrations/0014_api_keys.sql")),
     M::up(include_str!("../../migrations/0015_fallback.sql")),
+    M::up(include_str!("../../migrations/0016_waiting.sql")),
+    M::up(include_str!("../../migrations/0017_outbox.sql")),
+    M::up(include_str!("../../migrations/0018_worktrees.sql")),
 ];
 
 pub(super) const LATEST_SCHEMA: usize = MIGRATIONS.len();

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::{Connection, Params};
+use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::file::{LATEST_SCHEMA, check_pages};
@@ -27,6 +28,8 @@ pub struct Store {
     threads: Threads,
     baseline: Arc<Baseline>,
     faults: Arc<Mutex<Faults>>,
+    /// Signalled after a commit that may have added to the outbox.
+    pub outbox_filled: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -74,7 +77,13 @@ impl Store {
             reader.all("SELECT name FROM sqlite_schema WHERE type = 'table'", [], |row| row.get(0))?;
         let baseline = Arc::new(Baseline { inode: path.metadata()?.ino(), tables });
         let threads = Threads::start(writer, reader, checkpointer)?;
-        Ok(Self { path: path.into(), threads, baseline, faults: Arc::default() })
+        Ok(Self {
+            path: path.into(),
+            threads,
+            baseline,
+            faults: Arc::default(),
+            outbox_filled: Arc::default(),
+        })
     }
 
     /// Applies all of `change` or none of it, and returns once that is as durable as asked.

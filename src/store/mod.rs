@@ -1,8 +1,10 @@
 //! All SQL. [`Store`] is the handle, and each group of tables has a file with its queries.
 
+pub mod adoption;
 mod api_keys;
 mod backup;
 mod checkpoint;
+pub mod deletion;
 mod error;
 mod events;
 mod file;
@@ -11,6 +13,7 @@ mod handover;
 mod history;
 mod ids;
 mod open;
+pub mod outbox;
 mod provider_ids;
 mod query;
 mod rate_limits;
@@ -26,6 +29,7 @@ mod terminals;
 mod tests;
 mod threads;
 mod usage;
+pub mod workdirs;
 
 pub use api_keys::{NewKey, RealPaths, StoredKey, has_had_keys};
 pub use backup::{restore, snapshot};

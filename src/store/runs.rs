@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, Row, named_params, params};
 
+use super::outbox::Notice;
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
 use super::{
     Batch, Conversation, Dispatch, HistoryPosition, Result, Route, RunId, RunNum, SessionChange, Store,
-    StoredResponse, api_keys, events, history, responses, retention, sessions, shared_sessions, usage,
+    StoredResponse, api_keys, events, history, outbox, responses, retention, sessions, shared_sessions,
+    usage,
 };
 use crate::model::api_key::OWNER_NAME;
 use crate::model::{BackendKind, KeyId, Mode, Outcome, Request, Status, Timestamp, Usage, clock};
@@ -61,6 +63,8 @@ pub struct RunState {
     pub worker: Option<String>,
     /// The run's slot in its harness's pool.
     pub slot: Option<usize>,
+    /// Where the CLI works, once the run has been dispatched. It expires with the run's result.
+    pub cwd: Option<String>,
     /// Whether the CLI continued its session, once that is known.
     pub resumed: Option<bool>,
     /// Whether the agent has used one of its own tools. Once the run has ended, its turn's earlier runs count too.
@@ -125,6 +129,7 @@ const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :
 impl RunState {
     pub fn set_dispatched(&mut self, dispatch: &Dispatch) {
         (self.worker, self.slot) = (Some(dispatch.worker.clone()), dispatch.slot);
+        self.cwd = Some(dispatch.cwd.clone());
     }
 }
 
@@ -237,7 +242,8 @@ impl Store {
 
     pub async fn update(&self, run: RunNum, update: Update) -> Result<()> {
         let succeeds = update.end.as_ref().is_some_and(|(end, _)| end.outcome.status() == Status::Done);
-        self.write(if update.end.is_some() { Synced } else { Committed }, move |connection| {
+        let has_notice = update.end.is_some();
+        self.write(if has_notice { Synced } else { Committed }, move |connection| {
             if let Some((id, resumed)) = &update.cli_session {
                 connection.run("UPDATE runs SET resumed = ? WHERE num = ?", (resumed, run))?;
                 sessions::set_cli_session(connection, run, Some(id))?;
@@ -259,6 +265,7 @@ impl Store {
             if is_first_end {
                 record_end(connection, run, end, update.batch.last_seq())?;
                 usage::count(connection, run)?;
+                outbox::enqueue(connection, run, &Notice::Ended(&end.outcome))?;
                 sessions::apply_change(connection, run, change, end.at)?;
                 if let Some(position) = &update.history_position {
                     history::record(connection, run, position)?;
@@ -267,6 +274,9 @@ impl Store {
             Ok(())
         })
         .await?;
+        if has_notice {
+            self.outbox_filled.notify_one();
+        }
         if succeeds {
             self.note_run_succeeded();
         }
@@ -372,8 +382,8 @@ fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) ->
     if let Some(session) = session.filter(|_| !dispatch.shared_with.is_empty()) {
         shared_sessions::join(connection, session, &dispatch.shared_with)?;
     }
-    let sql = "UPDATE runs SET worker = ?, slot = ?, workspace = ?, session = ? WHERE num = ?";
-    connection.run(sql, (&dispatch.worker, dispatch.slot, &dispatch.workspace, session, run))
+    let sql = "UPDATE runs SET worker = ?, slot = ?, workspace = ?, cwd = ?, session = ? WHERE num = ?";
+    connection.run(sql, (&dispatch.worker, dispatch.slot, &dispatch.workspace, &dispatch.cwd, session, run))
 }
 
 fn record_end(connection: &Connection, run: RunNum, end: &RunEnd, events: u64) -> rusqlite::Result<()> {
@@ -426,6 +436,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
         state: RunState {
             worker: row.get("worker")?,
             slot: row.get("slot")?,
+            cwd: row.get("cwd")?,
             resumed: row.get("resumed")?,
             has_acted: row.get("has_acted")?,
             events: row.get("last_seq")?,

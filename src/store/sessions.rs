@@ -1,5 +1,7 @@
 //! Sessions, and the latest messages of each.
 
+use std::collections::BTreeSet;
+
 use rusqlite::{Connection, Row, params};
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +9,7 @@ use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
 use super::{Conversation, Result, RunNum, Store, shared_sessions};
 use crate::model::{
-    FromAlias, JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key,
+    ForkFrom, FromAlias, JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key,
 };
 
 /// Limits on the messages that are kept to rebuild a CLI's session. They must fit a model's context as one prompt.
@@ -21,6 +23,9 @@ struct AccessColumn {
     jail: Option<JailRequest>,
     #[serde(default)]
     from_alias: FromAlias,
+    #[serde(default)]
+    worktree: bool,
+    fork_from: Option<ForkFrom>,
 }
 
 #[derive(Debug, Clone)]
@@ -38,6 +43,8 @@ pub struct Session {
     pub is_plain_chat: bool,
     /// Whether a turn has sent `system` to the model.
     pub system_seen: bool,
+    /// The scopes of tool that a person has allowed for the whole session.
+    pub allowed: BTreeSet<String>,
     pub model: String,
     pub turns: u64,
     pub created_at: Timestamp,
@@ -57,6 +64,8 @@ pub struct Dispatch {
     pub worker: String,
     pub slot: Option<usize>,
     pub workspace: String,
+    /// Where the CLI works: the request's `cwd`, a worktree, or the scratch directory.
+    pub cwd: String,
     pub options: SessionOptions,
     pub session: Option<SessionSettings>,
     /// The harnesses whose session of the same name is the same conversation.
@@ -207,8 +216,14 @@ pub(super) fn record_use(
     dispatch: &Dispatch,
 ) -> rusqlite::Result<i64> {
     let Conversation { api_key, harness, name } = &used.conversation;
-    let SessionOptions { access, cwd, profile, from_alias, jail } = &dispatch.options;
-    let access = AccessColumn { tools: *access, jail: jail.clone(), from_alias: *from_alias };
+    let SessionOptions { access, cwd, profile, from_alias, jail, worktree, fork_from } = &dispatch.options;
+    let access = AccessColumn {
+        tools: *access,
+        jail: jail.clone(),
+        from_alias: *from_alias,
+        worktree: *worktree,
+        fork_from: fork_from.clone(),
+    };
     let profile = profile.as_ref().map(Json);
     connection
         .prepare_cached(
@@ -321,12 +336,15 @@ fn session(row: &Row<'_>) -> rusqlite::Result<Session> {
             access: access.tools,
             jail: access.jail,
             from_alias: access.from_alias,
+            worktree: access.worktree,
+            fork_from: access.fork_from,
             cwd: row.get("cwd")?,
             profile: row.get::<_, Option<Json<_>>>("profile")?.map(|profile| profile.0),
         },
         system: row.get("system")?,
         is_plain_chat: row.get("is_plain_chat")?,
         system_seen: row.get("system_seen")?,
+        allowed: json(row, "allowed")?,
         model: row.get("model")?,
         turns: row.get("turns")?,
         created_at: row.get("created_at")?,

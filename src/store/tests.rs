@@ -66,6 +66,7 @@ impl TestStore {
         let dispatch = Dispatch {
             worker: "w".into(),
             slot: None,
+            cwd: String::new(),
             workspace: "x".into(),
             options: Default::default(),
             session: Some(session),

@@ -73,6 +73,8 @@ impl<'a> Requirements<'a> {
             // It is made from messages that `turn` has too.
             follow_up: _,
             calling: _,
+            allowed: _,
+            allows_overage: _,
             result_wait: _,
             format: _,
             narrates_tools: _,

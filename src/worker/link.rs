@@ -4,6 +4,7 @@
 //! takes [`Command`]s. It answers `Start` or `Follow` with the run's [`Report`]s, from the first. It keeps them until
 //! the next `Start` or `Quit`, which is how the daemon acknowledges that the run is committed.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -91,6 +92,12 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follow_up: Option<String>,
     pub calling: CallRules,
+    /// The scopes of tool that a person has allowed for the whole session.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub allowed: BTreeSet<String>,
+    /// Whether the turn goes on when the CLI begins to use paid overage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allows_overage: bool,
     /// How long the CLI is kept waiting for results.
     pub result_wait: Duration,
     pub cutoff: Cutoff,

@@ -4,6 +4,7 @@
 mod address;
 mod ask;
 mod backup;
+mod by_hand;
 mod connect;
 mod daemon;
 mod doctor;
@@ -15,6 +16,7 @@ mod runs;
 mod sessions;
 mod socket_unit;
 mod status;
+mod terminals;
 
 use std::path::PathBuf;
 
@@ -37,6 +39,9 @@ pub enum Command {
     /// List, delete and import sessions
     #[command(subcommand)]
     Sessions(sessions::Action),
+    /// List and kill terminals
+    #[command(subcommand)]
+    Terminals(terminals::Action),
     /// Make, list and revoke the keys that apps call with
     #[command(subcommand)]
     Keys(keys::Action),
@@ -60,6 +65,7 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Ask(options) => ask::run(options).await,
         Command::Runs(action) => runs::run(action).await,
         Command::Sessions(action) => sessions::run(action).await,
+        Command::Terminals(action) => terminals::run(action).await,
         Command::Keys(action) => keys::run(action).await,
         Command::Connect(options) => connect::run(options).await,
         Command::Status(common) => status::run(&common).await,

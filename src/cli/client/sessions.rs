@@ -47,6 +47,8 @@ pub enum Action {
         #[command(flatten)]
         common: Common,
     },
+    #[command(flatten)]
+    ByHand(super::by_hand::Action),
     /// Take over another bridge's sessions, from its reply to `GET /v1/sessions?limit=500`
     Import {
         /// A file with that JSON, or - for standard input
@@ -91,6 +93,7 @@ pub async fn run(action: Action) -> Result<()> {
     match action {
         Action::List { after, limit, key, common } => list(after, limit, key, &common).await,
         Action::Delete { name, harness, key, common } => delete(&name, harness, key, &common).await,
+        Action::ByHand(action) => super::by_hand::run(action).await,
         Action::Import { file, common } => import(&file, &common).await,
     }
 }

@@ -12,9 +12,10 @@ use utoipa::ToSchema;
 use super::options::refuse_unsupported;
 use super::{mcp, profile, side_request};
 use crate::config::SANDBOX;
+use crate::harness::canonical_name;
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{either, header};
-use crate::model::{Effort, FromAlias, JailMode, JailRequest, Mode, Profile};
+use crate::model::{Effort, ForkFrom, FromAlias, JailMode, JailRequest, Mode, OnLimit, Permissions, Profile};
 
 const MAX_NAME_CHARS: usize = 256;
 const MAX_RUN_ID_CHARS: usize = 128;
@@ -43,7 +44,13 @@ pub struct BridgeFields {
     pub session_id: Option<String>,
     /// An absolute path where the agent works.
     pub cwd: Option<String>,
+    /// Gives the session a git worktree and a branch of its own, made from the repository of `cwd`.
+    #[serde(default)]
+    pub worktree: bool,
+    pub fork_from: Option<ForkSource>,
     pub mode: Option<Mode>,
+    pub permissions: Option<Permissions>,
+    pub on_limit: Option<OnLimit>,
     #[serde(default)]
     pub mcp: mcp::Config,
     #[schema(value_type = Option<Object>)]
@@ -52,6 +59,29 @@ pub struct BridgeFields {
     pub execution: Execution,
     #[serde(skip)]
     pub from_alias: FromAlias,
+}
+
+/// The session whose messages and directory a new session starts with.
+#[derive(Clone, Deserialize, ToSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "a session's id, or an object with `session_id` and `harness`"
+)]
+pub enum ForkSource {
+    Name(String),
+    OnHarness { session_id: String, harness: Option<String> },
+}
+
+impl From<ForkSource> for ForkFrom {
+    fn from(source: ForkSource) -> Self {
+        match source {
+            ForkSource::Name(name) => Self { name, harness: None },
+            ForkSource::OnHarness { session_id: name, harness } => {
+                Self { name, harness: harness.as_deref().map(canonical_name) }
+            }
+        }
+    }
 }
 
 /// The bridge's own fields that only an agent reads.
@@ -164,15 +194,24 @@ impl BridgeFields {
 
     /// Whether the request has a field that only an agent needs. An empty profile or list of servers asks for nothing.
     pub fn implies_agent(&self) -> bool {
-        self.session_id.is_some() || self.asks_for_agent()
+        self.session_id.is_some() || self.fork_from.is_some() || self.asks_for_agent()
     }
 
     /// As [`Self::implies_agent`], apart from a session id, which a plain chat can use too.
     pub fn asks_for_agent(&self) -> bool {
         self.cwd.is_some()
             || self.mode.is_some()
+            || self.permissions.is_some_and(|level| level > Permissions::None)
             || self.agent_profile.as_ref().is_some_and(|profile| !profile.is_empty())
             || self.mcp.mcp_servers.0.values().any(Option::is_some)
+    }
+
+    /// Refuses the fields that only a CLI of this machine can honour. `backend` names what would get the request.
+    pub fn require_no_cli(&self, backend: &str) -> Result<()> {
+        let problem = format_args!("{backend} is no CLI of this machine, so it cannot take this");
+        require(!self.worktree, "worktree", problem)?;
+        require(self.fork_from.is_none(), "fork_from", problem)?;
+        require(self.on_limit != Some(OnLimit::Wait), "on_limit", problem)
     }
 
     pub fn check(&self) -> Result<()> {

@@ -17,6 +17,7 @@ const COVERED: &[&str] = &[
     "cwd",
     "effort",
     "execution",
+    "fork_from",
     "max_completion_tokens",
     "max_tokens",
     "mcp",
@@ -24,13 +25,16 @@ const COVERED: &[&str] = &[
     "metadata",
     "mode",
     "model",
+    "on_limit",
     "parallel_tool_calls",
+    "permissions",
     "session_id",
     "stop",
     "temperature",
     "tool_choice",
     "tools",
     "web_search_options",
+    "worktree",
 ];
 
 /// Fields that only affect delivery. For a provider, and in the other dialects, every field but these is covered.

@@ -23,11 +23,15 @@ const OWN_FIELDS: &[&str] = &[
     "cwd",
     "effort",
     "execution",
+    "fork_from",
     "mcp",
     "mode",
+    "on_limit",
+    "permissions",
     "resume_id",
     "run_id",
     "session_id",
+    "worktree",
 ];
 
 type Fields<'a> = BTreeMap<String, &'a RawValue>;
@@ -57,6 +61,7 @@ pub fn call(
     require(!is_background, "background", problem)?;
     let model =
         model.ok_or_else(|| ApiError::invalid_param("model", format!("name one, as in {name}/<model>")))?;
+    bridge.require_no_cli(name)?;
     let profile = bridge.profile()?.unwrap_or_default();
     let problem = format!("{name} is a model's own API, with no agent to take this");
     require(bridge.mcp.mcp_servers.0.values().all(Option::is_none), "mcp", &problem)?;

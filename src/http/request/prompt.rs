@@ -49,6 +49,7 @@ impl Prompt {
         let access = ToolAccess {
             mode: bridge.mode,
             builtin_tools: options.builtin_tools,
+            permissions: bridge.permissions,
             implies_agent: bridge.implies_agent(),
             implies_model: has_tools || (calls_functions && brings_results),
             forbids_calls: calls_functions && forbids_calls,
@@ -61,6 +62,10 @@ impl Prompt {
             cwd: bridge.cwd.clone(),
             access,
             jail: bridge.execution.jail(),
+            worktree: bridge.worktree,
+            fork_from: bridge.fork_from.clone().map(Into::into),
+            forked_workspace: None,
+            on_limit: bridge.on_limit.unwrap_or_default(),
             timeout: bridge.execution.timeout(),
             mcp: bridge.mcp.mcp_servers.0.clone(),
             profile: bridge.profile()?,

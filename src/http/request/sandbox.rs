@@ -41,6 +41,8 @@ pub fn call(
     refuse("tools", request.web_search.is_some() || !request.omitted_tools.is_empty(), "hosted tools")?;
     refuse("response_format", request.format.is_some(), "a format")?;
     let limit = request.access.permission_limit(Some(true));
+    bridge.require_no_cli("the sandbox")?;
+    refuse("permissions", bridge.permissions.is_some_and(|level| level < Permissions::Full), "a limit")?;
     refuse("builtin_tools", limit == Permissions::None, "a limit")?;
     refuse("mode", limit < Permissions::Full, "a limit")?;
 

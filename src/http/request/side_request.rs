@@ -8,7 +8,17 @@ use crate::http::error::Result;
 use crate::http::extract::header;
 
 /// The fields that lead to a tool or into a conversation.
-const CHAT_FIELDS: [&str; 6] = ["agent_profile", "cwd", "mcp", "mode", "session_id", "web_search_options"];
+const CHAT_FIELDS: [&str; 9] = [
+    "agent_profile",
+    "cwd",
+    "fork_from",
+    "mcp",
+    "mode",
+    "permissions",
+    "session_id",
+    "web_search_options",
+    "worktree",
+];
 
 /// opencode sends its chat's id in two headers, as a hint for a provider's cache. Its requests for a title or a summary
 /// have that id too, and it rewrites its history, so the id is never taken for a session's.

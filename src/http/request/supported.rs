@@ -65,7 +65,11 @@ fn check_allows_all_tools(harness: &Harness, access: ToolAccess) -> Result<()> {
     let name = harness.name();
     let problem = format!("the tools of {name} cannot be taken away");
     match access.permission_limit(harness.settings.builtin_tools) {
-        Permissions::Full => Ok(()),
+        // Whether a CLI can ask is checked with the rest of its tools.
+        Permissions::Full | Permissions::Ask => Ok(()),
+        _ if access.permissions.is_some_and(|level| level < Permissions::Ask) => {
+            Err(ApiError::invalid_param("permissions", problem))
+        }
         Permissions::ReadOnly => Err(ApiError::invalid_param("mode", problem)),
         Permissions::None => Err(ApiError::invalid_param(
             "builtin_tools",

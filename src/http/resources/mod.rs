@@ -1,20 +1,28 @@
 //! The routes for clients that start no turn: runs, sessions, models, profiles, images and CAD renders.
 
+mod by_hand;
 mod cad;
+mod deletion;
 mod images;
 mod models;
 mod profiles;
-mod run_body;
-mod run_ids;
+pub mod run_body;
+pub mod run_ids;
 mod runs;
 mod session_import;
 mod sessions;
+pub mod workdirs;
+mod workspaces;
 
 pub use runs::MAX_WAIT_MS;
 
 use super::route::{Route, route};
 
-pub const ROUTES: &[Route] = &[
+pub fn routes() -> impl Iterator<Item = &'static Route> {
+    [ROUTES, by_hand::ROUTES, deletion::ROUTES, workdirs::ROUTES, workspaces::ROUTES].into_iter().flatten()
+}
+
+const ROUTES: &[Route] = &[
     route!(runs::list, KeysToo),
     route!(runs::show, KeysToo),
     route!(runs::cancel, KeysToo),

@@ -1,0 +1,1 @@
+-- Notifications that are still to be delivered.

@@ -1,0 +1,11 @@
+//! `cli-bridge terminals`: lists and kills terminals.
+
+use anyhow::Result;
+use clap::Subcommand;
+
+#[derive(Subcommand)]
+pub enum Action {}
+
+pub async fn run(action: Action) -> Result<()> {
+    match action {}
+}

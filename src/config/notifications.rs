@@ -1,0 +1,4 @@
+//! The targets that are told when a run ends, fails or waits.
+
+#[derive(Default)]
+pub struct Notifications;

@@ -1,0 +1,1 @@
+//! Deletes runs at their owner's request.

@@ -1,0 +1,1 @@
+//! Hands a session to a person in the CLI itself, and takes one over from there.

@@ -1,0 +1,1 @@
+//! Sessions that a person has begun or continued by hand.

@@ -1,0 +1,1 @@
+//! Deletes runs and sessions at their owner's request.

@@ -1,0 +1,1 @@
+//! Worktrees, and the snapshots from which a run's changes are read.

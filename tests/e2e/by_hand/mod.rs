@@ -1,0 +1,1 @@
+//! Opening a session in its CLI, and adopting one.

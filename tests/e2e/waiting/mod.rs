@@ -1,0 +1,1 @@
+//! Runs that wait for a person or a limit, or are steered.
