@@ -34,12 +34,18 @@ impl Admin {
         Self { store, workers, pools, machine: Arc::new(machine), state_dir }
     }
 
-    /// The name of each running terminal, in order, with its screen if tmux gives it. Blocks.
-    pub fn terminal_screens(&self) -> Vec<(String, Option<String>)> {
+    /// The name of each running terminal, in order, with its screen if that is wanted and tmux gives it. Blocks.
+    pub fn terminals(&self, with_screens: bool) -> Vec<(String, Option<String>)> {
         let mut panes = Pane::all_in(&self.state_dir);
         panes.sort_by(|one, other| one.name.cmp(&other.name));
-        let screens = Pane::screens(&panes);
+        let screens = if with_screens { Pane::screens(&panes) } else { vec![None; panes.len()] };
         panes.into_iter().map(|pane| pane.name).zip(screens).collect()
+    }
+
+    /// Closes the pane of the running terminal of this name. `false` if there is none. Blocks.
+    pub fn close_terminal(&self, name: &str) -> io::Result<bool> {
+        let pane = Pane::all_in(&self.state_dir).into_iter().find(|pane| pane.name == name);
+        pane.map_or(Ok(false), |pane| pane.close().map(|()| true).map_err(io::Error::other))
     }
 
     pub async fn worker_counts(&self) -> io::Result<WorkerCounts> {

@@ -12,9 +12,13 @@ use crate::model::{Event, FailureKind};
 
 pub const VERSION: u32 = 1;
 
-/// What a host lists in its greeting. There is none so far: [`NumberedQuestion::number`] shows whether it reads `AnswerTo`.
+/// What a host lists in its greeting. `AnswerTo` has no entry: [`NumberedQuestion::number`] shows whether it is read.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Capability {}
+#[serde(rename_all = "snake_case")]
+pub enum Capability {
+    /// The host reads [`Request::Cancel`].
+    Cancel,
+}
 
 /// The host's state when a link opens.
 #[derive(Default, Serialize, Deserialize)]
@@ -53,6 +57,8 @@ pub enum Request {
     },
     /// Answered with the screen.
     Dump,
+    /// Interrupts the open turn, and ends the sends that are queued behind it. Answered after their ends.
+    Cancel,
 }
 
 /// The text is the screen for [`Request::Dump`], and is otherwise empty.
@@ -82,6 +88,8 @@ pub enum RequestError {
     InvalidDigit(u32),
     #[error("the CLI did not take it; `dump` shows its screen")]
     NotTaken,
+    #[error("the CLI has not stopped its turn; `dump` shows its screen, and `kill` ends it")]
+    NotStopped,
     /// Also an error of tmux, or how the CLI ended.
     #[error("{0}")]
     Other(String),

@@ -28,4 +28,4 @@ pub mod service;
 pub mod socket;
 pub mod tmux;
 
-pub use protocol::State;
+pub use protocol::{Choice, State};

@@ -19,6 +19,7 @@ pub const ROUTES: &[Route] = &[
     route!(status::checks),
     route!(metrics::scrape),
     route!(terminals::list),
+    route!(terminals::kill),
     route!(backup::take),
     route!(keys::list),
     route!(keys::create),

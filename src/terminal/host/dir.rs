@@ -78,7 +78,7 @@ impl HostDir {
 impl Supervised for HostDir {
     const NAME: &str = "terminal";
     const VERSION: u32 = link::VERSION;
-    const CAPABILITIES: &[Capability] = &[];
+    const CAPABILITIES: &[Capability] = &[Capability::Cancel];
     const QUIT: Command = Command::Quit;
 
     type Capability = Capability;

@@ -44,6 +44,11 @@ impl Pane {
         screens.collect()
     }
 
+    /// Hangs up on the pane's host, which then kills its CLI. Blocks.
+    pub fn close(&self) -> Result<(), TmuxError> {
+        self.tmux.call(&["kill-pane", "-t", &self.id], "").map(drop)
+    }
+
     /// Lets [`all_in`](Self::all_in) find this pane.
     pub(super) fn publish(&self, dir: &HostDir) -> io::Result<()> {
         write_private(&dir.0.join(FILE_NAME), &serde_json::to_vec(self)?)

@@ -24,6 +24,7 @@ const ERROR_DELAY: Duration = Duration::from_millis(300);
 
 /// The first version known to write errors to its rollout.
 const RECORDS_ERRORS_SINCE: Version = Version(0, 145, 0);
+const HEARS_ESCAPE_SINCE: Version = Version(0, 150, 0);
 const SHARED_SERVER_SINCE: Version = Version(0, 156, 0);
 /// In older versions, a `!` starts a shell line even after a space.
 const LITERAL_BANG_SINCE: Version = Version(0, 177, 3);
@@ -32,6 +33,7 @@ const LITERAL_BANG_SINCE: Version = Version(0, 177, 3);
 struct Codex {
     records_errors: bool,
     takes_bang_as_text: bool,
+    may_ignore_escape: bool,
     /// According to the rollout.
     is_in_turn: bool,
     has_started: bool,
@@ -56,6 +58,7 @@ pub fn start(context: &StartContext<'_>) -> Result<Invocation> {
     let parser = Codex {
         records_errors: surely_has(RECORDS_ERRORS_SINCE),
         takes_bang_as_text: surely_has(LITERAL_BANG_SINCE),
+        may_ignore_escape: !surely_has(HEARS_ESCAPE_SINCE),
         ..Codex::default()
     };
     Ok(Invocation { parser: Box::new(parser), args, resumes: resume.is_some(), files: Vec::new() })
@@ -110,6 +113,11 @@ impl Parser for Codex {
 
     fn input_method(&self) -> InputMethod {
         InputMethod::Paste { clear_key: Some(ClearKey { name: "C-c", may_exit: true }) }
+    }
+
+    /// Up to 0.149, Codex ignores Escape while text streams. Ctrl-C comes second, since it makes an idle Codex exit.
+    fn interrupt_key(&self, tries: u32) -> &'static str {
+        if tries > 0 && self.may_ignore_escape && self.is_in_turn { "C-c" } else { "Escape" }
     }
 
     fn auto_answer(&self, question: &Question) -> Option<&'static str> {

@@ -93,4 +93,8 @@ impl Parser for Generic {
     fn input_method(&self) -> InputMethod {
         InputMethod::Line
     }
+
+    fn interrupt_key(&self, _: u32) -> &'static str {
+        "C-c"
+    }
 }

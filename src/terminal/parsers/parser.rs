@@ -22,6 +22,11 @@ pub trait Parser {
         InputMethod::Paste { clear_key: None }
     }
 
+    /// The key that stops a turn, once `tries` earlier presses have not.
+    fn interrupt_key(&self, _tries: u32) -> &'static str {
+        "Escape"
+    }
+
     /// For a start-up dialog that the client's `create` has in effect answered: how the right option's label starts.
     fn auto_answer(&self, _: &Question) -> Option<&'static str> {
         None

@@ -47,6 +47,11 @@ impl ParserKind {
         KINDS.iter().find(|kind| name == kind.program || name == kind.name).unwrap_or(&GENERIC)
     }
 
+    /// The key that stops a turn, for a host that is too old to choose one.
+    pub fn interrupt_key(&self) -> &'static str {
+        if self.name == GENERIC.name { "C-c" } else { "Escape" }
+    }
+
     pub fn start(&self, context: &StartContext<'_>) -> Result<Invocation> {
         let program = self.program;
         match context.version.zip(self.oldest) {

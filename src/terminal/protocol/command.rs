@@ -40,6 +40,7 @@ pub enum TerminalCommand {
     Input(String),
     Keys(Vec<String>),
     Answer(u32),
+    Cancel,
     Dump,
     Status,
     Kill { keep_resume: bool },
@@ -135,6 +136,8 @@ fn read_command(line: &[u8], cmd: &str, session: Option<String>, channel: Option
                 digit.trim().parse().map_err(|_| anyhow!("invalid answer digit: {digit:.20}"))?,
             )
         }
+        "cancel" if question_id.is_some() => bail!("cancel takes no question_id"),
+        "cancel" => TerminalCommand::Cancel,
         "dump" => TerminalCommand::Dump,
         "status" => TerminalCommand::Status,
         "kill" => TerminalCommand::Kill { keep_resume: fields.store_resume.unwrap_or_default() },

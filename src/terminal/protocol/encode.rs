@@ -92,6 +92,7 @@ fn put_body<M: SerializeMap>(line: &mut M, body: &Body) -> Result<(), M::Error> 
         Body::InputSent => put!(line, event: "input_sent"),
         Body::KeysSent(keys) => put!(line, event: "keystroke_sent", keys: keys),
         Body::AnswerSent(digit) => put!(line, event: "answer_sent", digit: digit.to_string()),
+        Body::Cancelled(sends) => put!(line, event: "cancelled", sends: sends),
         Body::Killed => put!(line, event: "killed"),
         Body::Sessions(terminals) => {
             let rows = terminals.iter().map(|it| Row {

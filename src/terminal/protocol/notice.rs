@@ -63,6 +63,8 @@ pub enum Body {
     InputSent,
     KeysSent(Vec<String>),
     AnswerSent(u32),
+    /// With the number of sends that were open.
+    Cancelled(usize),
     Killed,
     Sessions(Vec<Listing>),
     Status {

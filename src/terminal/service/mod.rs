@@ -15,6 +15,7 @@ mod task;
 mod terminals;
 
 pub use create::TerminalPaths;
+pub use record::OpenQuestion;
 pub use terminals::Terminals;
 pub(super) use {
     questions::QuestionRef,

@@ -2,7 +2,7 @@
 //!
 //! On every link, a host sends an open turn from its start. Reports that are already stored only rebuild the turn's text.
 
-use super::record::{OpenSend, TerminalRecord};
+use super::record::{OpenSend, TerminalRecord, notice};
 use crate::model::clock::steady_now;
 use crate::model::{Event, FailureKind};
 use crate::terminal::link::{self, Numbered, Report, RequestResult};
@@ -50,6 +50,11 @@ impl TerminalProgress {
         self.turn.is_some()
     }
 
+    /// Whether any send waits behind the open turn, or for the CLI to become idle.
+    pub fn has_queued_sends(&self) -> bool {
+        self.record.open_sends.iter().any(|send| Some(send.request) != self.send_of_turn())
+    }
+
     /// The size of the text that [`emit_text`](Self::emit_text) would emit, if any.
     pub fn pending_text_len(&self) -> Option<usize> {
         let turn = self
@@ -72,6 +77,7 @@ impl TerminalProgress {
         }
         match report {
             Report::Ended { send, .. } => drop(self.turn.take_if(|turn| turn.send == send)),
+            Report::Question(asked) => self.record.questions.restore(asked, self.send_of_turn()),
             Report::Exited(why) => self.exit = Some(why),
             _ => {}
         }
@@ -105,13 +111,8 @@ impl TerminalProgress {
         self.set_state(State::Dead);
     }
 
-    pub fn notice(&self, id: Option<RequestId>, body: Body) -> Notice {
-        let TerminalRecord { key, channel_id, team, .. } = &self.record;
-        Notice { session: Some(key.clone()), channel_id: channel_id.clone(), team: team.clone(), id, body }
-    }
-
     pub fn emit(&mut self, id: Option<RequestId>, body: Body) {
-        self.notices.push(self.notice(id, body));
+        self.notices.push(notice(&self.record, id, body));
     }
 
     fn follow_text(&mut self, number: u64, report: &Report) {
@@ -141,7 +142,7 @@ impl TerminalProgress {
             }
             Report::State(state) => self.set_state(state),
             Report::Question(asked) => {
-                let id = self.record.questions.ask(&asked, self.last_event);
+                let id = self.record.questions.ask(&asked, self.send_of_turn(), self.last_event);
                 self.emit_in_turn(Body::Question { question: asked.question, id: Some(id) });
             }
             Report::Reply(request, reply) if self.reply.is_some() && request == self.last_request => {
@@ -197,7 +198,11 @@ impl TerminalProgress {
     }
 
     fn emit_in_turn(&mut self, body: Body) {
-        self.emit(self.id_of(self.turn.as_ref().and_then(|turn| turn.send)), body);
+        self.emit(self.id_of(self.send_of_turn()), body);
+    }
+
+    fn send_of_turn(&self) -> Option<u64> {
+        self.turn.as_ref()?.send
     }
 
     fn open_send(&self, request: Option<u64>) -> Option<&OpenSend> {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::new_key;
 use crate::terminal::link::{NumberedQuestion, RequestError};
+use crate::terminal::protocol::Choice;
 
 /// What is known of the question that a command is for.
 pub enum QuestionRef {
@@ -34,23 +35,36 @@ pub struct WaitingQuestion {
     /// The host's number for the question.
     pub number: Option<u64>,
     pub text: String,
+    pub options: Vec<Choice>,
+    /// The request number of the send whose turn asked it.
+    pub send: Option<u64>,
     /// The question's event follows this one.
-    after_event: u64,
+    pub after_event: u64,
 }
 
 impl Questions {
     /// Records a new question, and returns its id. `last_event` is the newest event that is stored.
-    pub fn ask(&mut self, asked: &NumberedQuestion, last_event: u64) -> String {
+    pub fn ask(&mut self, asked: &NumberedQuestion, send: Option<u64>, last_event: u64) -> String {
         let id = new_key();
         self.waiting = Some(WaitingQuestion {
             id: id.clone(),
             number: asked.number,
             text: asked.question.text.clone(),
+            options: asked.question.options.clone(),
+            send,
             after_event: last_event,
         });
         self.late_answers_due += u64::from(self.is_unanswered);
         (self.is_unanswered, self.count) = (true, self.count + 1);
         id
+    }
+
+    /// Takes a question that an earlier daemon has recorded. An older release stored less of it.
+    pub fn restore(&mut self, asked: NumberedQuestion, send: Option<u64>) {
+        if let Some(waiting) = self.waiting.as_mut().filter(|waiting| waiting.number == asked.number) {
+            (waiting.text, waiting.options, waiting.send) =
+                (asked.question.text, asked.question.options, send);
+        }
     }
 
     /// Returns the question to give an answer to, unless the answer may be meant for another.
@@ -97,7 +111,7 @@ fn each_question_that_a_person_answered_may_have_a_late_answer() {
     let mut questions = Questions::default();
     for last_event in 1..=3 {
         let question = crate::terminal::protocol::Question { text: "Go on?".into(), options: Vec::new() };
-        questions.ask(&NumberedQuestion { question, number: None }, last_event);
+        questions.ask(&NumberedQuestion { question, number: None }, None, last_event);
     }
     let taken = [(); 3].map(|()| questions.take_answer(&QuestionRef::Unknown { delivered: 10 }).is_ok());
     assert_eq!(taken, [false, false, true]);

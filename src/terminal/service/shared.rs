@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::create::Planner;
 use super::event_log::EventLog;
 use super::queued::QueuedCommand;
+use super::record::{OpenQuestion, TerminalRecord, listing, open_question};
 use crate::terminal::protocol::Listing;
 
 pub struct Shared {
@@ -21,12 +22,19 @@ pub struct Entry {
     pub queue: mpsc::Sender<QueuedCommand>,
     /// `None` while there is no terminal of this key, and the task only answers commands.
     pub listing: Option<Listing>,
+    pub question: Option<OpenQuestion>,
+}
+
+impl Entry {
+    pub fn new(queue: mpsc::Sender<QueuedCommand>, record: Option<&TerminalRecord>) -> Self {
+        Self { queue, listing: record.map(listing), question: record.and_then(open_question) }
+    }
 }
 
 impl Shared {
-    pub fn publish(&self, key: &str, listing: Option<Listing>) {
+    pub fn publish(&self, key: &str, record: Option<&TerminalRecord>) {
         if let Some(entry) = self.entries.lock().get_mut(key) {
-            entry.listing = listing;
+            *entry = Entry::new(entry.queue.clone(), record);
         }
     }
 

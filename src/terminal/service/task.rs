@@ -12,22 +12,25 @@ use super::create::Plan;
 use super::progress::TerminalProgress;
 use super::questions::QuestionRef;
 use super::queued::{QueuedCommand, ReplySlot};
-use super::record::{OpenSend, listing};
+use super::record::{OpenSend, listing, notice};
 use super::shared::Shared;
 use crate::model::clock::steady_now;
 use crate::os::blocking;
 use crate::store::TerminalUpdate;
 use crate::supervise::{LINK_TIMEOUT, Supervisor};
 use crate::terminal::host::HostDir;
-use crate::terminal::link::{Command, Numbered, Request, RequestError, RequestResult};
+use crate::terminal::link::{Capability, Command, Numbered, Request, RequestError, RequestResult};
+use crate::terminal::parsers::ParserKind;
 use crate::terminal::protocol::{Body, CreateRequest, Notice, RequestId, State, TerminalCommand};
 
 /// A host gives up on a start or a request well before this, unless it is stuck.
 const HOST_TIMEOUT: Duration = Duration::from_secs(180);
+/// How long a turn may take to stop, in a host that is too old to watch that itself.
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(45);
 /// Each `replace` event holds the whole text, so they come further apart as it grows.
 const REPLACE_PAUSE: Duration = Duration::from_millis(50);
 const REPLACE_PAUSE_PER_KIB: Duration = Duration::from_millis(1);
-const NOT_FOUND: &str = "session not found";
+pub const NOT_FOUND: &str = "session not found";
 
 pub struct TerminalTask {
     shared: Arc<Shared>,
@@ -107,13 +110,14 @@ impl TerminalTask {
             TerminalCommand::Answer(digit) => {
                 self.input(Request::Answer(digit), question, Body::AnswerSent(digit)).await
             }
+            TerminalCommand::Cancel => self.cancel().await,
             TerminalCommand::Dump => self.dump().await,
             TerminalCommand::Status => self.status(),
         };
         self.shared.events.append(Vec::new(), self.taken_send.take()).await;
         let body = result.unwrap_or_else(Body::error);
         let notice = match &self.progress {
-            Some(progress) => progress.notice(id, body),
+            Some(progress) => notice(&progress.record, id, body),
             None => Notice { session: Some(self.key.clone()), ..Notice::general(id, body) },
         };
         reply.send(self.shared.events.last(), notice);
@@ -196,6 +200,39 @@ impl TerminalTask {
         self.request(request).await.map(|_| reply)
     }
 
+    /// The host carries a cancel out by itself, so that it goes on if the daemon dies.
+    async fn cancel(&mut self) -> Result<Body> {
+        let (progress, host) = self.alive()?;
+        let sends = progress.record.open_sends.len();
+        if host.has_capability(Capability::Cancel) {
+            if progress.is_in_turn() {
+                progress.record.questions.note_typing();
+            }
+            self.request(Request::Cancel).await?;
+        } else {
+            self.interrupt_in_older_host().await?;
+        }
+        Ok(Body::Cancelled(sends))
+    }
+
+    /// Such a host would type its next queued send as soon as the turn has stopped.
+    async fn interrupt_in_older_host(&mut self) -> Result<()> {
+        let progress = self.alive()?.0;
+        ensure!(
+            !progress.has_queued_sends(),
+            "nothing was cancelled: an older cli-bridge started this session, and cannot drop its queued sends. \
+             `kill` with store_resume ends them, and the next `create` resumes the conversation"
+        );
+        if progress.is_in_turn() {
+            progress.record.questions.note_typing();
+            let key = ParserKind::named(&progress.record.parser)?.interrupt_key();
+            self.request(Request::Keys(vec![key.into()])).await?;
+            let deadline = Some(Instant::now() + INTERRUPT_TIMEOUT);
+            ensure!(self.follow(deadline, |it| !it.is_in_turn()).await, RequestError::NotStopped);
+        }
+        Ok(())
+    }
+
     async fn dump(&mut self) -> Result<Body> {
         let screen = self.request(Request::Dump).await?;
         let progress = self.listed()?;
@@ -267,17 +304,26 @@ impl TerminalTask {
 
     /// Handles the host's reports until `is_done`, or until the host is gone. After `timeout` the host is killed.
     async fn follow_until(&mut self, timeout: Duration, is_done: impl Fn(&TerminalProgress) -> bool) {
-        let mut deadline = Some(Instant::now() + timeout);
+        if !self.follow(Some(Instant::now() + timeout), &is_done).await {
+            self.on_host_event(HostEvent::NoMoreReports).await;
+            self.follow(None, is_done).await;
+        }
+    }
+
+    /// Like [`follow_until`](Self::follow_until), but only returns `false` at the deadline.
+    async fn follow(
+        &mut self,
+        deadline: Option<Instant>,
+        is_done: impl Fn(&TerminalProgress) -> bool,
+    ) -> bool {
         while self.host.is_some() && !self.progress.as_ref().is_some_and(&is_done) {
             let event = tokio::select! {
                 event = self.next_host_event() => event,
-                Some(()) = OptionFuture::from(deadline.map(sleep_until)) => {
-                    deadline = None;
-                    HostEvent::NoMoreReports
-                }
+                Some(()) = OptionFuture::from(deadline.map(sleep_until)) => return false,
             };
             self.on_host_event(event).await;
         }
+        true
     }
 
     /// Cancel safe.
@@ -330,7 +376,7 @@ impl TerminalTask {
 
     async fn commit(&mut self, must_sync: bool) {
         // The listing goes first, so that a client which has had an event never lists an older state.
-        self.shared.publish(&self.key, self.listed().ok().map(|it| listing(&it.record)));
+        self.shared.publish(&self.key, self.listed().ok().map(|it| &it.record));
         let update = TerminalUpdate {
             save: self.progress.as_ref().map(|progress| progress.record.clone()),
             delete: self.progress.is_none().then(|| self.key.clone()),

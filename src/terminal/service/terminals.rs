@@ -1,22 +1,24 @@
 //! The service's entry point: recovers terminals at start-up, and hands each command to its terminal's task.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use futures_util::future::join_all;
 use tokio::sync::mpsc;
 
 use super::create::{Planner, TerminalPaths};
 use super::event_log::EventLog;
 use super::progress::LOST_SEND;
-use super::queued::{QueuedCommand, ReplySlot};
-use super::record::{TerminalRecord, listing};
+use super::queued::{QueuedCommand, Reply, ReplySlot};
+use super::record::{OpenQuestion, TerminalRecord};
 use super::shared::{Entry, Shared};
-use super::task::TerminalTask;
+use super::task::{NOT_FOUND, TerminalTask};
 use crate::harness::Catalog;
 use crate::store::Store;
 use crate::supervise::Supervisor;
 use crate::terminal::host::HostDir;
-use crate::terminal::protocol::{Listing, Notice, TerminalCommand};
+use crate::terminal::protocol::{Body, Listing, Notice, TerminalCommand};
 use crate::{config, os};
 
 const MAX_QUEUED_COMMANDS: usize = 256;
@@ -46,7 +48,7 @@ impl Terminals {
         let terminals = Self(Arc::new(Shared { events, planner, entries: Default::default() }));
         for terminal in stored {
             let mut entries = terminals.0.entries.lock();
-            let entry = terminals.spawn_task(&terminal.key, Some(listing(&terminal)));
+            let entry = terminals.spawn_task(&terminal.key, Some(&terminal));
             entries.insert(terminal.key, entry);
         }
         let shared = Arc::clone(&terminals.0);
@@ -58,19 +60,32 @@ impl Terminals {
         self.0.entries.lock().values().filter_map(|entry| entry.listing.clone()).collect()
     }
 
+    /// By the key of the terminal that waits at it.
+    pub fn open_questions(&self) -> BTreeMap<String, OpenQuestion> {
+        let entries = self.0.entries.lock();
+        entries.iter().filter_map(|(key, entry)| Some((key.clone(), entry.question.clone()?))).collect()
+    }
+
     /// Kills every terminal, and waits until they are gone.
     pub async fn kill_all(&self) {
         let keys = Vec::from_iter(self.0.entries.lock().keys().cloned());
-        let (outbox, mut replies) = mpsc::channel(keys.len().max(1));
-        for key in keys {
-            let Ok(reply) = outbox.clone().try_reserve_owned().map(ReplySlot) else { continue };
-            let command = TerminalCommand::Kill { keep_resume: false };
-            let queued =
-                QueuedCommand { command, question: None, id: None, reply, memory: None, waiting_send: None };
-            self.dispatch(&key, queued).await;
+        join_all(keys.iter().map(|key| self.kill(key, false))).await;
+    }
+
+    /// Does what the command `kill` does. `false` if there is no such terminal, not even a reaped one.
+    pub async fn kill(&self, key: &str, keep_resume: bool) -> Result<bool> {
+        let (outbox, mut replies) = mpsc::channel(1);
+        let (command, reply) =
+            (TerminalCommand::Kill { keep_resume }, ReplySlot(outbox.reserve_owned().await?));
+        let queued =
+            QueuedCommand { command, question: None, id: None, reply, memory: None, waiting_send: None };
+        self.dispatch(key, queued).await;
+        let Some(Reply::After(_, notice)) = replies.recv().await else { bail!("the daemon is stopping") };
+        match notice.body {
+            Body::Error(why) if why == NOT_FOUND => Ok(false),
+            Body::Error(why) => bail!(why),
+            _ => Ok(true),
         }
-        drop(outbox);
-        while replies.recv().await.is_some() {}
     }
 
     pub(in crate::terminal) fn events(&self) -> &EventLog {
@@ -106,9 +121,9 @@ impl Terminals {
     }
 
     /// Call with the entries locked, since the task removes its own entry.
-    fn spawn_task(&self, key: &str, listing: Option<Listing>) -> Entry {
+    fn spawn_task(&self, key: &str, record: Option<&TerminalRecord>) -> Entry {
         let (queue, commands) = mpsc::channel(MAX_QUEUED_COMMANDS);
         tokio::spawn(TerminalTask::run(Arc::clone(&self.0), key.into(), commands));
-        Entry { queue, listing }
+        Entry::new(queue, record)
     }
 }

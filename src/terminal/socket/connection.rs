@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::os::net::Activity;
-use crate::terminal::protocol::TerminalCommand;
+use crate::terminal::protocol::{Notice, TerminalCommand};
 use crate::terminal::service::{QuestionRef, Terminals};
 
 pub const MAX_CONNECTIONS: usize = 256;
@@ -37,6 +37,15 @@ impl Connection {
         Self { terminals, is_socket, activity, delivered, questions: Mutex::default() }
     }
 
+    /// The open questions that other connections have had, which now count as sent on this one. The rest are among the
+    /// events that it has yet to be sent.
+    pub fn take_over_questions(&self) -> Vec<Notice> {
+        let mut open = self.terminals.open_questions();
+        open.retain(|_, question| question.after_event < self.delivered);
+        open.iter().for_each(|(key, question)| self.on_question_sent(key, &question.id));
+        open.into_values().map(|question| question.notice).collect()
+    }
+
     pub fn on_question_sent(&self, key: &str, id: &str) {
         let mut questions = self.questions.lock();
         // A replay sends a question again.
@@ -57,7 +66,8 @@ impl Connection {
     ) -> Option<QuestionRef> {
         let mut questions = self.questions.lock();
         let mut own = Vec::from_iter(questions.iter_mut().filter(|sent| sent.key == key));
-        let is_typing = matches!(command, TerminalCommand::Input(_) | TerminalCommand::Keys(_));
+        let is_typing =
+            matches!(command, TerminalCommand::Input(_) | TerminalCommand::Keys(_) | TerminalCommand::Cancel);
         let position = match &named {
             _ if !is_typing && !matches!(command, TerminalCommand::Answer(_)) => return None,
             Some(id) => own.iter().position(|sent| sent.id == *id),

@@ -17,13 +17,15 @@ use crate::terminal::service::Reply;
 
 /// Once its input has ended, socat exits after half a second of silence.
 const KEEPALIVE_PERIOD: Duration = Duration::from_millis(200);
-/// No question is sent until a connection is this old. A client that connects only to answer, as socat does, is then
+/// No new question is sent until a connection is this old. A client that connects only to answer, as socat does, is then
 /// read first, and its answer is not applied to a question that it had not seen.
 const FIRST_QUESTION_DELAY: Duration = Duration::from_millis(200);
 
 pub struct Writer<W> {
     connection: Arc<Connection>,
     output: W,
+    /// The open questions, which are repeated after the greeting.
+    questions: Vec<Notice>,
     closing: CancellationToken,
     is_mid_write: bool,
     /// The last event that the client has been sent.
@@ -36,9 +38,23 @@ pub struct Writer<W> {
 type Reader = JoinHandle<Option<mpsc::Sender<Reply>>>;
 
 impl<W: AsyncWrite + Unpin + Send> Writer<W> {
-    pub fn new(connection: Arc<Connection>, output: W, closing: CancellationToken) -> Self {
+    pub fn new(
+        connection: Arc<Connection>,
+        output: W,
+        questions: Vec<Notice>,
+        closing: CancellationToken,
+    ) -> Self {
         let (cursor, connected_at) = (connection.delivered, Instant::now());
-        Self { connection, output, closing, is_mid_write: false, cursor, unsent: None, connected_at }
+        Self {
+            connection,
+            output,
+            questions,
+            closing,
+            is_mid_write: false,
+            cursor,
+            unsent: None,
+            connected_at,
+        }
     }
 
     pub async fn run(mut self, mut replies: mpsc::Receiver<Reply>, reader: Reader, evicted: impl Future) {
@@ -91,6 +107,9 @@ impl<W: AsyncWrite + Unpin + Send> Writer<W> {
         let greeting =
             Body::Greeting { terminals: terminals.list(), buffered: is_socket.then_some(buffered) };
         self.write_notice(&Notice::general(None, greeting)).await?;
+        for question in std::mem::take(&mut self.questions) {
+            self.write_notice(&question).await?;
+        }
         let shutdown = Notice::general(None, Body::Shutdown);
         // Set once the input has ended. It then holds the outbox of a client that only listens.
         let mut input_ended = None;

@@ -2,6 +2,7 @@
 
 mod claude;
 mod claude_tui;
+mod control;
 mod durability;
 mod protocol;
 mod questions;

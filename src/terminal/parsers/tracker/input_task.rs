@@ -1,4 +1,4 @@
-//! Types a text, presses keys or answers a dialog. Each step follows a fresh capture, so no key is pressed blind.
+//! Types a text, presses keys, answers a dialog or stops a turn. Each step follows a fresh capture, so no key is pressed blind.
 
 use std::collections::VecDeque;
 use std::task::Poll;
@@ -24,6 +24,8 @@ const PASTE_RETRY: Duration = Duration::from_secs(6);
 const COMMAND_STILL_TIME: Duration = Duration::from_millis(300);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(2);
 const RAW_ENTER_TRIES: u32 = 3;
+/// Two presses of Escape in quick succession open a menu in an idle CLI.
+const INTERRUPT_RETRY: Duration = Duration::from_secs(3);
 const TIMEOUT: Duration = Duration::from_secs(45);
 
 pub struct InputTask {
@@ -39,9 +41,16 @@ pub struct InputTask {
 }
 
 enum Input {
-    Typing { text: String, method: InputMethod, is_raw: bool, stage: Stage },
+    Typing {
+        text: String,
+        method: InputMethod,
+        is_raw: bool,
+        stage: Stage,
+    },
     Keys(VecDeque<String>),
     Choosing(Selection),
+    /// Lasts until the cancelled turn has ended.
+    Interrupting,
 }
 
 #[derive(Default)]
@@ -87,6 +96,10 @@ impl InputTask {
         Self::new(request, Input::Choosing(Selection { question, digit, ..Selection::default() }), now)
     }
 
+    pub fn interrupting(request: u64, now: Instant) -> Self {
+        Self::new(Some(request), Input::Interrupting, now)
+    }
+
     fn new(request: Option<u64>, input: Input, now: Instant) -> Self {
         Self { request, input, began: now, pressed: None, presses: 0, was_stalled: false }
     }
@@ -118,7 +131,7 @@ impl InputTask {
         match &self.input {
             Input::Typing { stage, .. } => *stage == Stage::Entered,
             Input::Choosing(selection) => selection.is_entered,
-            Input::Keys(_) => false,
+            Input::Keys(_) | Input::Interrupting => false,
         }
     }
 
@@ -142,7 +155,7 @@ impl InputTask {
         if std::mem::take(&mut self.was_stalled) {
             (self.began, self.pressed) = (now, Some(now));
         }
-        if now - self.began > TIMEOUT && !matches!(self.input, Input::Keys(_)) {
+        if now - self.began > TIMEOUT && !matches!(self.input, Input::Keys(_) | Input::Interrupting) {
             return Poll::Ready(Err(RequestError::NotTaken));
         }
         let waited = self.pressed.map_or(Duration::MAX, |pressed| now - pressed);
@@ -159,11 +172,33 @@ impl InputTask {
             Input::Choosing(selection) => selection.step(&cli.parsed, waited, &mut cli.actions),
             Input::Typing { stage: Stage::Entered, .. } if is_received => Poll::Ready(Ok(())),
             Input::Typing { .. } => self.type_text(cli, waited, now),
+            Input::Interrupting => self.interrupt(cli, waited, now),
         };
         if cli.actions.len() > before {
             (self.pressed, self.presses) = (Some(now), self.presses + 1);
         }
         progress
+    }
+
+    fn interrupt(&self, cli: &mut CliStatus, waited: Duration, now: Instant) -> Progress {
+        // In an idle CLI the key has another meaning. A program that reads lines shows only when it is idle.
+        let is_at_work = match cli.parsed.activity {
+            Activity::Busy | Activity::Dialog(_) => true,
+            Activity::Idle | Activity::Unknown => cli.reads_lines(),
+            Activity::AtPrompt => false,
+        };
+        let may_press =
+            is_at_work && if cli.reads_lines() { self.presses == 0 } else { waited > INTERRUPT_RETRY };
+        let key = cli.parser.interrupt_key(self.presses);
+        match cli.turn.as_mut().filter(|turn| turn.is_cancelled) {
+            None => Poll::Ready(Ok(())),
+            Some(_) if now - self.began > TIMEOUT => Poll::Ready(Err(RequestError::NotStopped)),
+            Some(turn) if may_press => {
+                turn.was_escaped |= key == "Escape";
+                push(&mut cli.actions, press(key))
+            }
+            Some(_) => Poll::Pending,
+        }
     }
 
     fn type_text(&mut self, cli: &mut CliStatus, waited: Duration, now: Instant) -> Progress {

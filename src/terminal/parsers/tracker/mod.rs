@@ -49,12 +49,16 @@ pub struct Tracker {
     requests: VecDeque<(u64, Request)>,
     /// Sends that were accepted, and wait for the open turn to end.
     queued_sends: VecDeque<(u64, String)>,
+    /// Each cancel that is under way, with a send that it took from the queue. The send ends just before the cancel's
+    /// reply, and so after the turn that it was behind.
+    cancelled_sends: Vec<(u64, u64)>,
 }
 
 impl Tracker {
     pub fn new(parser: Box<dyn Parser>, resumed: bool, version: Option<Version>, now: Instant) -> Self {
         let cli = CliStatus::new(parser, Startup { began: now, resumed, version });
-        Self { cli, task: None, requests: VecDeque::new(), queued_sends: VecDeque::new() }
+        let (requests, queued_sends, cancelled_sends) = Default::default();
+        Self { cli, task: None, requests, queued_sends, cancelled_sends }
     }
 
     /// Goes on with another CLI, after this one has exited during its start-up. Requests that wait go to the new one.
@@ -108,6 +112,10 @@ impl Tracker {
     }
 
     pub fn on_request(&mut self, number: u64, request: Request) {
+        // The queue is emptied at once, or the end of the turn could start the next send first.
+        if let Request::Cancel = request {
+            self.cancelled_sends.extend(self.queued_sends.drain(..).map(|(send, _)| (number, send)));
+        }
         self.requests.push_back((number, request));
     }
 
@@ -333,6 +341,10 @@ impl Tracker {
                 }
                 self.task = Some(InputTask::keys(number, keys, now));
             }
+            Request::Cancel => {
+                self.cli.turn.iter_mut().for_each(|turn| turn.is_cancelled = true);
+                self.task = Some(InputTask::interrupting(number, now));
+            }
             Request::Answer(digit) => self.start_answer(number, None, digit)?,
             Request::AnswerTo { question, digit } => self.start_answer(number, Some(question), digit)?,
         }
@@ -359,9 +371,12 @@ impl Tracker {
     }
 
     fn reply(&mut self, request: Option<u64>, result: Result<(), RequestError>) {
-        if let Some(request) = request {
-            self.cli.report(Report::Reply(request, result.map(|()| String::new())));
+        let Some(request) = request else { return };
+        for (_, send) in self.cancelled_sends.extract_if(.., |(cancel, _)| *cancel == request) {
+            let ending = Ending::failed(FailureKind::Interrupted, "send cancelled before it was typed");
+            self.cli.report(Report::ended(Some(send), ending));
         }
+        self.cli.report(Report::Reply(request, result.map(|()| String::new())));
     }
 
     fn refuse_requests(&mut self, error: &RequestError) {

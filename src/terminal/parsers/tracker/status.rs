@@ -159,7 +159,13 @@ impl CliStatus {
             Activity::AtPrompt if self.screen.lines != self.screen_before.lines => Some(Ending::Done),
             activity => turn.ending(activity, unchanged, unchanged.min(now - self.still_since)),
         };
+        // A screen looks the same whether its turn was finished or stopped.
+        let is_from_screen = self.reads_lines() || ending == Some(Ending::Quiet);
+        let was_stopped = turn.is_cancelled && is_from_screen;
         self.preview_from_screen(ending == Some(Ending::Quiet));
+        if was_stopped && matches!(ending, Some(Ending::Done | Ending::Quiet)) {
+            return Some(Ending::Interrupted);
+        }
         if let Some(Ending::Failed(failure)) = &mut ending
             && let Some(error) = self.parser.error_text(&self.screen)
         {

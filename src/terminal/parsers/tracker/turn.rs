@@ -26,6 +26,8 @@ pub struct Turn {
     pub was_busy: bool,
     /// Escape may come so early that no hook ever mentions the turn.
     pub was_escaped: bool,
+    /// Whether a client has asked for the turn to stop.
+    pub is_cancelled: bool,
     pub has_events: bool,
     /// Whether text came last, as opposed to a tool or nothing.
     pub is_responding: bool,
