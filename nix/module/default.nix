@@ -72,6 +72,9 @@ in
       (require (!(cfg.settings.http or { }) ? bearer) ''
         settings.http.bearer would be in the Nix store, which every user can read. Use bearerFile.
       '')
+      (require (!lib.any (target: target ? secret) (lib.attrValues (cfg.settings.notifications or { }))) ''
+        a secret in settings.notifications would be in the Nix store, which every user can read. Put BRIDGE_NOTIFY_<NAME>_SECRET in environmentFile.
+      '')
       (require (builtins.intersectAttrs { host = null; port = null; } (cfg.settings.http or { }) == { }) ''
         settings.http.host and settings.http.port have no effect under systemd. Use listen.
       '')

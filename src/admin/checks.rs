@@ -12,6 +12,7 @@ use crate::model::JailMode;
 use crate::os;
 use crate::pool::Pools;
 use crate::readiness::{Readiness, State};
+use crate::store::outbox::TargetHealth;
 use crate::store::{self, Database, DatabaseSize, Store};
 use crate::terminal::tmux;
 use crate::upstream::Listing;
@@ -177,6 +178,20 @@ pub async fn of_daemon(workers: &WorkerManager, pools: &Pools) -> Vec<Check> {
     });
     let none = pools.is_empty().then(|| Check::new("engine", Grade::Absent, "no harness has a pool"));
     [workers].into_iter().chain(engines).chain(none).collect()
+}
+
+/// Sends nothing: a target counts as working until a delivery fails.
+pub fn of_notifications(TargetHealth { name, pending, dropped, last_error }: TargetHealth) -> Check {
+    let (name, counts) =
+        (format!("notifications.{name}"), format!("{pending} to deliver, {dropped} given up on"));
+    match last_error {
+        Some(error) => Check::new(
+            name,
+            Grade::Failed,
+            format!("{error} ({counts}); check the target, its url and its secret"),
+        ),
+        None => Check::new(name, Grade::Ok, counts),
+    }
 }
 
 pub fn of_backends(harnesses: &[Readiness], upstreams: &[Listing]) -> Vec<Check> {

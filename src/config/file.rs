@@ -5,11 +5,11 @@ use std::num::{NonZeroU8, NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use smart_default::SmartDefault;
 
 use super::jail::{Jail, mode_or_table};
-use super::values::{Millis, Period, Secret, one_of};
+use super::values::{Millis, Period, Secret, each_one_of, one_of};
 use crate::model::{Effort, Permissions};
 
 const HOUR: u64 = 3_600_000;
@@ -29,6 +29,7 @@ pub struct File {
     pub admission: Admission,
     pub runs: Runs,
     pub interactions: Interactions,
+    pub notifications: BTreeMap<String, Target>,
     pub sessions: Sessions,
     pub workers: Workers,
     pub pools: PoolLimits,
@@ -54,6 +55,7 @@ impl File {
         [&http.bearer_file, &terminal.socket, &terminal.tmux_socket, &units.worker_socket, &units.tmux_socket]
             .into_iter()
             .chain(upstreams.map(|upstream| &upstream.api_key_file))
+            .chain(self.notifications.values().flat_map(|target| [&target.url_file, &target.secret_file]))
             .flatten()
             .chain(self.harnesses.values().flat_map(|harness| &harness.env_files))
     }
@@ -71,6 +73,7 @@ pub struct Http {
     pub allowed_users: Vec<String>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
+    pub public_url: Option<String>,
     #[default(Period::seconds(15))]
     #[serde(rename = "heartbeat_ms")]
     pub heartbeat: Period,
@@ -183,6 +186,40 @@ pub struct Interactions {
     /// Each waiting run keeps its CLI in memory, so any beyond this many keep their places in admission.
     #[default(32)]
     pub max_waiting: usize,
+}
+
+/// `[notifications.*]`, as it is written.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table, such as { kind = \"ntfy\", url = \"…\" }")]
+pub struct Target {
+    #[serde(deserialize_with = "one_of")]
+    pub kind: Option<TargetKind>,
+    pub url: Option<Secret>,
+    pub url_file: Option<PathBuf>,
+    pub secret: Option<Secret>,
+    pub secret_file: Option<PathBuf>,
+    #[serde(deserialize_with = "each_one_of")]
+    pub events: Option<Vec<RunEvent>>,
+    pub chats: Option<bool>,
+    pub text: Option<bool>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TargetKind {
+    Webhook,
+    Ntfy,
+}
+
+/// What a target can be told of a run.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum RunEvent {
+    Done,
+    Failed,
+    Cancelled,
+    Waiting,
 }
 
 #[derive(Debug, Clone, Copy, SmartDefault, Deserialize)]

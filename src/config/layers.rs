@@ -57,6 +57,7 @@ impl Layers {
                 Meaning::HarnessSetting { harness, key } if self.harnesses.contains(harness) => {
                     self.set_for_harness(harness, key, value, name);
                 }
+                Meaning::TargetSetting(key) => self.set_for_target(key, value, name),
                 Meaning::UnknownPoolSetting => {
                     let known = Vec::from_iter(variables::POOL_SETTINGS.iter().map(|(suffix, _)| *suffix));
                     bail!("{name} is no setting of a pool; those end in {}", known.join(", "));
@@ -133,6 +134,16 @@ impl Layers {
 
     fn set(&mut self, key: &str, value: impl Into<Value>, source: &str) {
         self.overrides.insert(key.to_owned(), (value.into(), source.to_owned()));
+    }
+
+    fn set_for_target(&mut self, key: &str, value: &str, variable: &str) {
+        let targets = self.file.get_table("notifications").unwrap_or_default().into_keys();
+        match targets.filter(|target| variables::target_variable(target, key) == variable).min() {
+            Some(target) => self.set(&format!("notifications.{target}.{key}"), value, variable),
+            None => {
+                self.warnings.push(format!("{variable} has no effect: `notifications` has no such target"))
+            }
+        }
     }
 
     fn set_for_harness(&mut self, harness: &str, key: &str, value: &str, source: &str) {

@@ -29,8 +29,8 @@ mod variables;
 
 pub use aliases::Alias;
 pub use file::{
-    Admission, Cad, Executor, Health, Http, Interactions, LoginMount, Runs, Sessions, Terminal, Units,
-    Workers,
+    Admission, Cad, Executor, Health, Http, Interactions, LoginMount, RunEvent, Runs, Sessions, Terminal,
+    Units, Workers,
 };
 pub use flags::{Flags, Sources};
 pub use harnesses::Harness;
@@ -38,7 +38,7 @@ pub use jail::Jail;
 pub use keys::Key;
 pub use kind::{Containers, Kind, Parent, canonical_name};
 pub use model_names::{harness_of_vendor, trim_model_id, vendor_of};
-pub use notifications::Notifications;
+pub use notifications::{Endpoint, Notifications, Subscription, Target};
 pub use paths::{locate_in_home, xdg_dir};
 pub use pool::Pool;
 pub use settings::{OWN_SOCKET, Origin, Settings};

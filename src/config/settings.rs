@@ -17,7 +17,7 @@ use super::variables::{self, Meaning};
 use super::{
     Admission, Alias, Cad, Env, Flags, Harness, Health, Http, Interactions, Key, Kind, Notifications, Runs,
     Secret, Sessions, Sources, Terminal, Units, Upstreams, Workers, aliases, env_file, expand_home,
-    harnesses, key_variable, keys, upstreams,
+    harnesses, key_variable, keys, notifications, upstreams,
 };
 use crate::model::api_key::{PREFIX, mentions_key};
 
@@ -227,6 +227,10 @@ impl Settings {
         let upstreams =
             upstreams::Resolver { kinds, file: &file, variables, paths, layers: &layers, secrets }
                 .resolve()?;
+        let own_address = hosts_and_ports.first();
+        let notifications =
+            notifications::Resolver { file: &file, paths, layers: &layers, secrets, own_address }
+                .resolve()?;
         let state_dir = match &file.state_dir {
             Some(dir) => paths.of_setting(dir),
             None if flags.stdio => PathBuf::new(),
@@ -302,7 +306,7 @@ impl Settings {
             runs: file.runs,
             sessions: file.sessions,
             interactions: file.interactions,
-            notifications: Notifications,
+            notifications,
             workers: file.workers,
             health: file.health,
             warnings: layers.warnings,
@@ -324,6 +328,9 @@ impl Settings {
         self.cli_env.iter().for_each(|(name, value)| all.add(name.clone(), value));
         self.http.bearer.iter().for_each(|bearer| all.add("http.bearer".into(), &bearer.0));
         self.keys.iter().for_each(|key| all.add(format!("keys.{}", key.name), key.hash));
+        for target in &self.notifications.targets {
+            all.add(format!("the address or secret of notifications.{}", target.name), &target.endpoint);
+        }
         let Upstreams { providers, sandbox, images, .. } = &self.upstreams;
         for upstream in providers.iter().chain(sandbox).chain(images) {
             let key = upstream.key.as_ref().map(|key| &key.0);

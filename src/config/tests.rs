@@ -63,7 +63,11 @@ fn a_mistake_is_named_with_its_key_and_source() {
     for (toml, env, expected) in [
         ("[http]\nprot = 1", None, "unknown field `prot`, expected one of `host`, `port`"),
         ("[harnesses.claude]\npermissions = 'readonly'", None, "harnesses.claude.permissions"),
-        ("[harnesses.claude]\npermissions = 'ReadOnly'", None, "expected one of `none`, `read-only`, `full`"),
+        (
+            "[harnesses.claude]\npermissions = 'ReadOnly'",
+            None,
+            "expected one of `none`, `read-only`, `ask`, `full`",
+        ),
         ("[harnesses.goose]\ncommand = ['goose']", None, "harnesses.goose.kind"),
         (
             "[harnesses.goose]\nkind = 'Goose'",

@@ -17,6 +17,14 @@ pub(super) fn one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(deserialize
         .map_err(D::Error::custom)
 }
 
+/// Like [`one_of`], for a list.
+pub(super) fn each_one_of<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    let names = Vec::<String>::deserialize(deserializer)?.into_iter().map(|name| name.trim().to_lowercase());
+    serde_json::from_value(names.collect()).map_err(D::Error::custom)
+}
+
 /// Text that must stay out of logs.
 #[derive(Clone, Deserialize)]
 pub struct Secret(pub String);

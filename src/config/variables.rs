@@ -15,6 +15,7 @@ const SETTINGS: &[(&str, &str)] = &[
     ("BRIDGE_ALLOWED_USERS", "http.allowed_users"),
     ("BRIDGE_ALLOWED_HOSTS", "http.allowed_hosts"),
     ("BRIDGE_ALLOWED_ORIGINS", "http.allowed_origins"),
+    ("BRIDGE_PUBLIC_URL", "http.public_url"),
     ("BRIDGE_SSE_HEARTBEAT_MS", "http.heartbeat_ms"),
     ("BRIDGE_HOST_CHAT_MAX_ACTIVE", "admission.max_active"),
     ("BRIDGE_HOST_CHAT_MAX_QUEUE", "admission.max_queue"),
@@ -58,6 +59,10 @@ pub const POOL_SETTINGS: &[(&str, &str)] = &[
     ("USER", "pool.user"),
     ("WORKSPACE_ROOT", "pool.workspace_root"),
 ];
+
+const TARGET_PREFIX: &str = "BRIDGE_NOTIFY_";
+/// The keys of `[notifications.<name>]` that have a variable, such as `BRIDGE_NOTIFY_<NAME>_URL`.
+const TARGET_SETTINGS: [&str; 2] = ["url", "secret"];
 
 /// Keys whose variable holds a comma-separated list.
 const LISTS: &[&str] = &["backends", "http.allowed_users", "http.allowed_hosts", "http.allowed_origins"];
@@ -117,6 +122,8 @@ pub enum Meaning {
         harness: &'static str,
         key: &'static str,
     },
+    /// Sets this key in the table of one target of notifications.
+    TargetSetting(&'static str),
     /// This may be a misspelt limit, so it is an error.
     UnknownPoolSetting,
     /// Any value but `unlimited` asks for a limit in the CLI's own terms.
@@ -148,6 +155,12 @@ pub fn meaning(name: &str, kinds: &[Kind]) -> Meaning {
     if let Some((_, key)) = SETTINGS.iter().find(|(variable, _)| *variable == name) {
         return Meaning::Setting(key);
     }
+    let ends_in = |key: &&str| name.ends_with(&format!("_{}", key.to_uppercase()));
+    if let Some(key) =
+        name.starts_with(TARGET_PREFIX).then(|| TARGET_SETTINGS.into_iter().find(ends_in)).flatten()
+    {
+        return Meaning::TargetSetting(key);
+    }
     if let Some((harness, suffix)) = split_cli_prefix(name, kinds) {
         let of_harness = |key| Meaning::HarnessSetting { harness, key };
         match suffix {
@@ -178,6 +191,10 @@ pub fn meaning(name: &str, kinds: &[Kind]) -> Meaning {
     } else {
         Meaning::Foreign
     }
+}
+
+pub fn target_variable(target: &str, key: &str) -> String {
+    format!("{TARGET_PREFIX}{target}_{key}").to_uppercase().replace('-', "_")
 }
 
 /// Whether the bridge acts on this variable, or refuses to start with it.

@@ -89,7 +89,7 @@ fn each_option_reaches_its_unit_or_the_settings() {
         bearerFile = "/run/secrets/bearer"; environmentFile = "/run/secrets/env";
         providerKeyFiles.OPENAI_API_KEY = "/run/secrets/openai";
         workspaces = [ "/srv/a 100%" ]; workerMemoryMax = "4G"; settings.admission.max_active = 2;
-        settings.http.allowed_users = [ "you" ];
+        settings.http.allowed_users = [ "you" ]; settings.notifications.phone.kind = "ntfy";
         harnesses.claude = { package = pkgs.claude-code; permissions = "read-only"; environmentFile = "/run/secrets/c"; };
         harnesses.oc = { package = pkgs.opencode; kind = "acp"; args = [ "acp" ]; environment.Mixed = "x"; };
         models."gpt-5.5" = { target = "claude/opus"; fallback = [ "codex" ]; effort = "max"; cwd = "/srv"; profile = "p"; };
@@ -204,6 +204,7 @@ fn a_mistake_stops_the_build_and_names_its_fix() {
         ("nixos", r#"listen = [ "3344" ];"#, "Set bearerFile"),
         ("nixos", r#"bearerFile = builtins.toFile "bearer" "x";"#, "is in the Nix store"),
         ("nixos", r#"settings.http.bearer = "x";"#, "Use bearerFile"),
+        ("nixos", r#"settings.notifications.a.secret = "x";"#, "_SECRET in environmentFile"),
         (
             "nixos",
             r#"harnesses.codex.environment.OPENAI_API_KEY = "x";"#,
