@@ -10,6 +10,7 @@ use crate::model::{KeyId, Timestamp};
 use crate::os::blocking;
 use crate::pool::Pools;
 use crate::readiness::ReadinessMonitor;
+use crate::store::outbox::TargetHealth;
 use crate::store::{self, DatabaseSize, Store, UsageTotals};
 use crate::terminal::host::Pane;
 use crate::upstream::Upstreams;
@@ -76,6 +77,10 @@ impl Admin {
         self.store.lifetime_totals().await
     }
 
+    pub async fn notification_targets(&self) -> store::Result<Vec<TargetHealth>> {
+        self.store.notification_targets().await
+    }
+
     /// Copies the database as it is at one moment to a temporary file. Blocks.
     pub fn backup(&self) -> io::Result<File> {
         store::snapshot(&self.machine.database)
@@ -108,6 +113,8 @@ impl Admin {
         }
         all.push(callers);
         all.extend(checks::of_daemon(&self.workers, &self.pools).await);
+        // A database that cannot be read has failed its own check.
+        all.extend(self.notification_targets().await.into_iter().flatten().map(checks::of_notifications));
         all.extend(checks::of_backends(&harnesses, &listings));
         Ok(all)
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{EnvFilter, fmt};
@@ -19,7 +19,9 @@ pub fn start(is_helper: bool) {
         layer.with_writer(io::stderr).log_internal_errors(false)
     });
     let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
-    tracing_subscriber::registry().with(filter).with(journal).with(plain).init();
+    // rmcp logs several lines for each request, and below `info` whole prompts.
+    let quiet_mcp = Targets::new().with_default(LevelFilter::TRACE).with_target("rmcp", LevelFilter::ERROR);
+    tracing_subscriber::registry().with(filter).with(quiet_mcp).with(journal).with(plain).init();
 }
 
 /// The variable is inherited, so it counts only if it names this very stream.

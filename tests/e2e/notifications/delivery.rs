@@ -3,12 +3,20 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
 
+use serde_json::{Value, json};
+
 use super::receiver::SECRET;
 use super::{Receiver, SETTINGS_FILE, pending, wait_until_all_is_delivered};
 use crate::support::{Bridge, Setup, StandIn, eventually, holders_of, own_port};
 
 fn webhook(name: &str, url: &str) -> String {
     format!("[notifications.{name}]\nkind = 'webhook'\nurl = '{url}'\nsecret = '{SECRET}'\n")
+}
+
+/// What `doctor` says of the target `hook`.
+fn check(bridge: &Bridge) -> Value {
+    let checks = bridge.call("POST", "/v1/checks").send().body["data"].take();
+    checks.as_array().unwrap().iter().find(|check| check["name"] == "notifications.hook").unwrap().clone()
 }
 
 #[test]
@@ -19,6 +27,12 @@ fn a_refused_notification_comes_again_with_its_id_even_after_a_kill() {
     bridge.chat("echo", "hi").run("early").send().answer();
     eventually("it is tried again", || hook.attempts().len() >= 2);
     assert_eq!(bridge.setup.read("log").matches("notifications.hook: it answered 503").count(), 1);
+    assert_eq!(check(&bridge)["grade"], "failed");
+    assert!(
+        check(&bridge)["detail"]
+            .to_string()
+            .contains("503 Service Unavailable (1 to deliver, 0 given up on)")
+    );
     bridge.chat("sh", "say a; hold").run("late").stream().events(1);
 
     bridge.crash();
@@ -30,6 +44,7 @@ fn a_refused_notification_comes_again_with_its_id_even_after_a_kill() {
     assert_ne!(early.headers["webhook-timestamp"], first.headers["webhook-timestamp"]);
     hook.wait_for("run.done", "late");
     wait_until_all_is_delivered(&bridge);
+    assert_eq!(check(&bridge)["grade"], "ok");
     assert_eq!(BTreeSet::from_iter(hook.attempts().into_iter().map(|attempt| attempt.id)).len(), 2);
 }
 
@@ -125,7 +140,7 @@ fn a_deleted_runs_notification_is_delivered_without_its_text() {
     hook.answer_with(200);
     bridge.restart();
     let error = &hook.wait_for("run.failed", "gone").body["data"]["error"];
-    assert_eq!(error, &serde_json::json!({ "code": "upstream", "message": null }));
+    assert_eq!(error, &json!({ "code": "upstream", "message": null }));
 }
 
 #[test]
