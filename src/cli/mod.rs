@@ -9,6 +9,7 @@ mod install;
 mod login;
 mod manual;
 mod output;
+mod restore;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -69,6 +70,10 @@ enum Command {
         #[command(flatten)]
         sources: Sources,
     },
+    /// Put a backup in the database's place, and keep the old database
+    ///
+    /// The backup is checked first. A running service is stopped meanwhile, which ends its turns and terminals.
+    Restore(restore::Options),
     /// After a rollback, put back the copy of the database from before the upgrade
     RestoreDatabase(Sources),
     /// Print a shell's completions, as for `source <(cli-bridge completions bash)`
@@ -134,6 +139,7 @@ fn run(command: Command) -> Result<()> {
         Command::Install(options) => install::install(&options, &Arguments::command()),
         Command::Uninstall { user } => install::uninstall(user),
         Command::CheckConfig { file_only, sources } => check_config(&sources.into(), file_only),
+        Command::Restore(options) => restore::run(options),
         Command::RestoreDatabase(sources) => {
             // With --state-dir the settings are not read, since they may have keys of the newer version.
             let dir = match sources.state_dir {

@@ -7,6 +7,7 @@ mod listeners;
 pub mod logging;
 mod notify;
 mod offline;
+mod restore;
 mod services;
 mod signals;
 mod state_dir;
@@ -22,6 +23,7 @@ use anyhow::{Context, Result};
 
 pub use listeners::{check_address, http_addresses};
 pub use offline::{OfflineKeys, check, probe_harnesses, restore_database, run_checks};
+pub use restore::restore_backup;
 
 use crate::config::{Flags, Settings};
 use crate::harness::{Catalog, KINDS};

@@ -3,6 +3,7 @@
 mod access;
 mod files;
 mod nix;
+mod service;
 mod systemctl;
 mod units;
 
@@ -20,6 +21,7 @@ use crate::harness::KINDS;
 use crate::os;
 use files::write;
 use nix::GcRoots;
+pub use service::Service;
 use systemctl::output_of;
 use units::{Account, DAEMON, Scope, ServiceSetup};
 

@@ -15,23 +15,32 @@ pub fn activate(scope: Scope, changed: &[String]) -> Result<()> {
     reload(scope)?;
     if has_changed(WORKER_SOCKET) {
         // Only the account can have changed, and the old one's processes would lose their files.
-        systemctl(scope, "stop", &["cli-bridge*"])?;
+        stop_all(scope)?;
     } else if has_changed(HTTP_SOCKET) || has_changed(TERMINAL_SOCKET) {
         systemctl(scope, "stop", &ENABLED)?;
     }
-    let log =
-        if scope == Scope::User { "journalctl --user -u cli-bridge" } else { "journalctl -u cli-bridge" };
-    systemctl(scope, "restart", &[DAEMON])
-        .with_context(|| format!("the service did not start; `{log}` says why"))?;
+    restart(scope)?;
     if has_changed(TMUX) && !has_changed(WORKER_SOCKET) {
         println!("terminals get the new settings once {TMUX} is restarted, which ends those that are open");
     }
     Ok(())
 }
 
+pub fn restart(scope: Scope) -> Result<()> {
+    let log =
+        if scope == Scope::User { "journalctl --user -u cli-bridge" } else { "journalctl -u cli-bridge" };
+    systemctl(scope, "restart", &[DAEMON])
+        .with_context(|| format!("the service did not start; `{log}` says why"))?;
+    Ok(())
+}
+
+pub fn stop_all(scope: Scope) -> Result<()> {
+    systemctl(scope, "stop", &["cli-bridge*"]).map(drop)
+}
+
 /// Ends every turn and terminal.
 pub fn deactivate(scope: Scope) -> Result<()> {
-    systemctl(scope, "stop", &["cli-bridge*"])?;
+    stop_all(scope)?;
     systemctl(scope, "disable", &ENABLED).map(drop)
 }
 

@@ -2,6 +2,7 @@
 
 mod ask;
 mod records;
+mod restore;
 mod upkeep;
 
 use std::io::{Read, Write};

@@ -1,5 +1,7 @@
 //! Copies of the database: backups, and the copy that is made before a migration so that a rollback can restore it.
 
+mod staged;
+
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -17,6 +19,7 @@ use crate::model::clock;
 const PARTIAL: &str = ".partial";
 const BEFORE_MIGRATION: &str = ".schema-";
 const SET_ASIDE: &str = ".set-aside-";
+const STAGED: &str = ".staged-";
 
 /// A copy holds secrets that have since been deleted, so it stays only long enough to notice a bad upgrade.
 const KEPT_DAYS: u64 = 7;
@@ -67,8 +70,8 @@ fn expire_copies(database: &Path) -> io::Result<()> {
 
 /// Whether the bridge uses this suffix for its own copies. Copies that a person made are never deleted.
 fn is_copy_suffix(suffix: &str) -> bool {
-    let rest = suffix.strip_prefix(BEFORE_MIGRATION).or(suffix.strip_prefix(SET_ASIDE)).unwrap_or_default();
-    rest.trim_end_matches("-wal").trim_end_matches("-shm").parse::<u64>().is_ok()
+    let rest = [BEFORE_MIGRATION, SET_ASIDE, STAGED].iter().find_map(|start| suffix.strip_prefix(start));
+    rest.unwrap_or_default().trim_end_matches("-wal").trim_end_matches("-shm").parse::<u64>().is_ok()
 }
 
 fn steady_now() -> SystemTime {
@@ -116,19 +119,27 @@ pub fn restore(database: &Path) -> Result<String> {
     let copy = newest_copy(database).with_context(|| {
         format!("nothing was changed. Run the newer version again; {}", advice_without_copy())
     })?;
-    let aside = with_suffix(database, &format!("{SET_ASIDE}{}", clock::now() / 1000));
-    fs::hard_link(database, &aside)?;
-    start_expiry(&aside)?;
-    for suffix in ["-wal", "-shm"].into_iter().filter(|suffix| with_suffix(database, suffix).exists()) {
-        fs::rename(with_suffix(database, suffix), with_suffix(&aside, suffix))?;
-        start_expiry(&with_suffix(&aside, suffix))?;
-    }
+    let aside = set_aside(database)?;
     fs::rename(&copy, database)?;
     Ok(format!(
         "restored {}; what the newer version stored since is in {}, which is deleted in {KEPT_DAYS} days unless you move it",
         copy.display(),
         aside.display()
     ))
+}
+
+/// Gives the database a second name, under which it is kept once another file is renamed over it.
+fn set_aside(database: &Path) -> io::Result<PathBuf> {
+    let mut names =
+        (clock::now() / 1000..).map(|second| with_suffix(database, &format!("{SET_ASIDE}{second}")));
+    let aside = names.find(|name| !name.exists()).ok_or(io::ErrorKind::AlreadyExists)?;
+    fs::hard_link(database, &aside)?;
+    start_expiry(&aside)?;
+    for suffix in ["-wal", "-shm"].into_iter().filter(|suffix| with_suffix(database, suffix).exists()) {
+        fs::rename(with_suffix(database, suffix), with_suffix(&aside, suffix))?;
+        start_expiry(&with_suffix(&aside, suffix))?;
+    }
+    Ok(aside)
 }
 
 pub fn newest_copy(database: &Path) -> Option<PathBuf> {
