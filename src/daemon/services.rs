@@ -47,12 +47,11 @@ pub async fn start(
     let (retention, workspaces) = (settings.sessions.retention.limit(), state.subdirectory("workspaces")?);
     state.subdirectory(JAILS_DIR)?;
     notify::start(store.clone(), settings.notifications).await?;
-    let workdirs = Arc::new(Workdirs::new(
-        store.clone(),
-        state.path.clone(),
-        &settings.cli_env,
-        &settings.private_paths,
-    ));
+    let jails =
+        runs::JailPolicy::new(state.path.clone(), settings.private_paths, settings.unserved_logins, &catalog);
+    let guards = jails.guards(&catalog, &settings.cli_env);
+    let workdirs = Workdirs::new(store.clone(), catalog.clone(), guards, &state.path, &settings.cli_env);
+    let workdirs = Arc::new(workdirs.context("cannot prepare the directories of worktrees and snapshots")?);
     let sessions = Arc::new(Sessions::new(
         store.clone(),
         workers.clone(),
@@ -60,6 +59,7 @@ pub async fn start(
         catalog.clone(),
         retention,
         workspaces.clone(),
+        workdirs.clone(),
     ));
     let upstreams = Arc::new(Upstreams::new(settings.upstreams, settings.health));
 
@@ -76,12 +76,7 @@ pub async fn start(
         upstream_client: upstreams.client.clone(),
         workspaces,
         workdirs: workdirs.clone(),
-        jails: Arc::new(runs::JailPolicy::new(
-            state.path.clone(),
-            settings.private_paths,
-            settings.unserved_logins,
-            &catalog,
-        )),
+        jails: Arc::new(jails),
         settings: settings.runs,
         interactions: settings.interactions,
     };

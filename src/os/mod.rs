@@ -107,6 +107,19 @@ pub fn tie_to_parent(command: &mut Command) {
     }
 }
 
+/// Gives the child a umask of its own.
+pub fn set_umask(command: &mut Command, mask: u32) {
+    let set = move || {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(mask));
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call; it neither allocates nor takes a lock.
+    #[allow(unsafe_code)]
+    unsafe {
+        command.pre_exec(set);
+    }
+}
+
 pub fn describe_exit(status: ExitStatus) -> String {
     match status.code() {
         Some(code) => format!("exited {code}"),

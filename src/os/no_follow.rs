@@ -60,12 +60,35 @@ pub fn make_dirs(root: &Path, path: &Path) -> io::Result<OwnedFd> {
     })
 }
 
+/// Makes the missing directories of `path` below `root`, and replaces nothing. Each gets the mode of the one above it,
+/// since the daemon's umask would shut out a group that shares the directory.
+pub fn add_dirs(root: &Path, path: &Path) -> io::Result<OwnedFd> {
+    let existing = handle(Path::new("/"), root)?;
+    walk_from(existing, path, |dir, name| {
+        let mode = Mode::from_raw_mode(rustix::fs::fstat(dir)?.st_mode);
+        match rustix::fs::mkdirat(dir, name, mode) {
+            Err(Errno::EXIST) => Ok(()),
+            made => {
+                let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                rustix::fs::fchmod(made.and_then(|()| rustix::fs::openat(dir, name, flags, mode))?, mode)
+            }
+        }
+    })
+}
+
 fn walk(
     root: &Path,
     path: &Path,
     prepare: impl Fn(&OwnedFd, &OsStr) -> Result<(), Errno>,
 ) -> io::Result<OwnedFd> {
-    let mut current = rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    walk_from(rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?, path, prepare)
+}
+
+fn walk_from(
+    mut current: OwnedFd,
+    path: &Path,
+    prepare: impl Fn(&OwnedFd, &OsStr) -> Result<(), Errno>,
+) -> io::Result<OwnedFd> {
     for part in path.components().filter(|part| !matches!(part, Component::RootDir | Component::CurDir)) {
         let Component::Normal(name) = part else { return Err(Errno::XDEV.into()) };
         prepare(&current, name)?;
@@ -77,9 +100,10 @@ fn walk(
     Ok(current)
 }
 
-fn open_regular(dir: &OwnedFd, name: &OsStr, access: OFlags) -> io::Result<File> {
+/// Opens `name` in `dir` if it is a regular file.
+pub fn open_regular(dir: &OwnedFd, name: &OsStr, access: OFlags) -> io::Result<File> {
     // Without NONBLOCK, opening a FIFO would wait for its other end.
-    let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::openat(dir, name, flags, Mode::RUSR | Mode::WUSR)?);
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::ErrorKind::InvalidInput.into()) }
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use crate::config::Env;
 use crate::harness::{CLIS, Catalog, Description, Harness, JailSpec, Launch};
 use crate::model::{Failure, FailureKind, JailMode, JailRequest};
-use crate::worker::jail::PATH_VARIABLES;
+use crate::worker::jail::{Guards, PATH_VARIABLES};
 use crate::{keys, os};
 
 /// What any program needs. A key's CLI gets only these, those of its description, and those of its harness's settings.
@@ -63,6 +63,20 @@ impl JailPolicy {
         logins.sort();
         logins.dedup();
         Self { state_dir, private_paths, logins, working: Mutex::default() }
+    }
+
+    /// What the daemon itself must keep away from, when it reads or writes in an agent's directory.
+    pub fn guards(&self, catalog: &Catalog, cli_env: &Env) -> Guards {
+        let harnesses = || catalog.all().iter().map(|harness| &harness.settings);
+        let envs = Vec::from_iter(harnesses().map(|it| it.env.clone()).chain([cli_env.clone()]));
+        let mut secrets = [self.private_paths.clone(), self.logins.clone()].concat();
+        for env in &envs {
+            secrets
+                .extend(SECRET_PLACES.iter().filter_map(|name| env.get(*name)).flat_map(|it| paths_in(it)));
+            secrets.extend(cargo_credentials(env));
+        }
+        let pool_roots = harnesses().filter_map(|it| it.pool.as_ref()?.workspace_root.clone());
+        Guards::new(envs, secrets, pool_roots.collect())
     }
 
     /// Adds the jail to a launch, or refuses a turn that cannot have the one that it needs. Blocks.
@@ -132,7 +146,7 @@ impl JailPolicy {
                 named_secrets.extend(places);
             }
         }
-        named_secrets.extend(env.get("CARGO_HOME").map(|dir| Path::new(dir).join("credentials.toml")));
+        named_secrets.extend(cargo_credentials(env));
         env.remove("TMPDIR");
         // With the keys hidden, a commit that has to be signed would fail.
         let git = env.entry("GIT_CONFIG_PARAMETERS".into()).or_default();
@@ -174,6 +188,10 @@ fn keep_needed_variables(env: &mut Env, description: &Description, own: &[String
             || own.contains(name)
             || description.needs_variable(name, &all)
     });
+}
+
+fn cargo_credentials(env: &Env) -> Option<PathBuf> {
+    env.get("CARGO_HOME").map(|dir| Path::new(dir).join("credentials.toml"))
 }
 
 /// The paths in values such as `/a:/b`, `unix:///a`, `unix:path=/a,guid=1` and `/a,1,0`.

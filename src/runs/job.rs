@@ -7,10 +7,11 @@ use super::jail::JailWanted;
 use super::launch::{self, LaunchRequest};
 use super::scheduler::Allocation;
 use crate::harness::{Harness, Launch};
-use crate::model::{Failure, FailureKind, Request, SessionOptions};
+use crate::model::{Failure, FailureKind, Permissions, Request, SessionOptions};
 use crate::pool::SCRATCH_DIR;
 use crate::sessions::{self, Plan};
 use crate::store::{Dispatch, RunInfo};
+use crate::workdirs::{PlannedWorktree, Workplace};
 use crate::worker::link::Job;
 use crate::worker::{Requirements, Worker, WorkerRequest};
 
@@ -22,6 +23,8 @@ pub struct JobBuilder<'a> {
     launch: Launch,
     /// The name of the turn's scratch directory.
     workspace: String,
+    /// If set, `launch` has yet to be moved there.
+    worktree: Option<PlannedWorktree>,
 }
 
 impl<'a> JobBuilder<'a> {
@@ -57,7 +60,14 @@ impl<'a> JobBuilder<'a> {
             name: run.with_key_name(conversation.as_ref().map_or(&run.id, |conversation| &conversation.name)),
         };
         let launch = launch::check(context, harness, wanted).await?;
-        Ok(Self { context, harness, plan, launch, workspace })
+        let worktrees = &context.workdirs.worktrees;
+        let worktree = match plan.options.worktree {
+            true => {
+                Some(worktrees.plan(harness, key.as_deref(), &workspace, plan.options.cwd.as_deref()).await?)
+            }
+            false => None,
+        };
+        Ok(Self { context, harness, plan, launch, workspace, worktree })
     }
 
     /// The request's options, completed with those of its session.
@@ -70,7 +80,8 @@ impl<'a> JobBuilder<'a> {
         !self.launch.is_plain_chat || !self.launch.tools.mcp.is_empty()
     }
 
-    /// Chooses a worker and builds its job. The caller must store the [`Dispatch`] before it sends the job.
+    /// Chooses a worker, prepares the turn's directory, and builds its job. The caller must store the [`Dispatch`]
+    /// before it sends the job.
     ///
     /// `recovered` is the worker that an earlier daemon chose. It is left in place if the turn is refused sooner.
     pub async fn lease_worker_and_build(
@@ -80,7 +91,7 @@ impl<'a> JobBuilder<'a> {
         allocation: &mut Allocation,
         recovered: &mut Option<Worker>,
     ) -> Result<(Worker, Box<Job>, Dispatch), Failure> {
-        let Self { context, harness, plan, launch, workspace } = self;
+        let Self { context, harness, plan, launch, workspace, worktree } = self;
         context.quotas.check_overage(harness).await?;
         let (slot, container) = match allocation.slot() {
             Some(lease) => (Some(lease.number()), Some(lease.container().await?)),
@@ -88,6 +99,10 @@ impl<'a> JobBuilder<'a> {
         };
         let launch = launch::for_installed_version(context, harness, launch, container.clone()).await?;
         let container = container.map(|(container, _image)| container);
+        let launch = match worktree {
+            Some(it) => launch::in_worktree(launch, context.workdirs.worktrees.enter(it, run).await?).await?,
+            None => launch,
+        };
 
         let Plan { options, turn, resume, results, .. } = &plan;
         let is_in_scratch_dir = options.cwd.is_none();
@@ -117,6 +132,10 @@ impl<'a> JobBuilder<'a> {
             true => (launch.in_scratch_dir(&context.workspaces, &worker.name()), worker.name()),
             false => (launch, workspace),
         };
+        if launch.tools.permissions >= Permissions::Ask {
+            let place = Workplace { harness: &run.harness, cwd: &launch.cwd, workspace: &workspace };
+            context.workdirs.diffs.before_attempt(run, place).await;
+        }
         let cwd = launch.cwd.to_string_lossy().into_owned();
         let job = Job {
             launch: Launch { env: worker.with_worker_env(launch.env), ..launch },

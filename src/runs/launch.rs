@@ -86,6 +86,11 @@ pub async fn for_installed_version(
     }
 }
 
+/// Moves a launch that has been checked to `cwd`, its place in a worktree.
+pub async fn in_worktree(launch: Launch, cwd: PathBuf) -> Result<Launch, Failure> {
+    off_runtime(move || refuse_project_code(Launch { cwd, ..launch })).await
+}
+
 /// The launch for a request that names only the harness. Spares use it until a real request shows what is wanted.
 pub async fn default(context: Arc<Context>, harness: Arc<Harness>) -> Option<Launch> {
     let can_chat = harness.description.supports.limits >= Limits::ByLevel;

@@ -9,10 +9,13 @@ use super::Context;
 use crate::model::clock::steady_now;
 use crate::sessions::Sessions;
 
+/// A worktree that was kept for its unmerged work is looked at again in one of this many sweeps.
+const SWEEPS_PER_RECHECK: usize = 10;
+
 pub fn spawn(context: Arc<Context>, sessions: Arc<Sessions>) {
     let period =
         context.settings.retention(true).replay.clamp(Duration::from_millis(200), Duration::from_secs(60));
-    let for_transcripts = Arc::clone(&sessions);
+    let (for_transcripts, workdirs) = (Arc::clone(&sessions), Arc::clone(&context.workdirs));
     tokio::spawn(async move {
         while let failed @ Err(_) = sessions.keep_orphaned_pool_workspaces().await {
             log_and_sleep(failed, period).await;
@@ -25,6 +28,12 @@ pub fn spawn(context: Arc<Context>, sessions: Arc<Sessions>) {
     tokio::spawn(async move {
         loop {
             log_and_sleep(for_transcripts.sweep_transcripts().await, period).await;
+        }
+    });
+    // So do worktrees, since git can be slow in a large repository.
+    tokio::spawn(async move {
+        for count in (0..SWEEPS_PER_RECHECK).cycle() {
+            log_and_sleep(workdirs.sweep(count == 0).await, period).await;
         }
     });
 }

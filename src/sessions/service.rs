@@ -14,6 +14,7 @@ use crate::model::clock::{steady_ago, steady_now};
 use crate::os::{blocking, keys_in, remove_tree};
 use crate::pool::Pools;
 use crate::store::{self, ImportedSession, Session, SessionCursor, Store};
+use crate::workdirs::Workdirs;
 use crate::worker::WorkerManager;
 
 pub struct Sessions {
@@ -27,6 +28,7 @@ pub struct Sessions {
     pub(super) workspaces: PathBuf,
     /// The directory beside it, which holds what jailed conversations keep, under the same names.
     pub(super) jails: PathBuf,
+    pub(super) workdirs: Arc<Workdirs>,
 }
 
 impl Sessions {
@@ -37,6 +39,7 @@ impl Sessions {
         catalog: Arc<Catalog>,
         retention: Option<Duration>,
         workspaces: PathBuf,
+        workdirs: Arc<Workdirs>,
     ) -> Self {
         Self {
             store,
@@ -46,6 +49,7 @@ impl Sessions {
             retention,
             jails: workspaces.with_file_name(JAILS_DIR),
             workspaces,
+            workdirs,
         }
     }
 
@@ -64,7 +68,8 @@ impl Sessions {
         self.store.import_sessions(sessions).await
     }
 
-    /// Returns how many sessions were deleted. A turn that is running goes on, but leaves nothing behind.
+    /// Returns how many sessions were deleted. A turn that is running goes on, but leaves nothing behind. Only a
+    /// worktree with unmerged work stays.
     pub async fn delete(
         &self,
         api_key: KeyId,
@@ -74,6 +79,9 @@ impl Sessions {
         let deleted = self.store.delete_sessions(api_key, name, harness).await?;
         deleted.iter().for_each(|session| self.workers.idle.dismiss(&session.conversation));
         self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
+        for session in &deleted {
+            self.workdirs.worktrees.release(session.workspace.clone()).await?;
+        }
         Ok(deleted.len())
     }
 

@@ -1,17 +1,23 @@
 //! The directories that agents work in: their worktrees, their files, and what each run has changed.
+//!
+//! The daemon has no jail, and an agent may have written anything there, a repository's settings included. So the code
+//! here follows no link, keeps to what a jail would show, and lets git start no other program.
 
-use std::path::PathBuf;
+mod checkout;
+mod diffs;
+mod files;
+mod git;
+mod listing;
+mod patch;
+mod places;
+mod service;
+mod snapshot;
+mod tree;
+mod upload;
+mod worktrees;
 
-use crate::config::Env;
-use crate::store::{Store, StoredRun};
-
-pub struct Workdirs;
-
-impl Workdirs {
-    pub fn new(_: Store, _state_dir: PathBuf, _cli_env: &Env, _private_paths: &[PathBuf]) -> Self {
-        Self
-    }
-
-    /// Call this once a run's last attempt is over, and before its end is stored. A crash in between repeats it.
-    pub async fn after_run(&self, _: &StoredRun, _used_tools: bool) {}
-}
+pub use files::{Directory, Entry, FileError, Found};
+pub use places::Workplace;
+pub use service::Workdirs;
+pub use upload::MAX_UPLOAD_MIB;
+pub use worktrees::PlannedWorktree;

@@ -4,6 +4,7 @@
 mod caches;
 mod cli_files;
 mod database;
+mod guards;
 mod handle;
 #[rustfmt::skip]
 mod known_paths;
@@ -15,6 +16,9 @@ mod software;
 mod transcripts;
 mod working_dir;
 
+pub use guards::{GuardedDir, Guards, HiddenDir};
 pub use handle::Jail;
-pub use known_paths::PATH_VARIABLES;
+pub use known_paths::{PATH_VARIABLES, SYSTEM};
 pub use login::{EMPTY_JSON, LoginDir, copy_account_file, forbidden_files};
+pub use repository::Repository;
+pub use working_dir::{WORKTREES_DIR, worktree_around};

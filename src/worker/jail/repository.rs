@@ -12,28 +12,50 @@ const NESTED_DEPTH: usize = 2;
 const MAX_DIRS: usize = 5000;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// The git directory outside `cwd` that a commit there writes to: that of a linked worktree's repository, of a
-/// submodule, or, with `looks_above`, of the repository that `cwd` is part of.
-pub fn outer_git_dir(cwd: &Path, home: &Path, looks_above: bool) -> Option<PathBuf> {
-    let mut dirs = cwd.ancestors().take_while(|dir| *dir == cwd || looks_above && !home.starts_with(dir));
-    let top = dirs.find(|dir| dir.join(".git").symlink_metadata().is_ok())?;
-    let entry = top.join(".git");
-    if entry.symlink_metadata().ok()?.is_dir() {
-        return Some(entry);
-    }
-    // An agent may have written this file, so it counts only if the other side agrees.
-    let git_dir = resolve(&top.join(read(&entry)?.strip_prefix("gitdir:")?.trim()));
-    let points_back = |text: &str, to: &Path| resolve(&git_dir.join(text.trim())) == to;
-    let found = match git_dir.parent().filter(|dir| dir.ends_with("worktrees")) {
-        Some(worktrees) => {
-            let is_confirmed = points_back(&read(&git_dir.join("gitdir"))?, &entry);
-            worktrees.parent().filter(|_| is_confirmed).map(PathBuf::from)
+#[derive(Clone)]
+pub struct Repository {
+    /// Where its files are checked out.
+    pub top: PathBuf,
+    /// Has the index and `HEAD` of that checkout.
+    pub git_dir: PathBuf,
+    /// Has the objects, branches and settings. It is `git_dir`, except for a linked worktree.
+    pub common_dir: PathBuf,
+}
+
+impl Repository {
+    /// The repository whose top is `dir`, or, with `looks_above`, the one below `home` that `dir` is part of.
+    pub fn find(dir: &Path, home: &Path, looks_above: bool) -> Option<Self> {
+        let mut dirs = dir.ancestors().take_while(|it| *it == dir || looks_above && !home.starts_with(it));
+        let top = dirs.find(|dir| dir.join(".git").symlink_metadata().is_ok())?;
+        let entry = top.join(".git");
+        if entry.symlink_metadata().ok()?.is_dir() {
+            return Some(Self { top: top.into(), git_dir: entry.clone(), common_dir: entry });
         }
-        None => points_back(&setting(&read(&git_dir.join("config"))?, "worktree")?, top)
-            .then_some(git_dir.clone()),
-    };
-    found
-        .filter(|dir| !git_dir.starts_with(top) && dir.join("objects").is_dir() && dir.join("HEAD").is_file())
+        // An agent may have written this file, so it counts only if the other side agrees.
+        let git_dir = resolve(&top.join(read(&entry)?.strip_prefix("gitdir:")?.trim()));
+        let points_back = |text: &str, to: &Path| resolve(&git_dir.join(text.trim())) == to;
+        let common_dir = match git_dir.parent().filter(|dir| dir.ends_with("worktrees")) {
+            Some(worktrees) => {
+                let is_confirmed = points_back(&read(&git_dir.join("gitdir"))?, &entry);
+                worktrees.parent().filter(|_| is_confirmed).map(PathBuf::from)
+            }
+            None => points_back(&setting(&read(&git_dir.join("config"))?, "worktree")?, top)
+                .then_some(git_dir.clone()),
+        }?;
+        let is_whole = common_dir.join("objects").is_dir() && common_dir.join("HEAD").is_file();
+        (is_whole && !git_dir.starts_with(top)).then(|| Self { top: top.into(), git_dir, common_dir })
+    }
+
+    /// Whether it names its objects by SHA-256, and not by SHA-1.
+    pub fn uses_sha256(&self) -> bool {
+        let config = read(&self.common_dir.join("config")).unwrap_or_default();
+        setting(&config, "objectformat").is_some_and(|format| format == "sha256")
+    }
+
+    /// The patterns in `info/exclude`.
+    pub fn own_excludes(&self) -> String {
+        read(&self.common_dir.join("info/exclude")).unwrap_or_default()
+    }
 }
 
 /// Protects the repository of `dir`, and those just below it. Returns the directories of the latter.

@@ -20,6 +20,7 @@ impl Layout<'_> {
         );
         credentials.dedup();
         let scratch_dirs = resolve(&spec.state_dir).join("workspaces");
+        let worktree = self.worktree();
         for path in
             [&credentials, &spec.private_paths, &spec.other_logins, &spec.named_secrets].into_iter().flatten()
         {
@@ -29,7 +30,8 @@ impl Layout<'_> {
             let hidden = self.rules.add(path, Rule::Hide);
             // The system service's home is in the state directory.
             let is_shown_again = [&self.home, &scratch_dirs]
-                .iter()
+                .into_iter()
+                .chain(&worktree)
                 .any(|dir| dir.starts_with(&hidden) && cwd.starts_with(dir));
             if cwd.starts_with(&hidden)
                 && !is_shown_again

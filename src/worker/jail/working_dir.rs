@@ -5,14 +5,30 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
-use super::repository;
+use super::repository::{self, Repository};
 use crate::harness::CLIS;
 use crate::model::{JailMode, Permissions};
 use crate::os::jail::{Placeholder, Rule, resolve};
 
+/// The directory in the state directory that has the sessions' worktrees. Each one's name starts with its workspace's.
+pub const WORKTREES_DIR: &str = "worktrees";
+
+/// The name of the session's worktree that `dir` is in. Neither path may have a link in it.
+pub fn worktree_around<'a>(dir: &'a Path, worktrees: &Path) -> Option<&'a str> {
+    dir.strip_prefix(worktrees).ok()?.iter().next()?.to_str()
+}
+
 impl Layout<'_> {
+    /// The top of the session's worktree that `cwd` is in. A key gets none but its conversation's own.
+    pub(super) fn worktree(&self) -> Option<PathBuf> {
+        let worktrees = resolve(&self.spec.state_dir).join(WORKTREES_DIR);
+        let name = worktree_around(&self.launch.cwd, &worktrees)?;
+        (self.spec.is_owners || name.starts_with(&self.spec.workspace)).then(|| worktrees.join(name))
+    }
+
     /// Returns the directory that the turn may write to, unless that is a scratch directory.
     pub(super) fn add_working_dir(&mut self) -> io::Result<Option<PathBuf>> {
+        let worktree = self.worktree();
         let (spec, rules) = (self.spec, &mut self.rules);
         let cwd = rules.add(&self.launch.cwd, Rule::Read);
         spec.read.iter().for_each(|path| _ = rules.add(path, Rule::GrantRead));
@@ -21,15 +37,25 @@ impl Layout<'_> {
             self.writable.push(rules.add(&cwd, Rule::Write));
             return Ok(None);
         }
-        // The daemon resolved a key's directory when it checked it against the key's workspaces.
-        if !spec.is_owners && cwd != self.launch.cwd {
+        // The daemon resolved a key's directory when it checked it against the key's workspaces, and a worktree's too.
+        if (!spec.is_owners || worktree.is_some()) && cwd != self.launch.cwd {
             return Err(io::Error::other("cwd has become a symbolic link"));
         }
 
-        let writes = self.launch.tools.permissions == Permissions::Full;
-        if let Some(git_dir) = repository::outer_git_dir(&cwd, &self.home, spec.mode == JailMode::WriteJail) {
-            rules.add(&git_dir, if writes && spec.root.is_none() { Rule::Write } else { Rule::Read });
-            repository::protect(&git_dir, git_dir.parent().unwrap_or(&cwd), rules);
+        let writes = self.launch.tools.permissions >= Permissions::Ask;
+        let for_commits = if writes && spec.root.is_none() { Rule::Write } else { Rule::Read };
+        let looks_above = spec.mode == JailMode::WriteJail && worktree.is_none();
+        let found = Repository::find(worktree.as_ref().unwrap_or(&cwd), &self.home, looks_above);
+        if let Some(Repository { top, git_dir, common_dir }) = found {
+            rules.add(&common_dir, for_commits.clone());
+            repository::protect(&common_dir, common_dir.parent().unwrap_or(&cwd), rules);
+            if worktree.is_some() {
+                // git would take the files that it could not see for deleted.
+                rules.add(&top, Rule::Read);
+                repository::protect(&common_dir, &top, rules);
+                rules.add(common_dir.join("worktrees"), Rule::Protect(None));
+                rules.add(git_dir, for_commits);
+            }
         }
         if !writes {
             return Ok(None);
@@ -56,9 +82,9 @@ impl Layout<'_> {
 
     /// Makes `root`, unless choosing it would open what the jail guards. Only the owner's own `cwd` may do that.
     pub(super) fn check_root(&self, root: &Path) -> io::Result<()> {
-        let cwd = resolve(&self.launch.cwd);
+        let chosen = if self.spec.is_owners { Some(resolve(&self.launch.cwd)) } else { self.worktree() };
         let is_chosen_freely =
-            |dir: &&Path| self.home.starts_with(dir) || self.spec.is_owners && cwd.starts_with(dir);
+            |dir: &&Path| self.home.starts_with(dir) || chosen.as_ref().is_some_and(|it| it.starts_with(dir));
         let is_guarded = |dir: &&Path| self.rules.guards(dir) || self.login.as_deref() == Some(dir);
         match root.ancestors().take_while(|dir| !is_chosen_freely(dir)).find(is_guarded) {
             Some(dir) => Err(io::Error::other(format!(
