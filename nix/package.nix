@@ -1,4 +1,4 @@
-{ lib, bubblewrap, installShellFiles, makeBinaryWrapper, rustPlatform, stdenv, tmux }:
+{ lib, bubblewrap, git, installShellFiles, makeBinaryWrapper, rustPlatform, stdenv, tmux }:
 
 let
   manifest = (lib.importTOML ../Cargo.toml).package;
@@ -25,7 +25,7 @@ rustPlatform.buildRustPackage {
   cargoTestFlags = [ "--lib" ];
 
   postInstall = ''
-    wrapProgram $out/bin/cli-bridge --suffix PATH : ${lib.makeBinPath [ bubblewrap tmux ]}
+    wrapProgram $out/bin/cli-bridge --suffix PATH : ${lib.makeBinPath [ bubblewrap git tmux ]}
 
     units=$out/lib/systemd/system
     install -Dm644 -t $units systemd/*.service systemd/*.socket

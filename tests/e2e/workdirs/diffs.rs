@@ -29,7 +29,7 @@ fn a_diff_is_what_its_run_changed_and_nothing_from_before_or_after() {
     bridge.setup.write("patch", first["diff"].as_str().unwrap());
     by_hand(
         &bridge.setup,
-        "cd before; git apply ../patch; mkdir -p part; diff -r -x .git -x '*.log' -x '.[a-fh-z]*' . ../project",
+        "cd before; git apply ../patch; mkdir -p part; diff -r -x .git -x '*.log' -x '.[a-fh-z]*' -x .gemini . ../project",
     );
 
     by_hand(&bridge.setup, "echo person >>project/a; echo d >project/part/d");
@@ -107,12 +107,12 @@ fn files_that_git_converts_or_names_otherwise_are_compared_as_they_were() {
     by_hand(
         &setup,
         "git init -q --object-format=sha256 other; cd other; echo '*.txt text eol=crlf' >.gitattributes; seq 9 >a.txt
-         git -c protocol.file.allow=always submodule -q add ../project library 2>/dev/null || git clone -q ../project library
+         git clone -q ../project library; git -C library -c protocol.file.allow=always submodule -q add ~/project sub
          git add .gitattributes a.txt; git commit -qm first; rm a.txt; git checkout -q a.txt",
     );
     let bridge = setup.start();
-    succeeds(&bridge, agent_in(&bridge, "other", "r", r"printf '10\r\n' >>a.txt; echo 4 >>library/a"));
-    assert_eq!(changes(&bridge, "r"), ["modified a.txt +1 -0", "modified library/a +1 -0"]);
+    succeeds(&bridge, agent_in(&bridge, "other", "r", r"printf '10\r\n' >>a.txt; echo 4 >>library/sub/a"));
+    assert_eq!(changes(&bridge, "r"), ["modified a.txt +1 -0", "modified library/sub/a +1 -0"]);
 }
 
 #[test]
