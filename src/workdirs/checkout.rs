@@ -3,6 +3,7 @@
 //! Only commands about branches see the repository's settings, and its hooks are off for those. Whatever reads or
 //! writes files runs in a private repository, where no filter exists.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -87,15 +88,13 @@ impl<'a> Checkout<'a> {
 
         let branches = Branches::new(&git, git_dir)?;
         let tip = branches.commit(&self.full_branch())?;
-        let mut add = branches.command(&["worktree", "add", "--quiet", "--no-checkout", "--lock"])?;
+        let mut add = branches.command(&["worktree", "add", "--quiet", "--no-checkout"])?;
+        add.args(["--lock", "--reason", LOCK_REASON]);
         match tip {
             Some(_) => add.arg(&self.dir).arg(branch),
             None => add.args(["--no-track", "-b", branch]).arg(&self.dir).arg(base),
         };
         git.text(&mut add)?;
-        let mut lock = no_follow::create(Path::new("/"), &self.record.join("locked"))?;
-        io::Write::write_all(&mut lock, LOCK_REASON.as_bytes())?;
-        lock.set_permissions(self.record.join("HEAD").metadata()?.permissions())?;
 
         let mut fill = self.private_command(&git, private.path())?;
         git.text(fill.args(["read-tree", "--reset", "-u", tip.as_ref().unwrap_or(base)])).map(drop)
@@ -161,7 +160,7 @@ impl<'a> Checkout<'a> {
     fn has_uncommitted_changes(&self, repository: &Repository, head: Option<&str>) -> Result<bool, GitError> {
         let Some(head) = head else { return Ok(true) };
         let git = self.places.git(QUERY_TIME);
-        let is_work = |(path, listed): (PathBuf, Listed)| match listed {
+        let is_work = |(path, listed): (OsString, Listed)| match listed {
             Listed::Unchanged(_) => false,
             Listed::Other => true,
             // A submodule that the agent has checked out has commits and changes of its own.
@@ -238,9 +237,8 @@ impl<'a> Branches<'a> {
                 .env(format!("GIT_CONFIG_KEY_{index}"), name)
                 .env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
-        // git ignored those variables before 2.31.
-        command.args(SETTINGS.iter().flat_map(|(name, value)| ["-c".to_owned(), format!("{name}={value}")]));
-        command.args(args);
+        // Unlike those variables, this fails on a git that is too old to know them.
+        command.arg("--config-env=core.pager=GIT_PAGER").env("GIT_PAGER", "cat").args(args);
         share_like(self.git_dir, &mut command)?;
         Ok(command)
     }

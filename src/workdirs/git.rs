@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use landlock::{
     ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
-    path_beneath_rules,
+    RulesetStatus, path_beneath_rules,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal};
@@ -42,6 +42,8 @@ const PRIVATE_SETTINGS: &str = "[core]\ncompression = 0\nfsync = none\nprotectNT
 pub enum GitError {
     #[error("git is not on the bridge's PATH")]
     Missing,
+    #[error("a key's repository needs Landlock, which this kernel lacks or has switched off")]
+    NoLandlock,
     #[error("it took git more than {} s", .0.as_secs())]
     TooSlow(Duration),
     #[error("the directory has too many files that git does not ignore")]
@@ -70,7 +72,7 @@ impl Git {
         Self { search_path, temporary, limit, deadline: Instant::now() + limit, only_dirs: Vec::new() }
     }
 
-    /// Keeps later commands to `dirs`, wherever the links and alternates in them lead. It needs Landlock.
+    /// Keeps later commands to `dirs`, wherever the links and alternates in them lead.
     pub fn confine_to(&mut self, dirs: &[&Path]) -> io::Result<()> {
         let handles = dirs.iter().map(|dir| os::no_follow::handle(Path::new("/"), dir));
         self.only_dirs = handles.collect::<io::Result<_>>()?;
@@ -133,7 +135,10 @@ impl Git {
         }
         // Landlock holds for one thread, and for the processes that it starts.
         let program = self.program()?.canonicalize()?;
-        let restrict = || self.restrict_thread(&program).map_err(io::Error::other);
+        let restrict = || match self.restrict_thread(&program).map_err(io::Error::other)? {
+            RulesetStatus::NotEnforced => Err(GitError::NoLandlock),
+            RulesetStatus::PartiallyEnforced | RulesetStatus::FullyEnforced => Ok(()),
+        };
         std::thread::scope(|scope| {
             let thread =
                 std::thread::Builder::new().spawn_scoped(scope, || self.run(command, max_bytes, restrict))?;
@@ -145,7 +150,7 @@ impl Git {
         os::find("git", self.search_path.as_ref()).ok_or(GitError::Missing)
     }
 
-    fn restrict_thread(&self, program: &Path) -> Result<(), RulesetError> {
+    fn restrict_thread(&self, program: &Path) -> Result<RulesetStatus, RulesetError> {
         let (all, read) = (AccessFs::from_all(ABI::V2), AccessFs::from_read(ABI::V2));
         let prefix = program.ancestors().nth(2).unwrap_or(program);
         let own_files = ["bin", "lib", "libexec", "share/git-core"].map(|name| prefix.join(name));
@@ -156,14 +161,14 @@ impl Git {
             .add_rules(path_beneath_rules(["/dev/null"], all))?
             .add_rules(self.only_dirs.iter().map(|dir| Ok::<_, RulesetError>(PathBeneath::new(dir, all))))?
             .restrict_self()
-            .map(drop)
+            .map(|status| status.ruleset)
     }
 
     fn run(
         &self,
         command: &mut Command,
         max_bytes: usize,
-        before_start: impl FnOnce() -> io::Result<()>,
+        before_start: impl FnOnce() -> Result<(), GitError>,
     ) -> Result<Vec<u8>, GitError> {
         let mut complaints = self.temporary_file()?;
         command.stdout(Stdio::piped()).stderr(complaints.try_clone()?);

@@ -1,7 +1,7 @@
 //! Lists the files in a directory that git does not ignore, whether or not it is a repository. Everything here blocks.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -31,8 +31,9 @@ pub enum Listed {
 
 #[derive(Default)]
 pub struct Listing {
-    /// Some may not exist. Each has the blob that it is the same as, if there is one.
-    pub files: BTreeMap<PathBuf, Option<Blob>>,
+    /// By path, as bytes, which compare much faster than components. Some may not exist. Each has the blob that it is
+    /// the same as, if there is one.
+    pub files: BTreeMap<OsString, Option<Blob>>,
     pub stores: Vec<ObjectStore>,
 }
 
@@ -73,9 +74,9 @@ pub fn list_all(places: &Places, git: &Git, dir: &GuardedDir) -> Result<Listing,
         );
         for (path, listed) in listed.into_iter().map(|(path, listed)| (inner.join(path), listed)) {
             match listed {
-                _ if dir.hides(&path) || path == inner => {}
-                Listed::Unchanged(id) => _ = listing.files.insert(path, Some(Blob { store, id })),
-                Listed::Other => _ = listing.files.insert(path, None),
+                _ if dir.hides(&path) => {}
+                Listed::Unchanged(id) => _ = listing.files.insert(path.into(), Some(Blob { store, id })),
+                Listed::Other => _ = listing.files.insert(path.into(), None),
                 Listed::Repository => unread.push(path),
             }
         }
@@ -92,7 +93,7 @@ pub fn list(
     git: &Git,
     dir: &Path,
     repository: Option<&Repository>,
-) -> Result<BTreeMap<PathBuf, Listed>, GitError> {
+) -> Result<BTreeMap<OsString, Listed>, GitError> {
     let private = git.private_repository(repository.is_some_and(Repository::uses_sha256))?;
     let users =
         places.ignore_file.as_ref().filter(|file| file.is_file()).and_then(|it| fs::read_to_string(it).ok());
@@ -116,9 +117,9 @@ pub fn list(
 }
 
 /// Parses `? <path>` or `<tag> <mode> <id> <stage>\t<path>`.
-fn parse(record: &[u8]) -> Option<(PathBuf, Listed)> {
+fn parse(record: &[u8]) -> Option<(OsString, Listed)> {
     let (path, listed) = match record.strip_prefix(b"? ") {
-        Some(path) => (path, if path.ends_with(b"/") { Listed::Repository } else { Listed::Other }),
+        Some(path) => path.strip_suffix(b"/").map_or((path, Listed::Other), |dir| (dir, Listed::Repository)),
         None => {
             let (head, path) = record.split_at(record.iter().position(|byte| *byte == b'\t')?);
             let listed = match Vec::from_iter(str::from_utf8(head).ok()?.split(' '))[..] {
@@ -130,10 +131,8 @@ fn parse(record: &[u8]) -> Option<(PathBuf, Listed)> {
         }
     };
     // An agent may have written the index, and with it any path.
-    let path = Path::new(OsStr::from_bytes(path));
-    let is_plain =
-        path.iter().all(|name| !["/", ".", "..", ".git"].iter().any(|it| name.eq_ignore_ascii_case(it)));
-    is_plain.then(|| (path.components().collect(), listed))
+    let is_odd = |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.eq_ignore_ascii_case(b".git");
+    (!path.split(|byte| *byte == b'/').any(is_odd)).then(|| (OsStr::from_bytes(path).into(), listed))
 }
 
 pub fn is_empty(dir: &Path) -> bool {

@@ -91,11 +91,12 @@ fn candidates<'a>(
     let old_files = snapshot.files();
     // A file that the run has told git to ignore is no longer listed, but is not deleted.
     let mut paths = BTreeSet::from_iter(listing::list_all(places, git, dir)?.files.into_keys());
-    paths.extend(old_files.keys().filter(|path| !dir.hides(path)).cloned());
+    paths.extend(old_files.keys().filter(|path| !dir.hides(path.as_ref())).cloned());
     let (mut changed, mut recent) = (Vec::new(), Vec::new());
     for path in paths {
         git.check_time()?;
-        let (old, new) = (old_files.get(&path).copied(), tree.stamp(&path));
+        let (old, path) = (old_files.get(&path).copied(), PathBuf::from(path));
+        let new = tree.stamp(&path);
         match old {
             _ if old.map(|(stamp, _)| stamp) != new => changed.push(Candidate { path, old, new }),
             Some((stamp, Content::Copy { .. })) if stamp.is_recent_at(snapshot.taken_at) => {

@@ -3,11 +3,12 @@
 //! Only what git cannot give back is copied. For a file that is the same as in its repository's index, the record has
 //! the blob's id. So a snapshot of a repository costs about as much as `git status`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -92,12 +93,12 @@ impl Snapshot {
         let mut tree = Tree::new(&dir.path);
         for (path, blob) in listing.files {
             git.check_time()?;
-            let Some(stamp) = tree.stamp(&path) else { continue };
+            let Some(stamp) = tree.stamp(path.as_ref()) else { continue };
             let room = MAX_FILE_BYTES.min(MAX_COPIED_BYTES.saturating_sub(offset));
             // A recent file may have changed since git looked at it.
             let content = if let Some(blob) = blob.filter(|_| !stamp.is_recent_at(taken_at)) {
                 Content::Blob(blob)
-            } else if let Some(bytes) = tree.read(&path, stamp, room) {
+            } else if let Some(bytes) = tree.read(path.as_ref(), stamp, room) {
                 copies.write_all(&bytes)?;
                 let copy = Content::Copy { offset, length: bytes.len() };
                 offset += bytes.len() as u64;
@@ -105,18 +106,14 @@ impl Snapshot {
             } else {
                 Content::Unknown
             };
-            snapshot.files.push((
-                percent_encode(path.as_os_str().as_bytes(), ENCODED).to_string(),
-                stamp,
-                content,
-            ));
+            snapshot.files.push((percent_encode(path.as_bytes(), ENCODED).to_string(), stamp, content));
         }
         copies.flush()?;
         Ok(snapshot)
     }
 
-    pub fn files(&self) -> BTreeMap<PathBuf, (Stamp, &Content)> {
-        let decode = |name| PathBuf::from(OsStr::from_bytes(&Vec::from_iter(percent_decode_str(name))));
+    pub fn files(&self) -> BTreeMap<OsString, (Stamp, &Content)> {
+        let decode = |name| OsString::from_vec(Cow::from(percent_decode_str(name)).into_owned());
         self.files.iter().map(|(name, stamp, content)| (decode(name), (*stamp, content))).collect()
     }
 }

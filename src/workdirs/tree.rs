@@ -76,7 +76,7 @@ impl Tree {
     fn locate<'a>(&mut self, path: &'a Path) -> io::Result<(&OwnedFd, &'a OsStr)> {
         let split = path.parent().zip(path.file_name()).filter(|_| path.is_relative());
         let (parent, name) = split.ok_or(io::ErrorKind::InvalidInput)?;
-        let open = match self.last_dir.take().filter(|(last, _)| last == parent) {
+        let open = match self.last_dir.take().filter(|(last, _)| last.as_os_str() == parent.as_os_str()) {
             Some(open) => open,
             None => (parent.into(), no_follow::handle(Path::new("/"), &self.root.join(parent))?),
         };

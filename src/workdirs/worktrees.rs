@@ -290,7 +290,7 @@ fn invalid(why: impl std::fmt::Display) -> Failure {
 
 fn failure(error: GitError) -> Failure {
     let kind = match error {
-        GitError::Missing => FailureKind::CliMissing,
+        GitError::Missing | GitError::NoLandlock => FailureKind::CliMissing,
         GitError::Io(_) => FailureKind::Internal,
         GitError::TooSlow(_) | GitError::TooLarge | GitError::Failed(_) => FailureKind::InvalidRequest,
     };
