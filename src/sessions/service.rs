@@ -161,7 +161,7 @@ impl Sessions {
     }
 
     /// Removes those of these scratch directories that nothing refers to any more.
-    async fn remove_unused(&self, workspaces: Vec<String>) -> store::Result<()> {
+    pub(super) async fn remove_unused(&self, workspaces: Vec<String>) -> store::Result<()> {
         let unused = self.store.unused_workspaces(workspaces).await?;
         // Transcripts go first, since the directory is the only record of them.
         transcripts::delete_of_dirs(&self.catalog, unused.clone()).await;

@@ -56,7 +56,7 @@ pub struct ChangedFile {
     pub status: FileStatus,
     pub additions: u64,
     pub deletions: u64,
-    /// The file is binary or too large, so its lines are neither shown nor counted.
+    /// The file is binary, not UTF-8 or too large, so its lines are neither shown nor counted.
     pub is_binary: bool,
 }
 

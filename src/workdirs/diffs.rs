@@ -163,7 +163,7 @@ fn compare(places: &Places, home: &Path) -> Option<Diff> {
         None => return home.exists().then(never_stored),
     };
     let changes = match places.enter(&snapshot.dir, None) {
-        Ok(dir) if dir.path != snapshot.dir => Err("its directory has become a link".into()),
+        _ if resolve(&snapshot.dir) != snapshot.dir => Err("its directory has become a link".into()),
         Ok(dir) => patch::compare(places, &places.git(COMPARISON_TIME), &dir, &snapshot, home)
             .map_err(|error| error.to_string()),
         Err(hidden) => Err(hidden.to_string()),

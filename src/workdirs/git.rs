@@ -35,7 +35,7 @@ const VARIABLES: [(&str, &str); 7] = [
 ];
 
 /// For a [`PrivateRepository`], which is deleted in a moment.
-const PRIVATE_SETTINGS: &str = "[core]\ncompression = 0\nfsync = none\nprotectNTFS = false\nquotePath = false\n\
+const PRIVATE_SETTINGS: &str = "[core]\ncompression = 0\nfsync = none\nprotectNTFS = false\n\
                                 [fastimport]\nunpackLimit = 0\n";
 
 #[derive(Debug, thiserror::Error)]

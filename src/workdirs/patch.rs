@@ -3,7 +3,7 @@
 //! git never reads the changed files. Their two versions are imported into a private repository, and compared there.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -35,6 +35,8 @@ struct Import {
     /// How many more bytes the current commit may have.
     room: u64,
     has_stand_ins: bool,
+    /// Lines for `info/attributes`.
+    attributes: String,
 }
 
 /// `home` is the snapshot's own directory.
@@ -54,7 +56,12 @@ pub fn compare(
     candidates.truncate(MAX_FILES);
 
     let blobs = read_blobs(git, &snapshot.stores, &candidates)?;
-    let mut import = Import { file: BufWriter::new(git.temporary_file()?), room: 0, has_stand_ins: false };
+    let mut import = Import {
+        file: BufWriter::new(git.temporary_file()?),
+        room: 0,
+        has_stand_ins: false,
+        attributes: String::new(),
+    };
     import.begin_commit("old")?;
     for (path, (stamp, content)) in candidates.iter().filter_map(|it| Some((&it.path, it.old?))) {
         let bytes = match content {
@@ -73,7 +80,12 @@ pub fn compare(
     let private = git.private_repository(false)?;
     let input = rewound(import.file)?;
     git.text(git.command(private.path())?.args(["fast-import", "--quiet", "--depth=0"]).stdin(input))?;
+    fs::create_dir(private.path().join("info"))?;
+    fs::write(private.path().join("info/attributes"), import.attributes)?;
     let mut diff = git.command(private.path())?;
+    // Names are left as they are, unless JSON could not hold one.
+    let quotes_names = candidates.iter().any(|it| it.path.to_str().is_none());
+    diff.args(["-c", &format!("core.quotePath={quotes_names}")]);
     diff.args(["diff-tree", "-r", "-z", "-M", "--raw", "--numstat", "--patch", "old", "new"]);
     let output = git.output(&mut diff, MAX_PATCH_BYTES)?;
     let mut changes = parse(&String::from_utf8_lossy(&output), output.len() == MAX_PATCH_BYTES);
@@ -165,6 +177,16 @@ fn as_checked_out(blob: &[u8], size: u64) -> Option<Vec<u8>> {
     (with_crlf.len() as u64 == size).then_some(with_crlf)
 }
 
+/// A pattern that matches only `path`, to be put in double quotes.
+fn as_pattern(path: &Path) -> String {
+    let escape = |byte: &u8| match byte {
+        b'*' | b'?' | b'[' | b'\\' => format!("\\\\\\{byte:03o}"),
+        b'"' | ..b' ' | 0x7f.. => format!("\\{byte:03o}"),
+        _ => char::from(*byte).into(),
+    };
+    path.as_os_str().as_bytes().iter().map(escape).collect()
+}
+
 fn rewound(file: BufWriter<File>) -> io::Result<File> {
     let mut file = file.into_inner()?;
     file.rewind().map(|()| file)
@@ -183,6 +205,10 @@ impl Import {
             format!("\0{:x} {:x} {:x}", stamp.inode, stamp.size, stamp.modified).into_bytes()
         });
         self.room = self.room.saturating_sub(bytes.len() as u64);
+        // JSON cannot hold its lines, and a patch with others in their place would corrupt the file.
+        if !bytes.contains(&0) && str::from_utf8(&bytes).is_err() {
+            self.attributes += &format!("\"/{}\" -diff\n", as_pattern(path));
+        }
         write!(self.file, "M {:o} inline \"", stamp.mode)?;
         path.as_os_str().as_bytes().iter().try_for_each(|byte| write!(self.file, "\\{byte:03o}"))?;
         write!(self.file, "\"\ndata {}\n", bytes.len())?;

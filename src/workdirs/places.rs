@@ -76,7 +76,7 @@ impl Places {
     /// `real` must have no link in it. `workspace` is `None` for the owner, who may name any conversation's directory.
     /// Blocks.
     pub fn enter(&self, real: &Path, workspace: Option<&str>) -> Result<GuardedDir, HiddenDir> {
-        self.guards.enter(real, self.is_own(real, workspace))
+        if self.is_own(real, workspace) { Ok(GuardedDir::own(real.into())) } else { self.guards.enter(real) }
     }
 
     /// The state directory may be inside a repository, which a scratch directory is no part of. Blocks.

@@ -49,12 +49,10 @@ impl Guards {
         Self { envs, hidden, pool_roots }
     }
 
-    /// `is_own` says that `dir` is in the conversation's own scratch directory or worktree.
-    pub fn enter(&self, dir: &Path, is_own: bool) -> Result<GuardedDir, HiddenDir> {
+    pub fn enter(&self, dir: &Path) -> Result<GuardedDir, HiddenDir> {
         let (path, homes) = (resolve(dir), self.homes());
         // The state directory has these in it, and for the system service the home as well.
         let mut shown = [homes.clone(), self.pool_roots.iter().map(|root| resolve(root)).collect()].concat();
-        shown.extend(is_own.then(|| path.clone()));
         shown.retain(|shown| path.starts_with(shown));
 
         let mut hidden = Vec::new();
@@ -110,6 +108,11 @@ impl Guards {
 }
 
 impl GuardedDir {
+    /// For a directory in the conversation's own scratch directory or worktree, where nothing is hidden.
+    pub fn own(path: PathBuf) -> Self {
+        Self { path, holds_home: false, hidden: Vec::new() }
+    }
+
     /// `inner` starts at this directory.
     pub fn hides(&self, inner: &Path) -> bool {
         self.hidden.iter().any(|hidden| inner.starts_with(hidden))

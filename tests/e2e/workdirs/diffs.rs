@@ -73,17 +73,19 @@ fn a_scratch_directory_has_diffs_whatever_is_in_it() {
     let Some(bridge) = setup("").map(Setup::start) else { return };
     let odd = r#"printf 'a\0b' >binary; echo x >'-q "é"'; echo x >"$(printf 'two\nlines\377')"; mkfifo pipe
                  mkdir node_modules; touch node_modules/a; git init -q inner; echo 1 >inner/a
-                 head -c 3000000 /dev/zero | tr '\0' x >large"#;
+                 head -c 3000000 /dev/zero | tr '\0' x >large; printf 'caf\351\n' >'latin [1]é'"#;
     succeeds(&bridge, agent(&bridge, "first", odd).session("s"));
     let expected = [
         "added -q \"é\" +1 -0",
         "added binary +0 -0",
         "added inner/a +1 -0",
         "added large +0 -0",
+        "added latin [1]é +0 -0",
         "added two\nlines\u{fffd} +1 -0",
     ];
     assert_eq!(changes(&bridge, "first"), expected);
-    assert_eq!(diff(&bridge, "first")["truncated"], true);
+    let first = diff(&bridge, "first");
+    assert!(first["truncated"] == true && !first["diff"].as_str().unwrap().contains('\u{fffd}'), "{first}");
 
     let more = "echo 2 >>inner/a; rm binary; mkdir binary; echo x >binary/a";
     succeeds(&bridge, agent(&bridge, "second", more).session("s"));
