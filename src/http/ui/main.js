@@ -1,125 +1,105 @@
-// Refreshes the page while it is visible, and asks for the bearer if the daemon needs one.
+// Refreshes the page while it is visible, and tells of whatever keeps it from doing so.
 
-import { ApiError, call, hasBearer, send, setBearer } from "./api.js";
-import { showFigures, showHarnesses, showKeys, showRuns, showSessions, showTerminals } from "./board.js";
-import { badge, find, findAs, prose, show } from "./dom.js";
-import { listModels, startPrompt } from "./prompt.js";
-import { DAYS, showUsage } from "./usage.js";
-import { openLinked, refreshViewer, startViewer } from "./viewer.js";
+import { ApiError, AwayError, call, readHealth } from "./lib/api.js";
+import { authorization, forgetBearer, hasBearer } from "./lib/bearer.js";
+import { setClock } from "./lib/clock.js";
+import { badge, box, find } from "./lib/dom.js";
+import { explain } from "./lib/problem.js";
+import { onRefreshWanted, reportAnswer } from "./lib/pulse.js";
+import { show } from "./lib/show.js";
+import { openView } from "./router.js";
+import { askForBearer, isAskingForBearer, stopAskingForBearer } from "./views/login.js";
 
 const REFRESH_MS = 2000;
-const ROWS_PER_PAGE = 10;
+const MAX_INTERACTIONS = 50;
 
-const login = findAs("#login", HTMLFormElement);
-const bearer = findAs("[name=bearer]", HTMLInputElement);
-const runFilter = findAs("#run-filter", HTMLSelectElement);
-const [runPages, sessionPages] = ["runs", "sessions"].map(pager);
-/** The harnesses' states when the models were last listed. @type {string | null} */
-let listedStates = null;
+let view = openView();
 let timer = 0;
-/** Numbers the refreshes, so that a slow one does not draw over a later one. */
-let round = 0;
+let isRefreshing = false;
+let isWantedAgain = false;
 
+/** One refresh runs at a time, so that a slow one never draws over a later one. */
 async function refresh() {
-  const thisRound = ++round;
+  isWantedAgain = isRefreshing;
+  if (isRefreshing) return;
+  isRefreshing = true;
   clearTimeout(timer);
-  try {
-    const state = await load();
-    if (thisRound === round) await draw(state);
-  } catch (error) {
-    if (thisRound !== round) return;
-    const refusal = error instanceof ApiError ? error : null;
-    // An app's key gets a 403, since the page is the owner's.
-    if (refusal?.needsBearer || (refusal?.status === 403 && hasBearer())) return askForBearer();
-    // The run that serves as a page's cursor can expire.
-    if (refusal?.error?.param === "after") runPages.cursors = [];
-    const problem = refusal?.message ?? "the daemon does not answer";
-    show(find("#connection"), badge(`${problem}; trying again`, "bad"));
-  }
-  if (thisRound === round && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+  const sent = authorization();
+  await draw().catch((error) => sent === authorization() && drawFailure(error));
+  isRefreshing = false;
+  if (isWantedAgain) refresh();
+  else if (!document.hidden && !isAskingForBearer()) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-async function load() {
-  /** Fetched before the rest, so that a wrong bearer is tried only once. @type {Status} */
-  const status = await call("v1/status");
-  /** @type {[Page<Run>, Page<DailyUsage>, Page<Session>, Page<Terminal>, Page<Key>, Health, void]} */
-  const [runs, usage, sessions, terminals, keys, health] = await Promise.all([
-    runPages.load({ status: runFilter.value }),
-    call(`v1/usage?days=${DAYS}`),
-    sessionPages.load(),
-    call("v1/terminals"),
-    call("v1/keys"),
-    // `call` would throw on a 503, which has the same body.
-    send("health").then((response) => response.json()),
-    refreshViewer(),
-  ]);
-  return { status, runs, usage: usage.data, sessions, terminals: terminals.data, keys: keys.data, health };
-}
-
-/** @param {Awaited<ReturnType<typeof load>>} state */
-async function draw({ status, runs, usage, sessions, terminals, keys, health }) {
-  const [now, wasHidden] = [Date.parse(health.ts), find("#board").hidden];
-  [login.hidden, find("#board").hidden] = [true, false];
-  const warning = health.store ? badge(health.store, "bad") : badge("only echo can answer", "busy");
-  show(find("#connection"), health.status === "ok" ? badge("ready", "good") : warning);
-  find("#settings-changed").hidden = !status.settingsChanged;
-  show(find("#settings-changed"), prose(status.settingsChanged ?? ""));
-  showFigures(status, usage, now);
-  showRuns(runs.data);
-  runPages.show(runs);
-  showUsage(usage, now);
-  showKeys(keys, usage);
-  showHarnesses(health.backends);
-  showSessions(sessions.data);
-  sessionPages.show(sessions);
-  showTerminals(terminals);
-  if (wasHidden) openLinked(refresh);
-  const states = health.backends.map((it) => `${it.state} ${it.models}`).join();
-  if (states !== listedStates) await listModels();
-  listedStates = states;
-}
-
-function askForBearer() {
-  [login.hidden, find("#board").hidden] = [false, true];
-  show(find("#connection"));
-  show(find("#login .problem"), hasBearer() ? "That is not the bearer." : "");
-  bearer.focus();
-}
-
-/** Turns the pages of the list `v1/<name>` with its two buttons. @param {string} name */
-function pager(name) {
-  const [newer, older] = [find(`#newer-${name}`), find(`#older-${name}`)];
-  let lastId = "";
-  const pages = {
-    /** The `after` of each page but the first, up to the one shown. @type {string[]} */
-    cursors: [],
-    /** @template T @param {Record<string, string>} [filter] @returns {Promise<Page<T>>} */
-    load(filter) {
-      const query = Object.entries({ limit: String(ROWS_PER_PAGE), after: pages.cursors.at(-1) ?? "", ...filter });
-      return call(`v1/${name}?${new URLSearchParams(query.filter(([, value]) => value))}`);
-    },
-    show(/** @type {Page<unknown>} */ page) {
-      lastId = page.last_id ?? "";
-      [newer.hidden, older.hidden] = [!pages.cursors.length, !page.has_more];
-    },
-    turnTo(/** @type {string[]} */ cursors) {
-      pages.cursors = cursors;
-      refresh();
-    },
+async function draw() {
+  /** What the daemon has refused, while it still answers the rest. @type {Set<string>} */
+  const problems = new Set();
+  const tolerate = (/** @type {unknown} */ error) => {
+    if (error instanceof AwayError || (error instanceof ApiError && error.needsBearer)) throw error;
+    problems.add(explain(error));
+    return null;
   };
-  older.addEventListener("click", () => pages.turnTo([...new Set([...pages.cursors, lastId])]));
-  newer.addEventListener("click", () => pages.turnTo(pages.cursors.slice(0, -1)));
-  return pages;
+  /** Fetched before the rest, so that a wrong bearer is tried only once. @type {Status | null} */
+  const status = await call("v1/status").catch((error) => (isRefusedCaller(error) ? Promise.reject(error) : tolerate(error)));
+  if (status) setClock(status.now);
+  /** @type {[Health, Overview["interactions"], Overview["terminals"]]} */
+  const [health, interactions, terminals] = await Promise.all([
+    readHealth(),
+    call(`v1/interactions?limit=${MAX_INTERACTIONS}`).catch(tolerate),
+    call("v1/terminals?screens=false").catch(tolerate),
+  ]);
+  if (!status) setClock(Date.parse(health.ts));
+  stopAskingForBearer();
+  reportAnswer();
+  const overview = { status, health, interactions, terminals };
+  drawHeader(overview);
+  await view.refresh(overview).catch(tolerate);
+  if (health.store) problems.delete(health.store);
+  drawNotices(health.store && `The store is failing: ${health.store}`, status?.settingsChanged, ...problems);
 }
 
-login.addEventListener("submit", (event) => {
-  event.preventDefault();
-  setBearer(bearer.value);
-  login.reset();
+function drawHeader(/** @type {Overview} */ { health, interactions, terminals }) {
+  const waiting = (interactions?.data.length ?? 0) + (terminals?.data.filter((it) => it.question).length ?? 0);
+  const count = waiting > 0 && `${waiting}${interactions?.has_more ? "+" : ""}`;
+  const warning = health.store ? badge("store failing", "bad") : badge("only echo can answer", "waiting");
+  show(find("#connection"), health.status === "ok" ? badge("ready", "good") : warning);
+  show(find("#waiting"), count);
+  find("#sign-out").hidden = !hasBearer();
+  document.title = `${count ? `(${count}) ` : ""}${view.title} · cli-bridge`;
+}
+
+/** @param {(string | null | undefined)[]} messages */
+function drawNotices(...messages) {
+  show(find("#notices"), ...messages.map((message) => message && box("reason bad", message)));
+}
+
+/** An app's key gets a 403, since the page is the owner's. @param {unknown} error @returns {error is ApiError} */
+const isRefusedCaller = (error) => error instanceof ApiError && (error.needsBearer || error.status === 403);
+
+function drawFailure(/** @type {unknown} */ error) {
+  if (isRefusedCaller(error) && (error.needsBearer || hasBearer())) {
+    show(find("#connection"));
+    drawNotices();
+    find("#sign-out").hidden = true;
+    askForBearer(error.needsBearer ? "That is not the bearer." : `That does not open this page: ${error.message}`);
+  } else if (error instanceof AwayError) {
+    show(find("#connection"), badge("daemon is away", "bad"));
+    drawNotices("The daemon does not answer, so this may be out of date. The page keeps trying.");
+  } else {
+    show(find("#connection"), badge("refused", "bad"));
+    drawNotices(explain(error));
+  }
+}
+
+addEventListener("hashchange", () => {
+  view = openView();
+  drawNotices();
   refresh();
 });
-runFilter.addEventListener("change", () => runPages.turnTo([]));
+find("#sign-out").addEventListener("click", () => {
+  forgetBearer();
+  location.reload();
+});
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
-startViewer(refresh);
-startPrompt(refresh);
+onRefreshWanted(refresh);
 refresh();

@@ -1,0 +1,59 @@
+// The lists of all runs and of all sessions.
+
+import { call } from "../lib/api.js";
+import { box, element, facts, heading, note, section } from "../lib/dom.js";
+import { select } from "../lib/form.js";
+import { ago, plural } from "../lib/format.js";
+import { sessionLink } from "../lib/links.js";
+import { Pager } from "../lib/pager.js";
+import { keyed, show } from "../lib/show.js";
+import { runRows } from "../parts/run_state.js";
+
+/** @returns {View} */
+export function runsView() {
+  /** @type {Pager<Run>} */
+  const pager = new Pager();
+  const rows = box("stack");
+  const filter = select([["", "All"], ["running", "Unfinished"], ["waiting", "Waiting"], ["error", "Failed"], ["done", "Done"], ["cancelled", "Cancelled"]]);
+  filter.ariaLabel = "Which runs";
+  filter.addEventListener("change", () => pager.turnTo([]));
+  return {
+    title: "Runs",
+    node: box("view", box("bar", heading("Runs"), filter), rows, pager.node),
+    async refresh() {
+      const chosen = filter.value;
+      show(rows, runRows(await pager.load("v1/runs", chosen === "waiting" ? { state: chosen } : { status: chosen })));
+    },
+  };
+}
+
+function sessionRow(/** @type {Session} */ { externalId: name, harness, turns, lastUsedAt, cwd, worktree }) {
+  return keyed(`${harness}/${name}`, element(
+    "a",
+    { className: "row", href: sessionLink({ name, harness, key: null }) },
+    box("row-title", element("b", { dir: "auto" }, name), element("small", {}, ago(lastUsedAt))),
+    facts(harness, plural(turns, "turn"), cwd, worktree && "own worktree"),
+  ));
+}
+
+const worktreeRow = (/** @type {Worktree} */ { id, path, repository, branch, kept_because }) =>
+  keyed(id, box("row", element("b", {}, branch), facts(repository, path), note(kept_because)));
+
+/** @returns {View} */
+export function sessionsView() {
+  /** @type {Pager<Session>} */
+  const pager = new Pager();
+  const [rows, leftovers] = [box("stack"), box("stack")];
+  return {
+    title: "Sessions",
+    node: box("view", heading("Sessions"), rows, pager.node, leftovers),
+    async refresh() {
+      const sessions = await pager.load("v1/sessions");
+      show(rows, sessions.length ? box("rows", ...sessions.map(sessionRow)) : note("There is no named session yet."));
+      /** @type {Page<Worktree>} */
+      const worktrees = await call("v1/worktrees");
+      const kept = worktrees.data.filter((it) => it.kept_because).map(worktreeRow);
+      show(leftovers, kept.length > 0 && section("Worktrees that have outlived their sessions", box("rows", ...kept)));
+    },
+  };
+}
