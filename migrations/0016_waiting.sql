@@ -5,6 +5,9 @@ CREATE TABLE prompts (
     prompt TEXT NOT NULL
 ) STRICT;
 
+-- A deleted run is hidden. Its row stays until its id expires, so that a retry does not run it again.
+ALTER TABLE runs ADD COLUMN is_deleted INTEGER NOT NULL DEFAULT 0;
+
 -- Set once the run has been parked at a rate limit.
 ALTER TABLE runs ADD COLUMN parking TEXT;
 

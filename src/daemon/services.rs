@@ -66,9 +66,14 @@ pub async fn start(
     let context = runs::Context {
         store: store.clone(),
         registry: Arc::new(runs::Registry::new(store.clone(), settings.runs)),
-        scheduler: Scheduler::new(settings.admission, pools.clone(), store.clone()),
+        scheduler: Scheduler::new(
+            settings.admission,
+            settings.interactions.max_waiting,
+            pools.clone(),
+            store.clone(),
+        ),
         limits: runs::RateLimits::load(store.clone()).await?,
-        quotas: runs::Quotas,
+        quotas: runs::Quotas::load(store.clone()).await?,
         keys: keys.clone(),
         catalog: catalog.clone(),
         readiness: readiness.clone(),

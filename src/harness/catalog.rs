@@ -181,6 +181,10 @@ impl Catalog {
                  harnesses.{name}.enabled to false"
             );
             ensure!(
+                settings.permissions != Permissions::Ask || description.supports.asks,
+                "harnesses.{name}.permissions: this CLI cannot ask before it uses a tool; set another level"
+            );
+            ensure!(
                 settings.spares.unwrap_or(0) == 0
                     || (description.fixed_at_start.is_some() && settings.pool.is_none()),
                 "harnesses.{name}.spares: {} cannot start ahead of its turn; remove the setting",

@@ -59,6 +59,8 @@ pub struct Description {
     pub shows_all_reasoning: bool,
     /// Whether the CLI sleeps for a provider's `Retry-After` without reporting how long that is.
     pub hides_retry_waits: bool,
+    /// Whether the CLI reports its subscription's windows, and paid overage.
+    pub reports_quota: bool,
     /// Whether the CLI drops a stopped or failed turn from its session, prompt included.
     pub forgets_unfinished_turns: bool,
     /// Project files from which the CLI runs code even with limited tools. A `cwd` that has one is refused.
@@ -170,6 +172,7 @@ impl Description {
             replaces_system_prompt: false,
             shows_all_reasoning: false,
             hides_retry_waits: false,
+            reports_quota: false,
             forgets_unfinished_turns: false,
             project_code: |_| &[],
             takes_format: |_| false,

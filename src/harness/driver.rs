@@ -2,8 +2,12 @@
 
 use std::path::PathBuf;
 
+use serde_json::value::RawValue;
+
 use super::permission::{Decision, PermissionRequest, Tool};
-use crate::model::{Event, Failure, FailureKind, Finish, FunctionCall, Message, Turn, Usage};
+use crate::model::{
+    Answers, Event, Failure, FailureKind, Finish, FunctionCall, Input, Message, Quota, Turn, Usage,
+};
 
 /// The bridge's side of the protocol with one CLI process.
 ///
@@ -29,6 +33,20 @@ pub trait Driver {
     /// Sends the CLI the decision on a [`Step::Permission`]. The CLI waits, so this may come at any later time. If the
     /// turn has been interrupted meanwhile, the caller must pass [`Decision::Cancel`].
     fn answer_permission(&mut self, _: PermissionRequest, _: Decision, _: &mut Vec<Step>) {}
+
+    /// Denies a request, and gives the model a person's reason.
+    fn deny_because(&mut self, request: PermissionRequest, _reason: String, steps: &mut Vec<Step>) {
+        self.answer_permission(request, Decision::Deny, steps);
+    }
+
+    /// Answers a request that has questions.
+    fn answer_questions(&mut self, _: PermissionRequest, _: &Answers, _: &mut Vec<Step>) {}
+
+    /// Adds a person's text to the turn, once its prompt is recorded. Leads to the event [`Event::Input`], or to
+    /// [`Step::InputRefused`], unless the turn ends first.
+    fn add_input(&mut self, input: Input, steps: &mut Vec<Step>) {
+        steps.push(Step::InputRefused(input.id));
+    }
 
     /// Adds a user's message to a turn that waits for results. The model reads it after the results, which come next.
     fn steer(&mut self, _text: String, _: &mut Vec<Step>) {}
@@ -91,6 +109,11 @@ pub enum Step {
     },
     /// The CLI asks whether it may use a tool, and waits for [`Driver::answer_permission`].
     Permission(PermissionRequest),
+    /// The CLI no longer waits for an answer to its request with this id.
+    PermissionWithdrawn(Box<RawValue>),
+    /// The turn cannot take the input with this id.
+    InputRefused(String),
+    Quota(Quota),
     /// A CLI that may have ungranted tools has run one, perhaps without asking, so the policy must check it.
     ToolCompleted(Tool),
     /// The turn runs in the CLI's session of this id.

@@ -42,6 +42,11 @@ impl Launch {
         let has_only_functions = self.tools.has_functions() && self.tools.permissions == Permissions::None;
         !self.has_named_session && (self.is_plain_chat || has_only_functions)
     }
+
+    /// Whether a person may add text to its turns. A turn with functions can end its run before the model has read that.
+    pub fn takes_input(&self) -> bool {
+        !self.client_owns_history() && !self.tools.has_functions()
+    }
 }
 
 /// The input of [`Description::startup`](super::Description::startup).

@@ -2,6 +2,8 @@
 
 use serde_json::value::RawValue;
 
+use crate::model::Question;
+
 #[derive(Debug)]
 pub struct PermissionRequest {
     pub tool: Tool,
@@ -12,6 +14,10 @@ pub struct PermissionRequest {
     pub id: Box<RawValue>,
     /// The body of the CLI's message, in its own protocol.
     pub params: Option<Box<RawValue>>,
+    /// What the tool would be given, for a person to judge.
+    pub input: Option<Box<RawValue>>,
+    /// If there are any, the tool only puts these to a person.
+    pub questions: Vec<Question>,
 }
 
 #[derive(Debug)]
@@ -30,6 +36,8 @@ pub enum Action {
     Web,
     /// A search by the provider, which unlike a fetch reaches nothing from this machine.
     WebSearch,
+    /// A question to a person.
+    Question,
     Other,
 }
 
@@ -72,13 +80,14 @@ impl Tool {
 }
 
 impl PermissionRequest {
-    pub(super) fn new(
+    pub fn new(
         tool: Tool,
         reason: Reason,
         is_turn_running: bool,
         id: &RawValue,
         params: Option<&RawValue>,
     ) -> Self {
-        Self { tool, reason, is_turn_running, id: id.to_owned(), params: params.map(ToOwned::to_owned) }
+        let (id, params) = (id.to_owned(), params.map(ToOwned::to_owned));
+        Self { tool, reason, is_turn_running, id, input: params.clone(), params, questions: Vec::new() }
     }
 }

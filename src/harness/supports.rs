@@ -23,6 +23,10 @@ pub struct Supports {
     pub mcp_with_limits: bool,
     pub functions: Functions,
     pub web_search: Search,
+    /// Whether it can ask a person before it uses a tool.
+    pub asks: bool,
+    /// Whether it takes more text in the middle of a turn.
+    pub steering: bool,
 }
 
 /// Whether a CLI's own search can stand in for a provider's hosted one.
@@ -104,6 +108,8 @@ impl Supports {
         mcp_timeout: true,
         mcp_with_limits: true,
         functions: Functions::InBand,
+        asks: false,
+        steering: false,
     };
 
     pub(super) const TEXT_ONLY: Self = Self {
@@ -118,5 +124,7 @@ impl Supports {
         mcp_timeout: false,
         mcp_with_limits: false,
         functions: Functions::None,
+        asks: false,
+        steering: false,
     };
 }

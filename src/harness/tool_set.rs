@@ -16,6 +16,10 @@ pub struct ToolSet {
     pub permissions: Permissions,
     /// Kinds of tool that are removed even under `full`.
     pub withheld: BTreeSet<ToolKind>,
+    /// Kinds of tool whose every use a person must approve. Once a tool set is granted, this stands for the level
+    /// `ask`, and `permissions` is `full`.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub asked: BTreeSet<ToolKind>,
     pub mcp: McpServers,
     #[serde(default)]
     pub functions: Vec<Function>,
@@ -42,6 +46,8 @@ pub(super) enum GrantError {
     RequestLimit,
     #[error("its tools cannot be taken away, as its permissions ask")]
     SettingsLimit,
+    #[error("it cannot ask before it uses a tool, as the permissions `ask` need")]
+    CannotAsk,
     #[error("the request's tools go by the name `{FUNCTION_SERVER}`, so rename that mcp server")]
     ReservedServerName,
     #[error("the mcp server `{name}` cannot be used: {reason}")]
@@ -65,6 +71,21 @@ impl ToolSet {
         self.permissions == Permissions::Full && !self.withheld.contains(&kind)
     }
 
+    /// Whether a person takes part in the turn, who can also be asked questions.
+    pub fn asks(&self) -> bool {
+        !self.asked.is_empty()
+    }
+
+    /// The built-in tools that a person must approve.
+    pub(super) fn ask_list(&self, names: &ToolNames) -> Vec<&'static str> {
+        let of_kind = |kind: &ToolKind| match kind {
+            ToolKind::Shell => names.shell,
+            ToolKind::Edit => names.edit,
+            ToolKind::Web => names.web,
+        };
+        self.asked.iter().flat_map(of_kind).copied().collect()
+    }
+
     pub fn has_functions(&self) -> bool {
         !self.functions.is_empty()
     }
@@ -80,7 +101,7 @@ impl ToolSet {
 
     /// If so, nothing else may run a command either: neither a project's hooks nor the user's own MCP servers.
     pub fn is_limited(&self) -> bool {
-        self.permissions < Permissions::Full || !self.withheld.is_empty()
+        self.permissions < Permissions::Full || !self.withheld.is_empty() || self.asks()
     }
 
     /// The only built-in tools to offer, or `None` for all of them.
@@ -117,16 +138,26 @@ impl ToolSet {
         permissions: Permissions,
         supports: &Supports,
     ) -> Result<Self, GrantError> {
+        if !supports.asks {
+            self.withheld.append(&mut self.asked);
+        }
         if !self.withheld.is_empty() && supports.limits < Limits::ByTool {
             self.permissions = self.permissions.min(Permissions::ReadOnly);
         }
-        if self.permissions < permissions && supports.limits < Limits::ByLevel {
+        if self.permissions < permissions.min(Permissions::Ask) && supports.limits < Limits::ByLevel {
             return Err(GrantError::RequestLimit);
         }
         self.permissions = self.permissions.min(permissions);
-        if self.permissions < Permissions::Full {
-            self.withheld.clear();
+        if self.permissions == Permissions::Ask {
+            if !supports.asks {
+                return Err(GrantError::CannotAsk);
+            }
+            (self.permissions, self.asked) = (Permissions::Full, ToolKind::ALL.into());
         }
+        if self.permissions < Permissions::Full {
+            (self.withheld, self.asked) = Default::default();
+        }
+        self.asked.retain(|kind| !self.withheld.contains(kind));
         if self.is_limited() && supports.limits == Limits::None {
             return Err(GrantError::SettingsLimit);
         }
@@ -149,6 +180,8 @@ impl ToolSet {
             format!("this CLI has no {} transport, only {offered}", transport.into_str())
         } else if transport == Transport::Stdio && !self.has(ToolKind::Shell) {
             "a stdio server is a command, and this turn's permissions allow none".into()
+        } else if transport == Transport::Stdio && self.asked.contains(&ToolKind::Shell) {
+            "a stdio server is a command, and this turn's permissions allow none unasked".into()
         } else if self.is_limited() && !supports.mcp_with_limits {
             "this CLI takes servers only with full permissions".into()
         } else if server.timeout.is_some() && !supports.mcp_timeout {

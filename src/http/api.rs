@@ -70,6 +70,15 @@ impl Caller {
         self.api.keys.by_label(label).ok_or_else(unknown).map(Some)
     }
 
+    /// Refuses a process that one of the bridge's own agents started, whatever token it has.
+    pub(super) async fn refuse_agents(&self) -> Result<()> {
+        let connection = self.connection.clone();
+        match tokio::task::spawn_blocking(move || connection.is_some_and(|it| it.is_from_an_agent())).await? {
+            true => Err(ApiError::forbidden("an agent of this bridge cannot answer in a person's place")),
+            false => Ok(()),
+        }
+    }
+
     /// Refuses a key that was not given `what`, which is a service that makes no run.
     pub(super) fn require_grant(&self, what: &str, is_given: fn(&KeyLimits) -> bool) -> Result<()> {
         match self.principal.key().filter(|key| !is_given(&key.limits)) {

@@ -159,19 +159,16 @@ impl ApiError {
         self
     }
 
-    /// `None` for a cause that has no error of its own. Each code is the one that OpenAI's clients act on.
+    /// `None` for a cause that has no error of its own.
     fn of_cause(cause: Cause, message: &str) -> Option<Self> {
         Some(match cause {
-            Cause::PromptTooLong => {
-                Self::invalid(format!("{TOO_LONG_WORDS} ({message})")).with_code(CONTEXT_LENGTH_EXCEEDED)
-            }
-            Cause::Billing => Self::new(StatusCode::PAYMENT_REQUIRED, "billing_error", message)
-                .with_code("insufficient_quota"),
+            Cause::PromptTooLong => Self::invalid(format!("{TOO_LONG_WORDS} ({message})")),
+            Cause::Billing => Self::new(StatusCode::PAYMENT_REQUIRED, "billing_error", message),
             Cause::Account => Self::new(StatusCode::FORBIDDEN, "account_error", message),
             Cause::Overloaded => {
                 Self::new(StatusCode::from_u16(OVERLOADED).ok()?, "overloaded_error", message)
             }
-            Cause::Unknown => return None,
+            Cause::Overage | Cause::Unknown => return None,
         })
     }
 
@@ -237,30 +234,33 @@ impl From<std::io::Error> for ApiError {
 }
 
 impl From<Failure> for ApiError {
-    fn from(Failure { kind, message, retry_at, relayed, is_too_old, cause }: Failure) -> Self {
+    fn from(failure: Failure) -> Self {
+        let code = failure.code();
+        let Failure { kind, message, retry_at, relayed, is_too_old, cause } = failure;
         if let Some(error) = cause.and_then(|cause| Self::of_cause(cause, &message)) {
-            return Self { relayed, ..error };
+            return Self { relayed, ..error.with_code(code) };
         }
-        let upstream = |reason| (StatusCode::BAD_GATEWAY, "upstream", Some(reason));
-        let (status, code, reason) = match kind {
-            FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, "invalid_request_error", None),
-            FailureKind::NotAllowed => (StatusCode::FORBIDDEN, "permission_error", None),
-            FailureKind::UnknownModel => (StatusCode::NOT_FOUND, "not_found_error", None),
-            FailureKind::CliMissing => {
-                (StatusCode::SERVICE_UNAVAILABLE, "cli_missing", is_too_old.then_some("too_old"))
-            }
+        let upstream = |reason| (StatusCode::BAD_GATEWAY, Some(reason));
+        let (status, reason) = match kind {
+            FailureKind::InvalidRequest => (StatusCode::BAD_REQUEST, None),
+            FailureKind::NotAllowed => (StatusCode::FORBIDDEN, None),
+            FailureKind::UnknownModel => (StatusCode::NOT_FOUND, None),
+            FailureKind::CliMissing => (StatusCode::SERVICE_UNAVAILABLE, is_too_old.then_some("too_old")),
             // Not 401, which would tell the client that its own key is wrong.
-            FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, "not_logged_in", None),
-            FailureKind::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error", None),
+            FailureKind::NotLoggedIn => (StatusCode::BAD_GATEWAY, None),
+            FailureKind::RateLimited => {
+                let reason = (cause == Some(Cause::Overage)).then_some("overage");
+                (StatusCode::TOO_MANY_REQUESTS, reason)
+            }
             FailureKind::Provider => upstream("provider_error"),
             FailureKind::Crashed => upstream("cli_crashed"),
             FailureKind::McpServer => upstream("mcp_server"),
             FailureKind::CallNotMade => upstream("tool_choice_not_met"),
             FailureKind::FormatNotMet => upstream("format_not_met"),
-            FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "timeout", None),
-            FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, "output_too_large", None),
-            FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, "run_interrupted", None),
-            FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, "server_error", None),
+            FailureKind::TimedOut => (StatusCode::GATEWAY_TIMEOUT, None),
+            FailureKind::OutputTooLarge => (StatusCode::BAD_GATEWAY, None),
+            FailureKind::Interrupted => (StatusCode::BAD_GATEWAY, None),
+            FailureKind::Internal => (StatusCode::INTERNAL_SERVER_ERROR, None),
         };
         let error = Self { retry_at, relayed, ..Self::new(status, code, message) }.with_reset_time();
         if let Some(reason) = reason { error.with("reason", reason) } else { error }

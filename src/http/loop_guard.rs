@@ -39,6 +39,11 @@ impl Connection {
         Some(Self { peers: Arc::clone(peers), socket: *extensions.get()? })
     }
 
+    /// Blocks.
+    pub(super) fn is_from_an_agent(&self) -> bool {
+        self.peers.is_below_a_worker(self.socket, MARK)
+    }
+
     /// Call this for a request that looks like a CLI's. Blocks.
     pub(super) fn refuse_own_cli(&self) -> Result<()> {
         if self.peers.is_from_a_worker(self.socket, MARK) { Err(refusal()) } else { Ok(()) }
@@ -55,7 +60,8 @@ pub async fn refuse_own_clis(
     let agent = headers.get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();
     let is_a_cli = headers.contains_key(CODEX_HEADER)
         || CODING_CLIS.iter().any(|start| agent.to_ascii_lowercase().starts_with(start));
-    if is_a_cli && request.method() == Method::POST {
+    // A CLI that uses the bridge's MCP server does not take it for its vendor.
+    if is_a_cli && request.method() == Method::POST && request.uri().path() != "/mcp" {
         let session =
             SESSION_HEADERS.iter().find_map(|name| Some(headers.get(*name)?.to_str().ok()?.to_owned()));
         if let Some(connection) = Connection::of_request(&peers, request.extensions()) {

@@ -20,6 +20,7 @@ mod dialects;
 mod encoding;
 mod error;
 mod extract;
+mod interaction;
 mod json;
 mod list;
 mod loop_guard;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::FunctionCall;
+use super::{FunctionCall, Interaction, Response};
 
 /// One piece of a turn's output.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -25,12 +25,26 @@ pub enum Event {
         truncated: bool,
         is_error: bool,
     },
+    /// The turn waits for a person.
+    Interaction(Interaction),
+    /// The wait for the interaction with this id is over.
+    Response(String, Response),
+    /// A person added text to the turn, and the CLI took it.
+    Input(Input),
     /// The model called one of the client's functions. Calls are numbered from 0, and end the run.
     Call(usize, FunctionCall),
     /// A streaming chunk from a provider, unchanged.
     Chunk(Box<RawValue>),
     /// A provider's non-streaming reply, unchanged.
     Completion(Box<RawValue>),
+}
+
+/// More text for a turn that is under way.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Input {
+    /// An input that is sent again with the same id takes effect once.
+    pub id: String,
+    pub text: String,
 }
 
 /// A tool's output is cut to this length. It is shown as activity, and is not part of the answer.

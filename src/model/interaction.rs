@@ -48,6 +48,9 @@ pub struct Choice {
     pub description: String,
 }
 
+/// By the id of each question.
+pub type Answers = BTreeMap<String, Vec<String>>;
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Response {
@@ -57,10 +60,16 @@ pub enum Response {
         /// Tells the model why, or what to do instead.
         message: Option<String>,
     },
-    /// By the id of each question.
-    Answers(BTreeMap<String, Vec<String>>),
+    Answers(Answers),
     /// Nobody responded in time, which counts as a denial.
     Expired,
     /// The CLI stopped waiting, or the turn ended.
     Withdrawn,
+}
+
+impl Ask {
+    /// `None` for questions.
+    pub fn scope(&self) -> Option<&str> {
+        if let Self::Approval { scope, .. } = self { Some(scope) } else { None }
+    }
 }

@@ -20,6 +20,7 @@ mod model_id;
 mod outcome;
 mod pieces;
 pub mod profile;
+mod quota;
 mod relayed;
 mod request;
 mod translation;
@@ -30,10 +31,10 @@ pub use api_key::{KeyHash, KeyId, KeyLimits};
 pub use clock::{Timestamp, now};
 pub use cutoff::{Cutoff, Truncator, after_prefill};
 pub use effort::Effort;
-pub use event::Event;
+pub use event::{Event, Input};
 pub use format::{Format, FormatError};
 pub use function::{CallRules, Function, FunctionCall};
-pub use interaction::{Ask, Choice, Interaction, Question, Response};
+pub use interaction::{Answers, Ask, Choice, Interaction, Question, Response};
 pub use jail::{JailMode, JailRequest};
 pub use key::{is_key, new_key};
 pub use mcp::{Endpoint, McpServer, McpServers, Transport};
@@ -42,6 +43,7 @@ pub use model_id::ModelId;
 pub use outcome::{Cause, Failure, FailureKind, Finish, Outcome, Status, Usage};
 pub use pieces::pieces;
 pub use profile::{Profile, ToolKind};
+pub use quota::{Quota, Window};
 pub use relayed::{MergedChunks, RelayedError};
 pub use request::{
     BackendKind, ForkFrom, FromAlias, HistoryHash, HistoryHashes, OnLimit, Request, SessionOptions, Turn,

@@ -78,6 +78,8 @@ pub enum Cause {
     /// The account is disabled, or needs its owner's attention.
     Account,
     Overloaded,
+    /// The subscription is spent, and the bridge stopped the turn from using paid overage.
+    Overage,
     /// A cause that a later release has stored.
     #[serde(other)]
     Unknown,
@@ -251,6 +253,34 @@ impl Failure {
         let kind =
             if cause == Cause::PromptTooLong { FailureKind::InvalidRequest } else { FailureKind::Provider };
         Self { cause: Some(cause), ..Self::new(kind, message) }
+    }
+
+    /// Its `error.code`, in the HTTP API and in notifications.
+    pub fn code(&self) -> &'static str {
+        match (self.cause, self.kind) {
+            (Some(Cause::PromptTooLong), _) => "context_length_exceeded",
+            (Some(Cause::Billing), _) => "insufficient_quota",
+            (Some(Cause::Account), _) => "account_error",
+            (Some(Cause::Overloaded), _) => "overloaded_error",
+            (_, FailureKind::InvalidRequest) => "invalid_request_error",
+            (_, FailureKind::NotAllowed) => "permission_error",
+            (_, FailureKind::UnknownModel) => "not_found_error",
+            (_, FailureKind::CliMissing) => "cli_missing",
+            (_, FailureKind::NotLoggedIn) => "not_logged_in",
+            (_, FailureKind::RateLimited) => "rate_limit_error",
+            (
+                _,
+                FailureKind::Provider
+                | FailureKind::Crashed
+                | FailureKind::McpServer
+                | FailureKind::CallNotMade
+                | FailureKind::FormatNotMet,
+            ) => "upstream",
+            (_, FailureKind::TimedOut) => "timeout",
+            (_, FailureKind::OutputTooLarge) => "output_too_large",
+            (_, FailureKind::Interrupted) => "run_interrupted",
+            (_, FailureKind::Internal) => "server_error",
+        }
     }
 
     pub fn is_prompt_too_long(&self) -> bool {

@@ -4,7 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::model::{Cause, Failure, FailureKind, Timestamp};
+use crate::model::Timestamp;
 use crate::store::outbox::{Notification, Pending};
 
 const IN_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -31,32 +31,4 @@ impl<'a> Content<'a> {
 
 pub fn system_time(at: Timestamp) -> std::time::SystemTime {
     UNIX_EPOCH + Duration::from_millis(at.clamp(0, LAST_TIME).cast_unsigned())
-}
-
-/// The `error.code` that the HTTP API gives for this failure.
-pub fn error_code(failure: &Failure) -> &'static str {
-    match (failure.cause, failure.kind) {
-        (Some(Cause::PromptTooLong), _) => "context_length_exceeded",
-        (Some(Cause::Billing), _) => "insufficient_quota",
-        (Some(Cause::Account), _) => "account_error",
-        (Some(Cause::Overloaded), _) => "overloaded_error",
-        (_, FailureKind::InvalidRequest) => "invalid_request_error",
-        (_, FailureKind::NotAllowed) => "permission_error",
-        (_, FailureKind::UnknownModel) => "not_found_error",
-        (_, FailureKind::CliMissing) => "cli_missing",
-        (_, FailureKind::NotLoggedIn) => "not_logged_in",
-        (_, FailureKind::RateLimited) => "rate_limit_error",
-        (
-            _,
-            FailureKind::Provider
-            | FailureKind::Crashed
-            | FailureKind::McpServer
-            | FailureKind::CallNotMade
-            | FailureKind::FormatNotMet,
-        ) => "upstream",
-        (_, FailureKind::TimedOut) => "timeout",
-        (_, FailureKind::OutputTooLarge) => "output_too_large",
-        (_, FailureKind::Interrupted) => "run_interrupted",
-        (_, FailureKind::Internal) => "server_error",
-    }
 }

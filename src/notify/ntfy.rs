@@ -6,7 +6,7 @@
 use reqwest::RequestBuilder;
 use serde_json::json;
 
-use super::content::{Content, error_code, system_time};
+use super::content::{Content, system_time};
 use crate::store::outbox::{News, Notification};
 
 const USUAL_PRIORITY: u8 = 3;
@@ -21,9 +21,7 @@ pub fn fill(
     let Notification { id, run, news, .. } = content.notification;
     let (what, emoji, priority, detail) = match news {
         News::Done => ("is done", "white_check_mark", USUAL_PRIORITY, None),
-        News::Failed(failure) => {
-            ("failed", "x", USUAL_PRIORITY, Some(format!("Error: {}", error_code(failure))))
-        }
+        News::Failed(failure) => ("failed", "x", USUAL_PRIORITY, Some(format!("Error: {}", failure.code()))),
         News::Cancelled => ("was cancelled", "stop_sign", USUAL_PRIORITY, None),
         News::Approval { tool, .. } => {
             ("needs approval", "raised_hand", HIGH_PRIORITY, Some(format!("Tool: {tool}")))

@@ -7,7 +7,7 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use sha2::Sha256;
 
-use super::content::{Content, error_code, system_time};
+use super::content::{Content, system_time};
 use crate::model::{Status, now};
 use crate::store::outbox::{News, Notification};
 
@@ -36,7 +36,7 @@ fn body(Content { notification, text, link }: &Content<'_>) -> Value {
     let (mut error, mut interaction, mut limit) = (None, None, None);
     match news {
         News::Done | News::Cancelled => {}
-        News::Failed(failure) => error = Some(json!({ "code": error_code(failure), "message": text })),
+        News::Failed(failure) => error = Some(json!({ "code": failure.code(), "message": text })),
         News::Approval { id, tool } => interaction = Some(json!({ "id": id, "tool": tool, "summary": text })),
         News::Question { id } => interaction = Some(json!({ "id": id, "tool": null, "summary": text })),
         News::Limit { resumes_at } => limit = Some(json!({ "resumes_at": resumes_at, "message": text })),

@@ -4,16 +4,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::sleep;
 
+use super::interactions::OpenInteractions;
 use super::job::JobBuilder;
 use super::progress::RunProgress;
 use super::scheduler::{Allocation, QueuePosition};
-use super::{Context, Run, fallback};
-use crate::model::{BackendKind, FailureKind, Outcome, Request, now};
+use super::{Context, Run, fallback, parking};
+use crate::model::{BackendKind, Event, FailureKind, Outcome, Request, clock, now};
 use crate::store::{self, RunInfo, Update};
 use crate::upstream::{ActiveCall, Call};
-use crate::worker::link::Job;
+use crate::worker::link::{Job, Report};
 use crate::worker::{ReportSource, Worker};
 
 /// A worker ends a cancelled turn within seconds. One that takes this long is stuck, and is killed.
@@ -46,14 +48,17 @@ pub struct Attempt<'a> {
     /// The run's request, once the run has had a worker.
     pub request: Option<Arc<Request>>,
     pub allocation: Allocation,
+    interactions: OpenInteractions,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(context: &'a Context, run: &'a Run, allocation: Allocation) -> Self {
         let info = run.info();
         let key = info.attempt_key();
-        let progress = RunProgress::new(&key, &run.published.borrow().state);
-        Self { context, run, info, key, progress, worker: None, request: None, allocation }
+        let earlier_events = info.parking.as_ref().map_or(0, |parking| parking.events);
+        let progress = RunProgress::new(&key, earlier_events, &run.published.borrow().state);
+        let interactions = OpenInteractions::default();
+        Self { context, run, info, key, progress, worker: None, request: None, allocation, interactions }
     }
 
     /// Returns the outcome, which the caller must store. An error means that the store will never take the rest of
@@ -84,6 +89,12 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Takes what the store does not have yet. The caller must commit it.
+    pub fn take_update(&mut self) -> Update {
+        let interaction_timeout = self.context.interactions.timeout.limit().map(clock::millis);
+        Update { interaction_timeout, ..self.progress.take_update(self.run) }
+    }
+
     /// Shows readers an update that the store has committed.
     pub fn publish(&self, update: Update) {
         if self.run.published.borrow().state.events == 0 && update.batch.last_seq() > 0 {
@@ -96,7 +107,7 @@ impl<'a> Attempt<'a> {
                 .get_or_create(&[("harness", harness.clone())])
                 .observe(seconds);
         }
-        self.run.publish(update, self.progress.provider_accepted);
+        self.run.publish(update, self.interactions.pending(), self.progress.provider_accepted);
     }
 
     async fn resume(&mut self, worker_name: &str) -> store::Result<Outcome> {
@@ -104,6 +115,7 @@ impl<'a> Attempt<'a> {
         tracing::info!(run_id = id, key = key_name, "run taken up: {}", info.with_key_name(id));
         self.worker = Some(self.context.workers.reconnect(worker_name).await);
         self.request = Some(self.load_request().await?);
+        self.interactions.refresh(&self.context.store, self.run).await?;
         // A dead worker may have begun the turn, so its job is never sent again.
         if let Some(worker) = self.worker.take_if(|worker| worker.has_run(key) || !worker.is_linked()) {
             worker.follow(key);
@@ -125,7 +137,10 @@ impl<'a> Attempt<'a> {
                 }
                 return Ok(Outcome::Cancelled);
             }
-            () = context.scheduler.wait(&self.info, positions, &mut self.allocation) => {}
+            () = async {
+                parking::wait(&self.info).await;
+                context.scheduler.wait(&self.info, positions, &mut self.allocation).await
+            } => {}
         }
         let request = self.load_request().await?;
         let built = async {
@@ -172,13 +187,35 @@ impl<'a> Attempt<'a> {
         }))
     }
 
-    /// Stores reports until one gives the outcome, and passes on a cancel. Returns `None` if the reports stop early.
+    /// Stores reports until one gives the outcome, and passes on a cancel, responses and inputs. Returns `None` if the
+    /// reports stop early.
     async fn store_reports(&mut self, source: &mut impl ReportSource) -> store::Result<Option<Outcome>> {
-        let (store, run) = (&self.context.store, self.run);
+        let outcome = self.relay(source).await;
+        self.interactions = OpenInteractions::default();
+        outcome.inspect_err(|_| source.cancel(&self.key))
+    }
+
+    async fn relay(&mut self, source: &mut impl ReportSource) -> store::Result<Option<Outcome>> {
+        let (Context { store, scheduler, .. }, run) = (self.context, self.run);
         let mut cancel_requested = pin!(run.cancel_requested());
         let mut is_cancel_sent = false;
         let mut reports = Vec::new();
+        // Kept from one round to the next, so that the run does not lose its position in the queue.
+        let mut rejoining = None;
         loop {
+            if self.interactions.are_all_pending() {
+                scheduler.step_aside(&mut self.allocation);
+            } else if self.interactions.is_empty() {
+                // The CLI has stopped waiting by itself, and is at work whether or not there is a place.
+                rejoining = None;
+                scheduler.rejoin_now(&mut self.allocation);
+            } else if !self.allocation.has_stepped_aside() {
+                self.interactions.send_responses(source, &self.key);
+            } else if rejoining.is_none() {
+                rejoining = Some(Box::pin(scheduler.wait_for_place()));
+            }
+            run.send_inputs(|input| source.add_input(&self.key, input));
+            let next_check = self.interactions.next_check(!self.allocation.has_stepped_aside());
             tokio::select! {
                 biased;
                 () = &mut cancel_requested, if !is_cancel_sent => {
@@ -186,20 +223,53 @@ impl<'a> Attempt<'a> {
                     is_cancel_sent = true;
                     continue;
                 }
-                has_more = source.reports(&mut reports) => if !has_more { return Ok(None) },
+                Some(place) = OptionFuture::from(rejoining.as_mut()) => {
+                    rejoining = None;
+                    self.allocation.rejoin(place);
+                    continue;
+                }
+                () = run.wakeup.notified() => {}
+                Some(()) = OptionFuture::from(next_check.map(sleep)) => {}
+                has_more = source.reports(&mut reports) => {
+                    if !has_more {
+                        return Ok(None);
+                    }
+                    match self.store_batch(&mut reports).await? {
+                        Some(outcome) => return Ok(Some(outcome)),
+                        None => continue,
+                    }
+                }
                 () = sleep(CANCEL_TIMEOUT), if is_cancel_sent => return Ok(None),
             }
-            reports.drain(..).for_each(|report| self.progress.add(report));
-            if let Some(outcome) = self.progress.outcome.take() {
-                return Ok(Some(outcome));
-            }
-            let update = self.progress.take_update(run);
-            if update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty() {
-                let stored = store.with_retry(|| store.update(run.num, update.clone())).await;
-                stored.inspect_err(|_| source.cancel(&self.key))?;
-            }
-            self.publish(update);
+            self.interactions.refresh(store, run).await?;
+            run.published.send_modify(|it| it.state.pending = self.interactions.pending());
         }
+    }
+
+    /// Stores what these reports add. If they end the attempt, it leaves that to the caller, and returns the outcome.
+    async fn store_batch(&mut self, reports: &mut Vec<Report>) -> store::Result<Option<Outcome>> {
+        let (Context { store, quotas, .. }, run) = (self.context, self.run);
+        reports.drain(..).for_each(|report| self.progress.add(report));
+        for quota in std::mem::take(&mut self.progress.quotas) {
+            quotas.record(&self.info.harness, quota).await;
+        }
+        if let Some(outcome) = self.progress.outcome.take() {
+            return Ok(Some(outcome));
+        }
+        let update = self.take_update();
+        if update.cli_session.is_some() || update.has_acted || !update.batch.events.is_empty() {
+            store.with_retry(|| store.update(run.num, update.clone())).await?;
+        }
+        if update.batch.events.iter().any(|it| matches!(it, Event::Interaction(_) | Event::Response(..))) {
+            self.interactions.refresh(store, run).await?;
+            // Whoever sees that the run waits can count on its place being free.
+            if self.interactions.are_all_pending() {
+                self.context.scheduler.step_aside(&mut self.allocation);
+            }
+        }
+        self.publish(update);
+        self.progress.settled_inputs.drain(..).for_each(|id| run.settle_input(&id));
+        Ok(None)
     }
 
     fn interrupted(&self, why: &str) -> Outcome {

@@ -1,9 +1,9 @@
 //! Chooses which target of an alias gets a turn: at first, and again after one has failed.
 
-use super::Context;
 use super::job::JobBuilder;
 use super::session_locks::{self, SessionLock};
-use crate::model::{Failure, FailureKind, ModelId, Permissions, Request, brings_results};
+use super::{Context, parking};
+use crate::model::{Failure, FailureKind, ModelId, OnLimit, Permissions, Request, brings_results};
 use crate::store::{self, Conversation, PassedTarget, Route, RouteTarget, RunInfo};
 
 /// Whether the failure is the harness's own, so that another may succeed with the same request. After a crash or a
@@ -20,11 +20,20 @@ pub async fn choose_first(
     run: &mut RunInfo,
     request: &mut Request,
 ) -> Result<SessionLock, Failure> {
+    if let Some(route) = run.route.as_mut().filter(|_| request.on_limit == OnLimit::Wait) {
+        route.usable.clone_from(&route.remaining);
+    }
     let mut waiting = find_waiting_target(context, run, request).await?;
     loop {
         let lock = match waiting.take() {
             Some(target) => aim_at(context, run, request, target).await?,
-            None => choose_next(context, run, request).await??,
+            None => match choose_next(context, run, request).await? {
+                // The run's attempts will find every target at its limit again, and it is parked then.
+                Err(failure) if parking::waits_out(request, &failure) => {
+                    return start_over(context, run, request).await?.ok_or(failure);
+                }
+                chosen => chosen?,
+            },
         };
         if !run.route.as_ref().is_some_and(Route::has_fallback) {
             return Ok(lock);
@@ -34,6 +43,24 @@ pub async fn choose_first(
             Err(failure) => pass_current(run, failure),
         }
     }
+}
+
+/// Gives the run all of its targets again, and points it and its request at the first that can take a job, limits aside.
+pub async fn start_over(
+    context: &Context,
+    run: &mut RunInfo,
+    request: &mut Request,
+) -> store::Result<Option<SessionLock>> {
+    let Some(route) = &mut run.route else { return Ok(None) };
+    (route.passed, route.remaining) = (Vec::new(), route.usable.clone());
+    while let Some(target) = run.route.as_mut().and_then(|route| route.remaining.pop_front()) {
+        let lock = aim_at(context, run, request, target).await?;
+        match JobBuilder::new(context, run, request).await {
+            Ok(_) => return Ok(Some(lock)),
+            Err(failure) => pass_current(run, failure),
+        }
+    }
+    Ok(None)
 }
 
 pub fn pass_current(run: &mut RunInfo, failure: Failure) {

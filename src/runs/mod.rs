@@ -5,8 +5,9 @@
 //! 1. `submit` attaches a repeated request to its run. For a new one it takes the next two steps, and stores the run.
 //! 2. `scheduler` decides when the run may start.
 //! 3. `job` chooses a worker and builds its job.
-//! 4. `task` owns the stored run until its end is stored. It makes an `attempt`, and one more for each `fallback`.
-//! 5. `attempt` sends the job, and stores the events that come back.
+//! 4. `task` owns the stored run until its end is stored. It makes an `attempt`, and one more after each `fallback`
+//!    or `parking`.
+//! 5. `attempt` sends the job, and stores the events that come back. It also passes on what `people` say to the run.
 //! 6. `reader` gives the stored events to each client.
 //!
 //! A turn that is behind others of its session is stored at once, and its attempt takes steps 2 and 3.
@@ -17,9 +18,12 @@ mod context;
 pub mod deletion;
 mod error;
 mod fallback;
+mod interactions;
 mod jail;
 mod job;
 mod launch;
+mod parking;
+mod people;
 mod progress;
 mod quotas;
 mod rate_limits;
@@ -45,7 +49,7 @@ pub use quotas::Quotas;
 pub use rate_limits::RateLimits;
 pub use reader::{ReadItem, ReadMode, Reader};
 pub use registry::Registry;
-pub use run::{Run, RunSnapshot};
+pub use run::{Run, RunSnapshot, WaitingFor};
 pub use scheduler::{Load, Occupancy, Overload, Scheduler};
 pub use service::{ResponseRun, Runs};
 pub use submission::{Submission, Work};

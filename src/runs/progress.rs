@@ -7,7 +7,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::Run;
-use crate::model::{Event, FailureKind, Outcome, Usage};
+use crate::model::{Event, FailureKind, Outcome, Quota, Usage};
 use crate::sessions::TurnSummary;
 use crate::store::{Batch, RunState, Update};
 use crate::worker::link::{self, Report};
@@ -20,6 +20,8 @@ pub struct RunProgress {
     run_key: String,
     /// `false` while the reports are of another run. A dead worker's spool may be that of its previous run.
     is_this_run: bool,
+    /// How many events the run's earlier attempts have stored. A worker numbers each attempt's from 1.
+    earlier_events: u64,
     /// The number of the last event that was handed to the store.
     last_stored: u64,
     unstored: Vec<Event>,
@@ -32,13 +34,18 @@ pub struct RunProgress {
     pub outcome: Option<Outcome>,
     pub spent: Option<Usage>,
     pub left_running: Option<bool>,
+    /// These two are for the attempt to take. A replay brings them again.
+    pub quotas: Vec<Quota>,
+    /// The ids of the inputs that were refused, or were taken and are stored already.
+    pub settled_inputs: Vec<String>,
 }
 
 impl RunProgress {
-    pub fn new(run_key: &str, stored: &RunState) -> Self {
+    pub fn new(run_key: &str, earlier_events: u64, stored: &RunState) -> Self {
         let RunState { events: last_stored, resumed, has_acted: used_tools, .. } = *stored;
-        let turn = TurnSummary { has_output: last_stored > 0, resumed, used_tools, ..TurnSummary::default() };
-        Self { run_key: run_key.to_owned(), last_stored, turn, ..Self::default() }
+        let has_output = last_stored > earlier_events;
+        let turn = TurnSummary { has_output, resumed, used_tools, ..TurnSummary::default() };
+        Self { run_key: run_key.to_owned(), earlier_events, last_stored, turn, ..Self::default() }
     }
 
     pub fn add(&mut self, report: Report) {
@@ -46,7 +53,7 @@ impl RunProgress {
             Report::Began { version, run } => {
                 self.is_this_run = version <= link::VERSION && run == self.run_key;
                 if self.is_this_run {
-                    self.turn.answer = Default::default();
+                    self.turn.restart();
                 }
             }
             _ if !self.is_this_run || self.outcome.is_some() => {}
@@ -56,8 +63,14 @@ impl RunProgress {
             }
             Report::Accepted => self.provider_accepted = true,
             Report::Cut => self.turn.was_truncated = true,
+            Report::Quota(quota) => self.quotas.push(quota),
+            Report::InputRefused(id) => self.settled_inputs.push(id),
             Report::Event(seq, event) => {
                 self.turn.add(&event);
+                let seq = seq.saturating_add(self.earlier_events);
+                if let (Event::Input(input), true) = (&event, seq <= self.last_stored) {
+                    self.settled_inputs.push(input.id.clone());
+                }
                 let next = self.last_stored + self.unstored.len() as u64 + 1;
                 self.has_gap |= seq > next;
                 if seq == next {
@@ -74,6 +87,13 @@ impl RunProgress {
                 }
                 (self.outcome, self.left_running, self.spent) = (Some(outcome), Some(left_running), spent)
             }
+        }
+    }
+
+    /// Ends the attempt's text with a paragraph, so that the next attempt's does not run on from it.
+    pub fn end_paragraph(&self, update: &mut Update) {
+        if !self.turn.answer.text.is_empty() && !self.turn.answer.text.ends_with('\n') {
+            Arc::make_mut(&mut update.batch.events).push(Event::Text("\n\n".into()));
         }
     }
 
@@ -113,7 +133,7 @@ mod tests {
 
     #[test]
     fn events_that_were_committed_are_not_taken_twice() {
-        let mut progress = RunProgress::new("k", &RunState { events: 2, ..RunState::default() });
+        let mut progress = RunProgress::new("k", 0, &RunState { events: 2, ..RunState::default() });
         spool("k", &["a", "b", "c"]).into_iter().for_each(|report| progress.add(report));
         let batch = progress.take_batch();
         assert_eq!((batch.after, batch.last_seq(), progress.turn.answer.text.as_str()), (2, 3, "abc"));
@@ -121,7 +141,7 @@ mod tests {
 
     #[test]
     fn the_spool_of_another_run_adds_nothing() {
-        let mut progress = RunProgress::new("k", &RunState::default());
+        let mut progress = RunProgress::new("k", 0, &RunState::default());
         spool("earlier", &["a"]).into_iter().for_each(|report| progress.add(report));
         assert_eq!((progress.take_batch().last_seq(), progress.outcome), (0, None));
     }

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio_util::task::TaskTracker;
 
 use super::retry_index::RetryIndex;
-use super::run::{Readers, Run, RunSnapshot};
+use super::run::{Readers, Run, RunSnapshot, WaitingFor};
 use super::session_locks::SessionLocks;
 use super::weak_map::WeakMap;
 use crate::config;
@@ -83,6 +83,10 @@ impl Registry {
     /// The runs that are unfinished or being read.
     pub fn in_use(&self) -> Vec<RunNum> {
         self.by_id.values().iter().map(|run| run.num).collect()
+    }
+
+    pub fn waiting(&self) -> Vec<WaitingFor> {
+        self.by_id.values().iter().filter_map(|run| run.snapshot().waiting_for()).collect()
     }
 
     /// Cancels in a task of its own, so that a cancel that was stored also takes effect if the caller is dropped.

@@ -5,11 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch;
+use serde::Serialize;
+use tokio::sync::{Notify, watch};
+use utoipa::ToSchema;
 
 use crate::model::clock::steady_now;
-use crate::model::{Outcome, Status};
-use crate::store::{Batch, RunInfo, RunNum, RunState, StoredRun, Update};
+use crate::model::{Event, Input, Outcome, Status};
+use crate::store::{Batch, Pending, RunInfo, RunNum, RunState, StoredRun, Update};
+
+/// Bounds the inputs that wait for a worker's answer. Any more become the session's next turns.
+const MAX_OFFERED_INPUTS: usize = 64;
 
 pub struct Run {
     pub num: RunNum,
@@ -17,6 +22,8 @@ pub struct Run {
     /// Changed only after the store has committed the change.
     pub(super) published: watch::Sender<Published>,
     readers: Mutex<Readers>,
+    /// Tells the run's attempt that a response has been stored, or an input offered.
+    pub(super) wakeup: Notify,
 }
 
 pub(super) struct Published {
@@ -26,6 +33,24 @@ pub(super) struct Published {
     pub latest: Batch,
     /// Whether the model's provider has accepted the request.
     pub provider_accepted: bool,
+    /// The inputs that the turn has neither taken nor refused. Their senders still wait, so they need not be stored.
+    pub inputs: Vec<OfferedInput>,
+}
+
+pub(super) struct OfferedInput {
+    pub input: Input,
+    is_sent: bool,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, ToSchema, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", const_into_str)]
+pub enum WaitingFor {
+    Approval,
+    Question,
+    Limit,
 }
 
 #[derive(Default)]
@@ -55,8 +80,9 @@ impl Run {
             state,
             latest: Batch::default(),
             provider_accepted: false,
+            inputs: Vec::new(),
         });
-        Self { num, max_replay, published, readers: Mutex::default() }
+        Self { num, max_replay, published, readers: Mutex::default(), wakeup: Notify::new() }
     }
 
     pub fn info(&self) -> Arc<RunInfo> {
@@ -97,9 +123,16 @@ impl Run {
     }
 
     /// Applies an update that the store has committed, and wakes the readers.
-    pub(super) fn publish(&self, update: Update, provider_accepted: bool) {
+    pub(super) fn publish(&self, update: Update, pending: Vec<Pending>, provider_accepted: bool) {
         self.published.send_modify(|published| {
+            for event in update.batch.events.iter() {
+                if let Event::Input(taken) = event {
+                    published.inputs.retain(|offered| offered.input.id != taken.id);
+                }
+            }
+            published.inputs.retain(|_| update.end.is_none());
             let state = &mut published.state;
+            state.pending = pending;
             state.resumed = update.cli_session.map(|(_, resumed)| resumed).or(state.resumed);
             state.has_acted |= update.has_acted;
             state.events = update.batch.last_seq();
@@ -109,12 +142,40 @@ impl Run {
         });
     }
 
-    /// Shows readers a change of target that the store has committed.
+    /// Returns `false` if the run has no turn that could take the input.
+    pub(super) fn offer_input(&self, input: Input) -> bool {
+        let is_offered = self.published.send_if_modified(|Published { state, inputs, .. }| {
+            let is_running =
+                state.worker.is_some() && state.end.is_none() && state.cancel_requested_at.is_none();
+            let can_offer = is_running && inputs.len() < MAX_OFFERED_INPUTS;
+            inputs.extend(can_offer.then_some(OfferedInput { input, is_sent: false }));
+            can_offer
+        });
+        self.wakeup.notify_one();
+        is_offered
+    }
+
+    /// Gives `send` each input that is new. It returns `false` for one that it cannot send.
+    pub(super) fn send_inputs(&self, mut send: impl FnMut(Input) -> bool) {
+        self.published.send_if_modified(|Published { inputs, .. }| {
+            let count = inputs.len();
+            inputs.retain_mut(|it| std::mem::replace(&mut it.is_sent, true) || send(it.input.clone()));
+            inputs.len() < count
+        });
+    }
+
+    /// Ends the offer of an input that the turn has refused, or took before this daemon began.
+    pub(super) fn settle_input(&self, id: &str) {
+        self.published.send_modify(|it| it.inputs.retain(|offered| offered.input.id != id));
+    }
+
+    /// Shows readers a handover that the store has committed.
     pub(super) fn publish_handover(&self, info: Arc<RunInfo>) {
         self.published.send_modify(|published| {
             let state = &mut published.state;
             (state.worker, state.slot, state.resumed) = (None, None, None);
             (published.info, published.provider_accepted) = (info, false);
+            published.inputs.clear();
         });
     }
 
@@ -132,12 +193,19 @@ impl Run {
         tokio::time::timeout(limit, self.ended()).await.is_ok()
     }
 
+    /// Returns once the run has ended, or waits for a person or a limit.
+    pub async fn ended_or_waiting(&self) {
+        self.until(|Published { info, state, .. }| state.end.is_some() || waiting_for(info, state).is_some())
+            .await;
+    }
+
     /// Waits until the HTTP status of the reply is known: the provider has accepted the request, or the run has output,
     /// has ended, or is queued. The wait for a further target does not count as queued.
     pub async fn status_known(&self) {
         let at_first = self.info();
         self.until(|Published { info, state, provider_accepted, .. }| {
-            let is_queued = info.is_waiting(state) && Arc::ptr_eq(info, &at_first);
+            let is_queued =
+                info.is_queued(state) && (Arc::ptr_eq(info, &at_first) || info.parked(state).is_some());
             *provider_accepted || state.events > 0 || state.end.is_some() || is_queued
         })
         .await;
@@ -158,12 +226,25 @@ impl Run {
         self.readers.lock()
     }
 
-    async fn until(&self, condition: impl FnMut(&Published) -> bool) {
+    pub(super) async fn until(&self, condition: impl FnMut(&Published) -> bool) {
         let _ = self.published.subscribe().wait_for(condition).await;
     }
 }
 
+fn waiting_for(info: &RunInfo, state: &RunState) -> Option<WaitingFor> {
+    match state.pending.first() {
+        _ if state.end.is_some() || state.cancel_requested_at.is_some() => None,
+        Some(Pending { is_question: true, .. }) => Some(WaitingFor::Question),
+        Some(_) => Some(WaitingFor::Approval),
+        None => info.parked(state).map(|_| WaitingFor::Limit),
+    }
+}
+
 impl RunSnapshot {
+    pub fn waiting_for(&self) -> Option<WaitingFor> {
+        waiting_for(&self.info, &self.state)
+    }
+
     pub fn into_stored(self, num: RunNum) -> StoredRun {
         StoredRun { num, info: self.info, state: self.state }
     }

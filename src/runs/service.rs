@@ -1,5 +1,6 @@
 //! What the HTTP handlers and the daemon can do with runs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,10 +9,11 @@ use serde_json::{Map, Value};
 
 use super::submit::Submitter;
 use super::{
-    Context, Load, Occupancy, ReadMode, Reader, Run, RunError, RunSnapshot, Submission, recovery, sweep,
+    Context, Load, Occupancy, ReadMode, Reader, Run, RunError, RunSnapshot, Submission, WaitingFor, recovery,
+    sweep,
 };
 use crate::model::clock::steady_now;
-use crate::model::{BackendKind, KeyId};
+use crate::model::{BackendKind, KeyId, Quota};
 use crate::sessions::Sessions;
 use crate::store::{self, ResponseInput, RunFilter, RunId};
 
@@ -110,8 +112,20 @@ impl Runs {
         Ok(())
     }
 
+    /// `queued` also counts the turns that are behind another of their session.
     pub fn load(&self) -> Load {
-        self.context.scheduler.load(BackendKind::Cli)
+        let load = self.context.scheduler.load(BackendKind::Cli);
+        Load { queued: load.queued + self.context.scheduler.count_behind_others() as u32, ..load }
+    }
+
+    /// What each run that waits is waiting for.
+    pub fn waiting(&self) -> Vec<WaitingFor> {
+        self.context.registry.waiting()
+    }
+
+    /// By harness.
+    pub async fn quotas(&self) -> BTreeMap<String, Quota> {
+        self.context.quotas.all().await
     }
 
     pub fn upstream_load(&self) -> Load {

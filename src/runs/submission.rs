@@ -24,6 +24,8 @@ pub struct Submission {
     pub previous_session: Option<String>,
     /// Whether the client means to disconnect and read the result later.
     pub is_background: bool,
+    /// Whether the run is accepted and queued when the bridge is busy, where another request would wait or be refused.
+    pub can_queue: bool,
     /// `false` if the request said `store: false`.
     pub is_stored: bool,
     pub response: Option<StoredResponse>,

@@ -9,12 +9,15 @@ use super::job::JobBuilder;
 use super::scheduler::Allocation;
 use super::task::RunTask;
 use super::weak_map::WeakMap;
-use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work, fallback};
+use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work, fallback, parking};
 use crate::keys::Ticket;
 use crate::model::api_key::OWNER_NAME;
 use crate::model::clock::steady_now;
 use crate::model::{Failure, FailureKind, Profile, Request, new_key, now};
-use crate::store::{self, OnDisconnect, RunFilter, RunId, RunInfo, RunState, StoredResponse, StoredRun};
+use crate::sessions;
+use crate::store::{
+    self, OnDisconnect, PROMPT_START_CHARS, RunFilter, RunId, RunInfo, RunState, StoredResponse, StoredRun,
+};
 
 pub struct Submitter {
     context: Arc<Context>,
@@ -71,7 +74,11 @@ impl Submitter {
             started_at: 0,
             route: submission.route,
             shared_with: Vec::new(),
+            parking: None,
         };
+        if let Work::Cli { request, .. } = &mut submission.work {
+            sessions::fork(&self.context.store, &info, request).await?;
+        }
         if let Some(session) = info.named_conversation() {
             info.shared_with = self.context.store.harnesses_sharing(session).await?;
         }
@@ -89,7 +96,7 @@ impl Submitter {
                 lock
             }
         };
-        let admitted = self.context.scheduler.admit(&info).await;
+        let admitted = self.context.scheduler.admit(&info, submission.can_queue).await;
         if let Some((_, refusal)) = &mut id_lock {
             **refusal = admitted.as_ref().err().copied();
         }
@@ -238,7 +245,8 @@ async fn store_turn(
     let info = RunInfo { mode, on_disconnect, ..info };
     let request = Arc::new(request);
 
-    let mut state = RunState::default();
+    let prompt_start = store::prompt_of(&request.messages).map(|it| format!("{it:.PROMPT_START_CHARS$}"));
+    let mut state = RunState { prompt_start, ..RunState::default() };
     let (start, dispatch) = match allocation {
         Some(allocation) => {
             match builder.lease_worker_and_build(&info, &request, allocation, &mut None).await {
@@ -246,8 +254,11 @@ async fn store_turn(
                     state.set_dispatched(&dispatch);
                     (Start::Dispatched { worker, job, request: Arc::clone(&request) }, Some(dispatch))
                 }
-                // The run's attempt will meet the same failure, and fall back.
-                Err(failure) if info.has_next_target() && fallback::is_reason(&failure) => {
+                // The run's attempt will meet the same failure, and fall back or be parked.
+                Err(failure)
+                    if info.has_next_target() && fallback::is_reason(&failure)
+                        || parking::waits_out(&request, &failure) =>
+                {
                     (Start::Queued, None)
                 }
                 Err(failure) => return Err(failure),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::attempt::{Attempt, Start};
 use super::scheduler::{Allocation, QueuePosition};
-use super::{Context, Run, fallback};
+use super::{Context, Run, fallback, parking};
 use crate::keys::Ticket;
 use crate::model::{
     Failure, FailureKind, ModelId, Outcome, Request, Status, Usage, brings_results, clock, now, prompt_chars,
@@ -16,7 +16,7 @@ use crate::store::{self, Batch, Handover, HistoryPosition, RunEnd, RunInfo, Sess
 /// What the store has been told of an attempt that is over.
 enum Stored {
     End(Box<Update>, Outcome),
-    /// The run now has another target.
+    /// The run will have another attempt.
     Handover(Handover),
 }
 
@@ -58,12 +58,15 @@ impl RunTask {
                     return self.finish(attempt, update, &outcome);
                 }
             };
-            self.release_worker(&mut attempt, false, handover.history_position.as_ref());
+            let stays = handover.info.implicit_session == attempt.info.implicit_session;
+            self.release_worker(&mut attempt, false, stays || can_continue(&handover.update));
+            attempt.allocation = Allocation::default();
             // A named session has had its place on every harness from the start.
             if handover.info.session_name.is_none() {
                 self.positions.clear();
                 self.positions = context.scheduler.enqueue(&handover.info, run.num);
             }
+            attempt.publish(handover.update);
             run.publish_handover(handover.info);
             start = Start::Queued;
         }
@@ -83,7 +86,7 @@ impl RunTask {
             "run ended: {}, {status}",
             info.with_key_name(&info.id)
         );
-        self.release_worker(&mut attempt, outcome.awaits_results(), update.history_position.as_ref());
+        self.release_worker(&mut attempt, outcome.awaits_results(), can_continue(&update));
         if let Some(ticket) = self.ticket.take() {
             ticket.finish(if let Outcome::Done { usage, .. } = outcome {
                 Some(usage)
@@ -96,22 +99,18 @@ impl RunTask {
         attempt.publish(update);
     }
 
-    fn release_worker(
-        &self,
-        attempt: &mut Attempt<'_>,
-        awaits_results: bool,
-        history: Option<&HistoryPosition>,
-    ) {
+    /// `can_continue` is whether anything can go on in the attempt's session, if that is an implicit one.
+    fn release_worker(&self, attempt: &mut Attempt<'_>, awaits_results: bool, can_continue: bool) {
         let (Some(mut worker), info) = (attempt.worker.take(), &attempt.info) else { return };
         worker.left_running = attempt.progress.left_running.unwrap_or(worker.left_running);
         worker.awaits_results = awaits_results;
         worker.has_named_session = info.session_name.is_some();
         worker.api_key = info.api_key;
-        let can_continue = info.implicit_session.is_none() || history.is_some_and(|it| it.can_continue);
+        let can_continue = info.implicit_session.is_none() || can_continue;
         self.context.workers.release(worker, info.conversation().filter(|_| can_continue));
     }
 
-    /// Ends the run, or hands it to its next target.
+    /// Ends the run, hands it to its next target, or parks it.
     async fn store_outcome(&self, attempt: &mut Attempt<'_>, mut outcome: Outcome) -> store::Result<Stored> {
         let (Context { store, readiness, limits, .. }, info) = (&*self.context, Arc::clone(&attempt.info));
         readiness.record_outcome(&info.harness, &outcome);
@@ -130,10 +129,16 @@ impl RunTask {
         {
             turn.used_tools = store.with_retry(|| store.previous_run_acted(num, it.clone())).await?;
         }
-        let is_untouched = !turn.has_output && !turn.used_tools;
+        let earlier_events = info.parking.as_ref().map_or(0, |parking| parking.events);
+        let is_untouched = !turn.has_output && !turn.used_tools && earlier_events == 0;
+        if earlier_events > 0 && info.implicit_session.is_some() {
+            let update = attempt.take_update();
+            store.with_retry(|| store.update(num, update.clone())).await?;
+            attempt.publish(update);
+            attempt.progress.turn.whole_text = Some(store.with_retry(|| store.answer(num)).await?.text);
+        }
         let (change, history_position) = self.session_change(attempt, &outcome).await?;
-        let (change, update) =
-            (Arc::new(change), Update { history_position, ..attempt.progress.take_update(&self.run) });
+        let (change, update) = (Arc::new(change), Update { history_position, ..attempt.take_update() });
 
         // A target that refuses the turn before it is sent, for whatever reason, has only passed it on.
         let was_sent = attempt.request.is_some();
@@ -145,6 +150,14 @@ impl RunTask {
                 Ok(handover) => return Ok(Stored::Handover(handover)),
                 Err(of_all_targets) => outcome = Outcome::Failed(of_all_targets),
             }
+        }
+        if let Some(limit) = outcome.failure().filter(|it| it.kind == FailureKind::RateLimited)
+            && let Some(handover) = self.park(attempt, limit, is_untouched, &change, &update).await?
+        {
+            return Ok(Stored::Handover(handover));
+        }
+        if let Outcome::Done { usage, .. } = &mut outcome {
+            *usage = parking::with_earlier(&info, Some(usage.clone())).unwrap_or_default();
         }
         // A client answers this error by compacting and sending the turn again, which would repeat what the agent did.
         if attempt.progress.turn.used_tools && outcome.failure().is_some_and(Failure::is_prompt_too_long) {
@@ -186,17 +199,15 @@ impl RunTask {
             Err(failure) => return Ok(Err(failure)),
         };
         // The store offers the session to no request until this commit, but another model of its harness can go on in it.
-        if info.harness == failed.harness
-            && update.history_position.as_ref().is_some_and(|it| it.can_continue)
-        {
+        if info.harness == failed.harness && can_continue(update) {
             info.implicit_session.clone_from(&failed.implicit_session);
         }
         let handover = Handover {
-            cli_session: update.cli_session.clone().map(|(id, _)| id),
+            update: update.clone(),
             change: Arc::clone(change),
-            history_position: update.history_position.clone(),
             info: Arc::new(info),
             request: Arc::new(request),
+            parks: false,
         };
         store.with_retry(|| store.hand_over(num, handover.clone())).await?;
         tracing::info!(
@@ -211,6 +222,63 @@ impl RunTask {
         Ok(Ok(handover))
     }
 
+    /// Stores that the run waits for the end of `limit`, and with what it then goes on. `None` if it does not wait.
+    async fn park(
+        &self,
+        attempt: &mut Attempt<'_>,
+        limit: &Failure,
+        is_untouched: bool,
+        change: &Arc<SessionChange>,
+        update: &Update,
+    ) -> store::Result<Option<Handover>> {
+        let (context, num, mut info) = (&*self.context, self.run.num, RunInfo::clone(&attempt.info));
+        let mut request = context.store.with_retry(|| context.store.request(num)).await?;
+        // A turn with functions goes on only in its own process, and a new one would repeat what it has done.
+        if !parking::waits_out(&request, limit) || !is_untouched && !request.functions.is_empty() {
+            return Ok(None);
+        }
+        let mut update = update.clone();
+        attempt.progress.end_paragraph(&mut update);
+        let spent = attempt.progress.spent.clone();
+        let Some(parking) = parking::next(&info, limit, update.batch.last_seq(), spent) else {
+            return Ok(None);
+        };
+        let mut _session_lock = None;
+        match &mut info.route {
+            Some(route) if is_untouched && route.has_fallback() => {
+                _session_lock = fallback::start_over(context, &mut info, &mut request).await?;
+                if _session_lock.is_none() {
+                    return Ok(None);
+                }
+            }
+            // What the agent has done is in this target's session.
+            Some(route) => route.remaining.clear(),
+            None => {}
+        }
+        if info.harness == attempt.info.harness && can_continue(&update) {
+            info.implicit_session.clone_from(&attempt.info.implicit_session);
+        }
+        // The client will never hold the history of a turn that is half done.
+        update.history_position.take_if(|_| !is_untouched);
+        if attempt.progress.turn.has_output {
+            let description = context.catalog.get(&info.harness).map(|it| it.description);
+            request = sessions::continuation(request, &attempt.progress.turn, description);
+        }
+        let seconds = (parking.until - now()) / 1000;
+        let info = Arc::new(RunInfo { parking: Some(parking), ..info });
+        let handover =
+            Handover { update, change: Arc::clone(change), info, request: Arc::new(request), parks: true };
+        context.store.with_retry(|| context.store.hand_over(num, handover.clone())).await?;
+        let info @ RunInfo { id, key_name, .. } = &*handover.info;
+        tracing::info!(
+            run_id = id,
+            key = key_name,
+            "run parked: {}, for {seconds} s",
+            info.with_key_name(id)
+        );
+        Ok(Some(handover))
+    }
+
     /// Stores the last events, the outcome and the session's new state in one commit.
     async fn store_end(
         &self,
@@ -220,7 +288,7 @@ impl RunTask {
         update: Update,
     ) -> store::Result<Update> {
         let (store, run, progress) = (&self.context.store, &self.run, &mut attempt.progress);
-        self.context.workdirs.after_run(&run.snapshot().into_stored(run.num), progress.turn.used_tools).await;
+        self.context.workdirs.finish_run(&run.snapshot().into_stored(run.num)).await;
         let end = Some((self.end(outcome.clone()), change));
         // Otherwise an API key could get answers for no tokens, by cancelling each turn just before its end.
         let has_begun = progress.turn.has_output || progress.provider_accepted;
@@ -229,6 +297,9 @@ impl RunTask {
             let estimate =
                 estimate_usage(attempt.request.as_deref(), &progress.turn, update.batch.last_seq());
             spent = Some(estimate.at_least(spent));
+        }
+        if outcome.status() != Status::Done {
+            spent = parking::with_earlier(&attempt.info, spent);
         }
         let update = Update { spent, end, ..update };
         store.with_retry(|| store.update(run.num, update.clone())).await?;
@@ -268,6 +339,11 @@ impl RunTask {
             identity_expires_at: after(retention.identity),
         }
     }
+}
+
+/// Whether a request can continue the implicit session that the update is about.
+fn can_continue(update: &Update) -> bool {
+    update.history_position.as_ref().is_some_and(|it| it.can_continue)
 }
 
 /// The least that a run has used, even if its worker or its call died. Each event counts as at least one token.

@@ -4,8 +4,11 @@
 //! history that the client sends back.
 
 pub mod by_hand;
+mod continuation;
+mod fork;
 pub mod hashes;
 mod history;
+mod lookup;
 mod plan;
 mod results;
 mod service;
@@ -13,6 +16,8 @@ mod shared;
 mod transcripts;
 mod turn_end;
 
+pub use continuation::continuation;
+pub use fork::fork;
 pub use plan::{Plan, may_search, plan};
 pub use service::Sessions;
 pub use turn_end::{TurnSummary, after_turn};

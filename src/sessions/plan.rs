@@ -98,7 +98,8 @@ pub async fn plan(
     // An agent's session holds the user's files and the CLI's own prompt, so a plain chat cannot resume it. A plain
     // chat's session holds only its messages, so little is lost by rebuilding it.
     let can_resume = |session: &&Session| {
-        (session.options.cwd == *cwd || description.resumes_elsewhere)
+        ((&session.options.cwd, session.options.worktree) == (cwd, options.worktree)
+            || description.resumes_elsewhere)
             && session.is_plain_chat == is_plain_chat
             && !(is_plain_chat && has_stale_settings(session))
             && !keeps_other_target(session)
@@ -181,11 +182,13 @@ pub fn may_search(
         Some(harness.settings.permissions),
         profile.map(|it| it.permission_limit),
         key.and_then(|key| key.limits.permissions),
+        options.access.permissions,
     ];
     harness.description.supports.web_search.can_serve(search)
         && limits.into_iter().flatten().all(|limit| limit == Permissions::Full)
         && options.access.mode.unwrap_or_default() == Mode::Byob
-        && profile.is_none_or(|profile| !profile.withheld.contains(&ToolKind::Web))
+        && profile
+            .is_none_or(|it| !it.withheld.contains(&ToolKind::Web) && !it.asked.contains(&ToolKind::Web))
 }
 
 fn append(messages: &mut [Message], instruction: Option<String>) {
@@ -206,6 +209,7 @@ fn requested_tools(request: &Request, permissions: Permissions, profile: Option<
     if let Some(profile) = profile {
         tools.permissions = tools.permissions.min(profile.permission_limit);
         (tools.withheld, tools.mcp) = (profile.withheld.clone(), profile.mcp.clone());
+        tools.asked.clone_from(&profile.asked);
     }
     for (name, server) in &request.mcp {
         match server {

@@ -1,12 +1,16 @@
 //! Works out how a turn that has ended changes its session.
 
+use std::collections::VecDeque;
+
 use super::{hashes, history};
 use crate::harness::Description;
-use crate::model::{Event, FailureKind, FunctionCall, Message, Outcome, Request, Status};
+use crate::model::{Event, FailureKind, FunctionCall, Message, Outcome, Request, Role, Status};
 use crate::store::{self, Conversation, HistoryPosition, SessionChange, Store};
 
 /// A longer answer is not recognised when a client sends it back as history.
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_TOOL_CALLS: usize = 50;
+const CALL_CHARS: usize = 200;
 
 /// What a session needs to know of a run, gathered from the worker's reports.
 #[derive(Default)]
@@ -21,6 +25,12 @@ pub struct TurnSummary {
     pub was_truncated: bool,
     pub used_tools: bool,
     pub has_reasoned: bool,
+    /// The text that people added to the turn.
+    pub inputs: Vec<String>,
+    /// The start of each of the latest calls of the CLI's own tools.
+    pub tool_calls: VecDeque<String>,
+    /// The text that the client has, if earlier attempts gave it some before they met a limit.
+    pub whole_text: Option<String>,
 }
 
 #[derive(Default)]
@@ -33,6 +43,11 @@ pub struct Answer {
 }
 
 impl TurnSummary {
+    /// Call before the attempt's events are added again from the first.
+    pub fn restart(&mut self) {
+        (self.answer, self.inputs, self.tool_calls) = Default::default();
+    }
+
     pub fn add(&mut self, event: &Event) {
         let Answer { text, calls, bytes } = &mut self.answer;
         match event {
@@ -51,7 +66,18 @@ impl TurnSummary {
                 calls.push(call.clone());
             }
             Event::Reasoning(_) => self.has_reasoned = true,
-            Event::ToolUse { .. } | Event::ToolResult { .. } => self.used_tools = true,
+            Event::ToolUse { name, input, .. } => {
+                self.used_tools = true;
+                let call = format!("{name} {}", input.as_deref().map_or("", |input| input.get()));
+                self.tool_calls.push_back(format!("- {call:.CALL_CHARS$}"));
+                self.tool_calls.drain(..self.tool_calls.len().saturating_sub(MAX_TOOL_CALLS));
+            }
+            // Like a tool's output, these are things that the client's history lacks, and that a retry would lose.
+            Event::ToolResult { .. } | Event::Interaction(_) => self.used_tools = true,
+            Event::Input(input) => {
+                self.used_tools = true;
+                self.inputs.push(input.text.clone());
+            }
             _ => {}
         }
     }
@@ -69,9 +95,10 @@ pub async fn after_turn(
 ) -> store::Result<(SessionChange, Option<HistoryPosition>)> {
     let (hashes, is_done) = (request.history_hashes.as_ref(), outcome.status() == Status::Done);
     let answer = Message::answer(turn.answer.text.clone(), turn.answer.calls.clone());
+    let whole = turn.whole_text.clone().map(|text| Message::answer(text, turn.answer.calls.clone()));
     let mut position =
         hashes.filter(|_| turn.answer.bytes <= MAX_ANSWER_BYTES).map(|hashes| HistoryPosition {
-            hash: hashes::next(&hashes.whole, &answer),
+            hash: hashes::next(&hashes.whole, whole.as_ref().unwrap_or(&answer)),
             can_continue: is_done,
             used_tools: turn.used_tools,
             called: !answer.calls.is_empty(),
@@ -82,7 +109,7 @@ pub async fn after_turn(
     if is_done || turn.has_output && !description.is_some_and(|it| it.forgets_unfinished_turns) {
         // A CLI's session that stops at a function call can be continued only by the process that waits there.
         let forget_cli_session = turn.was_truncated || outcome.awaits_results();
-        let (earlier, new) = messages_to_store(store, conversation, request, &answer).await?;
+        let (earlier, new) = messages_to_store(store, conversation, request, &turn.inputs, &answer).await?;
         return Ok((SessionChange::Messages { earlier, new, forget_cli_session }, position));
     }
     // The model gave no output, so the session is as it was before, and the same history leads to it again.
@@ -114,6 +141,7 @@ async fn messages_to_store(
     store: &Store,
     conversation: &Conversation,
     request: &Request,
+    inputs: &[String],
     answer: &Message,
 ) -> store::Result<(Vec<Message>, Vec<Message>)> {
     // The client of an implicit session always sends its whole history, so none is stored.
@@ -126,6 +154,7 @@ async fn messages_to_store(
         _ => store.session(conversation.clone()).await?.map(|(_, stored)| stored).unwrap_or_default(),
     };
     let (resent, new) = history::split(&request.messages, &history::join_answers(stored));
-    let new = new.iter().chain(Some(answer).filter(|answer| !answer.is_blank()));
+    let inputs = Vec::from_iter(inputs.iter().map(|text| Message::text(Role::User, text)));
+    let new = new.iter().chain(&inputs).chain(Some(answer).filter(|answer| !answer.is_blank()));
     Ok((resent.iter().map(history::to_stored).collect(), new.map(history::to_stored).collect()))
 }

@@ -1,12 +1,12 @@
 //! A run's output: events for replay, and the whole answer.
 //!
-//! Old events are compacted: their rows are replaced by one that holds only what they add to the answer.
+//! Old events are compacted: their rows are replaced by one that holds their text joined, and their tool calls.
 
 use std::sync::Arc;
 
 use rusqlite::Connection;
-use serde_json::value::RawValue;
 
+use super::folded::Folded;
 use super::query::{Json, Query, json, page};
 use super::{Result, RunNum, Store, provider_ids};
 use crate::model::{Event, FunctionCall, MergedChunks};
@@ -41,8 +41,6 @@ pub struct Answer {
     /// A provider's reply: `chunks` if it was streamed, and otherwise `completion`.
     pub chunks: MergedChunks,
     pub completion: Option<String>,
-    /// When only some events were joined: how many bytes they retract from the text before them.
-    retracted: usize,
 }
 
 impl Store {
@@ -57,9 +55,13 @@ impl Store {
 
     /// The whole answer so far, including compacted events.
     pub async fn answer(&self, run: RunNum) -> Result<Answer> {
-        let mut answer = self.read(move |connection| join(connection, run, 0, LAST_SEQ)).await?;
-        answer.text.push_str(&answer.chunks.text());
-        Ok(answer)
+        self.read(move |connection| {
+            let mut answer = Answer::default();
+            for_each(connection, run, 0, LAST_SEQ, |event| answer.add(event))?;
+            answer.text.push_str(&answer.chunks.text());
+            Ok(answer)
+        })
+        .await
     }
 }
 
@@ -76,12 +78,9 @@ pub(super) fn compact(connection: &Connection, run: RunNum, limit: u64) -> rusql
                FROM runs WHERE num = ?1";
     let (after, last): (u64, Option<u64>) = connection.one(sql, (run, limit), |row| row.try_into())?;
     let Some(last) = last.filter(|last| *last > after) else { return Ok(()) };
-    let Answer { text, reasoning, retracted, chunks, calls, completion } =
-        join(connection, run, after, last)?;
-    let mut compacted = vec![Event::Reasoning(reasoning), Event::Retract(retracted), Event::Text(text)];
-    compacted.extend(calls.into_iter().enumerate().map(|(index, call)| Event::Call(index, call)));
-    compacted.extend((!chunks.is_empty()).then(|| Event::Chunk(chunks.to_raw())));
-    compacted.extend(completion.and_then(|whole| RawValue::from_string(whole).ok()).map(Event::Completion));
+    let mut folded = Folded::default();
+    for_each(connection, run, after, last, |event| folded.push(event))?;
+    let compacted = folded.into_events();
     let sql = "DELETE FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ?";
     connection.run(sql, (run, after, last))?;
     connection
@@ -89,27 +88,36 @@ pub(super) fn compact(connection: &Connection, run: RunNum, limit: u64) -> rusql
     connection.run("UPDATE runs SET folded_seq = ? WHERE num = ?", (last, run))
 }
 
-fn join(connection: &Connection, run: RunNum, after: u64, last: u64) -> rusqlite::Result<Answer> {
+/// Calls `visit` with each event of the rows that end after event `after`, and at or before event `last`.
+pub(super) fn for_each(
+    connection: &Connection,
+    run: RunNum,
+    after: u64,
+    last: u64,
+    mut visit: impl FnMut(Event),
+) -> rusqlite::Result<()> {
     let mut statement = connection.prepare_cached(
         "SELECT events FROM events WHERE run = ? AND last_seq > ? AND last_seq <= ? ORDER BY last_seq",
     )?;
-    let mut answer = Answer::default();
     for row in statement.query_map((run, after, last), |row| json::<Vec<Event>>(row, 0))? {
-        for event in row? {
-            match event {
-                Event::Text(text) => answer.text.push_str(&text),
-                Event::Retract(bytes) => {
-                    let length = answer.text.len();
-                    answer.retracted += bytes.saturating_sub(length);
-                    answer.text.truncate(answer.text.floor_char_boundary(length.saturating_sub(bytes)));
-                }
-                Event::Reasoning(text) => answer.reasoning.push_str(&text),
-                Event::Call(_, call) => answer.calls.push(call),
-                Event::Chunk(chunk) => answer.chunks.add(&chunk),
-                Event::Completion(whole) => answer.completion = Some(whole.to_string()),
-                Event::ToolUse { .. } | Event::ToolResult { .. } => {}
+        row?.into_iter().for_each(&mut visit);
+    }
+    Ok(())
+}
+
+impl Answer {
+    fn add(&mut self, event: Event) {
+        match event {
+            Event::Text(text) => self.text.push_str(&text),
+            Event::Retract(bytes) => {
+                self.text.truncate(self.text.floor_char_boundary(self.text.len().saturating_sub(bytes)))
             }
+            Event::Reasoning(text) => self.reasoning.push_str(&text),
+            Event::Call(_, call) => self.calls.push(call),
+            Event::Chunk(chunk) => self.chunks.add(&chunk),
+            Event::Completion(whole) => self.completion = Some(whole.to_string()),
+            Event::ToolUse { .. } | Event::ToolResult { .. } => {}
+            Event::Interaction(_) | Event::Response(..) | Event::Input(_) => {}
         }
     }
-    Ok(answer)
 }

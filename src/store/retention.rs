@@ -4,7 +4,7 @@ use rusqlite::Connection;
 
 use super::query::{Json, Query};
 use super::threads::Durability::{Committed, Synced};
-use super::{Conversation, Result, RunNum, Store, events, responses};
+use super::{Conversation, Result, RunNum, Store, events, record, responses};
 use crate::model::Timestamp;
 
 /// How many rows one step of a sweep deletes, so that it does not block the writer for long.
@@ -56,6 +56,7 @@ impl Store {
         self.write(Synced, move |connection| {
             connection.execute(sql, (at, run))?;
             responses::delete(connection, run)?;
+            record::delete(connection, run)?;
             release_session(connection, run)
         })
         .await
@@ -123,6 +124,7 @@ fn delete_result(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
     let sql = "UPDATE runs SET output_swept = 1, result_swept = 1, folded_seq = events + 1 WHERE num = ?";
     connection.run(sql, [run])?;
     connection.run("DELETE FROM events WHERE run = ?", [run])?;
+    record::delete(connection, run)?;
     responses::delete(connection, run)?;
     release_session(connection, run).map(drop)
 }

@@ -15,6 +15,9 @@ pub struct Route {
     pub passed: Vec<PassedTarget>,
     /// The targets that are still to be tried, in order.
     pub remaining: VecDeque<RouteTarget>,
+    /// For a run that waits out limits: the targets that it had at first, which it tries again afterwards.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub usable: VecDeque<RouteTarget>,
     /// The implicit session of the run that `previous_response_id` names.
     pub previous_session: Option<String>,
 }

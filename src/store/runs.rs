@@ -4,19 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{Connection, Row, named_params, params};
+use serde::Deserialize;
 
 use super::outbox::Notice;
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
 use super::{
-    Batch, Conversation, Dispatch, HistoryPosition, Result, Route, RunId, RunNum, SessionChange, Store,
-    StoredResponse, api_keys, events, history, outbox, responses, retention, sessions, shared_sessions,
-    usage,
+    Batch, Conversation, Dispatch, HistoryPosition, Parking, Result, Route, RunId, RunNum, SessionChange,
+    Store, StoredResponse, api_keys, events, history, interactions, outbox, record, responses, retention,
+    sessions, shared_sessions, usage,
 };
 use crate::model::api_key::OWNER_NAME;
-use crate::model::{BackendKind, KeyId, Mode, Outcome, Request, Status, Timestamp, Usage, clock};
+use crate::model::{BackendKind, Event, KeyId, Mode, Outcome, Request, Status, Timestamp, Usage, clock, now};
 
-/// What a run is, and where it goes. Only a fallback changes that: it sets `harness`, `model`, `implicit_session` and `route`.
+/// What a run is, and where it goes. Only a [`Handover`](super::Handover) changes that: it sets `harness`, `model`,
+/// `implicit_session`, `route` and `parking`.
 #[derive(Debug, Clone)]
 pub struct RunInfo {
     pub id: String,
@@ -46,6 +48,14 @@ pub struct RunInfo {
     pub route: Option<Route>,
     /// The harnesses on which earlier turns have made the run's named session one conversation.
     pub shared_with: Vec<String>,
+    pub parking: Option<Parking>,
+}
+
+/// An interaction that has no response yet.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+pub struct Pending {
+    pub id: String,
+    pub is_question: bool,
 }
 
 /// What becomes of a run when its last reader leaves. The numbers are stored.
@@ -74,7 +84,13 @@ pub struct RunState {
     /// Events up to this number are compacted, and cannot be replayed.
     pub compacted: u64,
     pub cancel_requested_at: Option<Timestamp>,
+    /// The start of the prompt. It expires with the run's result.
+    pub prompt_start: Option<String>,
+    /// Oldest first.
+    pub pending: Vec<Pending>,
     pub end: Option<RunEnd>,
+    /// A deleted run is hidden, and keeps only its id and outcome.
+    pub is_deleted: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -104,6 +120,8 @@ pub struct Update {
     pub has_acted: bool,
     /// The usage of a run that did not succeed. Set together with `end`.
     pub spent: Option<Usage>,
+    /// In milliseconds: how long each interaction in `batch` waits for its response.
+    pub interaction_timeout: Option<i64>,
     pub compact_up_to: Option<u64>,
     pub end: Option<(RunEnd, Arc<SessionChange>)>,
     /// Set together with `end`, for a run in an implicit session.
@@ -117,13 +135,23 @@ pub struct RunFilter {
     pub status: Option<Status>,
     pub harness: Option<String>,
     pub session_name: Option<String>,
+    pub id_prefix: Option<String>,
+    /// Only the runs that wait for a person or for the end of a limit.
+    pub only_waiting: bool,
     pub before: Option<RunNum>,
     pub limit: usize,
 }
 
 const SELECT: &str =
     "SELECT *, coalesce(events, (SELECT max(last_seq) FROM events WHERE run = num), 0) AS last_seq,
-            (SELECT name FROM api_keys WHERE api_keys.num = api_key) AS key_name FROM runs";
+            (SELECT name FROM api_keys WHERE api_keys.num = api_key) AS key_name,
+            (SELECT substr(prompt, 1, 200) FROM prompts WHERE run = num) AS prompt_start,
+            (SELECT json_group_array(json_object('id', id, 'is_question', json(iif(ask -> 'questions' IS NULL, 'false', 'true'))))
+             FROM interactions WHERE run = runs.num AND response IS NULL) AS pending
+     FROM runs";
+const WAITING: &str = "num IN (SELECT run FROM requests) AND cancel_requested_at IS NULL AND (
+                         num IN (SELECT run FROM interactions WHERE response IS NULL) OR
+                         worker IS NULL AND parking ->> 'until' > :clock)";
 const UNEXPIRED: &str = "(identity_expires_at IS NULL OR identity_expires_at > :now)";
 
 impl RunState {
@@ -175,16 +203,23 @@ impl RunInfo {
         self.route.as_ref().is_some_and(|route| !route.remaining.is_empty())
     }
 
-    /// Names the run to its worker. Two targets may share a worker, which ignores a job whose key it has had.
+    /// Names the run to its worker. Two attempts may share a worker, which ignores a job whose key it has had.
     pub fn attempt_key(&self) -> String {
-        match self.route.as_ref().map_or(0, |route| route.passed.len()) {
-            0 => self.key.clone(),
-            passed => format!("{}-{passed}", self.key),
+        let passed = self.route.as_ref().map_or(0, |route| route.passed.len());
+        match &self.parking {
+            None if passed == 0 => self.key.clone(),
+            None => format!("{}-{passed}", self.key),
+            Some(Parking { count, .. }) => format!("{}-{passed}-{count}", self.key),
         }
     }
 
+    /// The run's parking, for as long as it waits there.
+    pub fn parked(&self, state: &RunState) -> Option<&Parking> {
+        self.parking.as_ref().filter(|it| it.until > now() && state.worker.is_none() && state.end.is_none())
+    }
+
     /// Whether the run has not been dispatched yet.
-    pub fn is_waiting(&self, state: &RunState) -> bool {
+    pub fn is_queued(&self, state: &RunState) -> bool {
         self.backend == BackendKind::Cli && state.worker.is_none()
     }
 }
@@ -207,6 +242,7 @@ impl Store {
             expired.map_or(Ok(()), |run| retention::delete_run(connection, run))?;
             let num = insert_run(connection, &info)?;
             connection.run("INSERT INTO requests VALUES (?, ?)", (num, Json(&request)))?;
+            record::insert_prompt(connection, num, &request.messages)?;
             if !info.is_owners() {
                 api_keys::count_request(connection, info.api_key, info.started_at)?;
             }
@@ -242,28 +278,16 @@ impl Store {
 
     pub async fn update(&self, run: RunNum, update: Update) -> Result<()> {
         let succeeds = update.end.as_ref().is_some_and(|(end, _)| end.outcome.status() == Status::Done);
-        let has_notice = update.end.is_some();
+        let asks = update.batch.events.iter().any(|event| matches!(event, Event::Interaction(_)));
+        let has_notice = update.end.is_some() || asks;
         self.write(if has_notice { Synced } else { Committed }, move |connection| {
-            if let Some((id, resumed)) = &update.cli_session {
-                connection.run("UPDATE runs SET resumed = ? WHERE num = ?", (resumed, run))?;
-                sessions::set_cli_session(connection, run, Some(id))?;
-                retention::record_transcript(connection, run, id)?;
-            }
-            if !update.batch.events.is_empty() {
-                events::append(connection, run, &update.batch)?;
-            }
-            if update.has_acted {
-                connection.run("UPDATE runs SET has_acted = 1 WHERE num = ?", [run])?;
-            }
-            if let Some(spent) = &update.spent {
-                connection.run("UPDATE runs SET spent = ? WHERE num = ?", (Json(spent), run))?;
-            }
-            update.compact_up_to.map_or(Ok(()), |limit| events::compact(connection, run, limit))?;
+            record_progress(connection, run, &update)?;
             let Some((end, change)) = &update.end else { return Ok(()) };
             let is_first_end =
                 connection.prepare_cached("DELETE FROM requests WHERE run = ?")?.execute([run])? > 0;
             if is_first_end {
                 record_end(connection, run, end, update.batch.last_seq())?;
+                interactions::close_all(connection, run)?;
                 usage::count(connection, run)?;
                 outbox::enqueue(connection, run, &Notice::Ended(&end.outcome))?;
                 sessions::apply_change(connection, run, change, end.at)?;
@@ -302,8 +326,10 @@ impl Store {
             // A plain `=` lets SQLite use the index, which `coalesce` would not.
             let session =
                 if filter.session_name.is_some() { "session_name = :session" } else { ":session IS NULL" };
+            let waiting = if filter.only_waiting { WAITING } else { ":clock" };
             let sql = format!(
-                "{SELECT} WHERE num < :before AND {session} AND {UNEXPIRED}
+                "{SELECT} WHERE num < :before AND {session} AND {waiting} AND {UNEXPIRED}
+                   AND NOT is_deleted AND instr(id, :prefix) = 1
                    AND status = coalesce(:status, status) AND harness = coalesce(:harness, harness)
                    AND api_key = coalesce(:key, api_key)
                  ORDER BY num DESC LIMIT :limit"
@@ -312,6 +338,8 @@ impl Store {
                 ":before": filter.before.unwrap_or(RunNum::MAX),
                 ":session": filter.session_name,
                 ":now": now,
+                ":clock": clock::to_system_time(now),
+                ":prefix": filter.id_prefix.unwrap_or_default(),
                 ":key": filter.api_key,
                 ":status": filter.status.map(|status| status.into_str()),
                 ":harness": filter.harness,
@@ -386,6 +414,26 @@ fn record_dispatch(connection: &Connection, run: RunNum, dispatch: &Dispatch) ->
     connection.run(sql, (&dispatch.worker, dispatch.slot, &dispatch.workspace, &dispatch.cwd, session, run))
 }
 
+/// Applies all of an update but the run's end.
+pub(super) fn record_progress(connection: &Connection, run: RunNum, update: &Update) -> rusqlite::Result<()> {
+    if let Some((id, resumed)) = &update.cli_session {
+        connection.run("UPDATE runs SET resumed = ? WHERE num = ?", (resumed, run))?;
+        sessions::set_cli_session(connection, run, Some(id))?;
+        retention::record_transcript(connection, run, id)?;
+    }
+    if !update.batch.events.is_empty() {
+        events::append(connection, run, &update.batch)?;
+        interactions::record(connection, run, &update.batch.events, update.interaction_timeout)?;
+    }
+    if update.has_acted {
+        connection.run("UPDATE runs SET has_acted = 1 WHERE num = ?", [run])?;
+    }
+    if let Some(spent) = &update.spent {
+        connection.run("UPDATE runs SET spent = ? WHERE num = ?", (Json(spent), run))?;
+    }
+    update.compact_up_to.map_or(Ok(()), |limit| events::compact(connection, run, limit))
+}
+
 fn record_end(connection: &Connection, run: RunNum, end: &RunEnd, events: u64) -> rusqlite::Result<()> {
     let sql = "UPDATE runs SET status = ?, outcome = ?, events = ?, ended_at = ?, replay_expires_at = ?,
                                result_expires_at = ?, identity_expires_at = ?
@@ -432,6 +480,7 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             started_at: row.get("started_at")?,
             route: row.get::<_, Option<Json<_>>>("alias_route")?.map(|route| route.0),
             shared_with: row.get::<_, Option<Json<_>>>("shared_with")?.map(|list| list.0).unwrap_or_default(),
+            parking: row.get::<_, Option<Json<_>>>("parking")?.map(|parking| parking.0),
         },
         state: RunState {
             worker: row.get("worker")?,
@@ -442,6 +491,9 @@ fn stored_run(row: &Row<'_>) -> rusqlite::Result<StoredRun> {
             events: row.get("last_seq")?,
             compacted: row.get("folded_seq")?,
             cancel_requested_at: row.get("cancel_requested_at")?,
+            prompt_start: row.get("prompt_start")?,
+            pending: json(row, "pending")?,
+            is_deleted: row.get("is_deleted")?,
             end: row.get::<_, Option<_>>("outcome")?.map(run_end).transpose()?,
         },
     })

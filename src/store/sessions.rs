@@ -9,7 +9,8 @@ use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
 use super::{Conversation, Result, RunNum, Store, shared_sessions};
 use crate::model::{
-    ForkFrom, FromAlias, JailRequest, KeyId, Message, SessionOptions, Timestamp, ToolAccess, clock, new_key,
+    ForkFrom, FromAlias, JailRequest, KeyId, Message, Request, SessionOptions, Timestamp, ToolAccess, clock,
+    new_key,
 };
 
 /// Limits on the messages that are kept to rebuild a CLI's session. They must fit a model's context as one prompt.
@@ -127,10 +128,38 @@ impl Store {
         .await
     }
 
+    /// The named session of this name that was used last, on any harness or only on `harness`. It is never `except`.
+    pub async fn latest_named(
+        &self,
+        api_key: KeyId,
+        name: String,
+        harness: Option<String>,
+        except: Option<Conversation>,
+    ) -> Result<Option<Conversation>> {
+        let sql = "SELECT api_key, harness, name FROM sessions
+                   WHERE name = ? AND harness = coalesce(?, harness) AND api_key = ? AND NOT is_implicit
+                     AND harness IS NOT ?
+                   ORDER BY idle_since DESC, num DESC LIMIT 1";
+        let except = except.filter(|it| it.name == name).map(|it| it.harness);
+        self.read_first(sql, (name, harness, api_key, except), Conversation::of_row).await
+    }
+
     /// The options of a session's last accepted turn, if that turn was queued.
     pub async fn queued_options(&self, of: Conversation) -> Result<Option<SessionOptions>> {
         let sql = "SELECT queued_options FROM sessions WHERE name = ? AND harness = ? AND api_key = ? AND queued_options NOT NULL";
-        self.read_first(sql, of.into_params(), |row| json(row, 0)).await
+        // A session has no row until its first turn starts.
+        let of_first_turns = "SELECT request FROM requests JOIN runs ON num = run
+                              WHERE session_name = ?1 AND harness = ?2 AND api_key = ?3 AND workspace IS NULL
+                                AND NOT EXISTS (SELECT 1 FROM sessions WHERE name = ?1 AND harness = ?2 AND api_key = ?3)
+                              ORDER BY num DESC";
+        self.read(move |connection| {
+            match connection.first(sql, of.clone().into_params(), |row| json(row, 0))? {
+                None => connection
+                    .first(of_first_turns, of.into_params(), |row| Ok(json::<Request>(row, 0)?.options())),
+                options => Ok(options),
+            }
+        })
+        .await
     }
 
     /// The slot of its harness's pool that a session last ran in.

@@ -51,6 +51,7 @@ impl TestStore {
             started_at: 0,
             route: None,
             shared_with: Vec::new(),
+            parking: None,
         };
 
         let session = SessionSettings {

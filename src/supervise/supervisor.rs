@@ -108,11 +108,10 @@ impl<P: Supervised> Supervisor<P> {
         }
     }
 
-    /// Like [`send`](Self::send), but drops the command if the process is stuck and the queue is full.
-    pub fn try_send(&self, command: P::Command) {
-        if let Some(peer) = &self.peer {
-            let _ = peer.commands.try_send(command);
-        }
+    /// Like [`send`](Self::send), but drops the command if the process is stuck and the queue is full. Returns
+    /// whether it was queued.
+    pub fn try_send(&self, command: P::Command) -> bool {
+        self.peer.as_ref().is_some_and(|peer| peer.commands.try_send(command).is_ok())
     }
 
     /// Waits for reports and takes all that have come. `false` when there will be no more. Cancel safe.

@@ -43,10 +43,6 @@ impl Workdirs {
         self.worktrees.leave(&run.info);
     }
 
-    pub async fn after_run(&self, run: &StoredRun, _used_tools: bool) {
-        self.finish_run(run).await;
-    }
-
     /// Removes what no run or session needs. With `rechecks`, also the kept worktrees whose work has since been merged.
     pub async fn sweep(&self, rechecks: bool) -> anyhow::Result<()> {
         let snapshots = self.diffs.sweep().await;

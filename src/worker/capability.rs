@@ -5,8 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::jail::WORKTREES_DIR;
 use super::link::Job;
-use crate::harness::{Launch, ToolSet};
+use crate::harness::{Launch, ToolSet, describe};
 use crate::model::{Message, Part, Role, Turn};
 
 /// A worker lists these in its greeting. Their serialised names are part of the link's format. The text of each
@@ -38,6 +39,15 @@ pub enum Capability {
     /// Honours [`Launch::client_owns_history`]. Without it, the CLI compacts a history that is too long.
     #[strum(to_string = "keep a CLI from compacting its client's history")]
     WholeHistory,
+    /// Honours [`ToolSet::asked`], and takes responses and inputs. Without it, those tools run unasked.
+    #[strum(to_string = "wait for a person")]
+    Interactions,
+    /// Reports quotas. Without it, a turn goes on into paid overage.
+    #[strum(to_string = "stop a turn that would use paid overage")]
+    Quotas,
+    /// Without it, the worker refuses the directory, since it is in the state directory.
+    #[strum(to_string = "jail a CLI in a worktree")]
+    Worktrees,
 }
 
 /// The parts of a job that decide which capabilities its worker needs. They are known before the job is built.
@@ -73,6 +83,7 @@ impl<'a> Requirements<'a> {
             // It is made from messages that `turn` has too.
             follow_up: _,
             calling: _,
+            // These two only let a turn do more, and matter only to a worker that has their capabilities.
             allowed: _,
             allows_overage: _,
             result_wait: _,
@@ -130,15 +141,15 @@ impl<'a> Requirements<'a> {
             is_plain_chat,
             tools,
             jail,
-            kind: _,
+            kind,
             command: _,
             env: _,
-            cwd: _,
+            cwd,
             name: _,
             is_one_off: _,
             has_named_session: _,
         } = launch;
-        let ToolSet { permissions: _, withheld: _, mcp: _, functions, web_search } = tools;
+        let ToolSet { permissions: _, withheld: _, asked, mcp: _, functions, web_search } = tools;
         let has_more_tools = web_search.is_some() || functions.iter().any(|it| it.translation.is_some());
 
         // Results go on with a turn that the worker has begun, and that no other worker can finish.
@@ -153,6 +164,9 @@ impl<'a> Requirements<'a> {
             (Capability::TakeBackPrompt, takes_back_prompt),
             (Capability::MoreMessages, has_more_messages),
             (Capability::MoreTools, has_more_tools),
+            (Capability::Interactions, !asked.is_empty()),
+            (Capability::Worktrees, jail.is_some() && cwd.iter().any(|name| name == WORKTREES_DIR)),
+            (Capability::Quotas, describe(kind).reports_quota && !continues_turn && !keeps_server),
             // An agent never goes on unconfined, even if a turn or a server is lost by that.
             (Capability::Jail, jail.is_some() && !(*is_plain_chat && continues_turn)),
         ]

@@ -7,13 +7,23 @@ use super::capability::{Capability, Requirements};
 use super::dir::WorkerDir;
 use super::link::{Command, Hello, Job, MARK, Report, SpareSpec};
 use crate::config::Env;
-use crate::model::KeyId;
+use crate::model::{Input, KeyId, Response};
 use crate::supervise::{LINK_TIMEOUT, Supervisor};
 
 /// Whatever carries out a run and reports on it: a worker, or a call to an upstream.
 pub trait ReportSource {
     /// Asks the source to cancel the run. Reports go on until the run has ended.
     fn cancel(&self, run_key: &str);
+
+    /// Passes on a person's response. Returns `false` if it must be tried again.
+    fn respond(&self, _run_key: &str, _interaction: &str, _: &Response) -> bool {
+        true
+    }
+
+    /// Offers more text to the run's turn. Returns `false` if it was not sent.
+    fn add_input(&self, _run_key: &str, _: Input) -> bool {
+        false
+    }
 
     /// Waits for reports and appends all that have come. Returns `false` when there will be no more. Cancel safe.
     fn reports(&mut self, reports: &mut Vec<Report>) -> impl Future<Output = bool> + Send;
@@ -157,6 +167,16 @@ impl Worker {
 impl ReportSource for Worker {
     fn cancel(&self, run_key: &str) {
         self.supervisor.try_send(Command::Cancel { run: run_key.into() });
+    }
+
+    fn respond(&self, run_key: &str, interaction: &str, response: &Response) -> bool {
+        let (run, interaction, response) = (run_key.into(), interaction.into(), response.clone());
+        self.supervisor.try_send(Command::Respond { run, interaction, response })
+    }
+
+    fn add_input(&self, run_key: &str, input: Input) -> bool {
+        self.supervisor.has_capability(Capability::Interactions)
+            && self.supervisor.try_send(Command::AddInput { run: run_key.into(), input })
     }
 
     async fn reports(&mut self, reports: &mut Vec<Report>) -> bool {

@@ -12,7 +12,9 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::Launch;
-use crate::model::{CallRules, Cutoff, Event, FailureKind, Format, Message, Outcome, Turn, Usage};
+use crate::model::{
+    CallRules, Cutoff, Event, FailureKind, Format, Input, Message, Outcome, Quota, Response, Turn, Usage,
+};
 use crate::os::container::Container;
 
 pub const VERSION: u32 = 1;
@@ -58,6 +60,17 @@ pub enum Command {
     /// After a run that ended in calls of functions, it ends the turn that waits for their results.
     Cancel {
         run: String,
+    },
+    /// Answers one of the run's interactions, unless that is no longer open.
+    Respond {
+        run: String,
+        interaction: String,
+        response: Response,
+    },
+    /// Adds text to the run's turn. The worker reports it as an event, or refuses it, or ends the run first.
+    AddInput {
+        run: String,
+        input: Input,
     },
     Quit,
 }
@@ -117,7 +130,10 @@ pub struct Job {
 #[serde(rename_all = "snake_case")]
 pub enum Report {
     /// Always the first report, so that a spool says which run it holds.
-    Began { version: u32, run: String },
+    Began {
+        version: u32,
+        run: String,
+    },
     /// The CLI's session, in which the turn runs.
     Session {
         id: String,
@@ -132,6 +148,9 @@ pub enum Report {
     Event(u64, Event),
     /// The answer was cut off, so the CLI's session holds more of it than the client has.
     Cut,
+    Quota(Quota),
+    /// The turn cannot take the input with this id.
+    InputRefused(String),
     Ended {
         outcome: Outcome,
         /// Whether the conversation has left processes running, such as a development server.

@@ -7,18 +7,50 @@ use crate::harness::ToolSet;
 use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::model::{Failure, FailureKind, Permissions, ToolKind};
 
-/// Answers a CLI's request, given the tools that its turn was `granted`.
-pub fn decide(granted: &ToolSet, request: &PermissionRequest) -> Decision {
+/// Answers a CLI's request, given the tools that its turn was `granted`. `None` leaves the answer to a person.
+pub fn decide(granted: &ToolSet, request: &PermissionRequest) -> Option<Decision> {
     match request.is_turn_running {
-        false => Decision::Cancel,
-        true if allows(granted, &request.tool, request.reason) => Decision::Allow,
-        true => Decision::Deny,
+        false => Some(Decision::Cancel),
+        true if needs_person(granted, &request.tool) => None,
+        true if allows(granted, &request.tool, request.reason) => Some(Decision::Allow),
+        true => Some(Decision::Deny),
     }
 }
 
-/// Fails the turn of an agent that has already run `tool`, if a request for it would have been denied.
+/// What a person allows by allowing this tool for the session.
+pub fn scope(tool: &Tool) -> &str {
+    match kind_of(tool.action) {
+        Some(ToolKind::Shell) => "shell",
+        Some(ToolKind::Edit) => "edit",
+        Some(ToolKind::Web) => "web",
+        // A title could read like one of the three above, and so stand for much more than its call.
+        None if ["shell", "edit", "web"].contains(&tool.name.as_str()) => "other",
+        None => &tool.name,
+    }
+}
+
+fn needs_person(granted: &ToolSet, tool: &Tool) -> bool {
+    match kind_of(tool.action) {
+        _ if tool.owner == Owner::Client => false,
+        Some(kind) => granted.asked.contains(&kind),
+        // A CLI asks about a read only if that reaches outside its directory.
+        None => granted.asks(),
+    }
+}
+
+fn kind_of(action: Action) -> Option<ToolKind> {
+    match action {
+        Action::Shell => Some(ToolKind::Shell),
+        Action::Edit => Some(ToolKind::Edit),
+        Action::Web | Action::WebSearch => Some(ToolKind::Web),
+        Action::Read | Action::Question | Action::Other => None,
+    }
+}
+
+/// Fails the turn of an agent that has already run `tool`, if a request for it would not have been allowed.
 pub fn check_completed(granted: &ToolSet, tool: &Tool) -> Result<(), Failure> {
-    if allows(granted, tool, Reason::Enforcement) {
+    let is_asked = kind_of(tool.action).is_some_and(|kind| granted.asked.contains(&kind));
+    if allows(granted, tool, Reason::Enforcement) && !is_asked {
         return Ok(());
     }
     let message = format!(
@@ -33,6 +65,7 @@ pub fn check_completed(granted: &ToolSet, tool: &Tool) -> Result<(), Failure> {
 pub fn allows(granted: &ToolSet, tool: &Tool, reason: Reason) -> bool {
     match (reason, tool.action) {
         _ if tool.owner == Owner::Client => true,
+        (_, Action::Question) => false,
         (_, Action::WebSearch) if granted.web_search.is_some() => true,
         (Reason::Confirmation, _) => true,
         (Reason::Escalation, _) => granted.permissions == Permissions::Full,
@@ -69,15 +102,14 @@ fn each_request_is_decided_by_the_granted_tools() {
     ] {
         for (granted, expected) in tool_sets().iter().zip(expected.chars()) {
             let tool = Tool { name: "tool".into(), action, owner };
-            let mut request =
-                PermissionRequest { tool, reason, is_turn_running: true, id: Box::default(), params: None };
+            let mut request = PermissionRequest::new(tool, reason, true, &Box::default(), None);
             let decision = if expected == 'y' { Decision::Allow } else { Decision::Deny };
-            assert_eq!(decide(granted, &request), decision, "{request:?} with {granted:?}");
+            assert_eq!(decide(granted, &request), Some(decision), "{request:?} with {granted:?}");
             if reason == Reason::Enforcement {
                 assert_eq!(check_completed(granted, &request.tool).is_ok(), expected == 'y', "{request:?}");
             }
             request.is_turn_running = false;
-            assert_eq!(decide(granted, &request), Decision::Cancel);
+            assert_eq!(decide(granted, &request), Some(Decision::Cancel));
         }
     }
 }

@@ -16,6 +16,16 @@ say() {
 }
 # Reports a tool of this kind as done, unasked.
 used() { update '"sessionUpdate":"tool_call","toolCallId":"t","title":"tool","kind":"'"$1"'","status":"completed"'; }
+# Asks permission for a tool of this kind, and succeeds if it is given.
+ask() {
+  printf '{"jsonrpc":"2.0","id":0,"method":"session/request_permission","params":{"sessionId":"s",%s,%s}}\n' \
+    '"toolCall":{"toolCallId":"t","title":"tool","kind":"'"$1"'","rawInput":{"command":"'"${2-}"'"}}' \
+    '"options":[{"optionId":"yes","kind":"allow_once"},{"optionId":"no","kind":"reject_once"}]'
+  while IFS= read -r answer; do
+    case $answer in *'"optionId":"yes"'*) return 0 ;; *'"outcome"'*) return 1 ;; esac
+  done
+  exit
+}
 # Waits until the test has opened the gate and shut it again, so that a second hold cannot slip through.
 hold() { while read -r _; do :; done <"$HOME/gate"; }
 # Leaves a process running in a session of its own, whose parent has exited, and says its id.

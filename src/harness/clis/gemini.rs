@@ -130,7 +130,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         // Only the debug log reports a server that did not start, and in an older version a retry.
         startup.set("GEMINI_DEBUG_LOG_FILE", "/dev/stderr");
     }
-    // Only denials: a rule that allows a tool would outrank the user's own that denies it.
+    // No rule allows a tool, since it would outrank the user's own that denies it.
     let mut denied = Vec::from_iter(INTERACTIVE_TOOLS.split(' ').chain(tools.deny_list(&TOOLS, OTHER_TOOLS)));
     denied.retain(|tool| *tool != "google_web_search" || tools.web_search.is_none());
     // With no tools Gemini sends an empty list, which Vertex AI is reported to refuse. A Google login may use Vertex.
@@ -140,8 +140,13 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     {
         denied.retain(|tool| *tool != HARMLESS_TOOL);
     }
-    let rule = format!("[[rule]]\ntoolName = {denied:?}\ndecision = \"deny\"\npriority = 999\n");
-    let policy = startup.add_file(start, "policy.toml", rule);
+    let rule = |names, decision| {
+        format!("[[rule]]\ntoolName = {names:?}\ndecision = \"{decision}\"\npriority = 999\n")
+    };
+    let mut rules = rule(&denied, "deny");
+    let asked = tools.ask_list(&TOOLS);
+    rules.extend(tools.asks().then(|| rule(&asked, "ask_user")));
+    let policy = startup.add_file(start, "policy.toml", rules);
     startup.args.push(format!("--admin-policy={policy}"));
     if tools.is_limited() {
         // An empty list would allow every server.

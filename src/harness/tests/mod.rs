@@ -51,6 +51,8 @@ fn the_manuals_table_says_what_each_description_declares() {
                 Functions::OneByOne => "one by one",
                 Functions::InBand => "yes",
             },
+            yes(supports.asks),
+            yes(supports.steering),
         ];
         let row = format!("| `{name}` | {} |", cells.join(" | "));
         assert!(manual.lines().any(|line| line == row), "docs/harnesses.md lacks the row\n{row}");

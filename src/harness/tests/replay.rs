@@ -115,7 +115,7 @@ impl Replay {
         for step in steps {
             let summary = match step {
                 Step::Permission(request) => {
-                    let decision = policy::decide(&self.tools, &request);
+                    let decision = policy::decide(&self.tools, &request).unwrap();
                     self.act(|driver, steps| driver.answer_permission(request, decision, steps));
                     continue;
                 }

@@ -1,5 +1,6 @@
 //! `/metrics`, for Prometheus. The counters come from the database, so a restart neither resets them nor loses a run.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::AtomicU64;
 
@@ -10,11 +11,15 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::{Metric, Registry};
+use strum::VariantArray;
 
 use crate::http::api::{Api, Caller};
 use crate::http::error::Result;
+use crate::model::Quota;
 use crate::readiness::{self, Readiness};
+use crate::runs::WaitingFor;
 use crate::store::UsageTotals;
+use crate::store::outbox::TargetHealth;
 use crate::worker::WorkerCounts;
 
 type Labels = Vec<(&'static str, String)>;
@@ -36,6 +41,8 @@ pub async fn scrape(Caller { api, .. }: Caller) -> Result<Response> {
     let help = "From a run's acceptance to its first event, since the daemon started";
     metrics.0.register("first_token_seconds", help, api.runs.first_token_seconds());
     metrics.add_load(&api);
+    metrics.add_quotas(&api.runs.quotas().await);
+    metrics.add_notifications(&api.admin.notification_targets().await?);
     metrics.add_workers(api.admin.worker_counts().await?);
     let size = api.admin.store_size().await?;
     metrics.gauge("store_bytes", "The database with its log", size.bytes);
@@ -81,6 +88,13 @@ impl Metrics {
             active.set(&[("route", route)], load.active);
             queued.set(&[("route", route)], load.queued);
         }
+        let (gauge, waiting) = (
+            self.series::<Gauge>("waiting_runs", "Runs that wait for a person or a limit"),
+            api.runs.waiting(),
+        );
+        for what in WaitingFor::VARIANTS {
+            gauge.set(&[("for", what.into_str())], waiting.iter().filter(|it| *it == what).count());
+        }
         let slots = self.series::<Gauge>("pool_slots", "The slots of each pool");
         let waiting = self.series::<Gauge>("pool_queued_runs", "Requests that wait for a slot");
         for (name, pool) in api.runs.pools() {
@@ -91,6 +105,40 @@ impl Metrics {
         }
         let alive = api.terminals.list().iter().filter(|terminal| terminal.is_alive()).count();
         self.gauge("terminals", "The socket's running terminals", alive);
+    }
+
+    fn add_quotas(&mut self, quotas: &BTreeMap<String, Quota>) {
+        let used = self.series::<Gauge<f64, AtomicU64>>(
+            "quota_used_ratio",
+            "How much of a subscription's window is used",
+        );
+        let resets = self.series::<Gauge>("quota_resets_at_seconds", "When that window resets");
+        let overage = self.series::<Gauge>("quota_overage", "Whether each further token costs money");
+        for (harness, quota) in quotas {
+            let harness = ("harness", harness.as_str());
+            overage.set(&[harness], quota.uses_overage == Some(true));
+            for (name, window) in &quota.windows {
+                let labels = [harness, ("window", name.as_str())];
+                if let Some(percent) = window.used_percent.or(window.is_exhausted.then_some(100.0)) {
+                    used.labelled(&labels).set(percent / 100.0);
+                }
+                window.resets_at.into_iter().for_each(|at| resets.set(&labels, at / 1000));
+            }
+        }
+    }
+
+    fn add_notifications(&mut self, targets: &[TargetHealth]) {
+        let pending =
+            self.series::<Gauge>("notifications_pending", "Notifications that are still to be delivered");
+        let failing =
+            self.series::<Gauge>("notifications_failing", "Whether the last attempt to deliver failed");
+        let dropped = self.series::<Counter>("notifications_dropped", "Notifications that were given up on");
+        for target in targets {
+            let labels = [("target", target.name.as_str())];
+            pending.set(&labels, target.pending);
+            failing.set(&labels, target.last_error.is_some());
+            dropped.labelled(&labels).inc_by(target.dropped);
+        }
     }
 
     fn add_workers(&mut self, WorkerCounts { busy, idle, spare }: WorkerCounts) {
@@ -122,7 +170,7 @@ impl Metrics {
 }
 
 impl<M: Clone> Series<M> {
-    /// Label values need no escaping: none comes from a client, and harnesses and keys have plain names.
+    /// Label values need no escaping: none comes from a client, and harnesses, keys and windows have plain names.
     fn labelled(&self, labels: &[(&'static str, &str)]) -> M {
         self.0.get_or_create_owned(&labels.iter().map(|(name, value)| (*name, value.to_string())).collect())
     }

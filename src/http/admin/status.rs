@@ -46,10 +46,13 @@ pub async fn index(caller: Caller) -> Json<Index> {
             "/v1/models",
             "/v1/profiles",
             "/v1/runs",
+            "/v1/interactions",
             "/v1/sessions",
+            "/v1/quota",
             "/v1/keys",
             "/cad/render",
             "/health",
+            "/mcp",
             "/metrics",
             "/openapi.json",
             "/ui",
@@ -62,10 +65,14 @@ pub async fn index(caller: Caller) -> Json<Index> {
 pub struct Status {
     version: &'static str,
     started_at: i64,
+    /// The daemon's clock.
+    now: i64,
     /// Where the API listens, each as `host:port`.
     addresses: Vec<String>,
     admission: Admission,
     upstream_admission: Admission,
+    /// How many runs wait for a person, or for the end of a limit.
+    waiting: usize,
     workers: Workers,
     store: StoreSize,
     /// What has changed in the settings since the start, with the fix. `null` if nothing has.
@@ -95,9 +102,11 @@ pub async fn status(Caller { api, .. }: Caller) -> Result<Json<Status>> {
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION"),
         started_at: api.started_at,
+        now: now(),
         addresses: api.addresses.iter().map(ToString::to_string).collect(),
         admission: api.runs.load().into(),
         upstream_admission: api.runs.upstream_load().into(),
+        waiting: api.runs.waiting().len(),
         workers: Workers { busy, idle, spare },
         store: StoreSize { bytes, free_bytes },
         settings_changed,

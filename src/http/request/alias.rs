@@ -71,6 +71,7 @@ pub fn route(
         listed: alias.targets.clone(),
         passed: Vec::new(),
         remaining: Default::default(),
+        usable: Default::default(),
         previous_session: None,
     };
     let targets = harnesses.iter().map(|(id, harness)| match prepare(harness) {

@@ -187,6 +187,16 @@ pub fn normalise(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result
     mcp::merge_header(fields, headers)
 }
 
+/// Gives a request that has no run id a new one, and a request that has no session id its run's.
+pub fn name_run_and_session(fields: &mut Map<String, Value>, headers: &HeaderMap) -> Result<()> {
+    normalise(fields, headers)?;
+    let given = run_id(fields.get("run_id").and_then(Value::as_str), headers)?;
+    let id = given.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    fields.entry("run_id").or_insert(id.as_str().into());
+    fields.entry("session_id").or_insert(id.into());
+    Ok(())
+}
+
 impl BridgeFields {
     pub fn profile(&self) -> Result<Option<Profile>> {
         self.agent_profile.clone().map(profile::compile).transpose()

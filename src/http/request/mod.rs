@@ -21,7 +21,7 @@ mod tools;
 mod turn;
 
 pub use alias::usable_targets;
-pub use bridge_fields::{CommonFields, is_name, is_plain_id};
+pub use bridge_fields::{CommonFields, is_name, is_plain_id, name_run_and_session};
 pub use content::{ContentPart, ConversationBuilder, Role, TextOr};
 pub use dialect::Dialect;
 pub use prompt::Prompt;

@@ -1,6 +1,6 @@
 //! Parses the parts of `agent_profile` that the bridge acts on: MCP servers, effort and permissions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -18,7 +18,6 @@ const UNNAMED_SERVER: &str = "must be a server's name, or an object with a `name
 #[serde(rename_all = "lowercase")]
 enum Rule {
     Allow,
-    /// Treated as `Deny`, since there is no person to ask.
     Ask,
     Deny,
 }
@@ -47,19 +46,14 @@ pub fn compile(document: Map<String, Value>) -> Result<Profile> {
         mcp.extend(value.map(|value| servers(value, path)).transpose()?.unwrap_or_default().0);
     }
 
-    let (permission_limit, withheld) = match given("permissions") {
-        None => Default::default(),
-        Some(rules @ Value::Object(_)) => limits(read(rules, "permissions")?)?,
-        Some(level) => (read(level, "permissions")?, BTreeSet::new()),
-    };
-    Ok(Profile {
-        stored_preamble: None,
-        mcp: mcp.into_iter().filter_map(|(name, server)| Some((name, server?))).collect(),
-        effort,
-        permission_limit,
-        withheld,
-        document,
-    })
+    let mcp = mcp.into_iter().filter_map(|(name, server)| Some((name, server?))).collect();
+    let mut profile = Profile { mcp, effort, ..Profile::default() };
+    match given("permissions") {
+        None => {}
+        Some(rules @ Value::Object(_)) => apply(read(rules, "permissions")?, &mut profile)?,
+        Some(level) => profile.permission_limit = read(level, "permissions")?,
+    }
+    Ok(Profile { document, ..profile })
 }
 
 /// Reads an object of servers by name, or a list in which each has a `name`. A bare name in the list starts no
@@ -90,15 +84,20 @@ fn read<T: DeserializeOwned>(value: &Value, path: &str) -> Result<T> {
     })
 }
 
-fn limits(rules: BTreeMap<String, Rule>) -> Result<(Permissions, BTreeSet<ToolKind>)> {
-    let (mut limit, mut withheld) = (Permissions::Full, BTreeSet::new());
-    for (tool, _) in rules.iter().filter(|(_, rule)| **rule != Rule::Allow) {
+/// Sets the profile's limits from a rule for each tool.
+fn apply(rules: BTreeMap<String, Rule>, profile: &mut Profile) -> Result<()> {
+    for (tool, rule) in rules.into_iter().filter(|(_, rule)| *rule != Rule::Allow) {
+        let kinds = if rule == Rule::Ask { &mut profile.asked } else { &mut profile.withheld };
         match tool.to_lowercase().replace(['-', '_'], "").as_str() {
-            "bash" | "shell" => withheld.extend([ToolKind::Shell]),
-            "edit" | "write" => withheld.extend([ToolKind::Edit]),
-            "web" | "webfetch" | "websearch" => withheld.extend([ToolKind::Web]),
-            "read" | "*" => limit = Permissions::None,
-            // These tools wait for a person, so no turn has them in the first place.
+            "bash" | "shell" => kinds.extend([ToolKind::Shell]),
+            "edit" | "write" => kinds.extend([ToolKind::Edit]),
+            "web" | "webfetch" | "websearch" => kinds.extend([ToolKind::Web]),
+            "*" if rule == Rule::Ask => {
+                profile.permission_limit = profile.permission_limit.min(Permissions::Ask)
+            }
+            // No CLI asks before it reads, so `ask` can be kept only as a denial.
+            "read" | "*" => profile.permission_limit = Permissions::None,
+            // These tools only wait for a person.
             "question" | "planenter" | "planexit" => {}
             _ => {
                 let problem =
@@ -107,5 +106,5 @@ fn limits(rules: BTreeMap<String, Rule>) -> Result<(Permissions, BTreeSet<ToolKi
             }
         }
     }
-    Ok((limit, withheld))
+    Ok(())
 }

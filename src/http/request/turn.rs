@@ -16,7 +16,7 @@ use crate::harness::{Functions, Harness};
 use crate::http::error::{ApiError, Result, require};
 use crate::http::extract::{self, header};
 use crate::keys::{ApiKey, not_allowed};
-use crate::model::{KeyId, Mode, Request};
+use crate::model::{HistoryHashes, KeyId, Mode, OnLimit, Request};
 use crate::runs::{ReadMode, Submission, Work};
 use crate::sessions::hashes;
 
@@ -48,6 +48,8 @@ impl TurnRequest {
         let is_side_request = side_request::detach(&mut fields, headers)?;
         let mut bridge: BridgeFields = extract::typed(&fields)?;
         bridge.check()?;
+        let is_background =
+            dialect == Dialect::Responses && fields.get("background") == Some(&Value::Bool(true));
 
         let (key, alias) = (backends.key.as_deref(), backends.catalog.alias(&bridge.model));
         let targets =
@@ -92,6 +94,9 @@ impl TurnRequest {
                 let all = || harnesses.iter().map(|(_, harness)| *harness).chain([harness]);
                 let mut request =
                     request(model, all().any(|it| it.description.supports.functions != Functions::None))?;
+                if is_background && bridge.on_limit.is_none() {
+                    request.on_limit = OnLimit::Wait;
+                }
                 // For a key that may have no agent, a session id names a plain chat.
                 if key.is_some_and(|key| !key.limits.agent) {
                     request.access.implies_agent = asks_for_agent;
@@ -103,7 +108,13 @@ impl TurnRequest {
                     let needs_history = harness.settings.resume_by_history || !request.functions.is_empty();
                     let api_key = key.map_or(KeyId::OWNER, |key| key.id);
                     let hashes = || hashes::of_request(api_key, harness.name(), user(&fields), &request);
-                    Ok((bridge.session_id.is_none() && needs_history).then(hashes))
+                    Ok(match request.on_limit {
+                        _ if bridge.session_id.is_some() => None,
+                        _ if needs_history => Some(hashes()),
+                        // A turn goes on after a limit in its session, so it gets a new one.
+                        OnLimit::Wait => Some(HistoryHashes { resent: None, ..hashes() }),
+                        OnLimit::Fail => None,
+                    })
                 };
                 match alias {
                     Some(alias) => route = Some(alias::route(alias, &harnesses, prepare)?),
@@ -130,6 +141,7 @@ impl TurnRequest {
             session_name: bridge.session_id,
             previous_session: None,
             is_background: false,
+            can_queue: false,
             response: None,
             work,
             route,

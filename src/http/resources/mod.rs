@@ -1,16 +1,22 @@
-//! The routes for clients that start no turn: runs, sessions, models, profiles, images and CAD renders.
+//! The routes that belong to no dialect: runs, interactions, sessions, models, profiles, images and CAD renders.
 
 mod by_hand;
 mod cad;
 mod deletion;
 mod images;
-mod models;
+pub mod input;
+pub mod interactions;
+pub mod models;
 mod profiles;
+mod quota;
+pub mod record;
 pub mod run_body;
 pub mod run_ids;
-mod runs;
+pub mod runs;
 mod session_import;
+mod session_record;
 mod sessions;
+pub mod start;
 pub mod workdirs;
 mod workspaces;
 
@@ -24,11 +30,18 @@ pub fn routes() -> impl Iterator<Item = &'static Route> {
 
 const ROUTES: &[Route] = &[
     route!(runs::list, KeysToo),
+    route!(start::create, KeysToo),
     route!(runs::show, KeysToo),
+    route!(record::show, KeysToo),
+    route!(input::add, KeysToo),
     route!(runs::cancel, KeysToo),
     route!(runs::events, KeysToo),
     route!(runs::result, KeysToo),
+    route!(interactions::list, KeysToo),
+    route!(interactions::respond, KeysToo),
+    route!(quota::list),
     route!(sessions::list, KeysToo),
+    route!(session_record::show, KeysToo),
     route!(session_import::import),
     route!(sessions::delete, KeysToo),
     route!(models::list, KeysToo),

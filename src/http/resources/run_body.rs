@@ -11,7 +11,7 @@ use crate::http::dialects::reply::{header_map, identity_headers};
 use crate::http::error::{ApiError, ErrorBody};
 use crate::model::clock::to_system_time;
 use crate::model::{Outcome, Status};
-use crate::runs::RunSnapshot;
+use crate::runs::{RunSnapshot, WaitingFor};
 
 /// Times are milliseconds since the Unix epoch.
 #[derive(Serialize, ToSchema)]
@@ -33,10 +33,18 @@ pub struct RunBody {
     passed_targets: Vec<PassedTargetBody>,
     session_id: Option<String>,
     session_resumed: Option<bool>,
+    /// Its first 200 characters. `/record` has the rest.
+    prompt: Option<String>,
+    /// Where the CLI works: the request's `cwd`, a worktree or a scratch directory. `null` until the run has started.
+    cwd: Option<String>,
     slot: Option<usize>,
     status: Status,
-    /// `running`, `detached`, `cancelling` or `terminal`.
+    /// `running`, `detached`, `waiting`, `cancelling` or `terminal`.
     state: &'static str,
+    waiting_for: Option<WaitingFor>,
+    /// While it waits for the end of a limit: when it goes on, and what the limit is.
+    resumes_at: Option<i64>,
+    limit_message: Option<String>,
     terminal: bool,
     queued: bool,
     attached_readers: usize,
@@ -73,7 +81,7 @@ struct PassedTargetBody {
 impl RunBody {
     pub fn new(caller: &Caller, run: &RunSnapshot) -> Self {
         let RunSnapshot { info, state, .. } = run;
-        let end = state.end.as_ref();
+        let (end, parking) = (state.end.as_ref(), info.parked(state));
         Self {
             id: run_ids::shown(caller, info),
             key: info.key_name.clone(),
@@ -86,11 +94,16 @@ impl RunBody {
                 .collect(),
             session_id: info.session_name.clone(),
             session_resumed: state.resumed,
+            prompt: state.prompt_start.clone().filter(|_| !run.result_expired()),
+            cwd: state.cwd.clone().filter(|_| !run.result_expired()),
             slot: state.slot,
             status: run.status(),
             state: state_name(run),
+            waiting_for: run.waiting_for(),
+            resumes_at: parking.map(|parking| parking.until),
+            limit_message: parking.map(|parking| parking.limit.message.clone()),
             terminal: end.is_some(),
-            queued: end.is_none() && info.is_waiting(state),
+            queued: end.is_none() && parking.is_none() && info.is_queued(state),
             attached_readers: run.readers,
             cancel_requested_at: state.cancel_requested_at,
             last_seq: run.last_seq(),
@@ -135,6 +148,7 @@ fn state_name(run: &RunSnapshot) -> &'static str {
     match (&run.state.end, run.state.cancel_requested_at, run.readers) {
         (Some(_), ..) => "terminal",
         (None, Some(_), _) => "cancelling",
+        (None, None, _) if run.waiting_for().is_some() => "waiting",
         (None, None, 0) => "detached",
         (None, None, _) => "running",
     }

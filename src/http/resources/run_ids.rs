@@ -5,15 +5,19 @@
 use std::sync::Arc;
 
 use crate::http::api::Caller;
-use crate::http::error::Result;
+use crate::http::error::{ApiError, Result};
 use crate::model::KeyId;
 use crate::runs::Run;
 use crate::store::{RunId, RunInfo};
 
-pub fn shown(Caller { principal, api, .. }: &Caller, run: &RunInfo) -> String {
-    match run.api_key == principal.key_id() {
-        true => run.id.clone(),
-        false => format!("{}@{}", run.id, api.keys.label(run.api_key, &run.key_name)),
+pub fn shown(caller: &Caller, run: &RunInfo) -> String {
+    of_key(caller, &run.id, run.api_key, &run.key_name)
+}
+
+pub fn of_key(Caller { principal, api, .. }: &Caller, id: &str, api_key: KeyId, key_name: &str) -> String {
+    match api_key == principal.key_id() {
+        true => id.to_owned(),
+        false => format!("{id}@{}", api.keys.label(api_key, key_name)),
     }
 }
 
@@ -23,7 +27,16 @@ pub fn parse(Caller { principal, api, .. }: &Caller, id: &str) -> RunId {
     of_a_key.unwrap_or_else(|| RunId::new(principal.key_id(), id))
 }
 
+/// The run, or a 404.
+pub async fn require(caller: &Caller, id: &str) -> Result<Arc<Run>> {
+    find(caller, id).await?.ok_or_else(|| ApiError::not_found("run not found"))
+}
+
 pub async fn find(caller: &Caller, id: &str) -> Result<Option<Arc<Run>>> {
+    Ok(find_even_if_deleted(caller, id).await?.filter(|run| !run.snapshot().state.is_deleted))
+}
+
+async fn find_even_if_deleted(caller: &Caller, id: &str) -> Result<Option<Arc<Run>>> {
     let (runs, asked) = (&caller.api.runs, parse(caller, id));
     let found = runs.find(&asked).await?;
     // For the owner a UUID is enough. Any other id could be one that a key chose in order to pass as the owner's run.

@@ -1,6 +1,5 @@
 //! `/v1/runs`: lists runs, shows their state, reads their output, and cancels them.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -21,15 +20,25 @@ use crate::http::extract::{self, Id, Query};
 use crate::http::list::{Page, page_size};
 use crate::http::openapi::{CursorHeader, TurnFailures};
 use crate::model::{KeyId, Status};
-use crate::runs::{ReadMode, Run, RunSnapshot};
+use crate::runs::{ReadMode, RunSnapshot};
 use crate::store::RunFilter;
 
 pub const MAX_WAIT_MS: u64 = 30_000;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+enum Waiting {
+    Waiting,
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ListQuery {
     status: Option<Status>,
+    /// Only the runs that wait for a person, or for the end of a limit.
+    #[param(inline)]
+    state: Option<Waiting>,
+    id_prefix: Option<String>,
     #[serde(alias = "backend")]
     harness: Option<String>,
     session_id: Option<String>,
@@ -58,6 +67,8 @@ pub async fn list(caller: Caller, Query(query): Query<ListQuery>) -> Result<Json
         status: query.status,
         harness,
         session_name: query.session_id,
+        id_prefix: query.id_prefix,
+        only_waiting: query.state.is_some(),
         before,
         limit: size + 1,
     };
@@ -84,14 +95,30 @@ impl WaitQuery {
     }
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct UntilQuery {
+    /// `wait_ms` is also over as soon as the run waits for a person, or for the end of a limit.
+    #[param(inline)]
+    until: Option<Waiting>,
+}
+
 /// Show a run
 #[utoipa::path(
-    get, path = "/v1/runs/{id}", tag = "runs", params(("id" = String, Path), WaitQuery),
+    get, path = "/v1/runs/{id}", tag = "runs", params(("id" = String, Path), WaitQuery, UntilQuery),
     responses((status = 200, body = RunBody), (status = 404)),
 )]
-pub async fn show(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
-    let (wait, run) = (wait.duration()?, find(&caller, &id).await?);
-    run.ended_within(wait).await;
+pub async fn show(
+    caller: Caller,
+    Id(id): Id,
+    Query(wait): Query<WaitQuery>,
+    Query(UntilQuery { until }): Query<UntilQuery>,
+) -> Result<Response> {
+    let (wait, run) = (wait.duration()?, run_ids::require(&caller, &id).await?);
+    match until {
+        Some(Waiting::Waiting) => drop(tokio::time::timeout(wait, run.ended_or_waiting()).await),
+        None => drop(run.ended_within(wait).await),
+    }
     let run = run.snapshot();
     Ok((state_headers(&run), Json(RunBody::new(&caller, &run))).into_response())
 }
@@ -115,7 +142,7 @@ pub async fn cancel(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -
     // The run's own request may still be in admission. A client that just gave up on it should not get a 404.
     let _ =
         tokio::time::timeout(wait, caller.api.runs.wait_for_submission(&run_ids::parse(&caller, &id))).await;
-    let run = find(&caller, &id).await?;
+    let run = run_ids::require(&caller, &id).await?;
     let cancel_requested = caller.api.runs.cancel(&run).await?;
     run.ended_within(wait).await;
     let run = run.snapshot();
@@ -148,7 +175,8 @@ pub async fn events(
 ) -> Result<Response> {
     // A browser's EventSource reconnects to the same URL, with a newer cursor in the header.
     let cursor = extract::cursor(&headers)?.or(query.after).unwrap_or(0);
-    let reader = caller.api.runs.attach(find(&caller, &id).await?, ReadMode::EventsAfter(cursor))?;
+    let reader =
+        caller.api.runs.attach(run_ids::require(&caller, &id).await?, ReadMode::EventsAfter(cursor))?;
     let (headers, encoder) = (identity_headers(&reader.run.snapshot()), ChatEncoder::new(&reader.run.info()));
     Ok((headers, reply::sse_response(reader, encoder, caller.api.settings.heartbeat.get())).into_response())
 }
@@ -159,7 +187,7 @@ pub async fn events(
     responses((status = 200, body = Completion), (status = 202, body = RunBody), TurnFailures),
 )]
 pub async fn result(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -> Result<Response> {
-    let (wait, run) = (wait.duration()?, find(&caller, &id).await?);
+    let (wait, run) = (wait.duration()?, run_ids::require(&caller, &id).await?);
     run.ended_within(wait).await;
     let snapshot = run.snapshot();
     if snapshot.state.end.is_none() {
@@ -171,12 +199,8 @@ pub async fn result(caller: Caller, Id(id): Id, Query(wait): Query<WaitQuery>) -
     Ok((state_headers(&snapshot), reply).into_response())
 }
 
-async fn find(caller: &Caller, id: &str) -> Result<Arc<Run>> {
-    run_ids::find(caller, id).await?.ok_or_else(|| ApiError::not_found("run not found"))
-}
-
 /// 200 once the run has ended, and 202 until then.
-fn poll_response(run: &RunSnapshot, body: impl Serialize) -> Response {
+pub(super) fn poll_response(run: &RunSnapshot, body: impl Serialize) -> Response {
     match run.state.end {
         Some(_) => (state_headers(run), Json(body)).into_response(),
         None => (StatusCode::ACCEPTED, state_headers(run), [(RETRY_AFTER, "1")], Json(body)).into_response(),

@@ -26,6 +26,9 @@ pub struct Profile {
     pub permission_limit: Permissions,
     /// The kinds of tool that the profile denies.
     pub withheld: BTreeSet<ToolKind>,
+    /// The kinds of tool whose every use a person must approve.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub asked: BTreeSet<ToolKind>,
 }
 
 impl Profile {
@@ -58,4 +61,8 @@ pub enum ToolKind {
     Shell,
     Edit,
     Web,
+}
+
+impl ToolKind {
+    pub const ALL: [Self; 3] = [Self::Shell, Self::Edit, Self::Web];
 }

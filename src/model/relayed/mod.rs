@@ -88,6 +88,15 @@ impl MergedChunks {
         text.map_or_else(|| self.events.text(), String::from)
     }
 
+    /// Empty unless the chunks are those of a chat completion.
+    pub fn reasoning(&self) -> String {
+        let delta = self.fields.get("choices").map(|choices| &choices[0]["delta"]);
+        delta
+            .and_then(|it| it["reasoning_content"].as_str().or(it["reasoning"].as_str()))
+            .unwrap_or_default()
+            .into()
+    }
+
     fn rename(&mut self, old: &str, new: &str, object: &str) {
         self.fields.insert("object".into(), object.into());
         for choice in self.choices() {

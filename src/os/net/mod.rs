@@ -11,5 +11,5 @@ pub mod tls;
 
 pub use jails::{Jails, listening_unix_sockets, record_jail};
 pub use limiter::{Activity, ConnectionLimiter, ConnectionPermit};
-pub use peer::{Peer, Peers, SocketId};
+pub use peer::{Peer, Peers, SocketId, WORKER_NAME};
 pub use stall::StallGuard;

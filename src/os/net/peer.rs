@@ -1,5 +1,6 @@
 //! The other end of a connection: its account, and how much it has yet to read.
 
+use std::ffi::CStr;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::{fs, io};
@@ -9,9 +10,11 @@ use tokio::net::{TcpStream, UnixStream};
 
 use super::Jails;
 use super::diag::{Diag, Socket};
-use super::holders::{holds, pids, variable};
+use super::holders::{holds, is_named, lineage, pids, variable};
 use crate::model::is_key;
 
+/// The name that a worker gives its own process.
+pub const WORKER_NAME: &CStr = c"bridge-worker";
 const USUAL_OVERFLOW_ID: u32 = 65534;
 
 /// Identifies a connection in `sock_diag` queries.
@@ -102,8 +105,22 @@ impl Peers {
     /// worker's name in the variable `mark`. It can remove that, so this shows a mistake and stops no attack. Blocks.
     pub fn is_from_a_worker(&self, id: SocketId, mark: &str) -> bool {
         let (SocketId::Tcp { .. }, Some(socket)) = (id, self.find_peer(id)) else { return false };
-        let is_ours = |name: String| is_key(&name) && self.jails.workers.join(name).is_dir();
-        pids().any(|pid| variable(pid, mark).is_some_and(is_ours) && holds(pid, socket.inode))
+        pids().any(|pid| self.is_marked(pid, mark) && holds(pid, socket.inode))
+    }
+
+    /// Like [`Self::is_from_a_worker`], for any socket, and also if the process has removed `mark`. A worker adopts its
+    /// orphans, so the process is still below the worker, whose CLI has the mark. Blocks.
+    pub fn is_below_a_worker(&self, id: SocketId, mark: &str) -> bool {
+        let Some(socket) = self.find_peer(id) else { return false };
+        let marked = Vec::from_iter(pids().filter(|pid| self.is_marked(*pid, mark)));
+        let workers = marked.iter().flat_map(|pid| lineage(*pid).find(|pid| is_named(*pid, WORKER_NAME)));
+        let roots = Vec::from_iter(marked.iter().copied().chain(workers));
+        !roots.is_empty()
+            && pids().any(|pid| lineage(pid).any(|it| roots.contains(&it)) && holds(pid, socket.inode))
+    }
+
+    fn is_marked(&self, pid: u32, mark: &str) -> bool {
+        variable(pid, mark).is_some_and(|name| is_key(&name) && self.jails.workers.join(name).is_dir())
     }
 
     /// Whether `gid` is a real group, and not the placeholder for groups outside this user namespace.

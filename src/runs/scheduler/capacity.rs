@@ -12,6 +12,8 @@ use crate::config;
 pub enum Resource {
     /// The right to run a turn on a CLI.
     CliTurn,
+    /// The right to keep a CLI that waits for a person, without a `CliTurn`.
+    Waiting,
     /// The right to call an upstream. A call costs no process, so calls have a limit of their own.
     UpstreamCall,
     /// One container of a harness's pool.
@@ -20,6 +22,7 @@ pub enum Resource {
 
 pub struct Capacity {
     pub settings: config::Admission,
+    max_waiting: usize,
     state: Mutex<State>,
 }
 
@@ -51,8 +54,8 @@ pub enum Acquired {
 }
 
 impl Capacity {
-    pub fn new(settings: config::Admission) -> Self {
-        Self { settings, state: Mutex::default() }
+    pub fn new(settings: config::Admission, max_waiting: usize) -> Self {
+        Self { settings, max_waiting, state: Mutex::default() }
     }
 
     /// Takes the first of `choices` that is free. Otherwise joins the queue, unless `max_waiters` already wait for the
@@ -86,6 +89,7 @@ impl Capacity {
         match resource {
             Resource::CliTurn => self.settings.max_active.get() as usize,
             Resource::UpstreamCall => self.settings.max_active_upstream.get() as usize,
+            Resource::Waiting => self.max_waiting,
             Resource::Slot { .. } => 1,
         }
     }
@@ -142,7 +146,10 @@ mod tests {
     use super::*;
 
     fn capacity() -> Arc<Capacity> {
-        Arc::new(Capacity::new(config::Admission { max_active: 1.try_into().unwrap(), ..Default::default() }))
+        Arc::new(Capacity::new(
+            config::Admission { max_active: 1.try_into().unwrap(), ..Default::default() },
+            0,
+        ))
     }
 
     fn slot(number: usize) -> Resource {

@@ -39,12 +39,25 @@ pub struct Allocation {
     /// The lease is dropped before its permit, so that it has ended when the slot's next turn begins.
     slot: Option<(SlotLease, Permit)>,
     active_permit: Option<Permit>,
+    /// Held in place of `active_permit` while the run waits for a person.
+    waiting_permit: Option<Permit>,
 }
+
+/// One of the `admission.max_active` places.
+pub struct Place(Permit);
 
 impl Allocation {
     /// `None` if the run's harness has no pool.
     pub fn slot(&mut self) -> Option<&mut SlotLease> {
         self.slot.as_mut().map(|(lease, _)| lease)
+    }
+
+    pub fn has_stepped_aside(&self) -> bool {
+        self.waiting_permit.is_some()
+    }
+
+    pub fn rejoin(&mut self, Place(permit): Place) {
+        (self.active_permit, self.waiting_permit) = (Some(permit), None);
     }
 }
 
@@ -83,15 +96,27 @@ struct WaitLimit {
 }
 
 const NO_LIMIT: WaitLimit = WaitLimit { max_waiters: usize::MAX, timeout: Duration::MAX };
+const NO_WAIT: WaitLimit = WaitLimit { max_waiters: 0, timeout: Duration::ZERO };
+/// Bounds the runs that are accepted only to wait for a place.
+const MAX_QUEUED_RUNS: usize = 256;
 
 impl Scheduler {
-    pub fn new(settings: config::Admission, pools: Pools, store: Store) -> Self {
-        Self { capacity: Arc::new(Capacity::new(settings)), sessions: WeakMap::default(), pools, store }
+    pub fn new(settings: config::Admission, max_waiting: usize, pools: Pools, store: Store) -> Self {
+        Self {
+            capacity: Arc::new(Capacity::new(settings, max_waiting)),
+            sessions: WeakMap::default(),
+            pools,
+            store,
+        }
     }
 
     /// Admits a request that is not yet accepted. A turn that is behind others of its session gets no allocation: it
-    /// is accepted at once, and calls [`wait`](Self::wait) later.
-    pub async fn admit(&self, run: &RunInfo) -> Result<(Vec<Reservation>, Option<Allocation>), Overload> {
+    /// is accepted at once, and calls [`wait`](Self::wait) later. So does one that `can_queue`, if it has to wait at all.
+    pub async fn admit(
+        &self,
+        run: &RunInfo,
+        can_queue: bool,
+    ) -> Result<(Vec<Reservation>, Option<Allocation>), Overload> {
         let mut reservations = Vec::new();
         for queue in self.session_queues(run) {
             let reserved = timeout(self.queue_limit().timeout, queue.reserve()).await;
@@ -101,7 +126,49 @@ impl Scheduler {
         if reservations.iter().any(Reservation::is_behind_others) {
             return Ok((reservations, None));
         }
-        Ok((reservations, Some(self.allocate(run, true).await?)))
+        if !can_queue {
+            return Ok((reservations, Some(self.allocate(run, |usual| usual).await?)));
+        }
+        let allocation = self.allocate(run, |_| NO_WAIT).await;
+        let pool_queue = self.pool(run).map_or(0, |pool| self.occupancy(&run.harness, pool).queued);
+        let is_full = self.load(run.backend).queued as usize + pool_queue >= MAX_QUEUED_RUNS;
+        Ok((reservations, allocation.map(Some).or_else(|full| if is_full { Err(full) } else { Ok(None) })?))
+    }
+
+    /// Frees the place of a run that waits for a person, unless `interactions.max_waiting` others have done that.
+    pub fn step_aside(&self, allocation: &mut Allocation) {
+        if allocation.active_permit.is_some()
+            && let Acquired::Now(permit) = self.capacity.acquire(vec![Resource::Waiting], 0)
+        {
+            (allocation.active_permit, allocation.waiting_permit) = (None, Some(permit));
+        }
+    }
+
+    /// For a run that has stepped aside. It queues like any other.
+    pub async fn wait_for_place(&self) -> Place {
+        loop {
+            match self.capacity.acquire(vec![Resource::CliTurn], usize::MAX) {
+                Acquired::Now(permit) => return Place(permit),
+                Acquired::Later(permit) => {
+                    if let Ok(permit) = permit.await {
+                        return Place(permit);
+                    }
+                }
+                Acquired::QueueFull => {}
+            }
+        }
+    }
+
+    /// Gives a run that has stepped aside its place again, even if that exceeds the limit.
+    pub fn rejoin_now(&self, allocation: &mut Allocation) {
+        if allocation.has_stepped_aside() {
+            allocation.rejoin(Place(self.capacity.force_acquire(Resource::CliTurn)));
+        }
+    }
+
+    /// How many accepted runs are behind another of their session.
+    pub fn count_behind_others(&self) -> usize {
+        BTreeSet::from_iter(self.sessions.values().iter().flat_map(|queue| queue.behind_others())).len()
     }
 
     /// Puts an accepted run at the end of its session's queues.
@@ -119,7 +186,7 @@ impl Scheduler {
         }
         while allocation.slot.is_none() && (allocation.active_permit.is_none() || self.pool(run).is_some()) {
             allocation.active_permit = None;
-            *allocation = self.allocate(run, false).await.unwrap_or_default();
+            *allocation = self.allocate(run, |_| NO_LIMIT).await.unwrap_or_default();
         }
     }
 
@@ -131,7 +198,7 @@ impl Scheduler {
         });
         let active_permit =
             run.state.worker.is_some().then(|| self.capacity.force_acquire(Resource::CliTurn));
-        (self.enqueue(&run.info, run.num), Allocation { slot, active_permit })
+        (self.enqueue(&run.info, run.num), Allocation { slot, active_permit, waiting_permit: None })
     }
 
     pub fn load(&self, backend: BackendKind) -> Load {
@@ -145,8 +212,12 @@ impl Scheduler {
         self.pools.iter().map(|(harness, pool)| (harness.as_str(), self.occupancy(harness, pool)))
     }
 
-    async fn allocate(&self, run: &RunInfo, may_refuse: bool) -> Result<Allocation, Overload> {
-        let limit = |limit| if may_refuse { limit } else { NO_LIMIT };
+    /// `limit` is given the usual limit on each wait, and returns the one that holds.
+    async fn allocate(
+        &self,
+        run: &RunInfo,
+        limit: fn(WaitLimit) -> WaitLimit,
+    ) -> Result<Allocation, Overload> {
         let mut slot = None;
         if let Some(pool) = self.pool(run) {
             let config::Pool { max_queue, acquire_deadline, .. } = pool.settings;
@@ -157,7 +228,7 @@ impl Scheduler {
                 slot.insert(acquired.ok_or_else(|| Overload::Pool(self.occupancy(&run.harness, pool)))?);
             // With no container the job will be refused, so it needs no permit.
             if !lease.prepare_container().await {
-                return Ok(Allocation { slot, active_permit: None });
+                return Ok(Allocation { slot, ..Allocation::default() });
             }
         }
         let limit = limit(self.queue_limit());
@@ -171,7 +242,7 @@ impl Scheduler {
                 permit.ok_or_else(|| Overload::QueueTimeout(self.load(run.backend)))?
             }
         };
-        Ok(Allocation { slot, active_permit: Some(active_permit) })
+        Ok(Allocation { slot, active_permit: Some(active_permit), waiting_permit: None })
     }
 
     async fn acquire_slot(

@@ -39,6 +39,10 @@ impl SessionQueue {
         Some(Reservation { _admitting: Arc::clone(&self.admitting).lock_owned().await, queue: self })
     }
 
+    pub fn behind_others(&self) -> Vec<RunNum> {
+        self.accepted.borrow().iter().skip(1).copied().collect()
+    }
+
     pub fn push(self: Arc<Self>, run: RunNum) -> QueuePosition {
         self.accepted.send_modify(|accepted| accepted.push_back(run));
         QueuePosition { queue: self, run }

@@ -3,11 +3,14 @@
 use std::time::{Duration, Instant};
 
 use super::cli::Cli;
+use super::interactions::Interactions;
 use super::pause::Pause;
+use super::steering::Steering;
 use super::turn_output::TurnOutput;
 use super::turn_usage::TurnUsage;
+use crate::harness::permission::Decision;
 use crate::harness::{Step, describe, with_cause, with_reset_time};
-use crate::model::{Cause, Event, Failure, FailureKind, Finish, FunctionCall, Outcome, Usage};
+use crate::model::{Cause, Event, Failure, FailureKind, Finish, FunctionCall, Input, Outcome, Quota, Usage};
 use crate::os::Ticks;
 use crate::supervise::Spool;
 use crate::worker::link::{self, Job, Report};
@@ -24,6 +27,8 @@ const MAX_FAILED_JAILS: u32 = 3;
 pub struct ActiveTurn {
     pub job: Box<Job>,
     pub output: TurnOutput,
+    pub interactions: Interactions,
+    steering: Steering,
     began: Instant,
     /// Processes that started from this time on are the turn's. A run that brings results keeps the first run's time.
     pub began_ticks: Ticks,
@@ -47,6 +52,7 @@ pub struct ActiveTurn {
 /// What the conversation must do next.
 pub enum Next {
     Continue,
+    Take(Vec<Step>),
     /// Ask the CLI to stop, and then end the run.
     Stop(Outcome),
     End(Outcome, Cleanup),
@@ -70,6 +76,8 @@ impl ActiveTurn {
         spool.push(&Report::Began { version: link::VERSION, run: run.into() });
         Self {
             output: TurnOutput::new(&job, spool),
+            interactions: Interactions::new(job.allowed.clone()),
+            steering: Steering::default(),
             job,
             began: Instant::now(),
             began_ticks,
@@ -120,11 +128,25 @@ impl ActiveTurn {
                 if let Some(id) = cli.session.clone() {
                     self.output.spool.push(&Report::Session { id, resumed, prompt: Some(prompt) });
                 }
+                return Next::Take(cli.drive(|driver, steps| self.steering.on_turn_begun(driver, steps)));
             }
             Step::Accepted => {
                 (self.rate_limit, self.is_accepted) = (None, true);
                 self.output.spool.push(&Report::Accepted);
             }
+            Step::Permission(request) if self.stopping.is_some() => {
+                return Next::Take(
+                    cli.drive(|driver, steps| driver.answer_permission(request, Decision::Cancel, steps)),
+                );
+            }
+            Step::Permission(request) => {
+                return Next::Take(cli.drive(|driver, steps| self.interactions.open(request, driver, steps)));
+            }
+            Step::PermissionWithdrawn(id) => {
+                self.interactions.withdraw(&id).into_iter().for_each(|event| self.output.add(event))
+            }
+            Step::InputRefused(id) => self.output.spool.push(&Report::InputRefused(id)),
+            Step::Quota(quota) => return self.on_quota(quota),
             Step::Usage(usage) => self.usage.record(Some(usage)),
             Step::MessageEnded => self.output.end_message(),
             Step::Supersede(bytes) => self.output.supersede(bytes),
@@ -153,6 +175,26 @@ impl ActiveTurn {
         Next::Continue
     }
 
+    /// Offers a person's text to the CLI, and returns the steps to take.
+    pub fn add_input(&mut self, input: Input, cli: &mut Cli) -> Vec<Step> {
+        let Job { launch, format, .. } = &*self.job;
+        let can_take = describe(&launch.kind).supports.steering && launch.takes_input() && format.is_none();
+        match can_take && self.stopping.is_none() {
+            true => cli.drive(|driver, steps| self.steering.offer(input, driver, steps)),
+            false => vec![Step::InputRefused(input.id)],
+        }
+    }
+
+    /// Asks the CLI to stop, and returns the steps to take.
+    pub fn interrupt(&mut self, cli: &mut Cli) -> Vec<Step> {
+        let mut steps = cli.drive(|driver, steps| driver.interrupt(steps));
+        for (event, request) in self.interactions.withdraw_all() {
+            self.output.add(event);
+            cli.driver.answer_permission(request, Decision::Cancel, &mut steps);
+        }
+        steps
+    }
+
     /// Returns `false` if the turn is already being stopped.
     pub fn begin_stopping(&mut self, outcome: Outcome) -> bool {
         let is_first = self.stopping.is_none();
@@ -164,7 +206,9 @@ impl ActiveTurn {
         if let Some((_, deadline)) = self.stopping {
             return Some(deadline);
         }
-        let of_turn = self.timeout().and_then(|timeout| self.began.checked_add(timeout));
+        // The time that a person takes does not count.
+        let began = self.began + self.interactions.time_waited()?;
+        let of_turn = self.timeout().and_then(|timeout| began.checked_add(timeout));
         of_turn.into_iter().chain(self.blocking_rate_limit().map(|(_, until)| *until)).min()
     }
 
@@ -190,6 +234,7 @@ impl ActiveTurn {
     /// Reports the output that was held back, and corrects an ending for a cutoff or an earlier request to stop.
     pub fn final_outcome(&mut self, outcome: Outcome, cleanup: Cleanup) -> (Outcome, Cleanup) {
         self.output.flush();
+        self.interactions.withdraw_all().into_iter().for_each(|(event, _)| self.output.add(event));
         let outcome = match (outcome, self.output.cutoff()) {
             (Outcome::Done { usage, .. }, Some(finish)) => Outcome::Done { finish, usage },
             (outcome, _) => outcome,
@@ -200,7 +245,8 @@ impl ActiveTurn {
             Some((stopped, _)) => (stopped, cleanup.max(Cleanup::Turn)),
             None => (outcome, cleanup),
         };
-        let may_have_queued = self.was_steered && !matches!(outcome, Outcome::Done { .. });
+        let may_have_queued =
+            (self.was_steered || self.steering.was_used()) && !matches!(outcome, Outcome::Done { .. });
         let cleanup = if needs_new_cli(&outcome) || may_have_queued { Cleanup::TurnAndCli } else { cleanup };
         (outcome, cleanup)
     }
@@ -238,6 +284,13 @@ impl ActiveTurn {
             true => Next::Stop(self.failed(failed_call)),
             false => Next::Continue,
         }
+    }
+
+    fn on_quota(&mut self, quota: Quota) -> Next {
+        let must_stop = quota.uses_overage == Some(true) && !self.job.allows_overage;
+        let next = if must_stop { Next::Stop(self.failed(quota.overage_failure())) } else { Next::Continue };
+        self.output.spool.push(&Report::Quota(quota));
+        next
     }
 
     fn on_event(&mut self, event: Event) -> Next {
@@ -279,6 +332,11 @@ impl ActiveTurn {
         self.job.turn.messages.clear();
         let mut pause = Pause::new(&self.job, awaited, reported_usage, self.began_ticks);
         pause.was_steered = self.was_steered;
+        // An interaction belongs to one run, so the next run asks again.
+        for (event, request) in self.interactions.withdraw_all() {
+            self.output.add(event);
+            pause.deferred.push(Step::Permission(request));
+        }
         pause.deferred.extend((!later.is_empty()).then_some(Step::Calls { calls: later, usage: total }));
         Next::Pause(Outcome::Done { finish: Finish::Calls, usage }, Box::new(pause))
     }
@@ -372,10 +430,10 @@ impl ActiveTurn {
     }
 }
 
-/// A new process reads the login again, and starts its MCP servers again.
+/// A new process reads the login again, starts its MCP servers again, and reports its overage again.
 fn needs_new_cli(outcome: &Outcome) -> bool {
     outcome.failure().is_some_and(|failure| {
         matches!(failure.kind, FailureKind::NotLoggedIn | FailureKind::Crashed | FailureKind::McpServer)
-            || matches!(failure.cause, Some(Cause::Billing | Cause::Account))
+            || matches!(failure.cause, Some(Cause::Billing | Cause::Account | Cause::Overage))
     })
 }

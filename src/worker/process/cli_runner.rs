@@ -116,10 +116,10 @@ impl CliRunner {
                 let sent = cli.relay.as_ref().and_then(|relay| relay.try_send(line).ok());
                 sent.ok_or_else(|| crashed("it stopped listening to its functions"))?;
             }
-            Step::Permission(request) => {
-                let decision = policy::decide(&cli.launch.tools, &request);
-                cli.driver.answer_permission(request, decision, follow_ups);
-            }
+            Step::Permission(request) => match policy::decide(&cli.launch.tools, &request) {
+                Some(decision) => cli.driver.answer_permission(request, decision, follow_ups),
+                None => return Ok(Some(Step::Permission(request))),
+            },
             Step::ToolCompleted(tool) => policy::check_completed(&cli.launch.tools, &tool)?,
             Step::CloseInput => cli.child.close_input(),
             Step::Restart(args) => {

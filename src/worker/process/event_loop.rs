@@ -25,7 +25,7 @@ pub fn run() -> Result<()> {
     os::forbid_inspection().context("cannot protect the worker's memory")?;
     // Leave the daemon's session, so that Ctrl-C and a closed terminal do not reach the worker.
     let _ = rustix::process::setsid();
-    let _ = rustix::thread::set_name(c"bridge-worker");
+    let _ = rustix::thread::set_name(os::net::WORKER_NAME);
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
         .context("cannot become a subreaper")?;
 
@@ -122,7 +122,14 @@ impl EventLoop {
                 self.send_reports();
             }
             Command::Cancel { run } if is_last(&run) => self.controller.stop(Outcome::Cancelled),
-            Command::Prepare(_) | Command::Cancel { .. } => {}
+            Command::Respond { run, interaction, response } if is_last(&run) => {
+                self.controller.respond(&interaction, response)
+            }
+            Command::AddInput { run, input } if is_last(&run) => self.controller.add_input(input),
+            Command::Prepare(_)
+            | Command::Cancel { .. }
+            | Command::Respond { .. }
+            | Command::AddInput { .. } => {}
             Command::Start { run, .. } | Command::Follow { run } => {
                 tracing::error!(run, "the daemon and this worker disagree about which run it has");
                 return ControlFlow::Break(());

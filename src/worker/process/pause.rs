@@ -58,7 +58,8 @@ impl Pause {
     /// Keeps a step for the next run. Returns `false` if the step shows that the CLI has stopped waiting.
     pub fn defer(&mut self, step: Step) -> bool {
         let is_waiting =
-            matches!(step, Step::Event(_) | Step::MessageEnded | Step::Usage(_) | Step::Calls { .. });
+            matches!(step, Step::Event(_) | Step::MessageEnded | Step::Usage(_) | Step::Calls { .. })
+                || matches!(step, Step::Quota(_) | Step::Permission(_) | Step::PermissionWithdrawn(_));
         self.deferred.push(step);
         is_waiting && self.deferred.len() <= MAX_DEFERRED_STEPS
     }

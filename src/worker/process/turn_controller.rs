@@ -10,7 +10,7 @@ use super::cli_runner::CliRunner;
 use super::inputs::{Inputs, Serial};
 use super::pause::Pause;
 use crate::harness::{LineTooLong, Step};
-use crate::model::{self, Failure, FailureKind, Outcome};
+use crate::model::{self, Failure, FailureKind, Input, Outcome, Response};
 use crate::supervise::{Spool, Supervised};
 use crate::worker::WorkerDir;
 use crate::worker::link::{Job, SpareSpec};
@@ -109,9 +109,22 @@ impl TurnController {
         if let (Some(turn), Some(cli)) = (&mut self.turn, &mut self.runner.cli)
             && turn.begin_stopping(outcome)
         {
-            let steps = cli.drive(|driver, steps| driver.interrupt(steps));
+            let steps = turn.interrupt(cli);
             self.take_steps(steps);
         }
+    }
+
+    pub fn respond(&mut self, interaction: &str, response: Response) {
+        let (Some(turn), Some(cli)) = (&mut self.turn, &mut self.runner.cli) else { return };
+        let steps =
+            cli.drive(|driver, steps| turn.interactions.respond(interaction, response, driver, steps));
+        self.take_steps(steps);
+    }
+
+    pub fn add_input(&mut self, input: Input) {
+        let (Some(turn), Some(cli)) = (&mut self.turn, &mut self.runner.cli) else { return };
+        let steps = turn.add_input(input, cli);
+        self.take_steps(steps);
     }
 
     /// Ends the turn, the CLI, and all that the CLI ever started.
@@ -240,6 +253,7 @@ impl TurnController {
     fn act_on(&mut self, next: Next) {
         match next {
             Next::Continue => {}
+            Next::Take(steps) => self.take_steps(steps),
             Next::Stop(outcome) => self.stop(outcome),
             Next::End(outcome, cleanup) => self.end(outcome, cleanup),
             Next::Pause(outcome, pause) => {

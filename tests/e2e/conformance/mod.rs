@@ -12,6 +12,7 @@ mod mcp;
 mod outcomes;
 pub mod own_files;
 mod own_settings;
+mod people;
 mod plain_chat;
 mod pool;
 mod refusals;
@@ -66,6 +67,12 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Oldest: tools::lower_permissions_hold_whatever_the_settings_allow,
     Oldest: tools::a_cancel_leaves_no_process_and_the_session_usable,
     Oldest: plain_chat::a_plain_chat_gets_only_what_its_client_sent,
+    Oldest: people::a_command_waits_for_a_person_whatever_the_settings_allow,
+    Main: people::an_edit_waits_for_a_person_who_sees_what_it_writes,
+    Main: people::a_question_gets_its_answer,
+    Main: people::input_joins_the_running_turn_once_or_is_the_next,
+    Main: people::a_turn_that_meets_a_limit_half_way_waits_and_goes_on,
+    Main: people::a_turn_stops_at_paid_overage_unless_that_is_allowed,
     Main: jail::nothing_hidden_or_protected_can_be_reached,
     Main: jail::a_session_from_before_the_jail_resumes_in_it,
     Main: format::a_structured_answer_fits_its_schema_or_fails,

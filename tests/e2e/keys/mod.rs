@@ -25,7 +25,7 @@ fn keys(setup: &Setup, args: &[&str]) -> String {
 
 /// `words` is the key's name, and then its options.
 #[track_caller]
-fn create(setup: &Setup, words: &str) -> String {
+pub fn create(setup: &Setup, words: &str) -> String {
     keys(setup, &Vec::from_iter(["create"].into_iter().chain(words.split(' ')))).trim_end().into()
 }
 

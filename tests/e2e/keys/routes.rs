@@ -21,6 +21,8 @@ enum Stranger {
     HasNothingToSee,
 }
 
+const RESPOND: &str = "POST /v1/runs/{id}/interactions/{interaction_id}/respond";
+
 /// The route as `/openapi.json` has it, what stands for `{id}`, the body, and what a stranger gets.
 fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
     let said = json!([{ "role": "user", "content": "hi" }]);
@@ -39,7 +41,25 @@ fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
         no_body("GET /v1/runs/{id}/events", "theirs", IsRefused(404)),
         no_body("GET /v1/runs/{id}/result", "theirs", IsRefused(404)),
         no_body("POST /v1/runs/{id}/cancel", "running", IsRefused(404)),
+        no_body("GET /v1/runs/{id}/record", "theirs", IsRefused(404)),
+        ("POST /v1/runs/{id}/input", "theirs", json!({ "text": "more" }), IsRefused(404)),
+        with_body(
+            "POST /v1/runs",
+            json!({ "model": "echo/fast", "prompt": "hi", "fork_from": "theirs" }),
+            IsRefused(400),
+        ),
+        no_body("GET /v1/interactions", "", Misses("asking")),
+        (RESPOND, "asking", json!({ "decision": "allow" }), IsRefused(404)),
+        no_body("GET /v1/runs/{id}/diff", "theirs", IsRefused(404)),
+        no_body("PUT /v1/sessions/{id}/files/{path}", "theirs", IsRefused(404)),
+        no_body("GET /v1/sessions/{id}/files", "theirs", IsRefused(404)),
+        no_body("GET /v1/sessions/{id}/files/{path}", "theirs", IsRefused(404)),
+        no_body("GET /v1/runs/{id}/files", "theirs", IsRefused(404)),
+        no_body("GET /v1/runs/{id}/files/{path}", "theirs", IsRefused(404)),
+        no_body("GET /v1/workspaces", "", HasNothingToSee),
+        no_body("GET /v1/worktrees", "", HasNothingToSee),
         no_body("GET /v1/sessions", "", Misses("theirs")),
+        no_body("GET /v1/sessions/{id}", "theirs", IsRefused(404)),
         no_body("DELETE /v1/sessions/{id}", "theirs", Misses("\"deleted\":1")),
         with_body("POST /v1/chat/completions", on_sh.clone(), IsRefused(403)),
         with_body("POST /v1/messages", on_sh, IsRefused(403)),
@@ -64,6 +84,8 @@ fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
         no_body("GET /v1/profiles/{id}", "coder", NeedsOwner),
         no_body("GET /v1/status", "", NeedsOwner),
         no_body("GET /v1/terminals", "", NeedsOwner),
+        no_body("DELETE /v1/terminals/{id}", "none", NeedsOwner),
+        no_body("GET /v1/quota", "", NeedsOwner),
         no_body("GET /metrics", "", NeedsOwner),
         no_body("POST /v1/checks", "", NeedsOwner),
         no_body("POST /v1/backup", "", NeedsOwner),
@@ -98,6 +120,11 @@ fn try_every_route(holder: Option<&str>) {
     bridge.chat("echo", "hi").key(&holder).run("theirs").session("theirs").send().answer();
     assert_eq!(respond(&bridge, "hi").key(&holder).run("stored").send().status, 200);
     let _running = under_way(super::endless(&bridge, &holder, "running"));
+    crate::waiting::start(&bridge, "sh", "asking", "ask execute")
+        .with("permissions", "ask")
+        .key(&holder)
+        .send();
+    let interaction = crate::waiting::pending(bridge.call("GET", "/v1/interactions").key(&holder));
 
     let document = bridge.call("GET", "/openapi.json").key(&stranger).send().body;
     let routes = document["paths"].as_object().unwrap().iter().flat_map(|(path, operations)| {
@@ -108,7 +135,11 @@ fn try_every_route(holder: Option<&str>) {
 
     for (route, id, body, expected) in attempts() {
         let (method, path) = route.split_once(' ').unwrap();
-        let call = bridge.call(method, &format!("{}?wait_ms=30000", path.replace("{id}", id)));
+        let filled = path
+            .replace("{id}", id)
+            .replace("{path}", "a")
+            .replace("{interaction_id}", interaction["id"].as_str().unwrap());
+        let call = bridge.call(method, &format!("{filled}?wait_ms=30000"));
         let call = if body.is_null() { call } else { call.raw_body(body.to_string()) };
         let attempt = |key: &str| {
             let response = call.clone().key(key).open();
@@ -132,7 +163,7 @@ fn try_every_route(holder: Option<&str>) {
             _ => attempt(&holder),
         };
         let lacks_openscad = text.contains("cad_unavailable");
-        assert!(status == 200 || lacks_openscad, "{route}: {status} {text}");
+        assert!(matches!(status, 200..=202) || lacks_openscad, "{route}: {status} {text}");
         match (expected, id) {
             (Misses(mark), _) => assert!(text.contains(mark), "{route}: {text}"),
             (_, "running") => assert!(text.contains("\"cancel_requested\":true"), "{text}"),

@@ -21,7 +21,8 @@ pub const DESCRIPTION: Description = Description {
         ..Probe::turn(startup, probe_input, |line, _| read_models(line, &mut ProbeResult::default()))
     }],
     models: &[],
-    supports: Supports { images: Images::Inline, ..Supports::EVERYTHING },
+    reports_quota: false,
+    supports: Supports { images: Images::Inline, asks: true, steering: true, ..Supports::EVERYTHING },
     ..super::DESCRIPTION
 };
 

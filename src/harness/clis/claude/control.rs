@@ -19,6 +19,15 @@ pub fn success(id: &RawValue, response: &str) -> Step {
     Step::Write(format!(r#"{{"type":"control_response","response":{body}}}"#))
 }
 
+/// `input` is JSON as text.
+pub fn allow(id: &RawValue, input: &str) -> Step {
+    success(id, &format!(r#"{{"behavior":"allow","updatedInput":{input}}}"#))
+}
+
+pub fn deny(id: &RawValue, message: &str) -> Step {
+    success(id, &json!({ "behavior": "deny", "message": message }).to_string())
+}
+
 pub fn unsupported(id: &RawValue) -> Step {
     let body = format!(r#"{{"request_id":{id},"subtype":"error","error":"Not supported."}}"#);
     Step::Write(format!(r#"{{"type":"control_response","response":{body}}}"#))

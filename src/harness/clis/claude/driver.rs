@@ -5,17 +5,19 @@ use std::collections::HashMap;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::output::{ControlRequest, ControlResponse, Line, RateLimit, TurnResult};
+use super::inputs::Inputs;
+use super::output::{ControlRequest, ControlResponse, Line, TurnResult};
+use super::quota::RateLimit;
 use super::rewind::{Found, Search};
 use super::turn::ActiveTurn;
-use super::{content, control, functions};
+use super::{content, control, functions, questions};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::part;
 use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{Driver, FUNCTION_SERVER, Launch, StartContext, Step, ToolSet, Version};
-use crate::model::{self, Effort, FailureKind, Finish, Format, Timestamp, Turn};
+use crate::model::{self, Answers, Effort, Event, FailureKind, Finish, Format, Input, Part, Timestamp, Turn};
 
 /// The first version that can be told not to cut a function's description at [`functions::DESCRIPTION_LIMIT`].
 const LONG_DESCRIPTIONS: Version = Version(2, 1, 280);
@@ -50,6 +52,7 @@ pub struct Claude {
     /// Kept across turns, since the CLI reports a limit only when it changes.
     limit_resets_at: Option<Timestamp>,
     turn: Option<ActiveTurn>,
+    inputs: Inputs,
 }
 
 enum Request {
@@ -86,7 +89,7 @@ impl Driver for Claude {
         }
         let prompt_id = uuid::Uuid::new_v4().to_string();
         let unsent = content::user_line(prompt::flatten(None, &turn.messages), &prompt_id, &self.launch);
-        self.turn = Some(ActiveTurn::new(unsent, prompt_id));
+        (self.turn, self.inputs) = (Some(ActiveTurn::new(unsent, prompt_id)), Inputs::default());
         self.send_prompt_when_ready(steps);
     }
 
@@ -106,11 +109,16 @@ impl Driver for Claude {
             "control_request" => self.on_request(&line, steps),
             "control_response" => self.on_response(part(line.response), steps),
             "result" => self.on_result(bytes, steps),
+            "control_cancel_request" => {
+                steps.extend(line.request_id.map(|id| Step::PermissionWithdrawn(id.to_owned())))
+            }
             "rate_limit_event" => {
-                self.limit_resets_at =
-                    part::<RateLimit>(line.rate_limit_info).and_then(|limit| limit.lifts_at());
+                let limit = part::<RateLimit>(line.rate_limit_info);
+                self.limit_resets_at = limit.as_ref().and_then(RateLimit::lifts_at);
+                steps.extend(limit.map(|limit| Step::Quota(limit.quota())));
             }
             _ => {
+                self.inputs.read(&line);
                 if line.subtype == Some("init")
                     && let Some(offered) = part::<Vec<String>>(line.tools)
                     && let Some(why) =
@@ -128,14 +136,32 @@ impl Driver for Claude {
     }
 
     fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
-        let input = request.params.as_deref().map_or("{}", RawValue::get);
-        let response = match decision {
-            Decision::Allow => format!(r#"{{"behavior":"allow","updatedInput":{input}}}"#),
-            Decision::Deny | Decision::Cancel => {
-                r#"{"behavior":"deny","message":"Not permitted here."}"#.into()
+        steps.push(match decision {
+            Decision::Allow => {
+                control::allow(&request.id, request.params.as_deref().map_or("{}", RawValue::get))
             }
-        };
-        steps.push(control::success(&request.id, &response));
+            Decision::Deny | Decision::Cancel => control::deny(&request.id, "Not permitted here."),
+        });
+    }
+
+    fn deny_because(&mut self, request: PermissionRequest, reason: String, steps: &mut Vec<Step>) {
+        steps.push(control::deny(&request.id, &reason));
+    }
+
+    fn answer_questions(&mut self, request: PermissionRequest, answers: &Answers, steps: &mut Vec<Step>) {
+        let input = questions::answered_input(request.params.as_deref(), &request.questions, answers);
+        steps.push(control::allow(&request.id, &input.to_string()));
+    }
+
+    fn add_input(&mut self, input: Input, steps: &mut Vec<Step>) {
+        let uuid = uuid::Uuid::new_v4().to_string();
+        steps.push(Step::write(&content::user_line(
+            vec![Part::Text(input.text.clone())],
+            &uuid,
+            &self.launch,
+        )));
+        self.inputs.push(uuid);
+        steps.push(Step::Event(Event::Input(input)));
     }
 
     fn on_file(&mut self, log: &[u8], steps: &mut Vec<Step>) {
@@ -268,8 +294,10 @@ impl Claude {
             }
             Some(ControlRequest { subtype: "can_use_tool", input, tool_name: name, .. }) => {
                 let tool = classify_tool(name, &self.launch.tools);
+                let questions =
+                    if tool.action == Action::Question { questions::read(input) } else { Vec::new() };
                 let request = PermissionRequest::new(tool, Reason::Escalation, turn.is_some(), id, input);
-                steps.push(Step::Permission(request));
+                steps.push(Step::Permission(PermissionRequest { questions, ..request }));
             }
             _ => steps.push(control::unsupported(id)),
         }
@@ -280,7 +308,9 @@ impl Claude {
         let cost_before =
             std::mem::replace(&mut self.total_cost, result.as_ref().ok().and_then(|it| it.total_cost_usd));
         let Some(turn) = self.turn.as_mut().filter(|turn| !turn.queued) else { return };
-        steps.extend(result.as_ref().ok().and_then(|it| it.usage(cost_before)).map(Step::Usage));
+        let usage = result.as_ref().ok().and_then(|it| it.usage(cost_before));
+        let usage = if turn.unsent.is_some() { usage } else { turn.add_usage(usage) };
+        steps.extend(usage.clone().map(Step::Usage));
         let last = match result {
             Err(error) => Step::failed(FailureKind::Crashed, format!("its result cannot be read: {error}")),
             Ok(result) if result.is_lost_session() => Step::SessionLost,
@@ -292,12 +322,12 @@ impl Claude {
             Ok(_) if turn.unsent.is_some() => return,
             Ok(result) => {
                 steps.extend(turn.dedup.finish().map(Step::Event));
+                if self.inputs.starts_another_turn() {
+                    return steps.push(Step::MessageEnded);
+                }
                 steps
                     .extend(result.structured_output.as_ref().map(|json| Step::Structured(json.to_string())));
-                Step::Done {
-                    finish: result.finish(turn.error_code.as_deref()),
-                    usage: result.usage(cost_before),
-                }
+                Step::Done { finish: result.finish(turn.error_code.as_deref()), usage }
             }
         };
         self.end(last, steps);
@@ -311,7 +341,11 @@ impl Claude {
 /// Describes one of Claude Code's tools for the permission policy.
 pub fn classify_tool(name: String, granted: &ToolSet) -> Tool {
     let is_clients = granted.server_names().any(|server| name.starts_with(&format!("mcp__{server}__")));
-    let action = if name == SEARCH_TOOL { Action::WebSearch } else { TOOLS.action_of(&name) };
+    let action = match name.as_str() {
+        SEARCH_TOOL => Action::WebSearch,
+        questions::TOOL => Action::Question,
+        name => TOOLS.action_of(name),
+    };
     Tool { action, name, owner: if is_clients { Owner::Client } else { Owner::Cli } }
 }
 

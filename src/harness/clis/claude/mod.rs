@@ -5,9 +5,12 @@ mod content;
 mod control;
 mod driver;
 mod functions;
+mod inputs;
 mod messages;
 pub(super) mod output;
 pub mod plain_chat;
+mod questions;
+mod quota;
 mod rewind;
 #[cfg(test)]
 mod tests;
@@ -18,7 +21,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub use driver::classify_tool;
-pub use output::{Block, RateLimit, Tokens, failure_of};
+pub use output::{Block, Tokens, failure_of};
+pub use quota::RateLimit;
 pub(super) use turn::text_event;
 
 use crate::config::{Env, Kind};
@@ -60,13 +64,20 @@ pub const DESCRIPTION: Description = Description {
     resumes_elsewhere: true,
     replaces_system_prompt: true,
     shows_all_reasoning: true,
+    reports_quota: true,
     // Claude Code returns a structured answer as a tool's input, which must be an object.
     takes_format: Format::is_for_an_object,
     ..Description::of(
         Kind { alias: Some("claude-code"), ..Kind::named("claude") },
         Program::OnPath("claude"),
         startup,
-        Supports { pdfs: true, web_search: Search::Plain, ..Supports::EVERYTHING },
+        Supports {
+            pdfs: true,
+            web_search: Search::Plain,
+            asks: true,
+            steering: true,
+            ..Supports::EVERYTHING
+        },
     )
 };
 
@@ -137,6 +148,8 @@ fn startup_with(start: &StartContext<'_>, mut fixed: Env) -> Startup {
     let driver = driver::Claude::new(start, Map::from_iter(servers));
     let mut startup = Startup { env, ..Startup::new(ARGS, driver) };
     startup.args.extend(shared_args(launch, turn));
+    // The echo shows when the model has read a person's input.
+    startup.args.extend(launch.takes_input().then(|| "--replay-user-messages".into()));
     if launch.tools.has_functions() {
         // By default Claude Code may give up a call after five minutes of silence.
         startup.set("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", 0);
@@ -162,9 +175,17 @@ fn startup_with(start: &StartContext<'_>, mut fixed: Env) -> Startup {
         // Some versions tell the model their directory whatever is switched off.
         startup.cwd = Some("/".into());
     }
+    if launch.tools.asks() {
+        // A rule that asks outranks the user's own that allow. The user's hooks or mode could still answer for them.
+        settings.insert("permissions".into(), json!({ "ask": launch.tools.ask_list(&TOOLS) }));
+        settings.insert("disableAllHooks".into(), true.into());
+        startup.args.push("--permission-mode=default".into());
+    }
     if !fixed.is_empty() {
         // The `env` in the user's settings overrides the environment, and `--settings` overrides both.
         settings.insert("env".into(), json!(fixed));
+    }
+    if !settings.is_empty() {
         let file = startup.add_file(start, "settings.json", Value::from(settings));
         startup.args.push(format!("--settings={file}"));
         startup.env.extend(fixed);
@@ -181,6 +202,7 @@ pub(super) fn shared_args(launch: &Launch, turn: &Turn) -> Vec<String> {
         None => args.push(INTERACTIVE_TOOLS.into()),
         Some(mut allowed) => {
             allowed.extend(launch.tools.web_search.as_ref().map(|_| SEARCH_TOOL));
+            allowed.extend(launch.tools.asks().then_some(questions::TOOL));
             args.extend(NO_COMMAND_ARGS.map(String::from));
             args.push(format!("--tools={}", allowed.join(",")));
         }

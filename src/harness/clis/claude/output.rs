@@ -130,19 +130,6 @@ pub struct ControlResult {
     pub reason: Option<Text>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RateLimit {
-    status: String,
-    resets_at: Option<i64>,
-}
-
-impl RateLimit {
-    pub fn lifts_at(&self) -> Option<Timestamp> {
-        self.resets_at.filter(|_| self.status == "rejected").map(|seconds| seconds.saturating_mul(1000))
-    }
-}
-
 /// The `result` line, which ends a turn.
 #[derive(Default, Deserialize)]
 #[serde(default)]

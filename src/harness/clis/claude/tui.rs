@@ -24,6 +24,7 @@ pub const DESCRIPTION: Description = Description {
     startup,
     needs: Needs::Tmux,
     takes_format: |_| false,
+    reports_quota: false,
     supports: Supports {
         images: Images::None,
         mcp: &[],

@@ -9,7 +9,7 @@ use super::output::{AbandonedBlocks, Line, Message, StreamEvent};
 use crate::harness::Step;
 use crate::harness::json::{Text, part};
 use crate::harness::shared::text_dedup::TextDedup;
-use crate::model::{Event, Function};
+use crate::model::{Event, Function, Usage};
 
 #[derive(Default)]
 pub struct ActiveTurn {
@@ -28,11 +28,26 @@ pub struct ActiveTurn {
     messages: Messages,
     /// The `error` of the last `assistant` line that had one, such as `rate_limit`.
     pub error_code: Option<String>,
+    /// The usage of the CLI's turns that this one has gone on from, for a person's input.
+    earlier_usage: Option<Usage>,
 }
 
 impl ActiveTurn {
     pub fn new(prompt: Value, prompt_id: String) -> Self {
         Self { unsent: Some(prompt), prompt_id, ..Self::default() }
+    }
+
+    /// Adds the usage of the CLI's turn that has just ended, and returns the total.
+    pub fn add_usage(&mut self, usage: Option<Usage>) -> Option<Usage> {
+        match (&mut self.earlier_usage, usage) {
+            (Some(total), Some(more)) => {
+                total.add(&more);
+                // A turn's usage is that of several calls, and so says nothing of the context.
+                total.context_tokens = None;
+            }
+            (total, usage) => *total = usage.or(total.take()),
+        }
+        self.earlier_usage.clone()
     }
 
     pub fn read(&mut self, line: Line<'_>, functions: &[Function], steps: &mut Vec<Step>) {

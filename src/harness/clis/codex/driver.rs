@@ -6,18 +6,19 @@ use std::path::PathBuf;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::output::{Account, Notice, Opened, RateLimits, Settings, Tokens, TurnState, efforts_by_model};
+use super::output::{Account, Notice, Opened, Settings, Tokens, TurnState, efforts_by_model};
+use super::quota::RateLimits;
 use super::rules::{Layer, has_rules, is_unlistable};
 use super::turn::{self, ActiveTurn};
-use super::{functions, plain_chat, since, thread};
+use super::{functions, interactions, plain_chat, since, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::{field_of_each, part};
-use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
+use crate::harness::permission::{Action, Decision, PermissionRequest};
 use crate::harness::shared::errors::StartRetry;
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{self, Envelope, Requests, Response};
 use crate::harness::{Driver, Exit, Launch, Login, StartContext, Step};
-use crate::model::{Effort, FailureKind, Message, Permissions, Turn};
+use crate::model::{Answers, Effort, Event, FailureKind, Input, Message, Permissions, Turn, new_key};
 
 pub const ARGS: &[&str] = &["app-server"];
 
@@ -36,9 +37,17 @@ pub struct Codex {
     /// `None` until a turn asks for the effort `max`, which only some models take.
     efforts_by_model: Option<BTreeMap<String, Vec<String>>>,
     requests: Requests<Request>,
+    /// The text that is on its way into the turn, by the id of its request.
+    additions: BTreeMap<String, Addition>,
     thread_tokens: Tokens,
     limits: RateLimits,
     turn: Option<ActiveTurn>,
+}
+
+enum Addition {
+    Input(Input),
+    /// A denial cannot carry a reason. So that goes into the turn first, and the denial waits for it.
+    Reason(PermissionRequest),
 }
 
 enum Request {
@@ -105,7 +114,9 @@ impl Driver for Codex {
                 }
             }
             (None, id) => {
-                if let Some(request) = self.requests.close(id).filter(|_| self.turn.is_some())
+                if let Some(addition) = part::<&str>(id).and_then(|id| self.additions.remove(id)) {
+                    self.on_text_added(addition, message.error.is_none(), steps);
+                } else if let Some(request) = self.requests.close(id).filter(|_| self.turn.is_some())
                     && let Err(last) = self.on_response(request, message.response(), steps)
                 {
                     self.end(last, steps);
@@ -116,14 +127,29 @@ impl Driver for Codex {
 
     fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
         let word = if decision == Decision::Allow { "accept" } else { "decline" };
-        steps.push(rpc::respond(&request.id, Some(json!({ "decision": word }))));
+        let result = match request.tool.action {
+            Action::Question => interactions::answers(&Answers::new()),
+            _ => json!({ "decision": word }),
+        };
+        steps.push(rpc::respond(&request.id, Some(result)));
+    }
+
+    fn deny_because(&mut self, request: PermissionRequest, reason: String, steps: &mut Vec<Step>) {
+        self.add_text(&reason, Addition::Reason(request), steps);
+    }
+
+    fn answer_questions(&mut self, request: PermissionRequest, answers: &Answers, steps: &mut Vec<Step>) {
+        steps.push(rpc::respond(&request.id, Some(interactions::answers(answers))));
+    }
+
+    fn add_input(&mut self, input: Input, steps: &mut Vec<Step>) {
+        self.add_text(&input.text.clone(), Addition::Input(input), steps);
     }
 
     fn steer(&mut self, text: String, steps: &mut Vec<Step>) {
         if let Some(turn) = &mut self.turn {
             turn.functions.hold_results(true, steps);
-            let input = [json!({ "type": "text", "text": text })];
-            let params = json!({ "threadId": self.thread, "expectedTurnId": turn.id, "input": input });
+            let params = self.steer_params(&text);
             steps.push(self.requests.send(Request::Steer, "turn/steer", params));
         }
     }
@@ -196,7 +222,7 @@ impl Codex {
             Request::ReadSettings => {
                 let Settings { config, layers } = part(result).ok_or(unreadable("settings"))?;
                 self.own_servers = config.mcp_servers.unwrap_or_default().into_keys().collect();
-                let layers = if self.could_leave_sandbox() {
+                let layers = if self.must_have_no_rules() {
                     layers.ok_or(unreadable("settings"))?
                 } else {
                     Vec::new()
@@ -206,11 +232,15 @@ impl Codex {
             Request::ListRules(mut dirs) => {
                 let dir = dirs.pop().unwrap_or_default();
                 if result.is_some() && has_rules(result).ok_or(unreadable("rules"))? {
-                    let why = format!(
-                        "it cannot be held to read-only, since before version {} the rules in {} let a command out of its sandbox; upgrade it",
-                        since::FIRM_SANDBOX,
-                        dir.display()
-                    );
+                    let (dir, fixed) = (dir.display(), since::FIRM_SANDBOX);
+                    let why = match self.launch.tools.asks() {
+                        true => format!(
+                            "it cannot be made to ask, since the rules in {dir} let a command run unasked, and could not be hidden"
+                        ),
+                        false => format!(
+                            "it cannot be held to read-only, since before version {fixed} the rules in {dir} let a command out of its sandbox; upgrade it"
+                        ),
+                    };
                     return Err(Step::failed(FailureKind::InvalidRequest, why));
                 }
                 self.open_if_without_rules(dirs, steps);
@@ -248,12 +278,14 @@ impl Codex {
 
     fn read_settings(&mut self, steps: &mut Vec<Step>) {
         let params =
-            json!({ "cwd": self.launch.cwd.to_string_lossy(), "includeLayers": self.could_leave_sandbox() });
+            json!({ "cwd": self.launch.cwd.to_string_lossy(), "includeLayers": self.must_have_no_rules() });
         steps.push(self.requests.send(Request::ReadSettings, "config/read", params));
     }
 
-    fn could_leave_sandbox(&self) -> bool {
-        self.launch.tools.permissions == Permissions::ReadOnly && self.launch.is_before(since::FIRM_SANDBOX)
+    fn must_have_no_rules(&self) -> bool {
+        self.launch.tools.asks()
+            || self.launch.tools.permissions == Permissions::ReadOnly
+                && self.launch.is_before(since::FIRM_SANDBOX)
     }
 
     fn open_if_without_rules(&mut self, dirs: Vec<PathBuf>, steps: &mut Vec<Step>) {
@@ -340,7 +372,11 @@ impl Codex {
 
     fn on_notice(&mut self, method: &str, mut notice: Notice<'_>, steps: &mut Vec<Step>) {
         if let Some(limits) = notice.rate_limits.take() {
-            return self.limits.update(limits);
+            self.limits.update(limits);
+            return steps.extend(self.limits.quota().map(Step::Quota));
+        }
+        if method == "serverRequest/resolved" {
+            return steps.extend(notice.request_id.map(Step::PermissionWithdrawn));
         }
         // A sub-agent has a thread of its own.
         if notice.thread_id != self.thread {
@@ -368,22 +404,40 @@ impl Codex {
         }
     }
 
-    /// Codex is told never to ask for approval, but an administrator's policy may overrule that.
+    /// Even where Codex is told never to ask for approval, an administrator's policy may overrule that.
     fn on_request(&self, method: &str, id: &RawValue, params: Option<&RawValue>) -> Step {
-        let (name, action) = match method {
-            "item/commandExecution/requestApproval" => ("shell", Action::Shell),
-            "item/fileChange/requestApproval" => ("apply_patch", Action::Edit),
-            "mcpServer/elicitation/request" => {
-                return rpc::respond(id, Some(json!({ "action": "decline" })));
+        let edits = self.turn.as_ref().filter(|turn| !turn.interrupted).map(|turn| &turn.edits);
+        match interactions::read(method, id, params, edits) {
+            Some(request) => Step::Permission(request),
+            None if method == "mcpServer/elicitation/request" => {
+                rpc::respond(id, Some(json!({ "action": "decline" })))
             }
-            _ => return rpc::respond(id, None),
-        };
-        let tool = Tool { name: name.into(), action, owner: Owner::Cli };
-        let is_running = self.turn.as_ref().is_some_and(|turn| !turn.interrupted);
-        Step::Permission(PermissionRequest::new(tool, Reason::Escalation, is_running, id, params))
+            None => rpc::respond(id, None),
+        }
+    }
+
+    fn steer_params(&self, text: &str) -> Value {
+        let turn = self.turn.as_ref().map(|turn| &turn.id);
+        json!({ "threadId": self.thread, "expectedTurnId": turn, "input": [{ "type": "text", "text": text }] })
+    }
+
+    /// Sends a request for the turn to take more text. Several may be under way at once.
+    fn add_text(&mut self, text: &str, purpose: Addition, steps: &mut Vec<Step>) {
+        let id = format!("add-{}", new_key());
+        steps.push(Step::write(&rpc::request(id.as_str(), "turn/steer", self.steer_params(text))));
+        self.additions.insert(id, purpose);
+    }
+
+    fn on_text_added(&mut self, addition: Addition, is_taken: bool, steps: &mut Vec<Step>) {
+        match addition {
+            Addition::Input(input) if is_taken => steps.push(Step::Event(Event::Input(input))),
+            Addition::Input(input) => steps.push(Step::InputRefused(input.id)),
+            Addition::Reason(request) => self.answer_permission(request, Decision::Deny, steps),
+        }
     }
 
     fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+        self.additions.clear();
         steps.extend(self.turn.take().map(|_| last));
     }
 }

@@ -2,8 +2,10 @@
 
 mod driver;
 mod functions;
+mod interactions;
 mod output;
 mod plain_chat;
+mod quota;
 mod rules;
 mod since;
 #[cfg(test)]
@@ -44,6 +46,7 @@ pub const DESCRIPTION: Description = Description {
     supports_before: &[(since::RESPONSE_ENDS, Supports { functions: Functions::OneByOne, ..SUPPORTS })],
     resumes_elsewhere: true,
     hides_retry_waits: true,
+    reports_quota: true,
     // Codex passes every schema on as strict, and its provider refuses one that is not.
     takes_format: |format| format.is_strict,
     ..Description::of(Kind::named("codex"), Program::OnPath("codex"), startup, SUPPORTS)
@@ -67,6 +70,8 @@ const OWN_FILES: OwnFiles = OwnFiles {
 const SUPPORTS: Supports = Supports {
     limits: Limits::ByLevel,
     images: Images::Inline,
+    asks: true,
+    steering: true,
     web_search: Search::WithLimits,
     mcp: &[Transport::Stdio, Transport::Http],
     ..Supports::EVERYTHING
@@ -76,7 +81,11 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     let homes = DESCRIPTION.state_dirs_in(&start.launch.env);
     let hidden_files =
         if start.launch.is_plain_chat { plain_chat::files_to_hide(&homes) } else { Vec::new() };
-    Ok(Startup { hidden_files, ..Startup::new(driver::ARGS, driver::Codex::new(start)) })
+    let hidden_if_possible = match start.launch.tools.asks() {
+        true => rules::usual_dirs(&homes, &start.launch.cwd),
+        false => Vec::new(),
+    };
+    Ok(Startup { hidden_files, hidden_if_possible, ..Startup::new(driver::ARGS, driver::Codex::new(start)) })
 }
 
 fn probe_input() -> Vec<Value> {

@@ -6,10 +6,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::quota::RateLimits;
 use crate::harness::Login;
 use crate::harness::json::{Text, field, field_of_each, part, text_of};
 use crate::harness::shared::errors::failure_of_status;
-use crate::model::{Cause, Event, Failure, FailureKind, Finish, Timestamp, Usage};
+use crate::model::{Cause, Event, Failure, FailureKind, Finish, Usage};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,6 +82,8 @@ pub struct Notice<'a> {
     #[serde(default)]
     pub will_retry: bool,
     pub rate_limits: Option<RateLimits>,
+    /// The request of Codex's that no longer waits for an answer.
+    pub request_id: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -180,46 +183,12 @@ impl Tokens {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RateLimits {
-    limit_id: Option<String>,
-    primary: Option<Window>,
-    secondary: Option<Window>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Window {
-    used_percent: f64,
-    resets_at: Option<i64>,
-}
-
-impl RateLimits {
-    /// An update omits what has not changed. An update about another limit, such as a model's own, starts afresh.
-    pub fn update(&mut self, update: Self) {
-        if update.limit_id.is_some() && update.limit_id != self.limit_id {
-            *self = Self { limit_id: update.limit_id, ..Self::default() };
-        }
-        self.primary = update.primary.or(self.primary.take());
-        self.secondary = update.secondary.or(self.secondary.take());
-    }
-
-    pub fn lifts_at(&self) -> Option<Timestamp> {
-        let spent = [&self.primary, &self.secondary]
-            .into_iter()
-            .flatten()
-            .filter(|window| window.used_percent >= 100.0);
-        spent.filter_map(|window| window.resets_at).max().map(|seconds| seconds.saturating_mul(1000))
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Item<'a> {
     #[serde(rename = "type")]
     pub kind: &'a str,
-    id: String,
+    pub id: String,
     pub text: Option<Text>,
     status: Option<String>,
     command: Option<Text>,
@@ -229,7 +198,7 @@ pub struct Item<'a> {
     tool: Option<String>,
     arguments: Option<Box<RawValue>>,
     #[serde(borrow)]
-    changes: Option<&'a RawValue>,
+    pub changes: Option<&'a RawValue>,
     result: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
 }

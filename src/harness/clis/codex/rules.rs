@@ -1,7 +1,7 @@
 //! Finds out whether Codex has command rules. Before [`FIRM_SANDBOX`](super::since::FIRM_SANDBOX), a command that a
-//! rule allows leaves any sandbox, and nothing turns the rules off.
+//! rule allows leaves any sandbox. In every version it runs unasked, and nothing turns the rules off.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -26,6 +26,12 @@ impl Layer {
         let dir = self.name.dot_codex_folder.as_deref().or_else(|| self.name.file.as_deref()?.parent());
         Some(dir?.join("rules"))
     }
+}
+
+/// Where the user and a project keep their rules.
+pub fn usual_dirs(homes: &[PathBuf], cwd: &Path) -> Vec<PathBuf> {
+    let of_projects = cwd.ancestors().map(|dir| dir.join(".codex"));
+    homes.iter().cloned().chain(of_projects).map(|dir| dir.join("rules")).collect()
 }
 
 /// Whether the answer to `fs/readDirectory` lists a file of rules. `None` if the answer cannot be read.

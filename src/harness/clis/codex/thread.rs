@@ -21,10 +21,16 @@ const UNSAFE_FEATURES: &str = "apps browser_use computer_use hooks image_generat
 
 /// For `thread/start` and `thread/resume`. `own_servers` are in the settings of the user or the project.
 pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String>) -> Value {
+    let asks = launch.tools.asks();
     let mut params = json!({ "cwd": launch.cwd.to_string_lossy(), "approvalPolicy": "never" });
     let mut config = Map::new();
     let mut set = |key: &str, value: Value| drop(config.insert(key.to_owned(), value));
-    set("tools.experimental_request_user_input.enabled", false.into());
+    set("tools.experimental_request_user_input.enabled", asks.into());
+    if asks {
+        // The user's settings may name a model as the reviewer.
+        (params["approvalPolicy"], params["approvalsReviewer"]) = ("untrusted".into(), "user".into());
+        set("features.default_mode_request_user_input", true.into());
+    }
     // With a goal, Codex starts turn after turn that nobody asked for.
     set("features.goals", false.into());
 
@@ -53,7 +59,7 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
         }
     }
     // A plain chat has nothing to confine, and this sandbox cannot start in every container.
-    if launch.tools.is_limited() && !launch.is_plain_chat {
+    if launch.tools.is_limited() && !launch.is_plain_chat && !asks {
         // Codex reads files through its shell. A command that the user's rules allow would leave a plain read-only
         // sandbox, but never one that also hides a path.
         params["permissions"] = SANDBOX_PROFILE.into();

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::interactions::OpenEdits;
 use super::output::{Item, Notice, TurnError, TurnState};
 use super::{functions, since};
 use crate::harness::driver::schema_slot;
@@ -25,6 +26,7 @@ pub struct ActiveTurn {
     streamed: bool,
     pub functions: functions::Calls,
     pub usage: Option<Usage>,
+    pub edits: OpenEdits,
 }
 
 impl ActiveTurn {
@@ -50,7 +52,10 @@ impl ActiveTurn {
             ("item/started", _, Some(item), _) if item.kind == "contextCompaction" => {
                 steps.push(Step::Compacting)
             }
-            ("item/started", _, Some(item), _) => self.on_tool(item.tool_use(), steps),
+            ("item/started", _, Some(item), _) => {
+                item.changes.into_iter().for_each(|changes| self.edits.begin(&item.id, changes));
+                self.on_tool(item.tool_use(), steps)
+            }
             ("item/completed", _, Some(item), _) => self.on_item_completed(item, steps),
             ("error", ..) if notice.will_retry => {
                 self.dedup.drop_message();
@@ -81,6 +86,7 @@ impl ActiveTurn {
 
     fn on_item_completed(&mut self, item: Item<'_>, steps: &mut Vec<Step>) {
         if item.kind != "agentMessage" {
+            self.edits.end(&item.id);
             return self.on_tool(item.tool_result(), steps);
         }
         if let Some(text) = item.text.filter(|text| !self.streamed && !text.0.is_empty()) {
@@ -121,7 +127,7 @@ pub fn start_params(launch: &Launch, thread: &str, turn: &Turn) -> Value {
         "model": model,
         "effort": effort.and_then(|effort| effort.nearest(&EFFORTS)),
         "outputSchema": format.as_ref().map(|_| schema_slot()),
-        "sandboxPolicy": (!launch.tools.is_limited()).then(|| json!({ "type": "dangerFullAccess" })),
+        "sandboxPolicy": (!launch.tools.is_limited() || launch.tools.asks()).then(|| json!({ "type": "dangerFullAccess" })),
     });
     // With no environment to work in, Codex has no tool that reads a file.
     if launch.is_plain_chat

@@ -134,7 +134,9 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         // that matches wins, and `*` sorts first.
         let denied =
             tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(|tool| (tool.into(), "deny".into()));
-        let rules = denied.chain(tools.server_names().map(|name| (format!("{name}_*"), "allow".into())));
+        let asked = tools.ask_list(&TOOLS).into_iter().map(|tool| (tool.into(), "ask".into()));
+        let rules =
+            denied.chain(asked).chain(tools.server_names().map(|name| (format!("{name}_*"), "allow".into())));
         config["agent"][LIMITED_AGENT] = json!({ "mode": "primary", "permission": Map::from_iter(rules) });
         (config["lsp"], config["formatter"]) = (Value::Bool(false), Value::Bool(false));
         startup.set("OPENCODE_DISABLE_PROJECT_CONFIG", 1);

@@ -6,10 +6,12 @@ use serde_json::{Value, json};
 use super::agent::{Agent, SessionFiles};
 use super::output::{Capabilities, Opened, Prompted, Update};
 use super::session::{Choice, Session};
+use super::tools::ToolCalls;
 use super::turn::ActiveTurn;
 use crate::harness::json::{field, part};
 use crate::harness::permission::{Action, Decision, Owner, PermissionRequest, Reason, Tool};
 use crate::harness::shared::functions::mcp::{self, Served, content_block};
+use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{self, Envelope, Requests};
 use crate::harness::{Driver, Exit, FUNCTION_SERVER, StartContext, Step, ToolSet};
 use crate::model::{
@@ -121,10 +123,15 @@ impl Driver for Acp {
     }
 
     fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
-        let asked = self.turn.as_mut().zip(part(request.params.as_deref()));
-        let outcome = asked.and_then(|(turn, params)| turn.tools.on_decision(params, decision));
+        let params = part(request.params.as_deref()).filter(|_| self.turn.is_some());
+        let outcome = params.and_then(|params| ToolCalls::outcome(params, decision));
         let outcome = outcome.unwrap_or_else(|| json!({ "outcome": "cancelled" }));
         steps.push(rpc::respond(&request.id, Some(json!({ "outcome": outcome }))));
+    }
+
+    fn deny_because(&mut self, request: PermissionRequest, reason: String, steps: &mut Vec<Step>) {
+        self.turn.iter_mut().for_each(|turn| turn.reasons.push(reason.clone()));
+        self.answer_permission(request, Decision::Deny, steps);
     }
 
     fn reply(&mut self, result: Message, steps: &mut Vec<Step>) {
@@ -392,12 +399,25 @@ impl Acp {
     fn on_permission(&mut self, id: &RawValue, params: Option<&RawValue>) -> Step {
         let turn = self.turn.as_mut().filter(|turn| !turn.interrupted);
         let is_running = turn.is_some();
-        let tool = turn.and_then(|turn| turn.tools.on_request(part(params)?, &self.tools));
-        let tool = tool.unwrap_or(Tool::unnamed(Action::Other, Owner::Cli));
-        Step::Permission(PermissionRequest::new(tool, Reason::Enforcement, is_running, id, params))
+        let call = turn.and_then(|turn| turn.tools.on_request(part(params)?, &self.tools));
+        let (tool, input) = call.unwrap_or((Tool::unnamed(Action::Other, Owner::Cli), None));
+        // Some agents give no input, and describe the call in its other fields.
+        let input = input.filter(|input| input.get() != "{}").or_else(|| field(params, "toolCall"));
+        let request = PermissionRequest::new(tool, Reason::Enforcement, is_running, id, params);
+        Step::Permission(PermissionRequest { input, ..request })
     }
 
-    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+    fn end(&mut self, mut last: Step, steps: &mut Vec<Step>) {
+        if let (Step::Done { usage, .. }, Some(turn)) = (&mut last, &mut self.turn) {
+            if !turn.reasons.is_empty() {
+                let reasons = Part::Text(std::mem::take(&mut turn.reasons).join("\n\n"));
+                (turn.unsent, turn.began) = (prompt::without_commands(vec![reasons]), model::now());
+                turn.was_prompted_again = true;
+                steps.push(Step::MessageEnded);
+                return self.advance(steps);
+            }
+            usage.take_if(|_| turn.was_prompted_again);
+        }
         // A spare that fails is stopped. The turn then starts its own process, and meets the failure itself.
         steps.extend(std::mem::take(&mut self.is_warming_up).then_some(Step::UnexpectedWork));
         steps.extend(self.turn.take().map(|_| last));

@@ -33,7 +33,7 @@ pub const SUPPORTS: Supports = Supports {
 
 /// For an agent whose `startup` removes the tools that were not granted.
 pub const SUPPORTS_WITH_LIMITS: Supports =
-    Supports { images: Images::Inline, functions: Functions::ByRelay, ..Supports::EVERYTHING };
+    Supports { images: Images::Inline, functions: Functions::ByRelay, asks: true, ..Supports::EVERYTHING };
 
 /// The project directory of a plain chat, for an agent that takes settings only from a project. Settings in the scratch
 /// directory itself would also apply to a later agent turn of the session. The name repeats the scratch directory's, by

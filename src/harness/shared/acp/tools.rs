@@ -33,8 +33,8 @@ struct Call {
     /// The arguments, as the model has written them so far, are not valid JSON.
     is_unfinished: bool,
     is_reported: bool,
-    /// The agent has asked for permission, and has not been given it.
-    is_unapproved: bool,
+    /// The agent has asked for permission, so the call has been decided on.
+    was_asked: bool,
     /// The call is to an MCP server, and the only server is the one for the client's functions.
     is_to_only_server: bool,
 }
@@ -53,14 +53,14 @@ impl ToolCalls {
         let is_activity = tool.owner != Owner::Client;
         // The arguments are not known while a call is pending.
         if is_activity && status != "pending" && !std::mem::replace(&mut call.is_reported, true) {
-            let event = Event::ToolUse { id: id.clone(), name: tool.name.clone(), input: call.input.take() };
+            let event = Event::ToolUse { id: id.clone(), name: tool.name.clone(), input: call.input.clone() };
             steps.push(Step::Event(event));
         }
         if matches!(status, "completed" | "failed")
             && let Some(call) = self.open.remove(&id).filter(|_| is_activity)
         {
             steps.push(Step::Event(Event::tool_result(id, output, status == "failed")));
-            steps.extend((status == "completed" && !call.is_unapproved).then_some(Step::ToolCompleted(tool)));
+            steps.extend((status == "completed" && !call.was_asked).then_some(Step::ToolCompleted(tool)));
         }
     }
 
@@ -74,26 +74,28 @@ impl ToolCalls {
             && self.open.iter().any(|(id, call)| call.is_unfinished && call.is_named_for(id, name))
     }
 
-    /// Records a request for permission, and returns the tool that it is about. `None` if it names no call.
-    pub fn on_request(&mut self, request: PermissionParams<'_>, tools: &ToolSet) -> Option<Tool> {
+    /// Records a request for permission, and returns the tool that it is about, with its input if that is known.
+    /// `None` if it names no call.
+    pub fn on_request(
+        &mut self,
+        request: PermissionParams<'_>,
+        tools: &ToolSet,
+    ) -> Option<(Tool, Option<Box<RawValue>>)> {
         // An older Gemini does not name a call that has an argument `command`.
         let is_to_a_server = request.options.iter().any(|option| option.option_id == "proceed_always_server");
         let has_one_server = tools.is_limited() && tools.has_functions() && tools.mcp.is_empty();
         let (id, call) = self.merge(request.tool_call)?;
-        (call.is_to_only_server, call.is_unapproved) = (is_to_a_server && has_one_server, true);
-        Some(call.tool(&id, tools))
+        (call.is_to_only_server, call.was_asked) = (is_to_a_server && has_one_server, true);
+        Some((call.tool(&id, tools), call.input.clone()))
     }
 
-    /// Records the decision on a request, and returns the outcome to send. `None` means `cancelled`.
-    pub fn on_decision(&mut self, request: PermissionParams<'_>, decision: Decision) -> Option<Value> {
+    /// The outcome to send for a decision. `None` means `cancelled`.
+    pub fn outcome(request: PermissionParams<'_>, decision: Decision) -> Option<Value> {
         let kind = match decision {
             Decision::Allow => "allow_once",
             Decision::Deny => "reject_once",
             Decision::Cancel => return None,
         };
-        if let Some(call) = request.tool_call.tool_call_id.and_then(|id| self.open.get_mut(&id)) {
-            call.is_unapproved = decision != Decision::Allow;
-        }
         let option = request.options.iter().find(|option| option.kind == kind)?;
         Some(json!({ "outcome": "selected", "optionId": option.option_id }))
     }

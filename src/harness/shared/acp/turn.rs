@@ -24,6 +24,10 @@ pub struct ActiveTurn {
     pub dedup: TextDedup,
     pub interrupted: bool,
     pub has_output: bool,
+    /// A denial cannot carry a person's reason, so each waits here to be the turn's next prompt.
+    pub reasons: Vec<String>,
+    /// Whether the turn has had more than one prompt. The agent counts the tokens of each by itself.
+    pub was_prompted_again: bool,
     pub logged_failure: Option<Failure>,
     /// The response to the prompt, held while more output may still come.
     pub response: Option<Result<Prompted, Failure>>,

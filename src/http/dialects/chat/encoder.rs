@@ -8,7 +8,8 @@ use super::tool_call::ToolCall;
 use super::usage::UsageBody;
 use crate::http::dialects::reply::{DialectEncoder, Frames, RunOutput};
 use crate::http::error::ApiError;
-use crate::model::{BackendKind, Event, MergedChunks, Outcome};
+use crate::http::interaction::{AskBody, InteractionStatus};
+use crate::model::{BackendKind, Event, Input, Interaction, MergedChunks, Outcome};
 use crate::store::RunInfo;
 
 /// A larger input of the agent's own tool is left out, which keeps its line below 64 KiB.
@@ -16,6 +17,7 @@ const MAX_TOOL_INPUT_BYTES: usize = 60 * 1024;
 
 pub struct ChatEncoder {
     metadata: Metadata,
+    run_id: String,
     /// Whether a provider's chunks are passed on. They already have the role and the finish reason, and clients
     /// concatenate a string that is sent twice.
     is_relayed: bool,
@@ -73,6 +75,22 @@ enum AgentActivity<'a> {
     Retract {
         bytes: usize,
     },
+    Interaction {
+        id: &'a str,
+        run_id: &'a str,
+        #[serde(flatten)]
+        ask: AskBody,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        truncated: bool,
+    },
+    InteractionClosed {
+        id: &'a str,
+        status: InteractionStatus,
+    },
+    Input {
+        id: &'a str,
+        text: &'a str,
+    },
 }
 
 impl ChatEncoder {
@@ -82,7 +100,7 @@ impl ChatEncoder {
         let id = if is_relayed { String::new() } else { format!("chatcmpl-{}", run.key) };
         let (created, model) = (run.started_at / 1000, run.model.clone());
         let metadata = Metadata { id, object: "chat.completion.chunk", created, model };
-        Self { metadata, is_relayed, textless_until: 0 }
+        Self { metadata, run_id: run.id.clone(), is_relayed, textless_until: 0 }
     }
 
     fn delta(
@@ -151,6 +169,15 @@ impl DialectEncoder for ChatEncoder {
             &Event::ToolResult { ref id, ref output, truncated, is_error } => {
                 (empty, Some(AgentActivity::ToolResult { id, output, truncated, is_error }))
             }
+            Event::Interaction(Interaction { id, ask }) => {
+                let mut ask = AskBody::from(ask.clone());
+                let truncated = ask.fit(MAX_TOOL_INPUT_BYTES);
+                (empty, Some(AgentActivity::Interaction { id, run_id: &self.run_id, ask, truncated }))
+            }
+            Event::Response(id, response) => {
+                (empty, Some(AgentActivity::InteractionClosed { id, status: Some(response).into() }))
+            }
+            Event::Input(Input { id, text }) => (empty, Some(AgentActivity::Input { id, text })),
         };
         if seq == self.textless_until + 1 && delta.content.is_none() {
             self.textless_until = seq;

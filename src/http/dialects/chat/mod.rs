@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 pub use completion::Completion;
 pub use encoder::ChatEncoder;
+pub use request::parse;
 pub use usage::UsageBody;
 
 use super::relay::{self, run_turn};

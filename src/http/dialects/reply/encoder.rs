@@ -83,7 +83,7 @@ impl RunOutput {
     pub async fn read(reader: &Reader) -> Self {
         // The snapshot is taken first, so that an outcome never comes with only part of the answer.
         let run = reader.run.snapshot();
-        let is_queued = run.info.is_waiting(&run.state);
+        let is_queued = run.info.is_queued(&run.state);
         let (answer, outcome) = match reader.answer().await {
             Ok(answer) => (answer, run.state.end.map(|end| end.outcome)),
             Err(error) => (Answer::default(), Some(Outcome::Failed(error.into()))),

@@ -10,5 +10,8 @@ pub const ROUTES: &[Route] = &[
     route!(diff::diff, KeysToo),
     route!(files::list_run_files, KeysToo),
     route!(files::read_run_file, KeysToo),
+    route!(files::list_files, KeysToo),
+    route!(files::read_file, KeysToo),
+    route!(files::upload_file, KeysToo),
     route!(worktrees::list, KeysToo),
 ];

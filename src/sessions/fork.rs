@@ -1,0 +1,49 @@
+//! Starts a session as a copy of another: with its messages, its directory and its options.
+
+use super::history;
+use crate::model::{Failure, FailureKind, ForkFrom, Message, Request, Role};
+use crate::store::{RunInfo, Store};
+
+/// Puts what the request's `fork_from` names into the request, so that later turns of the source change nothing.
+pub async fn fork(store: &Store, run: &RunInfo, request: &mut Request) -> Result<(), Failure> {
+    let Some(source @ ForkFrom { name, harness }) = &request.fork_from else { return Ok(()) };
+    let invalid = |why| Failure::new(FailureKind::InvalidRequest, format!("fork_from: {why}"));
+    if let Some(own) = run.named_conversation()
+        && let Some((session, _)) = store.session(own).await?
+    {
+        match &session.options.fork_from {
+            // Some clients send the same fields with every turn.
+            Some(same) if same == source && session.turns > 0 => return Ok(()),
+            Some(same) if same == source => {}
+            _ => {
+                return Err(invalid(format!("{} has a session with this `session_id` already", run.harness)));
+            }
+        }
+    }
+    let found =
+        store.latest_named(run.api_key, name.clone(), harness.clone(), run.named_conversation()).await?;
+    let found = match found {
+        Some(conversation) => store.session(conversation).await?,
+        None => None,
+    };
+    let (session, messages) = found.ok_or_else(|| invalid("there is no session with this id".into()))?;
+
+    let mut messages = history::join_answers(messages);
+    // Otherwise its last prompt would count as new, and be carried out again.
+    if messages.last().is_some_and(|last| last.role != Role::Assistant) {
+        messages.push(Message::text(Role::Assistant, "[no text]"));
+    }
+    request.messages.splice(..0, messages);
+    request.system = request.system.take().or(session.system);
+    let mut options = session.options;
+    // A fork goes on with the same files, unless it asks for a place of its own.
+    let has_own_place = request.worktree || request.cwd.is_some() && !request.from_alias.cwd;
+    if has_own_place {
+        options.worktree = false;
+    } else if options.worktree || options.cwd.is_none() {
+        request.forked_workspace = Some(session.workspace);
+    }
+    options.fork_from = None;
+    request.inherit(options);
+    Ok(())
+}

@@ -1,0 +1,21 @@
+//! Finds one named session.
+
+use super::Sessions;
+use super::history::join_answers;
+use crate::model::{KeyId, Message};
+use crate::store::{self, Session};
+
+impl Sessions {
+    /// The session of this name that was used last, on any harness or only on `harness`, with its messages.
+    pub async fn find(
+        &self,
+        api_key: KeyId,
+        name: String,
+        harness: Option<String>,
+    ) -> store::Result<Option<(Session, Vec<Message>)>> {
+        let Some(found) = self.store.latest_named(api_key, name, harness, None).await? else {
+            return Ok(None);
+        };
+        Ok(self.store.session(found).await?.map(|(session, messages)| (session, join_answers(messages))))
+    }
+}

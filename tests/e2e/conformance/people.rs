@@ -1,0 +1,223 @@
+//! Approvals, questions, steering and a subscription's limits.
+
+use serde_json::{Value, json};
+
+use super::subject::{Prepared, Subject};
+use crate::support::{Call, HELD_TEXT, eventually};
+use crate::waiting::{asked_by, decide, input, respond, start, waiting};
+
+fn background(it: &Subject, id: &str, prompt: &str) -> Call {
+    start(&it.bridge, &format!("{}/{}", it.cli.harness, it.cli.model), id, prompt).with("session_id", "s")
+}
+
+fn exists(it: &Subject, path: &str) -> bool {
+    it.bridge.setup.path(path).exists()
+}
+
+pub fn a_command_waits_for_a_person_whatever_the_settings_allow(prepared: Prepared) {
+    let mut it = prepared.start();
+    it.remove_what_lifts_limits();
+    let dir = it.dir("work");
+    let first = background(&it, "allowed", "@@shell touch allowed")
+        .with("permissions", "ask")
+        .with("cwd", dir.to_str())
+        .send();
+    if it.supports("asks") == false {
+        return assert!(first.error(400, "invalid_request_error").contains("cannot ask"));
+    }
+    let asked = asked_by(&it.bridge, "allowed");
+    assert!(
+        asked["summary"].as_str().unwrap().contains("touch allowed") && asked["scope"] == "shell",
+        "{asked}"
+    );
+    it.bridge.restart();
+    assert!(!exists(&it, "work/allowed"));
+    decide(&it.bridge, &asked, "allow");
+    it.bridge.result("allowed").answer();
+    assert!(exists(&it, "work/allowed"));
+
+    background(&it, "denied", "@@shell touch denied").send();
+    let denial = respond(&it.bridge, &asked_by(&it.bridge, "denied")).with("decision", "deny");
+    assert_eq!(denial.with("message", "MARK-why").send().body["status"], "denied");
+    it.bridge.result("denied").answer();
+    assert!(it.model.has_seen("MARK-why"));
+
+    background(&it, "cancelled", "@@shell touch cancelled").send();
+    asked_by(&it.bridge, "cancelled");
+    assert_eq!(it.bridge.cancel("cancelled").body["cancelled"], true);
+
+    background(&it, "always", r#"@@script ["shell touch one", "shell touch two", "say ok"]"#).send();
+    decide(&it.bridge, &asked_by(&it.bridge, "always"), "allow_for_session");
+    it.bridge.result("always").answer();
+    assert_eq!(
+        ["denied", "cancelled", "one", "two"].map(|name| exists(&it, &format!("work/{name}"))),
+        [false, false, true, true]
+    );
+}
+
+pub fn an_edit_waits_for_a_person_who_sees_what_it_writes(prepared: Prepared) {
+    let mut it = prepared.start();
+    it.remove_what_lifts_limits();
+    let (dir, text) = (it.dir("work"), "MARK-written");
+    let file = dir.join("new.txt");
+    let call = match it.cli.harness {
+        "claude" | "claudish" => format!("@@tool Write {}", json!({ "file_path": file, "content": text })),
+        "gemini" => format!("@@tool write_file {}", json!({ "file_path": file, "content": text })),
+        "kimi" => format!("@@tool Write {}", json!({ "path": file, "content": text })),
+        "opencode" => format!("@@tool write {}", json!({ "filePath": file, "content": text })),
+        "codex" => {
+            let patch = format!(
+                "apply_patch <<'E'\n*** Begin Patch\n*** Add File: new.txt\n+{text}\n*** End Patch\nE"
+            );
+            format!("@@script {}", json!([format!("shell {patch}"), "say ok"]))
+        }
+        _ => return assert_eq!(it.supports("asks"), false),
+    };
+    background(&it, "r", &call).with("permissions", "ask").with("cwd", dir.to_str()).send();
+    let asked = asked_by(&it.bridge, "r");
+    assert!(
+        asked["summary"].to_string().contains("new.txt") && asked["input"].to_string().contains(text),
+        "{asked}"
+    );
+    assert_eq!((&asked["scope"], file.exists()), (&json!("edit"), false));
+    decide(&it.bridge, &asked, "allow");
+    it.bridge.result("r").answer();
+    assert_eq!(it.bridge.setup.read(file).trim(), text);
+}
+
+pub fn a_question_gets_its_answer(prepared: Prepared) {
+    let it = prepared.start();
+    let options =
+        json!([{ "label": "red", "description": "warm" }, { "label": "blue", "description": "cool" }]);
+    let mut question = json!({ "question": "Which colour?", "header": "Colour", "options": options });
+    let tool = match it.cli.program {
+        "claude" => ("AskUserQuestion", question["multiSelect"] = false.into()).0,
+        "codex" => ("request_user_input", question["id"] = "colour".into()).0,
+        _ => return drop(crate::support::unavailable::<()>("it has no questions")),
+    };
+    let prompt = format!("@@tool {tool} {}", json!({ "questions": [question] }));
+    background(&it, "r", &prompt).with("permissions", "ask").send();
+    let asked = asked_by(&it.bridge, "r");
+    assert_eq!([&asked["kind"], &waiting(&it.bridge, "r")["waitingFor"]], ["question"; 2]);
+    assert_eq!(
+        (&asked["questions"][0]["question"], &asked["questions"][0]["options"]),
+        (&json!("Which colour?"), &options)
+    );
+
+    let id = asked["questions"][0]["id"].as_str().unwrap();
+    let answer = |answers: Value| respond(&it.bridge, &asked).with("answers", answers).send();
+    for wrong in [json!({}), json!({ id: ["red", "blue"] }), json!({ id: "red", "other": "x" })] {
+        answer(wrong).error(400, "invalid_request_error");
+    }
+    respond(&it.bridge, &asked).with("decision", "allow").send().error(400, "invalid_request_error");
+    assert_eq!(
+        answer(json!({ "Which colour?": "MARK-green" })).body["answers"],
+        json!({ id: ["MARK-green"] })
+    );
+    assert!(it.bridge.result("r").answer().contains("MARK-green"));
+
+    background(&it, "denied", &prompt).send();
+    decide(&it.bridge, &asked_by(&it.bridge, "denied"), "deny");
+    it.bridge.result("denied").answer();
+}
+
+pub fn input_joins_the_running_turn_once_or_is_the_next(prepared: Prepared) {
+    let mut it = prepared.start();
+    it.turn("@@hold").run("r").stream().events(1);
+    let more = |it: &Subject| {
+        input(&it.bridge, "r", "/clear MARK-more\n@@say turned").with("id", "once").send().body
+    };
+    let receipt = more(&it);
+    it.bridge.restart();
+    assert_eq!(more(&it), receipt);
+    it.model.release();
+    if it.supports("steering") == false {
+        assert_eq!(receipt["delivery"], "next_turn");
+        return assert_eq!(it.bridge.result(receipt["run_id"].as_str().unwrap()).answer(), "turned");
+    }
+    assert_eq!(receipt, json!({ "id": "once", "delivery": "steered", "run_id": "r" }));
+    let answer = it.bridge.result("r");
+    assert_eq!(
+        (answer.answer(), &answer.body["usage"]["completion_tokens"]),
+        (&*format!("{HELD_TEXT}turned"), &json!(14))
+    );
+    assert_eq!((more(&it), it.model.last_request().to_string().matches("MARK-more").count()), (receipt, 1));
+    assert!(it.bridge.get("/v1/sessions/s").body["messages"][1]["text"].to_string().contains("MARK-more"));
+
+    // During a tool, the model gets it with the tool's result.
+    background(&it, "tool", "@@shell touch ~/out/began; cat ~/gate").send();
+    eventually("the tool runs", || exists(&it, "out/began"));
+    for text in ["MARK-first", "MARK-second"] {
+        assert_eq!(input(&it.bridge, "tool", text).send().body["delivery"], "steered");
+    }
+    it.bridge.open_gate();
+    it.bridge.result("tool").answer();
+    assert!(it.model.has_seen("MARK-first") && it.model.has_seen("MARK-second"));
+    assert_eq!(it.turn("@@say next").send().answer(), "next");
+}
+
+pub fn a_turn_that_meets_a_limit_half_way_waits_and_goes_on(prepared: Prepared) {
+    let Some(settings) = prepared.cli().subscription.filter(|_| prepared.cli().counts_failed_turns) else {
+        return drop(crate::support::unavailable::<()>("it does not fail at once at a limit that ends soon"));
+    };
+    let mut it = prepared.start_with(settings);
+    let prompt =
+        r#"@@script ["shell echo one >>~/out/log", "until 3 shell echo two >>~/out/log", "say Done."]"#;
+    let mut stream = it.turn(prompt).run("r").with("on_limit", "wait").stream();
+    let mut seen = stream.events(2);
+    let parked = || {
+        it.bridge
+            .setup
+            .database()
+            .query_row("SELECT parking NOT NULL FROM runs", [], |row| row.get(0))
+            .unwrap()
+    };
+    eventually("it has been parked", parked);
+    it.bridge.power_off();
+    it.bridge.restart();
+    assert_eq!(
+        (it.bridge.result("r").answer(), it.bridge.setup.read("out/log").as_str()),
+        ("Done.", "one\ntwo\n")
+    );
+    seen.extend(it.bridge.call("GET", "/v1/runs/r/events").after(2).stream().rest());
+    assert!(seen.iter().map(|frame| frame.id.unwrap()).eq(1..=seen.len() as u64));
+    assert_eq!(it.bridge.get("/v1/runs/r/record").body["prompt"], prompt);
+}
+
+pub fn a_turn_stops_at_paid_overage_unless_that_is_allowed(prepared: Prepared) {
+    let Some(settings) =
+        prepared.cli().subscription.filter(|_| ["claude", "codex"].contains(&prepared.cli().harness))
+    else {
+        return drop(crate::support::unavailable::<()>("it reports no quota"));
+    };
+    let mut it = prepared.start_with(settings);
+    let quota = |it: &Subject| it.bridge.get("/v1/quota").body["data"][0].take();
+    it.turn("@@used 80 7200 say fine").send().answer();
+    let window = quota(&it)["windows"][0].take();
+    assert_eq!((&window["name"], &window["is_exhausted"]), (&json!("five_hour"), &json!(false)));
+    // The oldest Claude Code gives a figure only with a warning.
+    if !window["used_percent"].is_null() || it.cli.harness == "codex" {
+        let line = format!(
+            "cli_bridge_quota_used_ratio{{harness=\"{}\",window=\"five_hour\"}} 0.8\n",
+            it.cli.harness
+        );
+        assert!(it.bridge.call("GET", "/metrics").open().text().unwrap().contains(&line), "{window}");
+    }
+
+    it.turn("@@used 100 7200 shell true").run("paid").send();
+    let stopped = it.bridge.result("paid");
+    assert!(stopped.error(429, "rate_limit_error").contains("allow_overage"));
+    assert_eq!(stopped.body["error"]["reason"], "overage");
+    it.bridge.restart();
+    let calls = it.model.requests().len();
+    it.turn("@@say more").send().error(429, "rate_limit_error");
+    background(&it, "parked", "@@say more").send();
+    assert_eq!(waiting(&it.bridge, "parked")["waitingFor"], "limit");
+    assert_eq!((it.model.requests().len(), &quota(&it)["overage_in_use"]), (calls, &json!(true)));
+    it.bridge.cancel("parked");
+
+    let path = ".config/cli-bridge/config.toml";
+    it.bridge.setup.write(path, &format!("{}\nallow_overage = true", it.bridge.setup.read(path)));
+    it.bridge.restart();
+    assert_eq!(it.turn("@@used 100 7200 say paid").send().answer(), "paid");
+}
