@@ -26,7 +26,7 @@ let
     };
     models = optional (types.nonEmptyListOf types.str) "Model ids, harnesses, or prefixes that end in `*`. Unset, it may use all.";
     agent = mkEnableOption "agent turns for this key, besides plain chats";
-    permissions = optional (types.enum [ "full" "read-only" "none" ]) "The most that its agents may do. The default is `full`.";
+    permissions = optional (types.enum [ "full" "ask" "read-only" "none" ]) "The most that its agents may do. The default is `full`.";
     workspaces = mkOption {
       type = types.listOf types.path;
       default = [ ];
@@ -81,7 +81,7 @@ let
     };
     kind = optional (types.enum clis.kinds)
       "Which CLI it is, or `acp` for any other agent. A built-in harness needs none.";
-    permissions = optional (types.enum [ "full" "read-only" "none" ]) "Which tools its agent has. The default is `full`.";
+    permissions = optional (types.enum [ "full" "ask" "read-only" "none" ]) "Which tools its agent has. The default is `full`.";
     spares = optional types.ints.unsigned ''
       How many of its CLIs wait for a new conversation, from start-up on. Unset, one does while the harness is in use.
     '';

@@ -144,7 +144,7 @@ impl<'a> Attempt<'a> {
         }
         let request = self.load_request().await?;
         let built = async {
-            fallback::check_queued(context, &self.info, &request).await?;
+            fallback::check_target(context, &self.info, &request).await?;
             let builder = JobBuilder::new(context, &self.info, &request).await?;
             builder.lease_worker_and_build(&self.info, &request, &mut self.allocation, &mut self.worker).await
         };

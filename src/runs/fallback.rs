@@ -86,8 +86,8 @@ pub async fn choose_next(
     Ok(Err(summarise(run.route.as_ref().map_or(&[], |route| &route.passed))))
 }
 
-/// For a run that has been queued: whether its target has met a limit meanwhile.
-pub async fn check_queued(context: &Context, run: &RunInfo, request: &Request) -> Result<(), Failure> {
+/// Whether the run's target has met a limit since it was chosen, or was chosen in spite of one.
+pub async fn check_target(context: &Context, run: &RunInfo, request: &Request) -> Result<(), Failure> {
     let Some(route) = run.route.as_ref().filter(|_| !brings_results(&request.messages)) else {
         return Ok(());
     };

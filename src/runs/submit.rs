@@ -249,7 +249,11 @@ async fn store_turn(
     let mut state = RunState { prompt_start, ..RunState::default() };
     let (start, dispatch) = match allocation {
         Some(allocation) => {
-            match builder.lease_worker_and_build(&info, &request, allocation, &mut None).await {
+            let built = async {
+                fallback::check_target(context, &info, &request).await?;
+                builder.lease_worker_and_build(&info, &request, allocation, &mut None).await
+            };
+            match built.await {
                 Ok((worker, job, dispatch)) => {
                     state.set_dispatched(&dispatch);
                     (Start::Dispatched { worker, job, request: Arc::clone(&request) }, Some(dispatch))

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::subject::{Prepared, Subject};
-use crate::support::{Call, HELD_TEXT, eventually};
+use crate::support::{Call, HELD_TEXT, eventually, unavailable};
 use crate::waiting::{asked_by, decide, input, respond, start, waiting};
 
 fn background(it: &Subject, id: &str, prompt: &str) -> Call {
@@ -90,11 +90,12 @@ pub fn a_question_gets_its_answer(prepared: Prepared) {
     let options =
         json!([{ "label": "red", "description": "warm" }, { "label": "blue", "description": "cool" }]);
     let mut question = json!({ "question": "Which colour?", "header": "Colour", "options": options });
-    let tool = match it.cli.program {
-        "claude" => ("AskUserQuestion", question["multiSelect"] = false.into()).0,
-        "codex" => ("request_user_input", question["id"] = "colour".into()).0,
-        _ => return drop(crate::support::unavailable::<()>("it has no questions")),
+    let (tool, own_field, value) = match it.cli.program {
+        "claude" => ("AskUserQuestion", "multiSelect", json!(false)),
+        "codex" => ("request_user_input", "id", json!("colour")),
+        _ => return unavailable("it has no questions").unwrap_or_default(),
     };
+    question[own_field] = value;
     let prompt = format!("@@tool {tool} {}", json!({ "questions": [question] }));
     background(&it, "r", &prompt).with("permissions", "ask").send();
     let asked = asked_by(&it.bridge, "r");
@@ -158,7 +159,7 @@ pub fn input_joins_the_running_turn_once_or_is_the_next(prepared: Prepared) {
 
 pub fn a_turn_that_meets_a_limit_half_way_waits_and_goes_on(prepared: Prepared) {
     let Some(settings) = prepared.cli().subscription.filter(|_| prepared.cli().counts_failed_turns) else {
-        return drop(crate::support::unavailable::<()>("it does not fail at once at a limit that ends soon"));
+        return unavailable("it does not fail at once at a limit that ends soon").unwrap_or_default();
     };
     let mut it = prepared.start_with(settings);
     let prompt =
@@ -188,7 +189,7 @@ pub fn a_turn_stops_at_paid_overage_unless_that_is_allowed(prepared: Prepared) {
     let Some(settings) =
         prepared.cli().subscription.filter(|_| ["claude", "codex"].contains(&prepared.cli().harness))
     else {
-        return drop(crate::support::unavailable::<()>("it reports no quota"));
+        return unavailable("it reports no quota").unwrap_or_default();
     };
     let mut it = prepared.start_with(settings);
     let quota = |it: &Subject| it.bridge.get("/v1/quota").body["data"][0].take();

@@ -171,7 +171,7 @@ fn a_response_that_does_not_fit_is_refused_and_changes_nothing() {
 #[test]
 fn an_agent_cannot_answer_even_with_no_jail_and_no_mark() {
     let Some(curl) = crate::support::installed("bin/curl") else { return };
-    let setup = Setup::new("jail = 'off'").with_own_port();
+    let setup = Setup::new("jail.mode = 'off'").with_own_port();
     setup.write("body", r#"{"decision":"allow"}"#);
     let bridge = setup.start();
     let asked = asking(&bridge, "r");
