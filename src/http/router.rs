@@ -22,7 +22,7 @@ pub fn router(api: Arc<Api>, policy: AccessPolicy) -> Router {
     let (policy, stall_timeout) = (Arc::new(policy), api.settings.stalled_client.get());
     let protected = router_of(protected_routes())
         .route("/openapi.json", get(openapi_document))
-        .merge(mcp::routes(&api))
+        .merge(mcp::routes())
         .fallback(unknown_path)
         .method_not_allowed_fallback(wrong_method)
         // Also covers the fallbacks, and any handler that does not take a `Caller`.
@@ -66,7 +66,10 @@ fn router_of(routes: impl Iterator<Item = &'static Route>) -> Router<Arc<Api>> {
 async fn openapi_document() -> Json<utoipa::openapi::OpenApi> {
     let named_schemas = OpenApiRouter::with_openapi(dialects::NamedSchemas::openapi());
     let descriptions = protected_routes().chain(admin::OPEN_ROUTES).map(|route| (route.describe)());
-    Json(openapi::complete(descriptions.fold(named_schemas, OpenApiRouter::routes).into_openapi()))
+    let mut document =
+        openapi::complete(descriptions.fold(named_schemas, OpenApiRouter::routes).into_openapi());
+    document.info.description = Some(format!("{}.\n\n{}", env!("CARGO_PKG_DESCRIPTION"), mcp::DESCRIPTION));
+    Json(document)
 }
 
 async fn unknown_path(method: Method, uri: Uri) -> ApiError {

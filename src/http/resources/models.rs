@@ -100,15 +100,25 @@ pub async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<Json<ModelList>> {
     let (harnesses, listings) = query.probe(&caller.principal, &caller.api).await?;
-    let (backends, wants_all) = (caller.backends(), !matches!(all.as_deref(), None | Some("0" | "false")));
-    let aliases =
-        backends.catalog.aliases().iter().filter_map(|alias| Model::of_alias(&backends, alias).ok());
-    let usable = harnesses.iter().filter(|readiness| readiness.is_worth_trying());
-    let models = aliases
-        .chain(usable.flat_map(|readiness| of_harness(&backends, readiness, wants_all)))
-        .chain(listings.iter().flat_map(|listing| of_upstream(&backends, listing, wants_all)));
+    let wants_all = !matches!(all.as_deref(), None | Some("0" | "false"));
+    let models = listed(&caller.backends(), &harnesses, &listings, wants_all);
     let page = paging.page(models, |model| model.id.clone())?;
     Ok(Json(ModelList { page, models: client_version.map(|_| Vec::new()) }))
+}
+
+/// The ids of the short list.
+pub async fn main_ids(caller @ Caller { api, .. }: &Caller) -> Vec<String> {
+    let (harnesses, listings) = tokio::join!(api.readiness.current(), api.upstreams.listings(false));
+    listed(&caller.backends(), &harnesses, &listings, false).into_iter().map(|model| model.id).collect()
+}
+
+fn listed(backends: &Backends, harnesses: &[Readiness], listings: &[Listing], wants_all: bool) -> Vec<Model> {
+    let aliases = backends.catalog.aliases().iter().filter_map(|alias| Model::of_alias(backends, alias).ok());
+    let usable = harnesses.iter().filter(|readiness| readiness.is_worth_trying());
+    aliases
+        .chain(usable.flat_map(|readiness| of_harness(backends, readiness, wants_all)))
+        .chain(listings.iter().flat_map(|listing| of_upstream(backends, listing, wants_all)))
+        .collect()
 }
 
 /// A CLI lists its models in the order of its own picker, so the first are the main ones. A list that is too long

@@ -33,6 +33,13 @@ fn a_refused_notification_comes_again_with_its_id_even_after_a_kill() {
             .to_string()
             .contains("503 Service Unavailable (1 to deliver, 0 given up on)")
     );
+    let metrics = bridge.call("GET", "/metrics").open().text().unwrap();
+    for (name, value) in [("pending", 1), ("failing", 1), ("dropped_total", 0)] {
+        assert!(
+            metrics.contains(&format!("_notifications_{name}{{target=\"hook\"}} {value}\n")),
+            "{metrics}"
+        );
+    }
     bridge.chat("sh", "say a; hold").run("late").stream().events(1);
 
     bridge.crash();
@@ -129,10 +136,8 @@ fn the_outbox_is_bounded_in_size_and_age_and_forgets_a_removed_target() {
 fn a_deleted_runs_notification_is_delivered_without_its_text() {
     let hook = Receiver::start();
     hook.answer_with(503);
-    let mut bridge = Bridge::start(&format!(
-        "[runs]\nidentity_retention_ms = 1\nresult_retention_ms = 1\n{}",
-        hook.settings("hook")
-    ));
+    let retention = "[runs]\nidentity_retention_ms = 1\nresult_retention_ms = 1\n";
+    let mut bridge = Bridge::start(&format!("{retention}{}", hook.settings("hook")));
     bridge.chat("sh", "echo oops >&2; exit 3").run("gone").send();
     // Taking an expired run's id deletes that run.
     eventually("the id is free", || bridge.chat("echo", "hi").run("gone").send().status == 200);

@@ -4,6 +4,7 @@ mod content;
 mod delivery;
 mod ntfy;
 mod receiver;
+mod waiting;
 
 pub use receiver::Receiver;
 
