@@ -5,6 +5,7 @@
 
 pub mod by_hand;
 mod continuation;
+mod deletion;
 mod fork;
 pub mod hashes;
 mod history;
