@@ -1,71 +1,101 @@
 //! `cli-bridge ask`: starts a run, prints its answer, and cancels it at Ctrl-C.
 
-use std::io::{self, IsTerminal, Read};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use serde_json::json;
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::daemon::{Common, Daemon};
+use super::ask_request::Request;
+use super::daemon::{Common, Daemon, FIRST_CONNECT_TIMEOUT, RECONNECT_TIMEOUT, retry_while_away};
+use super::daily::{self, Plan};
+use super::earlier::Earlier;
 use super::follow::Follower;
-use super::runs;
+use super::replies::{Reply, Run};
+use super::{ids, runs};
 use crate::cli::exit::Exit;
 use crate::cli::output;
-use crate::http::MAX_BODY_MIB;
 
 /// How long a failed cancel is retried. The daemon may still be accepting the request that is to be cancelled.
 const CANCEL_RETRY_TIME: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Such as claude/sonnet or echo/slow
-    model: String,
-    /// What standard input holds follows it, unless that is a terminal
-    prompt: Vec<String>,
-    /// The conversation to continue, or to begin
-    #[arg(long, value_name = "NAME", value_parser = super::daemon::parse_path_segment)]
-    session: Option<String>,
+    #[command(flatten)]
+    request: Request,
     /// Names the run, so that the same command attaches to it and runs nothing twice
     #[arg(long, value_name = "ID")]
     run_id: Option<String>,
-    /// Where the agent works [default: an empty scratch directory]
-    #[arg(long, value_name = "DIR")]
-    cwd: Option<PathBuf>,
-    /// A deadline shorter than the harness's own, such as 90s or 20m
-    #[arg(long, value_name = "TIME", value_parser = parse_timeout)]
-    timeout: Option<Duration>,
+    /// Print the run's id and return, leaving the run to the daemon
+    #[arg(long)]
+    detach: bool,
+    /// Do the job of this name once today, however often the command is repeated
+    #[arg(long, value_name = "NAME", conflicts_with = "run_id", value_parser = daily::parse_name)]
+    daily: Option<String>,
     #[command(flatten)]
     common: Common,
 }
 
-pub async fn run(options: Options) -> Result<()> {
-    let run_id = options.run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
-    let cwd = options.cwd.map(std::path::absolute).transpose().context("--cwd")?;
-    // Drops a final slash, which would change the request's digest.
-    let cwd = cwd.map(|dir| PathBuf::from_iter(dir.components()));
-    let body = json!({
-        "model": options.model,
-        "messages": [{ "role": "user", "content": prompt(&options.prompt)? }],
-        "stream": true,
-        "run_id": run_id,
-        "session_id": options.session,
-        // A mode or a session id asks for an agent. A session keeps the mode that it has.
-        "mode": options.session.is_none().then(crate::model::Mode::default),
-        "cwd": cwd.as_ref().map(|dir| dir.to_str().context("--cwd is not UTF-8")).transpose()?,
-        "execution": options.timeout.map(|time| json!({ "timeoutMs": crate::model::clock::millis(time).max(1) })),
-    });
-    let (daemon, body) = (Daemon::find(&options.common)?, body.to_string());
+pub async fn run(Options { mut request, run_id, detach, daily, common }: Options) -> Result<()> {
+    let (prompt, daemon) = (request.read_prompt()?, Daemon::find(&common)?);
+    // Nobody is there to repeat a daily job that finds the daemon away.
+    let patience = if daily.is_some() { RECONNECT_TIMEOUT } else { FIRST_CONNECT_TIMEOUT };
+    let session = request.session.as_deref().filter(|_| request.fork_from.is_none());
+    let earlier =
+        retry_while_away(patience, || Earlier::look_up(&daemon, run_id.as_deref(), session)).await?;
+    if let Some(start) = &request.fork_from {
+        request.fork_from = Some(retry_while_away(patience, || ids::session(&daemon, start, None)).await?);
+    }
+    let mut run_id = run_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    let mut is_started = false;
+    if let Some(name) = &daily {
+        match retry_while_away(patience, || daily::plan(&daemon, name)).await? {
+            Plan::Attach(id) => (run_id, is_started) = (id, true),
+            Plan::Start { run_id: id, session } => {
+                run_id = id;
+                request.session.get_or_insert(session);
+            }
+        }
+    }
+    output::note(format_args!("run {run_id}"));
+
+    if !detach && daily.is_none() {
+        let body = request.as_chat(&run_id, &prompt)?;
+        let open = || daemon.post_json(&["v1", "chat", "completions"], body.clone());
+        return earlier.comment_during(&daemon, &run_id, follow(&daemon, &run_id, common.json, open)).await;
+    }
+    let body = request.as_background_run(&run_id, &prompt)?;
+    let start = || match is_started {
+        true => daemon.request(Method::GET, &["v1", "runs", &run_id], &[]),
+        false => daemon.post_json(&["v1", "runs"], body.clone()),
+    };
+    let Reply { body: run, mut json } = retry_while_away(patience, || daemon.fetch::<Run>(start())).await?;
+    earlier.comment_on(&run);
+    if !detach {
+        let open = || daemon.request(Method::GET, &["v1", "runs", &run_id, "events"], &[]);
+        return follow(&daemon, &run_id, common.json, open).await;
+    }
+    json.as_object_mut().map(|fields| fields.insert("run_id".into(), Value::from(&*run.id)));
+    if common.json { output::line(json) } else { output::line(&run.id) }?;
+    run.error.map_or(Ok(()), |error| Err(error.into_error(None)))
+}
+
+async fn follow(
+    daemon: &Daemon,
+    run_id: &str,
+    as_json: bool,
+    open: impl Fn() -> reqwest::RequestBuilder,
+) -> Result<()> {
     let mut ctrl_c = signal(SignalKind::interrupt())?;
-    let mut follower = Follower::new(&daemon, &run_id, options.common.json);
+    let mut follower = Follower::new(daemon, run_id, as_json);
     tokio::select! {
-        ended = follower.follow(|| daemon.post_json(&["v1", "chat", "completions"], body.clone())) => return ended,
+        ended = follower.follow(open) => return ended,
         _ = ctrl_c.recv() => {}
     }
-    let _ = follower.end_line();
+    let _ = output::end_line();
     let cancelled = tokio::select! {
-        cancelled = cancel(&daemon, &run_id, follower.is_accepted) => cancelled,
+        cancelled = cancel(daemon, run_id, follower.is_accepted) => cancelled,
         _ = ctrl_c.recv() => Err(Exit::Cancelled.with("left before it had stopped")),
     };
     Err(cancelled.unwrap_or_else(|error| {
@@ -88,37 +118,4 @@ async fn cancel(daemon: &Daemon, run_id: &str, is_accepted: bool) -> Result<anyh
         }
     };
     Ok(Exit::Cancelled.with(message))
-}
-
-fn prompt(words: &[String]) -> Result<String> {
-    const MAX_BYTES: usize = MAX_BODY_MIB << 20;
-    let given = if words == ["-"] { String::new() } else { words.join(" ") };
-    let (stdin, mut piped) = (io::stdin(), Vec::new());
-    if stdin.is_terminal() && given.is_empty() {
-        output::note("type the prompt, then Ctrl-D");
-    }
-    if given.is_empty() || !stdin.is_terminal() {
-        let read = stdin.take(MAX_BYTES as u64 + 1).read_to_end(&mut piped);
-        read.context("cannot read standard input")?;
-    }
-    if piped.len() > MAX_BYTES {
-        let problem = format!("standard input is larger than the limit of {MAX_BODY_MIB} MiB");
-        return Err(Exit::Refused.with(problem));
-    }
-    let piped =
-        String::from_utf8(piped).map_err(|_| Exit::Refused.with("standard input is not UTF-8 text"))?;
-    let parts = [given.as_str(), piped.trim_start_matches('\u{feff}')];
-    let prompt = Vec::from_iter(parts.into_iter().filter(|part| !part.trim().is_empty())).join("\n\n");
-    if prompt.is_empty() {
-        return Err(Exit::Refused.with("there is no prompt; give one as an argument, or on standard input"));
-    }
-    Ok(prompt)
-}
-
-/// A bare number is seconds, as for timeout(1).
-fn parse_timeout(text: &str) -> Result<Duration> {
-    let time = humantime::parse_duration(text)
-        .or_else(|error| humantime::parse_duration(&format!("{text}s")).or(Err(error)))?;
-    anyhow::ensure!(!time.is_zero(), "it must be more than 0");
-    Ok(time)
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use reqwest::header::CONTENT_TYPE;
@@ -12,13 +12,19 @@ use serde_json::Value;
 
 use super::address::{Address, CONNECT_TIMEOUT};
 use super::find::{self, Connection, Location, Target};
-use super::replies::{Envelope, Reply};
+use super::replies::{Envelope, List, Reply};
 use crate::cli::exit::Exit;
 use crate::config::{Secret, Settings, Sources};
 use crate::harness::KINDS;
 use crate::model::api_key::mentions_key;
 use crate::os::blocking;
 
+/// How long to wait for a daemon to come back. A migration can take minutes.
+pub const RECONNECT_TIMEOUT: Duration = Duration::from_secs(600);
+/// A daemon that has never answered may be in the middle of a restart, but is more likely not there.
+pub const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+pub const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const PAGE_SIZE: &str = "500";
 const PING_PERIOD: Duration = Duration::from_secs(2);
 
 // The options that all client subcommands take.
@@ -47,6 +53,22 @@ pub struct Daemon {
 pub fn parse_path_segment(text: &str) -> Result<String> {
     anyhow::ensure!(!matches!(text, "" | "." | ".."), "a URL cannot name that");
     Ok(text.into())
+}
+
+/// Repeats a request, which must be safe to repeat, while the daemon is away or busy.
+pub async fn retry_while_away<T, F: Future<Output = Result<T>>>(
+    limit: Duration,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match attempt().await {
+            Err(error) if Exit::of(&error) == Exit::Unavailable && began.elapsed() < limit => {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+            ended => return ended,
+        }
+    }
 }
 
 impl Daemon {
@@ -102,6 +124,39 @@ impl Daemon {
         query: &[(&str, Option<String>)],
     ) -> Result<Reply<T>> {
         self.fetch(self.request(Method::GET, path, query)).await
+    }
+
+    /// `None` for a 404.
+    pub async fn get_if_found<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, Option<String>)],
+    ) -> Result<Option<Reply<T>>> {
+        match self.send(self.request(Method::GET, path, query)).await? {
+            response if response.status() == StatusCode::NOT_FOUND => Ok(None),
+            response => self.read(self.check(response).await?).await.map(Some),
+        }
+    }
+
+    /// Reads every page of a list, and keeps the items that are wanted.
+    pub async fn list_all<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, Option<String>)],
+        is_wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<Reply<T>>> {
+        let (mut items, mut after) = (Vec::new(), None);
+        loop {
+            let query = [query, &[("after", after), ("limit", Some(PAGE_SIZE.into()))]].concat();
+            let Reply { body: page, json } = self.get::<List<T>>(path, &query).await?;
+            let pairs = page.data.into_iter().zip(json["data"].as_array().into_iter().flatten());
+            let wanted = pairs.filter(|(item, _)| is_wanted(item));
+            items.extend(wanted.map(|(body, json)| Reply { body, json: json.clone() }));
+            after = page.last_id.filter(|_| page.has_more);
+            if after.is_none() {
+                return Ok(items);
+            }
+        }
     }
 
     pub async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<Reply<T>> {

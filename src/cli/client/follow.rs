@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::future::ready;
 use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
+use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt};
@@ -12,18 +13,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use sse_stream::{Sse, SseByteStream};
 
-use super::daemon::Daemon;
+use super::attend::Attendant;
+use super::daemon::{Daemon, FIRST_CONNECT_TIMEOUT, RECONNECT_TIMEOUT, RETRY_INTERVAL};
 use super::replies::{Content, Envelope, Run, RunResult};
 use crate::cli::exit::Exit;
 use crate::cli::output;
 use crate::http::MAX_WAIT_MS;
 use crate::model::Status;
 
-/// How long to wait for a daemon to come back. A migration can take minutes.
-const RECONNECT_TIMEOUT: Duration = Duration::from_secs(600);
-/// A daemon that has never answered may be in the middle of a restart, but is more likely not there.
-const FIRST_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_EVENT_BYTES: usize = 256 << 20;
 
 pub struct Follower<'a> {
@@ -34,7 +31,7 @@ pub struct Follower<'a> {
     cursor: u64,
     /// How much of the answer has been printed, less what was taken back.
     printed: usize,
-    is_mid_line: bool,
+    attendant: Rc<Attendant<'a>>,
     /// Whether a file or a pipe has been given text that the model then took back.
     is_output_wrong: bool,
     /// Whether a daemon has said that it has the run.
@@ -66,6 +63,11 @@ enum Activity {
     Retract {
         bytes: usize,
     },
+    Interaction {},
+    InteractionClosed {
+        id: String,
+        status: String,
+    },
     #[serde(other)]
     Other,
 }
@@ -78,7 +80,7 @@ impl<'a> Follower<'a> {
             as_json,
             cursor: 0,
             printed: 0,
-            is_mid_line: false,
+            attendant: Rc::new(Attendant::new(daemon, run_id)),
             is_output_wrong: false,
             is_accepted: false,
             has_connected: false,
@@ -88,7 +90,19 @@ impl<'a> Follower<'a> {
 
     /// `open` asks for the run's stream, and is safe to repeat. A run that did not succeed is an error.
     pub async fn follow(&mut self, open: impl Fn() -> RequestBuilder) -> Result<()> {
-        let ended = loop {
+        let attendant = Rc::clone(&self.attendant);
+        let ended = tokio::select! {
+            ended = self.print_until_end(open) => ended,
+            never = attendant.attend() => match never {},
+        };
+        output::end_line()?;
+        ended?;
+        anyhow::ensure!(!self.is_output_wrong, "the run succeeded, but what was printed is not its answer");
+        Ok(())
+    }
+
+    async fn print_until_end(&mut self, open: impl Fn() -> RequestBuilder) -> Result<()> {
+        loop {
             match self.connect_and_print(open()).await {
                 Ok(outcome) => break outcome,
                 Err(error) if Exit::of(&error) == Exit::Unavailable && self.may_try_again() => {
@@ -101,20 +115,12 @@ impl<'a> Follower<'a> {
                 }
                 Err(error) => break Err(error),
             }
-        };
-        self.end_line()?;
-        ended?;
-        anyhow::ensure!(!self.is_output_wrong, "the run succeeded, but what was printed is not its answer");
-        Ok(())
-    }
-
-    pub fn end_line(&mut self) -> io::Result<()> {
-        if std::mem::take(&mut self.is_mid_line) { output::line("") } else { Ok(()) }
+        }
     }
 
     fn may_try_again(&mut self) -> bool {
         if self.disconnected_at.is_none() && self.has_connected {
-            self.show_progress("waiting for the daemon to come back");
+            show_progress("waiting for the daemon to come back");
         }
         self.disconnected_at.get_or_insert_with(Instant::now).elapsed()
             < if self.has_connected { RECONNECT_TIMEOUT } else { FIRST_CONNECT_TIMEOUT }
@@ -183,8 +189,10 @@ impl<'a> Follower<'a> {
             }
             Some(Activity::ToolUse { name, input }) => {
                 let input = input.map(|input| input.to_string()).unwrap_or_default();
-                self.show_progress(&format!("{name} {input:.100}"));
+                show_progress(&format!("{name} {input:.100}"));
             }
+            Some(Activity::Interaction {}) => self.attendant.on_interaction(),
+            Some(Activity::InteractionClosed { id, status }) => self.attendant.on_closed(&id, &status),
             Some(Activity::Other) | None => {}
         }
         Ok(())
@@ -194,9 +202,14 @@ impl<'a> Follower<'a> {
     async fn print_result(&mut self) -> Result<Result<()>> {
         let wait = [("wait_ms", Some(MAX_WAIT_MS.to_string()))];
         let run = loop {
-            let run = self.daemon.get::<Run>(&["v1", "runs", self.run_id], &wait).await?.body;
-            if run.status != Status::Running {
-                break run;
+            match self.daemon.get_if_found::<Run>(&["v1", "runs", self.run_id], &wait).await? {
+                Some(run) if run.body.status == Status::Running => {}
+                Some(run) => break run.body,
+                None => {
+                    let message =
+                        format!("the run {} was deleted, and its id cannot be used again yet", self.run_id);
+                    return Ok(Err(Exit::Refused.with(message)));
+                }
             }
         };
         let request = self.daemon.request(Method::GET, &["v1", "runs", self.run_id, "result"], &[]);
@@ -219,19 +232,14 @@ impl<'a> Follower<'a> {
     }
 
     fn print(&mut self, text: &str) -> io::Result<()> {
-        if !text.is_empty() {
-            (self.printed, self.is_mid_line) = (self.printed + text.len(), !text.ends_with('\n'));
-        }
+        self.printed += text.len();
         output::model_text(text)
     }
+}
 
-    /// Prints only if standard error is a terminal.
-    fn show_progress(&mut self, text: &str) {
-        if io::stderr().is_terminal() {
-            if io::stdout().is_terminal() {
-                let _ = self.end_line();
-            }
-            output::note(text);
-        }
+/// Prints only if standard error is a terminal.
+fn show_progress(text: &str) {
+    if io::stderr().is_terminal() {
+        output::note(text);
     }
 }

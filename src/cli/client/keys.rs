@@ -57,7 +57,7 @@ pub struct LimitOptions {
     #[arg(long)]
     agent: bool,
     /// The most that its agents may do [default: full]
-    #[arg(long, requires = "agent", value_parser = ["full", "read-only", "none"])]
+    #[arg(long, requires = "agent", value_parser = ["full", "ask", "read-only", "none"])]
     permissions: Option<String>,
     /// A directory that its `cwd` may lie in. It can be repeated
     #[arg(long = "workspace", value_name = "DIR", requires = "agent")]

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::cli::exit::Exit;
 use crate::cli::output;
-use crate::model::{Status, Timestamp};
+use crate::model::{Question, Status, Timestamp};
 
 pub struct Reply<T> {
     pub body: T,
@@ -28,7 +28,9 @@ pub struct List<T> {
 #[serde(rename_all = "camelCase")]
 pub struct Run {
     pub id: String,
+    pub harness: String,
     pub model: String,
+    pub alias: Option<String>,
     pub session_id: Option<String>,
     pub status: Status,
     pub state: String,
@@ -37,6 +39,42 @@ pub struct Run {
     pub usage: Option<Usage>,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// `approval`, `question` or `limit`.
+    waiting_for: Option<String>,
+    pub resumes_at: Option<Timestamp>,
+    pub limit_message: Option<String>,
+    /// Only its start.
+    pub prompt: Option<String>,
+    pub cwd: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Session {
+    pub external_id: String,
+    pub harness: String,
+    pub turns: u64,
+    pub last_used_at: Timestamp,
+    pub cwd: Option<String>,
+}
+
+/// An approval, or a set of questions.
+#[derive(Deserialize)]
+pub struct Interaction {
+    pub id: String,
+    pub run_id: String,
+    pub session_id: Option<String>,
+    pub kind: String,
+    pub status: String,
+    pub tool: Option<String>,
+    pub scope: Option<String>,
+    pub summary: Option<String>,
+    #[serde(default)]
+    pub input: Value,
+    pub questions: Vec<Question>,
+    pub message: Option<String>,
+    pub answers: Option<Value>,
+    pub created_at: Timestamp,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +120,8 @@ pub struct Content {
 #[derive(Deserialize)]
 pub struct Partial {
     partial_content: Option<String>,
+    #[serde(default)]
+    agent_acted: bool,
 }
 
 impl<T> Reply<T> {
@@ -93,14 +133,39 @@ impl<T> Reply<T> {
 impl Run {
     pub fn status_label(&self) -> &str {
         match self.status {
-            Status::Running if self.state == "cancelling" => &self.state,
+            Status::Running if matches!(&*self.state, "cancelling" | "waiting") => &self.state,
             Status::Running if self.queued => "queued",
             status => status.into_str(),
         }
     }
+
+    pub fn is_parked(&self) -> bool {
+        self.waiting_for.as_deref() == Some("limit")
+    }
+
+    /// Goes on a sentence that begins "the run".
+    pub fn waiting_reason(&self) -> Option<String> {
+        Some(match (self.waiting_for.as_deref()?, self.resumes_at) {
+            ("limit", Some(at)) => format!("waits out a limit until {}", output::coming(at)),
+            ("approval", _) => "waits for an approval".into(),
+            ("question", _) => "waits for an answer".into(),
+            (other, _) => format!("waits for a {other}"),
+        })
+    }
+}
+
+impl Interaction {
+    /// The command, path or URL, or else the first question.
+    pub fn headline(&self) -> &str {
+        self.summary.as_deref().or(self.questions.first().map(|it| &*it.question)).unwrap_or_default()
+    }
 }
 
 impl RunResult {
+    pub fn failed_before_acting(&self) -> bool {
+        matches!(self, Self::Failed { error } if !error.agent_acted)
+    }
+
     pub fn text(&self) -> &str {
         match self {
             Self::Done { choices: (choice,) } => choice.message.content.as_deref(),

@@ -1,21 +1,24 @@
-//! `cli-bridge sessions`: lists, deletes and imports sessions.
+//! `cli-bridge sessions`: lists, shows, deletes and imports sessions.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 use reqwest::Method;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::daemon::{Common, Daemon};
-use super::replies::List;
+use super::ids;
+use super::record::Record;
+use super::replies::{List, Reply, Session};
+use super::transfer::read_input;
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, ago, or_dash};
 use crate::http::MAX_BODY_MIB;
-use crate::model::Timestamp;
+use crate::model::clock;
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -33,11 +36,16 @@ pub enum Action {
         #[command(flatten)]
         common: Common,
     },
-    /// Forget a session, and delete its scratch directory
+    /// Show a session's latest turns, each with its prompt, tool calls and answer
+    Show(Show),
+    /// Forget a session, or all the old ones, and delete their scratch directories
     Delete {
-        /// The session's name
-        #[arg(value_parser = super::daemon::parse_path_segment)]
-        name: String,
+        /// The session's whole name
+        #[arg(value_parser = super::daemon::parse_path_segment, required_unless_present = "older_than")]
+        name: Option<String>,
+        /// Every session that has gone unused for this long, such as 30d, unless it has an unfinished run
+        #[arg(long, value_name = "TIME", conflicts_with = "name", value_parser = parse_age)]
+        older_than: Option<Duration>,
         /// Only on this harness [default: on every one]
         #[arg(long, value_name = "NAME")]
         harness: Option<String>,
@@ -59,19 +67,61 @@ pub enum Action {
     },
 }
 
+#[derive(clap::Args)]
+pub struct Show {
+    /// The session's name, or its start
+    #[arg(value_parser = super::daemon::parse_path_segment)]
+    name: String,
+    /// The one on this harness [default: the one that was used last]
+    #[arg(long, value_name = "NAME")]
+    harness: Option<String>,
+    /// That of this key [default: your own]
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
+    /// Only the turns before this run
+    #[arg(long, value_name = "ID")]
+    before: Option<String>,
+    /// How many turns
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=20))]
+    limit: u16,
+    #[command(flatten)]
+    common: Common,
+}
+
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Session {
-    external_id: String,
-    harness: String,
-    turns: u64,
-    last_used_at: Timestamp,
-    cwd: Option<String>,
+struct Conversation {
+    #[serde(flatten)]
+    session: Session,
+    permissions: Option<String>,
+    messages: Vec<Message>,
+    runs: Vec<Record>,
+    has_more: bool,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    role: String,
+    text: String,
+}
+
+/// Whose sessions are meant, and on which harness.
+struct Scope {
+    harness: Option<String>,
+    key: Option<String>,
 }
 
 #[derive(Deserialize)]
 struct Deletion {
     deleted: usize,
+    #[serde(default)]
+    kept_worktrees: Vec<KeptWorktree>,
+}
+
+#[derive(Deserialize)]
+struct KeptWorktree {
+    path: String,
+    branch: String,
+    kept_because: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -92,7 +142,15 @@ struct Skipped {
 pub async fn run(action: Action) -> Result<()> {
     match action {
         Action::List { after, limit, key, common } => list(after, limit, key, &common).await,
-        Action::Delete { name, harness, key, common } => delete(&name, harness, key, &common).await,
+        Action::Show(options) => show(options).await,
+        Action::Delete { name, older_than, harness, key, common } => {
+            let (daemon, scope) = (Daemon::find(&common)?, Scope { harness, key });
+            let reply = match name {
+                Some(name) => delete(&daemon, &name, scope).await?,
+                None => delete_old(&daemon, older_than, scope).await?,
+            };
+            Ok(reply.print(common.json, print_deletion)?)
+        }
         Action::ByHand(action) => super::by_hand::run(action).await,
         Action::Import { file, common } => import(&file, &common).await,
     }
@@ -119,27 +177,82 @@ async fn list(after: Option<String>, limit: u16, key: Option<String>, common: &C
     Ok(())
 }
 
-async fn delete(name: &str, harness: Option<String>, key: Option<String>, common: &Common) -> Result<()> {
+async fn show(Show { name, harness, key, before, limit, common }: Show) -> Result<()> {
+    let daemon = Daemon::find(&common)?;
+    let name = ids::session(&daemon, &name, key.clone()).await?;
+    let mut query = vec![("harness", harness), ("key", key), ("limit", Some(limit.to_string()))];
+    if let Some(start) = &before {
+        query.push(("before", Some(ids::run(&daemon, start).await?)));
+    }
+    let reply = daemon.get::<Conversation>(&["v1", "sessions", &name], &query).await?;
+    Ok(reply.print(common.json, print_conversation)?)
+}
+
+fn print_conversation(conversation: &Conversation) -> io::Result<()> {
+    let Conversation { session, permissions, messages, runs, has_more } = conversation;
+    // A run's directory is where the agent really works, which may be a worktree.
+    let works_in = runs.iter().rev().find_map(|record| record.run.cwd.clone());
+    output::facts([
+        ("session", Some(session.external_id.clone())),
+        ("harness", Some(session.harness.clone())),
+        ("cwd", session.cwd.clone()),
+        ("works in", works_in.filter(|dir| Some(dir) != session.cwd.as_ref())),
+        ("permissions", permissions.clone()),
+        ("turns", Some(session.turns.to_string())),
+        ("used", Some(ago(session.last_used_at))),
+    ])?;
+    for record @ Record { run, .. } in runs {
+        let title = format!("--- run {}, {}, {}", run.id, ago(run.started_at), run.status_label());
+        let error = run.error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
+        output::line(format!("\n{}", output::escaped(&(title + &error))))?;
+        record.print(None)?;
+    }
+    // A session outlasts its runs, and one that was imported or forked has messages from none.
+    for Message { role, text } in messages.iter().filter(|_| runs.iter().all(Record::is_empty)) {
+        let text = if role == "user" { output::quoted("> ", text) } else { text.clone() };
+        output::model_text(&format!("\n{}\n", text.trim_matches('\n')))?;
+    }
+    if let Some(oldest) = runs.first().filter(|_| *has_more) {
+        output::note(format_args!("there are earlier turns; add --before {}", oldest.run.id));
+    }
+    Ok(())
+}
+
+async fn delete(daemon: &Daemon, given: &str, Scope { harness, key }: Scope) -> Result<Reply<Deletion>> {
+    let name = ids::session(daemon, given, key.clone()).await?;
+    ids::check_for_deletion(given, &name)?;
     let place = harness.as_ref().map(|harness| format!(" on a harness {harness:?}")).unwrap_or_default();
-    let daemon = Daemon::find(common)?;
     let request =
-        daemon.request(Method::DELETE, &["v1", "sessions", name], &[("backend", harness), ("key", key)]);
+        daemon.request(Method::DELETE, &["v1", "sessions", &name], &[("backend", harness), ("key", key)]);
     let reply = daemon.fetch::<Deletion>(request).await?;
     if reply.body.deleted == 0 {
         return Err(Exit::Refused.with(format!("there is no such session as {name:?}{place}")));
     }
-    Ok(reply.print(common.json, |it| output::line(format!("deleted {}", it.deleted)))?)
+    Ok(reply)
+}
+
+async fn delete_old(daemon: &Daemon, age: Option<Duration>, scope: Scope) -> Result<Reply<Deletion>> {
+    let age = age.map(|age| clock::millis(age).to_string());
+    let query = [("older_than_ms", age), ("harness", scope.harness), ("key", scope.key)];
+    daemon.fetch(daemon.request(Method::DELETE, &["v1", "sessions"], &query)).await
+}
+
+fn print_deletion(Deletion { deleted, kept_worktrees }: &Deletion) -> io::Result<()> {
+    output::line(format!("deleted {deleted}"))?;
+    kept_worktrees.iter().try_for_each(|KeptWorktree { path, branch, kept_because }| {
+        let why = kept_because.as_deref().unwrap_or_default();
+        output::line(output::escaped(&format!("kept the worktree {path}, on the branch {branch}: {why}")))
+    })
+}
+
+/// A bare number is refused, since 30 days taken for 30 seconds would delete everything.
+fn parse_age(text: &str) -> Result<Duration> {
+    ensure!(text.trim_end().ends_with(char::is_alphabetic), "it needs a unit, as in 30d or 12h");
+    Ok(humantime::parse_duration(text)?)
 }
 
 async fn import(file: &Path, common: &Common) -> Result<()> {
-    let (daemon, mut export) = (Daemon::find(common)?, Vec::new());
-    let mut read = || {
-        let source: Box<dyn Read> =
-            if file == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(file)?) };
-        // One byte over the limit is enough for the daemon to refuse the request.
-        source.take((MAX_BODY_MIB << 20) as u64 + 1).read_to_end(&mut export)
-    };
-    read().with_context(|| format!("cannot read {}", file.display()))?;
+    let (daemon, export) = (Daemon::find(common)?, read_input(file, MAX_BODY_MIB)?);
     if export.trim_ascii().is_empty() {
         return Err(Exit::Refused
             .with("the input is empty; it should be the other bridge's reply to GET /v1/sessions"));

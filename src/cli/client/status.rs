@@ -1,4 +1,4 @@
-//! `cli-bridge status`: one screen with the daemon's load, its harnesses, and the latest runs and failures.
+//! `cli-bridge status`: one screen with the daemon's load, its harnesses and their quotas, what waits, and the latest runs and failures.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,9 +9,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::daemon::{Common, Daemon};
+use super::inbox::Inbox;
 use super::replies::{List, Run};
 use super::runs;
-use crate::cli::output::{self, duration, or_dash};
+use super::terminals::{self, Terminal};
+use crate::cli::output::{self, ago, duration, or_dash};
 use crate::model::api_key::OWNER_NAME;
 use crate::model::{Timestamp, now};
 
@@ -84,6 +86,24 @@ struct Usage {
     output_tokens: u64,
 }
 
+#[derive(Deserialize)]
+struct Quota {
+    harness: String,
+    plan: Option<String>,
+    windows: Vec<Window>,
+    overage_in_use: bool,
+    overage_allowed: bool,
+    updated_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct Window {
+    name: String,
+    used_percent: Option<f64>,
+    resets_at: Option<Timestamp>,
+    is_exhausted: bool,
+}
+
 impl Usage {
     fn failures(&self) -> u64 {
         if matches!(&*self.outcome, "done" | "cancelled") { 0 } else { self.runs }
@@ -107,22 +127,34 @@ pub async fn run(common: &Common) -> Result<()> {
         anyhow::Ok((
             status,
             usage,
+            daemon.get::<List<Quota>>(&["v1", "quota"], &[]).await?,
+            Inbox::fetch(&daemon).await?,
+            terminals::fetch(&daemon).await?,
             list_runs("running", MAX_RUNNING).await?,
             list_runs("error", MAX_FAILURES).await?,
         ))
     };
     // A damaged database may fail any of these requests.
-    let (status, usage, running, failed) =
+    let (status, usage, quotas, inbox, terminals, running, failed) =
         rest.await.map_err(|error| if health.body.store.is_some() { unhealthy() } else { error })?;
     if common.json {
-        let [usage, running, failed] = [&usage.json, &running.json, &failed.json].map(|list| &list["data"]);
-        output::line(
-            json!({ "daemon": status.json, "health": health.json, "usage": usage, "running": running, "failed": failed }),
-        )?;
+        output::line(json!({
+            "daemon": status.json,
+            "health": health.json,
+            "usage": usage.json["data"],
+            "quota": quotas.json["data"],
+            "waiting": inbox.to_json(),
+            "terminals": terminals.json["data"],
+            "running": running.json["data"],
+            "failed": failed.json["data"],
+        }))?;
     } else {
         print_daemon(&status.body, &daemon.address)?;
         print_harnesses(&health.body.backends, &usage.body.data)?;
+        print_quotas(&quotas.body.data)?;
         print_keys(&usage.body.data)?;
+        inbox.print_in_brief()?;
+        print_dialogs(&terminals.body.data)?;
         for (title, list) in [("Running", &running.body), ("Latest failures", &failed.body)] {
             if !list.data.is_empty() {
                 let hint = if list.has_more { " (`cli-bridge runs list` has more)" } else { "" };
@@ -182,6 +214,45 @@ fn print_harnesses(backends: &[Backend], usage: &[Usage]) -> io::Result<()> {
         names if names.is_empty() => Ok(()),
         names => output::line(format!("missing: {names}")),
     }
+}
+
+/// Prints nothing if no CLI has reported a window.
+fn print_quotas(quotas: &[Quota]) -> io::Result<()> {
+    let row = |quota: &Quota, window: &Window| {
+        let state = match (window.is_exhausted, quota.overage_in_use, quota.overage_allowed) {
+            (_, true, true) => "using paid overage",
+            (_, true, false) => "stopped at paid overage",
+            (true, ..) => "spent",
+            _ => "",
+        };
+        [
+            quota.harness.clone(),
+            or_dash(quota.plan.as_ref()),
+            window.name.clone(),
+            or_dash(window.used_percent.map(|percent| format!("{percent:.0}%"))),
+            or_dash(window.resets_at.map(|at| if at > now() { output::coming(at) } else { ago(at) })),
+            ago(quota.updated_at),
+            state.into(),
+        ]
+    };
+    let rows =
+        Vec::from_iter(quotas.iter().flat_map(|it| it.windows.iter().map(move |window| row(it, window))));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    output::line("\nSubscriptions")?;
+    output::table(["HARNESS", "PLAN", "WINDOW", "USED", "RESETS", "AS OF", "STATE"], rows)
+}
+
+/// Prints nothing if no terminal waits at a dialog.
+fn print_dialogs(terminals: &[Terminal]) -> io::Result<()> {
+    let row = |it: &Terminal| Some([it.name.clone(), it.question.as_ref()?.summary()]);
+    let rows = Vec::from_iter(terminals.iter().filter_map(row));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    output::line("\nTerminals at a dialog (`cli-bridge attach NAME` joins one)")?;
+    output::table(["TERMINAL", "ASKS"], rows)
 }
 
 /// Prints nothing if no key has been used.

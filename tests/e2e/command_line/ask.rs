@@ -1,4 +1,4 @@
-//! `ask`, and the nightly job that the manual builds on it.
+//! `ask`.
 
 use rustix::process::Signal;
 
@@ -137,50 +137,46 @@ fn a_providers_refusal_has_one_exit_code_however_it_is_read() {
 }
 
 #[test]
-fn the_manuals_nightly_job_retries_only_what_is_safe() {
+fn the_flags_that_are_not_given_leave_a_run_ids_request_as_it_was() {
+    let bridge = start("");
+    let call = |id: &str| bridge.chat("echo", "hi").run(id).with("stream", true);
+    call("bare").with("mode", "byob").stream().rest();
+    let cwd = bridge.setup.path("out").display().to_string();
+    call("full")
+        .session("s")
+        .with("cwd", &*cwd)
+        .with("execution", json!({ "timeoutMs": 90_000 }))
+        .stream()
+        .rest();
+    for flags in [&["bare"][..], &["full", "--session", "s", "--cwd", &cwd, "--timeout", "90"]] {
+        let again = run(&bridge.setup, &[&["ask", "echo", "hi", "--run-id"], flags].concat());
+        assert_eq!(again.fails(0, "so nothing new is started"), "hi\n");
+    }
+}
+
+#[test]
+fn its_flags_reach_the_model_and_a_session_forks_to_another_harness() {
     let Some(model) = Model::start() else { return };
     let Some(setup) = model.behind_claude(Setup::new("").with_own_port()) else { return };
-    let mut bridge = setup.start();
-    run(&bridge.setup, &["ask", "claude", "@@limit 3600"]).fails(4, "");
-
-    let manual =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/command-line.md")).unwrap();
-    let recipe = manual.split("```").find_map(|block| block.strip_prefix("sh\n#!/bin/sh\n")).unwrap();
-    // Its clock stands still, and its pauses are only noted.
-    let script = bridge
-        .setup
-        .write("nightly", &format!("date() {{ echo $DAY; }}\nsleep() {{ echo $1 >>pauses; }}\n{recipe}"));
-    let path = format!("{}:/usr/bin:/bin", bridge.setup.binary.parent().unwrap().display());
-    bridge.setup.wrapper = &["sh", "-c", r#"exec sh "$@""#];
-    let project = bridge.setup.write("project/file", "").parent().unwrap().to_owned();
-    let mut job = bridge.setup.command();
-    job.arg(script).arg(&project).env("PATH", path).stdout(Stdio::piped()).stderr(Stdio::piped());
-    bridge.setup.wrapper = &[];
-    let mut night = |day: &str, task: &str| {
-        std::fs::write(project.join("nightly.md"), task).unwrap();
-        Client { child: job.env("DAY", day).spawn().unwrap(), output: Vec::new() }
-    };
-
-    let before = model.requests().len();
-    for _ in 0..2 {
-        assert_eq!(night("1", "@@say all well").end().ok(), "all well\n");
+    let bridge = setup.start();
+    let ask = |words: &str| run(&bridge.setup, &Vec::from_iter(["ask"].into_iter().chain(words.split(' '))));
+    for way in ["--json", "--detach"] {
+        let ended = ask(&format!("claude hi --read-only --effort low --system MARK{way} {way}"));
+        bridge.result(ended.errors.trim().strip_prefix("cli-bridge: run ").unwrap()).answer();
+        let tools = model.last_tools();
+        assert!(tools.contains(&"read".into()) && !tools.contains(&"bash".into()), "{tools:?}");
+        assert!(model.last_request()["system"].to_string().contains(&format!("MARK{way}")));
+        assert_eq!(model.last_request()["output_config"]["effort"], "low");
     }
-    assert_eq!(model.requests().len(), before + 1);
+    ask("claude hi --read-only --permissions full").fails(2, "cannot be used with");
 
-    let mut interrupted = night("2", "@@hold");
-    interrupted.word();
-    bridge.power_off();
-    bridge.restart();
-    interrupted.end().fails(3, "");
-    night("2", "@@hold").end().fails(3, "");
-    assert_eq!((model.requests().len(), bridge.setup.read("pauses")), (before + 2, String::new()));
-
-    night("3", "@@limit 3600").end().fails(4, "");
-    assert_eq!(
-        bridge.get("/v1/runs?limit=1").body["data"][0]["id"].as_str().unwrap().rsplit('-').next(),
-        Some("3")
+    ask("echo MARK-old --session work").ok();
+    assert!(!ask("echo again --session work").errors.contains("--fork-from"));
+    let blank = ask("claude @@recall --session work");
+    assert!(!blank.fails(0, "--fork-from \"work\" --fork-harness echo").contains("MARK-old"));
+    assert!(
+        ask("claude @@recall --session next --fork-from wo --fork-harness echo").ok().contains("MARK-old")
     );
-    assert_eq!(bridge.setup.read("pauses").lines().count(), 2);
 }
 
 #[test]

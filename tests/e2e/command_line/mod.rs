@@ -1,11 +1,14 @@
 //! The subcommands that are clients of the daemon.
 
 mod ask;
+mod background;
+mod deletion;
+mod prompts;
 mod records;
 mod restore;
 mod upkeep;
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
@@ -55,6 +58,12 @@ impl Client {
             self.output.extend(byte);
         }
         String::from_utf8_lossy(&self.output[start..]).trim().into()
+    }
+
+    /// Until it has printed a line with this text on standard error.
+    fn error_line(&mut self, text: &str) -> String {
+        let mut lines = BufReader::with_capacity(1, self.child.stderr.as_mut().unwrap()).lines();
+        lines.find(|line| line.as_ref().unwrap().contains(text)).unwrap().unwrap()
     }
 
     fn end(self) -> Ended {

@@ -105,3 +105,19 @@ fn status_tells_what_runs_what_failed_and_what_was_used() {
     let bare = Setup::new("").with_own_port().env("BRIDGE_BACKENDS", "echo").start();
     run(&bare.setup, &["status"]).fails(1, "only echo can answer");
 }
+
+#[test]
+fn status_shows_a_terminal_that_waits_at_a_dialog() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_tuis(Setup::new("").with_own_port()) else { return };
+    let bridge = setup.start();
+    let (mut bot, project) = (bridge.connect(), bridge.setup.write("project/file", ""));
+    let terminal =
+        json!({ "cli": "claude", "args": ["--permission-mode", "default"], "working_dir": project.parent() });
+    bot.ask("create", terminal, "ready");
+    assert!(!run(&bridge.setup, &["status"]).output.contains("dialog"));
+    bot.send("@@shell touch made");
+    bot.expect("question");
+    let status = run(&bridge.setup, &["status"]).output;
+    row(status.split_once("Terminals at a dialog").unwrap().1, "s ");
+}
