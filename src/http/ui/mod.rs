@@ -30,7 +30,7 @@ const FILES: &[(&str, &str)] = files! {
     "lib/api.js" "lib/bearer.js" "lib/clock.js" "lib/diff.js" "lib/dom.js" "lib/exact.js" "lib/form.js"
     "lib/format.js" "lib/links.js" "lib/markdown.js" "lib/once.js" "lib/pager.js" "lib/problem.js"
     "lib/pulse.js" "lib/show.js" "lib/toast.js"
-    "parts/changes.js" "parts/composer.js" "parts/harnesses.js" "parts/interaction.js" "parts/items.js"
+    "parts/adoption.js" "parts/changes.js" "parts/composer.js" "parts/harnesses.js" "parts/interaction.js" "parts/items.js"
     "parts/quota.js" "parts/run_state.js" "parts/scrolling.js" "parts/terminals.js" "parts/tool.js"
     "parts/transcript.js" "parts/turn.js" "parts/usage.js"
     "views/files.js" "views/inbox.js" "views/lists.js" "views/login.js" "views/run.js" "views/session.js"

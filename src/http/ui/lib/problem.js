@@ -18,6 +18,7 @@ export const LABELS = {
   permissions: "Permissions",
   effort: "Effort",
   session_id: "Session name",
+  internal_id: "The CLI's session id",
   fork_from: "Fork from",
   on_limit: "At a limit",
   message: "Reason",
@@ -31,7 +32,8 @@ export function relabel({ message, param, code }) {
   const field = (param ?? /^`?(\w+)[`: ]/.exec(message)?.[1])?.split(/[.[]/)[0] ?? "";
   const labelled = message
     .replace(/^(\w+)[\w.[\]]*(?=[: ])/, (whole, name) => labels.get(name) ?? whole)
-    .replace(/`(\w+)`/g, (whole, name) => (labels.has(name) ? `“${labels.get(name)}”` : whole));
+    // A name that is also a plain word counts only in backticks.
+    .replace(/`(\w+)`|(?<= )(cwd|\w+_\w+)(?=[ ,;]|$)/g, (whole, quoted, bare) => (labels.has(quoted ?? bare) ? `“${labels.get(quoted ?? bare)}”` : whole));
   return { field: labels.has(field) ? field : null, message: labelled };
 }
 

@@ -1,14 +1,13 @@
 // Draws how much of each subscription's windows is used.
 
-import { now } from "../lib/clock.js";
 import { badge, box, element, facts, section } from "../lib/dom.js";
 import { ago, until } from "../lib/format.js";
 import { keyed } from "../lib/show.js";
 
 function drawWindow(/** @type {QuotaWindow} */ { name, used_percent, resets_at, is_exhausted }) {
   const label = name.replaceAll("_", " ");
-  // The figures are from the last turn, and say nothing about a window that has begun since.
-  if (resets_at !== null && resets_at <= now()) return box("bar", element("span", {}, label), badge("has reset", "good"));
+  // A window that has reset since the CLI's last report has no figures.
+  if (resets_at === null && used_percent === null && !is_exhausted) return box("bar", element("span", {}, label), badge("has reset", "good"));
   const percent = is_exhausted ? 100 : used_percent;
   return box(
     "window",

@@ -7,6 +7,7 @@ import { ago, plural } from "../lib/format.js";
 import { sessionLink } from "../lib/links.js";
 import { Pager } from "../lib/pager.js";
 import { keyed, show } from "../lib/show.js";
+import { adoptionForm } from "../parts/adoption.js";
 import { runRows } from "../parts/run_state.js";
 
 /** @returns {View} */
@@ -46,7 +47,7 @@ export function sessionsView() {
   const [rows, leftovers] = [box("stack"), box("stack")];
   return {
     title: "Sessions",
-    node: box("view", heading("Sessions"), rows, pager.node, leftovers),
+    node: box("view", heading("Sessions"), rows, pager.node, adoptionForm(), leftovers),
     async refresh() {
       const sessions = await pager.load("v1/sessions");
       show(rows, sessions.length ? box("rows", ...sessions.map(sessionRow)) : note("There is no named session yet."));

@@ -1,9 +1,9 @@
 // A session as a conversation.
 
-import { call, sessionPath, withQuery } from "../lib/api.js";
+import { ApiError, call, sessionPath, withQuery } from "../lib/api.js";
 import { box, button, code, facts, fold, heading, linkButton, note } from "../lib/dom.js";
 import { plural, shellWord } from "../lib/format.js";
-import { sessionLink } from "../lib/links.js";
+import { runLink, sessionLink } from "../lib/links.js";
 import { Markdown } from "../lib/markdown.js";
 import { Problem } from "../lib/problem.js";
 import { owned, show } from "../lib/show.js";
@@ -98,7 +98,13 @@ export function sessionView(name, closed) {
       /** @type {Page<Run>} */
       const { data: runs } = await call(withQuery("v1/runs", { session_id: name.name, harness, key, limit: TURNS_AT_ONCE }));
       const [isFirst, state] = [!session, runs.map(({ id, status }) => `${id} ${status}`).join()];
-      if (isFirst || state !== readAt) await readLatest();
+      try {
+        if (isFirst || state !== readAt) await readLatest();
+      } catch (error) {
+        // A first run that fails before it starts leaves no session, and an upstream's run has none.
+        if (!(error instanceof ApiError && error.status === 404 && runs.length && !closed.aborted)) throw error;
+        return location.replace(runLink(runs[0].id));
+      }
       readAt = state;
       const current = turns.map((turn) => runs.find(({ id }) => id === turn.run.id) ?? turn.run);
       const active = current.find((run) => !run.terminal);
