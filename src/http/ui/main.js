@@ -8,7 +8,7 @@ import { explain } from "./lib/problem.js";
 import { onRefreshWanted, reportAnswer } from "./lib/pulse.js";
 import { show } from "./lib/show.js";
 import { openView } from "./router.js";
-import { askForBearer, isAskingForBearer, stopAskingForBearer } from "./views/login.js";
+import { askForBearer, stopAskingForBearer } from "./views/login.js";
 
 const REFRESH_MS = 2000;
 const MAX_INTERACTIONS = 50;
@@ -28,7 +28,7 @@ async function refresh() {
   await draw().catch((error) => sent === authorization() && drawFailure(error));
   isRefreshing = false;
   if (isWantedAgain) refresh();
-  else if (!document.hidden && !isAskingForBearer()) timer = setTimeout(refresh, REFRESH_MS);
+  else if (!document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
 async function draw() {
@@ -53,7 +53,9 @@ async function draw() {
   reportAnswer();
   const overview = { status, health, interactions, terminals };
   drawHeader(overview);
+  const { node } = view;
   await view.refresh(overview).catch(tolerate);
+  node.classList.remove("loading");
   if (health.store) problems.delete(health.store);
   drawNotices(health.store && `The store is failing: ${health.store}`, status?.settingsChanged, ...problems);
 }

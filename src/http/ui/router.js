@@ -41,6 +41,7 @@ export function openView() {
   leaving = new AbortController();
   const route = currentRoute();
   const view = (route && viewOf(route.path, route.query, leaving.signal)) ?? unknownView();
+  view.node.classList.add("loading");
   find("#view").replaceChildren(view.node);
   for (const link of find("nav").querySelectorAll("a")) link.ariaCurrent = link.hash === `#/${route?.path[0]}` ? "page" : null;
   scrollTo(0, 0);

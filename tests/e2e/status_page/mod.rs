@@ -6,7 +6,7 @@
 mod browser;
 
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
@@ -79,8 +79,10 @@ fn it_rides_out_a_crash_a_new_bearer_a_failing_store_and_a_wrong_clock() {
 
 #[test]
 fn it_shows_a_subscriptions_limit() {
-    let Some((_model, setup)) = with_claude("") else { return };
-    let bridge = setup.start();
+    let Some((_model, mut setup)) = with_claude("") else { return };
+    // Claude Code reports its windows only on a subscription's login.
+    setup.unset("ANTHROPIC_API_KEY");
+    let bridge = setup.env("CLAUDE_CODE_OAUTH_TOKEN", "dummy").start();
     let Some(browser) = Browser::open(&bridge, "limits", Screen::Phone) else { return };
     browser.finish(|request| panic!("{request}"));
 }
@@ -89,10 +91,8 @@ fn it_shows_a_subscriptions_limit() {
 fn it_shows_runs_upstreams_keys_and_terminals_and_works_by_keyboard() {
     let Some(model) = Model::start() else { return };
     let settings = format!("[providers.local]\nbase_url = '{}/v1'\nmodels = ['scripted']", model.url);
-    let Some(setup) = model.behind_tuis(Setup::new(&settings)) else { return };
-    // Claude Code asks in a dialog whether to use a key that it has not seen.
-    let bridge =
-        setup.env("BRIDGE_BACKENDS", "sh,echo,passthrough").env("ANTHROPIC_API_KEY", "unseen").start();
+    let Some(setup) = Setup::new(&settings).with_tmux() else { return };
+    let bridge = setup.env("BRIDGE_BACKENDS", "sh,echo,passthrough").start();
     let mut client = bridge.connect();
     client.ask("create", json!({ "cli": "sh" }), "ready");
     client.turn("echo '<b>on'' screen</b>'");
@@ -100,9 +100,26 @@ fn it_shows_runs_upstreams_keys_and_terminals_and_works_by_keyboard() {
     browser.finish(|request| match request {
         "release the model" => model.release(),
         "change the settings" => drop(bridge.setup.write(".env", "BRIDGE_HEALTH_CACHE_MS=600000")),
-        "open a dialog" => drop(client.ask("create", json!({ "session": "asks", "cli": "claude" }), "ready")),
         other => panic!("{other}"),
     });
+}
+
+#[test]
+fn the_inbox_holds_edits_and_a_dialog_and_a_session_can_be_adopted() {
+    let Some(model) = Model::start() else { return };
+    let Some(setup) = model.behind_tuis(Setup::new("[harnesses.codex]")) else { return };
+    for name in ["project/a", "project/b", "by-hand/c"] {
+        setup.write(name, "old\n");
+    }
+    let mut by_hand = Command::new("claude");
+    by_hand.env_clear().envs(setup.command().get_envs().filter_map(|(name, value)| Some((name, value?))));
+    passes(by_hand.current_dir(setup.path("by-hand")).args(["-p", "typed by hand"]).stdin(Stdio::null()));
+    // The interactive Claude Code asks in a dialog whether to use a key that it has not seen.
+    let bridge = setup.env("ANTHROPIC_API_KEY", "unseen").start();
+    let mut client = bridge.connect();
+    client.ask("create", json!({ "cli": "claude" }), "ready");
+    let Some(browser) = Browser::open(&bridge, "asks", Screen::Phone) else { return };
+    browser.finish(|request| panic!("{request}"));
 }
 
 #[test]

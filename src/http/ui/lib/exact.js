@@ -7,8 +7,6 @@ const HIDDEN = /((?:(?![ \t\n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800
 
 const codePoint = (/** @type {string} */ character) => `U+${character.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
 
-export const hasHidden = (/** @type {string} */ text) => HIDDEN.test(text);
-
 /** The text, with each hidden character replaced by its code. Its style keeps the characters in their true order. @param {string} text */
 export function exact(text) {
   const node = element("span", { className: "exact" });

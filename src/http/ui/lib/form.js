@@ -3,9 +3,14 @@
 import { box, element } from "./dom.js";
 import { owned, show } from "./show.js";
 
-/** Ctrl+Enter submits it too. @param {string} className @param {() => unknown} submit @param {import("./dom.js").Content[]} children */
-export function form(className, submit, ...children) {
+/**
+ * Ctrl+Enter submits it too. Any edit clears its problem, which was about the old values.
+ * @param {string} className @param {import("./problem.js").Problem} problem @param {() => unknown} submit
+ * @param {import("./dom.js").Content[]} children
+ */
+export function form(className, problem, submit, ...children) {
   const node = owned(element("form", { className }, ...children));
+  node.addEventListener("input", () => problem.say());
   node.addEventListener("submit", (event) => {
     event.preventDefault();
     submit();

@@ -36,5 +36,8 @@ export function bytes(/** @type {number} */ size) {
   return unit ? `${(size / unit[1]).toFixed(1)} ${unit[0]}` : `${size} B`;
 }
 
+/** The start of an id that the bridge or the page has made up. The command line takes that too. @param {string} id */
+export const shortId = (id) => (/^[\da-f-]{16,}$/.test(id) ? id.slice(0, 8) : id);
+
 /** An argument of a command that the user may paste into a shell. @param {string} word */
 export const shellWord = (word) => (/^\w[\w./-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);

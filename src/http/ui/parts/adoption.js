@@ -23,6 +23,7 @@ export function adoptionForm() {
 
   return fold("", ["Adopt a session that you began by hand"], form(
     "card",
+    problem,
     () => problem.attempt(adopt, buttons),
     note("Quit the CLI first. The bridge then goes on with that session."),
     box("pair", field(LABELS.session_id, controls.session_id), field(LABELS.cwd, controls.cwd), field(LABELS.internal_id, controls.internal_id)),

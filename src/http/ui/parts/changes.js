@@ -41,11 +41,12 @@ export class Changes {
     this.node.addEventListener("toggle", () => this.node.open && !this.#shown?.is_final && this.#reload());
   }
 
-  /** For the latest run, once it has ended: unfolds its diff, if it has one. */
+  /** For the latest run, once it has ended: unfolds its diff, or takes the fold away if nothing has changed. */
   async reveal() {
     try {
       await this.#load();
-      this.node.open ||= Boolean(this.#shown?.files.length);
+      const hasChanges = Boolean(this.#shown?.files.length || this.#shown?.truncated);
+      [this.node.open, this.node.hidden] = [hasChanges, !hasChanges];
     } catch (error) {
       // Many runs can have no diff. The reason waits inside the fold.
       show(this.#body, note(explain(error)));

@@ -22,7 +22,7 @@ export class Composer {
   #target = {};
   /** @type {{ text: string, send: (id: string) => Promise<string | null> } | null} */
   #unconfirmed = null;
-  node = form("composer", () => this.#send(Boolean(this.#target.active)), this.#problem.node, box("bar", this.#text, this.#buttons));
+  node = form("composer", this.#problem, () => this.#send(Boolean(this.#target.active)), this.#problem.node, box("bar", this.#text, this.#buttons));
 
   /** @param {string} name @param {(newRunId: string | null) => void} onSent */
   constructor(name, onSent) {

@@ -2,9 +2,9 @@
 
 import { ApiError, post, runPath } from "../lib/api.js";
 import { badge, box, button, element, facts, fold, note } from "../lib/dom.js";
-import { exact, exactBlock, hasHidden } from "../lib/exact.js";
+import { exact, exactBlock } from "../lib/exact.js";
 import { form, tick } from "../lib/form.js";
-import { ago, until } from "../lib/format.js";
+import { ago, shortId, until } from "../lib/format.js";
 import { runLink } from "../lib/links.js";
 import { LABELS, Problem, explain } from "../lib/problem.js";
 import { show } from "../lib/show.js";
@@ -20,16 +20,12 @@ const SCOPES = new Map([
   ["web", ["Use the web?", "every use of the web"]],
 ]);
 
-/** @param {unknown} value @returns {boolean} */
-const hidesAny = (value) =>
-  typeof value === "object" ? Object.entries(value ?? {}).flat().some(hidesAny) : hasHidden(String(value));
-
 /** All that the tool will be given. @param {Interaction} approval */
-const drawRequest = ({ summary, input }) => [
-  hidesAny([summary, input]) && box("reason bad", "This holds hidden characters. Each is shown as its code."),
-  summary && exactBlock(summary),
-  ...drawInput(input, summary),
-];
+function drawRequest({ summary, input }) {
+  const parts = box("stack", summary && exactBlock(summary), ...drawInput(input, summary));
+  if (parts.querySelector("mark")) parts.prepend(box("reason bad", "This holds hidden characters. Each is shown as its code."));
+  return [parts];
+}
 
 /** A question's controls, and the function that reads its answers. @param {Question} question */
 function ask({ id, question, options, multiple }) {
@@ -68,11 +64,12 @@ export class PendingInteraction {
     // An approval has no submit button, and Enter in its only field means a denial with that reason.
     this.node = form(
       `card interaction ${kind}`,
+      this.#problem,
       () => (isApproval ? this.#reason.value.trim() && deny() : this.#answer()),
       box(
         "bar",
         element("h2", {}, isApproval ? title : "The agent asks"),
-        isAwayFromRun && element("a", { className: "origin", href: runLink(run_id) }, element("span", {}, session_id ?? run_id)),
+        isAwayFromRun && element("a", { className: "origin", href: runLink(run_id) }, element("span", {}, shortId(session_id ?? run_id))),
       ),
       this.#facts,
       ...(isApproval ? drawRequest(interaction) : this.#questions.map(({ node }) => node)),
@@ -81,12 +78,17 @@ export class PendingInteraction {
       isApproval && element("small", {}, `“Allow for session” covers ${covered} in this session.`),
       this.#problem.node,
     );
-    this.drawTimes();
+    this.drawFacts();
   }
 
-  drawTimes() {
+  /** @param {Run} [run] Its prompt and directory are shown too. */
+  drawFacts(run) {
     const { harness, tool, created_at, expires_at } = this.#interaction;
-    show(this.#facts, facts(harness, tool, `asked ${ago(created_at)}`, `denied ${until(expires_at)} if unanswered`));
+    show(
+      this.#facts,
+      run?.prompt && element("p", { className: "brief", dir: "auto" }, run.prompt),
+      facts(harness, tool, run?.cwd && `in ${run.cwd}`, `asked ${ago(created_at)}`, `denied ${until(expires_at)} if unanswered`),
+    );
   }
 
   /** For when the form has just come under the user's finger, whose tap was meant for something else. */

@@ -16,12 +16,12 @@ export class Items {
   node = owned(box("items"));
   /** @type {Map<string, Slot>} */
   #slots = new Map();
-  #hasRunEnded = false;
+  #isWorking = false;
 
-  /** @param {Item[]} items @param {boolean} hasRunEnded */
-  draw(items, hasRunEnded) {
-    const [old, isStale] = [this.#slots, hasRunEnded !== this.#hasRunEnded];
-    [this.#slots, this.#hasRunEnded] = [new Map(), hasRunEnded];
+  /** @param {Item[]} items @param {boolean} isWorking */
+  draw(items, isWorking) {
+    const [old, isStale] = [this.#slots, isWorking !== this.#isWorking];
+    [this.#slots, this.#isWorking] = [new Map(), isWorking];
     let lastId = "";
     for (const item of items) {
       // Text has no id, and is known by what it follows. That holds when older items are dropped.
@@ -31,7 +31,7 @@ export class Items {
       const slot = old.get(key) ?? { node: owned(box("item")) };
       if (slot.drawn !== item || isStale) show(slot.node, this.#content(item, slot));
       slot.drawn = item;
-      slot.pending?.drawTimes();
+      slot.pending?.drawFacts();
       this.#slots.set(key, slot);
     }
     show(this.node, ...[...this.#slots.values()].map(({ node }) => node));
@@ -46,7 +46,7 @@ export class Items {
       case "reasoning":
         return fold("tool reasoning", [element("b", {}, "Reasoning")], element("p", { dir: "auto" }, item.text));
       case "tool":
-        return drawTool(item, this.#hasRunEnded);
+        return drawTool(item, this.#isWorking);
       case "input":
         return bubble(item.text, "While it worked");
       case "interaction":

@@ -2,7 +2,7 @@
 
 import { now } from "../lib/clock.js";
 import { badge, box, element, facts, note } from "../lib/dom.js";
-import { ago, count, duration, until } from "../lib/format.js";
+import { ago, count, duration, shortId, until } from "../lib/format.js";
 import { runLink } from "../lib/links.js";
 import { relabel } from "../lib/problem.js";
 import { keyed } from "../lib/show.js";
@@ -47,8 +47,8 @@ function runRow(/** @type {Run} */ run) {
   return keyed(run.id, element(
     "a",
     { className: "row", href: runLink(run.id) },
-    box("row-title", element("b", { dir: "auto" }, run.prompt || run.id), stateBadge(run)),
-    facts(session, run.model, ago(run.startedAt), runTime(run), tokens, run.prompt && run.id),
+    box("row-title", element("b", { className: "brief", dir: "auto" }, run.prompt || run.id), stateBadge(run)),
+    facts(session && shortId(session), run.model, ago(run.startedAt), runTime(run), tokens, run.prompt && shortId(run.id)),
     reason(run),
   ));
 }

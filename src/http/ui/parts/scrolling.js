@@ -6,19 +6,29 @@ const SLACK_PX = 40;
 
 export const scrollToEnd = () => scrollTo(0, document.documentElement.scrollHeight);
 
-/** @param {HTMLElement} node @param {() => boolean} isGrowing @param {AbortSignal} signal */
-export function followEnd(node, isGrowing, signal) {
-  let [isAtEnd, lastTop] = [true, scrollY];
+/** @param {HTMLElement} node @param {() => Element | null | undefined} tail What to keep in view, if anything. @param {AbortSignal} signal */
+export function followEnd(node, tail, signal) {
+  let [isFollowing, lastTop] = [true, scrollY];
+  /** @type {Element | null} */
+  let seenForm = null;
+
   addEventListener("scroll", () => {
     // The page may have grown since it was scrolled, so only a move upwards counts as leaving the end.
-    if (document.documentElement.scrollHeight - scrollY - innerHeight < SLACK_PX) isAtEnd = true;
-    else if (scrollY < lastTop) isAtEnd = false;
+    if (document.documentElement.scrollHeight - scrollY - innerHeight < SLACK_PX) isFollowing = true;
+    else if (scrollY < lastTop) isFollowing = false;
     lastTop = scrollY;
   }, { signal });
   node.addEventListener("click", ({ target }) => {
-    if (target instanceof Element && target.closest("summary")) isAtEnd = false;
+    if (target instanceof Element && target.closest("summary")) isFollowing = false;
   });
-  const observer = new ResizeObserver(() => isAtEnd && isGrowing() && !holdsSelection(node) && scrollToEnd());
+
+  const observer = new ResizeObserver(() => {
+    const [target, form] = [tail(), node.querySelector(".interaction")];
+    if (!isFollowing || !target || holdsSelection(node)) return;
+    if (!form) return target.scrollIntoView({ block: "end" });
+    // An approval is read from its start, however long it is.
+    if (form !== seenForm) (seenForm = form).scrollIntoView({ block: "start" });
+  });
   observer.observe(node);
   signal.addEventListener("abort", () => observer.disconnect());
 }

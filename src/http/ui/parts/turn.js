@@ -1,6 +1,7 @@
 // One run in a conversation. It follows the run live, across restarts of the daemon and changes of the bearer.
 
 import { ApiError, AwayError, call, events, post, runPath } from "../lib/api.js";
+import { now } from "../lib/clock.js";
 import { box, button, element, facts, note } from "../lib/dom.js";
 import { ago, count } from "../lib/format.js";
 import { runLink } from "../lib/links.js";
@@ -13,6 +14,8 @@ import { reason, runTime, stateBadge } from "./run_state.js";
 import { Transcript } from "./transcript.js";
 
 const DRAW_MS = 50;
+/** How long after its end a run's last words are still scrolled to. */
+const FRESH_MS = 5000;
 
 export class Turn {
   node = owned(element("article", { className: "turn" }));
@@ -40,6 +43,13 @@ export class Turn {
     document.addEventListener("visibilitychange", () => document.hidden && this.#reading?.abort(), { signal: closed });
     closed.addEventListener("abort", () => this.#reading?.abort());
     this.#draw();
+  }
+
+  /** The part that a reader who follows the run should have in view. Once it has ended, that is not its diff. */
+  get tail() {
+    const { endedAt, status } = this.run;
+    if (endedAt === null) return this.node;
+    return now() - endedAt > FRESH_MS ? null : status === "done" ? this.#items.node : this.node;
   }
 
   /**
@@ -97,6 +107,7 @@ export class Turn {
   }
 
   #ended() {
+    this.#problem.say();
     if (this.run.cwd) this.changes.reveal();
     refreshNow();
   }
@@ -106,7 +117,7 @@ export class Turn {
     const { items, isTruncated } = this.#transcript;
     clearTimeout(this.#drawTimer);
     this.#drawTimer = 0;
-    this.#items.draw(items, run.terminal);
+    this.#items.draw(items, !run.terminal && !run.waitingFor);
     const usage = run.usage && `${count(run.usage.prompt_tokens)} tokens in, ${count(run.usage.completion_tokens)} out`;
     const cancel = () => this.#problem.attempt(() => post(runPath(run.id, "/cancel")));
     const hasExpired = run.terminal && run.resultExpiresAt === null;

@@ -20,13 +20,14 @@ export function inboxView() {
   /** @type {Map<string, PendingInteraction>} */
   let pending = new Map();
 
-  function drawForms(/** @type {Interaction[]} */ interactions) {
+  /** @param {Interaction[]} interactions @param {Run[]} runs */
+  function drawForms(interactions, runs) {
     const old = pending;
     pending = new Map(interactions.map((it) => [it.id, old.get(it.id) ?? new PendingInteraction(it, true)]));
     const oldOrder = [...old.keys()];
     [...pending].forEach(([id, form], index) => {
       if (oldOrder[index] !== id) form.pause();
-      form.drawTimes();
+      form.drawFacts(runs.find((run) => run.id === interactions[index].run_id));
     });
     show(forms, ...[...pending.values()].map(({ node }) => node));
   }
@@ -35,13 +36,13 @@ export function inboxView() {
     title: "Inbox",
     node: box("view", heading("Inbox"), forms, rest),
     async refresh({ interactions, terminals }) {
-      if (interactions) drawForms(interactions.data);
       /** @type {[Page<Run>, Page<Run>, Page<Quota>]} */
       const [unfinished, latest, quotas] = await Promise.all([
         call(`v1/runs?status=running&limit=${MAX_UNDER_WAY}`),
         call(`v1/runs?limit=${4 * ENDED_ROWS}`),
         call("v1/quota"),
       ]);
+      if (interactions) drawForms(interactions.data, unfinished.data);
       const dialogs = terminals?.data.filter((it) => it.question) ?? [];
       const isClear = interactions?.data.length === 0 && !dialogs.length;
       show(
@@ -51,6 +52,7 @@ export function inboxView() {
         dialogs.length > 0 && keyed("dialogs", section("Terminals at a dialog", ...dialogs.map(drawDialog))),
         runSection("Waiting for a limit", unfinished.data.filter((run) => run.waitingFor === "limit")),
         runSection("Under way", unfinished.data.filter((run) => !run.waitingFor)),
+        unfinished.has_more && note(`Only the latest ${MAX_UNDER_WAY} unfinished runs are shown.`),
         runSection("Ended lately", latest.data.filter((run) => run.terminal).slice(0, ENDED_ROWS)),
         drawQuotas(quotas.data),
       );

@@ -8,7 +8,7 @@ import { sessionLink } from "../lib/links.js";
 import { Pager } from "../lib/pager.js";
 import { keyed, show } from "../lib/show.js";
 import { adoptionForm } from "../parts/adoption.js";
-import { runRows } from "../parts/run_state.js";
+import { runRows, stateBadge } from "../parts/run_state.js";
 
 /** @returns {View} */
 export function runsView() {
@@ -28,12 +28,15 @@ export function runsView() {
   };
 }
 
-function sessionRow(/** @type {Session} */ { externalId: name, harness, turns, lastUsedAt, cwd, worktree }) {
+/** @param {Session} session @param {Run[]} runs The latest ones, newest first. */
+function sessionRow({ externalId: name, harness, turns, lastUsedAt, cwd, worktree }, runs) {
+  const run = runs.find((it) => it.sessionId === name && it.harness === harness);
   return keyed(`${harness}/${name}`, element(
     "a",
     { className: "row", href: sessionLink({ name, harness, key: null }) },
-    box("row-title", element("b", { dir: "auto" }, name), element("small", {}, ago(lastUsedAt))),
-    facts(harness, plural(turns, "turn"), cwd, worktree && "own worktree"),
+    box("row-title", element("b", { className: "brief", dir: "auto" }, name), run && stateBadge(run)),
+    run?.prompt && element("p", { className: "brief", dir: "auto" }, run.prompt),
+    facts(harness, plural(turns, "turn"), ago(lastUsedAt), cwd, worktree && "own worktree"),
   ));
 }
 
@@ -49,10 +52,9 @@ export function sessionsView() {
     title: "Sessions",
     node: box("view", heading("Sessions"), rows, pager.node, adoptionForm(), leftovers),
     async refresh() {
-      const sessions = await pager.load("v1/sessions");
-      show(rows, sessions.length ? box("rows", ...sessions.map(sessionRow)) : note("There is no named session yet."));
-      /** @type {Page<Worktree>} */
-      const worktrees = await call("v1/worktrees");
+      /** @type {[Session[], Page<Run>, Page<Worktree>]} */
+      const [sessions, runs, worktrees] = await Promise.all([pager.load("v1/sessions"), call("v1/runs?key=owner"), call("v1/worktrees")]);
+      show(rows, sessions.length ? box("rows", ...sessions.map((it) => sessionRow(it, runs.data))) : note("There is no named session yet."));
       const kept = worktrees.data.filter((it) => it.kept_because).map(worktreeRow);
       show(leftovers, kept.length > 0 && section("Worktrees that have outlived their sessions", box("rows", ...kept)));
     },

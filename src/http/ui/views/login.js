@@ -11,6 +11,7 @@ const isForDevice = element("input", { type: "checkbox" });
 const problem = new Problem();
 const node = form(
   "card login",
+  problem,
   signIn,
   heading("Sign in"),
   field("Bearer", bearer),
@@ -31,12 +32,11 @@ function signIn() {
 
 /** @param {string} whyRefused What to say if a bearer was sent. */
 export function askForBearer(whyRefused) {
-  if (hasBearer()) problem.say(whyRefused);
+  if (node.isConnected && !hasBearer()) return;
+  problem.say(hasBearer() ? whyRefused : "");
   forgetBearer();
   if (!node.isConnected) find("main").append(node);
   bearer.focus();
 }
-
-export const isAskingForBearer = () => node.isConnected;
 
 export const stopAskingForBearer = () => node.remove();

@@ -17,7 +17,7 @@ export function runView(id, closed) {
     const session = turn && sessionOf(turn.run);
     if (newRunId && session && !closed.aborted) location.hash = sessionLink(session);
   });
-  followEnd(turns, () => turn?.run.terminal === false, closed);
+  followEnd(turns, () => turn?.tail, closed);
 
   return {
     title: `Run ${id}`,

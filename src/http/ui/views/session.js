@@ -16,13 +16,13 @@ const TURNS_AT_ONCE = 20;
 const MAX_MESSAGES = 200;
 
 /** @param {SessionName} name @param {SessionDetail} session */
-function drawAbout(name, { harness, turns, cwd, worktree, permissions }) {
+function drawAbout(name, { harness, cwd, worktree, permissions }) {
   const fork = withQuery("#/start", { fork: name.name, harness });
   const open = `cli-bridge sessions open ${shellWord(name.name)}`;
   return [
     box(
       "bar",
-      facts(harness, name.key && `key ${name.key}`, plural(turns, "turn"), cwd, worktree && "own worktree", permissions && `permissions: ${permissions}`),
+      facts(harness, name.key && `key ${name.key}`, cwd, worktree && "own worktree", permissions && `permissions: ${permissions}`),
       box("actions", linkButton("Files", sessionLink(name, "/files")), !name.key && linkButton("Fork", fork)),
     ),
     !name.key && fold("", ["Take over in a terminal"], note("Run ", code(open), " on the bridge's machine.")),
@@ -49,10 +49,12 @@ export function sessionView(name, closed) {
   let turns = [];
   /** @type {SessionDetail | null} */
   let session = null;
-  /** The runs' ids and statuses when the session was last read. Reading it is costly, so it waits for a change. */
-  let readAt = "";
+  /** The runs' ids and statuses when the session was last read. Reading it is costly, so it waits for a change. @type {string | null} */
+  let readAt = null;
   let hasEarlier = false;
-  followEnd(list, () => turns.some(({ run }) => !run.terminal), closed);
+  // The user may have been away in the CLI itself, whose turns make no run.
+  document.addEventListener("visibilitychange", () => (readAt = null), { signal: closed });
+  followEnd(list, () => turns.at(-1)?.tail, closed);
 
   /** @param {string} [before] @returns {Promise<SessionDetail>} */
   const read = (before) => call(withQuery(sessionPath(name.name), { harness, key, limit: TURNS_AT_ONCE, before }));
@@ -80,12 +82,11 @@ export function sessionView(name, closed) {
     const messages = session?.messages ?? [];
     const prompts = messages.filter(({ role }) => role === "user").length;
     const answered = turns.filter(({ run }) => run.status === "done" && run.resultExpiresAt !== null).length;
-    const isFolded = turns.length > 0;
-    const all = !hasEarlier && prompts > answered;
+    const all = !hasEarlier && prompts > answered && drawMessages(messages);
     show(
       history,
       hasEarlier && button("Show earlier turns", () => problem.attempt(readEarlier)),
-      all && (isFolded ? fold("tool", [`All ${plural(messages.length, "message")}, as the model has them`], drawMessages(messages)) : drawMessages(messages)),
+      all && (turns.length ? fold("tool", [`The session's ${plural(messages.length, "message")}`], all) : all),
       problem.node,
     );
     show(list, history, ...turns.map(({ node }) => node));
@@ -99,7 +100,7 @@ export function sessionView(name, closed) {
       const { data: runs } = await call(withQuery("v1/runs", { session_id: name.name, harness, key, limit: TURNS_AT_ONCE }));
       const [isFirst, state] = [!session, runs.map(({ id, status }) => `${id} ${status}`).join()];
       try {
-        if (isFirst || state !== readAt) await readLatest();
+        if (state !== readAt) await readLatest();
       } catch (error) {
         // A first run that fails before it starts leaves no session, and an upstream's run has none.
         if (!(error instanceof ApiError && error.status === 404 && runs.length && !closed.aborted)) throw error;
@@ -113,7 +114,7 @@ export function sessionView(name, closed) {
       const model = last?.alias ?? last?.model ?? session?.metadata.model ?? session?.harness ?? "";
       // A key's session is not the owner's to add to.
       composer.aim({ active, reply: key ? undefined : { session_id: name.name, model } });
-      if (isFirst && turns.length > 1 && !closed.aborted) turns.at(-1)?.node.scrollIntoView();
+      if (isFirst && !active && turns.length > 1 && !closed.aborted) turns.at(-1)?.node.scrollIntoView();
     },
   };
 }

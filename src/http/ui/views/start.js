@@ -73,6 +73,7 @@ export function startView(query, closed) {
     title: "Start work",
     node: box("view", heading("Start work"), form(
       "card",
+      problem,
       () => problem.attempt(start, buttons),
       field(LABELS.prompt, prompt),
       controls.cwd.node,

@@ -1,7 +1,7 @@
 // The lists and the status view, with upstreams, keys and terminals. The keyboard does the steering.
 
 const assert = require("node:assert/strict");
-const { api, chat, control, have, loses, press, sees, suitsEachScreen, visit } = require("./support.cjs");
+const { BRIDGE, api, chat, control, have, loses, press, sees, suitsEachScreen, visit } = require("./support.cjs");
 
 async function tabTo(page, selector) {
   for (let presses = 0; !(await page.locator(`${selector}:focus`).count()); presses++) {
@@ -32,10 +32,15 @@ async function usesAnUpstream(page) {
   await visit(page, "start");
   await control(page, "Model").selectOption("Another model…");
   await control(page, "Another model").fill("local/scripted");
-  await control(page, "Prompt").fill("@@hold");
+  await control(page, "Prompt").fill("@@say from **afar**");
   await page.keyboard.press("Control+Enter");
+  await sees(page, ".markdown strong", "afar");
+  const body = JSON.stringify({ model: "local/scripted", stream: true, run_id: "streamed", messages: [{ role: "user", content: "@@hold" }] });
+  const stream = await fetch(`${BRIDGE}/v1/chat/completions`, { method: "POST", headers: { "Content-Type": "application/json" }, body });
+  await visit(page, "runs/streamed");
   await sees(page, ".markdown", "w4");
   await have("release the model");
+  await stream.text();
   await sees(page, "article .state", "done");
   assert.equal(await page.locator(".markdown li").count(), 10);
   await chat("local/scripted", "@@status 500", { run_id: "refused" });
@@ -61,21 +66,13 @@ async function showsTheStatus(page) {
   await sees(page, ".row", /^sh.*ready.*this host/);
   await sees(page, ".row", /^local.*ready.*an upstream/);
   await sees(page, "tr", /notes.*active.*1 of 5/);
-  await sees(page, "figcaption", "6 runs");
+  await sees(page, "figcaption", "7 runs");
   assert.equal(await page.locator(".plot").first().locator("i").count(), 3);
   await sees(page, ".terminal pre", "<b>on screen</b>");
   await suitsEachScreen(page, "status");
   page.once("dialog", (dialog) => dialog.accept());
   await press(page, "Kill");
   await sees(page, "[aria-label=Terminals]", "None is running");
-}
-
-async function showsATerminalsDialog(page) {
-  await have("open a dialog");
-  await visit(page, "");
-  await sees(page, ".terminal", /at a dialog.*1\. Yes.*cli-bridge attach/s);
-  await sees(page, "#waiting", "1");
-  await suitsEachScreen(page, "dialog");
 }
 
 async function turnsPages(page) {
@@ -95,4 +92,4 @@ async function turnsPages(page) {
   assert.equal(await page.locator("article").count(), 21);
 }
 
-module.exports = [listsRuns, usesAnUpstream, cancelsAKeysRun, showsTheStatus, showsATerminalsDialog, turnsPages];
+module.exports = [listsRuns, usesAnUpstream, cancelsAKeysRun, showsTheStatus, turnsPages];

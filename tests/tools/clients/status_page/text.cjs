@@ -22,7 +22,8 @@ async function keepsMarkupAsText(page) {
   assert.deepEqual(found, [["web", `${BRIDGE}/health`, "noopener noreferrer"], ["[image: cat]", `${BRIDGE}/cat.png`, "noopener noreferrer"]]);
   await suitsEachScreen(page, "markup");
   await page.getByRole("link", { name: "Whole session" }).click();
-  await sees(page, "h1", "<i>wide");
+  await sees(page, "h1", /^<i>wide/);
+  await sees(page, ".markdown", "web");
   await suitsEachScreen(page, "long-name");
 }
 

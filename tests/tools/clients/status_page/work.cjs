@@ -2,10 +2,11 @@
 
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
+const path = require("node:path");
 const { HOME, api, control, have, loses, press, say, saying, sees, suitsEachScreen, touch, visit } = require("./support.cjs");
 
 const SESSION = "fix/the #1 bug?";
-const REPOSITORY = `${HOME}/shop`;
+const REPOSITORY = path.join(HOME, "shop");
 const ANSWER = "## Done\n\nThe total now **includes tax**:\n\n- one\n- two\n\n```sh\nmake test\n```\n\n| File | Lines |\n|---|--:|\n| `total.py` | 2 |";
 const lastTurn = (page) => page.locator("article").last();
 const ends = (page, turns) => page.locator("article").nth(turns - 1).locator(".state", { hasText: /^done$/ }).waitFor();
@@ -25,6 +26,12 @@ async function namesItsOwnFields(page) {
     await sees(page, ".problem", problem);
     assert.doesNotMatch(await page.innerText(".problem"), /cwd|session_id/);
   }
+  await control(page, "Session name").fill("");
+  await loses(page, ".problem");
+  await control(page, "Workspace").selectOption("A new, empty directory");
+  await page.getByLabel("Own worktree").check();
+  await touch(page.getByRole("button", { name: "Start" }));
+  await sees(page, ".problem", /Own worktree.*Workspace/);
 }
 
 async function startsAndApproves(page) {
@@ -37,7 +44,7 @@ async function startsAndApproves(page) {
   await touch(page.getByRole("button", { name: "Start" }));
   await sees(page, "h1", SESSION);
   await sees(page, "article .state", "needs approval");
-  await touch(page.getByRole("link", { name: "Inbox 1" }).or(page.getByRole("link", { name: "Inbox1" })));
+  await touch(page.getByRole("link", { name: /^Inbox ?1$/ }));
   await sees(page, "h1", "Inbox");
   await sees(page, ".approval pre", "echo 'tax = 2' > total.py; touch new.txt");
   await suitsEachScreen(page, "inbox");
