@@ -25,6 +25,7 @@ async function showsEditsAsDiffs(page) {
 }
 
 async function guardsTheFormThatMovesUp(page) {
+  await card(page, "second").locator(".actions:enabled").waitFor();
   const wasOff = card(page, "second").locator(".actions").evaluate((buttons) =>
     new Promise((resolve) => new MutationObserver(() => resolve(buttons.disabled)).observe(buttons, { attributeFilter: ["disabled"] })));
   await control(card(page, "second"), "Reason").fill("kept");

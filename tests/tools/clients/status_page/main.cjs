@@ -33,6 +33,7 @@ async function main() {
     if (SCREENSHOTS) await page.screenshot({ path: `${SCREENSHOTS}/failed-${scenario}.png` });
     process.exitCode = 1;
   }
+  await context.unrouteAll({ behavior: "ignoreErrors" });
   await browser.close();
   process.stdin.destroy();
 }
