@@ -75,7 +75,7 @@ type SessionDetail = Session & { messages: Message[]; runs: RunRecord[]; has_mor
 
 type RunDiff = {
   diff: string; truncated: boolean; branch: string | null; is_final: boolean;
-  files: { additions: number | null; deletions: number | null }[];
+  files: { path: string; additions: number; deletions: number }[];
 };
 type Worktree = { id: string; path: string; repository: string; branch: string; session_id: string | null; kept_because: string | null };
 type FileEntry = { name: string; path: string; type: "file" | "directory" | "link" | "other"; size: number; modified_at: number };

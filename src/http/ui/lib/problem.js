@@ -24,7 +24,8 @@ export const LABELS = {
   message: "Reason",
   answers: "Answers",
 };
-const labels = new Map(Object.entries(LABELS));
+export const PERMISSIONS = { ask: "Ask me first", "read-only": "Read only", none: "No tools" };
+const labels = new Map(Object.entries({ ...LABELS, ...PERMISSIONS }));
 
 /** The field that an error is about, and its message with labels in place of the API's names. @param {ErrorBody} error */
 export function relabel({ message, param, code }) {
@@ -33,7 +34,7 @@ export function relabel({ message, param, code }) {
   const labelled = message
     .replace(/^(\w+)[\w.[\]]*(?=[: ])/, (whole, name) => labels.get(name) ?? whole)
     // A name that is also a plain word counts only in backticks.
-    .replace(/`(\w+)`|(?<= )(cwd|\w+_\w+)(?=[ ,;]|$)/g, (whole, quoted, bare) => (labels.has(quoted ?? bare) ? `“${labels.get(quoted ?? bare)}”` : whole));
+    .replace(/`([\w-]+)`|(?<= )(cwd|\w+_\w+)(?=[ ,;]|$)/g, (whole, quoted, bare) => (labels.has(quoted ?? bare) ? `“${labels.get(quoted ?? bare)}”` : whole));
   return { field: labels.has(field) ? field : null, message: labelled };
 }
 

@@ -3,7 +3,7 @@
 import { call, runPath } from "../lib/api.js";
 import { drawLines, parseDiff, tally } from "../lib/diff.js";
 import { box, button, code, element, fold, note } from "../lib/dom.js";
-import { exact } from "../lib/exact.js";
+import { exact, exactBlock } from "../lib/exact.js";
 import { plural, sum } from "../lib/format.js";
 import { Problem, explain } from "../lib/problem.js";
 import { owned, show } from "../lib/show.js";
@@ -15,7 +15,7 @@ const LINES_AT_ONCE = 500;
 function drawFile({ path, detail, lines }, isOpen) {
   const signed = (/** @type {string} */ sign) => lines.filter(({ text }) => text[0] === sign).length;
   const name = element("span", { className: "path" }, exact(path), detail && element("small", {}, " ", exact(detail)));
-  const node = owned(fold("file", [name, tally(signed("+"), signed("-"))]));
+  const node = owned(fold("file", [name, lines.length > 0 && tally(signed("+"), signed("-"))]));
   let drawn = 0;
   const more = button("Show more lines", () => {
     more.before(drawLines(lines.slice(drawn, (drawn += LINES_AT_ONCE))));
@@ -64,15 +64,19 @@ export class Changes {
     // The diff of the run's end may have overtaken this one.
     if (this.#shown?.is_final) return;
     const { diff, files, truncated, branch, is_final } = (this.#shown = loaded);
-    const totals = tally(sum(files, (file) => file.additions ?? 0), sum(files, (file) => file.deletions ?? 0));
+    const totals = tally(sum(files, (file) => file.additions), sum(files, (file) => file.deletions));
     show(this.#summary, ...(files.length ? [`${plural(files.length, "file")} `, totals] : ["none"]));
+    const parsed = parseDiff(diff);
+    const paths = new Set(parsed.map(({ path }) => path));
+    const leftOut = truncated ? files.map(({ path }) => path).filter((path) => !paths.has(path)) : [];
     let room = LINES_AT_ONCE;
     show(
       this.#body,
       branch && note("On the branch ", code(branch)),
-      ...parseDiff(diff).map((file) => drawFile(file, (room -= file.lines.length + 1) >= 0)),
-      !files.length && note("No file has changed."),
-      truncated && note("The diff is too long, so its end is left out."),
+      ...parsed.map((file) => drawFile(file, (room -= file.lines.length + 1) >= 0)),
+      !files.length && !truncated && note("No file has changed."),
+      truncated && note("A limit on size has left out some of the changes."),
+      leftOut.length > 0 && fold("", [`${plural(leftOut.length, "file")} left out`], exactBlock(leftOut.join("\n"))),
       !is_final && box("bar", note("The run has not ended."), button("Look again", () => this.#reload())),
     );
   }

@@ -24,7 +24,7 @@ const SCOPES = new Map([
 function drawRequest({ summary, input }) {
   const parts = box("stack", summary && exactBlock(summary), ...drawInput(input, summary));
   if (parts.querySelector("mark")) parts.prepend(box("reason bad", "This holds hidden characters. Each is shown as its code."));
-  return [parts];
+  return parts;
 }
 
 /** A question's controls, and the function that reads its answers. @param {Question} question */
@@ -45,6 +45,8 @@ export class PendingInteraction {
   #interaction;
   #problem = new Problem();
   #facts = box("");
+  #smallPrint = box("small-print");
+  #coverage;
   #reason = element("input", { placeholder: `${LABELS.message}, if you deny`, ariaLabel: LABELS.message });
   #buttons = element("fieldset", { className: "actions" });
   #questions;
@@ -54,6 +56,7 @@ export class PendingInteraction {
     const { kind, tool, scope, questions, run_id, session_id } = (this.#interaction = interaction);
     const [title, covered] = SCOPES.get(scope) ?? [`Use ${tool}?`, `every use of ${scope}`];
     const isApproval = kind === "approval";
+    this.#coverage = isApproval && `“Allow for session” covers ${covered} in this session. `;
     this.#questions = questions.map(ask);
     const allow = [
       button("Allow", () => this.#respond({ decision: "allow" }), "primary"),
@@ -72,11 +75,11 @@ export class PendingInteraction {
         isAwayFromRun && element("a", { className: "origin", href: runLink(run_id) }, element("span", {}, shortId(session_id ?? run_id))),
       ),
       this.#facts,
-      ...(isApproval ? drawRequest(interaction) : this.#questions.map(({ node }) => node)),
+      ...(isApproval ? [drawRequest(interaction)] : this.#questions.map(({ node }) => node)),
       this.#reason,
       this.#buttons,
-      isApproval && element("small", {}, `“Allow for session” covers ${covered} in this session.`),
       this.#problem.node,
+      this.#smallPrint,
     );
     this.drawFacts();
   }
@@ -87,8 +90,10 @@ export class PendingInteraction {
     show(
       this.#facts,
       run?.prompt && element("p", { className: "brief", dir: "auto" }, run.prompt),
-      facts(harness, tool, run?.cwd && `in ${run.cwd}`, `asked ${ago(created_at)}`, `denied ${until(expires_at)} if unanswered`),
+      facts(harness, tool, `asked ${ago(created_at)}`),
     );
+    const expiry = `With no answer, it is denied ${until(expires_at)}.`;
+    show(this.#smallPrint, run?.cwd && element("p", {}, "The agent works in ", exact(run.cwd)), element("p", {}, this.#coverage, expiry));
   }
 
   /** For when the form has just come under the user's finger, whose tap was meant for something else. */
@@ -128,7 +133,7 @@ export function drawClosed(interaction) {
   return fold(
     "tool",
     [element("b", {}, kind === "approval" ? "Approval" : "Question"), gist, badge(status.replaceAll("_", " "), tone)],
-    ...(kind === "approval" ? drawRequest(interaction) : answered),
+    ...(kind === "approval" ? [drawRequest(interaction)] : answered),
     message && note(`${LABELS.message}: ${message}`),
   );
 }

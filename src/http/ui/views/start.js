@@ -5,7 +5,7 @@ import { box, element, fold, heading } from "../lib/dom.js";
 import { Picker, field, form, nameInput, select, setOptions, tick } from "../lib/form.js";
 import { runLink, sessionLink, sessionOf } from "../lib/links.js";
 import { Once } from "../lib/once.js";
-import { LABELS, Problem, relabel } from "../lib/problem.js";
+import { LABELS, PERMISSIONS, Problem, relabel } from "../lib/problem.js";
 
 /** Where the choices of the last start are kept, as the defaults of the next. */
 const CHOICES_KEY = "cli-bridge.choices";
@@ -32,7 +32,7 @@ export function startView(query, closed) {
     cwd: new Picker(LABELS.cwd, "Another directory"),
     worktree: element("input", { type: "checkbox" }),
     model: new Picker(LABELS.model, "Another model"),
-    permissions: select([["", "As the harness is set"], ["ask", "Ask me first"], ["read-only", "Read only"], ["none", "No tools"]]),
+    permissions: select([["", "As the harness is set"], ...Object.entries(PERMISSIONS)]),
     effort: select([["", "The model's default"], ...EFFORTS.map(same)]),
     session_id: nameInput({ placeholder: "Named after the run" }),
     fork_from: select([...linkedFork, ["", "Nothing"]]),

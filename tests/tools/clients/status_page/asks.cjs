@@ -15,10 +15,10 @@ async function showsEditsAsDiffs(page) {
   await start("claude", `@@script ${JSON.stringify(script)}`, { session_id: "first", cwd, permissions: "ask" });
   await visit(page, "");
   await sees(card(page, "first"), ".diff", "-old+new");
-  await sees(card(page, "first"), ".facts", `in ${cwd}`);
-  const patch = "apply_patch $'*** Begin Patch\\n*** Update File: b\\n@@\\n-old\\n+new\\n*** End Patch'";
-  await start("codex", `@@shell ${patch}`, { session_id: "second", cwd, permissions: "ask" });
-  await sees(card(page, "second"), ".stack", "+new");
+  await sees(card(page, "first"), ".small-print", `in ${cwd}`);
+  const patch = "shell apply_patch <<'E'\n*** Begin Patch\n*** Update File: b\n@@\n-old\n+new\n*** End Patch\nE";
+  await start("codex", `@@script ${JSON.stringify([patch, "say patched"])}`, { session_id: "second", cwd, permissions: "ask" });
+  await sees(card(page, "second"), ".diff .added", "+new");
   await sees(page, ".terminal", /at a dialog.*1\. Yes.*cli-bridge attach/s);
   await sees(page, "#waiting", "3");
   await suitsEachScreen(page, "edits");

@@ -21,7 +21,7 @@ async function main() {
   const context = await browser.newContext({ viewport: SIZES[size], hasTouch: size === "phone" });
   if (PAGE_FILES) await serveWorkingFiles(context);
   const [page, faults] = [await context.newPage(), []];
-  page.setDefaultTimeout(25000);
+  page.setDefaultTimeout(Number(process.env.PATIENCE_MS));
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => /Security Policy|Trusted/.test(message.text()) && faults.push(message.text()));
   page.on("request", (request) => request.url().replace(/^blob:/, "").startsWith(BRIDGE) || faults.push(request.url()));
