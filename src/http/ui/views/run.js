@@ -22,7 +22,7 @@ export function runView(id, closed) {
   return {
     title: `Run ${id}`,
     node: box("view conversation", box("stack", heading(`Run ${id}`), about), turns, composer.node),
-    async refresh() {
+    async refresh({ health }) {
       if (!turn) {
         turn = new Turn(await call(runPath(id, "/record")), closed);
         show(turns, turn.node);
@@ -30,7 +30,9 @@ export function runView(id, closed) {
       }
       turn.update(await call(runPath(id)), true);
       const { run } = turn;
-      const session = sessionOf(run);
+      // An upstream keeps no conversation here, so a reply to it would begin from nothing.
+      const isUpstream = health.backends.some(({ harness, supports }) => harness === run.harness && !supports);
+      const session = isUpstream ? null : sessionOf(run);
       show(
         about,
         facts(session && `in ${session.name}`, run.cwd),
@@ -38,7 +40,7 @@ export function runView(id, closed) {
       );
       // A key's session is not the owner's to add to.
       const reply = session && !session.key ? { session_id: session.name, model: run.alias ?? run.model } : undefined;
-      composer.aim({ active: run.terminal ? undefined : run, reply });
+      composer.aim({ active: run.terminal || isUpstream ? undefined : run, reply });
     },
   };
 }

@@ -35,6 +35,8 @@ async function usesAnUpstream(page) {
   await control(page, "Prompt").fill("@@say from **afar**");
   await page.keyboard.press("Control+Enter");
   await sees(page, ".markdown strong", "afar");
+  await sees(page, "h1", /^Run /);
+  assert(!(await control(page, "Message").isVisible()));
   const body = JSON.stringify({ model: "local/scripted", stream: true, run_id: "streamed", messages: [{ role: "user", content: "@@hold" }] });
   const stream = await fetch(`${BRIDGE}/v1/chat/completions`, { method: "POST", headers: { "Content-Type": "application/json" }, body });
   await visit(page, "runs/streamed");
