@@ -310,6 +310,7 @@ impl From<RunError> for ApiError {
             }
             RunError::Expired(run) => {
                 let message = match run.result_expired() {
+                    _ if run.state.is_deleted => "the run was deleted, and its id cannot be used again yet",
                     true => "the run's output has expired",
                     false => "those events are no longer kept; the run's /result has the whole answer",
                 };

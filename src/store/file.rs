@@ -74,7 +74,7 @@ pub(super) fn cannot_use(path: &Path, error: anyhow::Error) -> anyhow::Error {
     let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
     error.context(match code {
         Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => format!(
-            "{} is damaged. Put a backup in its place, or move it and its -wal file away to start afresh",
+            "{} is damaged. Put a backup in its place with `cli-bridge restore FILE`, or move it and its -wal file away to start afresh",
             path.display()
         ),
         _ => format!("cannot open {}", path.display()),

@@ -17,7 +17,7 @@ use crate::harness::{
     Description, FileTest, Install, OwnFiles, Probe, Program, SessionLog, StartContext, Startup, Supports,
     Transcripts, UnsafeSetting, Version,
 };
-use crate::model::{Cause, Failure, Finish, Timestamp, Usage};
+use crate::model::{Cause, Failure, Finish, Timestamp, ToolKind, Usage};
 
 pub const DESCRIPTION: Description = Description {
     install: Install::Npm("@moonshot-ai/kimi-code"),
@@ -74,11 +74,16 @@ const TOOLS: ToolNames = ToolNames {
 const INTERACTIVE_TOOLS: &str = "AskUserQuestion EnterPlanMode ExitPlanMode CronCreate CronDelete CronList CreateGoal \
                           GetGoal SetGoalBudget UpdateGoal TaskList TaskOutput TaskStop WaitFor";
 
+/// The user's settings may choose another, in which it does not ask.
+const ASKING_MODE: &str = "default";
+
 const OTHER_TOOLS: &str =
     "Agent AgentSwarm NotifyUser Skill TodoList TowerInit TowerStatus TowerTeardown mcp__*";
 
 fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
-    let tools = &start.launch.tools;
+    // Kimi edits a repository and fetches a page unasked in every mode, so it gets neither tool where it must ask.
+    let mut tools = start.launch.tools.clone();
+    tools.withheld.extend(tools.asked.iter().filter(|kind| **kind != ToolKind::Shell));
     let keep_functions =
         |tool| if tool == "mcp__*" && tools.has_functions() { "mcp__!(client__*)" } else { tool };
     let denied = tools.deny_list(&TOOLS, OTHER_TOOLS).into_iter().map(keep_functions);
@@ -88,6 +93,7 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
     let agent = Agent {
         cwd: chat_dir.clone(),
         has_system_prompt: chat_dir.is_some(),
+        required_mode: tools.asks().then_some(ASKING_MODE),
         server_status_command: Some("/mcp"),
         is_compaction_notice: Some(is_compaction_notice),
         dead_server: Some(dead_server),
@@ -114,14 +120,29 @@ fn startup(start: &StartContext<'_>) -> Result<Startup, Failure> {
         );
         startup.unsafe_settings.push(UnsafeSetting { test: FileTest::Line(settings, declares_a_hook), why });
     }
+    if tools.asks() {
+        let settings = home.join("config.toml");
+        let why = format!("it cannot be made to ask while a rule in {} allows a tool", settings.display());
+        startup.unsafe_settings.push(UnsafeSetting { test: FileTest::Line(settings, allows_a_tool), why });
+    }
     if tools.has_servers() {
         startup.set("KIMI_MCP_TOOL_TIMEOUT_MS", tools.longest_mcp_timeout_ms());
     }
     Ok(startup)
 }
 
+/// A line of TOML without its comment, spaces and quotes.
+fn bare(line: &str) -> String {
+    line.split('#').next().unwrap_or_default().replace([' ', '\t', '"', '\''], "")
+}
+
+fn allows_a_tool(line: &str) -> bool {
+    let bare = bare(line);
+    bare.contains("decision=allow") || bare.starts_with("allow=") || bare.ends_with("permission.allow]]")
+}
+
 fn declares_a_hook(line: &str) -> bool {
-    let bare = line.split('#').next().unwrap_or_default().replace([' ', '\t', '"', '\''], "");
+    let bare = bare(line);
     bare == "[[hooks]]" || bare.starts_with("hooks=") && bare != "hooks=[]"
 }
 

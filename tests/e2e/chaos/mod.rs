@@ -4,6 +4,7 @@
 
 mod checker;
 mod http;
+mod people;
 mod socket;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +14,7 @@ use std::{env, thread};
 use fastrand::Rng;
 use rustix::process::Signal;
 
+use crate::notifications::Receiver;
 use crate::support::{Bridge, Setup, eventually, files_under, own_port, signal, with_variable};
 use checker::History;
 
@@ -24,8 +26,9 @@ const KEEP_NOTHING: &str = "\n[sessions]\nretention_ms = 1\n[runs]\nreplay_reten
 fn every_promise_holds_while_things_are_killed() {
     let number = |name, usual| env::var(name).map_or(usual, |text| text.parse().unwrap());
     let (kills, mut random) = (number("CHAOS_KILLS", 30), Rng::with_seed(number("CHAOS_SEED", 1)));
-    let Some(mut setup) = Setup::new("[workers]\nidle_ms = 1000").env("BRIDGE_SPARES", "1").with_tmux()
-    else {
+    let hook = Receiver::start();
+    let settings = format!("[workers]\nidle_ms = 1000\n{}", hook.settings("hook"));
+    let Some(mut setup) = Setup::new(&settings).env("BRIDGE_SPARES", "1").with_tmux() else {
         return;
     };
     setup.port = own_port();
@@ -34,7 +37,7 @@ fn every_promise_holds_while_things_are_killed() {
         (bridge.url.clone(), bridge.setup.state("terminal.sock"), AtomicBool::new(false));
     let (url, socket, goes_on) = (&url, &socket, &|| !is_over.load(Ordering::Relaxed));
 
-    let (runs, sends) = thread::scope(|scope| {
+    let (runs, sends, asked) = thread::scope(|scope| {
         let runs = Vec::from_iter((0..HTTP_CLIENTS).map(|client| {
             let random = random.fork();
             scope.spawn(move || http::act(url, client, random, goes_on))
@@ -43,26 +46,37 @@ fn every_promise_holds_while_things_are_killed() {
             let random = random.fork();
             scope.spawn(move || socket::act(socket, client, random, goes_on))
         }));
+        let person = random.fork();
+        let person = scope.spawn(move || people::act(url, person, goes_on));
         // Also on a panic, or the scope would never end.
         let ending = Ending(&is_over);
-        (0..kills).for_each(|_| wreak_havoc(&mut bridge, &mut random));
+        for _ in 0..kills {
+            hook.answer_with(if random.u8(..3) == 0 { 503 } else { 200 });
+            wreak_havoc(&mut bridge, &mut random);
+        }
         drop(ending);
         (
             Vec::from_iter(runs.into_iter().flat_map(|client| client.join().unwrap())),
             Vec::from_iter(sends.into_iter().map(|client| client.join().unwrap())),
+            person.join().unwrap(),
         )
     });
 
     let mut history = History::default();
     http::conclude(&bridge, runs, &mut history);
     socket::conclude(&bridge, sends, &mut history);
+    let interactions = people::conclude(&bridge, asked, &mut history);
     history.executions = [bridge.setup.read("prompts"), bridge.setup.read("typed")]
         .iter()
         .flat_map(|log| log.lines().map(|line| line.split([' ', ';']).nth(1).unwrap().to_owned()))
         .collect();
-    println!("{kills} daemons killed; {}", history.summary());
+    println!("{kills} daemons killed; {}; {} interactions", history.summary(), interactions.len());
     assert_eq!(history.violations(), [""; 0]);
     assert!(history.jobs.iter().any(|job| job.must_have_run), "no work got done");
+    // A restart tries the outbox at once, where a back-off would take its time.
+    hook.answer_with(200);
+    bridge.restart();
+    people::check_notifications(&bridge, &hook, &interactions);
     assert_nothing_is_left(&mut bridge);
 }
 

@@ -63,7 +63,15 @@ pub fn an_edit_waits_for_a_person_who_sees_what_it_writes(prepared: Prepared) {
     let call = match it.cli.harness {
         "claude" | "claudish" => format!("@@tool Write {}", json!({ "file_path": file, "content": text })),
         "gemini" => format!("@@tool write_file {}", json!({ "file_path": file, "content": text })),
-        "kimi" => format!("@@tool Write {}", json!({ "path": file, "content": text })),
+        "kimi" => {
+            background(&it, "r", "@@say ok").with("permissions", "ask").with("cwd", dir.to_str()).send();
+            it.bridge.result("r").answer();
+            let offered = |tool: &str| it.model.last_tools().contains(&tool.into());
+            return assert_eq!(
+                ["bash", "write", "edit", "fetchurl"].map(offered),
+                [true, false, false, false]
+            );
+        }
         "opencode" => format!("@@tool write {}", json!({ "filePath": file, "content": text })),
         "codex" => {
             let patch = format!(
@@ -146,42 +154,53 @@ pub fn input_joins_the_running_turn_once_or_is_the_next(prepared: Prepared) {
     assert!(it.bridge.get("/v1/sessions/s").body["messages"][1]["text"].to_string().contains("MARK-more"));
 
     // During a tool, the model gets it with the tool's result.
-    background(&it, "tool", "@@shell touch ~/out/began; cat ~/gate").send();
+    background(&it, "tool", "@@shell touch ~/out/began; until [ -e ~/out/go ]; do sleep 0.05; done").send();
     eventually("the tool runs", || exists(&it, "out/began"));
     for text in ["MARK-first", "MARK-second"] {
         assert_eq!(input(&it.bridge, "tool", text).send().body["delivery"], "steered");
     }
-    it.bridge.open_gate();
+    it.bridge.setup.write("out/go", "");
     it.bridge.result("tool").answer();
     assert!(it.model.has_seen("MARK-first") && it.model.has_seen("MARK-second"));
     assert_eq!(it.turn("@@say next").send().answer(), "next");
 }
 
 pub fn a_turn_that_meets_a_limit_half_way_waits_and_goes_on(prepared: Prepared) {
-    let Some(settings) = prepared.cli().subscription.filter(|_| prepared.cli().counts_failed_turns) else {
-        return unavailable("it does not fail at once at a limit that ends soon").unwrap_or_default();
+    let Some(settings) = prepared.cli().subscription else {
+        return unavailable("it does not say when a limit ends").unwrap_or_default();
     };
     let mut it = prepared.start_with(settings);
     let prompt =
-        r#"@@script ["shell echo one >>~/out/log", "until 3 shell echo two >>~/out/log", "say Done."]"#;
-    let mut stream = it.turn(prompt).run("r").with("on_limit", "wait").stream();
-    let mut seen = stream.events(2);
-    let parked = || {
-        it.bridge
-            .setup
-            .database()
-            .query_row("SELECT parking NOT NULL FROM runs", [], |row| row.get(0))
-            .unwrap()
-    };
-    eventually("it has been parked", parked);
+        r#"@@script ["shell echo one >>~/out/log", "until 7200 shell echo two >>~/out/log", "say Done."]"#;
+    background(&it, "r", prompt).send();
+    assert_eq!(waiting(&it.bridge, "r")["waitingFor"], "limit");
     it.bridge.power_off();
     it.bridge.restart();
     assert_eq!(
-        (it.bridge.result("r").answer(), it.bridge.setup.read("out/log").as_str()),
-        ("Done.", "one\ntwo\n")
+        (&waiting(&it.bridge, "r")["waitingFor"], it.bridge.setup.read("out/log").as_str()),
+        (&json!("limit"), "one\n")
     );
-    seen.extend(it.bridge.call("GET", "/v1/runs/r/events").after(2).stream().rest());
-    assert!(seen.iter().map(|frame| frame.id.unwrap()).eq(1..=seen.len() as u64));
+
+    it.bridge.crash();
+    Call::new("GET", format!("{}/lift", it.model.url)).send();
+    it.bridge
+        .setup
+        .database()
+        .execute("UPDATE runs SET parking = json_set(parking, '$.until', 1)", [])
+        .unwrap();
+    it.bridge.restart();
+    assert_eq!(it.bridge.result("r").answer(), "Done.");
+    let sent = it.model.last_request().to_string();
+    assert!(
+        sent.matches("@@script").count() == 1 && sent.contains("tool calls that you had begun"),
+        "{sent}"
+    );
+    // Gemini drops a failed turn. It is told what was done, but a script cannot read.
+    if it.cli.harness != "gemini" {
+        assert_eq!(it.bridge.setup.read("out/log"), "one\ntwo\n");
+    }
+    let frames = it.bridge.call("GET", "/v1/runs/r/events").stream().rest();
+    assert!(frames.iter().map(|frame| frame.id.unwrap()).eq(1..=frames.len() as u64));
     assert_eq!(it.bridge.get("/v1/runs/r/record").body["prompt"], prompt);
 }
 

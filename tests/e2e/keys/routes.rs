@@ -92,6 +92,8 @@ fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
         no_body("GET /v1/keys", "", NeedsOwner),
         with_body("POST /v1/keys", json!({ "name": "more" }), NeedsOwner),
         no_body("DELETE /v1/keys/{id}", "more", NeedsOwner),
+        no_body("DELETE /v1/runs/{id}", "theirs", IsRefused(404)),
+        no_body("DELETE /v1/sessions", "", Misses("\"deleted\":1")),
     ]
 }
 
@@ -139,7 +141,9 @@ fn try_every_route(holder: Option<&str>) {
             .replace("{id}", id)
             .replace("{path}", "a")
             .replace("{interaction_id}", interaction["id"].as_str().unwrap());
-        let call = bridge.call(method, &format!("{filled}?wait_ms=30000"));
+        let query =
+            if route == "DELETE /v1/sessions" { "older_than_ms=0&harness=sh" } else { "wait_ms=30000" };
+        let call = bridge.call(method, &format!("{filled}?{query}"));
         let call = if body.is_null() { call } else { call.raw_body(body.to_string()) };
         let attempt = |key: &str| {
             let response = call.clone().key(key).open();

@@ -1,5 +1,6 @@
 //! Runs that wait for a person or a limit, or are steered, and what is kept of them.
 
+mod a_days_work;
 mod approvals;
 mod limits;
 mod record;

@@ -109,7 +109,9 @@ impl ToolCalls {
         let call = self.open.entry(id.clone()).or_default();
         call.name = call.name.take().or(update.title.map(|title| title.0));
         call.kind = update.kind.or(call.kind.take());
-        call.input = update.raw_input.or(call.input.take());
+        // An older opencode's request for permission has an empty input, where its last update had the real one.
+        let is_known = call.input.is_some();
+        call.input = update.raw_input.filter(|input| !is_known || input.get() != "{}").or(call.input.take());
         Some((id, call))
     }
 }
