@@ -33,3 +33,12 @@ CREATE TABLE quotas (
     harness TEXT PRIMARY KEY,
     quota   TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- A session that a person has open in its CLI. Its turns wait until the row is gone.
+CREATE TABLE session_holds (
+    id        TEXT PRIMARY KEY,              -- also names its directory
+    session   INTEGER NOT NULL UNIQUE REFERENCES sessions ON DELETE CASCADE,
+    opened_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+ALTER TABLE sessions ADD COLUMN held_until INTEGER; -- when its last hold ended
+ALTER TABLE session_messages ADD COLUMN by_hand_at INTEGER; -- set if it was said by hand: when the bridge took it over

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::by_hand::ByHand;
 use super::launch::StartupFn;
 use super::own_files::{Cloud, PROVIDER_VARIABLES};
 use super::{Launch, OwnFiles, Probe, SessionLog, Startup, Supports, Version};
@@ -48,6 +49,8 @@ pub struct Description {
     pub transcripts: Transcripts,
     /// `None` if a running process sees the turns that another process adds to its session.
     pub session_log: Option<SessionLog>,
+    /// `None` if the bridge knows no interactive form in which a person can resume a session.
+    pub by_hand: Option<ByHand>,
     pub supports: Supports,
     /// Each entry replaces `supports` for the versions before its own. Oldest first.
     pub supports_before: &'static [(Version, Supports)],
@@ -165,6 +168,7 @@ impl Description {
             read_at_start: &[],
             transcripts: Transcripts::in_dirs(&[]),
             session_log: None,
+            by_hand: None,
             fixed_at_start: Some(|_, _| Turn::default()),
             supports,
             supports_before: &[],

@@ -4,6 +4,7 @@
 //! [`Step`]s for the worker. The files beside this one define those types, `clis/` has each CLI, and `shared/` has the
 //! building blocks of drivers.
 
+pub mod by_hand;
 mod catalog;
 mod cause;
 mod clis;

@@ -49,7 +49,7 @@ pub fn is_unique_session_id(id: &str) -> bool {
         && is_safe_session_id(id)
 }
 
-fn time_of(record: Option<&RawValue>) -> Option<Timestamp> {
+pub(super) fn time_of(record: Option<&RawValue>) -> Option<Timestamp> {
     field(record, "time").or_else(|| {
         let time = humantime::parse_rfc3339(field(record, "timestamp")?).ok()?;
         time.duration_since(UNIX_EPOCH).ok().map(clock::millis)

@@ -3,6 +3,7 @@
 pub mod container;
 mod dir;
 mod file_id;
+pub mod hold_file;
 pub mod jail;
 mod listen;
 pub mod net;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use prometheus_client::registry::Metric;
 use serde_json::{Map, Value};
 
+use super::session_hold::SessionHolds;
 use super::submit::Submitter;
 use super::{
     Context, Load, Occupancy, ReadMode, Reader, Run, RunError, RunSnapshot, Submission, WaitingFor, recovery,
@@ -23,6 +24,7 @@ const UPSTREAM_GRACE_PERIOD: Duration = Duration::from_secs(5);
 pub struct Runs {
     pub(super) context: Arc<Context>,
     submitter: Submitter,
+    pub holds: Arc<SessionHolds>,
 }
 
 /// A run that was stored as a response of `/v1/responses`.
@@ -37,9 +39,10 @@ impl Runs {
     /// runs that were resumed.
     pub async fn start(context: Context, sessions: Arc<Sessions>) -> anyhow::Result<(Self, usize)> {
         let context = Arc::new(context);
+        let holds = SessionHolds::restore(Arc::clone(&context), Arc::clone(&sessions)).await?;
         let resumed = recovery::recover(&context, &sessions).await?;
         sweep::spawn(Arc::clone(&context), sessions);
-        Ok((Self { submitter: Submitter::new(Arc::clone(&context)), context }, resumed))
+        Ok((Self { submitter: Submitter::new(Arc::clone(&context)), context, holds }, resumed))
     }
 
     /// Starts a run, or attaches to the run that the same request has already started. A refusal stores nothing.

@@ -83,6 +83,7 @@ impl Store {
     pub async fn expire_sessions(&self, expiry: Timestamp) -> Result<Vec<Conversation>> {
         let sql = "DELETE FROM sessions WHERE num IN (
                      SELECT num FROM sessions WHERE NOT is_implicit AND idle_since < ?
+                       AND num NOT IN (SELECT session FROM session_holds)
                        AND (name, api_key) NOT IN (
                          SELECT session_name, api_key FROM requests JOIN runs ON num = run WHERE session_name NOT NULL)
                      LIMIT ?)

@@ -317,10 +317,23 @@ pub(super) fn apply_change(
     // The session was deleted while the turn ran.
     let Some((session, turns)) = updated else { return Ok(()) };
 
-    let messages: Vec<&Message> = earlier.iter().filter(|_| turns == 1).chain(new).collect();
+    append_messages(
+        connection,
+        session,
+        &Vec::from_iter(earlier.iter().filter(|_| turns == 1).chain(new)),
+        None,
+    )
+}
+
+pub(super) fn append_messages(
+    connection: &Connection,
+    session: i64,
+    messages: &[&Message],
+    by_hand_at: Option<Timestamp>,
+) -> rusqlite::Result<()> {
     for message in &messages[messages.len().saturating_sub(MAX_MESSAGES)..] {
-        connection
-            .run("INSERT INTO session_messages (session, message) VALUES (?, ?)", (session, Json(message)))?;
+        let sql = "INSERT INTO session_messages (session, message, by_hand_at) VALUES (?, ?, ?)";
+        connection.run(sql, (session, Json(message), by_hand_at))?;
     }
     trim_messages(connection, session)
 }

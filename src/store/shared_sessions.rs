@@ -40,7 +40,8 @@ pub(super) fn join(connection: &Connection, session: i64, harnesses: &[String]) 
     };
     connection.run("DELETE FROM session_messages WHERE session = ?", [session])?;
     for sql in [
-        "INSERT INTO session_messages (session, message) SELECT ?1, message FROM session_messages WHERE session = ?2 ORDER BY num",
+        "INSERT INTO session_messages (session, message, by_hand_at)
+         SELECT ?1, message, by_hand_at FROM session_messages WHERE session = ?2 ORDER BY num",
         "UPDATE sessions SET unanswered_prompt = NULL, (answered_run, turns) = (SELECT answered_run, turns FROM sessions WHERE num = ?2)
          WHERE num = ?1",
     ] {

@@ -103,6 +103,13 @@ impl IdleWorkers {
         }
     }
 
+    /// Ends the conversation's idle worker, also one that is still being adopted, and waits until its CLI has exited.
+    pub async fn end(&self, conversation: &Conversation) {
+        if let Some(worker) = self.take(conversation).await {
+            worker.retire().await;
+        }
+    }
+
     /// Ends the idle workers of an API key that has ended, now and from now on, and so whatever its turns left running.
     pub fn dismiss_all_of(&self, api_key: KeyId) {
         let mut state = self.state.lock();

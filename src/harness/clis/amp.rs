@@ -14,7 +14,7 @@ use crate::harness::shared::mcp_config::{self, prevent_expansion};
 use crate::harness::shared::prompt;
 use crate::harness::{
     Description, Driver, Exit, Install, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program,
-    StartContext, Startup, Step, Supports, UsageSource, Version,
+    StartContext, Startup, Step, Supports, UsageSource, Version, by_hand,
 };
 use crate::model::{Failure, FailureKind, Finish, Transport, Turn, Usage};
 
@@ -29,6 +29,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "login",
     state_dirs: &[".config/amp", ".local/share/amp"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::AMP),
     resumes_elsewhere: true,
     fixed_at_start: None,
     ..Description::of(Kind::named("amp"), Program::OnPath("amp"), startup, SUPPORTS)

@@ -8,6 +8,7 @@ use crate::harness::shared::errors::{failure_of_status, mentions_status};
 use crate::harness::shared::prompt;
 use crate::harness::{
     Description, Driver, Exit, Install, OwnFiles, Program, StartContext, Startup, Step, Supports, Version,
+    by_hand,
 };
 use crate::model::{Event, Failure, FailureKind, Finish, Turn};
 
@@ -19,6 +20,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("FORGE_CONFIG"),
     state_dirs: &[".forge"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::FORGE),
     resumes_elsewhere: true,
     fixed_at_start: None,
     ..Description::of(Kind::named("forge"), Program::OnPath("forge"), startup, Supports::TEXT_ONLY)

@@ -17,6 +17,7 @@ use crate::harness::tool_set::ToolNames;
 use crate::harness::{
     Cloud, Description, FileTest, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program,
     ProjectCode, Search, SessionLog, StartContext, Startup, Supports, Transcripts, UnsafeSetting, Version,
+    by_hand,
 };
 use crate::model::{Failure, FailureKind, Permissions, Transport};
 
@@ -29,6 +30,7 @@ pub const DESCRIPTION: Description = Description {
     account_is_a_home: true,
     state_dirs: &[".gemini"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::GEMINI),
     read_at_start: &["oauth_creds.json", "settings.json", ".env", "GEMINI.md"],
     transcripts: Transcripts {
         mark: |id| format!("-{id:.8}.json"),

@@ -15,7 +15,7 @@ use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
     Description, FileTest, Install, OwnFiles, Probe, Program, SessionLog, StartContext, Startup, Supports,
-    Transcripts, UnsafeSetting, Version,
+    Transcripts, UnsafeSetting, Version, by_hand,
 };
 use crate::model::{Cause, Failure, Finish, Timestamp, ToolKind, Usage};
 
@@ -28,6 +28,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("KIMI_CODE_HOME"),
     state_dirs: &[".kimi-code"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::KIMI),
     read_at_start: &["config.toml", "credentials", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
     session_log: Some(SessionLog {

@@ -37,6 +37,8 @@ pub struct SessionRecord {
     session: SessionBody,
     /// The latest ones, as text. They outlast the runs.
     messages: Vec<MessageBody>,
+    /// Those of `messages` that were said by hand, and so are in no run. Each comes after the runs that ended before its `at`.
+    by_hand: Vec<HandMessage>,
     /// Oldest first.
     runs: Vec<RecordBody>,
     /// Whether it has earlier runs.
@@ -48,6 +50,13 @@ pub struct SessionRecord {
 struct MessageBody {
     role: &'static str,
     text: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct HandMessage {
+    role: &'static str,
+    text: String,
+    at: i64,
 }
 
 /// Show a session, with its messages and what each run did
@@ -76,11 +85,15 @@ pub async fn show(
         ..RunFilter::default()
     };
     let latest = api.runs.list(of_name(harness.clone(), 1)).await?.pop();
-    let (session, messages) = match api.sessions.find(api_key, name.clone(), harness).await? {
-        Some((session, messages)) => (SessionBody::from(session), messages),
+    let (by_hand, session, messages) = match api.sessions.find(api_key, name.clone(), harness).await? {
+        Some((session, messages)) => (
+            api.sessions.messages_by_hand(session.conversation.clone()).await?,
+            SessionBody::from(session),
+            messages,
+        ),
         // A session is stored only when its first turn starts.
         None => match latest.as_ref().filter(|run| run.state.end.is_none()) {
-            Some(run) => (SessionBody::of_queued(&run.info), Vec::new()),
+            Some(run) => (Vec::new(), SessionBody::of_queued(&run.info), Vec::new()),
             None => return Err(ApiError::not_found("session not found")),
         },
     };
@@ -103,5 +116,9 @@ pub async fn show(
     }
     let messages =
         messages.iter().map(|it| MessageBody { role: it.role.into_str(), text: it.to_text() }).collect();
-    Ok(Json(SessionRecord { session, messages, runs, has_more: listed.len() > limit }))
+    let by_hand = by_hand
+        .iter()
+        .map(|(at, it)| HandMessage { role: it.role.into_str(), text: it.to_text(), at: *at })
+        .collect();
+    Ok(Json(SessionRecord { session, messages, by_hand, runs, has_more: listed.len() > limit }))
 }

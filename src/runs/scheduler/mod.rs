@@ -8,6 +8,7 @@
 //! is in the store, and waits as long as it must.
 
 mod capacity;
+mod hold;
 mod session_queue;
 
 use std::collections::BTreeSet;
@@ -280,8 +281,11 @@ impl Scheduler {
     /// A named session that can move between harnesses waits on all of them. They are sorted, so that two requests
     /// cannot each hold a reservation that the other waits for.
     fn session_queues(&self, run: &RunInfo) -> Vec<Arc<SessionQueue>> {
-        let Some(own) = run.conversation() else { return Vec::new() };
-        let harnesses = BTreeSet::from_iter(run.sharing_harnesses().into_iter().chain([own.harness.clone()]));
+        run.conversation().map(|own| self.queues_of(own, run.sharing_harnesses())).unwrap_or_default()
+    }
+
+    fn queues_of(&self, own: Conversation, sharing: Vec<String>) -> Vec<Arc<SessionQueue>> {
+        let harnesses = BTreeSet::from_iter(sharing.into_iter().chain([own.harness.clone()]));
         let queue = |harness| {
             self.sessions.get_or_insert(
                 Conversation { harness, ..own.clone() },

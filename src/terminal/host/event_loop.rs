@@ -44,8 +44,8 @@ pub fn run(dir: PathBuf) -> Result<()> {
         .context("cannot become a subreaper")?;
 
     let id = std::env::var("TMUX_PANE").context("this is not a tmux pane")?;
-    let pane = Pane { name: setup.spec.name.clone(), tmux: setup.tmux.clone(), id };
-    pane.publish(&dir)?;
+    let pane = Pane { name: setup.spec.name.clone(), tmux: setup.tmux.clone(), id, dir: dir.0.clone() };
+    pane.publish()?;
     let (sender, inputs) = mpsc::sync_channel(MAX_QUEUED_INPUTS);
     inputs::watch_signals(sender.clone())?;
     let link = inputs::listen(&dir, &sender).context("cannot listen for the daemon")?;

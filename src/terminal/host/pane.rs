@@ -1,12 +1,14 @@
 //! A terminal's tmux pane: how to find it, read it and type into it.
 
-use std::path::Path;
-use std::{fs, io};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use serde::{Deserialize, Serialize};
 
 use super::dir::{HostDir, write_private};
 use super::files::entries;
+use crate::supervise::LINK_TIMEOUT;
 use crate::terminal::parsers::Screen;
 use crate::terminal::tmux::{Tmux, TmuxError, literal};
 use crate::worker::WorkerDir;
@@ -22,6 +24,9 @@ pub struct Pane {
     pub tmux: Tmux,
     #[serde(rename = "pane")]
     pub id: String,
+    /// The host's directory.
+    #[serde(skip)]
+    pub(super) dir: PathBuf,
 }
 
 impl Pane {
@@ -30,7 +35,8 @@ impl Pane {
         let of_workers = entries(&state_dir.join("workers")).map(|dir| WorkerDir(dir).terminal());
         let dirs = entries(&state_dir.join("terminals")).chain(of_workers).map(HostDir);
         let live = dirs.filter(|dir| dir.connect_callback().is_ok());
-        live.filter_map(|dir| serde_json::from_slice(&fs::read(dir.0.join(FILE_NAME)).ok()?).ok()).collect()
+        let read = |dir: &Path| serde_json::from_slice::<Self>(&fs::read(dir.join(FILE_NAME)).ok()?).ok();
+        live.filter_map(|HostDir(dir)| read(&dir).map(|pane| Self { dir, ..pane })).collect()
     }
 
     /// The text of each pane, if tmux gives it. A server that has timed out is not asked again. Blocks.
@@ -44,14 +50,19 @@ impl Pane {
         screens.collect()
     }
 
-    /// Hangs up on the pane's host, which then kills its CLI. Blocks.
+    /// Hangs up on the pane's host, and waits until it has killed its CLI and exited. Blocks.
     pub fn close(&self) -> Result<(), TmuxError> {
-        self.tmux.call(&["kill-pane", "-t", &self.id], "").map(drop)
+        self.tmux.call(&["kill-pane", "-t", &self.id], "")?;
+        let deadline = Instant::now() + LINK_TIMEOUT;
+        while HostDir(self.dir.clone()).connect_callback().is_ok() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
     }
 
     /// Lets [`all_in`](Self::all_in) find this pane.
-    pub(super) fn publish(&self, dir: &HostDir) -> io::Result<()> {
-        write_private(&dir.0.join(FILE_NAME), &serde_json::to_vec(self)?)
+    pub(super) fn publish(&self) -> io::Result<()> {
+        write_private(&self.dir.join(FILE_NAME), &serde_json::to_vec(self)?)
     }
 
     pub(super) fn capture(&self, with_scrollback: bool) -> Result<Screen, TmuxError> {

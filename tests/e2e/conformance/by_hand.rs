@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use super::subject::{Prepared, Subject};
-use crate::support::{eventually, holders_of};
+use crate::support::{Release, eventually, holders_of, passes, unavailable};
 
 pub fn the_next_turn_sees_a_turn_made_by_hand(prepared: Prepared) {
     let mut it = prepared.start();
@@ -41,6 +41,52 @@ pub fn a_turn_made_by_hand_after_a_refusal_is_kept(prepared: Prepared) {
     eventually("its CLI has left", || it.bridge.setup.worker_dirs().is_empty());
     continue_by_hand(&it, &project, "MARK-hand @@say ok").unwrap();
     assert_eq!(it.turn("@@recall").send().answer(), "recall: MARK-hand MARK-one");
+}
+
+pub fn a_session_is_adopted_and_opened_with_its_messages(prepared: Prepared) {
+    let (is_oldest, mut it) = (prepared.release == Release::Oldest, prepared.start());
+    let (project, program, model) = (it.dir("project"), it.cli.program, it.cli.model);
+    match program {
+        "droid" if is_oldest => return unavailable("this Droid needs a login to run by hand").unwrap_or(()),
+        // Run by hand, it adds a line to its own settings.
+        "codex" if is_oldest => it.cli.settings.clear(),
+        _ => {}
+    }
+    let (begin, prompt): (&[&str], _) = match program {
+        "claude" => (&["--setting-sources=project"], Some("--print")),
+        "codex" => (&["exec"], None),
+        "droid" => (&["exec", "-m", model], None),
+        "gemini" => (&["--skip-trust", "--model", model], Some("--prompt")),
+        "kimi" => (&["-m", model], Some("-p")),
+        "opencode" => (&["run"], None),
+        "pi" => (&["--model", model], Some("--print")),
+        other => panic!("say how {other} begins a session"),
+    };
+    passes(it.by_hand().current_dir(&project).args(begin).args(prompt).arg("MARK-one").stdin(Stdio::null()));
+    let sessions = |args: &[&str]| passes(it.bridge.setup.command().arg("sessions").args(args));
+    sessions(&["adopt", "s", "--cwd", "project"]);
+    let next = it.turn("@@recall").send();
+    assert_eq!((next.answer(), next.resumed()), ("recall: MARK-one", true));
+
+    match prompt {
+        Some(option) => {
+            let trust = &begin[..usize::from(program == "gemini")];
+            sessions(&[&["open", "s", "--"], trust, &[option, "MARK-hand"]].concat());
+        }
+        // Its interactive form cannot run one prompt and exit.
+        None => {
+            let hold = it.bridge.call("POST", "/v1/holds").with("session_id", "s").send().body;
+            let file = std::fs::File::open(Path::new(hold["dir"].as_str().unwrap()).join("launch")).unwrap();
+            rustix::fs::fcntl_lock(&file, rustix::fs::FlockOperation::LockShared).unwrap();
+            continue_by_hand(&it, &project, "MARK-hand").unwrap();
+            drop(file);
+            it.bridge.call("DELETE", &format!("/v1/holds/{}", hold["id"].as_str().unwrap())).send();
+        }
+    }
+    let texts = crate::by_hand::stored_messages(&it.bridge, "s");
+    assert_eq!(texts, ["MARK-one", "ok", "@@recall", "recall: MARK-one", "MARK-hand", "ok"]);
+    let next = it.turn("@@recall").send();
+    assert_eq!((next.answer(), next.resumed()), ("recall: MARK-hand MARK-one", true));
 }
 
 /// Adds a turn to the session `s`. The error is what the CLI said.

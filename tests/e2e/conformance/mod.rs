@@ -86,6 +86,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Main: content::a_hosted_search_is_the_clis_own_or_is_said_to_be_left_out,
     Main: cutoff::limits_apply_to_each_message_of_the_model,
     Main: by_hand::the_next_turn_sees_a_turn_made_by_hand,
+    One: by_hand::a_session_is_adopted_and_opened_with_its_messages,
     One: by_hand::a_turn_made_by_hand_after_a_refusal_is_kept,
     One: spares::nothing_of_a_project_runs_unasked,
     One: history::a_chat_is_resumed_and_an_edit_starts_afresh,

@@ -85,6 +85,9 @@ fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
         no_body("GET /v1/status", "", NeedsOwner),
         no_body("GET /v1/terminals", "", NeedsOwner),
         no_body("DELETE /v1/terminals/{id}", "none", NeedsOwner),
+        with_body("POST /v1/holds", json!({ "session_id": "none" }), NeedsOwner),
+        no_body("DELETE /v1/holds/{id}", "none", NeedsOwner),
+        with_body("POST /v1/adoptions", json!({ "session_id": "new", "internal_id": "none" }), NeedsOwner),
         no_body("GET /v1/quota", "", NeedsOwner),
         no_body("GET /metrics", "", NeedsOwner),
         no_body("POST /v1/checks", "", NeedsOwner),
@@ -167,7 +170,9 @@ fn try_every_route(holder: Option<&str>) {
             _ => attempt(&holder),
         };
         let lacks_openscad = text.contains("cad_unavailable");
-        assert!(matches!(status, 200..=202) || lacks_openscad, "{route}: {status} {text}");
+        // These need a vendor's CLI, which `by_hand` has.
+        let lacks_cli = matches!((path, status), ("/v1/holds" | "/v1/adoptions", 404));
+        assert!(matches!(status, 200..=202) || lacks_openscad || lacks_cli, "{route}: {status} {text}");
         match (expected, id) {
             (Misses(mark), _) => assert!(text.contains(mark), "{route}: {text}"),
             (_, "running") => assert!(text.contains("\"cancel_requested\":true"), "{text}"),

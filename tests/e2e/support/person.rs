@@ -1,4 +1,4 @@
-//! A user who has run `cli-bridge attach`. Their terminal is a pane of a second tmux.
+//! A user at a terminal, who has run `cli-bridge attach` or another command. Their terminal is a pane of a second tmux.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -30,6 +30,16 @@ impl Setup {
         person.wait_for("] 0:");
         person
     }
+
+    /// A person who runs `words` in the home directory, and has no other variable than `HOME`. The screen stays afterwards.
+    pub fn seat(&self, words: &[&str]) -> Person {
+        let (person, home) =
+            (Person { socket: self.path(format!("seat-{}", super::own_port())) }, self.path(""));
+        let (home, variable) = (home.to_str().unwrap(), format!("HOME={}", home.display()));
+        let start = ["new-session", "-d", "-x", "160", "-y", "50", "-c", home, "-e", &variable];
+        person.tmux(&[&start, words, &[";", "set-option", "remain-on-exit", "on"]].concat());
+        person
+    }
 }
 
 impl Person {
@@ -39,13 +49,29 @@ impl Person {
         self.tmux(&["send-keys", "Enter"]);
     }
 
+    /// Unlike typed keys, a paste has an end, so a CLI cannot take the Enter for part of it.
+    pub fn paste_line(&self, line: &str) {
+        self.tmux(&["set-buffer", line, ";", "paste-buffer", "-p"]);
+        self.wait_for(line);
+        self.press("Enter");
+    }
+
+    /// The process that the person started.
+    pub fn pid(&self) -> u32 {
+        self.tmux(&["display-message", "-p", "#{pane_pid}"]).trim().parse().unwrap()
+    }
+
+    pub fn screen(&self) -> String {
+        self.tmux(&["capture-pane", "-p"])
+    }
+
     pub fn press(&self, key: &str) {
         self.tmux(&["send-keys", key]);
     }
 
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
-        eventually(&format!("the person sees {text}"), || self.tmux(&["capture-pane", "-p"]).contains(text));
+        eventually(&format!("the person sees {text}"), || self.screen().contains(text));
     }
 
     fn tmux(&self, args: &[&str]) -> String {
@@ -57,6 +83,9 @@ impl Person {
 
 impl Drop for Person {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the person's screen:\n{}", self.screen().trim_end());
+        }
         self.tmux(&["kill-server"]);
     }
 }

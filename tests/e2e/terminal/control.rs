@@ -1,12 +1,10 @@
 //! Taking charge of a terminal that another connection left: its open question, `cancel`, and the command line.
 
-use std::fs;
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{shell, start_shell, start_tui, start_tui_of};
-use crate::support::{Client, Release, eventually, is_alive, passes, signal};
+use crate::support::{Client, Model, Release, Setup, eventually, is_alive, passes, signal};
 
 /// The id of each send that has ended, with its `reason` or its error's `code`.
 fn ends(client: &Client) -> Vec<Value> {
@@ -103,7 +101,7 @@ fn a_cancel_that_has_reached_its_terminal_is_finished_without_the_daemon() {
     next.find(|event| event["event"] == "error");
     assert_eq!(ends(&next), [0, 1].map(|id| json!([id, "interrupted"])));
     assert_eq!((next.turn("echo next").as_str(), next.ends()), ("next", 3));
-    assert!(!fs::exists(bridge.setup.path("never")).unwrap());
+    assert!(!bridge.setup.path("never").exists());
 }
 
 #[test]
@@ -123,4 +121,14 @@ fn the_command_line_kills_a_terminal() {
     assert_eq!(hosts.into_iter().filter(|host| is_alive(*host)).count(), 1);
     assert_eq!(passes(&mut command(&["list"])), "TERMINAL  STATE  ASKS\ns         idle   -\n");
     assert_eq!(command(&["kill", "a/b c"]).output().unwrap().status.code(), Some(2));
+}
+
+#[test]
+fn killing_the_terminal_of_an_http_session_keeps_the_session() {
+    let Some(model) = Model::start() else { return };
+    let Some(bridge) = model.behind_tuis(Setup::new("")).map(Setup::start) else { return };
+    bridge.chat("claude-tui", "MARK-one").session("pair").send().answer();
+    assert_eq!(bridge.call("DELETE", "/v1/terminals/pair").send().body["deleted"], 1);
+    assert_eq!(bridge.get("/v1/terminals").body["data"], json!([]));
+    assert_eq!(bridge.chat("claude-tui", "@@recall").session("pair").send().answer(), "recall: MARK-one");
 }

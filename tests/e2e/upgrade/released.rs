@@ -300,6 +300,21 @@ fn a_terminals_turn_is_finished_whole_and_once_and_its_host_takes_the_next() {
 }
 
 #[test]
+fn a_released_host_has_its_turn_cancelled_unless_a_send_is_queued() {
+    let Some(mut bridge) = released_setup().and_then(start_held_terminal) else { return };
+    upgrade(&mut bridge);
+    let mut client = bridge.connect();
+    client.send("echo queued; read _ <$HOME/gate");
+    assert!(client.refusal("cancel", json!({})).starts_with("nothing was cancelled"));
+    bridge.open_gate();
+    assert_eq!(client.expect("complete")["content"], "a\nb");
+    client.wait_for_text("queued");
+    client.heard.clear();
+    assert_eq!(client.ask("cancel", json!({}), "cancelled")["sends"], 1);
+    assert_eq!((client.ends(), client.turn("echo next").as_str()), (1, "next"));
+}
+
+#[test]
 fn an_agent_finishes_its_turn_and_is_jailed_from_the_next() {
     let Some((mut bridge, model)) = start_released_with_claude() else { return };
     bridge.setup.write(".ssh/id", "MARK-secret");

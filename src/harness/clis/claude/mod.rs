@@ -30,7 +30,7 @@ use crate::harness::json::field_of_each;
 use crate::harness::shared::mcp_config;
 use crate::harness::{
     Cloud, Description, Install, Launch, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program, Search,
-    SessionLog, StartContext, Startup, Supports, Transcripts, Version,
+    SessionLog, StartContext, Startup, Supports, Transcripts, Version, by_hand,
 };
 use crate::model::{Failure, Format, McpServer, Transport, Turn};
 use driver::{SEARCH_TOOL, TOOLS, effort_level};
@@ -48,6 +48,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("CLAUDE_CONFIG_DIR"),
     state_dirs: &[".claude"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::CLAUDE),
     read_at_start: &[".credentials.json", "settings.json", "settings.local.json", ".mcp.json", "CLAUDE.md"],
     transcripts: Transcripts::in_dirs(&[
         "projects",

@@ -20,7 +20,7 @@ use crate::harness::json::{field_of_each, part};
 use crate::harness::shared::rpc;
 use crate::harness::{
     Database, Description, Functions, Images, Install, Limits, Login, OwnFiles, Probe, ProbeResult,
-    ProbeStep, Program, Search, SessionLog, StartContext, Startup, Supports, Transcripts, Version,
+    ProbeStep, Program, Search, SessionLog, StartContext, Startup, Supports, Transcripts, Version, by_hand,
 };
 use crate::model::{Failure, Transport};
 
@@ -32,6 +32,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("CODEX_HOME"),
     state_dirs: &[".codex"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::CODEX),
     read_at_start: &["auth.json", "config.toml", "AGENTS.md", "AGENTS.override.md"],
     transcripts: Transcripts {
         delete_args: &["delete", "--force"],

@@ -17,6 +17,7 @@ use crate::harness::shared::{mcp_config, rpc};
 use crate::harness::{
     Description, Functions, Images, Install, Launch, Limits, Login, OwnFiles, Probe, ProbeResult, ProbeStep,
     Program, Search, SessionLog, StartContext, Startup, Supports, ToolSet, Transcripts, UsageSource, Version,
+    by_hand,
 };
 use crate::model::{Endpoint, Failure, FailureKind, McpServer, Transport, new_key};
 use input::{PLAIN_CHAT_DIR, TURN_EVENTS, request};
@@ -34,6 +35,7 @@ pub const DESCRIPTION: Description = Description {
     ],
     state_dirs: &[".factory"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::DROID),
     read_at_start: &["auth.json", "auth.v2.file", "settings.json", "mcp.json", "AGENTS.md"],
     transcripts: Transcripts::in_dirs(&["sessions"]),
     session_log: Some(SessionLog {

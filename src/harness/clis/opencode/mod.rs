@@ -13,7 +13,7 @@ use crate::harness::shared::rpc::{Envelope, RpcError};
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
     Database, Description, Install, OwnFiles, Probe, ProbeResult, ProbeStep, Program, ProjectCode,
-    StartContext, Startup, Supports, Transcripts, UsageSource, Version,
+    StartContext, Startup, Supports, Transcripts, UsageSource, Version, by_hand,
 };
 use crate::model::{Cause, Failure, FailureKind, Transport, new_key};
 
@@ -26,6 +26,7 @@ pub const DESCRIPTION: Description = Description {
     login_args: "auth login",
     state_dirs: &[".config/opencode", ".local/share/opencode"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::OPENCODE),
     read_at_start: &["auth.json", "opencode.json", "opencode.jsonc", ".opencode/opencode.json"],
     transcripts: Transcripts { delete_args: &["session", "delete", "--pure"], ..Transcripts::in_dirs(&[]) },
     fixed_at_start: Some(only_system_prompt),

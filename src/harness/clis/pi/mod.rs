@@ -17,7 +17,7 @@ use crate::harness::shared::prompt;
 use crate::harness::tool_set::ToolNames;
 use crate::harness::{
     Description, Images, Install, Login, OwnFiles, Probe, ProbeResult, ProbeStep, Program, ProjectCode,
-    SessionLog, StartContext, Startup, Supports, Transcripts, Version,
+    SessionLog, StartContext, Startup, Supports, Transcripts, Version, by_hand,
 };
 use crate::model::{Failure, McpServer, Transport};
 use driver::CALL_DIALOG;
@@ -29,6 +29,7 @@ pub const DESCRIPTION: Description = Description {
     account_variable: Some("PI_CODING_AGENT_DIR"),
     state_dirs: &[".pi/agent"],
     own_files: OWN_FILES,
+    by_hand: Some(by_hand::clis::PI),
     read_at_start: &[
         "auth.json",
         "models.json",
