@@ -25,7 +25,7 @@ pub struct Options {
     #[command(flatten)]
     request: Request,
     /// Names the run, so that the same command attaches to it and runs nothing twice
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = super::daemon::parse_path_segment)]
     run_id: Option<String>,
     /// Print the run's id and return, leaving the run to the daemon
     #[arg(long)]

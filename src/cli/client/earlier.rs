@@ -26,7 +26,7 @@ pub struct Earlier {
 impl Earlier {
     pub async fn look_up(daemon: &Daemon, run_id: Option<&str>, session: Option<&str>) -> Result<Self> {
         let mut earlier = Self::default();
-        if let Some(id) = run_id.filter(|id| !matches!(*id, "" | "." | "..")) {
+        if let Some(id) = run_id {
             let run = daemon.get_if_found::<Run>(&["v1", "runs", id], &[]).await?;
             earlier.ended_at = run.and_then(|run| run.body.ended_at);
         }

@@ -20,6 +20,7 @@ fn a_prompt_comes_from_arguments_and_standard_input_and_stays_text() {
     ask(&[], b" \n").fails(2, "there is no prompt");
     ask(&[], b"\xff").fails(2, "not UTF-8");
     ask(&[], &vec![b'x'; 33 << 20]).fails(2, "limit of 32 MiB");
+    ask(&["hi", "--run-id", ""], b"").fails(2, "--run-id");
     ask(&["hi", "--timeout", "soon"], b"").fails(2, "--timeout");
 }
 

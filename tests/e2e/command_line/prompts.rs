@@ -1,4 +1,4 @@
-//! Approvals and questions of the real Claude Code: the prompt on a terminal, and the commands that respond.
+//! Approvals and questions, mostly of the real Claude Code: the prompt on a terminal, and the commands that respond.
 
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -21,10 +21,14 @@ struct OnTerminal {
 
 impl OnTerminal {
     fn start(setup: &Setup, args: &[&str], input: &str) -> Self {
+        Self::in_shell(setup, r#"printf %s "$INPUT" | "$0" "$@""#, args, input)
+    }
+
+    fn in_shell(setup: &Setup, script: &str, args: &[&str], input: &str) -> Self {
         // Python's `pty` relays between its own standard streams and the terminal that it makes.
         const RELAY: &str =
             "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
-        let wrapper = [RELAY, "sh", "-c", r#"printf %s "$INPUT" | "$0" "$@""#];
+        let wrapper = [RELAY, "sh", "-c", script];
         let mut command = Command::new(installed("python/bin/python").unwrap());
         let inner = setup.command();
         command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -171,4 +175,14 @@ fn with_no_terminal_ask_names_the_commands_that_respond_and_waits() {
     assert_eq!(command(&["answer", &id, "my own words", "Dog"]).ok(), "answered\n");
     assert!(client.end().ok().contains("my own words"));
     assert_eq!(command(&["inbox"]).ok(), "nothing waits\n");
+}
+
+#[test]
+fn a_background_job_does_not_prompt_until_it_is_in_the_foreground() {
+    let Some(_) = installed("python/bin/python") else { return };
+    let bridge = start("");
+    let script = r#"set -m; "$0" "$@" </dev/null & read -r _; fg"#;
+    let args = ["ask", "sh", "ask execute ls && say allowed", "--permissions", "ask", "--json"];
+    let mut person = OnTerminal::in_shell(&bridge.setup, script, &args, "");
+    person.sees("`cli-bridge approve").types("\n").sees(APPROVAL).types("y\n").sees("allowed").succeeds();
 }
