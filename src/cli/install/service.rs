@@ -15,13 +15,10 @@ impl Service {
     pub fn behind(connection: &UnixStream) -> Option<Self> {
         let daemon = rustix::net::sockopt::socket_peercred(connection).ok()?.pid;
         let groups = std::fs::read_to_string(format!("/proc/{daemon}/cgroup")).ok()?;
-        let group = groups.lines().find(|line| Path::new(line).ends_with(DAEMON))?;
-        // `systemctl --user` reaches only the caller's own services.
-        let own_manager = format!("/user@{}.service/", rustix::process::geteuid().as_raw());
-        match group.contains("/user@") {
-            true => group.contains(&own_manager).then_some(Self(Scope::User)),
-            false => Some(Self(Scope::System)),
-        }
+        groups.lines().find(|group| Path::new(group).ends_with(DAEMON))?;
+        let is_its_scope =
+            |scope: &Scope| systemctl::daemon_pid(*scope).is_ok_and(|pid| pid == daemon.to_string());
+        [Scope::System, Scope::User].into_iter().find(is_its_scope).map(Self)
     }
 
     /// Ends every turn and terminal, and closes the sockets that would start the daemon again.

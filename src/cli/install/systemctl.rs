@@ -48,6 +48,11 @@ pub fn reload(scope: Scope) -> Result<()> {
     systemctl(scope, "daemon-reload", &[]).map(drop)
 }
 
+/// `0` if the daemon is not running.
+pub fn daemon_pid(scope: Scope) -> Result<String> {
+    systemctl(scope, "show", &["--value", "--property=MainPID", DAEMON])
+}
+
 /// The invocation ids of the units that an upgrade leaves running: the workers and tmux.
 pub fn surviving_units(scope: Scope) -> Result<Vec<String>> {
     let ids = systemctl(scope, "show", &["--value", "--property=InvocationID", TMUX, "cli-bridge-worker@*"])?;

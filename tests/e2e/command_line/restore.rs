@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use super::*;
-use crate::support::{Guest, eventually, files_under, is_alive};
+use crate::support::{AS_ME, Guest, eventually, files_under, is_alive};
 
 #[test]
 fn a_restore_repeats_no_run_revives_no_key_and_can_be_undone() {
@@ -101,4 +101,18 @@ fn root_restores_the_service_whether_it_runs_or_waits_for_its_socket() {
         assert_eq!(guest.result("before").answer(), "hi");
         assert_eq!(guest.result("after").status, 404);
     }
+}
+
+#[test]
+fn a_user_restores_their_own_service() {
+    let Some(guest) = Guest::boot() else { return };
+    let settings = format!("backends = ['echo']\n[http]\nport = {}", guest.port);
+    guest.write("/home/me/.config/cli-bridge/config.toml", &settings);
+    guest.start_user_manager();
+    for command in
+        ["install --user", "backup /home/me/copy", "ask echo hi --run-id after", "restore /home/me/copy"]
+    {
+        guest.run(&format!("{AS_ME} /opt/cli-bridge {command} </dev/null"));
+    }
+    assert_eq!(guest.result("after").status, 404);
 }

@@ -13,6 +13,12 @@ use crate::support::{AS_ME, Guest, own_port};
 const AS_CALLER: &str = "setpriv --reuid me --regid me --clear-groups env HOME=/nowhere BRIDGE_BEARER=sesame";
 const WITH_BEARER: &str = "umask 077; echo sesame >/etc/cli-bridge/bearer";
 
+/// The answer, without the run's id that comes before it, or else all that `command` printed.
+fn answer_of(guest: &Guest, command: &str) -> Result<String, String> {
+    let printed = guest.attempt(&format!("{command} </dev/null"))?;
+    Ok(printed.lines().filter(|line| !line.starts_with("cli-bridge: run ")).collect())
+}
+
 /// As the NixOS module and `systemctl edit` do. The daemon is left stopped.
 fn listen(guest: &Guest, addresses: &[&str]) {
     let lines = String::from_iter(addresses.iter().map(|address| format!("ListenStream={address}\n")));
@@ -30,7 +36,7 @@ fn its_clients_need_no_flags() {
     };
     for (who, dir) in [("", "/root"), (AS_ME, "/home/me")] {
         guest.run("systemctl stop cli-bridge.service");
-        assert_eq!(guest.run(&format!("{who} cli-bridge ask claude @@say hello </dev/null")), "hello");
+        assert_eq!(answer_of(&guest, &format!("{who} cli-bridge ask claude @@say hello")).unwrap(), "hello");
         let report = guest.run(&format!("{who} cli-bridge doctor"));
         assert!(report.contains("one started and answered"), "{report}");
         guest.run(&format!(
@@ -44,7 +50,7 @@ fn its_clients_need_no_flags() {
 #[test]
 fn any_caller_finds_a_custom_address_of_any_kind() {
     let Some(guest) = install_echo(WITH_BEARER) else { return };
-    let ask = |who: &str| guest.attempt(&format!("{who} cli-bridge ask echo hi </dev/null"));
+    let ask = |who: &str| answer_of(&guest, &format!("{who} cli-bridge ask echo hi"));
     assert_eq!(ask(AS_CALLER).as_deref(), Ok("hi"));
     for address in ["127.0.0.2:PORT", "[::1]:PORT", "0.0.0.0:PORT", "PORT", "%t/a 100%%.sock"] {
         // The first does not exist on this machine.
@@ -52,7 +58,8 @@ fn any_caller_finds_a_custom_address_of_any_kind() {
         listen(&guest, &[&absent, &address.replace("PORT", &own_port().to_string())]);
         assert_eq!(ask(AS_CALLER).as_deref(), Ok("hi"), "{address}");
     }
-    let named = guest.run(&format!("{AS_CALLER} cli-bridge ask echo hi --url '/run/a 100%.sock' </dev/null"));
+    let named =
+        answer_of(&guest, &format!("{AS_CALLER} cli-bridge ask echo hi --url '/run/a 100%.sock'")).unwrap();
     assert_eq!(named, "hi");
     let outsider = ask("setpriv --reuid nobody env HOME=/nowhere BRIDGE_BEARER=sesame").unwrap_err();
     assert!(outsider.contains("/run/a 100%.sock: Permission denied"), "{outsider}");
@@ -71,7 +78,7 @@ fn the_bearer_does_not_go_to_a_port_that_another_user_has_taken() {
     let Some(guest) = install_echo(WITH_BEARER) else { return };
     let custom = own_port();
     listen(&guest, &[&format!("127.0.0.1:{custom}")]);
-    let ask = || guest.attempt(&format!("{AS_CALLER} cli-bridge ask echo hi </dev/null"));
+    let ask = || answer_of(&guest, &format!("{AS_CALLER} cli-bridge ask echo hi"));
     let take = |port: u16| {
         let bind = move || {
             rustix::thread::set_thread_uid(Uid::from_raw(4321)).unwrap();
@@ -107,7 +114,8 @@ fn a_stopped_user_service_is_found_at_a_custom_address() {
     // A cron job has no XDG variables, and an empty or relative one means the same.
     for variables in ["-u XDG_RUNTIME_DIR", "XDG_CONFIG_HOME= XDG_RUNTIME_DIR=run"] {
         guest.run(&format!("{AS_ME} systemctl --user stop cli-bridge"));
-        let asked = guest.run(&format!("{AS_ME} env {variables} /opt/cli-bridge ask echo hi </dev/null"));
+        let asked =
+            answer_of(&guest, &format!("{AS_ME} env {variables} /opt/cli-bridge ask echo hi")).unwrap();
         assert_eq!(asked, "hi", "{variables}");
     }
 }
