@@ -110,11 +110,22 @@ fn files_that_git_converts_or_names_otherwise_are_compared_as_they_were() {
         &setup,
         "git init -q --object-format=sha256 other; cd other; echo '*.txt text eol=crlf' >.gitattributes; seq 9 >a.txt
          git clone -q ../project library; git -C library -c protocol.file.allow=always submodule -q add ~/project sub
-         git add .gitattributes a.txt; git commit -qm first; rm a.txt; git checkout -q a.txt",
+         git add .gitattributes a.txt; git commit -qm first; rm a.txt; git checkout -q a.txt
+         git clone -q ../project split; git -C split update-index --split-index
+         git clone -q ../project sparse; git -C sparse sparse-checkout set --sparse-index none",
     );
     let bridge = setup.start();
-    succeeds(&bridge, agent_in(&bridge, "other", "r", r"printf '10\r\n' >>a.txt; echo 4 >>library/sub/a"));
-    assert_eq!(changes(&bridge, "r"), ["modified a.txt +1 -0", "modified library/sub/a +1 -0"]);
+    succeeds(
+        &bridge,
+        agent_in(
+            &bridge,
+            "other",
+            "r",
+            r"printf '10\r\n' >>a.txt; echo 4 | tee -a library/sub/a sparse/a split/a",
+        ),
+    );
+    let paths = ["a.txt", "library/sub/a", "sparse/a", "split/a"];
+    assert_eq!(changes(&bridge, "r"), paths.map(|path| format!("modified {path} +1 -0")));
 }
 
 #[test]

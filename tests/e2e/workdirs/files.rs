@@ -7,7 +7,7 @@ use std::net::{Shutdown, TcpStream};
 use serde_json::json;
 
 use super::{agent, agent_in, by_hand, column, key_for, setup, succeeds};
-use crate::support::{Bridge, Call, Setup};
+use crate::support::{Bridge, Call, Setup, eventually};
 
 fn put(bridge: &Bridge, path: &str, bytes: &[u8]) -> Call {
     bridge.call("PUT", &format!("/v1/sessions/{path}")).raw_body(bytes)
@@ -93,6 +93,26 @@ fn no_path_leads_out_and_a_refused_upload_leaves_nothing() {
         by_hand(&bridge.setup, "find project/part -type f | sort"),
         "project/part/c\nproject/part/huge\n"
     );
+}
+
+#[test]
+fn a_link_that_is_swapped_in_meanwhile_leads_nowhere() {
+    let Some(bridge) = setup("").map(Setup::start) else { return };
+    bridge.setup.write("elsewhere/c", "SECRET");
+    let swap = "ln -s ~/elsewhere link; touch ~/out/began
+                until [ -e ~/out/stop ]; do mv -T part real; mv -T link part; mv -T part link; mv -T real part; done";
+    // An upload may make the directory again while it is away, and a move then fails.
+    let _stream = agent_in(&bridge, "project", "r", &format!("set +e; {swap}")).session("s").stream();
+    eventually("the agent is swapping", || bridge.setup.path("out/began").exists());
+    for round in 0..200 {
+        let path = if round % 10 == 0 { "/v1/runs/r/diff" } else { "/v1/sessions/s/files/part/c" };
+        assert!(!bridge.call("GET", path).open().text().unwrap().contains("SECRET"));
+    }
+    for _ in 0..50 {
+        put(&bridge, "s/files/part/c", b"sent").send();
+    }
+    bridge.setup.write("out/stop", "");
+    assert_eq!(bridge.setup.read("elsewhere/c"), "SECRET");
 }
 
 #[test]

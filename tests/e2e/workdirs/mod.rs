@@ -1,5 +1,6 @@
 //! Sessions' worktrees, runs' diffs, and the files in their directories.
 
+mod confined;
 mod diffs;
 mod files;
 mod worktrees;
