@@ -16,7 +16,7 @@ pub struct Worktree {
     pub name: String,
     pub workspace: String,
     pub api_key: KeyId,
-    /// The name of the session that it was made for.
+    /// The name of the session that it was made for, or of the last to be deleted if forks shared it.
     pub session: Option<String>,
     /// The top of the checkout that it was made from.
     pub repository: PathBuf,

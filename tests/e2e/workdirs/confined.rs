@@ -40,7 +40,8 @@ fn a_pool_has_diffs_and_files_in_its_workspace_root_and_no_worktrees() {
     engine.import(&[test_tool("shell_agent.sh")]);
     let setup = engine.serve(Setup::new(&format!("{POOL}\npool.size = 1\npool.workspace_root = '~/work'")));
     setup.write("work/a", "1\n");
-    let bridge = setup.env("BRIDGE_BACKENDS", "sh").start();
+    let path = format!("{}:/usr/bin", setup.variable("PATH"));
+    let bridge = setup.env("BRIDGE_BACKENDS", "sh").env("PATH", path).start();
     let in_root =
         || bridge.chat("sh", "echo 2 >>a; say done").with("cwd", bridge.setup.path("work").to_str());
     in_root().run("shared").send().answer();

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{NAME_PROGRAMS, agent, agent_in, by_hand, changes, diff, setup, succeeds};
-use crate::support::{Setup, eventually, holders_of};
+use crate::support::{Model, Setup, eventually, holders_of};
 
 #[test]
 fn a_diff_is_what_its_run_changed_and_nothing_from_before_or_after() {
@@ -51,6 +51,20 @@ fn a_diff_can_be_read_while_its_run_goes_on_and_spans_a_crash() {
     bridge.result("r").answer();
     assert_eq!(changes(&bridge, "r"), ["modified a +2 -0"]);
     assert_eq!(fs::read_dir(bridge.setup.state("snapshots")).unwrap().count(), 1, "only `tmp` is left");
+}
+
+#[test]
+fn a_diff_spans_the_attempts_of_a_run_that_waits_out_a_limit() {
+    let subscription =
+        "[harnesses.claude]\nenv = { ANTHROPIC_API_KEY = '', CLAUDE_CODE_OAUTH_TOKEN = 'dummy' }";
+    let (Some(setup), Some(model)) = (setup(subscription), Model::start()) else { return };
+    let Some(bridge) = model.behind_claude(setup).map(Setup::start) else { return };
+    let prompt = r#"@@script ["narrate echo x >early", "until 1 say Done."]"#;
+    let turn = bridge.chat("claude", prompt).run("r").with("builtin_tools", true).with("on_limit", "wait");
+    let in_worktree = turn.with("cwd", bridge.setup.path("project").to_str()).with("worktree", true);
+    let answer = in_worktree.send();
+    assert_eq!((answer.answer(), answer.header("x-session-resumed")), ("Checking.\n\nDone.", "true"));
+    assert_eq!(changes(&bridge, "r"), ["added early +1 -0"]);
 }
 
 #[test]

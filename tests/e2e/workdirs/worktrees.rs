@@ -82,6 +82,20 @@ fn a_session_keeps_its_worktree_through_other_directories_and_a_restart() {
 }
 
 #[test]
+fn a_fork_shares_a_worktree_until_both_are_gone_unless_it_asks_for_its_own() {
+    let Some(bridge) = setup("").map(Setup::start) else { return };
+    let fork = |name: &str| bridge.chat("echo", "hi").run(name).session(name).with("fork_from", "s");
+    let delete = |name: &str| bridge.call("DELETE", &format!("/v1/sessions/{name}")).send().body;
+    let fetch = |name: &str| bridge.call("GET", &format!("/v1/sessions/{name}/files/new")).open().status();
+    succeeds(&bridge, in_worktree(&bridge, "project", "s", "echo x >new"));
+    fork("shares").send().answer();
+    fork("apart").with("worktree", true).send().answer();
+    assert_eq!(delete("s"), json!({ "deleted": 1 }));
+    assert_eq!([fetch("shares"), fetch("apart")], [200, 404]);
+    assert_eq!(delete("shares")["kept_worktrees"][0]["kept_because"], "it has uncommitted changes");
+}
+
+#[test]
 fn a_turn_that_cannot_have_a_worktree_is_refused_and_makes_nothing() {
     let Some(setup) = setup("") else { return };
     by_hand(&setup, "mkdir plain; git init -q unborn; git clone -q project .password-store");

@@ -25,7 +25,7 @@ pub struct WorktreeBody {
     path: String,
     repository: String,
     branch: String,
-    /// The session that it was made for, if that had a name.
+    /// Its session, if that had a name.
     session_id: Option<String>,
     created_at: Timestamp,
     /// Set once its session is gone: why it has not been removed.
