@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
-use super::{Conversation, Result, RunNum, Store};
+use super::{Result, RunNum, Store};
 use crate::model::{KeyId, Timestamp};
 
 #[derive(Debug, Clone)]
@@ -134,19 +134,6 @@ impl Store {
         let sql = "SELECT coalesce(workspace, (SELECT workspace FROM sessions WHERE num = runs.session))
                    FROM runs WHERE num = ?";
         Ok(self.read_first(sql, [run], |row| row.get(0)).await?.flatten())
-    }
-
-    /// The session of this name on `harness`, or else the one that was used last.
-    pub async fn last_used_namesake(
-        &self,
-        api_key: KeyId,
-        name: String,
-        harness: Option<String>,
-    ) -> Result<Option<Conversation>> {
-        let sql = "SELECT api_key, harness, name FROM sessions
-                   WHERE name = ? AND api_key = ? AND harness = coalesce(?, harness) AND NOT is_implicit
-                   ORDER BY idle_since DESC, num DESC";
-        self.read_first(sql, (name, api_key, harness), Conversation::of_row).await
     }
 }
 

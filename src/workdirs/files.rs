@@ -120,7 +120,7 @@ impl Files {
     ) -> Result<Directory, FileError> {
         let unknown = || FileError::NotFound("session not found");
         let conversation =
-            self.store.last_used_namesake(api_key, name, harness).await?.ok_or_else(unknown)?;
+            self.store.latest_named(api_key, name, harness, None).await?.ok_or_else(unknown)?;
         let (session, _) = self.store.session(conversation).await?.ok_or_else(unknown)?;
         let cwd = self.dir_of_session(&session).await?.ok_or_else(gone)?;
         let place =

@@ -57,6 +57,10 @@ impl Placeholders {
         };
         if let Placeholder::File(text) = placeholder {
             file.write_all(text.as_bytes())?;
+            // git fails for whoever shares the repository, if they cannot read its `commondir`.
+            if dir.metadata()?.mode() & 0o020 != 0 {
+                rustix::fs::fchmod(&file, Mode::from(0o644))?;
+            }
         }
         file.set_modified(UNIX_EPOCH + Duration::from_secs(MARK_SECONDS.into()))
     }
