@@ -80,7 +80,8 @@ impl Sessions {
         deleted.iter().for_each(|session| self.workers.idle.dismiss(&session.conversation));
         self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
         for session in &deleted {
-            self.workdirs.worktrees.release(session).await?;
+            self.workdirs.worktrees.release(session.workspace.clone()).await?;
+            self.store.pass_kept_worktrees_to(session).await?;
         }
         Ok(deleted.len())
     }

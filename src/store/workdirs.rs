@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
-use super::{Result, RunNum, Store};
+use super::{Result, RunNum, Session, Store};
 use crate::model::{KeyId, Timestamp};
 
 #[derive(Debug, Clone)]
@@ -103,6 +103,13 @@ impl Store {
             connection.run(sql, values)
         })
         .await
+    }
+
+    /// Lists the worktrees that have outlived a deleted session under its name, even if it was a fork of their own.
+    pub async fn pass_kept_worktrees_to(&self, deleted: &Session) -> Result<()> {
+        let sql = "UPDATE worktrees SET session = ? WHERE workspace = ? AND kept NOT NULL";
+        let values = (deleted.conversation.name.clone(), deleted.workspace.clone());
+        self.write(Committed, move |connection| connection.run(sql, values)).await
     }
 
     pub async fn forget_worktree(&self, name: String) -> Result<()> {

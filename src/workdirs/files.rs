@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -16,12 +16,13 @@ use rustix::io::Errno;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use super::listing::is_empty;
 use super::places::{Places, Workplace};
 use super::upload::Upload;
 use super::worktrees::Worktrees;
 use crate::keys::{ApiKey, not_allowed};
 use crate::model::{Failure, KeyId, Permissions, Timestamp};
-use crate::os::jail::resolve;
+use crate::os::jail::{is_placeholder, resolve};
 use crate::os::{blocking, make_private_dir, no_follow};
 use crate::pool::SCRATCH_DIR;
 use crate::store::{self, Session, Store, StoredRun};
@@ -249,9 +250,13 @@ impl Directory {
     fn list(&self, dir: &Path, inner: &Path, after: Option<String>, limit: usize) -> io::Result<Vec<Entry>> {
         let mut names = BTreeSet::<(String, OsString)>::new();
         for entry in fs::read_dir(dir)? {
-            let name = entry?.file_name();
+            let entry = entry?;
+            let name = entry.file_name();
             let shown = name.to_string_lossy().into_owned();
-            if after.as_ref().is_none_or(|after| shown > *after) && !self.root.hides(&inner.join(&name)) {
+            if after.as_ref().is_none_or(|after| shown > *after)
+                && !self.root.hides(&inner.join(&name))
+                && !is_stand_in(&entry)
+            {
                 names.insert((shown, name));
             }
             if names.len() > limit {
@@ -281,6 +286,13 @@ impl Entry {
             modified_at: found.mtime().saturating_mul(1000).saturating_add(found.mtime_nsec() / 1_000_000),
         }
     }
+}
+
+/// Whether it is an empty directory that a jail has put there. An agent could give anything else the same time, to hide it.
+fn is_stand_in(entry: &DirEntry) -> bool {
+    entry.file_type().is_ok_and(|kind| kind.is_dir())
+        && entry.metadata().is_ok_and(|found| is_placeholder(&found))
+        && is_empty(&entry.path())
 }
 
 /// A file that is replaced keeps its mode. A new one is open to whoever its directory is open to.

@@ -17,7 +17,7 @@ use crate::model::{Failure, FailureKind, KeyId, Permissions, new_key, now};
 use crate::os::jail::resolve;
 use crate::os::{blocking, no_follow};
 use crate::store::workdirs::Worktree;
-use crate::store::{self, RunInfo, Session, Store};
+use crate::store::{self, RunInfo, Store};
 use crate::worker::jail::{Repository, worktree_around};
 
 const BRANCH_PREFIX: &str = "cli-bridge/";
@@ -153,14 +153,9 @@ impl Worktrees {
     }
 
     /// Removes the worktrees of a deleted session, unless they hold unmerged work or another session shares them.
-    /// One that is kept takes this session's name, which may be that of a fork.
-    pub async fn release(&self, session: &Session) -> store::Result<()> {
-        for worktree in self.store.worktrees_of(session.workspace.clone()).await? {
-            self.remove_if_unneeded(Worktree {
-                session: Some(session.conversation.name.clone()),
-                ..worktree
-            })
-            .await?;
+    pub async fn release(&self, workspace: String) -> store::Result<()> {
+        for worktree in self.store.worktrees_of(workspace).await? {
+            self.remove_if_unneeded(worktree).await?;
         }
         Ok(())
     }
@@ -182,7 +177,7 @@ impl Worktrees {
 
     async fn remove_if_unneeded(
         &self,
-        Worktree { name, git_dir, workspace, session, .. }: Worktree,
+        Worktree { name, git_dir, workspace, .. }: Worktree,
     ) -> store::Result<()> {
         let _lock = self.lock(&git_dir).await;
         let is_claimed = self.claims.lock().values().any(|(claimed, _)| *claimed == name);
@@ -210,7 +205,7 @@ impl Worktrees {
                 path.display(),
                 worktree.branch
             );
-            self.store.save_worktree(Worktree { kept: Some(why), session, ..worktree }).await?;
+            self.store.save_worktree(Worktree { kept: Some(why), ..worktree }).await?;
         }
         Ok(())
     }

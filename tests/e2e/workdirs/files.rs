@@ -79,6 +79,8 @@ fn no_path_leads_out_and_a_refused_upload_leaves_nothing() {
         };
         assert_eq!([status("GET"), status("PUT")], [get, put], "{path}");
     }
+    let names = column(bridge.call("GET", "/v1/sessions/s/files"), "name");
+    assert_eq!(names, json!(["c", "dir", "file", "huge", "pipe"]), "the jail's placeholders are left out");
     assert_eq!(bridge.get("/v1/sessions/s/files/huge").status, 413);
     assert_eq!(raw(&bridge, "PUT /v1/sessions/s/files/c", "Content-Length: 200000000\r\n\r\n"), "413");
     assert_eq!(put(&bridge, "s/files/c", b"x").header("Content-Encoding", "gzip").send().status, 415);
