@@ -71,7 +71,7 @@ type Session = {
   worktree: boolean; permissions: string | null; metadata: { model: string | null };
 };
 type Message = { role: string; text: string };
-type SessionDetail = Session & { messages: Message[]; runs: RunRecord[]; has_more: boolean };
+type SessionDetail = Session & { messages: Message[]; by_hand: (Message & { at: number })[]; runs: RunRecord[]; has_more: boolean };
 
 type RunDiff = {
   diff: string; truncated: boolean; branch: string | null; is_final: boolean;

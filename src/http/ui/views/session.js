@@ -2,18 +2,16 @@
 
 import { ApiError, call, sessionPath, withQuery } from "../lib/api.js";
 import { box, button, code, facts, fold, heading, linkButton, note } from "../lib/dom.js";
-import { plural, shellWord } from "../lib/format.js";
+import { shellWord } from "../lib/format.js";
 import { runLink, sessionLink } from "../lib/links.js";
-import { Markdown } from "../lib/markdown.js";
 import { Problem } from "../lib/problem.js";
 import { owned, show } from "../lib/show.js";
 import { Composer } from "../parts/composer.js";
-import { bubble } from "../parts/items.js";
+import { drawByHand, drawUncovered } from "../parts/messages.js";
 import { followEnd, scrollToEnd } from "../parts/scrolling.js";
 import { Turn } from "../parts/turn.js";
 
 const TURNS_AT_ONCE = 20;
-const MAX_MESSAGES = 200;
 
 /** @param {SessionName} name @param {SessionDetail} session */
 function drawAbout(name, { harness, cwd, worktree, permissions }) {
@@ -27,17 +25,6 @@ function drawAbout(name, { harness, cwd, worktree, permissions }) {
     ),
     !name.key && fold("", ["Take over in a terminal"], note("Run ", code(open), " on the bridge's machine.")),
   ];
-}
-
-/** The session's own messages, which also cover turns that have no run: forked, adopted, typed by hand or expired. @param {Message[]} messages */
-function drawMessages(messages) {
-  const nodes = messages.slice(-MAX_MESSAGES).map(({ role, text }) => {
-    if (role !== "assistant") return bubble(text, role === "user" ? "" : role);
-    const markdown = new Markdown();
-    markdown.set(text);
-    return markdown.node;
-  });
-  return box("turn", messages.length > MAX_MESSAGES && note(`Only the last ${MAX_MESSAGES} are shown.`), ...nodes);
 }
 
 /** @param {SessionName} name @param {AbortSignal} closed @returns {View} */
@@ -68,28 +55,27 @@ export function sessionView(name, closed) {
     const last = turns.at(-1);
     if (last?.run.terminal && last.run.cwd && !known.has(last.run.id)) last.changes.reveal();
     show(about, ...drawAbout(name, latest));
-    drawHistory();
+    drawHistory(latest);
   }
 
   async function readEarlier() {
     const page = await read(turns[0].run.id);
     turns = [...page.runs.map((record) => new Turn(record, closed)), ...turns];
     hasEarlier = page.has_more;
-    drawHistory();
+    drawHistory(page);
   }
 
-  function drawHistory() {
-    const messages = session?.messages ?? [];
-    const prompts = messages.filter(({ role }) => role === "user").length;
-    const answered = turns.filter(({ run }) => run.status === "done" && run.resultExpiresAt !== null).length;
-    const all = !hasEarlier && prompts > answered && drawMessages(messages);
-    show(
-      history,
-      hasEarlier && button("Show earlier turns", () => problem.attempt(readEarlier)),
-      all && (turns.length ? fold("tool", [`The session's ${plural(messages.length, "message")}`], all) : all),
-      problem.node,
-    );
-    show(list, history, ...turns.map(({ node }) => node));
+  function drawHistory(/** @type {SessionDetail} */ detail) {
+    const runs = turns.map(({ run }) => run);
+    const earlier = hasEarlier ? button("Show earlier turns", () => problem.attempt(readEarlier)) : drawUncovered(detail, runs);
+    show(history, earlier, problem.node);
+    let since = hasEarlier ? (runs[0]?.startedAt ?? 0) : 0;
+    const parts = turns.flatMap(({ run, node }) => {
+      const before = drawByHand(detail, since, run.endedAt ?? Infinity);
+      since = run.endedAt ?? Infinity;
+      return [before, node];
+    });
+    show(list, history, ...parts, drawByHand(detail, since, Infinity));
   }
 
   return {

@@ -3,7 +3,7 @@
 const assert = require("node:assert/strict");
 const fs = require("node:fs");
 const path = require("node:path");
-const { HOME, api, control, loses, press, sees, start, suitsEachScreen, touch, visit } = require("./support.cjs");
+const { HOME, api, control, loses, press, say, sees, start, suitsEachScreen, touch, visit } = require("./support.cjs");
 
 const cwd = path.join(HOME, "project");
 const file = (name) => path.join(cwd, name);
@@ -43,7 +43,7 @@ async function dropsWhatWasAnsweredElsewhere(page) {
   await loses(page, ".approval");
 }
 
-async function namesTheAdoptionsFields(page) {
+async function adoptsASession(page) {
   await press(page, "Sessions");
   await touch(page.locator("summary", { hasText: "Adopt" }));
   await control(page, "Session name").fill("mine");
@@ -53,6 +53,9 @@ async function namesTheAdoptionsFields(page) {
   await suitsEachScreen(page, "adopt");
   await press(page, "Adopt");
   await sees(page, ".prompt", "typed by hand");
+  await say(page, "sent from the page");
+  await sees(page, "article .state", "done");
+  assert.deepEqual(await page.locator(".prompt p").allTextContents(), ["typed by hand", "sent from the page"]);
 }
 
-module.exports = [showsEditsAsDiffs, guardsTheFormThatMovesUp, dropsWhatWasAnsweredElsewhere, namesTheAdoptionsFields];
+module.exports = [showsEditsAsDiffs, guardsTheFormThatMovesUp, dropsWhatWasAnsweredElsewhere, adoptsASession];
