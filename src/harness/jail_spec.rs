@@ -8,6 +8,8 @@ use crate::model::JailMode;
 
 /// The directory in the state directory that has each conversation's private home.
 pub const JAILS_DIR: &str = "jails";
+/// The directory in the state directory that has the sessions' worktrees. Each one's name starts with its workspace's.
+pub const WORKTREES_DIR: &str = "worktrees";
 /// The directory beside a CLI's login that has each jailed conversation's transcripts, while its CLI runs.
 pub const JAILED_TRANSCRIPTS_DIR: &str = ".cli-bridge";
 

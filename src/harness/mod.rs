@@ -30,7 +30,7 @@ pub use cause::with_cause;
 pub use clis::{ALL as CLIS, KINDS, backend_name, canonical_name, claude, codex, describe, project_code_of};
 pub use description::{Description, Install, Needs, Program, ProjectCode, Transcripts};
 pub use driver::{Driver, Exit, LineTooLong, Lines, MAX_LINE_BYTES, SessionFile, Step};
-pub use jail_spec::{JAILED_TRANSCRIPTS_DIR, JAILS_DIR, JailSpec};
+pub use jail_spec::{JAILED_TRANSCRIPTS_DIR, JAILS_DIR, JailSpec, WORKTREES_DIR};
 pub use launch::{FileTest, Launch, StartContext, Startup, UnsafeSetting};
 pub use own_files::{Cloud, Database, OwnFiles, Purpose};
 pub use probe::{Login, Probe, ProbeResult, ProbeStep};

@@ -57,8 +57,8 @@ impl Quota {
         self.windows.values().filter(|window| window.is_exhausted).filter_map(|window| window.resets_at).max()
     }
 
-    /// The quota as it stands `at` a later time: a window that has reset since is no longer known to be used.
-    pub fn as_of(mut self, at: Timestamp) -> Self {
+    /// The quota as it stands at a later time: a window that has reset since is no longer known to be used.
+    pub fn aged_to(mut self, at: Timestamp) -> Self {
         if self.lifts_at().is_some_and(|reset| reset <= at) {
             (self.uses_overage, self.overage_until) = (None, None);
         }
@@ -96,7 +96,7 @@ fn reports_are_merged_in_their_order_and_forgotten_at_the_reset() {
     quota.merge(report(1, "day", Some(10.0), Some(false)));
     quota.merge(report(3, "day", None, None));
     quota.merge(report(3, "a\"b", None, None));
-    assert_eq!(quota.clone().as_of(99), report(3, "day", Some(50.0), Some(true)));
-    let later = quota.as_of(100);
+    assert_eq!(quota.clone().aged_to(99), report(3, "day", Some(50.0), Some(true)));
+    let later = quota.aged_to(100);
     assert_eq!((later.uses_overage, later.windows["day"]), (None, Window::default()));
 }

@@ -25,7 +25,7 @@ impl Quotas {
             .lock()
             .await
             .iter()
-            .map(|(harness, quota)| (harness.clone(), quota.clone().as_of(now())))
+            .map(|(harness, quota)| (harness.clone(), quota.clone().aged_to(now())))
             .collect()
     }
 

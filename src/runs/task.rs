@@ -15,7 +15,7 @@ use crate::store::{self, Batch, Handover, HistoryPosition, RunEnd, RunInfo, Sess
 
 /// What the store has been told of an attempt that is over.
 enum Stored {
-    End(Box<Update>, Outcome),
+    End(Update, Outcome),
     /// The run will have another attempt.
     Handover(Handover),
 }
@@ -52,7 +52,7 @@ impl RunTask {
             };
             let handover = match stored.await {
                 Ok(Stored::Handover(handover)) => handover,
-                Ok(Stored::End(update, outcome)) => return self.finish(attempt, *update, &outcome),
+                Ok(Stored::End(update, outcome)) => return self.finish(attempt, update, &outcome),
                 Err(error) => {
                     let (update, outcome) = self.abort(&mut attempt, error).await;
                     return self.finish(attempt, update, &outcome);
@@ -165,7 +165,7 @@ impl RunTask {
             outcome = Outcome::failed(FailureKind::Provider, why);
         }
         let update = self.store_end(attempt, &outcome, change, update).await?;
-        Ok(Stored::End(Box::new(update), outcome))
+        Ok(Stored::End(update, outcome))
     }
 
     async fn session_change(

@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::git::Git;
 use crate::config::{Env, locate_in_home};
 use crate::harness::Catalog;
+use crate::harness::WORKTREES_DIR;
 use crate::os::{make_private_dir, remove_tree};
 use crate::pool::SCRATCH_DIR;
-use crate::worker::jail::{GuardedDir, Guards, HiddenDir, Repository, WORKTREES_DIR, worktree_around};
+use crate::worker::jail::{GuardedDir, Guards, HiddenDir, Repository, worktree_around};
 
 /// No path here has a link in it.
 pub struct Places {

@@ -5,9 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::jail::WORKTREES_DIR;
 use super::link::Job;
-use crate::harness::{Launch, ToolSet, describe};
+use crate::harness::{Launch, ToolSet, WORKTREES_DIR, describe};
 use crate::model::{Message, Part, Role, Turn};
 
 /// A worker lists these in its greeting. Their serialised names are part of the link's format. The text of each

@@ -10,6 +10,7 @@ VALID_BODIES = {
     "/v1/messages": MESSAGES | {"max_tokens": 100},
     "/v1/messages/count_tokens": MESSAGES,
     "/v1/responses": {"input": "hi"},
+    "/v1/runs": {"prompt": "hi"},
 }
 KNOWN_IDS = {"runs": ["done", "cancelled"], "models": ["echo"], "profiles": ["coder"], "responses": []}
 
@@ -22,7 +23,7 @@ def before_call(context, case, kwargs):
     dice //= 3
     known = KNOWN_IDS.get(case.path.split("/")[2]) if "{id}" in case.path else None
     if known:
-        case.path_parameters = {"id": known[dice % len(known)]}
+        case.path_parameters |= {"id": known[dice % len(known)]}
     if case.path in VALID_BODIES and isinstance(case.body, dict):
         # One bad field is enough for a refusal, so only a few are kept.
         kept = {name: value for index, (name, value) in enumerate(case.body.items()) if (dice >> index) % 8 == 0}

@@ -79,7 +79,7 @@ impl Diag {
         let peer = word(&self.unix(inode)?, UNIX_DIAG_PEER)?;
         let reply = self.unix(peer)?;
         let (owner, unread) = (word(&reply, UNIX_DIAG_UID).ok(), word(&reply, UNIX_DIAG_RQLEN)?);
-        Ok(Socket { owner, unread, unsent: 0, inode: 0, cgroup: None })
+        Ok(Socket { owner, unread, unsent: 0, inode: peer, cgroup: None })
     }
 
     fn unix(&mut self, inode: u32) -> io::Result<Vec<u8>> {

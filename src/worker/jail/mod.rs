@@ -21,4 +21,4 @@ pub use handle::Jail;
 pub use known_paths::{PATH_VARIABLES, SYSTEM};
 pub use login::{EMPTY_JSON, LoginDir, copy_account_file, forbidden_files};
 pub use repository::Repository;
-pub use working_dir::{WORKTREES_DIR, worktree_around};
+pub use working_dir::worktree_around;

@@ -7,11 +7,9 @@ use std::path::{Path, PathBuf};
 use super::layout::Layout;
 use super::repository::{self, Repository};
 use crate::harness::CLIS;
+use crate::harness::WORKTREES_DIR;
 use crate::model::{JailMode, Permissions};
 use crate::os::jail::{Placeholder, Rule, resolve};
-
-/// The directory in the state directory that has the sessions' worktrees. Each one's name starts with its workspace's.
-pub const WORKTREES_DIR: &str = "worktrees";
 
 /// The name of the session's worktree that `dir` is in. Neither path may have a link in it.
 pub fn worktree_around<'a>(dir: &'a Path, worktrees: &Path) -> Option<&'a str> {

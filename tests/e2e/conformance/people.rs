@@ -95,15 +95,16 @@ pub fn an_edit_waits_for_a_person_who_sees_what_it_writes(prepared: Prepared) {
 
 pub fn a_question_gets_its_answer(prepared: Prepared) {
     let it = prepared.start();
-    let options =
-        json!([{ "label": "red", "description": "warm" }, { "label": "blue", "description": "cool" }]);
-    let mut question = json!({ "question": "Which colour?", "header": "Colour", "options": options });
-    let (tool, own_field, value) = match it.cli.program {
-        "claude" => ("AskUserQuestion", "multiSelect", json!(false)),
-        "codex" => ("request_user_input", "id", json!("colour")),
+    let options = json!([{ "label": "red", "description": "" }, { "label": "blue", "description": "" }]);
+    let question = |own: &str, value: Value| json!({ "question": "Which colour?", "header": "Colour", "options": options, own: value });
+    let (tool, question) = match it.cli.program {
+        "claude" => ("AskUserQuestion", question("multiSelect", json!(false))),
+        "codex" if it.cli.model.starts_with("gpt-6") => {
+            ("request_user_input_async", json!({ "title": "Which colour?", "options": ["red", "blue"] }))
+        }
+        "codex" => ("request_user_input", question("id", json!("colour"))),
         _ => return unavailable("it has no questions").unwrap_or_default(),
     };
-    question[own_field] = value;
     let prompt = format!("@@tool {tool} {}", json!({ "questions": [question] }));
     background(&it, "r", &prompt).with("permissions", "ask").send();
     let asked = asked_by(&it.bridge, "r");
@@ -123,11 +124,15 @@ pub fn a_question_gets_its_answer(prepared: Prepared) {
         answer(json!({ "Which colour?": "MARK-green" })).body["answers"],
         json!({ id: ["MARK-green"] })
     );
-    assert!(it.bridge.result("r").answer().contains("MARK-green"));
+    it.bridge.result("r").answer();
+    assert!(it.model.has_seen("MARK-green"));
 
     background(&it, "denied", &prompt).send();
     decide(&it.bridge, &asked_by(&it.bridge, "denied"), "deny");
     it.bridge.result("denied").answer();
+    background(&it, "cancelled", &prompt).send();
+    asked_by(&it.bridge, "cancelled");
+    assert_eq!(it.bridge.cancel("cancelled").body["cancelled"], true);
 }
 
 pub fn input_joins_the_running_turn_once_or_is_the_next(prepared: Prepared) {
@@ -145,11 +150,11 @@ pub fn input_joins_the_running_turn_once_or_is_the_next(prepared: Prepared) {
         return assert_eq!(it.bridge.result(receipt["run_id"].as_str().unwrap()).answer(), "turned");
     }
     assert_eq!(receipt, json!({ "id": "once", "delivery": "steered", "run_id": "r" }));
+    // A recent Codex stops the model's message at once.
     let answer = it.bridge.result("r");
-    assert_eq!(
-        (answer.answer(), &answer.body["usage"]["completion_tokens"]),
-        (&*format!("{HELD_TEXT}turned"), &json!(14))
-    );
+    let before = answer.answer().strip_suffix("turned").unwrap();
+    assert!(HELD_TEXT.starts_with(before.trim_end()), "{before}");
+    assert_eq!(answer.body["usage"]["completion_tokens"], if before == HELD_TEXT { 14 } else { 7 });
     assert_eq!((more(&it), it.model.last_request().to_string().matches("MARK-more").count()), (receipt, 1));
     assert!(it.bridge.get("/v1/sessions/s").body["messages"][1]["text"].to_string().contains("MARK-more"));
 

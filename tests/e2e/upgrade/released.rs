@@ -13,6 +13,7 @@ use super::{end_of_turn, start_held_terminal};
 use crate::support::{
     Bridge, Dialogue, Model, Setup, eventually, function, installed, is_alive, signal, text_of, unavailable,
 };
+use crate::waiting;
 
 const CURRENT: &str = env!("CARGO_BIN_EXE_cli-bridge");
 /// The user's own instructions, which an agent gets and a plain chat must not.
@@ -92,6 +93,23 @@ impl Drop for WorkerUnit {
             let _ = worker.kill().and_then(|()| worker.wait());
         }
     }
+}
+
+#[test]
+fn a_released_worker_is_sent_no_input_and_no_turn_that_must_ask() {
+    let Some(setup) = released_setup() else { return };
+    let mut bridge = setup.start();
+    bridge.chat("sh", "say a; hold").session("s").run("held").stream().events(1);
+    upgrade(&mut bridge);
+    assert_eq!(waiting::input(&bridge, "held", "say b").send().body["delivery"], "next_turn");
+    waiting::start(&bridge, "sh", "r", "ask execute && say yes")
+        .with("session_id", "s")
+        .with("permissions", "ask")
+        .send();
+    bridge.open_gate();
+    assert_eq!(bridge.result("held").answer(), "a ");
+    waiting::decide(&bridge, &waiting::asked_by(&bridge, "r"), "allow");
+    assert_eq!(bridge.result("r").answer(), "yes ");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::interactions::Addition;
 use super::output::{Account, Notice, Opened, Settings, Tokens, TurnState, efforts_by_model};
 use super::quota::RateLimits;
 use super::rules::{Layer, has_rules, is_unlistable};
@@ -13,41 +14,35 @@ use super::turn::{self, ActiveTurn};
 use super::{functions, interactions, plain_chat, since, thread};
 use crate::harness::driver::schema_slot;
 use crate::harness::json::{field_of_each, part};
-use crate::harness::permission::{Action, Decision, PermissionRequest};
+use crate::harness::permission::{Decision, PermissionRequest};
 use crate::harness::shared::errors::StartRetry;
 use crate::harness::shared::prompt;
 use crate::harness::shared::rpc::{self, Envelope, Requests, Response};
 use crate::harness::{Driver, Exit, Launch, Login, StartContext, Step};
-use crate::model::{Answers, Effort, Event, FailureKind, Input, Message, Permissions, Turn, new_key};
+use crate::model::{Answers, Effort, FailureKind, Input, Message, Permissions, Turn};
 
 pub const ARGS: &[&str] = &["app-server"];
 
 #[derive(Default)]
 pub struct Codex {
-    launch: Launch,
+    pub(super) launch: Launch,
     private_dir: PathBuf,
     resume: Option<String>,
     /// The MCP servers in the settings of the user or the project.
     own_servers: BTreeSet<String>,
     skills: Vec<PathBuf>,
     start_retry: StartRetry,
-    thread: Option<String>,
+    pub(super) thread: Option<String>,
     /// The thread's model, which a turn that names none gets.
     model: Option<String>,
     /// `None` until a turn asks for the effort `max`, which only some models take.
     efforts_by_model: Option<BTreeMap<String, Vec<String>>>,
     requests: Requests<Request>,
     /// The text that is on its way into the turn, by the id of its request.
-    additions: BTreeMap<String, Addition>,
+    pub(super) additions: BTreeMap<String, Addition>,
     thread_tokens: Tokens,
     limits: RateLimits,
-    turn: Option<ActiveTurn>,
-}
-
-enum Addition {
-    Input(Input),
-    /// A denial cannot carry a reason. So that goes into the turn first, and the denial waits for it.
-    Reason(PermissionRequest),
+    pub(super) turn: Option<ActiveTurn>,
 }
 
 enum Request {
@@ -87,7 +82,7 @@ impl Driver for Codex {
 
     fn interrupt(&mut self, steps: &mut Vec<Step>) {
         match &mut self.turn {
-            Some(turn) if turn.is_sent => {
+            Some(turn) if turn.is_sent && turn.held_end.is_none() => {
                 turn.interrupted = true;
                 steps.extend(turn.id.as_ref().map(|id| {
                     let params = json!({ "threadId": self.thread, "turnId": id });
@@ -126,20 +121,15 @@ impl Driver for Codex {
     }
 
     fn answer_permission(&mut self, request: PermissionRequest, decision: Decision, steps: &mut Vec<Step>) {
-        let word = if decision == Decision::Allow { "accept" } else { "decline" };
-        let result = match request.tool.action {
-            Action::Question => interactions::answers(&Answers::new()),
-            _ => json!({ "decision": word }),
-        };
-        steps.push(rpc::respond(&request.id, Some(result)));
+        self.decide(&request, decision, steps);
     }
 
     fn deny_because(&mut self, request: PermissionRequest, reason: String, steps: &mut Vec<Step>) {
-        self.add_text(&reason, Addition::Reason(request), steps);
+        self.give_reason(request, reason, steps);
     }
 
     fn answer_questions(&mut self, request: PermissionRequest, answers: &Answers, steps: &mut Vec<Step>) {
-        steps.push(rpc::respond(&request.id, Some(interactions::answers(answers))));
+        self.give_answers(&request, answers, steps);
     }
 
     fn add_input(&mut self, input: Input, steps: &mut Vec<Step>) {
@@ -326,7 +316,7 @@ impl Codex {
         steps.push(self.requests.send(Request::Open, method, params).with_schema(tools.as_deref()));
     }
 
-    fn send_turn(&mut self, steps: &mut Vec<Step>) {
+    pub(super) fn send_turn(&mut self, steps: &mut Vec<Step>) {
         let (Some(turn), Some(thread)) = (&mut self.turn, &self.thread) else { return };
         if let Some(id) = turn.input.unanswered_prompt.take() {
             let params = json!({ "threadId": thread, "limit": 1, "itemsView": "notLoaded" });
@@ -353,6 +343,7 @@ impl Codex {
             params["effort"] = level.into();
         }
         let schema = input.format.as_ref().map(|format| format.schema.as_str());
+        turn.input.format.clone_from(&input.format);
         turn.is_sent = true;
         steps.push(Step::Session(thread.clone()));
         steps.push(self.requests.send(Request::StartTurn, "turn/start", params).with_schema(schema));
@@ -400,7 +391,7 @@ impl Codex {
             steps.extend(turn.usage.clone().map(Step::Usage));
         }
         if let Some(last) = turn.on_notice(method, notice, self.limits.lifts_at(), steps) {
-            self.end(last, steps);
+            self.end_or_ask(last, steps);
         }
     }
 
@@ -416,27 +407,7 @@ impl Codex {
         }
     }
 
-    fn steer_params(&self, text: &str) -> Value {
-        let turn = self.turn.as_ref().map(|turn| &turn.id);
-        json!({ "threadId": self.thread, "expectedTurnId": turn, "input": [{ "type": "text", "text": text }] })
-    }
-
-    /// Sends a request for the turn to take more text. Several may be under way at once.
-    fn add_text(&mut self, text: &str, purpose: Addition, steps: &mut Vec<Step>) {
-        let id = format!("add-{}", new_key());
-        steps.push(Step::write(&rpc::request(id.as_str(), "turn/steer", self.steer_params(text))));
-        self.additions.insert(id, purpose);
-    }
-
-    fn on_text_added(&mut self, addition: Addition, is_taken: bool, steps: &mut Vec<Step>) {
-        match addition {
-            Addition::Input(input) if is_taken => steps.push(Step::Event(Event::Input(input))),
-            Addition::Input(input) => steps.push(Step::InputRefused(input.id)),
-            Addition::Reason(request) => self.answer_permission(request, Decision::Deny, steps),
-        }
-    }
-
-    fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
+    pub(super) fn end(&mut self, last: Step, steps: &mut Vec<Step>) {
         self.additions.clear();
         steps.extend(self.turn.take().map(|_| last));
     }

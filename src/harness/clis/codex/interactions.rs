@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::harness::json::{field, part};
 use crate::harness::permission::{Action, Owner, PermissionRequest, Reason, Tool};
-use crate::model::{Answers, Choice, Question};
+use crate::model::{Answers, Choice, Input, Question};
 
 /// The fields of a request that are about the protocol, and say nothing of what the tool would do.
 #[rustfmt::skip]
@@ -33,6 +33,13 @@ impl OpenEdits {
     pub fn end(&mut self, item: &str) {
         self.0.remove(item);
     }
+}
+
+/// Why text is being added to a turn.
+pub enum Addition {
+    Input(Input),
+    /// A denial cannot carry a reason. So that goes into the turn first, and the denial waits for it.
+    Reason(PermissionRequest),
 }
 
 #[derive(Deserialize)]
@@ -76,4 +83,27 @@ pub fn read(
 pub fn answers(answers: &Answers) -> Value {
     let each = answers.iter().map(|(id, answers)| (id, json!({ "answers": answers })));
     json!({ "answers": BTreeMap::from_iter(each) })
+}
+
+/// A question that the model has put in a message, without waiting for the answer. Recent models ask only in this way.
+#[derive(Deserialize)]
+pub struct QuestionInPassing {
+    title: String,
+    options: Option<Vec<String>>,
+}
+
+/// The request that puts these to a person. Codex knows nothing of it.
+pub fn request_for(asked: Vec<QuestionInPassing>) -> PermissionRequest {
+    let choice = |label| Choice { label, description: String::new() };
+    let number = |(id, QuestionInPassing { title, options }): (u32, _)| Question {
+        id: id.to_string(),
+        question: title,
+        options: options.into_iter().flatten().map(choice).collect(),
+        multiple: false,
+    };
+    let tool = Tool::unnamed(Action::Question, Owner::Cli);
+    PermissionRequest {
+        questions: (1..).zip(asked).map(number).collect(),
+        ..PermissionRequest::new(tool, Reason::Escalation, true, RawValue::NULL, None)
+    }
 }

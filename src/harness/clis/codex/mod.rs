@@ -4,6 +4,7 @@ mod driver;
 mod functions;
 mod interactions;
 mod output;
+mod people;
 mod plain_chat;
 mod quota;
 mod rules;

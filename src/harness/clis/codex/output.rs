@@ -190,6 +190,7 @@ pub struct Item<'a> {
     pub kind: &'a str,
     pub id: String,
     pub text: Option<Text>,
+    pub questions: Option<&'a RawValue>,
     status: Option<String>,
     command: Option<Text>,
     aggregated_output: Option<Text>,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::interactions::OpenEdits;
+use super::interactions::{OpenEdits, QuestionInPassing};
 use super::output::{Item, Notice, TurnError, TurnState};
 use super::{functions, since};
 use crate::harness::driver::schema_slot;
@@ -14,6 +14,7 @@ use crate::model::{Event, FailureKind, Finish, Image, Part, Permissions, Timesta
 
 /// The levels that every model in Codex's catalogue takes. Codex passes any other word on unchecked.
 const EFFORTS: [&str; 4] = ["low", "medium", "high", "xhigh"];
+const MAX_QUESTIONS: usize = 32;
 
 #[derive(Default)]
 pub struct ActiveTurn {
@@ -27,6 +28,10 @@ pub struct ActiveTurn {
     pub functions: functions::Calls,
     pub usage: Option<Usage>,
     pub edits: OpenEdits,
+    /// Those that nobody has been asked yet.
+    pub questions: Vec<QuestionInPassing>,
+    /// Once Codex has ended its turn and a person is being asked: the turn's last step, if they do not answer.
+    pub held_end: Option<Step>,
 }
 
 impl ActiveTurn {
@@ -51,6 +56,10 @@ impl ActiveTurn {
             ("item/started", _, Some(item), _) if item.kind == "reasoning" => steps.push(Step::Accepted),
             ("item/started", _, Some(item), _) if item.kind == "contextCompaction" => {
                 steps.push(Step::Compacting)
+            }
+            // A person's input makes Codex drop the message that it is streaming, without ending that.
+            ("item/started", _, Some(item), _) if item.kind == "agentMessage" && self.streamed => {
+                self.end_message(steps)
             }
             ("item/started", _, Some(item), _) => {
                 item.changes.into_iter().for_each(|changes| self.edits.begin(&item.id, changes));
@@ -89,9 +98,15 @@ impl ActiveTurn {
             self.edits.end(&item.id);
             return self.on_tool(item.tool_result(), steps);
         }
+        self.questions.extend(part::<Vec<_>>(item.questions).into_iter().flatten());
+        self.questions.truncate(MAX_QUESTIONS);
         if let Some(text) = item.text.filter(|text| !self.streamed && !text.0.is_empty()) {
             self.on_text(text.0, steps);
         }
+        self.end_message(steps);
+    }
+
+    fn end_message(&mut self, steps: &mut Vec<Step>) {
         steps.extend(self.dedup.end_message().map(Step::Event));
         steps.extend(std::mem::take(&mut self.streamed).then_some(Step::MessageEnded));
     }

@@ -30,6 +30,8 @@ struct Call {
     name: Option<String>,
     kind: Option<String>,
     input: Option<Box<RawValue>>,
+    /// The arguments as Kimi shows them before it has an `input`, which is when it asks for permission.
+    written_input: Option<Box<RawValue>>,
     /// The arguments, as the model has written them so far, are not valid JSON.
     is_unfinished: bool,
     is_reported: bool,
@@ -47,6 +49,7 @@ impl ToolCalls {
         // Kimi shows the arguments' text while a call is pending.
         if status == "pending" && output.starts_with('{') {
             call.is_unfinished = serde_json::from_str::<IgnoredAny>(&output).is_err();
+            call.written_input = RawValue::from_string(output.clone()).ok();
         }
         let tool = call.tool(&id, tools);
         // The client hears of its functions through the relay.
@@ -86,7 +89,7 @@ impl ToolCalls {
         let has_one_server = tools.is_limited() && tools.has_functions() && tools.mcp.is_empty();
         let (id, call) = self.merge(request.tool_call)?;
         (call.is_to_only_server, call.was_asked) = (is_to_a_server && has_one_server, true);
-        Some((call.tool(&id, tools), call.input.clone()))
+        Some((call.tool(&id, tools), call.input.clone().or(call.written_input.take())))
     }
 
     /// The outcome to send for a decision. `None` means `cancelled`.
