@@ -23,7 +23,8 @@ impl Store {
     }
 
     /// Deletes one batch of the named sessions that were last used `before` that time, and returns each with its
-    /// workspace. A session stays while a run of its name is unfinished, on any harness, since that run may fall back to it.
+    /// workspace. A session stays while a person has it open, and while a run of its name is unfinished on any harness,
+    /// since that run may fall back to it.
     pub async fn delete_old_sessions(
         &self,
         api_key: KeyId,
@@ -35,6 +36,7 @@ impl Store {
                      WHERE NOT is_implicit AND api_key = ? AND harness = coalesce(?, harness) AND last_used_at < ?
                        AND (name, api_key) NOT IN (
                          SELECT session_name, api_key FROM requests JOIN runs ON num = run WHERE session_name NOT NULL)
+                       AND num NOT IN (SELECT session FROM session_holds)
                      LIMIT ?)
                    RETURNING api_key, harness, name, workspace";
         self.write(Synced, move |connection| {

@@ -8,6 +8,7 @@ mod attend;
 mod backup;
 mod by_hand;
 mod connect;
+mod conversation;
 mod daemon;
 mod daily;
 mod diff;

@@ -1,4 +1,4 @@
-//! `cli-bridge sessions`: lists, shows, deletes and imports sessions.
+//! `cli-bridge sessions`: lists, deletes and imports sessions.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::daemon::{Common, Daemon};
-use super::ids;
-use super::record::Record;
 use super::replies::{List, Reply, Session};
 use super::transfer::read_input;
+use super::{conversation, ids};
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, ago, or_dash};
 use crate::http::MAX_BODY_MIB;
@@ -37,7 +36,7 @@ pub enum Action {
         common: Common,
     },
     /// Show a session's latest turns, each with its prompt, tool calls and answer
-    Show(Show),
+    Show(conversation::Options),
     /// Forget a session, or all the old ones, and delete their scratch directories
     Delete {
         /// The session's whole name
@@ -65,43 +64,6 @@ pub enum Action {
         #[command(flatten)]
         common: Common,
     },
-}
-
-#[derive(clap::Args)]
-pub struct Show {
-    /// The session's name, or its start
-    #[arg(value_parser = super::daemon::parse_path_segment)]
-    name: String,
-    /// The one on this harness [default: the one that was used last]
-    #[arg(long, value_name = "NAME")]
-    harness: Option<String>,
-    /// That of this key [default: your own]
-    #[arg(long, value_name = "NAME")]
-    key: Option<String>,
-    /// Only the turns before this run
-    #[arg(long, value_name = "ID")]
-    before: Option<String>,
-    /// How many turns
-    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=20))]
-    limit: u16,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(Deserialize)]
-struct Conversation {
-    #[serde(flatten)]
-    session: Session,
-    permissions: Option<String>,
-    messages: Vec<Message>,
-    runs: Vec<Record>,
-    has_more: bool,
-}
-
-#[derive(Deserialize)]
-struct Message {
-    role: String,
-    text: String,
 }
 
 /// Whose sessions are meant, and on which harness.
@@ -142,7 +104,7 @@ struct Skipped {
 pub async fn run(action: Action) -> Result<()> {
     match action {
         Action::List { after, limit, key, common } => list(after, limit, key, &common).await,
-        Action::Show(options) => show(options).await,
+        Action::Show(options) => conversation::show(options).await,
         Action::Delete { name, older_than, harness, key, common } => {
             let (daemon, scope) = (Daemon::find(&common)?, Scope { harness, key });
             let reply = match name {
@@ -173,47 +135,6 @@ async fn list(after: Option<String>, limit: u16, key: Option<String>, common: &C
     })?;
     if let List { has_more: true, last_id: Some(cursor), .. } = &sessions.body {
         output::note(format_args!("there are more; add --after {cursor}"));
-    }
-    Ok(())
-}
-
-async fn show(Show { name, harness, key, before, limit, common }: Show) -> Result<()> {
-    let daemon = Daemon::find(&common)?;
-    let name = ids::session(&daemon, &name, key.clone()).await?;
-    let mut query = vec![("harness", harness), ("key", key), ("limit", Some(limit.to_string()))];
-    if let Some(start) = &before {
-        query.push(("before", Some(ids::run(&daemon, start).await?)));
-    }
-    let reply = daemon.get::<Conversation>(&["v1", "sessions", &name], &query).await?;
-    Ok(reply.print(common.json, print_conversation)?)
-}
-
-fn print_conversation(conversation: &Conversation) -> io::Result<()> {
-    let Conversation { session, permissions, messages, runs, has_more } = conversation;
-    // A run's directory is where the agent really works, which may be a worktree.
-    let works_in = runs.iter().rev().find_map(|record| record.run.cwd.clone());
-    output::facts([
-        ("session", Some(session.external_id.clone())),
-        ("harness", Some(session.harness.clone())),
-        ("cwd", session.cwd.clone()),
-        ("works in", works_in.filter(|dir| Some(dir) != session.cwd.as_ref())),
-        ("permissions", permissions.clone()),
-        ("turns", Some(session.turns.to_string())),
-        ("used", Some(ago(session.last_used_at))),
-    ])?;
-    for record @ Record { run, .. } in runs {
-        let title = format!("--- run {}, {}, {}", run.id, ago(run.started_at), run.status_label());
-        let error = run.error.as_ref().map(|error| format!(": {}", error.message)).unwrap_or_default();
-        output::line(format!("\n{}", output::escaped(&(title + &error))))?;
-        record.print(None)?;
-    }
-    // A session outlasts its runs, and one that was imported or forked has messages from none.
-    for Message { role, text } in messages.iter().filter(|_| runs.iter().all(Record::is_empty)) {
-        let text = if role == "user" { output::quoted("> ", text) } else { text.clone() };
-        output::model_text(&format!("\n{}\n", text.trim_matches('\n')))?;
-    }
-    if let Some(oldest) = runs.first().filter(|_| *has_more) {
-        output::note(format_args!("there are earlier turns; add --before {}", oldest.run.id));
     }
     Ok(())
 }

@@ -66,7 +66,7 @@ pub struct DeletedSessions {
 
 /// Forget the sessions that have gone unused, and their scratch directories
 ///
-/// A session with an unfinished run stays.
+/// A session stays if it has an unfinished run, or a person has it open.
 #[utoipa::path(
     delete, path = "/v1/sessions", tag = "sessions", params(AgeQuery),
     responses((status = 200, body = DeletedSessions)),

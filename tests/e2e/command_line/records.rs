@@ -121,3 +121,32 @@ fn status_shows_a_terminal_that_waits_at_a_dialog() {
     let status = run(&bridge.setup, &["status"]).output;
     row(status.split_once("Terminals at a dialog").unwrap().1, "s ");
 }
+
+#[test]
+fn a_session_shows_what_was_said_by_hand_and_is_not_deleted_for_its_age_while_open() {
+    let Some(model) = Model::start() else { return };
+    let Some(mut setup) = model.behind_tuis(Setup::new("").with_own_port()) else { return };
+    let project = setup.write("project/file", "").parent().unwrap().to_owned();
+    let ours = std::mem::replace(&mut setup.binary, installed("node_modules/.bin/claude").unwrap());
+    passes(setup.command().args(["-p", "MARK-hand"]).current_dir(project));
+    setup.binary = ours;
+    let bridge = setup.start();
+    let command = |words: &str| run(&bridge.setup, &Vec::from_iter(words.split(' ')));
+    command("sessions adopt mine --cwd project").ok();
+    row(command("sessions show mine").ok(), "> MARK-hand");
+    for id in ["first", "second"] {
+        command(&format!("ask claude MARK-{id} --session mine --run-id {id}")).ok();
+    }
+    let prompts = |flags: &str| {
+        let shown = command(&format!("sessions show mine {flags}"));
+        Vec::from_iter(shown.ok().lines().filter_map(|line| line.strip_prefix("> MARK-"))).join(" ")
+    };
+    assert_eq!(
+        ["--limit 2", "--limit 1", "--before sec"].map(prompts),
+        ["hand first second", "second", "hand first"]
+    );
+
+    let person = bridge.setup.seat(&[bridge.setup.binary.to_str().unwrap(), "sessions", "open", "mine"]);
+    person.wait_for("project");
+    assert_eq!(command("sessions delete --older-than 0s").ok(), "deleted 0\n");
+}
