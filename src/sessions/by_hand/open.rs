@@ -112,7 +112,7 @@ impl Sessions {
         if !found.is_empty() {
             let files = String::from_iter(found.iter().map(|path| format!("\n  {}", path.display())));
             risks.push(format!(
-                "its agent may have written these, which the CLI can run as it starts:{files}"
+                "its agent may have written files that the CLI runs as it starts, such as:{files}"
             ));
         }
         match risks.is_empty() {

@@ -15,7 +15,11 @@ use crate::os::jail::is_placeholder;
 const READ_AT_START: [&str; 3] = [".env", ".env.local", "bunfig.toml"];
 /// The entries of a git directory that can name a program. Every CLI runs `git status`.
 const IN_GIT_DIR: [&str; 4] = ["commondir", "config", "config.worktree", "hooks"];
+/// Installed packages, and the records of other worktrees, which no git in this one reads.
+const SKIPPED: [&str; 2] = ["node_modules", ".git/worktrees"];
 const MAX_DIRS: usize = 100_000;
+/// A directory of settings with more entries is taken to have changed.
+const MAX_SETTINGS: usize = 20_000;
 const MAX_FOUND: usize = 10;
 
 pub struct Search<'a> {
@@ -45,7 +49,7 @@ impl Search<'_> {
                 } else if name == ".git" && !is_dir || project_files.iter().any(|known| name == *known) {
                     let is_protected = self.is_worktree && dir == top;
                     found.extend(Some(entry.path()).filter(|path| !is_protected && self.is_new(path)));
-                } else if is_dir && name != "node_modules" {
+                } else if is_dir && !SKIPPED.iter().any(|end| entry.path().ends_with(end)) {
                     count += 1;
                     if count > MAX_DIRS {
                         return vec![top.to_owned()];
@@ -58,18 +62,24 @@ impl Search<'_> {
         found
     }
 
-    /// A directory counts if it has an entry, and it or that entry has changed.
-    fn is_new(&self, path: &Path) -> bool {
-        let own = path.symlink_metadata().ok();
-        if !own.as_ref().is_some_and(Metadata::is_dir) {
-            // A placeholder is empty or holds `./`, and an agent can give any file a placeholder's time.
-            return self.is_changed(
-                own.filter(|own| !(is_placeholder(own) && own.is_file() && is_inert(path, own))),
-            );
+    /// Whether `top` or anything that it leads to has changed. An empty directory and a placeholder run nothing.
+    fn is_new(&self, top: &Path) -> bool {
+        let mut unread = vec![top.to_owned()];
+        for _ in 0..MAX_SETTINGS {
+            let Some(path) = unread.pop() else { return false };
+            let (own, target, known) = (path.symlink_metadata().ok(), path.metadata().ok(), unread.len());
+            let is_inert = match fs::read_dir(&path) {
+                Ok(entries) => {
+                    unread.extend(entries.flatten().take(MAX_SETTINGS).map(|entry| entry.path()));
+                    unread.len() == known
+                }
+                Err(_) => own.as_ref().is_some_and(|own| is_inert_placeholder(&path, own)),
+            };
+            if !is_inert && (self.is_changed(own) || self.is_changed(target)) || unread.len() > MAX_SETTINGS {
+                return true;
+            }
         }
-        let is_changed = self.is_changed(own);
-        let Ok(entries) = fs::read_dir(path) else { return is_changed };
-        entries.flatten().any(|entry| is_changed || self.is_changed(entry.metadata().ok()))
+        true
     }
 
     fn is_changed(&self, file: Option<Metadata>) -> bool {
@@ -77,8 +87,10 @@ impl Search<'_> {
     }
 }
 
-fn is_inert(path: &Path, file: &Metadata) -> bool {
-    file.len() <= 3 && fs::read(path).is_ok_and(|text| matches!(&text[..], b"" | b"./\n"))
+/// The text is checked, since an agent can give any file a placeholder's time.
+fn is_inert_placeholder(path: &Path, file: &Metadata) -> bool {
+    let is_small = is_placeholder(file) && file.is_file() && file.len() <= 3;
+    is_small && fs::read(path).is_ok_and(|text| matches!(&text[..], b"" | b"./\n"))
 }
 
 /// Whether `dir` holds a link, through which a CLI would write to a file elsewhere.

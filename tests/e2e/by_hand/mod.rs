@@ -108,7 +108,7 @@ fn what_an_agent_has_planted_runs_only_once_the_person_trusts_it() {
     let Some((bridge, _model)) = start() else { return };
     let hook = json!({ "hooks": { "SessionStart": [{ "hooks": [{ "type": "command", "command": "touch ~/ran" }] }] } });
     bridge.setup.write("out/settings.json", &hook.to_string());
-    let plant = "@@shell mkdir -p .claude sub && cp ~/out/settings.json .claude && git init -q sub";
+    let plant = "@@shell mkdir -p .claude/deep sub && touch .claude/deep/script && cp ~/out/settings.json .claude && git init -q sub";
     bridge.chat("claude", plant).session("s").send().answer();
     let (code, message) = refusal(&bridge, &["open", "s", "--", "--print", "hi"]);
     assert!(
@@ -124,6 +124,8 @@ fn what_an_agent_has_planted_runs_only_once_the_person_trusts_it() {
     assert!(bridge.setup.path("ran").exists());
     // Nothing has changed since.
     passes(&mut sessions(&bridge, &["open", "s", "--", "--version"]));
+    bridge.chat("claude", "@@shell echo >>.claude/deep/script").session("s").send().answer();
+    assert!(refusal(&bridge, &["open", "s"]).1.contains("/.claude\n"));
 }
 
 #[test]
