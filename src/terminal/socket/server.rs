@@ -92,12 +92,11 @@ impl Server {
         let weak_outbox = outbox.downgrade();
         // Each command holds a slot in the outbox until it is answered, and a `send` until its turn ends.
         let is_idle = move || weak_outbox.upgrade().is_some_and(|outbox| outbox.capacity() == MAX_UNANSWERED);
-        // This comes before the reader starts, so that an early answer is known to be for one of them.
-        let questions = connection.take_over_questions();
+        // The writer is made first, so that no command can change the greeting or come ahead of the open questions.
+        let writer = Writer::new(Arc::clone(&connection), output, self.closing.clone());
         // The reader is a task of its own, since the commands of a client that has gone must still be carried out.
         let reader =
             tokio::spawn(read_commands(Arc::clone(&connection), input, outbox, Arc::clone(&self.queued_kib)));
-        let writer = Writer::new(Arc::clone(&connection), output, questions, self.closing.clone());
         async move { writer.run(replies, reader, connection.activity.evicted(is_idle)).await }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::connection::{Connection, MAX_CONNECTIONS};
-use crate::terminal::protocol::{Body, Notice, encode_notice};
+use crate::terminal::protocol::{Body, Listing, Notice, encode_notice};
 use crate::terminal::service::Reply;
 
 /// Once its input has ended, socat exits after half a second of silence.
@@ -24,6 +24,8 @@ const FIRST_QUESTION_DELAY: Duration = Duration::from_millis(200);
 pub struct Writer<W> {
     connection: Arc<Connection>,
     output: W,
+    /// For the greeting: the terminals from before the client's first command.
+    listed: Vec<Listing>,
     /// The open questions, which are repeated after the greeting.
     questions: Vec<Notice>,
     closing: CancellationToken,
@@ -38,16 +40,13 @@ pub struct Writer<W> {
 type Reader = JoinHandle<Option<mpsc::Sender<Reply>>>;
 
 impl<W: AsyncWrite + Unpin + Send> Writer<W> {
-    pub fn new(
-        connection: Arc<Connection>,
-        output: W,
-        questions: Vec<Notice>,
-        closing: CancellationToken,
-    ) -> Self {
+    pub fn new(connection: Arc<Connection>, output: W, closing: CancellationToken) -> Self {
         let (cursor, connected_at) = (connection.delivered, Instant::now());
+        let (listed, questions) = (connection.terminals.list(), connection.take_over_questions());
         Self {
             connection,
             output,
+            listed,
             questions,
             closing,
             is_mid_write: false,
@@ -104,8 +103,10 @@ impl<W: AsyncWrite + Unpin + Send> Writer<W> {
         let events = terminals.events();
         let mut losses = events.losses();
         let buffered = events.count_after(self.cursor).await.map_err(io::Error::other)?;
-        let greeting =
-            Body::Greeting { terminals: terminals.list(), buffered: is_socket.then_some(buffered) };
+        let greeting = Body::Greeting {
+            terminals: std::mem::take(&mut self.listed),
+            buffered: is_socket.then_some(buffered),
+        };
         self.write_notice(&Notice::general(None, greeting)).await?;
         for question in std::mem::take(&mut self.questions) {
             self.write_notice(&question).await?;

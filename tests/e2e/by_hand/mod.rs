@@ -93,7 +93,7 @@ fn a_busy_session_is_refused_or_waited_for() {
         bridge.setup.seat(&[BINARY, "sessions", "open", "s", "--wait", "--", "--print", "MARK-hand"]);
     person.wait_for("; waiting");
     model.release();
-    person.wait_for("Pane is dead");
+    person.wait_for_exit();
     let by_hand = bridge.get("/v1/sessions/s").body["by_hand"].take();
     assert_eq!(
         [&by_hand[0]["text"], &by_hand[1]["text"], &by_hand[2]],
@@ -120,7 +120,7 @@ fn what_an_agent_has_planted_runs_only_once_the_person_trusts_it() {
     let person = bridge.setup.seat(&[BINARY, "sessions", "open", "s", "--", "--print", "hi"]);
     person.wait_for("[y/N]");
     person.type_line("yes");
-    person.wait_for("Pane is dead");
+    person.wait_for_exit();
     assert!(bridge.setup.path("ran").exists());
     // Nothing has changed since.
     passes(&mut sessions(&bridge, &["open", "s", "--", "--version"]));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{Setup, eventually, installed};
+use super::{Setup, eventually, installed, is_alive};
 
 pub struct Person {
     socket: PathBuf,
@@ -59,6 +59,12 @@ impl Person {
     /// The process that the person started.
     pub fn pid(&self) -> u32 {
         self.tmux(&["display-message", "-p", "#{pane_pid}"]).trim().parse().unwrap()
+    }
+
+    /// tmux sometimes misses the exit, and then never says that the pane is dead.
+    pub fn wait_for_exit(&self) {
+        let pid = self.pid();
+        eventually("the person's command has exited", || !is_alive(pid));
     }
 
     pub fn screen(&self) -> String {
