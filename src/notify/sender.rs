@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::redirect::Policy;
 use reqwest::{Client, Response, Url};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
@@ -13,7 +12,7 @@ use super::{ntfy, webhook};
 use crate::config::{Endpoint, Target};
 use crate::model::clock::{steady_ago, steady_now};
 use crate::os::blocking;
-use crate::os::net::tls;
+use crate::os::net::tls::{describe, service_client};
 use crate::store::outbox::Pending;
 use crate::store::{self, Store};
 
@@ -104,7 +103,8 @@ impl Sender {
     }
 
     async fn post(&self, pending: &Pending) -> Result<(), Refusal> {
-        let client = CLIENT.get_or_try_init(|| blocking(build_client)).await;
+        let build = || service_client(|client| client.timeout(REQUEST_TIMEOUT));
+        let client = CLIENT.get_or_try_init(|| blocking(build)).await;
         let client = client.map_err(|error| Refusal::new(error.to_string()))?;
         let content = Content::new(pending, self.public_url.as_deref());
         let to = |url: &Url| client.post(url.clone()).header(CONTENT_TYPE, "application/json");
@@ -147,21 +147,6 @@ impl Refusal {
 
 fn back_off(earlier_failures: u32) -> Duration {
     Duration::from_secs(2u64.saturating_pow(earlier_failures)).min(MAX_RETRY_DELAY)
-}
-
-fn build_client() -> std::io::Result<Client> {
-    let user_agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-    // A redirect would take the notification somewhere that the settings do not name.
-    let builder =
-        || tls::client_builder().redirect(Policy::none()).timeout(REQUEST_TIMEOUT).user_agent(user_agent);
-    // A machine with no CA certificates can still reach a target over plain HTTP.
-    let built = builder().build().or_else(|_| builder().tls_certs_only([]).build());
-    built.map_err(|error| std::io::Error::other(describe(error)))
-}
-
-/// The error with all its causes, but without the URL, which can hold a secret.
-fn describe(error: reqwest::Error) -> String {
-    format!("{:#}", anyhow::Error::from(error.without_url()))
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::query::{Json, Query, json};
 use super::threads::Durability::Committed;
-use super::{OnDisconnect, Result, RunNum, Store};
+use super::{Result, RunNum, Store};
 use crate::config::{RunEvent, Subscription};
 use crate::model::api_key::OWNER_NAME;
 use crate::model::clock::{millis, steady_now};
@@ -258,7 +258,7 @@ fn source(row: &Row<'_>) -> rusqlite::Result<Source> {
             harness: row.get("harness")?,
             model: row.get("model")?,
         },
-        outlives_client: row.get::<_, u8>("cancel_on_disconnect")? == OnDisconnect::Continue as u8,
+        outlives_client: !row.get::<_, bool>("cancel_on_disconnect")?,
         is_stored: row.get("is_stored")?,
     })
 }

@@ -5,16 +5,15 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use reqwest::header::{CONTENT_TYPE, HeaderMap, VIA};
-use reqwest::redirect::Policy;
 use reqwest::{Method, Response};
 use tokio::sync::OnceCell;
 
-use super::reply::{Headers, describe, failure};
+use super::reply::{Headers, failure};
 use super::vendors::{self, Route};
 use crate::config::Upstream;
 use crate::model::{BackendKind, Cutoff, Failure, FailureKind, new_key};
 use crate::os::blocking;
-use crate::os::net::tls;
+use crate::os::net::tls::{describe, service_client};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const ANTHROPIC_VERSION: &str = "2023-06-01";
@@ -78,6 +77,7 @@ impl Client {
     /// A response of any status is `Ok`.
     pub async fn send(&self, upstream: &Upstream, outgoing: Outgoing<'_>) -> Result<Response, SendError> {
         let Outgoing { method, path, query, headers, body } = outgoing;
+        let build = || service_client(|client| client.connect_timeout(CONNECT_TIMEOUT));
         let client = self.0.get_or_try_init(|| blocking(build)).await;
         let client = client.map_err(|error| SendError {
             failure: Failure::new(FailureKind::Internal, error.to_string()),
@@ -111,15 +111,4 @@ impl Client {
             failure: failure(format!("cannot be reached: {}", describe(error))),
         })
     }
-}
-
-fn build() -> std::io::Result<reqwest::Client> {
-    let user_agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-    // A redirect would turn a POST into a GET, or take the prompt somewhere that nobody chose.
-    let builder = || {
-        tls::client_builder().redirect(Policy::none()).connect_timeout(CONNECT_TIMEOUT).user_agent(user_agent)
-    };
-    // A machine with no CA certificates can still use a provider over plain HTTP.
-    let built = builder().build().or_else(|_| builder().tls_certs_only([]).build());
-    built.map_err(|error| std::io::Error::other(describe(error)))
 }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use sse_stream::{Sse, SseByteStream};
 
 use crate::model::{Failure, FailureKind, RelayedError, now};
+use crate::os::net::tls::describe;
 
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
@@ -127,9 +128,4 @@ pub fn failure(message: impl Into<String>) -> Failure {
 /// Puts the upstream's name before the message of a [`failure`].
 pub fn with_subject(name: &str, failure: Failure) -> Failure {
     Failure { message: format!("{name} {}", failure.message), ..failure }
-}
-
-/// The error with all its causes, but without the URL, which can hold a secret.
-pub fn describe(error: reqwest::Error) -> String {
-    format!("{:#}", anyhow::Error::from(error.without_url()))
 }

@@ -158,7 +158,8 @@ fn a_targets_address_and_secret_reach_no_log_database_or_agent() {
     let call = bridge.chat("sh", "say saw $BRIDGE_NOTIFY_HOOK_URL $(cat secret)");
     let reply = call.with("cwd", bridge.setup.path("project").to_str()).send();
     let is_jailed = !bridge.setup.command().get_envs().any(|(name, _)| name == "BRIDGE_JAIL_MODE");
-    assert!(!reply.answer().contains("hush") && !(is_jailed && reply.answer().contains(SECRET)));
+    assert!(!reply.answer().contains("hush"));
+    assert!(!is_jailed || !reply.answer().contains(SECRET));
     let sql = "SELECT 1 FROM notification_targets WHERE last_error LIKE 'it cannot be reached%'";
     eventually("the failure is stored", || bridge.setup.database().prepare(sql).unwrap().exists([]).unwrap());
     for secret in ["hush-path"].into_iter().chain(is_jailed.then_some(SECRET)) {

@@ -48,9 +48,13 @@ impl Ntfy {
         )
     }
 
+    /// By title. ntfy now and then refuses a good token, and the retry then comes out of order.
     fn messages(&self, topic: &str) -> Vec<Value> {
-        let lines = Call::new("GET", format!("{}/{topic}/json?poll=1", self.url)).key(&self.token).open();
-        lines.text().unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let poll = Call::new("GET", format!("{}/{topic}/json?poll=1", self.url)).key(&self.token);
+        let reply = (0..5).map(|_| poll.clone().open()).find(|reply| reply.status() == 200).unwrap();
+        let mut all: Vec<Value> = reply.text().unwrap().lines().map(|line| line.parse().unwrap()).collect();
+        all.sort_by_key(|message| std::cmp::Reverse(message["title"].to_string()));
+        all
     }
 }
 
