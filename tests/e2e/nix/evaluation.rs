@@ -220,7 +220,7 @@ fn a_mistake_stops_the_build_and_names_its_fix() {
         ("nixos", r#"harnesses.codex.executor = "docker";"#, "Set virtualisation.docker.enable"),
         ("nixos", own_image, "harnesses.codex.package is not in the image"),
         ("nixos", "harnesses.codex.pool.size = 2;", "its CLI would run on the host"),
-        ("nixos", r#"harnesses.codex.permissions = "some";"#, r#"one of "full", "read-only", "none""#),
+        ("nixos", r#"harnesses.codex.permissions = "some";"#, r#"one of "full", "ask", "read-only", "none""#),
         ("nixos", "settings.admision.max_active = 1;", "unknown field `admision`"),
         ("home", r#"listen = [ "0.0.0.0:3344" ];"#, "Set bearerFile"),
         ("home", r#"environment.PATH = "/x";"#, "Use extraPackages"),
