@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Subcommand;
 use rustix::fs::Access;
 
+use super::client::quota;
 use super::{login, output};
 use crate::config::platform::{self, Platform};
 use crate::config::{Settings, Sources};
@@ -20,6 +21,8 @@ pub enum Action {
     List(Sources),
     /// Log a CLI in, as this user
     Login(login::Options),
+    /// Forget that a subscription's window was spent, after a change of plan or login
+    ForgetQuota(quota::Options),
     /// Install or upgrade the vendors' own packages, with npm. Under Nix, say which options do that
     Install {
         /// Harnesses, such as `claude codex`, or `all`
@@ -32,6 +35,7 @@ pub async fn run(action: Action) -> Result<()> {
     match action {
         Action::List(sources) => list(sources).await,
         Action::Login(options) => login::run(options).await,
+        Action::ForgetQuota(options) => quota::forget(options).await,
         Action::Install { names } => install(&names),
     }
 }

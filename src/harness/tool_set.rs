@@ -48,6 +48,10 @@ pub(super) enum GrantError {
     SettingsLimit,
     #[error("it cannot ask before it uses a tool, as the permissions `ask` need")]
     CannotAsk,
+    #[error(
+        "the bridge cannot make it ask before it uses a tool. If it asks by itself, set its harness's `permissions = \"ask\"`"
+    )]
+    MayNotAsk,
     #[error("the request's tools go by the name `{FUNCTION_SERVER}`, so rename that mcp server")]
     ReservedServerName,
     #[error("the mcp server `{name}` cannot be used: {reason}")]
@@ -146,6 +150,15 @@ impl ToolSet {
         }
         if self.permissions < permissions.min(Permissions::Ask) && supports.limits < Limits::ByLevel {
             return Err(GrantError::RequestLimit);
+        }
+        // Whether such a CLI asks is up to its own settings, which only whoever sets its harness to `ask` can know.
+        let wants_to_be_asked = self.permissions == Permissions::Ask || !self.asked.is_empty();
+        if wants_to_be_asked
+            && permissions == Permissions::Full
+            && supports.asks
+            && supports.limits < Limits::ByLevel
+        {
+            return Err(GrantError::MayNotAsk);
         }
         self.permissions = self.permissions.min(permissions);
         if self.permissions == Permissions::Ask {

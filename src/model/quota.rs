@@ -9,6 +9,10 @@ use super::{Cause, Failure, FailureKind, Timestamp};
 /// A CLI names its own windows, so their number and their names are bounded here.
 const MAX_WINDOWS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
+/// A client can name any model, so the oldest stops are forgotten beyond this many.
+const MAX_STOPS: usize = 64;
+/// How long overage is taken to last if the CLI does not say: as long as the shortest window.
+const UNKNOWN_OVERAGE_MS: Timestamp = 5 * 3600 * 1000;
 
 /// One report, or all of a harness's reports merged. A report leaves out what it does not know.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -19,9 +23,22 @@ pub struct Quota {
     pub windows: BTreeMap<String, Window>,
     /// Whether the user is paying for each token.
     pub uses_overage: Option<bool>,
-    /// Set while a turn on any model would use overage: when that ends.
+    /// In a report: when the overage ends, if a turn on any model would use it.
     pub overage_until: Option<Timestamp>,
+    /// In merged reports: where overage has been met, newest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stops: Vec<OverageStop>,
     pub reported_at: Timestamp,
+}
+
+/// The turns that would use overage from their first call.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OverageStop {
+    /// `None` is every model.
+    pub model: Option<String>,
+    /// The pool's slot that met it.
+    pub slot: Option<usize>,
+    pub until: Timestamp,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -33,16 +50,22 @@ pub struct Window {
 }
 
 impl Quota {
-    /// Ignores a report that is older than the last, as those of a replayed spool can be.
-    pub fn merge(&mut self, report: Self) {
+    /// Adds the report of a turn on `model`. One that is older than the last, as those of a replayed spool can be, changes
+    /// no window.
+    pub fn merge(&mut self, report: Self, model: &str, slot: Option<usize>) {
+        // Only time ends a stop. A report without overage may be about another model's limit.
+        if report.uses_overage == Some(true) {
+            let until = report.overage_ends_at().unwrap_or(report.reported_at + UNKNOWN_OVERAGE_MS);
+            let model = report.overage_until.is_none().then(|| model.to_owned());
+            self.stops.retain(|it| it.until > report.reported_at && (&it.model, it.slot) != (&model, slot));
+            self.stops.insert(0, OverageStop { model, slot, until });
+            self.stops.truncate(MAX_STOPS);
+        }
         if report.reported_at < self.reported_at {
             return;
         }
         self.reported_at = report.reported_at;
         self.plan = report.plan.filter(|plan| is_name(plan)).or(self.plan.take());
-        if report.uses_overage.is_some() {
-            (self.uses_overage, self.overage_until) = (report.uses_overage, report.overage_until);
-        }
         for (name, window) in report.windows.into_iter().filter(|(name, _)| is_name(name)) {
             if self.windows.len() < MAX_WINDOWS || self.windows.contains_key(&name) {
                 let known = self.windows.entry(name).or_default();
@@ -57,23 +80,30 @@ impl Quota {
         self.windows.values().filter(|window| window.is_exhausted).filter_map(|window| window.resets_at).max()
     }
 
+    /// When the overage that this report tells of ends, if it says.
+    pub fn overage_ends_at(&self) -> Option<Timestamp> {
+        self.overage_until.or(self.lifts_at())
+    }
+
     /// The quota as it stands at a later time: a window that has reset since is no longer known to be used.
     pub fn aged_to(mut self, at: Timestamp) -> Self {
-        if self.lifts_at().is_some_and(|reset| reset <= at) {
-            (self.uses_overage, self.overage_until) = (None, None);
-        }
+        self.stops.retain(|stop| stop.until > at);
+        self.uses_overage = Some(!self.stops.is_empty());
         for window in self.windows.values_mut().filter(|it| it.resets_at.is_some_and(|reset| reset <= at)) {
             *window = Window::default();
         }
         self
     }
+}
 
-    /// The failure of a turn that may not use overage.
-    pub fn overage_failure(&self) -> Failure {
-        let why = "its subscription's window is spent, and more work would be paid overage; to pay for it, set the \
-                   harness's `allow_overage = true`";
-        let failure = Failure::new(FailureKind::RateLimited, why);
-        Failure { retry_at: self.lifts_at(), cause: Some(Cause::Overage), ..failure }
+impl Failure {
+    /// The failure of a turn on `harness` that may not use overage.
+    pub fn overage(harness: &str, ends_at: Option<Timestamp>) -> Self {
+        let why = format!(
+            "its subscription's window is spent, and more work would be paid overage. To pay for it, set the harness's \
+             `allow_overage = true`. After a change of plan or login, run `cli-bridge harness forget-quota {harness}`"
+        );
+        Self { retry_at: ends_at, cause: Some(Cause::Overage), ..Self::new(FailureKind::RateLimited, why) }
     }
 }
 
@@ -84,19 +114,44 @@ fn is_name(name: &str) -> bool {
 }
 
 #[cfg(test)]
-#[test]
-fn reports_are_merged_in_their_order_and_forgotten_at_the_reset() {
-    let report = |reported_at, name: &str, used_percent, uses_overage| Quota {
-        windows: [(name.into(), Window { used_percent, resets_at: Some(100), is_exhausted: true })].into(),
-        uses_overage,
-        reported_at,
-        ..Quota::default()
-    };
-    let mut quota = report(2, "day", Some(50.0), Some(true));
-    quota.merge(report(1, "day", Some(10.0), Some(false)));
-    quota.merge(report(3, "day", None, None));
-    quota.merge(report(3, "a\"b", None, None));
-    assert_eq!(quota.clone().aged_to(99), report(3, "day", Some(50.0), Some(true)));
-    let later = quota.aged_to(100);
-    assert_eq!((later.uses_overage, later.windows["day"]), (None, Window::default()));
+mod tests {
+    use super::*;
+
+    fn report(reported_at: Timestamp, name: &str, used_percent: Option<f64>, uses_overage: bool) -> Quota {
+        Quota {
+            windows: [(name.into(), Window { used_percent, resets_at: Some(100), is_exhausted: true })]
+                .into(),
+            uses_overage: Some(uses_overage),
+            reported_at,
+            ..Quota::default()
+        }
+    }
+
+    #[test]
+    fn reports_are_merged_in_their_order_and_forgotten_at_the_reset() {
+        let mut quota = Quota::default();
+        for (at, name, used) in
+            [(2, "day", Some(50.0)), (1, "day", Some(10.0)), (3, "day", None), (3, "a\"b", None)]
+        {
+            quota.merge(report(at, name, used, false), "m", None);
+        }
+        assert_eq!(quota.clone().aged_to(99), report(3, "day", Some(50.0), false));
+        assert_eq!(quota.aged_to(100).windows["day"], Window::default());
+    }
+
+    #[test]
+    fn overage_stops_every_model_or_its_own_until_its_own_end() {
+        let mut quota = Quota::default();
+        quota.merge(Quota { overage_until: Some(50), ..report(1, "day", None, true) }, "a", None);
+        quota.merge(report(2, "day_b", None, true), "b", Some(1));
+        quota.merge(Quota { uses_overage: Some(true), reported_at: 3, ..Quota::default() }, "c", None);
+        quota.merge(report(4, "day_d", None, false), "d", None);
+        let stops = Vec::from_iter(quota.stops.iter().map(|it| (it.model.as_deref(), it.slot, it.until)));
+        assert_eq!(
+            stops,
+            [(Some("c"), None, 3 + UNKNOWN_OVERAGE_MS), (Some("b"), Some(1), 100), (None, None, 50)]
+        );
+        assert_eq!(quota.clone().aged_to(100).uses_overage, Some(true));
+        assert_eq!(quota.aged_to(3 + UNKNOWN_OVERAGE_MS).uses_overage, Some(false));
+    }
 }

@@ -31,6 +31,9 @@ pub struct Request {
     pub forked_workspace: Option<String>,
     #[serde(default)]
     pub on_limit: OnLimit,
+    /// The messages only tell the agent to go on with what its named session holds.
+    #[serde(default)]
+    pub needs_session: bool,
     /// A request can only shorten its harness's deadline.
     pub timeout: Option<Duration>,
     /// MCP servers for this turn only. A value of `None` disables the profile's server of that name.

@@ -251,7 +251,8 @@ impl<'a> Attempt<'a> {
         let (Context { store, quotas, .. }, run) = (self.context, self.run);
         reports.drain(..).for_each(|report| self.progress.add(report));
         for quota in std::mem::take(&mut self.progress.quotas) {
-            quotas.record(&self.info.harness, quota).await;
+            let slot = run.published.borrow().state.slot;
+            quotas.record(&self.info, slot, quota).await;
         }
         if let Some(outcome) = self.progress.outcome.take() {
             return Ok(Some(outcome));

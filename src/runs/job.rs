@@ -92,7 +92,7 @@ impl<'a> JobBuilder<'a> {
         recovered: &mut Option<Worker>,
     ) -> Result<(Worker, Box<Job>, Dispatch), Failure> {
         let Self { context, harness, plan, launch, workspace, worktree } = self;
-        context.quotas.check_overage(harness).await?;
+        context.quotas.check_overage(harness, &run.model, allocation.slot().map(|it| it.number())).await?;
         let (slot, container) = match allocation.slot() {
             Some(lease) => (Some(lease.number()), Some(lease.container().await?)),
             None => (None, None),

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use tokio::sync::Mutex;
 
+use crate::config::LoginMount;
 use crate::harness::Harness;
 use crate::model::{Failure, Quota, now};
-use crate::store::{self, Store};
+use crate::store::{self, RunInfo, Store};
 
 pub struct Quotas {
     store: Store,
@@ -29,21 +30,38 @@ impl Quotas {
             .collect()
     }
 
-    pub(super) async fn record(&self, harness: &str, report: Quota) {
+    pub(super) async fn record(&self, run: &RunInfo, slot: Option<usize>, report: Quota) {
         let mut known = self.known.lock().await;
-        let quota = known.entry(harness.to_owned()).or_default();
-        quota.merge(report);
-        if let Err(error) = self.store.set_quota(harness.to_owned(), quota.clone()).await {
+        let quota = known.entry(run.harness.clone()).or_default();
+        quota.merge(report, &run.model, slot);
+        if let Err(error) = self.store.set_quota(run.harness.clone(), quota.clone()).await {
             tracing::warn!("cannot store a harness's quota, so a restart will forget it: {error}");
         }
     }
 
+    /// Returns whether anything was known.
+    pub(super) async fn forget(&self, harness: &str) -> store::Result<bool> {
+        let mut known = self.known.lock().await;
+        self.store.delete_quota(harness.to_owned()).await?;
+        Ok(known.remove(harness).is_some())
+    }
+
     /// Refuses a turn that would cost money from its first call. A CLI reports overage only after a call.
-    pub(super) async fn check_overage(&self, harness: &Harness) -> Result<(), Failure> {
+    pub(super) async fn check_overage(
+        &self,
+        harness: &Harness,
+        model: &str,
+        slot: Option<usize>,
+    ) -> Result<(), Failure> {
+        let has_one_login = harness.settings.pool.as_ref().is_none_or(|it| it.login != LoginMount::PerSlot);
         let known = self.known.lock().await;
-        match known.get(harness.name()).filter(|quota| quota.overage_until.is_some_and(|end| end > now())) {
-            Some(quota) if !harness.settings.allow_overage => {
-                let failure = quota.overage_failure();
+        let stops = known.get(harness.name()).into_iter().flat_map(|quota| &quota.stops);
+        let stops = stops.filter(|it| {
+            it.model.as_ref().is_none_or(|own| own == model) && (has_one_login || it.slot == slot)
+        });
+        match stops.map(|stop| stop.until).max() {
+            Some(until) if until > now() && !harness.settings.allow_overage => {
+                let failure = Failure::overage(harness.name(), Some(until));
                 Err(Failure { message: format!("{}: {}", harness.name(), failure.message), ..failure })
             }
             _ => Ok(()),

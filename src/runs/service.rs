@@ -18,6 +18,9 @@ use crate::model::{BackendKind, KeyId, Quota};
 use crate::sessions::Sessions;
 use crate::store::{self, ResponseInput, RunFilter, RunId};
 
+/// A session has at most one parked run on each harness, since its later turns queue behind that.
+const MAX_PARKED_IN_A_SESSION: usize = 100;
+
 /// How long a daemon that is stopping waits for its calls to upstreams.
 const UPSTREAM_GRACE_PERIOD: Duration = Duration::from_secs(5);
 
@@ -129,6 +132,36 @@ impl Runs {
     /// By harness.
     pub async fn quotas(&self) -> BTreeMap<String, Quota> {
         self.context.quotas.all().await
+    }
+
+    pub async fn forget_quota(&self, harness: &str) -> store::Result<bool> {
+        self.context.quotas.forget(harness).await
+    }
+
+    /// Cancels the parked runs of a session that has been deleted, since they have nothing left to go on with.
+    pub async fn cancel_parked(
+        &self,
+        api_key: KeyId,
+        session: String,
+        harness: Option<String>,
+    ) -> store::Result<()> {
+        let (api_key, session_name) = (Some(api_key), Some(session));
+        let filter = RunFilter {
+            api_key,
+            session_name,
+            harness,
+            only_waiting: true,
+            limit: MAX_PARKED_IN_A_SESSION,
+            ..RunFilter::default()
+        };
+        for RunSnapshot { info, state, .. } in self.list(filter).await? {
+            if let Some(run) =
+                self.find(&RunId::new(info.api_key, &info.id)).await?.filter(|_| state.worker.is_none())
+            {
+                self.cancel(&run).await?;
+            }
+        }
+        Ok(())
     }
 
     pub fn upstream_load(&self) -> Load {

@@ -13,7 +13,7 @@ use super::{Context, Overload, ReadMode, Reader, Run, RunError, Submission, Work
 use crate::keys::Ticket;
 use crate::model::api_key::OWNER_NAME;
 use crate::model::clock::steady_now;
-use crate::model::{Failure, FailureKind, Profile, Request, new_key, now};
+use crate::model::{Failure, FailureKind, Profile, Request, SessionOptions, new_key, now};
 use crate::sessions;
 use crate::store::{
     self, OnDisconnect, PROMPT_START_CHARS, RunFilter, RunId, RunInfo, RunState, StoredResponse, StoredRun,
@@ -77,7 +77,8 @@ impl Submitter {
             parking: None,
         };
         if let Work::Cli { request, .. } = &mut submission.work {
-            sessions::fork(&self.context.store, &info, request).await?;
+            let response = submission.response.as_mut().map(|it| &mut it.input);
+            sessions::fork(&self.context.store, &info, request, response).await?;
         }
         if let Some(session) = info.named_conversation() {
             info.shared_with = self.context.store.harnesses_sharing(session).await?;
@@ -226,7 +227,7 @@ async fn store_turn(
     let builder = JobBuilder::new(context, &info, &request).await?;
     let options = builder.options().clone();
     if let Some(response) = &mut response {
-        response.input.options = options.clone();
+        response.input.options = SessionOptions { fork_from: None, ..options.clone() };
         // A named session's secrets are deleted with it, and its responses outlast it.
         if info.session_name.is_some() {
             response.input.options.profile = options.profile.clone().map(Profile::without_secrets);

@@ -255,7 +255,7 @@ impl RunTask {
             Some(route) => route.remaining.clear(),
             None => {}
         }
-        if info.harness == attempt.info.harness && can_continue(&update) {
+        if info.harness == attempt.info.harness && (attempt.request.is_none() || can_continue(&update)) {
             info.implicit_session.clone_from(&attempt.info.implicit_session);
         }
         // The client will never hold the history of a turn that is half done.

@@ -40,7 +40,7 @@ pub fn continuation(
         // An implicit session stores no messages.
         request.messages.extend([Message::text(Role::Assistant, said), Message::text(Role::User, note)]);
     } else {
-        request.messages = vec![Message::text(Role::User, note)];
+        (request.messages, request.needs_session) = (vec![Message::text(Role::User, note)], true);
     }
     request
 }

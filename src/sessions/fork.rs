@@ -2,18 +2,27 @@
 
 use super::history;
 use crate::model::{Failure, FailureKind, ForkFrom, Message, Request, Role};
-use crate::store::{RunInfo, Store};
+use crate::store::{ResponseInput, RunInfo, Store};
 
 /// Puts what the request's `fork_from` names into the request, so that later turns of the source change nothing.
-pub async fn fork(store: &Store, run: &RunInfo, request: &mut Request) -> Result<(), Failure> {
+/// `response` is the input that later responses will build on.
+pub async fn fork(
+    store: &Store,
+    run: &RunInfo,
+    request: &mut Request,
+    response: Option<&mut ResponseInput>,
+) -> Result<(), Failure> {
     let Some(source @ ForkFrom { name, harness }) = &request.fork_from else { return Ok(()) };
     let invalid = |why| Failure::new(FailureKind::InvalidRequest, format!("fork_from: {why}"));
+    if response.is_some() && run.session_name.is_none() {
+        return Err(invalid("a stored response needs a `session_id` for its fork".into()));
+    }
     if let Some(own) = run.named_conversation()
-        && let Some((session, _)) = store.session(own).await?
+        && let Some((session, stored)) = store.session(own).await?
     {
         match &session.options.fork_from {
             // Some clients send the same fields with every turn.
-            Some(same) if same == source && session.turns > 0 => return Ok(()),
+            Some(same) if same == source && (session.turns > 0 || !stored.is_empty()) => return Ok(()),
             Some(same) if same == source => {}
             _ => {
                 return Err(invalid(format!("{} has a session with this `session_id` already", run.harness)));
@@ -32,6 +41,9 @@ pub async fn fork(store: &Store, run: &RunInfo, request: &mut Request) -> Result
     // Otherwise its last prompt would count as new, and be carried out again.
     if messages.last().is_some_and(|last| last.role != Role::Assistant) {
         messages.push(Message::text(Role::Assistant, "[no text]"));
+    }
+    if let Some(response) = response {
+        response.messages.splice(..0, messages.clone());
     }
     request.messages.splice(..0, messages);
     request.system = request.system.take().or(session.system);

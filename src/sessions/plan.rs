@@ -46,6 +46,10 @@ pub async fn plan(
     let (session, stored_messages) = super::shared::session_of(store, run).await?.unzip();
     let (session, stored_messages) =
         (session.as_ref(), history::join_answers(stored_messages.unwrap_or_default()));
+    if request.needs_session && session.is_none() {
+        let why = "the run's session was deleted, so it cannot go on after the limit";
+        return Err(Failure::new(FailureKind::Interrupted, why));
+    }
     let (description, is_implicit) = (harness.description, run.implicit_session.is_some());
 
     // The client of a named session may send only the new message, with no system prompt and no options.

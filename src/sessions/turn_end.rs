@@ -112,9 +112,17 @@ pub async fn after_turn(
         let (earlier, new) = messages_to_store(store, conversation, request, &turn.inputs, &answer).await?;
         return Ok((SessionChange::Messages { earlier, new, forget_cli_session }, position));
     }
+    // A fork has its source's messages whatever becomes of its first turn.
+    if request.fork_from.is_some()
+        && hashes.is_none()
+        && store.session(conversation.clone()).await?.is_some_and(|(_, stored)| stored.is_empty())
+    {
+        let (forked, _) = history::split(&request.messages, &[]);
+        return Ok((SessionChange::Forked(forked.iter().map(history::to_stored).collect()), position));
+    }
     // The model gave no output, so the session is as it was before, and the same history leads to it again.
     if let Some(hash) = hashes.and_then(|hashes| hashes.resent.clone())
-        && let Some(position) = position.as_mut().filter(|_| !turn.has_output)
+        && let Some(position) = position.as_mut().filter(|_| !turn.has_output && whole.is_none())
         && store.has_history_hash(conversation.clone(), hash.clone()).await?
     {
         (position.hash, position.can_continue) = (hash, true);

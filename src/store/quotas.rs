@@ -15,6 +15,13 @@ impl Store {
         Ok(rows.await?.into_iter().collect())
     }
 
+    pub async fn delete_quota(&self, harness: String) -> Result<()> {
+        self.write(Committed, move |connection| {
+            connection.run("DELETE FROM quotas WHERE harness = ?", [harness])
+        })
+        .await
+    }
+
     pub async fn set_quota(&self, harness: String, quota: Quota) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO quotas VALUES (?, ?)";
         self.write(Committed, move |connection| connection.run(sql, (harness, Json(quota)))).await

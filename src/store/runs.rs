@@ -77,6 +77,10 @@ impl Store {
             expired.map_or(Ok(()), |run| retention::delete_run(connection, run))?;
             let num = insert_run(connection, &info)?;
             connection.run("INSERT INTO requests VALUES (?, ?)", (num, Json(&request)))?;
+            // From here on, deleting the source leaves the fork its files.
+            if let Some(workspace) = &request.forked_workspace {
+                connection.run("UPDATE runs SET workspace = ? WHERE num = ?", (workspace, num))?;
+            }
             record::insert_prompt(connection, num, &request.messages)?;
             if !info.is_owners() {
                 api_keys::count_request(connection, info.api_key, info.started_at)?;
@@ -86,14 +90,16 @@ impl Store {
             }
             response.map_or(Ok(()), |response| responses::insert(connection, num, &response))?;
             if let Some(conversation) = info.named_conversation() {
-                let options = dispatch.is_none().then(|| request.options());
-                let others = info
-                    .sharing_harnesses()
-                    .into_iter()
-                    .map(|harness| Conversation { harness, ..conversation.clone() });
-                for session in others.chain([conversation.clone()]) {
-                    sessions::set_queued_options(connection, &session, options.clone())?;
+                // The other harnesses' sessions would learn of these options only once this turn has answered.
+                for harness in info.sharing_harnesses() {
+                    let other = Conversation { harness, ..conversation.clone() };
+                    sessions::set_queued_options(connection, &other, Some(request.options()))?;
                 }
+                sessions::set_queued_options(
+                    connection,
+                    &conversation,
+                    dispatch.is_none().then(|| request.options()),
+                )?;
             }
             dispatch.map_or(Ok(()), |dispatch| record_dispatch(connection, num, &dispatch))?;
             Ok(num)

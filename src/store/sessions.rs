@@ -105,8 +105,10 @@ pub enum SessionChange {
     ForgetCliSession,
     /// The CLI's session holds a prompt that the model never answered. Without its id, the session is rebuilt.
     UnansweredPrompt(Option<String>),
+    /// A fork's first turn was not answered. The session starts again from these, its source's messages.
+    Forked(Vec<Message>),
     Messages {
-        /// The history before this turn. It is stored only on the session's first turn.
+        /// The history before this turn. It is stored only if the session has none yet.
         earlier: Vec<Message>,
         new: Vec<Message>,
         /// The CLI's record of the turn differs from the client's, so the next turn rebuilds the session.
@@ -149,7 +151,7 @@ impl Store {
         let sql = "SELECT queued_options FROM sessions WHERE name = ? AND harness = ? AND api_key = ? AND queued_options NOT NULL";
         // A session has no row until its first turn starts.
         let of_first_turns = "SELECT request FROM requests JOIN runs ON num = run
-                              WHERE session_name = ?1 AND harness = ?2 AND api_key = ?3 AND workspace IS NULL
+                              WHERE session_name = ?1 AND harness = ?2 AND api_key = ?3 AND cwd IS NULL
                                 AND NOT EXISTS (SELECT 1 FROM sessions WHERE name = ?1 AND harness = ?2 AND api_key = ?3)
                               ORDER BY num DESC";
         self.read(move |connection| {
@@ -303,6 +305,13 @@ pub(super) fn apply_change(
         SessionChange::UnansweredPrompt(prompt) => {
             return record_unanswered(connection, run, prompt.as_deref());
         }
+        SessionChange::Forked(messages) => {
+            set_cli_session(connection, run, None)?;
+            let sql = "SELECT session FROM runs WHERE num = ? AND session NOT NULL";
+            let session = connection.first(sql, [run], |row| row.get(0))?;
+            return session
+                .map_or(Ok(()), |it| append_messages(connection, it, &Vec::from_iter(messages), None));
+        }
         SessionChange::Messages { earlier, new, forget_cli_session } => {
             if *forget_cli_session {
                 set_cli_session(connection, run, None)?;
@@ -311,16 +320,17 @@ pub(super) fn apply_change(
         }
     };
     let sql = "UPDATE sessions SET turns = turns + 1, system_seen = 1, last_used_at = ?1, idle_since = ?2, answered_run = ?3
-               WHERE num = (SELECT session FROM runs WHERE num = ?3) RETURNING num, turns";
-    let updated: Option<(i64, u64)> =
+               WHERE num = (SELECT session FROM runs WHERE num = ?3)
+               RETURNING num, turns = 1 AND NOT EXISTS (SELECT 1 FROM session_messages WHERE session = sessions.num)";
+    let updated: Option<(i64, bool)> =
         connection.first(sql, (at, clock::steady(at), run), |row| row.try_into())?;
     // The session was deleted while the turn ran.
-    let Some((session, turns)) = updated else { return Ok(()) };
+    let Some((session, is_blank)) = updated else { return Ok(()) };
 
     append_messages(
         connection,
         session,
-        &Vec::from_iter(earlier.iter().filter(|_| turns == 1).chain(new)),
+        &Vec::from_iter(earlier.iter().filter(|_| is_blank).chain(new)),
         None,
     )
 }

@@ -175,8 +175,10 @@ impl ReportSource for Worker {
     }
 
     fn add_input(&self, run_key: &str, input: Input) -> bool {
-        self.supervisor.has_capability(Capability::Interactions)
-            && self.supervisor.try_send(Command::AddInput { run: run_key.into(), input })
+        // A worker that is gone may have taken the input earlier. Its spool, or the run's end, will tell.
+        !self.is_linked()
+            || self.supervisor.has_capability(Capability::Interactions)
+                && self.supervisor.try_send(Command::AddInput { run: run_key.into(), input })
     }
 
     async fn reports(&mut self, reports: &mut Vec<Report>) -> bool {

@@ -21,6 +21,7 @@ mod ids;
 mod inbox;
 mod interaction;
 mod keys;
+pub mod quota;
 mod record;
 mod replies;
 mod runs;

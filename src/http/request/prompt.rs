@@ -65,6 +65,7 @@ impl Prompt {
             worktree: bridge.worktree,
             fork_from: bridge.fork_from.clone().map(Into::into),
             forked_workspace: None,
+            needs_session: false,
             on_limit: bridge.on_limit.unwrap_or_default(),
             timeout: bridge.execution.timeout(),
             mcp: bridge.mcp.mcp_servers.0.clone(),

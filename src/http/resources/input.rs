@@ -102,8 +102,10 @@ pub async fn deliver(caller: &Caller, run: &Run, InputBody { text, id }: InputBo
 /// The name of the run's session. A turn in one that is gone would have neither its history nor its limits.
 async fn session_of(Caller { api, .. }: &Caller, run: &Run) -> Result<String> {
     let RunSnapshot { info, state, .. } = run.snapshot();
+    // A session has no row until its first turn starts.
+    let is_queued = state.end.is_none() && state.cwd.is_none();
     if let Some(Conversation { api_key, name, harness }) = info.named_conversation()
-        && (state.end.is_none() || api.sessions.find(api_key, name.clone(), Some(harness)).await?.is_some())
+        && (is_queued || api.sessions.find(api_key, name.clone(), Some(harness)).await?.is_some())
     {
         return Ok(name);
     }

@@ -40,6 +40,7 @@ const ROUTES: &[Route] = &[
     route!(interactions::list, KeysToo),
     route!(interactions::respond, KeysToo),
     route!(quota::list),
+    route!(quota::forget),
     route!(sessions::list, KeysToo),
     route!(session_record::show, KeysToo),
     route!(session_import::import),

@@ -4,7 +4,10 @@ use axum::Json;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::harness::canonical_name;
 use crate::http::api::Caller;
+use crate::http::error::Result;
+use crate::http::extract::Id;
 use crate::http::list::List;
 use crate::model::{Quota, Window};
 
@@ -54,4 +57,20 @@ pub async fn list(Caller { api, .. }: Caller) -> Json<List<QuotaBody>> {
         })
     };
     Json(api.runs.quotas().await.into_iter().filter_map(describe).collect())
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = QuotaDeletion)]
+pub struct Deletion {
+    /// 0 if nothing was known.
+    deleted: usize,
+}
+
+/// Forget what a harness has reported, after a change of plan or login
+#[utoipa::path(
+    delete, path = "/v1/quota/{id}", tag = "status", params(("id" = String, Path, description = "The harness")),
+    responses((status = 200, body = Deletion), (status = 404, description = "The id is empty")),
+)]
+pub async fn forget(Caller { api, .. }: Caller, Id(harness): Id) -> Result<Json<Deletion>> {
+    Ok(Json(Deletion { deleted: api.runs.forget_quota(&canonical_name(&harness)).await?.into() }))
 }

@@ -114,11 +114,9 @@ pub async fn delete(
     Query(query): Query<DeleteQuery>,
 ) -> Result<Json<Deletion>> {
     let api_key = caller.chosen_key(query.key.as_deref())?.unwrap_or(KeyId::OWNER);
-    let deleted = caller
-        .api
-        .sessions
-        .delete(api_key, name.clone(), query.backend.as_deref().map(canonical_name))
-        .await?;
+    let harness = query.backend.as_deref().map(canonical_name);
+    let deleted = caller.api.sessions.delete(api_key, name.clone(), harness.clone()).await?;
+    caller.api.runs.cancel_parked(api_key, name.clone(), harness).await?;
     Ok(Json(Deletion { deleted, kept_worktrees: WorktreeBody::kept_of(&caller, api_key, &name).await? }))
 }
 

@@ -145,7 +145,10 @@ impl ActiveTurn {
             Step::PermissionWithdrawn(id) => {
                 self.interactions.withdraw(&id).into_iter().for_each(|event| self.output.add(event))
             }
-            Step::InputRefused(id) => self.output.spool.push(&Report::InputRefused(id)),
+            Step::InputRefused(id) => {
+                self.steering.on_refused(&id);
+                self.output.spool.push(&Report::InputRefused(id))
+            }
             Step::Quota(quota) => return self.on_quota(quota),
             Step::Usage(usage) => self.usage.record(Some(usage)),
             Step::MessageEnded => self.output.end_message(),
@@ -288,7 +291,8 @@ impl ActiveTurn {
 
     fn on_quota(&mut self, quota: Quota) -> Next {
         let must_stop = quota.uses_overage == Some(true) && !self.job.allows_overage;
-        let next = if must_stop { Next::Stop(self.failed(quota.overage_failure())) } else { Next::Continue };
+        let failure = Failure::overage(&self.job.harness, quota.overage_ends_at());
+        let next = if must_stop { Next::Stop(self.failed(failure)) } else { Next::Continue };
         self.output.spool.push(&Report::Quota(quota));
         next
     }

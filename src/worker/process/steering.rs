@@ -11,6 +11,7 @@ const MAX_INPUTS: usize = 64;
 #[derive(Default)]
 pub struct Steering {
     seen: BTreeSet<String>,
+    refused: BTreeSet<String>,
     /// Those that came before the CLI had begun the turn.
     held: Vec<Input>,
     has_turn_begun: bool,
@@ -19,10 +20,10 @@ pub struct Steering {
 impl Steering {
     /// An input that is offered twice is passed on once.
     pub fn offer(&mut self, input: Input, driver: &mut dyn Driver, steps: &mut Vec<Step>) {
-        if self.seen.contains(&input.id) {
+        if self.seen.contains(&input.id) && !self.refused.contains(&input.id) {
             return;
         }
-        if self.seen.len() == MAX_INPUTS {
+        if self.seen.len() == MAX_INPUTS || self.refused.contains(&input.id) {
             return steps.push(Step::InputRefused(input.id));
         }
         self.seen.insert(input.id.clone());
@@ -32,6 +33,11 @@ impl Steering {
     pub fn on_turn_begun(&mut self, driver: &mut dyn Driver, steps: &mut Vec<Step>) {
         self.has_turn_begun = true;
         self.held.drain(..).for_each(|input| driver.add_input(input, steps));
+    }
+
+    /// A repeat of the offer must be refused too, or its sender would wait for ever.
+    pub fn on_refused(&mut self, id: &str) {
+        self.refused.extend(self.seen.get(id).cloned());
     }
 
     pub fn was_used(&self) -> bool {

@@ -28,7 +28,7 @@ fn every_promise_holds_while_things_are_killed() {
     let (kills, mut random) = (number("CHAOS_KILLS", 30), Rng::with_seed(number("CHAOS_SEED", 1)));
     let hook = Receiver::start();
     let settings = format!("[workers]\nidle_ms = 1000\n{}", hook.settings("hook"));
-    let Some(mut setup) = Setup::new(&settings).env("BRIDGE_SPARES", "1").with_tmux() else {
+    let Some(mut setup) = Setup::new(&settings).with_asker().env("BRIDGE_SPARES", "1").with_tmux() else {
         return;
     };
     setup.port = own_port();

@@ -27,7 +27,7 @@ pub fn act(url: &str, mut random: Rng, goes_on: &(impl Fn() -> bool + Sync)) -> 
         let code = format!(
             ": {id}; for n in 1 2; do ask execute $n && echo {id} $n >>$HOME/out/allowed; done; say ok"
         );
-        let body = json!({ "model": "sh", "run_id": id, "prompt": code, "permissions": "ask" });
+        let body = json!({ "model": "asker", "run_id": id, "prompt": code });
         let mut job = Job { id: id.clone(), right_answer: "ok ".into(), ..Job::default() };
         while goes_on() && !job.was_acknowledged {
             job.was_acknowledged = send(client.post(format!("{url}/v1/runs")).json(&body))["id"] == id;

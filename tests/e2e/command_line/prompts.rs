@@ -180,7 +180,7 @@ fn with_no_terminal_ask_names_the_commands_that_respond_and_waits() {
 #[test]
 fn a_background_job_does_not_prompt_until_it_is_in_the_foreground() {
     let Some(_) = installed("python/bin/python") else { return };
-    let bridge = start("");
+    let bridge = start("permissions = 'ask'");
     let script = r#"set -m; "$0" "$@" </dev/null & read -r _; fg"#;
     let args = ["ask", "sh", "ask execute ls && say allowed", "--permissions", "ask", "--json"];
     let mut person = OnTerminal::in_shell(&bridge.setup, script, &args, "");

@@ -17,6 +17,10 @@ fn exists(it: &Subject, path: &str) -> bool {
 pub fn a_command_waits_for_a_person_whatever_the_settings_allow(prepared: Prepared) {
     let mut it = prepared.start();
     it.remove_what_lifts_limits();
+    if it.cli.harness == "claude" {
+        let settings = json!({ "permissions": { "allow": ["Bash"] }, "sandbox": { "enabled": true } });
+        it.bridge.setup.write(".claude/settings.json", &settings.to_string());
+    }
     let dir = it.dir("work");
     let first = background(&it, "allowed", "@@shell touch allowed")
         .with("permissions", "ask")
@@ -29,6 +33,10 @@ pub fn a_command_waits_for_a_person_whatever_the_settings_allow(prepared: Prepar
     assert!(
         asked["summary"].as_str().unwrap().contains("touch allowed") && asked["scope"] == "shell",
         "{asked}"
+    );
+    assert!(
+        !it.model.last_tools().contains(&"write_stdin".into()),
+        "an approved shell could take any command"
     );
     it.bridge.restart();
     assert!(!exists(&it, "work/allowed"));
@@ -240,6 +248,8 @@ pub fn a_turn_stops_at_paid_overage_unless_that_is_allowed(prepared: Prepared) {
     assert_eq!(waiting(&it.bridge, "parked")["waitingFor"], "limit");
     assert_eq!((it.model.requests().len(), &quota(&it)["overage_in_use"]), (calls, &json!(true)));
     it.bridge.cancel("parked");
+    assert_eq!(it.bridge.call("DELETE", &format!("/v1/quota/{}", it.cli.harness)).send().body["deleted"], 1);
+    assert_eq!(it.turn("@@used 10 9000 say on a new plan").send().answer(), "on a new plan");
 
     let path = ".config/cli-bridge/config.toml";
     it.bridge.setup.write(path, &format!("{}\nallow_overage = true", it.bridge.setup.read(path)));

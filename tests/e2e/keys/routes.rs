@@ -89,6 +89,7 @@ fn attempts() -> Vec<(&'static str, &'static str, Value, Stranger)> {
         no_body("DELETE /v1/holds/{id}", "none", NeedsOwner),
         with_body("POST /v1/adoptions", json!({ "session_id": "new", "internal_id": "none" }), NeedsOwner),
         no_body("GET /v1/quota", "", NeedsOwner),
+        no_body("DELETE /v1/quota/{id}", "claude", NeedsOwner),
         no_body("GET /metrics", "", NeedsOwner),
         no_body("POST /v1/checks", "", NeedsOwner),
         no_body("POST /v1/backup", "", NeedsOwner),
@@ -117,7 +118,8 @@ fn try_every_route(holder: Option<&str>) {
     let setup = Setup::new(&settings)
         .with_own_port()
         .env("TANGLE_API_KEY", "t")
-        .env("BRIDGE_BACKENDS", "echo,sh,local");
+        .env("BRIDGE_BACKENDS", "echo,sh,local")
+        .with_asker();
     let bridge = setup.env("TANGLE_ROUTER_URL", &router.url).start();
     bridge.setup.write("profiles/coder.json", "{}");
     let holder = holder.map_or("sesame".into(), |words| create(&bridge.setup, words));
@@ -125,10 +127,7 @@ fn try_every_route(holder: Option<&str>) {
     bridge.chat("echo", "hi").key(&holder).run("theirs").session("theirs").send().answer();
     assert_eq!(respond(&bridge, "hi").key(&holder).run("stored").send().status, 200);
     let _running = under_way(super::endless(&bridge, &holder, "running"));
-    crate::waiting::start(&bridge, "sh", "asking", "ask execute")
-        .with("permissions", "ask")
-        .key(&holder)
-        .send();
+    crate::waiting::start(&bridge, "asker", "asking", "ask execute").key(&holder).send();
     let interaction = crate::waiting::pending(bridge.call("GET", "/v1/interactions").key(&holder));
 
     let document = bridge.call("GET", "/openapi.json").key(&stranger).send().body;

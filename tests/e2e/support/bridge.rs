@@ -68,6 +68,16 @@ impl Setup {
         setup.env("HOME", home).env("PATH", "/usr/bin:/bin").env("CLAUDE_BIN", "claude-not-installed")
     }
 
+    /// Also serves the agent of `sh` as the harness `asker`, whose permissions are `ask`.
+    pub fn with_asker(self) -> Self {
+        let (path, agent) = (".config/cli-bridge/config.toml", test_tool("shell_agent.sh"));
+        let table = "[harnesses.asker]\nkind = 'acp'\nbuiltin_tools = true\npermissions = 'ask'";
+        let table = format!("{table}\njail.write = ['~/gate', '~/prompts']\ncommand = [{agent:?}]");
+        self.write(path, &format!("{}\n{table}", self.read(path)));
+        let backends = format!("{},asker", self.env["BRIDGE_BACKENDS"].display());
+        self.env("BRIDGE_BACKENDS", backends)
+    }
+
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.insert(name.into(), value.as_ref().into());
         self

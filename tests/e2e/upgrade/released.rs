@@ -100,12 +100,12 @@ fn a_released_worker_is_sent_no_input_and_no_turn_that_must_ask() {
     let Some(setup) = released_setup() else { return };
     let mut bridge = setup.start();
     bridge.chat("sh", "say a; hold").session("s").run("held").stream().events(1);
+    let path = ".config/cli-bridge/config.toml";
+    let asking = bridge.setup.read(path).replace("[harnesses.sh]", "[harnesses.sh]\npermissions = 'ask'");
+    bridge.setup.write(path, &asking);
     upgrade(&mut bridge);
     assert_eq!(waiting::input(&bridge, "held", "say b").send().body["delivery"], "next_turn");
-    waiting::start(&bridge, "sh", "r", "ask execute && say yes")
-        .with("session_id", "s")
-        .with("permissions", "ask")
-        .send();
+    waiting::start(&bridge, "sh", "r", "ask execute && say yes").with("session_id", "s").send();
     bridge.open_gate();
     assert_eq!(bridge.result("held").answer(), "a ");
     waiting::decide(&bridge, &waiting::asked_by(&bridge, "r"), "allow");

@@ -59,7 +59,8 @@ fn an_approval_survives_a_crash_and_takes_effect_once() {
 
 #[test]
 fn a_waiting_run_frees_its_place_and_queues_for_one_when_it_is_answered() {
-    let mut bridge = Bridge::start("[admission]\nmax_active = 1\n[interactions]\nmax_waiting = 1");
+    let mut bridge =
+        Bridge::start("permissions = 'ask'\n[admission]\nmax_active = 1\n[interactions]\nmax_waiting = 1");
     let first = asking(&bridge, "first");
     bridge.restart();
     let mut held = bridge.chat("sh", "say a; hold").session("other").stream();
@@ -85,7 +86,7 @@ fn a_waiting_run_frees_its_place_and_queues_for_one_when_it_is_answered() {
 
 #[test]
 fn nobody_answering_is_a_denial_and_the_wait_does_not_count_against_the_deadline() {
-    let bridge = Bridge::start("[interactions]\ntimeout_ms = 6000");
+    let bridge = Bridge::start("permissions = 'ask'\n[interactions]\ntimeout_ms = 6000");
     // The agent is up before the deadline starts.
     start(&bridge, "sh", "warm", "say up").with("permissions", "ask").send();
     bridge.result("warm").answer();
@@ -99,7 +100,7 @@ fn nobody_answering_is_a_denial_and_the_wait_does_not_count_against_the_deadline
 
 #[test]
 fn a_cancel_or_a_dead_worker_withdraws_the_question() {
-    let mut bridge = Bridge::start("");
+    let mut bridge = Bridge::start("permissions = 'ask'");
     let [cancelled, orphaned] = ["cancelled", "orphaned"].map(|id| asking(&bridge, id));
     assert_eq!(bridge.cancel("cancelled").body["cancelled"], true);
     bridge.power_off();
@@ -117,7 +118,7 @@ fn a_cancel_or_a_dead_worker_withdraws_the_question() {
 
 #[test]
 fn what_is_allowed_for_a_session_holds_for_that_kind_of_tool_in_that_session_alone() {
-    let mut bridge = Bridge::start("");
+    let mut bridge = Bridge::start("permissions = 'ask'");
     decide(&bridge, &asking(&bridge, "s"), "allow_for_session");
     bridge.result("s").answer();
     bridge.power_off();
@@ -129,28 +130,40 @@ fn what_is_allowed_for_a_session_holds_for_that_kind_of_tool_in_that_session_alo
 }
 
 #[test]
-fn a_profile_asks_about_the_tools_that_it_names_and_an_unasked_use_fails_the_turn() {
-    let bridge = Bridge::start("");
-    let profile = json!({ "permissions": { "bash": "ask" } });
-    start(&bridge, "sh", "r", &format!("ask edit && {ASK}")).with("agent_profile", profile).send();
-    let asked = asked_by(&bridge, "r");
-    assert_eq!(asked["scope"], "shell");
-    decide(&bridge, &asked, "deny");
-    assert_eq!(bridge.result("r").answer(), "no ");
-    start(&bridge, "sh", "unasked", "used execute; say done").with("session_id", "r").send();
+fn a_profile_asks_about_the_tools_that_it_names() {
+    let Some(model) = crate::support::Model::start() else { return };
+    let Some(setup) = model.behind_claude(Setup::new("[harnesses.claude]")) else { return };
+    let bridge = setup.start();
+    let (profile, file) = (json!({ "permissions": { "bash": "ask" } }), bridge.setup.path("out/file"));
+    let write = format!("tool Write {}", json!({ "file_path": file, "content": "x" }));
+    let prompt = format!("@@script {}", json!([write, "shell true", "say ok"]));
+    start(&bridge, "claude", "r", &prompt).with("agent_profile", profile).send();
+    assert_eq!((&asked_by(&bridge, "r")["scope"], file.exists()), (&json!("shell"), true));
+}
+
+#[test]
+fn an_agent_that_the_bridge_cannot_make_ask_must_be_set_to_and_an_unasked_use_fails_its_turn() {
+    let bridge = Setup::new("").with_asker().start();
+    for (field, value) in
+        [("permissions", json!("ask")), ("agent_profile", json!({ "permissions": { "bash": "ask" } }))]
+    {
+        let refused = start(&bridge, "sh", "r", ASK).with(field, value).send();
+        assert!(refused.error(400, "invalid_request_error").contains("cannot make it ask"));
+    }
+    start(&bridge, "asker", "unasked", "used execute; say done").send();
     assert!(bridge.result("unasked").error(502, "upstream").contains("without asking"));
 
     let on_echo = start(&bridge, "echo", "e", "hi").with("permissions", "ask").send();
     assert!(on_echo.error(400, "invalid_request_error").contains("cannot ask"));
     let server = json!({ "mcpServers": { "x": { "command": "true" } } });
-    let with_command = start(&bridge, "sh", "m", "say").with("permissions", "ask").with("mcp", server).send();
+    let with_command = start(&bridge, "asker", "m", "say").with("mcp", server).send();
     assert!(with_command.error(400, "invalid_request_error").contains("none unasked"));
     assert!(Setup::new("[harnesses.echo]\npermissions = 'ask'").refusal().contains("cannot ask"));
 }
 
 #[test]
 fn a_response_that_does_not_fit_is_refused_and_changes_nothing() {
-    let bridge = Bridge::start("");
+    let bridge = Bridge::start("permissions = 'ask'");
     let asked = asking(&bridge, "r");
     for (body, words) in [
         (json!({}), "decision: an approval needs"),
@@ -171,7 +184,7 @@ fn a_response_that_does_not_fit_is_refused_and_changes_nothing() {
 #[test]
 fn an_agent_cannot_answer_even_with_no_jail_and_no_mark() {
     let Some(curl) = crate::support::installed("bin/curl") else { return };
-    let setup = Setup::new("jail.mode = 'off'").with_own_port();
+    let setup = Setup::new("permissions = 'ask'\njail.mode = 'off'").with_own_port();
     setup.write("body", r#"{"decision":"allow"}"#);
     let bridge = setup.start();
     let asked = asking(&bridge, "r");

@@ -60,3 +60,23 @@ fn an_alias_is_parked_only_once_every_target_is_at_its_limit() {
     let answer = bridge.result("second");
     assert_eq!((answer.answer(), &answer.body["model"]), ("late", &json!("codex")));
 }
+
+#[test]
+fn a_parked_run_never_goes_on_without_its_session() {
+    let Some((model, mut bridge)) = on_subscriptions("") else { return };
+    for id in ["deleted", "lost"] {
+        start(&bridge, "claude", id, r#"@@script ["shell true", "limit 7200"]"#).send();
+        waiting(&bridge, id);
+    }
+    bridge.call("DELETE", "/v1/sessions/deleted").send();
+    assert_eq!(bridge.get("/v1/runs/deleted?wait_ms=30000").body["status"], "cancelled");
+
+    // The same, with a crash between the deletion and the cancel.
+    bridge.crash();
+    let sql = "PRAGMA foreign_keys = ON; DELETE FROM sessions; UPDATE runs SET parking = json_set(parking, '$.until', 1)";
+    bridge.setup.database().execute_batch(sql).unwrap();
+    let calls = model.requests().len();
+    bridge.restart();
+    assert!(bridge.result("lost").text.contains("session was deleted"));
+    assert_eq!(model.requests().len(), calls);
+}

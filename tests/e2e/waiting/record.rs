@@ -53,7 +53,7 @@ fn a_prompt_expires_with_its_result() {
 
 #[test]
 fn a_fork_gets_the_messages_files_and_limits_and_leaves_its_source_alone() {
-    let setup = Setup::new("");
+    let setup = Setup::new("permissions = 'ask'");
     let table = setup.read(".config/cli-bridge/config.toml");
     let copy = table[table.find("[harnesses.sh]").unwrap()..].replace("[harnesses.sh]", "[harnesses.other]");
     setup.write(".config/cli-bridge/config.toml", &format!("{table}\n{copy}"));
@@ -80,4 +80,36 @@ fn a_fork_gets_the_messages_files_and_limits_and_leaves_its_source_alone() {
         let refused = bridge.chat("other", "say").session(session).with("fork_from", source).send();
         assert!(refused.error(400, "invalid_request_error").contains(words), "{}", refused.text);
     }
+}
+
+#[test]
+fn a_fork_keeps_what_it_got_if_its_source_goes_while_it_queues_and_its_first_turn_fails() {
+    let bridge = Bridge::start("[admission]\nmax_active = 1");
+    bridge.chat("sh", "echo kept >file; say one").session("source").send().answer();
+    bridge.chat("sh", "say a; hold").session("other").stream().events(1);
+    super::start(&bridge, "sh", "fork", "exit 1").with("fork_from", "source").send();
+    bridge.call("DELETE", "/v1/sessions/source").send();
+    bridge.open_gate();
+    assert_eq!(bridge.result("fork").status, 502);
+    assert_eq!(bridge.get("/v1/sessions/fork").body["messages"][1]["text"], "one ");
+    assert_eq!(bridge.chat("sh", "say $(cat file)").session("fork").send().answer(), "kept ");
+    assert_eq!(bridge.get("/v1/sessions/fork").body["messages"].as_array().unwrap().len(), 4);
+}
+
+#[test]
+fn a_response_that_follows_a_forks_does_not_fork_again() {
+    let bridge = Bridge::start("");
+    bridge.chat("echo", "one").session("source").send().answer();
+    let respond = || bridge.call("POST", "/v1/responses").with("model", "echo").with("input", "two");
+    assert!(
+        respond()
+            .with("fork_from", "source")
+            .send()
+            .error(400, "invalid_request_error")
+            .contains("session_id")
+    );
+    let first = respond().with("fork_from", "source").session("fork").send();
+    bridge.call("DELETE", "/v1/sessions/source").send();
+    let next = respond().with("previous_response_id", first.body["id"].clone()).send();
+    assert_eq!(next.status, 200, "{}", next.text);
 }

@@ -22,7 +22,9 @@ fn input_that_the_cli_cannot_take_is_the_sessions_next_turn_once() {
         (receipt.body, vec!["say a; hold".to_owned(), "say b".into()])
     );
 
+    bridge.chat("sh", "say a; hold").run("held").session("s").stream().events(1);
     bridge.call("DELETE", "/v1/sessions/s").send();
+    input(&bridge, "held", "say c").send().error(409, "no_session");
     input(&bridge, "r", "say c").send().error(409, "no_session");
     bridge.chat("echo", "hi").run("unnamed").send().answer();
     input(&bridge, "unnamed", "more").send().error(409, "no_session");
@@ -32,13 +34,14 @@ fn input_that_the_cli_cannot_take_is_the_sessions_next_turn_once() {
 }
 
 #[test]
-fn a_turn_behind_a_queued_first_turn_keeps_its_limits_even_if_that_never_starts() {
+fn a_turn_behind_a_queued_first_turn_keeps_its_options_even_if_that_never_starts() {
     let bridge = Bridge::start("[admission]\nmax_active = 1");
     bridge.chat("sh", "say a; hold").session("other").stream().events(1);
-    assert_eq!(start(&bridge, "sh", "s", "say first").with("permissions", "ask").send().body["queued"], true);
+    let dir = bridge.setup.path("out").canonicalize().unwrap();
+    assert_eq!(start(&bridge, "sh", "s", "say first").with("cwd", dir.to_str()).send().body["queued"], true);
     assert_eq!(bridge.get("/v1/sessions/s").body["runs"][0]["prompt"], "say first");
-    let next = input(&bridge, "s", "ask execute").send().body["run_id"].take();
+    let next = input(&bridge, "s", "say $(pwd)").send().body["run_id"].take();
     bridge.cancel("s");
     bridge.open_gate();
-    assert_eq!(super::asked_by(&bridge, next.as_str().unwrap())["scope"], "shell");
+    assert_eq!(bridge.result(next.as_str().unwrap()).answer().trim(), dir.to_str().unwrap());
 }

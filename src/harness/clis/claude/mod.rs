@@ -180,6 +180,8 @@ fn startup_with(start: &StartContext<'_>, mut fixed: Env) -> Startup {
         // A rule that asks outranks the user's own that allow. The user's hooks or mode could still answer for them.
         settings.insert("permissions".into(), json!({ "ask": launch.tools.ask_list(&TOOLS) }));
         settings.insert("disableAllHooks".into(), true.into());
+        // So could Claude's own sandbox, in which it runs any command unasked.
+        settings.insert("sandbox".into(), json!({ "autoAllowBashIfSandboxed": false }));
         startup.args.push("--permission-mode=default".into());
     }
     if !fixed.is_empty() {

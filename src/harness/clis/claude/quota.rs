@@ -63,6 +63,6 @@ impl RateLimit {
         let uses_overage = self.is_using_overage.max(self.overage_in_use);
         let is_shared = self.rate_limit_type.as_deref().is_some_and(|name| SHARED_WINDOWS.contains(&name));
         let overage_until = self.lifts_at().filter(|_| is_shared && uses_overage == Some(true));
-        Quota { plan: None, windows, uses_overage, overage_until, reported_at: now() }
+        Quota { windows, uses_overage, overage_until, reported_at: now(), ..Quota::default() }
     }
 }

@@ -72,11 +72,13 @@ pub fn read(
         options: it.options.unwrap_or_default(),
         multiple: false,
     });
+    // Nobody may approve an edit that they cannot be shown.
+    let is_wanted = edits.is_some() && (action != Action::Edit || changes.is_some());
     let tool = Tool { name: name.into(), action, owner: Owner::Cli };
     Some(PermissionRequest {
         input: to_raw_value(&input).ok(),
         questions: questions.collect(),
-        ..PermissionRequest::new(tool, Reason::Escalation, edits.is_some(), id, None)
+        ..PermissionRequest::new(tool, Reason::Escalation, is_wanted, id, None)
     })
 }
 

@@ -38,7 +38,8 @@ export function startView(query, closed) {
     fork_from: select([...linkedFork, ["", "Nothing"]]),
     on_limit: select([["", "Wait, then go on"], ["fail", "Fail"]]),
   };
-  controls.permissions.value = last.get("permissions") ?? "";
+  // A fork has its source's permissions unless others are chosen for it.
+  controls.permissions.value = (forked === null && last.get("permissions")) || "";
   const labelled = (/** @type {"permissions" | "effort" | "session_id" | "fork_from" | "on_limit"} */ name) => field(LABELS[name], controls[name]);
   const more = fold("", ["More"], box("pair", labelled("effort"), labelled("on_limit"), labelled("fork_from")));
   more.open = forked !== null;
