@@ -130,13 +130,7 @@ impl<'a> Attempt<'a> {
         let (context, store, run) = (self.context, &self.context.store, self.run);
         tokio::select! {
             biased;
-            () = run.cancel_requested() => {
-                // If the run brings the results of functions, its cancel also ends the turn that waits for them.
-                if let Some(worker) = &mut self.worker {
-                    worker.give_up_waiting().await;
-                }
-                return Ok(Outcome::Cancelled);
-            }
+            () = run.cancel_requested() => return Ok(self.cancel_unsent().await),
             () = async {
                 parking::wait(&self.info).await;
                 context.scheduler.wait(&self.info, positions, &mut self.allocation).await
@@ -145,10 +139,16 @@ impl<'a> Attempt<'a> {
         let request = self.load_request().await?;
         let built = async {
             fallback::check_target(context, &self.info, &request).await?;
-            let builder = JobBuilder::new(context, &self.info, &request).await?;
+            let builder = JobBuilder::new(context, &self.info, &request).await?.heeding_cancel_of(run);
             builder.lease_worker_and_build(&self.info, &request, &mut self.allocation, &mut self.worker).await
         };
+        // This can take minutes, and must not be dropped in the middle of a checkout.
         let (worker, job, dispatch) = match built.await {
+            Ok((worker, ..)) if run.is_being_cancelled() => {
+                self.worker = Some(worker);
+                return Ok(self.cancel_unsent().await);
+            }
+            Err(_) if run.is_being_cancelled() => return Ok(self.cancel_unsent().await),
             Ok(built) => built,
             Err(failure) => return Ok(Outcome::Failed(failure)),
         };
@@ -158,6 +158,14 @@ impl<'a> Attempt<'a> {
         }
         run.published.send_modify(|it| it.state.set_dispatched(&dispatch));
         self.send(worker, job, request).await
+    }
+
+    async fn cancel_unsent(&mut self) -> Outcome {
+        // If the run brings the results of functions, its cancel also ends the turn that waits for them.
+        if let Some(worker) = &mut self.worker {
+            worker.give_up_waiting().await;
+        }
+        Outcome::Cancelled
     }
 
     async fn send(

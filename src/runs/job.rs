@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Context;
 use super::jail::JailWanted;
 use super::launch::{self, LaunchRequest};
 use super::scheduler::Allocation;
+use super::{Context, Run};
 use crate::harness::{Harness, Launch};
 use crate::model::{Failure, FailureKind, Permissions, Request, SessionOptions};
 use crate::pool::SCRATCH_DIR;
@@ -25,6 +25,8 @@ pub struct JobBuilder<'a> {
     workspace: String,
     /// If set, `launch` has yet to be moved there.
     worktree: Option<PlannedWorktree>,
+    /// `None` until the run is accepted, since nobody can cancel it sooner.
+    accepted: Option<&'a Run>,
 }
 
 impl<'a> JobBuilder<'a> {
@@ -67,7 +69,12 @@ impl<'a> JobBuilder<'a> {
             }
             false => None,
         };
-        Ok(Self { context, harness, plan, launch, workspace, worktree })
+        Ok(Self { context, harness, plan, launch, workspace, worktree, accepted: None })
+    }
+
+    /// Skips the slow steps that are left once `run` is cancelled. The caller must then not send the job.
+    pub(super) fn heeding_cancel_of(self, run: &'a Run) -> Self {
+        Self { accepted: Some(run), ..self }
     }
 
     /// The request's options, completed with those of its session.
@@ -91,7 +98,7 @@ impl<'a> JobBuilder<'a> {
         allocation: &mut Allocation,
         recovered: &mut Option<Worker>,
     ) -> Result<(Worker, Box<Job>, Dispatch), Failure> {
-        let Self { context, harness, plan, launch, workspace, worktree } = self;
+        let Self { context, harness, plan, launch, workspace, worktree, accepted } = self;
         context.quotas.check_overage(harness, &run.model, allocation.slot().map(|it| it.number())).await?;
         let (slot, container) = match allocation.slot() {
             Some(lease) => (Some(lease.number()), Some(lease.container().await?)),
@@ -99,8 +106,16 @@ impl<'a> JobBuilder<'a> {
         };
         let launch = launch::for_installed_version(context, harness, launch, container.clone()).await?;
         let container = container.map(|(container, _image)| container);
+        let cancel = async {
+            match accepted {
+                Some(run) => run.cancel_requested().await,
+                None => std::future::pending().await,
+            }
+        };
         let launch = match worktree {
-            Some(it) => launch::in_worktree(launch, context.workdirs.worktrees.enter(it, run).await?).await?,
+            Some(it) => {
+                launch::in_worktree(launch, context.workdirs.worktrees.enter(it, run, cancel).await?).await?
+            }
             None => launch,
         };
 
@@ -132,7 +147,7 @@ impl<'a> JobBuilder<'a> {
             true => (launch.in_scratch_dir(&context.workspaces, &worker.name()), worker.name()),
             false => (launch, workspace),
         };
-        if launch.tools.permissions >= Permissions::Ask {
+        if launch.tools.permissions >= Permissions::Ask && !accepted.is_some_and(Run::is_being_cancelled) {
             let place = Workplace { harness: &run.harness, cwd: &launch.cwd, workspace: &workspace };
             context.workdirs.diffs.before_attempt(run, place).await;
         }

@@ -102,7 +102,7 @@ impl<'a> Checkout<'a> {
 
     /// Says what would be lost with the worktree and its branch, if anything would.
     pub fn unmerged_work(&self) -> Result<Option<&'static str>, GitError> {
-        let Worktree { git_dir, branch, base, name, is_ready, .. } = self.worktree;
+        let Worktree { git_dir, branch, name, is_ready, .. } = self.worktree;
         let has_files = *is_ready && self.exists();
         let repository = self.repository().filter(|_| has_files);
         if has_files && repository.is_none() {
@@ -130,7 +130,8 @@ impl<'a> Checkout<'a> {
             own.extend(current.and_then(|name| Some(name.strip_prefix("refs/heads/")?.to_owned())));
         }
         let mut unmerged = branches.command(&["rev-list", "--max-count=1", "--ignore-missing"])?;
-        unmerged.args(head).args(branches.commit(&self.full_branch())?).args(["--not", base]);
+        // The commits that the branch began with count too, since the branch that they came from may be gone.
+        unmerged.args(head).args(branches.commit(&self.full_branch())?).arg("--not");
         unmerged.args(own.iter().map(|name| format!("--exclude={name}"))).arg("--branches");
         unmerged.args(own.iter().map(|name| format!("--exclude=*/{name}"))).arg("--remotes");
         Ok((!git.text(&mut unmerged)?.is_empty()).then_some("it has commits that no other branch has"))
@@ -159,7 +160,7 @@ impl<'a> Checkout<'a> {
 
     fn has_uncommitted_changes(&self, repository: &Repository, head: Option<&str>) -> Result<bool, GitError> {
         let Some(head) = head else { return Ok(true) };
-        let git = self.places.git(QUERY_TIME);
+        let mut git = self.places.git(QUERY_TIME);
         let is_work = |(path, listed): (OsString, Listed)| match listed {
             Listed::Unchanged(_) => false,
             Listed::Other => true,
@@ -170,6 +171,7 @@ impl<'a> Checkout<'a> {
             return Ok(true);
         }
         let private = git.private_repository(repository.uses_sha256())?;
+        self.confine(&mut git, &[&self.dir, private.path()])?;
         let mut staged = self.private_command(&git, private.path())?;
         Ok(!git.output(staged.args(["diff-index", "--cached", "--name-only", head]), 1)?.is_empty())
     }

@@ -1,6 +1,7 @@
 //! A run's diff: a snapshot is taken before its first attempt, and compared with its directory when it ends.
 
 use std::collections::VecDeque;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -79,10 +80,13 @@ impl Diffs {
     /// Stores the run's diff, and removes its snapshot.
     pub(super) async fn finish(&self, run: &StoredRun) {
         let (places, home) = (Arc::clone(&self.places), self.home(&run.info));
-        let Ok(Some(diff)) = spawn_blocking(move || compare(&places, &home)).await else { return };
+        let is_owners = run.info.is_owners();
+        let compared =
+            move || compare(&places, &home, is_owners).or_else(|| home.exists().then(never_stored));
+        let Ok(Some(diff)) = spawn_blocking(compared).await else { return };
         let is_empty = matches!(&diff, Diff::Changes(it) if it.files.is_empty() && !it.is_truncated);
         if is_empty || self.store.with_retry(|| self.store.save_diff(run.num, diff.clone())).await.is_ok() {
-            remove(self.home(&run.info)).await;
+            self.remove(&run.info.key).await;
         }
     }
 
@@ -99,7 +103,14 @@ impl Diffs {
             Some(_) => spawn_blocking(move || home.exists().then(never_stored)).await,
             None => {
                 let permit = Arc::clone(&self.comparing).acquire_owned().await;
-                spawn_blocking(move || (compare(&places, &home), drop(permit)).0).await
+                let is_owners = run.info.is_owners();
+                // A snapshot that is still being taken means no changes yet. One that the run's end has removed
+                // meanwhile may have made the comparison fail.
+                spawn_blocking(move || {
+                    let _permit = permit;
+                    compare(&places, &home, is_owners).filter(|_| home.exists())
+                })
+                .await
             }
         };
         let unstored = unstored.map_err(|_| store::Error::Stopped)?;
@@ -115,14 +126,25 @@ impl Diffs {
             if !modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ORPHAN_AGE)) {
                 continue;
             }
-            match self.store.run_with_key(key).await? {
+            match self.store.run_with_key(key.clone()).await? {
                 Some((_, false)) => continue,
                 Some((run, true)) => self.store.save_diff(run, never_stored()).await?,
                 None => {}
             }
-            remove(home).await;
+            self.remove(&key).await;
         }
         Ok(())
+    }
+
+    /// Moves the snapshot away first, so that neither a reader nor the next daemon finds a part of it.
+    async fn remove(&self, key: &str) {
+        let (home, away) = (self.places.snapshots.join(key), self.places.temporary.join(key));
+        // A full disk may refuse the move.
+        let removed =
+            blocking(move || remove_tree(if fs::rename(&home, &away).is_ok() { &away } else { &home }));
+        if let Err(error) = removed.await {
+            tracing::warn!("cannot remove a snapshot: {error}");
+        }
     }
 
     /// The directory of the run's snapshot.
@@ -156,15 +178,14 @@ fn take(
 }
 
 /// `None` if `home` has no snapshot. Blocks.
-fn compare(places: &Places, home: &Path) -> Option<Diff> {
-    let snapshot = match Manifest::load(home) {
-        Some(Manifest::Taken(snapshot)) => snapshot,
-        Some(Manifest::Failed(why)) => return Some(Diff::Unavailable(why)),
-        None => return home.exists().then(never_stored),
+fn compare(places: &Places, home: &Path, is_owners: bool) -> Option<Diff> {
+    let snapshot = match Manifest::load(home)? {
+        Manifest::Taken(snapshot) => snapshot,
+        Manifest::Failed(why) => return Some(Diff::Unavailable(why)),
     };
     let changes = match places.enter(&snapshot.dir, None) {
         _ if resolve(&snapshot.dir) != snapshot.dir => Err("its directory has become a link".into()),
-        Ok(dir) => patch::compare(places, &places.git(COMPARISON_TIME), &dir, &snapshot, home)
+        Ok(dir) => patch::compare(places, &places.git(COMPARISON_TIME), &dir, &snapshot, home, is_owners)
             .map_err(|error| error.to_string()),
         Err(hidden) => Err(hidden.to_string()),
     };
@@ -173,10 +194,4 @@ fn compare(places: &Places, home: &Path) -> Option<Diff> {
 
 fn never_stored() -> Diff {
     Diff::Unavailable("the bridge could not store its changes".into())
-}
-
-async fn remove(home: PathBuf) {
-    if let Err(error) = blocking(move || remove_tree(&home)).await {
-        tracing::warn!("cannot remove a snapshot: {error}");
-    }
 }

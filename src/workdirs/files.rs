@@ -1,6 +1,6 @@
 //! Lists, reads and writes the files in the directory of a session or a run.
 //!
-//! A caller gets no more than the conversation's agent could get in its jail.
+//! Nobody gets what a jail would keep from every agent. A key gets no more than its conversation's agent could, unasked.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -21,7 +21,7 @@ use super::places::{Places, Workplace};
 use super::upload::Upload;
 use super::worktrees::Worktrees;
 use crate::keys::{ApiKey, not_allowed};
-use crate::model::{Failure, KeyId, Permissions, Timestamp};
+use crate::model::{Failure, KeyId, Permissions, SessionOptions, Timestamp, ToolAccess, ToolKind};
 use crate::os::jail::{is_placeholder, resolve};
 use crate::os::{blocking, make_private_dir, no_follow};
 use crate::pool::SCRATCH_DIR;
@@ -44,6 +44,8 @@ pub struct Directory {
     /// Whether a key chose it. It may then be inside something protected.
     is_chosen_by_key: bool,
     may_write: bool,
+    /// The only part that may be written, if the jail has a root.
+    jail_root: Option<PathBuf>,
 }
 
 pub enum Found {
@@ -126,7 +128,7 @@ impl Files {
         let cwd = self.dir_of_session(&session).await?.ok_or_else(gone)?;
         let place =
             Workplace { harness: &session.conversation.harness, cwd: &cwd, workspace: &session.workspace };
-        self.open(caller, api_key, place).await
+        self.open(caller, api_key, place, Some(&session.options)).await
     }
 
     pub async fn of_run(&self, caller: Option<&ApiKey>, run: &StoredRun) -> Result<Directory, FileError> {
@@ -134,7 +136,46 @@ impl Files {
         // Once the run has let go of its directory, no name starts with its key but that of a directory of its own.
         let workspace = self.store.workspace_of_run(run.num).await?.unwrap_or_else(|| run.info.key.clone());
         let place = Workplace { harness: &run.info.harness, cwd: cwd.as_ref(), workspace: &workspace };
-        self.open(caller, run.info.api_key, place).await
+        let session = match caller.and(run.info.conversation()) {
+            Some(conversation) => self.store.session(conversation).await?,
+            None => None,
+        };
+        self.open(caller, run.info.api_key, place, session.as_ref().map(|(it, _)| &it.options)).await
+    }
+
+    /// Refuses a key that may no longer read the run's directory. That need not exist, since a diff outlasts it.
+    pub async fn check_diff(&self, key: &ApiKey, run: &StoredRun) -> Result<(), FileError> {
+        let Some(cwd) = run.state.cwd.as_ref().map(PathBuf::from) else { return Ok(()) };
+        check_readable(self.permissions(key, &run.info.harness, None))?;
+        // Both paths were real when the key's workspaces were checked, and a diff follows no link that is there now.
+        let source = self.worktrees.around(&cwd).await?.map_or_else(|| cwd.clone(), |it| it.repository);
+        let is_in_workspace = key.limits.workspaces.iter().any(|root| source.starts_with(root));
+        let places = Arc::clone(&self.places);
+        let is_bridges =
+            move || Ok(source.starts_with(SCRATCH_DIR) || places.is_own(&resolve(&source), None));
+        match is_in_workspace || blocking(is_bridges).await? {
+            true => Ok(()),
+            false => {
+                Err(FileError::Failure(not_allowed("the run's directory is not in this key's workspaces")))
+            }
+        }
+    }
+
+    /// The lowest of the key's, the harness's and the session's levels.
+    fn permissions(&self, key: &ApiKey, harness: &str, session: Option<&SessionOptions>) -> Permissions {
+        let Some(harness) = self.places.catalog.get(harness) else { return Permissions::None };
+        // `tool_choice` is for one turn.
+        let access = session.map(|it| ToolAccess { forbids_calls: false, ..it.access });
+        let profile = session.and_then(|it| it.profile.as_ref());
+        let limits_edits = profile
+            .is_some_and(|it| it.withheld.contains(&ToolKind::Edit) || it.asked.contains(&ToolKind::Edit));
+        let limits = [
+            Some(harness.settings.permissions),
+            access.map(|it| it.permission_limit(harness.settings.builtin_tools)),
+            profile.map(|it| it.permission_limit),
+            limits_edits.then_some(Permissions::ReadOnly),
+        ];
+        limits.into_iter().flatten().fold(key.limits.permission_limit(), Ord::min)
     }
 
     async fn open(
@@ -142,11 +183,11 @@ impl Files {
         caller: Option<&ApiKey>,
         api_key: KeyId,
         place: Workplace<'_>,
+        session: Option<&SessionOptions>,
     ) -> Result<Directory, FileError> {
-        let permissions = caller.map_or(Permissions::Full, |key| key.limits.permission_limit());
-        if permissions < Permissions::ReadOnly {
-            return Err(FileError::Failure(not_allowed("this key's permissions do not allow reading files")));
-        }
+        let permissions =
+            caller.map_or(Permissions::Full, |key| self.permissions(key, place.harness, session));
+        check_readable(permissions)?;
         if self.places.is_in_container(place) {
             return Err(FileError::Conflict("the directory is inside a container"));
         }
@@ -166,14 +207,19 @@ impl Files {
         let is_keys = api_key != KeyId::OWNER;
         let (places, is_chosen_by_key) =
             (Arc::clone(&self.places), is_keys && !is_scratch_dir && worktree.is_none());
-        let may_write = permissions >= Permissions::Ask;
+        // Nobody is asked about an upload, so `ask` is not enough.
+        let may_write = permissions == Permissions::Full;
+        // A jail lets all of a scratch directory be written.
+        let jail_root =
+            caller.and(session).filter(|_| !is_scratch_dir).and_then(|it| it.jail.as_ref()?.root.clone());
         off_runtime(move || {
             let root = places.enter(&real, is_keys.then_some(&workspace));
             let root = root.map_err(|hidden| FileError::Forbidden(hidden.to_string()))?;
             if root.path != real {
                 return Err(FileError::Conflict("the directory has become a link"));
             }
-            Ok(Directory { places, root, is_chosen_by_key, may_write })
+            let jail_root = jail_root.map(|inner| resolve(&real.join(inner)));
+            Ok(Directory { places, root, is_chosen_by_key, may_write, jail_root })
         })
         .await
     }
@@ -235,11 +281,16 @@ impl Directory {
 
     fn check_writable(&self, inner: &Path) -> Result<(), FileError> {
         let chosen = if self.is_chosen_by_key { Path::new("/") } else { &self.root.path };
+        let file = self.root.path.join(inner);
+        let is_below =
+            |root: &PathBuf| root.starts_with(&self.root.path) && file.starts_with(root) && file != *root;
         let why = if !self.may_write {
-            "this key's permissions do not allow writing files"
+            "an upload needs full permissions, which the key, the harness or the session does not give"
+        } else if !self.jail_root.as_ref().is_none_or(is_below) {
+            "that path is outside the session's `execution.jail.root`"
         } else if self.root.holds_home {
             "a home directory takes no uploads, since much of it is run later"
-        } else if self.places.guards.protects(&self.root.path.join(inner), chosen) {
+        } else if self.places.guards.protects(&file, chosen) {
             "the jail protects that path, since git, a CLI or a shell may run what is there"
         } else {
             return Ok(());
@@ -306,6 +357,11 @@ fn mode_for(dir: &OwnedFd, name: &Path) -> Result<Mode, FileError> {
         Err(Errno::NOTDIR) => Err(FileError::Conflict("a part of the path is not a directory")),
         Err(error) => Err(error.into()),
     }
+}
+
+fn check_readable(permissions: Permissions) -> Result<(), FileError> {
+    let why = "the permissions of the key, the harness or the session do not allow reading files";
+    if permissions < Permissions::ReadOnly { Err(FileError::Failure(not_allowed(why))) } else { Ok(()) }
 }
 
 fn gone() -> FileError {

@@ -79,6 +79,13 @@ impl Git {
         Ok(())
     }
 
+    /// One with the same deadline, which is kept to `dirs`.
+    pub fn confined_to(&self, dirs: &[&Path]) -> io::Result<Self> {
+        let fresh = Self::new(self.search_path.clone(), self.temporary.clone(), self.limit);
+        let mut git = Self { deadline: self.deadline, ..fresh };
+        git.confine_to(dirs).map(|()| git)
+    }
+
     pub fn check_time(&self) -> Result<(), GitError> {
         if Instant::now() < self.deadline { Ok(()) } else { Err(GitError::TooSlow(self.limit)) }
     }

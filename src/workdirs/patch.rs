@@ -46,6 +46,7 @@ pub fn compare(
     dir: &GuardedDir,
     snapshot: &Snapshot,
     home: &Path,
+    is_owners: bool,
 ) -> Result<Changes, GitError> {
     let mut tree = Tree::new(&dir.path);
     let mut candidates = candidates(places, git, dir, snapshot, &mut tree)?;
@@ -55,7 +56,7 @@ pub fn compare(
     let has_too_many = candidates.len() > MAX_FILES;
     candidates.truncate(MAX_FILES);
 
-    let blobs = read_blobs(git, &snapshot.stores, &candidates)?;
+    let blobs = read_blobs(git, &snapshot.stores, &candidates, is_owners)?;
     let mut import = Import {
         file: BufWriter::new(git.temporary_file()?),
         room: 0,
@@ -104,12 +105,17 @@ fn candidates<'a>(
     // A file that the run has told git to ignore is no longer listed, but is not deleted.
     let mut paths = BTreeSet::from_iter(listing::list_all(places, git, dir)?.files.into_keys());
     paths.extend(old_files.keys().filter(|path| !dir.hides(path.as_ref())).cloned());
+    // A file that git ignored until now is missing from the snapshot, but is not new. Nor does a file's own time change
+    // when its directory is renamed, but then the snapshot has its inode.
+    let inodes = BTreeSet::from_iter(old_files.values().map(|(stamp, _)| stamp.inode));
+    let was_ignored = |new: Stamp| !new.is_recent_at(snapshot.taken_at) && !inodes.contains(&new.inode);
     let (mut changed, mut recent) = (Vec::new(), Vec::new());
     for path in paths {
         git.check_time()?;
         let (old, path) = (old_files.get(&path).copied(), PathBuf::from(path));
         let new = tree.stamp(&path);
         match old {
+            None if new.is_some_and(was_ignored) => {}
             _ if old.map(|(stamp, _)| stamp) != new => changed.push(Candidate { path, old, new }),
             Some((stamp, Content::Copy { .. })) if stamp.is_recent_at(snapshot.taken_at) => {
                 recent.push(Candidate { path, old, new });
@@ -126,6 +132,7 @@ fn read_blobs(
     git: &Git,
     stores: &[ObjectStore],
     candidates: &[Candidate<'_>],
+    is_owners: bool,
 ) -> Result<BTreeMap<String, Vec<u8>>, GitError> {
     let mut wanted = BTreeMap::<usize, BTreeSet<&str>>::new();
     for (stamp, content) in candidates.iter().filter_map(|it| it.old) {
@@ -142,8 +149,16 @@ fn read_blobs(
         let private = git.private_repository(store.uses_sha256)?;
         let mut command = git.command(private.path())?;
         command.env("GIT_OBJECT_DIRECTORY", &store.dir).args(["cat-file", "--batch"]).stdin(rewound(input)?);
-        let output = match git.output(&mut command, room) {
-            Err(GitError::Failed(_)) => continue,
+        let output = match is_owners {
+            true => git.output(&mut command, room),
+            // A key's agent could lead git to another repository, by links or alternates in its own.
+            false => match git.confined_to(&[&store.dir, private.path()]) {
+                Ok(git) => git.output(&mut command, room),
+                Err(_) => continue,
+            },
+        };
+        let output = match output {
+            Err(GitError::Failed(_) | GitError::NoLandlock) => continue,
             output => output?,
         };
         room -= output.len();

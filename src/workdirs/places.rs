@@ -15,12 +15,13 @@ use crate::worker::jail::{GuardedDir, Guards, HiddenDir, Repository, worktree_ar
 
 /// No path here has a link in it.
 pub struct Places {
-    catalog: Arc<Catalog>,
+    pub catalog: Arc<Catalog>,
     pub guards: Guards,
     pub scratch_dirs: PathBuf,
     pub worktrees: PathBuf,
     pub snapshots: PathBuf,
-    temporary: PathBuf,
+    /// It is emptied when the daemon starts.
+    pub temporary: PathBuf,
     search_path: Option<String>,
     /// The user's own list of files for git to ignore.
     pub ignore_file: Option<PathBuf>,

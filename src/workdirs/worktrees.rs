@@ -79,10 +79,20 @@ impl Worktrees {
         Ok(planned)
     }
 
-    /// Makes the worktree unless it exists, and returns the turn's directory in it.
-    pub async fn enter(&self, planned: PlannedWorktree, run: &RunInfo) -> Result<PathBuf, Failure> {
+    /// Makes the worktree unless it exists, and returns the turn's directory in it. `cancel` ends the wait for the
+    /// repository, but never a checkout.
+    pub async fn enter(
+        &self,
+        planned: PlannedWorktree,
+        run: &RunInfo,
+        cancel: impl Future<Output = ()>,
+    ) -> Result<PathBuf, Failure> {
         let PlannedWorktree { name, workspace, source, inner } = planned;
-        let _lock = self.lock(&source.common_dir).await;
+        let _lock = tokio::select! {
+            biased;
+            () = cancel => return Err(Failure::new(FailureKind::Interrupted, "the run was cancelled")),
+            lock = self.lock(&source.common_dir) => lock,
+        };
         let worktree = match self.store.worktree(name.clone()).await? {
             Some(known) => known,
             None => Worktree {

@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{NAME_PROGRAMS, agent, agent_in, by_hand, changes, diff, setup, succeeds};
-use crate::support::{Model, Setup, eventually, holders_of};
+use super::{NAME_PROGRAMS, agent, agent_in, by_hand, changes, diff, key_for, setup, succeeds};
+use crate::support::{Bridge, Model, Setup, eventually, holders_of};
 
 #[test]
 fn a_diff_is_what_its_run_changed_and_nothing_from_before_or_after() {
@@ -38,6 +38,65 @@ fn a_diff_is_what_its_run_changed_and_nothing_from_before_or_after() {
     bridge.restart();
     assert_eq!(diff(&bridge, "first"), first);
     assert_eq!(bridge.get("/v1/runs/unknown/diff").status, 404);
+}
+
+#[test]
+fn a_file_that_is_no_longer_ignored_is_not_new_and_a_renamed_directory_is_seen() {
+    let Some(setup) = setup("") else { return };
+    setup.write("project/mine.log", "SECRET");
+    let bridge = setup.start();
+    succeeds(&bridge, agent_in(&bridge, "project", "r", "rm .gitignore; mv part moved; echo x >new.log"));
+    assert_eq!(
+        changes(&bridge, "r"),
+        ["deleted .gitignore +0 -1", "renamed moved/c +0 -0", "added new.log +1 -0"]
+    );
+}
+
+#[test]
+fn a_key_whose_limits_are_lowered_loses_diffs_and_uploads() {
+    const KEY: &str = "cbk_0123456789abcdef0123456789abcdef";
+    const SETTINGS: &str = ".config/cli-bridge/config.toml";
+    let limits = "workspaces = ['~/project']";
+    let Some(setup) = setup(&format!("[keys.app]\nkey_file = '~/app.key'\nagent = true\n{limits}")) else {
+        return;
+    };
+    setup.write("app.key", KEY);
+    let (settings, mut bridge) = (setup.read(SETTINGS), setup.start());
+    let read =
+        |bridge: &Bridge, run: &str| bridge.call("GET", &format!("/v1/runs/{run}/diff")).key(KEY).send();
+    succeeds(&bridge, agent(&bridge, "scratch", "echo x >a").key(KEY));
+    succeeds(&bridge, agent_in(&bridge, "project", "ended", "echo 4 >>a").session("s").key(KEY));
+    let live = bridge.chat("sh", "echo 5 >>a; say begun; hold").run("live").key(KEY);
+    let _stream = live.with("cwd", bridge.setup.path("project").to_str()).stream();
+    eventually("the change shows", || read(&bridge, "live").body["files"][0]["additions"] == 1);
+    for (changed, expected, upload) in [
+        (format!("{limits}\npermissions = 'full'"), [200; 3], 200),
+        (format!("{limits}\npermissions = 'ask'"), [200; 3], 403),
+        ("workspaces = ['~/out']".to_owned(), [200, 403, 403], 403),
+        (format!("{limits}\npermissions = 'none'"), [403; 3], 403),
+    ] {
+        bridge.setup.write(SETTINGS, &settings.replace(limits, &changed));
+        bridge.restart();
+        assert_eq!(["scratch", "ended", "live"].map(|run| read(&bridge, run).status), expected);
+        assert_eq!(
+            bridge.call("PUT", "/v1/sessions/s/files/new").key(KEY).raw_body("x").send().status,
+            upload
+        );
+    }
+}
+
+#[test]
+fn a_keys_diff_has_nothing_from_a_repository_that_its_own_borrows_from() {
+    let Some(setup) = setup("") else { return };
+    by_hand(&setup, "git clone -q --shared project borrowing; git clone -q project whole");
+    let bridge = setup.start();
+    for (dir, has_lines) in [("borrowing", false), ("whole", true)] {
+        let key = key_for(&bridge, dir, bridge.setup.path(dir), &[]);
+        succeeds(&bridge, agent_in(&bridge, dir, dir, "rm b").key(&key));
+        let diff = bridge.call("GET", &format!("/v1/runs/{dir}/diff")).key(&key).send().body;
+        assert_eq!(diff["files"][0]["path"], "b");
+        assert_eq!(diff["diff"].as_str().unwrap().contains("\n-20\n"), has_lines, "{diff}");
+    }
 }
 
 #[test]

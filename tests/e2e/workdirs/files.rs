@@ -7,7 +7,7 @@ use std::net::{Shutdown, TcpStream};
 use serde_json::json;
 
 use super::{agent, agent_in, by_hand, column, key_for, setup, succeeds};
-use crate::support::{Bridge, Call, Setup, eventually};
+use crate::support::{Bridge, Call, Setup, eventually, test_tool};
 
 fn put(bridge: &Bridge, path: &str, bytes: &[u8]) -> Call {
     bridge.call("PUT", &format!("/v1/sessions/{path}")).raw_body(bytes)
@@ -147,7 +147,11 @@ fn what_the_jail_hides_or_protects_is_out_of_reach() {
 
 #[test]
 fn a_key_gets_no_more_than_its_permissions_and_its_workspaces() {
-    let Some(bridge) = setup("").map(Setup::start) else { return };
+    let careful = format!(
+        "[harnesses.careful]\nkind = 'acp'\npermissions = 'ask'\njail.write = ['~/prompts']\ncommand = [{:?}]",
+        test_tool("shell_agent.sh")
+    );
+    let Some(bridge) = setup(&careful).map(Setup::start) else { return };
     let writer = key_for(&bridge, "writer", bridge.setup.path("project"), &[]);
     let reader = key_for(&bridge, "reader", bridge.setup.path("project"), &["--permissions", "read-only"]);
     let begin = |key: &str, session: &str, dir: &str| {
@@ -166,6 +170,25 @@ fn a_key_gets_no_more_than_its_permissions_and_its_workspaces() {
     assert_eq!([status(&writer, "s/files/c"), status(&reader, "s/files/c")], [[200, 200], [404, 404]]);
     begin(&reader, "s", "project/part").answer();
     assert_eq!(status(&reader, "s/files/c"), [200, 403]);
+    let turn = |model: &str, key: &str, session: &str| {
+        let call = bridge.chat(model, "say hi").key(key).session(session).run(session);
+        call.with("cwd", bridge.setup.path("project").to_str())
+    };
+    turn("careful", &writer, "harness").send().answer();
+    assert_eq!(status(&writer, "harness/files/a"), [200, 403]);
+    for (field, value, expected) in [
+        ("permissions", json!("none"), [403, 403]),
+        ("mode", json!("hosted-safe"), [200, 403]),
+        ("agent_profile", json!({ "permissions": { "edit": "deny" } }), [200, 403]),
+        ("execution", json!({ "jail": { "mode": "fs-jail", "root": "part" } }), [200, 403]),
+    ] {
+        turn("echo", &writer, field).with(field, value).send().answer();
+        assert_eq!(status(&writer, &format!("{field}/files/a")), expected, "{field}");
+    }
+    assert_eq!(status(&writer, "execution/files/part/c"), [200, 200]);
+    assert_eq!(bridge.call("GET", "/v1/runs/permissions/files").key(&writer).send().status, 403);
+    assert_eq!(put(&bridge, "mode/files/a?key=writer", b"x").send().status, 200);
+
     begin(&writer, "hooks", "project/.git/hooks").answer();
     assert_eq!(status(&writer, "hooks/files/pre-commit"), [404, 403]);
 

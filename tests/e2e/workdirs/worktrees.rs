@@ -143,6 +143,60 @@ fn only_a_worktree_with_nothing_to_lose_goes_with_its_session() {
 }
 
 #[test]
+fn the_last_branch_with_a_commit_is_kept_though_it_began_there() {
+    let Some(bridge) = setup("").map(Setup::start) else { return };
+    succeeds(&bridge, in_worktree(&bridge, "project", "first", COMMIT));
+    succeeds(&bridge, in_worktree(&bridge, &field_of(&bridge, "first", "path"), "second", "true"));
+    let delete = |name: &str| bridge.call("DELETE", &format!("/v1/sessions/{name}")).send().body;
+    assert_eq!(delete("first"), json!({ "deleted": 1 }));
+    assert_eq!(
+        delete("second")["kept_worktrees"][0]["kept_because"],
+        "it has commits that no other branch has"
+    );
+}
+
+#[test]
+fn a_run_whose_directory_is_being_prepared_has_no_changes_and_can_be_cancelled() {
+    let Some(setup) = setup("") else { return };
+    std::fs::create_dir(setup.path("tools")).unwrap();
+    let stalling = "#!/bin/sh\nif mv \"HOME/stall-$1\" HOME/stalled 2>/dev/null; then
+                    while [ -e HOME/stalled ]; do sleep 0.02; done; fi; exec /usr/bin/git \"$@\"";
+    setup.install("tools/git", &stalling.replace("HOME", setup.path("").to_str().unwrap()));
+    let path = format!("{}:/usr/bin:/bin", setup.path("tools").display());
+    let bridge = setup.env("PATH", path).start();
+    // Only a run that was queued is known, and so can be cancelled, before it has its directory.
+    let queue = |name: &str| {
+        let earlier = format!("before-{name}");
+        let _stream = bridge.chat("sh", "say begun; hold").session(name).run(&earlier).stream();
+        let turn = bridge.call("POST", "/v1/runs").with("model", "sh").with("prompt", "say sent");
+        let turn = turn.with("run_id", name).with("session_id", name).with("worktree", true);
+        let reply = turn.with("cwd", bridge.setup.path("project").to_str()).send();
+        assert!(reply.status < 300, "{}", reply.text);
+        bridge.open_gate();
+        bridge.result(&earlier);
+    };
+    let stalled = bridge.setup.path("stalled");
+    for step in ["read-tree", "ls-files"] {
+        bridge.setup.write(&format!("stall-{step}"), "");
+        queue(step);
+        eventually("git has begun", || stalled.exists());
+        assert_eq!(changes(&bridge, step), [""; 0]);
+        if step == "read-tree" {
+            queue("behind");
+            bridge.cancel("behind");
+            assert_eq!(bridge.get("/v1/runs/behind").body["status"], "cancelled");
+        }
+        bridge.call("POST", &format!("/v1/runs/{step}/cancel?wait_ms=0")).send();
+        std::fs::remove_file(&stalled).unwrap();
+        bridge.result(step);
+        assert_eq!(bridge.get(&format!("/v1/runs/{step}")).body["status"], "cancelled");
+        assert_eq!(bridge.chat("sh", "say next").session(step).send().answer(), "next ");
+    }
+    assert!(!bridge.prompts().iter().any(|it| it.contains("say sent")));
+    assert!(!listed(&bridge, "session_id").to_string().contains("behind"));
+}
+
+#[test]
 fn expiry_keeps_unmerged_work_and_nothing_runs_the_repositorys_programs() {
     let settings = "[runs]\nreplay_retention_ms = 200\n[sessions]\nretention_ms = 200";
     let Some(setup) = setup(settings) else { return };

@@ -33,6 +33,10 @@ pub struct DiffBody {
 impl DiffBody {
     pub async fn read(caller: &Caller, run: &Arc<Run>) -> Result<Self> {
         let (workdirs, run) = (&caller.api.workdirs, unexpired(run)?);
+        // An ended run is checked too, or a cancel would give the key what the directory has now.
+        if let Some(key) = caller.principal.key() {
+            workdirs.files.check_diff(key, &run).await?;
+        }
         let changes = match workdirs.diffs.read(&run).await? {
             Diff::Changes(changes) => changes,
             Diff::Unavailable(why) => {
