@@ -30,7 +30,7 @@ pub struct JailRequest {
 }
 
 impl JailRequest {
-    /// A later turn cannot loosen what an `earlier` one asked for.
+    /// A later turn cannot lower the mode that an `earlier` one asked for, or drop its root. It may name another.
     pub(super) fn after(self, earlier: Self) -> Self {
         Self { mode: self.mode.max(earlier.mode), root: self.root.or(earlier.root) }
     }

@@ -7,6 +7,7 @@ use reqwest::RequestBuilder;
 use serde_json::json;
 
 use super::content::{Content, system_time};
+use crate::model::api_key::OWNER_NAME;
 use crate::store::outbox::{News, Notification};
 
 const USUAL_PRIORITY: u8 = 3;
@@ -33,6 +34,8 @@ pub fn fill(
         }
     };
     let subject = match &run.session_name {
+        // Each key has its own names, so another's session could pass for the owner's.
+        Some(name) if run.key_name != OWNER_NAME => format!("Key: {}\nSession: {name:.200}", run.key_name),
         Some(name) => format!("Session: {name:.200}"),
         None => format!("Run: {:.200}", run.id),
     };

@@ -192,11 +192,12 @@ impl Store {
         .await
     }
 
-    /// The one that is due first. It may not be due yet.
+    /// Of those that are due, the one that was refused least, so that a backlog of refusals holds up no news. If none is
+    /// due, the one that will be first.
     pub async fn next_notification(&self, target: String) -> Result<Option<Pending>> {
         self.read_first(
-            "SELECT * FROM outbox WHERE target = ? ORDER BY due_at, num LIMIT 1",
-            [target],
+            "SELECT * FROM outbox WHERE target = ?1 ORDER BY max(due_at, ?2), attempts, due_at, num LIMIT 1",
+            (target, steady_now()),
             |row| {
                 Ok(Pending {
                     num: row.get("num")?,

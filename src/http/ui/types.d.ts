@@ -39,13 +39,13 @@ type Run = {
   status: "running" | "done" | "error" | "cancelled";
   state: "running" | "detached" | "waiting" | "cancelling" | "terminal";
   waitingFor: "approval" | "question" | "limit" | null; resumesAt: number | null; limitMessage: string | null;
-  terminal: boolean; queued: boolean; error: ErrorBody | null;
+  lastSeq: number; terminal: boolean; queued: boolean; error: ErrorBody | null;
   usage: { prompt_tokens: number; completion_tokens: number; total_tokens: number } | null;
 };
 
 type Question = { id: string; question: string; options: { label: string; description: string }[]; multiple: boolean };
 type Interaction = {
-  id: string; run_id: string; session_id: string | null; harness: string; kind: "approval" | "question";
+  id: string; run_id: string; session_id: string | null; key: string; harness: string; kind: "approval" | "question";
   status: "pending" | "allowed" | "allowed_for_session" | "denied" | "answered" | "expired" | "withdrawn";
   tool: string | null; scope: string | null; summary: string | null; input: unknown; questions: Question[];
   message: string | null; answers: Record<string, string | string[]> | null; created_at: number; expires_at: number;

@@ -68,6 +68,7 @@ const CASES: &[Named<fn(Prepared)>] = named![
     Oldest: tools::a_cancel_leaves_no_process_and_the_session_usable,
     Oldest: plain_chat::a_plain_chat_gets_only_what_its_client_sent,
     Oldest: people::a_command_waits_for_a_person_whatever_the_settings_allow,
+    Oldest: people::no_sandbox_or_approved_shell_lets_a_command_run_unasked,
     Main: people::an_edit_waits_for_a_person_who_sees_what_it_writes,
     Main: people::a_question_gets_its_answer,
     Main: people::input_joins_the_running_turn_once_or_is_the_next,

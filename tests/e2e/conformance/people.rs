@@ -17,10 +17,6 @@ fn exists(it: &Subject, path: &str) -> bool {
 pub fn a_command_waits_for_a_person_whatever_the_settings_allow(prepared: Prepared) {
     let mut it = prepared.start();
     it.remove_what_lifts_limits();
-    if it.cli.harness == "claude" {
-        let settings = json!({ "permissions": { "allow": ["Bash"] }, "sandbox": { "enabled": true } });
-        it.bridge.setup.write(".claude/settings.json", &settings.to_string());
-    }
     let dir = it.dir("work");
     let first = background(&it, "allowed", "@@shell touch allowed")
         .with("permissions", "ask")
@@ -33,10 +29,6 @@ pub fn a_command_waits_for_a_person_whatever_the_settings_allow(prepared: Prepar
     assert!(
         asked["summary"].as_str().unwrap().contains("touch allowed") && asked["scope"] == "shell",
         "{asked}"
-    );
-    assert!(
-        !it.model.last_tools().contains(&"write_stdin".into()),
-        "an approved shell could take any command"
     );
     it.bridge.restart();
     assert!(!exists(&it, "work/allowed"));
@@ -61,6 +53,39 @@ pub fn a_command_waits_for_a_person_whatever_the_settings_allow(prepared: Prepar
         ["denied", "cancelled", "one", "two"].map(|name| exists(&it, &format!("work/{name}"))),
         [false, false, true, true]
     );
+}
+
+pub fn no_sandbox_or_approved_shell_lets_a_command_run_unasked(prepared: Prepared) {
+    let mut it = prepared.start();
+    it.cli.settings.retain(|(path, _)| *path != ".claude/settings.json");
+    let ask = |id, prompt: &str| {
+        background(&it, id, prompt).with("permissions", "ask").send();
+        asked_by(&it.bridge, id)
+    };
+    match it.cli.harness {
+        "claude" => {
+            it.bridge
+                .setup
+                .write(".claude/settings.json", &json!({ "sandbox": { "enabled": true } }).to_string());
+            assert_eq!(ask("r", "@@shell touch file")["scope"], "shell");
+        }
+        "codex" => {
+            background(&it, "first", "@@say ok").with("permissions", "ask").send();
+            it.bridge.result("first").answer();
+            if !it.model.last_tools().contains(&"write_stdin".into()) {
+                return assert!(!it.model.last_tools().contains(&"exec_command".into()));
+            }
+            let shell = |tty| {
+                format!("@@tool exec_command {}", json!({ "cmd": "sh", "tty": tty, "yield_time_ms": 250 }))
+            };
+            background(&it, "tty", &shell(true)).send();
+            assert!(it.bridge.result("tty").answer().contains("TTY execution is disabled"));
+            // With no terminal, it has no input either.
+            decide(&it.bridge, &ask("shell", &shell(false).replace("250", "20000")), "allow");
+            assert!(it.bridge.result("shell").answer().contains("exited with code 0"));
+        }
+        _ => unavailable("it has neither").unwrap_or_default(),
+    }
 }
 
 pub fn an_edit_waits_for_a_person_who_sees_what_it_writes(prepared: Prepared) {

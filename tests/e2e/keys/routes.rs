@@ -144,7 +144,7 @@ fn try_every_route(holder: Option<&str>) {
             .replace("{path}", "a")
             .replace("{interaction_id}", interaction["id"].as_str().unwrap());
         let query =
-            if route == "DELETE /v1/sessions" { "older_than_ms=0&harness=sh" } else { "wait_ms=30000" };
+            if route == "DELETE /v1/sessions" { "older_than_ms=0&harness=asker" } else { "wait_ms=30000" };
         let call = bridge.call(method, &format!("{filled}?{query}"));
         let call = if body.is_null() { call } else { call.raw_body(body.to_string()) };
         let attempt = |key: &str| {

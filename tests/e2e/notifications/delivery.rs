@@ -87,6 +87,24 @@ fn a_silent_target_holds_up_no_other_and_a_refused_notification_no_later_one() {
 }
 
 #[test]
+fn news_goes_before_a_backlog_of_refusals() {
+    let hook = Receiver::start();
+    hook.answer_with(400);
+    let mut bridge = Bridge::start(&hook.settings("hook"));
+    for run in ["old", "new"] {
+        bridge.chat("echo", "hi").run(run).send().answer();
+    }
+    bridge.crash();
+    let sql = "UPDATE outbox SET due_at = num, attempts = iif(num = 1, 9, 0)";
+    bridge.setup.database().execute(sql, []).unwrap();
+    hook.answer_with(200);
+    bridge.restart();
+    hook.wait_for("run.done", "old");
+    assert_eq!(hook.attempts().last().unwrap().body["data"]["run_id"], "old");
+    assert!(hook.deliveries().iter().any(|it| it.body["data"]["run_id"] == "new"));
+}
+
+#[test]
 fn a_redirect_is_a_failure_and_is_not_followed() {
     let (hook, elsewhere) = (StandIn::start(), StandIn::start());
     let bridge = Bridge::start(&webhook("hook", &hook.url));

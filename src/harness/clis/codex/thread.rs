@@ -30,9 +30,9 @@ pub fn params(launch: &Launch, private_dir: &Path, own_servers: &BTreeSet<String
         // The user's settings may name a model as the reviewer.
         (params["approvalPolicy"], params["approvalsReviewer"]) = ("untrusted".into(), "user".into());
         set("features.default_mode_request_user_input", true.into());
-        // Otherwise the model could type any command into a shell that was approved. An older Codex cannot ask about
-        // that, so it gets the tool that takes no typing.
-        set("features.write_stdin_approval", true.into());
+        // Otherwise the model could type any command into a shell that was approved. A recent Codex ignores the
+        // second switch, and an older one lacks the first.
+        set("features.unified_exec_tty", false.into());
         set("features.unified_exec", false.into());
     }
     // With a goal, Codex starts turn after turn that nobody asked for.

@@ -86,11 +86,11 @@ export class PendingInteraction {
 
   /** @param {Run} [run] Its prompt and directory are shown too. */
   drawFacts(run) {
-    const { harness, tool, created_at, expires_at } = this.#interaction;
+    const { harness, key, tool, created_at, expires_at } = this.#interaction;
     show(
       this.#facts,
       run?.prompt && element("p", { className: "brief", dir: "auto" }, run.prompt),
-      facts(harness, tool, `asked ${ago(created_at)}`),
+      facts(key !== "owner" && `for the key ${key}`, harness, tool, `asked ${ago(created_at)}`),
     );
     const expiry = `With no answer, it is denied ${until(expires_at)}.`;
     show(this.#smallPrint, run?.cwd && element("p", {}, "The agent works in ", exact(run.cwd)), element("p", {}, this.#coverage, expiry));

@@ -17,6 +17,8 @@ export class Items {
   /** @type {Map<string, Slot>} */
   #slots = new Map();
   #isWorking = false;
+  /** @type {PendingInteraction[]} */
+  #forms = [];
 
   /** @param {Item[]} items @param {boolean} isWorking */
   draw(items, isWorking) {
@@ -34,6 +36,10 @@ export class Items {
       slot.pending?.drawFacts();
       this.#slots.set(key, slot);
     }
+    // When a form goes, the next one moves up under the user's finger.
+    const forms = [...this.#slots.values()].flatMap(({ pending }) => pending ?? []);
+    if (this.#forms.some((form) => !forms.includes(form))) forms.forEach((form) => form.pause());
+    this.#forms = forms;
     show(this.node, ...[...this.#slots.values()].map(({ node }) => node));
   }
 
@@ -50,7 +56,10 @@ export class Items {
       case "input":
         return bubble(item.text, "While it worked");
       case "interaction":
-        if (item.interaction.status !== "pending") return drawClosed(item.interaction);
+        if (item.interaction.status !== "pending") {
+          delete slot.pending;
+          return drawClosed(item.interaction);
+        }
         if (!slot.pending) (slot.pending = new PendingInteraction(item.interaction, false)).pause();
         return slot.pending.node;
     }

@@ -16,6 +16,8 @@ import { Transcript } from "./transcript.js";
 const DRAW_MS = 50;
 /** How long after its end a run's last words are still scrolled to. */
 const FRESH_MS = 5000;
+/** A connection can die without a word. A stream that stays behind its run for this long is opened again. */
+const STALL_MS = 3000;
 
 export class Turn {
   node = owned(element("article", { className: "turn" }));
@@ -33,6 +35,7 @@ export class Turn {
   #reading = null;
   #readFailure = "";
   #drawTimer = 0;
+  #stallTimer = 0;
 
   /** @param {RunRecord} record @param {AbortSignal} closed */
   constructor(record, closed) {
@@ -60,6 +63,9 @@ export class Turn {
     if (this.run.terminal) return this.#draw();
     // The end is taken only from a record, which has all the output too.
     if (!run.terminal) this.run = run;
+    if (this.#reading && (run.terminal || run.lastSeq > this.#transcript.lastSeq)) {
+      this.#stallTimer ||= setTimeout(() => this.#reading?.abort(), STALL_MS);
+    }
     if ((isNext || run.terminal) && !this.#reading && !document.hidden && !this.#closed.aborted) this.#read();
     this.#draw();
   }
@@ -76,6 +82,7 @@ export class Turn {
       this.#readFailure = isPassing ? "" : explain(error);
     }
     reading.abort();
+    this.#noteProgress();
     this.#reading = null;
     this.#draw();
   }
@@ -91,6 +98,7 @@ export class Turn {
 
   async #follow(/** @type {AbortSignal} */ signal) {
     for await (const { seq, data } of events(runPath(this.run.id, `/events?after=${this.#transcript.lastSeq}`), signal)) {
+      this.#noteProgress();
       if (seq <= this.#transcript.lastSeq) continue;
       /** @type {Chunk} */
       const chunk = JSON.parse(data);
@@ -104,6 +112,11 @@ export class Turn {
       }
     }
     await this.#loadRecord();
+  }
+
+  #noteProgress() {
+    clearTimeout(this.#stallTimer);
+    this.#stallTimer = 0;
   }
 
   #ended() {

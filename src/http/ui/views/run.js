@@ -39,7 +39,7 @@ export function runView(id, closed) {
         box("actions", session && linkButton("Whole session", sessionLink(session)), run.cwd && linkButton("Files", runLink(id, "/files"))),
       );
       // A key's session is not the owner's to add to.
-      const reply = session && !session.key ? { session_id: session.name, model: run.alias ?? run.model } : undefined;
+      const reply = session && !session.key ? { session_id: session.name, harness: session.harness, model: run.alias ?? run.model } : undefined;
       composer.aim({ active: run.terminal || isUpstream ? undefined : run, reply });
     },
   };

@@ -99,7 +99,7 @@ export function sessionView(name, closed) {
       const last = turns.at(-1)?.run;
       const model = last?.alias ?? last?.model ?? session?.metadata.model ?? session?.harness ?? "";
       // A key's session is not the owner's to add to.
-      composer.aim({ active, reply: key ? undefined : { session_id: name.name, model } });
+      composer.aim({ active, reply: key ? undefined : { session_id: name.name, harness, model } });
       if (isFirst && !active && turns.length > 1 && !closed.aborted) turns.at(-1)?.node.scrollIntoView();
     },
   };

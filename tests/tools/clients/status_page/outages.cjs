@@ -78,8 +78,30 @@ async function sendsOnceIfTheReplyIsLost(page) {
   await press(page, "Send");
   await sees(page, ".problem", "safe to try again");
   await sees(page.locator("article").nth(3), ".state", "done");
+  await press(page, "Runs");
+  await sees(page, "h1", "Runs");
+  await page.goBack();
   await say(page, "say once");
   assert.equal((await api("/v1/runs?session_id=live")).data.length, 4);
+}
+
+async function leavesAStreamThatHasStalled(page) {
+  const stalled = new Promise((resolve) => page.route("**/events?*", resolve, { times: 1 }));
+  await say(page, "hold; say unstuck");
+  await stalled;
+  await have("open the gate");
+  await sees(page, ".markdown", "unstuck");
+}
+
+async function takesNoReplyInASessionThatIsGone(page) {
+  const id = await start("sh", "say hi", { session_id: "gone" });
+  await visit(page, `runs/${id}`);
+  await sees(page, ".state", "done");
+  await fetch(`${BRIDGE}/v1/sessions/gone`, { method: "DELETE", headers: { authorization: `Bearer ${owner.bearer}` } });
+  await control(page, "Message").fill("say more");
+  await press(page, "Send");
+  await sees(page, ".problem", "This session is gone");
+  await visit(page, "sessions/live");
 }
 
 async function tellsOfAFailingStore(page) {
@@ -109,4 +131,4 @@ async function signsOut(page) {
   await sees(other, "h1", "Sign in");
 }
 
-module.exports = [refusesWrongBearers, countsQueuedTurnsByTheDaemonsClock, resumesWithANewBearer, clearsAFailedCancel, sendsOnceIfTheReplyIsLost, tellsOfAFailingStore, signsOut];
+module.exports = [refusesWrongBearers, countsQueuedTurnsByTheDaemonsClock, resumesWithANewBearer, clearsAFailedCancel, sendsOnceIfTheReplyIsLost, leavesAStreamThatHasStalled, takesNoReplyInASessionThatIsGone, tellsOfAFailingStore, signsOut];
