@@ -40,5 +40,5 @@ CREATE TABLE session_holds (
     session   INTEGER NOT NULL UNIQUE REFERENCES sessions ON DELETE CASCADE,
     opened_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
-ALTER TABLE sessions ADD COLUMN held_until INTEGER; -- when its last hold ended
+ALTER TABLE sessions ADD COLUMN trusted_at INTEGER; -- when a person last opened it in its present directory
 ALTER TABLE session_messages ADD COLUMN by_hand_at INTEGER; -- set if it was said by hand: when the bridge took it over

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use serde_json::Value;
 use tabwriter::TabWriter;
 
 use crate::model::{Timestamp, now};
@@ -33,6 +34,24 @@ pub fn facts<'a>(facts: impl IntoIterator<Item = (&'a str, Option<String>)>) -> 
 
 pub fn line(text: impl std::fmt::Display) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
+}
+
+/// All that `--json` prints. A parser gets the same value, and a terminal nothing hidden.
+pub fn json(value: &Value) -> io::Result<()> {
+    line(escaped_json(value))
+}
+
+/// In compact JSON a hidden character can only be in a string, where an escape means the same.
+fn escaped_json(value: &Value) -> String {
+    let mut shown = String::new();
+    for it in value.to_string().chars() {
+        if is_hidden(it) {
+            shown.extend(it.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+        } else {
+            shown.push(it);
+        }
+    }
+    shown
 }
 
 /// A pipe or a file gets the text unchanged.
@@ -135,4 +154,8 @@ fn nothing_drives_the_terminal_or_hides() {
     let text = "a\x1b[2J\u{9b}\u{202e}\u{e0041}\u{200d}\u{a0}é\r\nb";
     assert_eq!(sanitize(text), "a�[2J���\u{200d}\u{a0}é\nb");
     assert_eq!(quoted("> ", text), "> a\\u{1b}[2J\\u{9b}\\u{202e}\\u{e0041}\\u{200d}\\u{a0}é\\r\n> b\n");
+    assert_eq!(
+        escaped_json(&text.into()),
+        "\"a\\u001b[2J\\u009b\\u202e\\udb40\\udc41\\u200d\u{a0}é\\r\\nb\""
+    );
 }

@@ -43,8 +43,8 @@ pub fn run(Options { file, json, sources }: Options) -> Result<()> {
     let old = restored?;
     if json {
         let (dir, old) = (dir.to_string_lossy(), old.as_deref().map(Path::to_string_lossy));
-        output::line(
-            json!({ "state_dir": dir, "old_database": old, "restarted": service.is_some() && started.is_ok() }),
+        output::json(
+            &json!({ "state_dir": dir, "old_database": old, "restarted": service.is_some() && started.is_ok() }),
         )?;
         return started;
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::listeners;
+use super::restore::as_owner_of;
 use super::state_dir::{self, StateDir};
 use crate::admin::checks::{self, Check, MachineChecks};
 use crate::config::Settings;
@@ -75,7 +76,7 @@ fn check_account(state_dir: &Path) -> Result<()> {
 pub fn restore_database(state_dir: PathBuf) -> Result<String> {
     ensure!(state_dir.is_dir(), "there is no {}; name the directory with --state-dir", state_dir.display());
     let state = StateDir::lock(state_dir)?;
-    store::restore(&state.database())
+    as_owner_of(&state.path, || store::restore(&state.database()))
 }
 
 /// Fails if the daemon would refuse these settings. Touches neither the state nor a socket.

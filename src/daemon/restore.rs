@@ -38,7 +38,7 @@ pub fn restore_backup(
 
 /// Root works as the daemon's account, so that the daemon can use the new files, and a link that the account has left
 /// there gives it none of root's rights.
-fn as_owner_of<T: Send>(dir: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(super) fn as_owner_of<T: Send>(dir: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let found = dir.metadata()?;
     let (user, group) = (Uid::from_raw(found.uid()), Gid::from_raw(found.gid()));
     if user == geteuid() {

@@ -132,12 +132,14 @@ impl SessionHolds {
         let version = readiness.version_for(&conversation.harness, &launch, None).await?;
         // Codex locks a session that it has open, and a jailed CLI's last records are exported as it exits.
         workers.idle.end(&conversation).await;
+        // Before the search, so that the next one finds whatever is written during it.
+        let opened_at = now();
         if !is_trusted {
             self.sessions.check_trust(&openable, &launch.cwd).await?;
         }
         let new = NewHold {
             dir: self.dir.join(&id),
-            hold: Hold { id, conversation, opened_at: now() },
+            hold: Hold { id, conversation, opened_at },
             was_jailed: openable.was_jailed(),
             keeps_messages: openable.keeps_messages(),
         };

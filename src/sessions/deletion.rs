@@ -1,13 +1,29 @@
-//! Deletes named sessions by their age.
+//! Deletes named sessions, by their name or their age.
 
 use std::time::Duration;
 
 use super::Sessions;
+use super::by_hand::ByHandError;
 use crate::model::{KeyId, clock};
 use crate::store;
+use crate::store::deletion::DeletedSession;
 
 impl Sessions {
-    /// Returns the name of each session that was deleted. Their files go too, but for a worktree with unmerged work.
+    /// Returns how many sessions were deleted. A turn that is running goes on, but leaves nothing behind.
+    pub async fn delete(
+        &self,
+        api_key: KeyId,
+        name: String,
+        harness: Option<String>,
+    ) -> Result<usize, ByHandError> {
+        let busy = format!("a person has the session {name:?} open in its CLI, so nothing was deleted");
+        let deleted =
+            self.store.delete_sessions(api_key, name, harness).await?.ok_or(ByHandError::Busy(busy))?;
+        self.clean_up_after(&deleted).await?;
+        Ok(deleted.len())
+    }
+
+    /// Returns the name of each session that was deleted.
     pub async fn delete_unused_for(
         &self,
         api_key: KeyId,
@@ -20,12 +36,19 @@ impl Sessions {
             if batch.is_empty() {
                 return Ok(names);
             }
-            batch.iter().for_each(|(session, _)| self.workers.idle.dismiss(session));
-            self.remove_unused(batch.iter().map(|(_, workspace)| workspace.clone()).collect()).await?;
-            for (session, workspace) in batch {
-                self.workdirs.worktrees.release(workspace).await?;
-                names.push(session.name);
-            }
+            self.clean_up_after(&batch).await?;
+            names.extend(batch.into_iter().map(|session| session.conversation.name));
         }
+    }
+
+    /// Ends the sessions' idle workers and removes their files. Only a worktree with unmerged work stays.
+    async fn clean_up_after(&self, deleted: &[DeletedSession]) -> store::Result<()> {
+        deleted.iter().for_each(|session| self.workers.idle.dismiss(&session.conversation));
+        self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
+        for session in deleted {
+            self.workdirs.worktrees.release(session.workspace.clone()).await?;
+            self.store.pass_kept_worktrees_to(session).await?;
+        }
+        Ok(())
     }
 }

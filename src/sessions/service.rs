@@ -1,4 +1,4 @@
-//! Lists, imports and deletes sessions. A session that is deleted or expires takes its files with it.
+//! Lists, imports and expires sessions. A session that expires takes its files with it.
 
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -66,24 +66,6 @@ impl Sessions {
     /// Returns how many of the sessions were new. One that exists already is left as it is.
     pub async fn import(&self, sessions: Vec<ImportedSession>) -> store::Result<usize> {
         self.store.import_sessions(sessions).await
-    }
-
-    /// Returns how many sessions were deleted. A turn that is running goes on, but leaves nothing behind. Only a
-    /// worktree with unmerged work stays.
-    pub async fn delete(
-        &self,
-        api_key: KeyId,
-        name: String,
-        harness: Option<String>,
-    ) -> store::Result<usize> {
-        let deleted = self.store.delete_sessions(api_key, name, harness).await?;
-        deleted.iter().for_each(|session| self.workers.idle.dismiss(&session.conversation));
-        self.remove_unused(deleted.iter().map(|session| session.workspace.clone()).collect()).await?;
-        for session in &deleted {
-            self.workdirs.worktrees.release(session.workspace.clone()).await?;
-            self.store.pass_kept_worktrees_to(session).await?;
-        }
-        Ok(deleted.len())
     }
 
     /// Protects the scratch directories that the database does not know from the next sweeps. After an older database

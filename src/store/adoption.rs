@@ -35,10 +35,10 @@ impl Store {
         self.read_all(sql, of.into_params(), |row| Ok((row.get(0)?, json(row, 1)?))).await
     }
 
-    /// When a person last had the session open, or else when it began.
-    pub async fn unwatched_since(&self, of: Conversation) -> Result<Option<Timestamp>> {
-        let sql = "SELECT coalesce(held_until, created_at) FROM sessions WHERE name = ? AND harness = ? AND api_key = ?";
-        self.read_first(sql, of.into_params(), |row| row.get(0)).await
+    /// When a person last opened the session, if it has stayed in that directory.
+    pub async fn trusted_at(&self, of: Conversation) -> Result<Option<Timestamp>> {
+        let sql = "SELECT trusted_at FROM sessions WHERE name = ? AND harness = ? AND api_key = ?";
+        Ok(self.read_first(sql, of.into_params(), |row| row.get(0)).await?.flatten())
     }
 
     pub async fn holds(&self) -> Result<Vec<Hold>> {
@@ -69,11 +69,12 @@ impl Store {
     /// Deletes the hold and gives its session the messages, so that they are added once.
     pub async fn end_hold(&self, id: String, messages: Vec<Message>) -> Result<()> {
         self.write(Synced, move |connection| {
-            let sql = "DELETE FROM session_holds WHERE id = ? RETURNING session";
-            let Some(session) = connection.first(sql, [id], |row| row.get(0))? else { return Ok(()) };
-            let sql =
-                "UPDATE sessions SET held_until = ?1, last_used_at = ?1, idle_since = ?2 WHERE num = ?3";
-            connection.run(sql, (now(), steady_now(), session))?;
+            let sql = "DELETE FROM session_holds WHERE id = ? RETURNING session, opened_at";
+            let hold = connection.first(sql, [id], |row| <(i64, Timestamp)>::try_from(row))?;
+            let Some((session, opened_at)) = hold else { return Ok(()) };
+            // Not the hold's end, since another session's agent may have worked in the directory meanwhile.
+            let sql = "UPDATE sessions SET trusted_at = ?, last_used_at = ?, idle_since = ? WHERE num = ?";
+            connection.run(sql, (opened_at, now(), steady_now(), session))?;
             add_turns(connection, session, &messages)
         })
         .await
@@ -110,7 +111,9 @@ impl Store {
 }
 
 fn is_owned(connection: &Connection, cli_session: &str) -> rusqlite::Result<bool> {
-    let sql = "SELECT EXISTS (SELECT 1 FROM sessions WHERE cli_session = ?1) OR EXISTS (SELECT 1 FROM transcripts WHERE cli_session = ?1)";
+    let sql = "SELECT EXISTS (SELECT 1 FROM sessions WHERE cli_session = ?1)
+                   OR EXISTS (SELECT 1 FROM transcripts WHERE cli_session = ?1)
+                   OR EXISTS (SELECT 1 FROM terminals WHERE cli_session = ?1)";
     connection.one(sql, [cli_session], |row| row.get(0))
 }
 

@@ -154,6 +154,11 @@ pub(super) fn enqueue(connection: &Connection, run: RunNum, notice: &Notice<'_>)
     Ok(())
 }
 
+/// The notifications of a run that its owner has deleted are still delivered, but without its text.
+pub(super) fn forget_text(connection: &Connection, run: RunNum) -> rusqlite::Result<()> {
+    connection.run("UPDATE outbox SET text = NULL WHERE run = ?", [run])
+}
+
 impl Store {
     /// Makes `targets` the only ones. Returns each target that is gone, with how many notifications went with it.
     pub async fn set_notification_targets(

@@ -4,7 +4,7 @@ use rusqlite::Connection;
 
 use super::query::{Json, Query};
 use super::threads::Durability::{Committed, Synced};
-use super::{Conversation, Result, RunNum, Store, events, record, responses};
+use super::{Conversation, Result, RunNum, Store, events, outbox, record, responses};
 use crate::model::Timestamp;
 
 /// How many rows one step of a sweep deletes, so that it does not block the writer for long.
@@ -57,6 +57,7 @@ impl Store {
             connection.execute(sql, (at, run))?;
             responses::delete(connection, run)?;
             record::delete(connection, run)?;
+            outbox::forget_text(connection, run)?;
             release_session(connection, run)
         })
         .await

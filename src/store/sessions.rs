@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::query::{Json, Query, json};
 use super::threads::Durability::Synced;
-use super::{Conversation, Result, RunNum, Store, shared_sessions};
+use super::{Conversation, Result, RunNum, Store};
 use crate::model::{
     ForkFrom, FromAlias, JailRequest, KeyId, Message, Request, SessionOptions, Timestamp, ToolAccess, clock,
     new_key,
@@ -222,22 +222,6 @@ impl Store {
         })
         .await
     }
-
-    /// Deletes the sessions of this name on every harness, or only on `harness`.
-    pub async fn delete_sessions(
-        &self,
-        api_key: KeyId,
-        name: String,
-        harness: Option<String>,
-    ) -> Result<Vec<Session>> {
-        let sql = "DELETE FROM sessions WHERE name = ? AND harness = coalesce(?, harness) AND api_key = ? RETURNING *";
-        self.write(Synced, move |connection| {
-            let deleted = connection.all(sql, (name, harness, api_key), session)?;
-            deleted.iter().try_for_each(|it| shared_sessions::separate(connection, &it.conversation))?;
-            Ok(deleted)
-        })
-        .await
-    }
 }
 
 /// Creates or updates the session, and returns its number.
@@ -262,7 +246,8 @@ pub(super) fn record_use(
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?9, ?10, ?12, ?13, ?14, ?15, ?16, ?17)
              ON CONFLICT DO UPDATE
              SET worker = ?3, cwd = ?5, system = ?6, system_seen = ?7, model = ?8, last_used_at = ?9, profile = ?10,
-                 cli_session = ?11, slot = ?12, idle_since = ?14, access = ?15, is_plain_chat = ?16
+                 cli_session = ?11, slot = ?12, idle_since = ?14, access = ?15, is_plain_chat = ?16,
+                 trusted_at = iif(cwd IS ?5 AND coalesce(access ->> 'worktree', 0) = ?15 ->> 'worktree', trusted_at, NULL)
              RETURNING num",
         )?
         .query_row(

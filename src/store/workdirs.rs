@@ -6,9 +6,10 @@ use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::deletion::DeletedSession;
 use super::query::{Json, Query, json};
 use super::threads::Durability::{Committed, Synced};
-use super::{Result, RunNum, Session, Store};
+use super::{Result, RunNum, Store};
 use crate::model::{KeyId, Timestamp};
 
 #[derive(Debug, Clone)]
@@ -106,7 +107,7 @@ impl Store {
     }
 
     /// Lists the worktrees that have outlived a deleted session under its name, even if it was a fork of their own.
-    pub async fn pass_kept_worktrees_to(&self, deleted: &Session) -> Result<()> {
+    pub async fn pass_kept_worktrees_to(&self, deleted: &DeletedSession) -> Result<()> {
         let sql = "UPDATE worktrees SET session = ? WHERE workspace = ? AND kept NOT NULL";
         let values = (deleted.conversation.name.clone(), deleted.workspace.clone());
         self.write(Committed, move |connection| connection.run(sql, values)).await

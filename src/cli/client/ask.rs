@@ -77,7 +77,7 @@ pub async fn run(Options { mut request, run_id, detach, daily, common }: Options
         return follow(&daemon, &run_id, common.json, open).await;
     }
     json.as_object_mut().map(|fields| fields.insert("run_id".into(), Value::from(&*run.id)));
-    if common.json { output::line(json) } else { output::line(&run.id) }?;
+    if common.json { output::json(&json) } else { output::line(&run.id) }?;
     run.error.map_or(Ok(()), |error| Err(error.into_error(None)))
 }
 

@@ -27,6 +27,7 @@ pub struct Attendant<'a> {
     wake: Notify,
     /// The id of the interaction that a person is being prompted for, and where.
     open_prompt: RefCell<Option<(String, Rc<Tty>)>>,
+    prompt_ended: Notify,
 }
 
 /// What the person has been told already.
@@ -42,7 +43,13 @@ struct Told {
 
 impl<'a> Attendant<'a> {
     pub fn new(daemon: &'a Daemon, run_id: &'a str) -> Self {
-        Self { daemon, run_id, wake: Notify::new(), open_prompt: RefCell::default() }
+        Self {
+            daemon,
+            run_id,
+            wake: Notify::new(),
+            open_prompt: RefCell::default(),
+            prompt_ended: Notify::new(),
+        }
     }
 
     pub async fn attend(&self) -> Infallible {
@@ -68,12 +75,20 @@ impl<'a> Attendant<'a> {
         self.wake.notify_one();
     }
 
-    /// Ends the interaction's prompt, if that is open. It must end before the run's next text is printed.
+    /// Await this before printing anything of the model's, which could pass for the request or push it off the screen.
+    pub async fn until_no_prompt(&self) {
+        while self.open_prompt.borrow().is_some() {
+            self.prompt_ended.notified().await;
+        }
+    }
+
+    /// Ends the interaction's prompt, if that is open.
     pub fn on_closed(&self, id: &str, status: &str) {
         if let Some((_, tty)) = self.open_prompt.borrow_mut().take_if(|(open, _)| open == id) {
             let how = if matches!(status, "expired" | "withdrawn") { "" } else { " elsewhere" };
             let status = output::escaped(&status.replace('_', " "));
             let _ = tty.discard_input().and(tty.write(&format!("\nNo need: {status}{how}.\n")));
+            self.prompt_ended.notify_one();
             self.wake.notify_one();
         }
     }
@@ -125,16 +140,23 @@ impl<'a> Attendant<'a> {
             () = self.until_closed(&interaction.id) => return Ok(()),
         };
         self.open_prompt.take();
+        self.prompt_ended.notify_one();
         let Ok(response) = response else { return Ok(tty.write("\n")?) };
         retry_while_away(RECONNECT_TIMEOUT, || interaction.respond(self.daemon, &response)).await.map(drop)
     }
 
     async fn until_closed(&self, id: &str) {
         let query = [&self.query("all")[..], &[("id_prefix", Some(id.into()))]].concat();
-        let is_closed = |it: &Interaction| it.id == id && it.status != "pending";
+        let is_it = |it: &Interaction| it.id == id;
         while self.open_prompt.borrow().is_some() {
-            let closed = self.daemon.list_all(&["v1", "interactions"], &query, is_closed).await;
-            closed.iter().flatten().for_each(|it| self.on_closed(id, &it.body.status));
+            let found = self.daemon.list_all(&["v1", "interactions"], &query, is_it).await;
+            match found.as_deref() {
+                Ok([it, ..]) if it.body.status == "pending" => {}
+                Ok([it, ..]) => self.on_closed(id, &it.body.status),
+                Err(error) if Exit::of(error) != Exit::Refused => {}
+                // It has been deleted with its run, and the follower must not wait for ever.
+                Ok([]) | Err(_) => self.on_closed(id, "withdrawn"),
+            }
             self.pause().await;
         }
     }

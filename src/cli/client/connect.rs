@@ -93,7 +93,7 @@ pub async fn run(Options { client, model, common }: Options) -> Result<()> {
     };
     let recipe = client.recipe(&url, model.as_deref());
     if common.json {
-        return Ok(output::line(json!({ "url": url, "model": model, "recipe": recipe }))?);
+        return Ok(output::json(&json!({ "url": url, "model": model, "recipe": recipe }))?);
     }
     output::line(recipe)?;
     output::note(

@@ -30,7 +30,7 @@ struct ChangedFile {
 pub async fn print(daemon: &Daemon, run_id: &str, only_files: bool, as_json: bool) -> Result<()> {
     let reply = daemon.get::<Diff>(&["v1", "runs", run_id, "diff"], &[]).await?;
     if as_json {
-        return Ok(output::line(reply.json)?);
+        return Ok(output::json(&reply.json)?);
     }
     let Diff { diff, files, truncated, branch, is_final } = reply.body;
     if only_files {

@@ -16,7 +16,7 @@ use crate::harness::KINDS;
 pub async fn run(common: &Common) -> Result<()> {
     let checks = run_checks(common).await;
     if common.json {
-        output::line(json!({ "object": "list", "data": checks }))?;
+        output::json(&json!({ "object": "list", "data": checks }))?;
     } else {
         let row = |check: &Check| [check.grade.to_string(), check.name.clone(), check.detail.clone()];
         output::table([""; 3], checks.iter().map(row))?;

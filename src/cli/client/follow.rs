@@ -168,15 +168,19 @@ impl<'a> Follower<'a> {
             } else if let Ok(Envelope { error }) = serde_json::from_str(&data) {
                 failure = Some(error);
             } else if let Some(Ok(chunk)) = id.map(|_| serde_json::from_str(&data)) {
-                self.print_chunk(chunk)?;
+                self.print_chunk(chunk).await?;
             }
             self.cursor = id.unwrap_or(self.cursor);
         }
         Err(Exit::Unavailable.with(format!("lost the daemon at {}", self.daemon.address)))
     }
 
-    fn print_chunk(&mut self, Chunk { choices, bridge }: Chunk) -> io::Result<()> {
+    /// While a prompt is open this waits, and the rest of the stream stays with the daemon.
+    async fn print_chunk(&mut self, Chunk { choices, bridge }: Chunk) -> io::Result<()> {
         let text = choices.into_iter().next().and_then(|choice| choice.delta.content).unwrap_or_default();
+        if !text.is_empty() || matches!(bridge, Some(Activity::Retract { .. } | Activity::ToolUse { .. })) {
+            self.attendant.until_no_prompt().await;
+        }
         self.print(&text)?;
         match bridge {
             Some(Activity::Retract { bytes }) => {
@@ -218,10 +222,12 @@ impl<'a> Follower<'a> {
             let message = format!("the run {} succeeded, but its output has expired", run.id);
             return Ok(Err(Exit::Failed.with(message)));
         }
-        match self.daemon.read::<RunResult>(response).await {
+        let result = self.daemon.read::<RunResult>(response).await;
+        self.attendant.until_no_prompt().await;
+        match result {
             Ok(mut result) if self.as_json => {
                 result.json.as_object_mut().map(|fields| fields.insert("run_id".into(), run.id.into()));
-                output::line(result.json)?
+                output::json(&result.json)?
             }
             Ok(result) => self.print(result.body.text().get(self.printed..).unwrap_or_default())?,
             // A provider's error can have any shape.

@@ -61,7 +61,7 @@ pub async fn run(action: Action) -> Result<()> {
     let (target, response) = match action {
         Action::Inbox(common) => {
             let inbox = Inbox::fetch(&Daemon::find(&common)?).await?;
-            return Ok(if common.json { output::line(inbox.to_json()) } else { inbox.print_in_full() }?);
+            return Ok(if common.json { output::json(&inbox.to_json()) } else { inbox.print_in_full() }?);
         }
         Action::Approve { target, for_session: false } => (target, Response::Allow),
         Action::Approve { target, for_session: true } => (target, Response::AllowForSession),

@@ -126,7 +126,7 @@ pub struct Partial {
 
 impl<T> Reply<T> {
     pub fn print(&self, as_json: bool, for_people: impl FnOnce(&T) -> io::Result<()>) -> io::Result<()> {
-        if as_json { output::line(&self.json) } else { for_people(&self.body) }
+        if as_json { output::json(&self.json) } else { for_people(&self.body) }
     }
 }
 

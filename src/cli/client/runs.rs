@@ -229,7 +229,7 @@ async fn show(asked: &OneRun) -> Result<()> {
         let mut fields = json["run"].as_object().cloned().unwrap_or_default();
         fields.extend(["prompt", "items", "truncated"].map(|name| (name.into(), json[name].clone())));
         fields.insert("answer".into(), answer.into());
-        return Ok(output::line(json!(fields))?);
+        return Ok(output::json(&json!(fields))?);
     }
     print_facts(&record.run)?;
     Ok(record.print(answer.as_deref())?)

@@ -138,7 +138,7 @@ pub async fn run(common: &Common) -> Result<()> {
     let (status, usage, quotas, inbox, terminals, running, failed) =
         rest.await.map_err(|error| if health.body.store.is_some() { unhealthy() } else { error })?;
     if common.json {
-        output::line(json!({
+        output::json(&json!({
             "daemon": status.json,
             "health": health.json,
             "usage": usage.json["data"],

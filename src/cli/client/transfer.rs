@@ -48,7 +48,7 @@ impl<'a> Download<'a> {
         };
         persist().with_context(|| cannot_write(file))?;
         Ok(match as_json {
-            true => output::line(json!({ "file": path.to_string_lossy(), "bytes": bytes })),
+            true => output::json(&json!({ "file": path.to_string_lossy(), "bytes": bytes })),
             false => output::line(format!("wrote {bytes} bytes to {}", path.display())),
         }?)
     }

@@ -106,6 +106,7 @@ pub struct Deletion {
     responses(
         (status = 200, body = Deletion, description = "`deleted` is 0 if there was no such session"),
         (status = 404, description = "The id is empty"),
+        (status = 409, description = "`session_busy`: a person has it open in its CLI"),
     ),
 )]
 pub async fn delete(

@@ -89,13 +89,15 @@ impl Sessions {
         Ok(Openable { session, harness: Arc::clone(harness), by_hand, cli_session, jail_dir })
     }
 
-    /// Refuses a session that could make its CLI do, with no jail, what its agent could not. Call this once the
+    /// Refuses a session that could make its CLI do, with no jail, what a jailed agent could not. Call this once the
     /// session's worker has gone, and with it whatever could still write to `cwd`.
     pub async fn check_trust(&self, openable: &Openable, cwd: &Path) -> Result<(), ByHandError> {
         let Openable { session, harness, jail_dir, .. } = openable;
         let mut found = Vec::new();
         if jail_dir.is_some() {
-            let since = self.store.unwatched_since(session.conversation.clone()).await?.unwrap_or_default();
+            // A file that is older than the session counts too. A fork's source, or any other session in this
+            // directory or one above it, may have written it, and nothing is left of one that was deleted.
+            let since = self.store.trusted_at(session.conversation.clone()).await?.unwrap_or_default();
             let (own_files, is_worktree) = (&harness.description.own_files, session.options.worktree);
             let (cwd, database) = (cwd.to_owned(), openable.database_dir());
             let search = move || {
@@ -112,7 +114,7 @@ impl Sessions {
         if !found.is_empty() {
             let files = String::from_iter(found.iter().map(|path| format!("\n  {}", path.display())));
             risks.push(format!(
-                "its agent may have written files that the CLI runs as it starts, such as:{files}"
+                "a jailed agent may have written files that the CLI runs as it starts, such as:{files}"
             ));
         }
         match risks.is_empty() {

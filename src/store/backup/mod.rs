@@ -1,5 +1,6 @@
 //! Copies of the database: backups, and the copy that is made before a migration so that a rollback can restore it.
 
+mod retention;
 mod staged;
 
 use std::fs::{self, File};
@@ -119,6 +120,8 @@ pub fn restore(database: &Path) -> Result<String> {
     let copy = newest_copy(database).with_context(|| {
         format!("nothing was changed. Run the newer version again; {}", advice_without_copy())
     })?;
+    let restarted = connect(&copy).and_then(|copy| retention::restart(&copy));
+    restarted.with_context(|| format!("nothing was restored; cannot use {}", copy.display()))?;
     let aside = set_aside(database)?;
     fs::rename(&copy, database)?;
     Ok(format!(

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rusqlite::Connection;
 
-use super::{STAGED, set_aside};
+use super::{STAGED, retention, set_aside};
 use crate::model::{Timestamp, new_key};
 use crate::store::Store;
 use crate::store::file::{LATEST_SCHEMA, connect, open_without_writing, with_suffix};
@@ -36,6 +36,7 @@ impl Store {
         // This folds the log into the file, so that one rename moves the whole database.
         connection.execute_batch("PRAGMA journal_mode = DELETE")?;
         forget_workers(&connection).context("it is no backup of a cli-bridge")?;
+        retention::restart(&connection)?;
         Ok(staged)
     }
 }

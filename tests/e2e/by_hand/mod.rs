@@ -51,6 +51,8 @@ fn a_person_works_in_the_cli_while_turns_wait(cli: &str, ready: &str, leave: fn(
     let (code, message) = refusal(&bridge, &["open", "s"]);
     assert!(code == 5 && message.contains("is open in another terminal"), "{message}");
 
+    bridge.call("DELETE", "/v1/sessions/s").send().error(409, "session_busy");
+
     bridge.chat(cli, "MARK-queued @@recall").session("s").run("queued").stream();
     bridge.restart();
     person.paste_line("MARK-hand @@recall");
@@ -129,6 +131,42 @@ fn what_an_agent_has_planted_runs_only_once_the_person_trusts_it() {
 }
 
 #[test]
+fn what_another_session_has_planted_needs_trust_too() {
+    let Some((bridge, _model)) = start() else { return };
+    let project = bridge.setup.path("project");
+    let turn = |name: &str, prompt: &str| bridge.chat("claude", prompt).session(name);
+    let hold = |name: &str| bridge.call("POST", "/v1/holds").with("session_id", name);
+    let release = |held: Value| {
+        let path = format!("/v1/holds/{}", held["id"].as_str().unwrap());
+        assert_eq!(bridge.call("DELETE", &path).send().body["deleted"], 1);
+    };
+    let is_refused =
+        |name: &str| assert!(hold(name).send().error(409, "needs_trust").contains("/bunfig.toml"));
+    let plant = "@@shell echo >>bunfig.toml";
+    turn("source", plant).send().answer();
+    turn("fork", "hi").with("fork_from", "source").send().answer();
+    turn("earlier", plant).with("cwd", project.to_str()).send().answer();
+    for name in ["source", "earlier"] {
+        passes(&mut sessions(&bridge, &["delete", name]));
+    }
+    turn("later", "hi").with("cwd", project.to_str()).send().answer();
+    is_refused("fork");
+    is_refused("later");
+
+    // Trust in one directory says nothing of the next.
+    release(hold("fork").with("trust", true).send().body);
+    turn("fork", "hi").send().answer();
+    release(hold("fork").send().body);
+    turn("fork", "hi").with("cwd", project.to_str()).send().answer();
+    is_refused("fork");
+
+    let held = hold("later").with("trust", true).send().body;
+    turn("fork", plant).send().answer();
+    release(held);
+    is_refused("later");
+}
+
+#[test]
 fn a_session_opens_in_its_worktree_whose_own_settings_need_no_trust() {
     let Some((bridge, _model)) = start() else { return };
     let project = bridge.setup.path("project");
@@ -178,12 +216,20 @@ fn the_latest_session_of_any_cli_is_adopted_once() {
     let answer = passes(bridge.setup.command().args(["ask", "codex", "--session", "later", "@@recall"]));
     assert_eq!(answer, "recall: MARK-codex\n");
 
+    // The latest session is now a terminal's.
+    let of_terminal = "0b5c1a7e-3f41-4d0c-9a55-6f2d8c7e1b90";
+    by_hand(&["claude", "--print", "MARK-terminal", "--session-id", of_terminal]);
+    let sql = "INSERT INTO terminals (key, parser, workspace, cli_session, is_reaped, reported, state, open_sends, message_count, active_at)
+               VALUES ('t', 'claude', 'w', ?, 1, 0, 'null', '[]', 1, unixepoch() * 1000)";
+    bridge.setup.database().execute(sql, [of_terminal]).unwrap();
+
     let id = bridge.setup.cli_session("earlier");
     passes(&mut sessions(&bridge, &["adopt", "earlier", "--id", &id]));
     for (args, why) in [
         (&["adopt", "third", "--cwd", "project"][..], "found no session"),
         (&["adopt", "third", "--id", "../*"], "found no session"),
         (&["adopt", "third", "--id", &id], "already has"),
+        (&["adopt", "third", "--id", of_terminal], "already has"),
         (&["adopt", "later", "--id", &id], "already a session"),
         (&["adopt", "third", "--harness", "echo"], "cannot read"),
         (&["open", "third"], "no such session"),

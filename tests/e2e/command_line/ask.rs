@@ -204,3 +204,14 @@ fn a_prompt_does_not_go_to_a_port_that_another_user_has_taken() {
     listener.set_nonblocking(true).unwrap();
     assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
 }
+
+#[test]
+fn json_has_no_hidden_character_and_the_same_value() {
+    let bridge = start("");
+    let text = "a\u{9b}2J\u{202e}\u{e0041}é";
+    for args in [&["ask", "echo", text, "--run-id", "r"][..], &["runs", "show", "r"], &["runs", "list"]] {
+        let ended = run(&bridge.setup, &[args, &["--json"]].concat());
+        assert!(!ended.ok().contains(['\u{9b}', '\u{202e}', '\u{e0041}']), "{ended:?}");
+        assert!(ended.json().to_string().contains(text), "{ended:?}");
+    }
+}

@@ -186,3 +186,27 @@ fn a_background_job_does_not_prompt_until_it_is_in_the_foreground() {
     let mut person = OnTerminal::in_shell(&bridge.setup, script, &args, "");
     person.sees("`cli-bridge approve").types("\n").sees(APPROVAL).types("y\n").sees("allowed").succeeds();
 }
+
+#[test]
+fn the_models_text_waits_while_a_prompt_is_open() {
+    let Some(_) = installed("python/bin/python") else { return };
+    let bridge = start("permissions = 'ask'");
+    let script = "(hold; say MARK-$((1 + 1))) & ask execute ls; say finished";
+    for (id, closes_here) in [("here", true), ("elsewhere", false)] {
+        let args = ["ask", "sh", script, "--permissions", "ask", "--run-id", id];
+        let mut person = OnTerminal::start(&bridge.setup, &args, "");
+        person.sees(APPROVAL);
+        bridge.open_gate();
+        eventually("the text is stored", || {
+            bridge.get(&format!("/v1/runs/{id}/record")).text.contains("MARK-2")
+        });
+        assert!(!person.types("what\n").sees(APPROVAL).text().contains("MARK-2"));
+        if closes_here {
+            person.types("y\n");
+        } else {
+            run(&bridge.setup, &["deny", &pending_id(&bridge)]).ok();
+            person.sees("denied elsewhere");
+        }
+        person.sees("MARK-2").sees("finished").succeeds();
+    }
+}

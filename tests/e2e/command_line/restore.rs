@@ -41,6 +41,31 @@ fn a_restore_repeats_no_run_revives_no_key_and_can_be_undone() {
 }
 
 #[test]
+fn what_looks_long_idle_in_a_backup_does_not_expire_and_keeps_its_order() {
+    let mut bridge = start("");
+    for name in ["newer", "older"] {
+        bridge.chat("sh", "echo work >file; say done").session(name).send().answer();
+    }
+    run(&bridge.setup, &["backup", "copy"]).ok();
+    // Its daemon's clock was once set back by a year.
+    let age = "UPDATE bridge SET clock_skew = 365 * 86400000;
+               UPDATE sessions SET idle_since = iif(name = 'newer', 2, 1);
+               INSERT INTO stray_workspaces VALUES ('stray', 1);
+               INSERT INTO terminals (key, parser, workspace, is_reaped, reported, state, open_sends, message_count, active_at)
+               VALUES ('t', 'claude', 'w', 1, 0, 'null', '[]', 1, 1)";
+    rusqlite::Connection::open(bridge.setup.path("copy")).unwrap().execute_batch(age).unwrap();
+    bridge.crash();
+    run(&bridge.setup, &["restore", "copy"]).ok();
+    let sql = "SELECT min((SELECT min(idle_since) FROM sessions), (SELECT active_at FROM terminals), (SELECT found_at FROM stray_workspaces))
+                      > (unixepoch() - 3600) * 1000 + clock_skew FROM bridge";
+    assert!(bridge.setup.database().query_row(sql, [], |row| row.get::<_, bool>(0)).unwrap());
+    bridge.restart();
+    let listed = bridge.get("/v1/sessions").body["data"].take();
+    assert_eq!([&listed[0]["externalId"], &listed[1]["externalId"]], ["newer", "older"]);
+    assert_eq!(run(&bridge.setup, &["files", "get", "older", "file"]).ok(), "work\n");
+}
+
+#[test]
 fn a_bad_backup_changes_nothing_and_a_good_one_replaces_a_damaged_database() {
     let mut bridge = start("");
     bridge.chat("echo", "kept").run("before").send().answer();

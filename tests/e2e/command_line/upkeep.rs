@@ -70,6 +70,11 @@ fn doctor_does_not_hang_with_the_daemon() {
 }
 
 #[test]
+fn the_quota_of_an_unknown_harness_cannot_be_forgotten() {
+    run(&start("").setup, &["harness", "forget-quota", "nobody"]).fails(2, "nobody");
+}
+
+#[test]
 fn check_config_refuses_an_open_address_with_no_bearer() {
     let setup = Setup::new("[http]\nhost = '0.0.0.0'");
     run(&setup, &["check-config"]).fails(1, "not a loopback address");

@@ -167,6 +167,25 @@ fn a_deleted_runs_notification_is_delivered_without_its_text() {
 }
 
 #[test]
+fn deleting_a_run_or_its_response_takes_its_text_out_of_the_outbox() {
+    let hook = Receiver::start();
+    hook.answer_with(503);
+    let mut bridge = Bridge::start(&hook.settings("hook"));
+    for run in ["kept", "run", "response"] {
+        let request = bridge.call("POST", "/v1/responses").with("model", "sh");
+        request.with("input", "say a; echo oops >&2; exit 3").run(run).send();
+    }
+    for path in ["/v1/runs/run", "/v1/responses/resp_response"] {
+        assert_eq!(bridge.call("DELETE", path).send().status, 200);
+    }
+    bridge.crash();
+    hook.answer_with(200);
+    bridge.restart();
+    let has_text = |run| hook.wait_for("run.failed", run).body["data"]["error"]["message"].is_string();
+    assert_eq!(["kept", "run", "response"].map(has_text), [true, false, false]);
+}
+
+#[test]
 fn a_targets_address_and_secret_reach_no_log_database_or_agent() {
     let settings = "[notifications.hook]\nkind = 'webhook'\nsecret_file = '~/project/secret'";
     let url = format!("http://127.0.0.1:{}/hush-path?hush=1", own_port());

@@ -93,6 +93,12 @@ fn a_fork_shares_a_worktree_until_both_are_gone_unless_it_asks_for_its_own() {
     assert_eq!(delete("s"), json!({ "deleted": 1 }));
     assert_eq!([fetch("shares"), fetch("apart")], [200, 404]);
     assert_eq!(delete("shares")["kept_worktrees"][0]["kept_because"], "it has uncommitted changes");
+
+    succeeds(&bridge, in_worktree(&bridge, "project", "t", "echo x >new"));
+    bridge.chat("echo", "hi").session("old").with("fork_from", "t").send().answer();
+    delete("t");
+    let by_age = bridge.call("DELETE", "/v1/sessions?older_than_ms=0").send().body;
+    assert_eq!(by_age["kept_worktrees"][0]["session_id"], "old");
 }
 
 #[test]
