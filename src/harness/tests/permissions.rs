@@ -62,7 +62,8 @@ fn a_request_is_answered_by_the_turns_tools_and_never_allowed_once_the_turn_stop
         (claude("mcp__docs__find"), "--yyy", "deny"),
         (claude("mcp__client__lookup"), "y--yy", "deny"),
         (rpc("codex", "item/commandExecution/requestApproval", json!({})), "----y", "decline"),
-        (rpc("codex", "item/fileChange/requestApproval", json!({})), "----y", "decline"),
+        // Codex has not said what this edit would change.
+        (rpc("codex", "item/fileChange/requestApproval", json!({})), "-----", "decline"),
         (rpc("factory", "droid.request_permission", json!({})), "yyyyy", "cancel"),
         (of_kind("search"), "-yyyy", "cancelled"),
         (of_kind("execute"), "----y", "cancelled"),

@@ -138,6 +138,7 @@ impl Replay {
                 Step::Retrying(failure) => format!("retrying {:?}", failure.kind),
                 Step::Restart(_) => "restart".into(),
                 Step::Session(_) => "session".into(),
+                Step::Quota(_) => "quota".into(),
                 Step::Event(Event::Text(text)) => format!("text {text}"),
                 Step::Event(Event::Reasoning(text)) => format!("reasoning {text}"),
                 Step::Event(Event::ToolUse { name, .. }) => format!("tool {name}"),

@@ -93,7 +93,8 @@ fn half_a_surrogate_pair_does_not_lose_the_line() {
 fn a_model_or_session_cannot_pose_as_a_flag() {
     let turn = Turn { model: Some("--help".into()), ..ask("hi") };
     let args = Replay::start("claude", Permissions::Full, Some("-x"), &turn).args;
-    assert_eq!(args[args.len() - 2..], ["--model=--help", "--resume=-x"]);
+    let count = |wanted| args.iter().filter(|arg| *arg == wanted).count();
+    assert_eq!(["--model=--help", "--resume=-x", "--help", "-x"].map(count), [1, 1, 0, 0]);
 }
 
 #[test]

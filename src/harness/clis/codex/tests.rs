@@ -118,7 +118,7 @@ fn a_subscriptions_limit_says_when_it_lifts() {
     let windows = json!({ "primary": { "usedPercent": 100, "resetsAt": 5 }, "secondary": { "usedPercent": 40, "resetsAt": 9 } });
     codex.notify("account/rateLimits/updated", json!({ "rateLimits": windows }));
     codex.complete("failed", json!({ "message": "limit", "codexErrorInfo": "usageLimitExceeded" }));
-    assert_eq!(codex.reported, ["session", "RateLimited until 5000"]);
+    assert_eq!(codex.reported, ["session", "quota", "RateLimited until 5000"]);
 }
 
 #[test]
