@@ -144,6 +144,7 @@ fn write(release: &Path) {
 
     fs::create_dir_all(release).unwrap();
     fs::write(release.join("replies.json"), format!("{replies:#}\n")).unwrap();
+    bridge.setup.database().execute("UPDATE runs SET cwd = '/workspace' WHERE cwd NOT NULL", []).unwrap();
     bridge.setup.database().execute("VACUUM INTO ?", [release.join("bridge.sqlite").to_str()]).unwrap();
     let socket = worker_dir(&bridge.setup).join("socket");
     let worker = UnixStream::connect(&socket).unwrap();

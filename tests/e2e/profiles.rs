@@ -132,7 +132,7 @@ fn a_profile_lowers_permissions_for_its_whole_session_and_never_raises_them() {
     }
     let turn = || bridge.chat("claude", "hi").session("s");
     turn()
-        .with("agent_profile", json!({ "permissions": { "edit": "ask", "webfetch": "deny" } }))
+        .with("agent_profile", json!({ "permissions": { "edit": "deny", "webfetch": "deny" } }))
         .send()
         .answer();
     turn().send().answer();

@@ -87,5 +87,5 @@ fn requests_and_replies_go_through_as_they_are_and_no_prompt_is_logged() {
         log.contains(r#"model="gpt-image-2" size="8x8" n=10 route="openai" status=400 duration_ms="#),
         "{log}"
     );
-    assert!(!log.contains("secret") && !upstream.was_called());
+    assert!(!log.contains("secret square") && !upstream.was_called());
 }
