@@ -49,6 +49,11 @@ impl Transcripts {
     pub fn resume(&mut self, session: &str) {
         self.sessions.insert(session.to_owned());
         self.export();
+        for lock in self.entries_in(&self.private).iter().filter(|entry| is_lock(entry)) {
+            if no_follow::handle(&self.private, lock).is_ok() {
+                let _ = os::remove_tree(&self.private.join(lock));
+            }
+        }
         for path in self.files_in(&self.real) {
             let linked =
                 File::open(self.real.join(&path)).and_then(|file| share(&file, &self.private, &path));
@@ -95,7 +100,7 @@ impl Transcripts {
             |path: &PathBuf| self.sessions.iter().any(|id| path.to_string_lossy().contains(&(self.mark)(id)));
         if regular_files(&self.private, Path::new(""))
             .into_iter()
-            .filter(is_a_sessions)
+            .filter(|path| is_a_sessions(path) && !path.ancestors().any(is_lock))
             .all(|path| is_shared(&path))
         {
             let _ = os::remove_tree(&self.private);
@@ -111,7 +116,13 @@ impl Transcripts {
 
     /// The files of this conversation's sessions in one of the two directories, relative to it.
     fn files_in(&self, root: &Path) -> Vec<PathBuf> {
-        let mut files = Vec::new();
+        let entries = self.entries_in(root).into_iter().filter(|entry| !is_lock(entry));
+        entries.flat_map(|entry| regular_files(root, &entry)).take(MAX_ENTRIES).collect()
+    }
+
+    /// The files and directories that are named after this conversation's sessions.
+    fn entries_in(&self, root: &Path) -> Vec<PathBuf> {
+        let mut entries = Vec::new();
         for session in &self.sessions {
             let mark = (self.mark)(session);
             let has_mark =
@@ -126,10 +137,10 @@ impl Transcripts {
                     .flatten()
                     .map(|it| dir.join(it.file_name()));
                 let own = siblings.filter(|sibling| sibling.file_prefix() == entry.file_prefix());
-                files.extend(own.flat_map(|sibling| regular_files(root, &sibling)).take(MAX_ENTRIES));
+                entries.extend(own.take(MAX_ENTRIES));
             }
         }
-        files
+        entries
     }
 
     fn logs_in(&self, root: &Path, session: &str) -> Vec<PathBuf> {
@@ -143,6 +154,12 @@ impl Transcripts {
         let found = glob::glob(&format!("{escaped}/{below}")).into_iter().flatten().flatten().take(MAX_LOGS);
         found.filter_map(|log| Some(log.strip_prefix(root).ok()?.to_owned())).collect()
     }
+}
+
+/// Droid's locks name a process, and hold for as long as one has that number. Each jail counts its processes from 1, so
+/// a lock that left its jail, or outlived it, would never be released.
+fn is_lock(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it == "lock" || it == "pending" || it == "reclaim")
 }
 
 /// The regular files at and below `root/start`, relative to `root`.
@@ -191,6 +208,24 @@ fn share(mut source: &File, root: &Path, path: &Path) -> io::Result<[FileId; 2]>
 mod tests {
     use super::*;
     use crate::harness::describe;
+
+    #[test]
+    fn a_sessions_lock_neither_leaves_its_jail_nor_outlives_it() {
+        let (login, id) = (tempfile::tempdir().unwrap(), uuid::Uuid::from_u128(1).to_string());
+        let jail = || Transcripts::new(describe("factory"), login.path(), "own").unwrap().unwrap();
+        let (mut killed, log, lock) =
+            (jail(), format!("cwd/{id}.jsonl"), format!("cwd/{id}.settings.json.lock"));
+        assert!(killed.claim(&id));
+        fs::create_dir_all(killed.private.join(&lock)).unwrap();
+        fs::write(killed.private.join(&lock).join("owner.json"), r#"{"pid":2}"#).unwrap();
+        fs::write(killed.private.join(&log), "said").unwrap();
+        killed.export();
+
+        jail().resume(&id);
+        for root in [&killed.real, &killed.private] {
+            assert_eq!([&log, &lock].map(|path| root.join(path).exists()), [true, false]);
+        }
+    }
 
     #[test]
     fn a_new_log_is_kept_although_it_has_the_inode_of_an_exported_file() {
