@@ -103,7 +103,7 @@ fn a_bad_backup_changes_nothing_and_a_good_one_replaces_a_damaged_database() {
     }
     assert!(before == (files(), fs::read(&database).unwrap()));
 
-    fs::remove_file(setup.state("bridge.sqlite-wal")).unwrap();
+    let _ = fs::remove_file(setup.state("bridge.sqlite-wal"));
     fs::write(&database, "no database".repeat(1000)).unwrap();
     run(setup, &["restore", "copy"]).fails(0, "check `keys list`");
     bridge.restart();

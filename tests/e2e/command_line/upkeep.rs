@@ -35,7 +35,8 @@ fn doctor_still_helps_when_the_daemon_cannot_start() {
     let checks = run(&bridge.setup, &["doctor", "--json"]).json();
     assert_eq!([&checks["data"][0]["name"], &checks["data"][0]["grade"]], ["daemon", "ok"]);
     bridge.stop(rustix::process::Signal::TERM);
-    fs::remove_file(bridge.setup.state("bridge.sqlite-wal")).unwrap();
+    // SQLite has removed it already if its last connection closed before the daemon's exit.
+    let _ = fs::remove_file(bridge.setup.state("bridge.sqlite-wal"));
     fs::write(bridge.setup.state("bridge.sqlite"), "no database".repeat(1000)).unwrap();
     let report = run(&bridge.setup, &["doctor"]);
     assert!(row(report.fails(1, "failed: daemon, store"), "FAILED daemon").contains("cli-bridge serve"));

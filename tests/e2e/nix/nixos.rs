@@ -127,12 +127,16 @@ fn agents_have_a_login_shells_variables_its_nix_and_its_proxy() {
     let expected = format!(r#"/home/me/x 100% "$mine" .corp,localhost,127.0.0.1,::1 {proxy}"#);
     let nix = "{ nix-shell -p greet --run greet && nix develop -f /opt/nixpkgs shell -c greet; } 2>~/log";
     // What an agent writes is stored in its run's diff, where the search for the password would find it.
+    let masked = format!(r#"all=$({variables}); echo "${{all/hunter/masked}}""#);
     let answer = guest
-        .chat("claude", &format!("@@shell {nix} || cat ~/log; {variables} | base64 >seen"))
+        .chat("claude", &format!("@@shell {nix} || cat ~/log; {masked} >seen"))
         .with("builtin_tools", true)
         .send();
     assert_eq!(answer.answer(), "result: from-nix\nfrom-nix");
-    assert_eq!(guest.run("cd /var/lib/cli-bridge/workspaces; base64 -d */seen; rm */seen"), expected);
+    assert_eq!(
+        guest.run("cd /var/lib/cli-bridge/workspaces; cat */seen; rm */seen"),
+        expected.replace("hunter", "masked")
+    );
     assert!(
         guest
             .chat("codex", "@@shell nix-shell -p greet --run greet")
