@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 use reqwest::Method;
-use serde::Deserialize;
 
 use super::daemon::{Common, Daemon, parse_path_segment};
+use super::replies::Deletion;
 use crate::cli::exit::Exit;
 use crate::cli::output;
 
@@ -15,11 +15,6 @@ pub struct Options {
     name: String,
     #[command(flatten)]
     common: Common,
-}
-
-#[derive(Deserialize)]
-struct Deletion {
-    deleted: usize,
 }
 
 pub async fn forget(Options { name, common }: Options) -> Result<()> {

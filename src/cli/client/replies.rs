@@ -17,6 +17,11 @@ pub struct Reply<T> {
 }
 
 #[derive(Deserialize)]
+pub struct Deletion {
+    pub deleted: usize,
+}
+
+#[derive(Deserialize)]
 pub struct List<T> {
     pub data: Vec<T>,
     #[serde(default)]

@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde::Deserialize;
 
 use super::daemon::{Common, Daemon};
-use super::replies::{List, Reply};
+use super::replies::{Deletion, List, Reply};
 use crate::cli::exit::Exit;
 use crate::cli::output::{self, or_dash};
 
@@ -39,11 +39,6 @@ pub struct Terminal {
 #[derive(Deserialize)]
 pub struct Question {
     text: String,
-}
-
-#[derive(Deserialize)]
-struct Deletion {
-    deleted: usize,
 }
 
 impl Question {

@@ -20,10 +20,13 @@ pub struct Steering {
 impl Steering {
     /// An input that is offered twice is passed on once.
     pub fn offer(&mut self, input: Input, driver: &mut dyn Driver, steps: &mut Vec<Step>) {
-        if self.seen.contains(&input.id) && !self.refused.contains(&input.id) {
+        if self.refused.contains(&input.id) {
+            return steps.push(Step::InputRefused(input.id));
+        }
+        if self.seen.contains(&input.id) {
             return;
         }
-        if self.seen.len() == MAX_INPUTS || self.refused.contains(&input.id) {
+        if self.seen.len() == MAX_INPUTS {
             return steps.push(Step::InputRefused(input.id));
         }
         self.seen.insert(input.id.clone());
